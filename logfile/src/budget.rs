@@ -1,0 +1,128 @@
+//! Fewer records for the same totals: one record for a file that all ranks share, and what gives
+//! way when a job has more records than a log keeps.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::iter;
+
+use crate::{Kind, Layer, Owner, Rank, Record, Row, Spread, Table};
+
+/// The most records that a merge leaves.
+pub const RECORD_BUDGET: usize = 1_500_000;
+
+/// Lets each record of many ranks take in the single ranks' records that follow it.
+pub fn gather(records: impl Iterator<Item = Record>, world: u32) -> Table<Record> {
+    let mut records = records.peekable();
+    iter::from_fn(|| {
+        let mut record = records.next()?;
+        if matches!(record.owner, Owner::Many(_)) {
+            while let Some(next) = records.next_if(|next| next.same_file_and_layer(&record)) {
+                record.add_ranks(&next, world);
+            }
+        }
+        Some(record)
+    })
+    .collect()
+}
+
+/// The number of records of each file and layer, in the table's order.
+fn group_sizes(table: &Table<Record>) -> Vec<u32> {
+    let mut sizes = Vec::new();
+    let mut records = table.iter().peekable();
+    while let Some(first) = records.next() {
+        let rest = iter::from_fn(|| records.next_if(|next| next.same_file_and_layer(&first)));
+        sizes.push(1 + rest.count() as u32);
+    }
+    sizes
+}
+
+/// Merges the ranks of each file that has at least `least` of them.
+pub fn merge_ranks(table: Table<Record>, least: u32, world: u32) -> Table<Record> {
+    let sizes = group_sizes(&table);
+    if sizes.iter().all(|&size| size < least) {
+        return table;
+    }
+    let leads = sizes.iter().flat_map(|&size| (0..size).map(move |at| at == 0 && size >= least));
+    let records = table.into_rows().zip(leads).map(|(mut record, leads)| {
+        if leads {
+            record.share();
+        }
+        record
+    });
+    gather(records, world)
+}
+
+/// Brings the table within `budget`: the most widely shared files merge their ranks first, and
+/// then the least costly files fold into their folders.
+pub fn fit(mut table: Table<Record>, budget: usize, world: u32) -> Table<Record> {
+    if table.len() <= budget {
+        return table;
+    }
+    let mut sizes = group_sizes(&table);
+    sizes.sort_unstable();
+    let mut excess = table.len() - budget;
+    let enough = sizes.iter().rev().find(|&&size| {
+        excess = excess.saturating_sub(size as usize - 1);
+        excess == 0
+    });
+    table = merge_ranks(table, enough.map_or(2, |&size| size), world);
+    // Each round lifts the cheapest records by one folder, so it ends at the root at the latest.
+    let mut progress = true;
+    while table.len() > budget && progress {
+        (table, progress) = fold_cheapest(table, budget, world);
+    }
+    table
+}
+
+fn can_fold(record: &Record) -> bool {
+    record.kind != Kind::EXCLUDED && (record.kind, &record.name[..]) != (Kind::POOL, b"/")
+}
+
+/// Folds the cheapest records into the pools of their folders, and tells whether it found any.
+fn fold_cheapest(table: Table<Record>, budget: usize, world: u32) -> (Table<Record>, bool) {
+    // Some room to spare, for the pools themselves and for the next merge.
+    let wanted = table.len() - budget + budget / 16;
+    let mut costs: Vec<u64> = table.iter().filter(can_fold).map(|r| r.counters.io_time()).collect();
+    let Some(last) = wanted.min(costs.len()).checked_sub(1) else {
+        return (table, false);
+    };
+    let (cheaper, &mut limit, _) = costs.select_nth_unstable(last);
+    let mut ties = 1 + cheaper.iter().filter(|&&cost| cost == limit).count();
+    drop(costs);
+
+    let mut pools = Pools::default();
+    let kept = table.into_rows().filter(|record| {
+        let cost = record.counters.io_time();
+        let folds = can_fold(record) && (cost < limit || (cost == limit && ties > 0));
+        if folds {
+            ties -= usize::from(cost == limit);
+            pools.add(record);
+        }
+        !folds
+    });
+    let kept: Table<Record> = kept.collect();
+    let records = kept.interleave(pools.into_table(), |pool, more| pool.add_ranks(more, world));
+    (gather(records, world), true)
+}
+
+#[derive(Default)]
+struct Pools(BTreeMap<(Vec<u8>, Layer), Record>);
+
+impl Pools {
+    fn add(&mut self, record: &Record) {
+        let slash = record.name.iter().rposition(|&byte| byte == b'/').unwrap_or(0);
+        let folder = if slash == 0 { &b"/"[..] } else { &record.name[..slash] };
+        let pool = self.0.entry((folder.to_vec(), record.layer)).or_insert_with(|| {
+            let owner = Owner::Many(Spread::unknown());
+            Record { owner, ..Record::new(folder, Kind::POOL, record.layer, Rank(0)) }
+        });
+        pool.add_counts(record);
+        pool.renamed_from.clear();
+    }
+
+    fn into_table(self) -> Table<Record> {
+        let mut pools: Vec<Record> = self.0.into_values().collect();
+        pools.sort_unstable_by(Record::order);
+        pools.into_iter().collect()
+    }
+}

@@ -1,0 +1,58 @@
+//! The commonest access sizes or strides of a file.
+
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+
+use serde::{Deserialize, Serialize};
+
+/// How often each value occurred. Exact up to [`CommonValues::CAPACITY`] distinct values; beyond
+/// that the rarest are dropped, and the counts that remain are lower bounds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommonValues {
+    counts: Vec<(u64, u64)>,
+    approximate: bool,
+}
+
+impl CommonValues {
+    /// How many distinct values are kept.
+    pub const CAPACITY: usize = 32;
+
+    /// Collects `(value, count)` pairs, in which a value may repeat. Zero is not a value.
+    pub fn new(counts: impl IntoIterator<Item = (u64, u64)>, approximate: bool) -> Self {
+        let mut common = CommonValues { counts: counts.into_iter().collect(), approximate };
+        common.tidy();
+        common
+    }
+
+    /// `(value, count)`, commonest first. Ties go to the larger value.
+    pub fn ranked(&self) -> &[(u64, u64)] {
+        &self.counts
+    }
+
+    /// Whether some values were dropped.
+    pub fn is_approximate(&self) -> bool {
+        self.approximate
+    }
+
+    /// Adds the counts of `other`.
+    pub fn merge(&mut self, other: &CommonValues) {
+        self.counts.extend_from_slice(&other.counts);
+        self.approximate |= other.approximate;
+        self.tidy();
+    }
+
+    fn tidy(&mut self) {
+        self.counts.retain(|&(value, count)| value != 0 && count != 0);
+        self.counts.sort_unstable();
+        self.counts.dedup_by(|repeat, kept| {
+            let same = repeat.0 == kept.0;
+            if same {
+                kept.1 = kept.1.saturating_add(repeat.1);
+            }
+            same
+        });
+        self.counts.sort_unstable_by_key(|&(value, count)| Reverse((count, value)));
+        self.approximate |= self.counts.len() > Self::CAPACITY;
+        self.counts.truncate(Self::CAPACITY);
+    }
+}

@@ -1,0 +1,142 @@
+//! The file: a header, then tagged zstd sections, each under a checksum.
+
+use alloc::vec::Vec;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, wire};
+
+/// The first bytes of every log.
+pub const MAGIC: [u8; 8] = *b"\x89IOLENS\n";
+/// The format version that this release writes, and the highest that it reads.
+pub const VERSION: u32 = 1;
+
+const HEADER_SIZE: usize = 24;
+const SECTION_HEADER_SIZE: usize = 16;
+/// No section unpacks to more, so a forged size cannot claim the machine's memory.
+const SECTION_LIMIT: u32 = 64 << 20;
+const ZSTD_LEVEL: i32 = 1;
+
+/// What a section holds.
+pub type Tag = [u8; 4];
+
+/// A section's contents, compressed.
+#[derive(Clone, Debug)]
+pub struct Block {
+    packed: Vec<u8>,
+    size: u32,
+}
+
+impl Block {
+    pub(crate) fn pack(bytes: &[u8]) -> Block {
+        let mut packed = alloc::vec![0; zstd_safe::compress_bound(bytes.len())];
+        let len = zstd_safe::compress(&mut packed[..], bytes, ZSTD_LEVEL);
+        packed.truncate(len.expect("the buffer has zstd's own bound"));
+        packed.shrink_to_fit();
+        Block { packed, size: bytes.len() as u32 }
+    }
+
+    pub(crate) fn unpack(&self) -> Result<Vec<u8>, Error> {
+        let mut bytes = alloc::vec![0; self.size as usize];
+        match zstd_safe::decompress(&mut bytes[..], &self.packed) {
+            Ok(len) if len == bytes.len() => Ok(bytes),
+            _ => Err(Error::Damaged("a section does not decompress")),
+        }
+    }
+
+    /// A section that holds one value.
+    pub fn of(value: &impl Serialize) -> Block {
+        let mut bytes = Vec::new();
+        wire::put_value(&mut bytes, value);
+        Block::pack(&bytes)
+    }
+
+    /// The value at the section's start. A later release may have put more after it.
+    pub fn value<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        wire::take_value(&mut &self.unpack()?[..])
+    }
+}
+
+/// Hands the bytes of a file with these sections to `sink`, piece by piece.
+pub fn write<E>(
+    sections: &[(Tag, &Block)],
+    mut sink: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    let length: usize = sections.iter().map(|(_, b)| SECTION_HEADER_SIZE + b.packed.len()).sum();
+    let length = (HEADER_SIZE + length) as u64;
+    let mut out = [&MAGIC[..], &VERSION.to_le_bytes(), &length.to_le_bytes()].concat();
+    out.extend(checksum(&out, &[]).to_le_bytes());
+    for (tag, block) in sections {
+        let packed_size = block.packed.len() as u32;
+        let head = [*tag, packed_size.to_le_bytes(), block.size.to_le_bytes()].concat();
+        out.extend(&head);
+        out.extend(checksum(&head, &block.packed).to_le_bytes());
+        out.extend(&block.packed);
+        if out.len() >= 1 << 20 {
+            sink(&out)?;
+            out.clear();
+        }
+    }
+    sink(&out)
+}
+
+/// Checks the header, and then yields each section whose checksum holds.
+pub fn read(file: &[u8]) -> Result<impl Iterator<Item = Result<(Tag, Block), Error>>, Error> {
+    let mut rest = check_header(file)?;
+    Ok(core::iter::from_fn(move || {
+        let section = (!rest.is_empty()).then(|| take_section(&mut rest))?;
+        if section.is_err() {
+            rest = &[];
+        }
+        Some(section)
+    }))
+}
+
+fn check_header(file: &[u8]) -> Result<&[u8], Error> {
+    let have = file.len() as u64;
+    if file.is_empty() {
+        return Err(Error::Empty);
+    }
+    if file.iter().zip(MAGIC).any(|(&byte, magic)| byte != magic) {
+        return Err(Error::Foreign);
+    }
+    let (header, rest) = file.split_at_checked(HEADER_SIZE).ok_or(Error::CutInHeader(have))?;
+    if checksum(&header[..20], &[]) != word(header, 20) {
+        return Err(Error::Damaged("the header's checksum is wrong"));
+    }
+    if word(header, 8) > VERSION {
+        return Err(Error::Newer(word(header, 8)));
+    }
+    let want = u64::from(word(header, 12)) | u64::from(word(header, 16)) << 32;
+    match have.cmp(&want) {
+        core::cmp::Ordering::Less => Err(Error::Cut { have, want }),
+        core::cmp::Ordering::Greater => Err(Error::Damaged("more bytes follow its end")),
+        core::cmp::Ordering::Equal => Ok(rest),
+    }
+}
+
+fn take_section(rest: &mut &[u8]) -> Result<(Tag, Block), Error> {
+    const OVERRUN: Error = Error::Damaged("a section runs past the end");
+    let head = rest.split_off(..SECTION_HEADER_SIZE).ok_or(OVERRUN)?;
+    let packed = rest.split_off(..word(head, 4) as usize).ok_or(OVERRUN)?;
+    if checksum(&head[..12], packed) != word(head, 12) {
+        return Err(Error::Damaged("a section's checksum is wrong"));
+    }
+    let size = word(head, 8);
+    if size > SECTION_LIMIT {
+        return Err(Error::Damaged("a section claims more than 64 MiB"));
+    }
+    Ok((word(head, 0).to_le_bytes(), Block { packed: packed.to_vec(), size }))
+}
+
+fn word(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
+}
+
+fn checksum(head: &[u8], body: &[u8]) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(head);
+    crc.update(body);
+    crc.finalize()
+}

@@ -1,0 +1,255 @@
+//! The list of counters. A counter's place in it is its number in logs and segments, so a new one
+//! goes at the end.
+
+use super::Rule;
+
+macro_rules! counters {
+    ($($(#[$doc:meta])* $counter:ident $name:literal $rule:ident $($darshan:literal)?,)*) => {
+        /// A counter. All layers draw on the one list, and leave at zero those that do not apply.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[repr(u16)]
+        pub enum Counter {
+            $($(#[$doc])* $counter,)*
+        }
+
+        impl Counter {
+            /// Every counter, at the index of its number.
+            pub const ALL: &[Counter] = &[$(Counter::$counter),*];
+
+            /// The name in JSON. Durations and moments add `_s` to it, and are in seconds there.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Counter::$counter => $name,)*
+                }
+            }
+
+            /// How it merges.
+            pub const fn rule(self) -> Rule {
+                match self {
+                    $(Counter::$counter => Rule::$rule,)*
+                }
+            }
+
+            /// Darshan's name for it, less the module's prefix.
+            pub fn darshan_name(self) -> Option<&'static str> {
+                match self {
+                    $($(Counter::$counter => Some($darshan),)?)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+counters! {
+    /// Successful opens. As in Darshan, POSIX includes `dup` and `fileno`, and STDIO `fdopen`.
+    Opens "opens" Sum "OPENS",
+    /// Successful reads, those of no bytes included.
+    Reads "reads" Sum "READS",
+    /// Successful writes.
+    Writes "writes" Sum "WRITES",
+    /// Bytes that reads returned.
+    BytesRead "bytes_read" Sum "BYTES_READ",
+    /// Bytes that writes accepted.
+    BytesWritten "bytes_written" Sum "BYTES_WRITTEN",
+    /// Time in reads.
+    ReadTime "read_time" Duration "F_READ_TIME",
+    /// Time in writes, flushes and syncs.
+    WriteTime "write_time" Duration "F_WRITE_TIME",
+    /// Time in all other calls.
+    MetaTime "meta_time" Duration "F_META_TIME",
+    /// Start of the first open.
+    FirstOpen "first_open" First "F_OPEN_START_TIMESTAMP",
+    /// End of the last open.
+    LastOpen "last_open" Last "F_OPEN_END_TIMESTAMP",
+    /// Start of the first read.
+    FirstRead "first_read" First "F_READ_START_TIMESTAMP",
+    /// End of the last timed read.
+    LastRead "last_read" Last "F_READ_END_TIMESTAMP",
+    /// Start of the first write.
+    FirstWrite "first_write" First "F_WRITE_START_TIMESTAMP",
+    /// End of the last timed write.
+    LastWrite "last_write" Last "F_WRITE_END_TIMESTAMP",
+    /// Start of the first close.
+    FirstClose "first_close" First "F_CLOSE_START_TIMESTAMP",
+    /// End of the last close.
+    LastClose "last_close" Last "F_CLOSE_END_TIMESTAMP",
+    /// Time of the slowest read.
+    SlowestReadTime "slowest_read_time" Longest "F_MAX_READ_TIME",
+    /// Bytes of the slowest read.
+    SlowestReadSize "slowest_read_size" OfLongest "MAX_READ_TIME_SIZE",
+    /// Time of the slowest write.
+    SlowestWriteTime "slowest_write_time" Longest "F_MAX_WRITE_TIME",
+    /// Bytes of the slowest write.
+    SlowestWriteSize "slowest_write_size" OfLongest "MAX_WRITE_TIME_SIZE",
+    /// One more than the highest offset read.
+    ReadExtent "read_extent" Max,
+    /// One more than the highest offset written.
+    WriteExtent "write_extent" Max,
+    /// Reads that start beyond the last byte of the read before.
+    SequentialReads "sequential_reads" Sum "SEQ_READS",
+    /// Writes that start beyond the last byte of the write before.
+    SequentialWrites "sequential_writes" Sum "SEQ_WRITES",
+    /// Reads that start where the read before ended.
+    ConsecutiveReads "consecutive_reads" Sum "CONSEC_READS",
+    /// Writes that start where the write before ended.
+    ConsecutiveWrites "consecutive_writes" Sum "CONSEC_WRITES",
+    /// Changes from reading to writing or back.
+    Switches "read_write_switches" Sum "RW_SWITCHES",
+    /// Reads and writes with a buffer that is not aligned.
+    MemoryUnaligned "memory_unaligned" Sum "MEM_NOT_ALIGNED",
+    /// What an aligned buffer's address is a multiple of.
+    MemoryAlignment "memory_alignment" Max "MEM_ALIGNMENT",
+    /// Reads and writes at an offset that is not aligned.
+    FileUnaligned "file_unaligned" Sum "FILE_NOT_ALIGNED",
+    /// What an aligned offset is a multiple of: the file's block size.
+    FileAlignment "file_alignment" Max "FILE_ALIGNMENT",
+    /// POSIX: the permissions asked for at creation. MPI-IO: the access mode, in Open MPI's and MPICH's bits.
+    Mode "mode" Max "MODE",
+    /// Seeks.
+    Seeks "seeks" Sum "SEEKS",
+    /// Calls of the `stat` family.
+    Stats "stats" Sum "STATS",
+    /// Reads of up to 100 bytes.
+    ReadSize0 "reads_0_100" Sum "SIZE_READ_0_100",
+    /// Reads of up to 1 KiB.
+    ReadSize1 "reads_100_1k" Sum "SIZE_READ_100_1K",
+    /// Reads of up to 10 KiB.
+    ReadSize2 "reads_1k_10k" Sum "SIZE_READ_1K_10K",
+    /// Reads of up to 100 KiB.
+    ReadSize3 "reads_10k_100k" Sum "SIZE_READ_10K_100K",
+    /// Reads of up to 1 MiB.
+    ReadSize4 "reads_100k_1m" Sum "SIZE_READ_100K_1M",
+    /// Reads of up to 4 MiB.
+    ReadSize5 "reads_1m_4m" Sum "SIZE_READ_1M_4M",
+    /// Reads of up to 10 MiB.
+    ReadSize6 "reads_4m_10m" Sum "SIZE_READ_4M_10M",
+    /// Reads of up to 100 MiB.
+    ReadSize7 "reads_10m_100m" Sum "SIZE_READ_10M_100M",
+    /// Reads of up to 1 GiB.
+    ReadSize8 "reads_100m_1g" Sum "SIZE_READ_100M_1G",
+    /// Reads of over 1 GiB.
+    ReadSize9 "reads_1g_plus" Sum "SIZE_READ_1G_PLUS",
+    /// Writes of up to 100 bytes.
+    WriteSize0 "writes_0_100" Sum "SIZE_WRITE_0_100",
+    /// Writes of up to 1 KiB.
+    WriteSize1 "writes_100_1k" Sum "SIZE_WRITE_100_1K",
+    /// Writes of up to 10 KiB.
+    WriteSize2 "writes_1k_10k" Sum "SIZE_WRITE_1K_10K",
+    /// Writes of up to 100 KiB.
+    WriteSize3 "writes_10k_100k" Sum "SIZE_WRITE_10K_100K",
+    /// Writes of up to 1 MiB.
+    WriteSize4 "writes_100k_1m" Sum "SIZE_WRITE_100K_1M",
+    /// Writes of up to 4 MiB.
+    WriteSize5 "writes_1m_4m" Sum "SIZE_WRITE_1M_4M",
+    /// Writes of up to 10 MiB.
+    WriteSize6 "writes_4m_10m" Sum "SIZE_WRITE_4M_10M",
+    /// Writes of up to 100 MiB.
+    WriteSize7 "writes_10m_100m" Sum "SIZE_WRITE_10M_100M",
+    /// Writes of up to 1 GiB.
+    WriteSize8 "writes_100m_1g" Sum "SIZE_WRITE_100M_1G",
+    /// Writes of over 1 GiB.
+    WriteSize9 "writes_1g_plus" Sum "SIZE_WRITE_1G_PLUS",
+    /// Duplications of a descriptor.
+    Dups "dups" Sum "DUPS",
+    /// `fileno` calls.
+    Filenos "filenos" Sum "FILENOS",
+    /// `fdopen` calls.
+    Fdopens "fdopens" Sum "FDOPENS",
+    /// `fflush` calls.
+    Flushes "flushes" Sum "FLUSHES",
+    /// `fsync` calls.
+    Fsyncs "fsyncs" Sum "FSYNCS",
+    /// `fdatasync` and `sync_file_range` calls.
+    Fdatasyncs "fdatasyncs" Sum "FDSYNCS",
+    /// The part of the write time that flushes and syncs took.
+    SyncTime "sync_time" Duration,
+    /// Mappings made.
+    Mmaps "mmaps" Sum "MMAPS",
+    /// Their length. How much of it was touched is not seen.
+    BytesMapped "bytes_mapped" Sum,
+    /// Renames from this name.
+    RenameSources "rename_sources" Sum "RENAME_SOURCES",
+    /// Renames to this name.
+    RenameTargets "rename_targets" Sum "RENAME_TARGETS",
+    /// Removals of a file or a folder.
+    Unlinks "unlinks" Sum,
+    /// Folders made.
+    Mkdirs "mkdirs" Sum,
+    /// Changes of length, and allocations of space.
+    Truncates "truncates" Sum,
+    /// Calls of the `access` family.
+    Accesses "accesses" Sum,
+    /// Calls that read a folder's entries.
+    Listings "listings" Sum,
+    /// Links made or read, and changes of owner, mode or times.
+    OtherMetadata "other_metadata" Sum,
+    /// Clones into this file, which move no data.
+    Clones "clones" Sum,
+    /// Their length.
+    BytesCloned "bytes_cloned" Sum,
+    /// Calls that failed because the name does not exist.
+    FailedLookups "failed_lookups" Sum,
+    /// The part of the metadata time that those took.
+    FailedLookupTime "failed_lookup_time" Duration,
+    /// Reads that failed.
+    FailedReads "failed_reads" Sum,
+    /// Writes that failed.
+    FailedWrites "failed_writes" Sum,
+    /// All other calls that failed.
+    FailedOther "failed_other" Sum,
+    /// MPI-IO opens by one rank.
+    IndependentOpens "independent_opens" Sum "INDEP_OPENS",
+    /// MPI-IO opens by several ranks.
+    CollectiveOpens "collective_opens" Sum "COLL_OPENS",
+    /// Blocking independent reads.
+    IndependentReads "independent_reads" Sum "INDEP_READS",
+    /// Blocking independent writes.
+    IndependentWrites "independent_writes" Sum "INDEP_WRITES",
+    /// Blocking collective reads.
+    CollectiveReads "collective_reads" Sum "COLL_READS",
+    /// Blocking collective writes.
+    CollectiveWrites "collective_writes" Sum "COLL_WRITES",
+    /// Split collective reads.
+    SplitReads "split_reads" Sum "SPLIT_READS",
+    /// Split collective writes.
+    SplitWrites "split_writes" Sum "SPLIT_WRITES",
+    /// Non-blocking reads.
+    NonblockingReads "nonblocking_reads" Sum "NB_READS",
+    /// Non-blocking writes.
+    NonblockingWrites "nonblocking_writes" Sum "NB_WRITES",
+    /// `MPI_File_sync` calls.
+    Syncs "syncs" Sum "SYNCS",
+    /// Calls that passed hints.
+    Hints "hints" Sum "HINTS",
+    /// `MPI_File_set_view` calls.
+    Views "views" Sum "VIEWS",
+    /// Program images that made a counted call.
+    Processes "processes" Sum,
+    /// Those that died without exiting.
+    KilledProcesses "killed_processes" Sum,
+    /// Calls that had not returned when they died.
+    UnfinishedCalls "unfinished_calls" Sum,
+    /// Calls that were not counted for want of memory.
+    LostCalls "lost_calls" Sum,
+    /// Killed processes whose counters had outgrown the spool, and were partly lost.
+    PartialSegments "partial_segments" Sum,
+    /// io_uring rings whose I/O was wholly or partly not seen.
+    UnseenRings "unseen_rings" Sum,
+    /// Bytes read from pipes, sockets and devices, and by iolens itself.
+    OtherBytesRead "other_bytes_read" Sum,
+    /// Bytes written to them.
+    OtherBytesWritten "other_bytes_written" Sum,
+    /// The kernel's count of bytes that read calls of any kind returned (`rchar`).
+    KernelBytesRead "kernel_bytes_read" Sum,
+    /// The same for writes (`wchar`).
+    KernelBytesWritten "kernel_bytes_written" Sum,
+    /// The kernel's count of read calls (`syscr`).
+    KernelReads "kernel_reads" Sum,
+    /// The same for writes (`syscw`).
+    KernelWrites "kernel_writes" Sum,
+    /// The kernel's count of bytes fetched from storage (`read_bytes`).
+    StorageBytesRead "storage_bytes_read" Sum,
+    /// The same for bytes bound for storage (`write_bytes`).
+    StorageBytesWritten "storage_bytes_written" Sum,
+}

@@ -1,0 +1,186 @@
+//! What a log says of the job as a whole: who it is, what it is made of, and what it lost.
+
+use alloc::collections::BTreeSet;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Layer, Nanos, Operation, Rank, WallTime};
+
+/// The scheduler's name for a job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Scheduler {
+    /// `slurm`, `pbs`, `lsf` or `flux`.
+    pub name: String,
+    /// The cluster, where the scheduler names it.
+    pub cluster: String,
+    /// The id as the scheduler spells it, such as `17959204.pbs`.
+    pub job_id: String,
+    /// How often the job was requeued.
+    pub restart: u32,
+    /// The step, where the scheduler has steps and the job is one.
+    pub step: Option<u32>,
+}
+
+/// What all processes of a job agree on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Identity {
+    /// The job's key, and the last part of its log's name.
+    pub key: u64,
+    /// Its scheduler, if it has one.
+    pub scheduler: Option<Scheduler>,
+    /// The user's name.
+    pub user: String,
+    /// The user's id.
+    pub uid: u32,
+    /// The tag of the `iolens run` that the job ran under, or zero.
+    pub run: u64,
+}
+
+/// A command line. Of a job's many, the log keeps the least in this type's order: an MPI program
+/// before its wrapper, then the lowest rank, then the earliest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Command {
+    /// Whether the process never started MPI.
+    pub without_mpi: bool,
+    /// Its rank.
+    pub rank: Rank,
+    /// When it started.
+    pub start: WallTime,
+    /// Its process id.
+    pub pid: u32,
+    /// Its arguments, with secrets masked.
+    pub arguments: Vec<Vec<u8>>,
+}
+
+/// A mounted file system.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mount {
+    /// Where it is mounted.
+    pub path: Vec<u8>,
+    /// Its type, such as `lustre`.
+    pub fs_type: String,
+}
+
+/// The job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    /// Who it is.
+    pub identity: Identity,
+    /// Its command.
+    pub command: Command,
+    /// How many ranks it was launched with; 1 for a process tree.
+    pub ranks: u32,
+    /// When its first process started.
+    pub start: WallTime,
+    /// When its last process was last seen.
+    pub end: WallTime,
+    /// The file systems that its nodes had mounted.
+    pub mounts: BTreeSet<Mount>,
+}
+
+impl Job {
+    /// The scheduler's id, or else the process id of the command, as Darshan has it.
+    pub fn id(&self) -> String {
+        match &self.identity.scheduler {
+            Some(scheduler) => scheduler.job_id.clone(),
+            None => alloc::format!("{}", self.command.pid),
+        }
+    }
+
+    /// The time from its start to its end.
+    pub fn run_time(&self) -> Nanos {
+        self.end.since(self.start)
+    }
+
+    /// Whether it started MPI.
+    pub fn uses_mpi(&self) -> bool {
+        !self.command.without_mpi
+    }
+
+    pub(crate) fn merge(&mut self, mut other: Job) {
+        if (&other.command, &other.identity) < (&self.command, &self.identity) {
+            (self.command, self.identity) = (other.command, other.identity);
+        }
+        self.ranks = self.ranks.max(other.ranks);
+        self.start = self.start.min(other.start);
+        self.end = self.end.max(other.end);
+        self.mounts.append(&mut other.mounts);
+    }
+}
+
+/// One delivery of data into a log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Part {
+    /// A random number that tells it from the job's other parts.
+    pub id: u64,
+    /// The node that it came from; empty for a reduction, which speaks for all nodes.
+    pub host: String,
+    /// Set where processes of the job were still running on the node: the `id` of the part that
+    /// will bring their data.
+    pub followed_by: Option<u64>,
+}
+
+impl Part {
+    /// Whether a log that has this part has the data of `other`.
+    pub fn covers(&self, other: &Part) -> bool {
+        self.id == other.id && (self.host.is_empty() || self.host == other.host)
+    }
+}
+
+/// A process that died without exiting.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct KilledProcess {
+    /// Its rank.
+    pub rank: Rank,
+    /// Its node.
+    pub host: String,
+    /// Its process id.
+    pub pid: u32,
+    /// Its first argument.
+    pub program: Vec<u8>,
+}
+
+/// A call that had not returned when its process died.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct UnfinishedCall {
+    /// When it began.
+    pub start: WallTime,
+    /// The caller's rank.
+    pub rank: Rank,
+    /// The caller's process id.
+    pub pid: u32,
+    /// Its layer.
+    pub layer: Layer,
+    /// Its kind.
+    pub operation: Operation,
+    /// Its file, or nothing where that is not known.
+    pub file: Vec<u8>,
+}
+
+/// What kills left behind. The lists keep their first [`Losses::LIMIT`] entries, and the ranks'
+/// totals count them all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Losses {
+    /// Processes that died without exiting, by rank.
+    pub killed: Vec<KilledProcess>,
+    /// Their calls that had not returned, oldest first.
+    pub unfinished: Vec<UnfinishedCall>,
+}
+
+impl Losses {
+    /// The most entries of each list.
+    pub const LIMIT: usize = 1000;
+
+    /// Adds the entries of `other`.
+    pub fn merge(&mut self, other: Losses) {
+        fn join<T: Ord>(ours: &mut Vec<T>, theirs: Vec<T>) {
+            ours.extend(theirs);
+            ours.sort_unstable();
+            ours.truncate(Losses::LIMIT);
+        }
+        join(&mut self.killed, other.killed);
+        join(&mut self.unfinished, other.unfinished);
+    }
+}

@@ -1,0 +1,39 @@
+//! What a log holds, how two profiles merge, and the file format (`docs/format.md`).
+//!
+//! This crate also runs inside the profiled job, so it needs an allocator and nothing else: it
+//! opens no file and reads no clock.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod budget;
+mod common;
+pub mod container;
+mod counters;
+mod error;
+mod job;
+mod profile;
+mod rank;
+mod record;
+mod series;
+mod spread;
+mod table;
+mod units;
+mod wire;
+
+pub use budget::RECORD_BUDGET;
+pub use common::CommonValues;
+pub use counters::{Counter, Counters, Rule, SIZE_BUCKET_LIMITS, size_bucket};
+pub use error::Error;
+pub use job::{
+    Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler, UnfinishedCall,
+};
+pub use profile::Profile;
+pub use rank::RankProfile;
+pub use record::{Kind, Owner, Record, compare_paths};
+pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width};
+pub use spread::{RankCost, Spread};
+pub use table::{Row, Table, TableBuilder};
+pub use units::{Direction, Layer, NANOS_PER_SECOND, Nanos, Operation, Rank, WallTime};

@@ -1,0 +1,211 @@
+//! A profile: the data of a thread, a process, a node or a whole job, and the one merge that joins
+//! any two of them.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+use core::convert::Infallible;
+use core::mem::take;
+
+use crate::container::{self, Block, Tag};
+use crate::{
+    Counter, Counters, Error, Job, Kind, Layer, Losses, Owner, Part, RECORD_BUDGET, RankProfile,
+    Record, Resolution, Table, Timeline, budget, wire,
+};
+
+const JOB: Tag = *b"JOB ";
+const PARTS: Tag = *b"PART";
+const LOSSES: Tag = *b"LOSS";
+const TIMELINE: Tag = *b"TIME";
+const RANKS: Tag = *b"RANK";
+const RECORDS: Tag = *b"FILE";
+const NO_JOB: Error = Error::Damaged("it has no job section");
+
+/// What a log holds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    /// The job.
+    pub job: Job,
+    /// The deliveries that it is made of.
+    pub parts: BTreeSet<Part>,
+    /// What kills left behind.
+    pub losses: Losses,
+    /// The I/O of all ranks over time.
+    pub timeline: Timeline,
+    /// The ranks that were heard from, in order.
+    pub ranks: Table<RankProfile>,
+    /// The records, by name, then layer, then rank.
+    pub records: Table<Record>,
+}
+
+impl Profile {
+    /// Adds `other`. The result does not depend on the order of merging, as long as the records
+    /// stay within their budget and each file's common values within theirs.
+    pub fn merge(&mut self, other: Profile) {
+        self.merge_within(other, RECORD_BUDGET);
+    }
+
+    /// As [`Profile::merge`], leaving at most `budget` records.
+    pub fn merge_within(&mut self, mut other: Profile, budget: usize) {
+        self.job.merge(other.job);
+        self.parts.append(&mut other.parts);
+        self.losses.merge(other.losses);
+        self.timeline.merge(&other.timeline, Resolution::Job);
+        self.ranks = take(&mut self.ranks).interleave(other.ranks, RankProfile::merge).collect();
+        let world = self.job.ranks;
+        let records =
+            take(&mut self.records).interleave(other.records, |ours, theirs| match ours.owner {
+                Owner::Rank(_) => ours.add_counts(theirs),
+                Owner::Many(_) => ours.add_ranks(theirs, world),
+            });
+        self.records = budget::fit(budget::gather(records, world), budget, world);
+    }
+
+    /// Merges many profiles pairwise, so that each record is rewritten only a few times.
+    pub fn merge_all(profiles: impl IntoIterator<Item = Profile>) -> Option<Profile> {
+        let mut stack: Vec<(u32, Profile)> = Vec::new();
+        for mut profile in profiles {
+            let mut height = 0;
+            while let Some((_, equal)) = stack.pop_if(|(other, _)| *other == height) {
+                profile.merge(equal);
+                height += 1;
+            }
+            stack.push((height, profile));
+        }
+        stack.into_iter().rev().map(|(_, profile)| profile).reduce(|mut all, profile| {
+            all.merge(profile);
+            all
+        })
+    }
+
+    /// Leaves one record for each file that every rank used. This is the last step before a log
+    /// is written, since what a rank adds afterwards cannot enter the spread.
+    pub fn settle(&mut self) {
+        let world = self.job.ranks;
+        if world > 1 {
+            self.records = budget::merge_ranks(take(&mut self.records), world, world);
+        }
+    }
+
+    /// All ranks' totals merged, per layer.
+    pub fn totals(&self) -> BTreeMap<Layer, Counters> {
+        let mut totals = BTreeMap::<Layer, Counters>::new();
+        for (layer, counters) in self.ranks.iter().flat_map(|rank| rank.totals) {
+            totals.entry(layer).or_default().merge(&counters);
+        }
+        totals
+    }
+
+    /// The job's ranks that the log has nothing of, as inclusive ranges.
+    pub fn missing_ranks(&self) -> Vec<(u32, u32)> {
+        let mut missing = Vec::new();
+        let mut next = 0;
+        let heard = self.ranks.iter().map(|rank| rank.rank.0.min(self.job.ranks));
+        for rank in heard.chain([self.job.ranks]) {
+            if rank > next {
+                missing.push((next, rank - 1));
+            }
+            next = rank.saturating_add(1);
+        }
+        missing
+    }
+
+    /// The nodes on which processes were still running when they were last heard from.
+    pub fn pending_hosts(&self) -> BTreeSet<&str> {
+        let ids: BTreeSet<u64> = self.parts.iter().map(|part| part.id).collect();
+        let pending = |part: &&Part| part.followed_by.is_some_and(|id| !ids.contains(&id));
+        self.parts.iter().filter(pending).map(|part| part.host.as_str()).collect()
+    }
+
+    /// Whether every process of every rank exited, and all that they counted is here.
+    pub fn is_complete(&self) -> bool {
+        let process = self.totals().remove(&Layer::PROCESS).unwrap_or_default();
+        process[Counter::KilledProcesses] == 0
+            && process[Counter::LostCalls] == 0
+            && self.missing_ranks().is_empty()
+            && self.pending_hosts().is_empty()
+    }
+
+    /// The bytes, read and written, that the kernel counted and no hook did, where that is much:
+    /// a mebibyte and a fifth of the kernel's count. Less is the loader's and libc's own I/O.
+    pub fn unseen_bytes(&self) -> (u64, u64) {
+        let mut totals = self.totals();
+        let process = totals.remove(&Layer::PROCESS).unwrap_or_default();
+        let mut seen = totals.remove(&Layer::POSIX).unwrap_or_default();
+        seen.merge(&totals.remove(&Layer::STDIO).unwrap_or_default());
+        for record in self.records.iter().take_while(|record| record.kind == Kind::EXCLUDED) {
+            if record.layer != Layer::MPIIO {
+                seen.merge(&record.counters);
+            }
+        }
+        let unseen = |kernel: Counter, other: Counter, files: Counter| {
+            let gap = process[kernel].saturating_sub(process[other]).saturating_sub(seen[files]);
+            if gap >= (process[kernel] / 5).max(1 << 20) { gap } else { 0 }
+        };
+        (
+            unseen(Counter::KernelBytesRead, Counter::OtherBytesRead, Counter::BytesRead),
+            unseen(Counter::KernelBytesWritten, Counter::OtherBytesWritten, Counter::BytesWritten),
+        )
+    }
+
+    /// Hands the bytes of its log to `sink`, piece by piece, with `extra` sections at the end.
+    pub fn write<E>(
+        &self,
+        extra: &[(Tag, &Block)],
+        sink: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let values = [
+            (JOB, Block::of(&self.job)),
+            (PARTS, Block::of(&self.parts)),
+            (LOSSES, Block::of(&self.losses)),
+            (TIMELINE, Block::of(&self.timeline)),
+        ];
+        let sections: Vec<(Tag, &Block)> = (values.iter().map(|(tag, block)| (*tag, block)))
+            .chain(self.ranks.blocks().iter().map(|block| (RANKS, block)))
+            .chain(self.records.blocks().iter().map(|block| (RECORDS, block)))
+            .chain(extra.iter().copied())
+            .collect();
+        container::write(&sections, sink)
+    }
+
+    /// The bytes of its log.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let Ok(()) = self.write::<Infallible>(&[], |piece| {
+            bytes.extend_from_slice(piece);
+            Ok(())
+        });
+        bytes
+    }
+
+    /// Reads a log, and checks all of it. Sections of later releases are passed over.
+    pub fn from_bytes(file: &[u8]) -> Result<Profile, Error> {
+        let mut profile = Profile::default();
+        let (mut job, mut ranks, mut records) = (None, Vec::new(), Vec::new());
+        for section in container::read(file)? {
+            match section? {
+                (JOB, block) => job = Some(block.value()?),
+                (PARTS, block) => profile.parts = block.value()?,
+                (LOSSES, block) => profile.losses = block.value()?,
+                (TIMELINE, block) => profile.timeline = block.value()?,
+                (RANKS, block) => ranks.push(block),
+                (RECORDS, block) => records.push(block),
+                _ => {}
+            }
+        }
+        if !profile.timeline.is_sound() {
+            return Err(wire::MALFORMED);
+        }
+        profile.job = job.ok_or(NO_JOB)?;
+        profile.ranks = Table::from_blocks(ranks)?;
+        profile.records = Table::from_blocks(records)?;
+        Ok(profile)
+    }
+
+    /// Reads only a log's job, which is quick however large the log.
+    pub fn job_from_bytes(file: &[u8]) -> Result<Job, Error> {
+        match container::read(file)?.next().ok_or(NO_JOB)?? {
+            (JOB, block) => block.value(),
+            _ => Err(NO_JOB),
+        }
+    }
+}

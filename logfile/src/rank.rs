@@ -1,0 +1,73 @@
+//! A rank's totals and time series, which are kept whatever becomes of its file records.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::cmp::Ordering;
+
+use crate::table::Row;
+use crate::wire::{self, Context};
+use crate::{Counters, Error, Layer, Rank, Resolution, Timeline, WallTime};
+
+/// All that a rank's processes did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RankProfile {
+    /// The rank.
+    pub rank: Rank,
+    /// Where it ran: one host, unless it was restarted elsewhere.
+    pub hosts: BTreeSet<String>,
+    /// When its first process started.
+    pub start: WallTime,
+    /// When its last process was last seen.
+    pub end: WallTime,
+    /// Its records' counters merged per layer, excluded files apart, and [`Layer::PROCESS`].
+    pub totals: BTreeMap<Layer, Counters>,
+    /// Its I/O over time, excluded files apart.
+    pub timeline: Timeline,
+}
+
+impl RankProfile {
+    /// Adds more of the same rank.
+    pub fn merge(&mut self, other: &RankProfile) {
+        self.hosts.extend(other.hosts.iter().cloned());
+        self.start = self.start.min(other.start);
+        self.end = self.end.max(other.end);
+        for (&layer, counters) in &other.totals {
+            self.totals.entry(layer).or_default().merge(counters);
+        }
+        self.timeline.merge(&other.timeline, Resolution::Rank);
+    }
+}
+
+impl Row for RankProfile {
+    fn order(&self, other: &Self) -> Ordering {
+        self.rank.cmp(&other.rank)
+    }
+
+    fn put(&self, out: &mut Vec<u8>, context: &mut Context) {
+        wire::put_value(out, &(self.rank, &self.hosts));
+        context.put_time(out, self.start.0);
+        context.put_time(out, self.end.0);
+        wire::put(out, self.totals.len() as u64);
+        for (layer, counters) in &self.totals {
+            wire::put_value(out, layer);
+            counters.put(out, context);
+        }
+        wire::put_value(out, &self.timeline);
+    }
+
+    fn take(input: &mut &[u8], context: &mut Context) -> Result<Self, Error> {
+        let (rank, hosts) = wire::take_value(input)?;
+        let start = WallTime(context.take_time(input)?);
+        let end = WallTime(context.take_time(input)?);
+        let mut totals = BTreeMap::new();
+        for _ in 0..wire::take(input)? {
+            totals.insert(wire::take_value(input)?, Counters::take(input, context)?);
+        }
+        let timeline: Timeline = wire::take_value(input)?;
+        if !timeline.is_sound() {
+            return Err(wire::MALFORMED);
+        }
+        Ok(RankProfile { rank, hosts, start, end, totals, timeline })
+    }
+}

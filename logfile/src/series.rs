@@ -1,0 +1,160 @@
+//! Amounts over time. Bins are 0.1 s × 2ⁿ wide and aligned to the wall clock, so any two series
+//! merge exactly.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::open_set;
+use crate::{Direction, Layer, Nanos, WallTime};
+
+/// One bin of this level spans all time that a [`WallTime`] can tell.
+const TOP_LEVEL: u8 = 37;
+
+/// The width of a bin at `level`.
+pub const fn bin_width(level: u8) -> Nanos {
+    100_000_000 << level
+}
+
+open_set! {
+    /// What a series adds up.
+    Metric {
+        /// Bytes read.
+        BYTES_READ = 0 "bytes_read",
+        /// Bytes written.
+        BYTES_WRITTEN = 1 "bytes_written",
+        /// Nanoseconds in calls of any kind, summed over threads.
+        BUSY = 2 "busy",
+    }
+}
+
+impl From<Direction> for Metric {
+    #[inline]
+    fn from(direction: Direction) -> Self {
+        direction.pick(Metric::BYTES_READ, Metric::BYTES_WRITTEN)
+    }
+}
+
+/// Names a series.
+pub type Channel = (Layer, Metric);
+
+/// How many bins a series may have before its bins double.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resolution {
+    /// For one rank's series: 256.
+    Rank,
+    /// For the whole job's: 1,024 until they are 12.8 s wide, then 65,536, which last nine days.
+    Job,
+}
+
+impl Resolution {
+    /// The most bins at `level`.
+    pub fn capacity(self, level: u8) -> u64 {
+        match self {
+            Resolution::Rank => 256,
+            Resolution::Job if level < 7 => 1024,
+            Resolution::Job => 65_536,
+        }
+    }
+}
+
+/// One amount per bin, from the first bin that has any to the last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Series {
+    level: u8,
+    first: u64,
+    bins: Vec<u64>,
+}
+
+impl Series {
+    /// The width of its bins.
+    pub fn width(&self) -> Nanos {
+        bin_width(self.level)
+    }
+
+    /// Each bin's start and amount.
+    pub fn bins(&self) -> impl Iterator<Item = (WallTime, u64)> + '_ {
+        (self.first..).zip(&self.bins).map(|(bin, &amount)| (WallTime(bin * self.width()), amount))
+    }
+
+    /// The sum of all bins.
+    pub fn total(&self) -> u64 {
+        self.bins.iter().fold(0, |sum, &amount| sum.saturating_add(amount))
+    }
+
+    /// Adds `amount` to bin number `bin`, counted from the epoch, of `level`.
+    pub fn add(&mut self, level: u8, bin: u64, amount: u64, resolution: Resolution) {
+        if amount != 0 && is_in_range(level, bin) {
+            self.add_bins(level, bin, &[amount], resolution);
+        }
+    }
+
+    /// Adds all of `other`.
+    pub fn merge(&mut self, other: &Series, resolution: Resolution) {
+        self.add_bins(other.level, other.first, &other.bins, resolution);
+    }
+
+    fn add_bins(&mut self, level: u8, first: u64, amounts: &[u64], resolution: Resolution) {
+        if amounts.is_empty() {
+            return;
+        }
+        if self.bins.is_empty() {
+            (self.level, self.first) = (level, first);
+        }
+        let start = (self.first << self.level).min(first << level);
+        let last = |first: u64, len: usize| first + len.saturating_sub(1) as u64;
+        let end = (last(self.first, self.bins.len()) << self.level)
+            .max(last(first, amounts.len()) << level);
+        let mut target = self.level.max(level);
+        while (end >> target) - (start >> target) >= resolution.capacity(target) {
+            target += 1;
+        }
+        let len = ((end >> target) - (start >> target)) as usize + 1;
+        if (target, start >> target) == (self.level, self.first) {
+            self.bins.resize(len, 0);
+        } else {
+            let wider = Series { level: target, first: start >> target, bins: alloc::vec![0; len] };
+            let old = core::mem::replace(self, wider);
+            self.pour(old.level, old.first, &old.bins);
+        }
+        self.pour(level, first, amounts);
+    }
+
+    fn pour(&mut self, level: u8, first: u64, amounts: &[u64]) {
+        for (bin, &amount) in (first..).zip(amounts) {
+            let slot = &mut self.bins[((bin >> (self.level - level)) - self.first) as usize];
+            *slot = slot.saturating_add(amount);
+        }
+    }
+}
+
+fn is_in_range(level: u8, bin: u64) -> bool {
+    level <= TOP_LEVEL && bin < u64::MAX / bin_width(level)
+}
+
+/// A series per channel.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timeline(pub BTreeMap<Channel, Series>);
+
+impl Timeline {
+    /// The series of one layer and metric, if anything was counted in it.
+    pub fn get(&self, layer: Layer, metric: Metric) -> Option<&Series> {
+        self.0.get(&(layer, metric))
+    }
+
+    /// Adds all of `other`.
+    pub fn merge(&mut self, other: &Timeline, resolution: Resolution) {
+        for (&channel, series) in &other.0 {
+            self.0.entry(channel).or_default().merge(series, resolution);
+        }
+    }
+
+    /// Whether all its bins lie in representable time, as arithmetic on them assumes.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.0.values().all(|series| {
+            let last = series.first.saturating_add(series.bins.len().saturating_sub(1) as u64);
+            is_in_range(series.level, last)
+        })
+    }
+}

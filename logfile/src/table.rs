@@ -1,0 +1,178 @@
+//! Sorted rows, kept as the compressed blocks that the log stores. A million records then take
+//! tens of megabytes, and every pass over them streams.
+
+use alloc::vec::Vec;
+use core::cmp::Ordering;
+use core::marker::PhantomData;
+use core::{fmt, iter};
+
+use crate::Error;
+use crate::container::Block;
+use crate::wire::Context;
+
+/// The size at which a block is closed, before compression.
+const BLOCK_SIZE: usize = 256 << 10;
+
+/// A row of a [`Table`].
+pub trait Row: Sized {
+    /// The table's order. No two rows of a table are equal in it.
+    fn order(&self, other: &Self) -> Ordering;
+    #[doc(hidden)]
+    fn put(&self, out: &mut Vec<u8>, context: &mut Context);
+    #[doc(hidden)]
+    fn take(input: &mut &[u8], context: &mut Context) -> Result<Self, Error>;
+}
+
+/// Sorted rows.
+#[derive(Clone)]
+pub struct Table<R> {
+    blocks: Vec<Block>,
+    len: usize,
+    row: PhantomData<R>,
+}
+
+impl<R: Row> Table<R> {
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The rows, in order. Each pass decodes them anew.
+    pub fn iter(&self) -> impl Iterator<Item = R> {
+        self.blocks.iter().flat_map(rows).map_while(Result::ok)
+    }
+
+    /// The rows, in order, with each block freed once it is read.
+    pub fn into_rows(self) -> impl Iterator<Item = R> {
+        self.blocks.into_iter().flat_map(|block| rows(&block)).map_while(Result::ok)
+    }
+
+    pub(crate) fn blocks(&self) -> &[Block] {
+        &self.blocks
+    }
+
+    /// Checks every row once, so that no later pass can fail.
+    pub(crate) fn from_blocks(blocks: Vec<Block>) -> Result<Self, Error> {
+        let mut len = 0;
+        let mut previous: Option<R> = None;
+        for row in blocks.iter().flat_map(rows::<R>) {
+            let row = row?;
+            if previous.is_some_and(|previous| previous.order(&row).is_ge()) {
+                return Err(Error::Damaged("its rows are out of order"));
+            }
+            previous = Some(row);
+            len += 1;
+        }
+        Ok(Table { blocks, len, row: PhantomData })
+    }
+
+    /// The rows of both tables in order, where `combine` joins two that are equal in it.
+    pub(crate) fn interleave(
+        self,
+        other: Self,
+        combine: impl Fn(&mut R, &R),
+    ) -> impl Iterator<Item = R> {
+        let (mut ours, mut theirs) = (self.into_rows().peekable(), other.into_rows().peekable());
+        iter::from_fn(move || match (ours.peek(), theirs.peek()) {
+            (Some(a), Some(b)) => match a.order(b) {
+                Ordering::Less => ours.next(),
+                Ordering::Greater => theirs.next(),
+                Ordering::Equal => {
+                    let mut row = ours.next()?;
+                    combine(&mut row, &theirs.next()?);
+                    Some(row)
+                }
+            },
+            (Some(_), None) => ours.next(),
+            (None, _) => theirs.next(),
+        })
+    }
+}
+
+fn rows<R: Row>(block: &Block) -> impl Iterator<Item = Result<R, Error>> + use<R> {
+    let (bytes, mut failure) = match block.unpack() {
+        Ok(bytes) => (bytes, None),
+        Err(error) => (Vec::new(), Some(error)),
+    };
+    let mut context = Context::default();
+    let mut at = 0;
+    iter::from_fn(move || {
+        if at == bytes.len() {
+            return failure.take().map(Err);
+        }
+        let mut input = &bytes[at..];
+        let row = R::take(&mut input, &mut context);
+        at = bytes.len() - if row.is_ok() { input.len() } else { 0 };
+        Some(row)
+    })
+}
+
+/// Makes a [`Table`] of rows that come in order.
+pub struct TableBuilder<R> {
+    table: Table<R>,
+    open: Vec<u8>,
+    context: Context,
+}
+
+impl<R: Row> TableBuilder<R> {
+    /// Appends a row, which must come after the one before in [`Row::order`].
+    pub fn push(&mut self, row: &R) {
+        row.put(&mut self.open, &mut self.context);
+        self.table.len += 1;
+        if self.open.len() >= BLOCK_SIZE {
+            self.close_block();
+        }
+    }
+
+    /// The table.
+    pub fn finish(mut self) -> Table<R> {
+        if !self.open.is_empty() {
+            self.close_block();
+        }
+        self.table
+    }
+
+    fn close_block(&mut self) {
+        self.table.blocks.push(Block::pack(&self.open));
+        self.open.clear();
+        self.context = Context::default();
+    }
+}
+
+impl<R> Default for TableBuilder<R> {
+    fn default() -> Self {
+        TableBuilder { table: Table::default(), open: Vec::new(), context: Context::default() }
+    }
+}
+
+impl<R> Default for Table<R> {
+    fn default() -> Self {
+        Table { blocks: Vec::new(), len: 0, row: PhantomData }
+    }
+}
+
+/// The rows must come in [`Row::order`].
+impl<R: Row> FromIterator<R> for Table<R> {
+    fn from_iter<I: IntoIterator<Item = R>>(rows: I) -> Self {
+        let mut builder = TableBuilder::default();
+        rows.into_iter().for_each(|row| builder.push(&row));
+        builder.finish()
+    }
+}
+
+impl<R: Row + PartialEq> PartialEq for Table<R> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl<R: Row + fmt::Debug> fmt::Debug for Table<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
