@@ -1,0 +1,143 @@
+#!/usr/bin/env bash
+# Provides what the given make targets need: scripts/setup.sh demo|test|lint|bench...
+#
+# Debian packages are installed when this runs as root or sudo asks for no password; otherwise they
+# are named. Python packages go into .venv. With nothing missing it prints and changes nothing.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# The packages without which the target cannot run, and those that only some tests need.
+required=()
+optional=()
+
+say() { echo "setup: $*" >&2; }
+have() { command -v "$1" >/dev/null; }
+have_header() { echo "#include <$1>" | "${2:-cc}" -E - >/dev/null 2>&1; }
+have_library() { [[ $(PATH=$PATH:/sbin:/usr/sbin ldconfig -p) == *"$1"* ]]; }
+have_libclang() { [[ -n ${LIBCLANG_PATH:-} ]] || have_library libclang-; }
+# Debian's python3 has the venv module, but not the pip that it needs.
+have_venv() { python3 -c 'import ensurepip' 2>/dev/null; }
+
+# require PACKAGE CHECK...: the package is missing unless the check succeeds.
+require() { "${@:2}" || required+=("$1"); }
+
+# want PACKAGE CHECK...: the same, for a package whose tests may be skipped outside CI.
+want() {
+    if [[ -n ${CI:-} ]]; then require "$@"; else "${@:2}" || optional+=("$1"); fi
+}
+
+require_mpi() {
+    require libopenmpi-dev have "${MPICC:-mpicc}"
+    require openmpi-bin have "${MPIRUN:-mpirun}"
+}
+
+# What the mpi crate needs to generate its bindings.
+require_mpi_crate() {
+    require_mpi
+    require libclang-dev have_libclang
+    require pkg-config have pkg-config
+}
+
+survey() {
+    required=()
+    optional=()
+    local goal
+    for goal; do
+        case $goal in
+        demo) require_mpi_crate ;;
+        bench) require python3 have python3 ;;
+        lint)
+            require_mpi_crate
+            require python3-venv have_venv
+            require shellcheck have shellcheck
+            ;;
+        test)
+            require python3-venv have_venv
+            if [[ -n ${CI:-} ]]; then
+                require libopenmpi-dev have mpicc.openmpi
+                require openmpi-bin have mpirun.openmpi
+                require libmpich-dev have_header mpi.h mpicc.mpich
+                require mpich have mpirun.mpich
+            elif ! have mpicc || ! have mpirun; then
+                optional+=(libopenmpi-dev openmpi-bin)
+            fi
+            want binutils have readelf
+            want g++ have g++
+            want gfortran have gfortran
+            want strace have strace
+            want fio have fio
+            want sqlite3 have sqlite3
+            want git have git
+            want musl-tools have musl-gcc
+            want libaio-dev have_header libaio.h
+            want liburing-dev have_header liburing.h
+            want libjemalloc2 have_library libjemalloc.so.2
+            ;;
+        *)
+            say "unknown target '$goal'; the targets are demo, test, lint and bench"
+            exit 2
+            ;;
+        esac
+    done
+}
+
+# Fails where this user may not install, or where apt does.
+apt_install() {
+    have apt-get || return 1
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    if ((EUID != 0)); then
+        sudo -n true 2>/dev/null || return 1
+        apt=(sudo -n "${apt[@]}")
+    fi
+    say "installing $*"
+    # One unreachable source fails the update, though the others may have all that we need.
+    "${apt[@]}" update || true
+    "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null
+}
+
+provide_packages() {
+    survey "$@"
+    ((${#required[@]} + ${#optional[@]})) || return 0
+    local missing
+    mapfile -t missing < <(printf '%s\n' "${required[@]}" "${optional[@]}" | sort -u)
+    if apt_install "${missing[@]}"; then survey "$@"; fi
+    if ((${#optional[@]})); then
+        say "some tests will be skipped; to run them: sudo apt-get install ${optional[*]}"
+    fi
+    if ((${#required[@]})); then
+        mapfile -t missing < <(printf '%s\n' "${required[@]}" | sort -u)
+        say "install these Debian packages, or your system's like, and try again:"
+        say "    sudo apt-get install ${missing[*]}"
+        exit 1
+    fi
+}
+
+provide_venv() {
+    # The copy is made last, so an install that was interrupted is done again.
+    local installed=.venv/requirements.txt
+    if cmp -s tests/requirements.txt $installed && .venv/bin/python -c '' 2>/dev/null; then
+        return
+    fi
+    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        say "the tests need Python 3.11 or later as python3, and this is $(python3 --version)"
+        exit 1
+    fi
+    say "installing the tests' Python packages into .venv"
+    python3 -m venv --clear .venv
+    .venv/bin/pip install --quiet --requirement tests/requirements.txt
+    cp tests/requirements.txt $installed
+}
+
+provide_rust_linters() {
+    if cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1; then
+        return
+    fi
+    if ! { have rustup && rustup component add rustfmt clippy; }; then
+        say "install rustfmt and clippy for your Rust toolchain, and try again"
+        exit 1
+    fi
+}
+
+provide_packages "$@"
+if [[ " $* " == *" test "* || " $* " == *" lint "* ]]; then provide_venv; fi
+if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi
