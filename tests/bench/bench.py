@@ -1,0 +1,171 @@
+"""Prints the nanoseconds that iolens adds to a call, beside the floor and another preload.
+
+percall.c takes each measurement, and floor.c is the least that any profiler adds.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+HERE = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Case:
+    """A row of the table."""
+
+    title: str
+    call: str
+    threads: int = 1
+    files: str = "own"
+
+
+CASES = [
+    Case("pread", "pread"),
+    Case("write", "write"),
+    Case("buffered fread", "fread"),
+    Case("open + close", "open"),
+    Case("pread, 2 threads", "pread", 2),
+    Case("fread, 2 threads", "fread", 2),
+    Case("pread, 2 threads, 1 file", "pread", 2, "shared"),
+    Case("fread, 2 threads, 1 file", "fread", 2, "shared"),
+]
+
+# The layer and counter in which iolens must have counted each call.
+COUNTERS = {
+    "pread": ("posix", "reads"),
+    "write": ("posix", "writes"),
+    "fread": ("stdio", "reads"),
+    "open": ("posix", "opens"),
+}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What one run of percall found, in nanoseconds per call."""
+
+    added: float
+    bare: float
+
+
+def output_of(argv: Sequence[str | Path], env: Mapping[str, str] | None = None) -> str:
+    result = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=600)
+    # The loader only warns of a preload that it cannot load, which would then seem to be free.
+    if result.returncode != 0 or "cannot be preloaded" in result.stderr:
+        sys.exit(f"bench: {argv[0]} ended with status {result.returncode}:\n{result.stderr}")
+    return result.stdout
+
+
+class Bench:
+    """The built programs, and a folder to run them in."""
+
+    def __init__(self, iolens: Path, peer: Path | None, folder: Path) -> None:
+        self.iolens = iolens
+        self.folder = folder
+        self.percall = folder / "percall"
+        floor = folder / "floor.so"
+        cc: list[str | Path] = [os.environ.get("CC", "cc"), "-O2", "-Wall", "-U_FORTIFY_SOURCE"]
+        output_of([*cc, HERE / "percall.c", "-o", self.percall, "-pthread", "-ldl"])
+        output_of([*cc, HERE / "floor.c", "-o", floor, "-shared", "-fPIC", "-ldl"])
+        self.preloads = {"floor": floor, "iolens": Path(output_of([iolens, "libpath"]).strip())}
+        if peer:
+            self.preloads["peer"] = peer
+
+    def measure(self, case: Case, preload: str) -> Sample:
+        with tempfile.TemporaryDirectory(dir=self.folder) as name:
+            data, logs = Path(name, "data"), Path(name, "logs")
+            data.mkdir()
+            logs.mkdir()
+            env = {
+                **os.environ,
+                "LD_PRELOAD": str(self.preloads[preload]),
+                "IOLENS_LOG_DIR": str(logs),
+                "DARSHAN_LOGPATH": str(logs),
+                "DARSHAN_ENABLE_NONMPI": "1",
+                # Both tools pass over some folders, and would then seem to cost almost nothing.
+                "IOLENS_INCLUDE": str(data),
+                "DARSHAN_EXCLUDE_DIRS": "none",
+            }
+            argv: list[str | Path] = [self.percall, case.call, str(case.threads), case.files, data]
+            added, bare, calls = output_of(argv, env).split()
+            if preload == "iolens":
+                self.verify(case, logs, int(calls))
+            elif preload == "peer" and "darshan" in env["LD_PRELOAD"] and not any(logs.iterdir()):
+                sys.exit("bench: Darshan left no log in DARSHAN_LOGPATH; was it recording?")
+        return Sample(float(added), float(bare))
+
+    def verify(self, case: Case, logs: Path, calls: int) -> None:
+        """A fast library that did not count the calls has shown nothing."""
+        found = list(logs.glob("*.iolens"))
+        if len(found) != 1:
+            sys.exit(f"bench: {case.title}: iolens left {len(found)} logs instead of one")
+        summary = json.loads(output_of([self.iolens, "summary", "--json", found[0]]))
+        layer, counter = COUNTERS[case.call]
+        counted = summary["layers"].get(layer, {}).get(counter, 0)
+        # Each thread's file is also opened once beforehand.
+        expected = calls + (case.threads if case.call == "open" else 0)
+        if counted != expected:
+            sys.exit(f"bench: {case.title}: iolens counted {counted} {counter} of {expected}")
+
+
+def with_range(values: Sequence[float], digits: int) -> str:
+    low, middle, high = (f"{n:.{digits}f}" for n in (min(values), median(values), max(values)))
+    return f"{middle} ({low}..{high})"
+
+
+def row(title: str, bare: str, cells: Sequence[str]) -> str:
+    return f"{title:<25}{bare:>6}" + "".join(f"{cell:>24}" for cell in cells)
+
+
+def measure_row(bench: Bench, case: Case, repeats: int) -> str:
+    added: dict[str, list[float]] = {preload: [] for preload in bench.preloads}
+    bare = []
+    # The preloads take turns, so that a slow spell of the machine falls on all of them.
+    for _ in range(repeats):
+        for preload in bench.preloads:
+            sample = bench.measure(case, preload)
+            added[preload].append(sample.added)
+            bare.append(sample.bare)
+    cells = [with_range(values, 1) for values in added.values()]
+    if "peer" in added:
+        pairs = list(zip(added["iolens"], added["peer"], strict=True))
+        measurable = all(theirs >= 1 for _, theirs in pairs)
+        cells.append(with_range([a / b for a, b in pairs], 3) if measurable else "-")
+    return row(case.title, f"{median(bare):.0f}", cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--iolens", type=Path, required=True, help="the iolens command")
+    parser.add_argument("--peer", type=Path, help="another preload, such as libdarshan.so")
+    parser.add_argument("--dir", type=Path, required=True, help="where the files are made")
+    parser.add_argument("--repeats", type=int, default=5, help="runs for each figure")
+    parser.add_argument("--only", default="", help="only the rows whose title has this text")
+    arguments = parser.parse_args()
+    cases = [case for case in CASES if arguments.only in case.title]
+    if not cases:
+        parser.error(f"no row's title has {arguments.only!r}")
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if arguments.peer and not arguments.peer.is_file():
+        parser.error(f"the peer {arguments.peer} is not a file")
+
+    arguments.dir.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
+        peer = arguments.peer and arguments.peer.resolve()
+        bench = Bench(arguments.iolens, peer, Path(folder).resolve())
+        print(f"Nanoseconds added to a call: median (least..most) of {arguments.repeats} runs")
+        print(row("", "bare", [*bench.preloads, *(["iolens / peer"] if peer else [])]))
+        for case in cases:
+            print(measure_row(bench, case, arguments.repeats), flush=True)
+
+
+if __name__ == "__main__":
+    main()

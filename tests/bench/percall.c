@@ -1,0 +1,169 @@
+/* percall CALL THREADS own|shared FOLDER: the nanoseconds that a preloaded library adds to a call.
+ *
+ * One process takes turns between a batch of calls as a program makes them and a batch sent
+ * straight to libc, and keeps the median difference. So whatever slows the machine for longer than
+ * a batch slows both sides, and whatever is briefer is an outlier.
+ *
+ * Prints the time added, the time of a bare call, and how many calls went through the preload.
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "../workloads/check.h"
+
+enum { ROUNDS = 151, BATCH = 2048, BLOCK = 64, ITEM = 16, MOST_THREADS = 64 };
+
+/* A way to the C library. */
+struct route {
+    __typeof__(open) *open;
+    __typeof__(close) *close;
+    __typeof__(lseek) *lseek;
+    __typeof__(pread) *pread;
+    __typeof__(write) *write;
+    __typeof__(fopen) *fopen;
+    __typeof__(rewind) *rewind;
+    __typeof__(fread) *fread;
+};
+
+/* Each route has its own descriptor and stream, so that the preload sees all that happens to the
+ * ones that it knows. */
+struct side {
+    const struct route *route;
+    char path[4096];
+    int fd;
+    FILE *stream;
+};
+
+enum { BARE, PRELOADED };
+
+struct worker {
+    pthread_t thread;
+    struct side sides[2];
+    double added, bare;
+};
+
+static void run_pread(const struct side *side, char *data) {
+    /* An odd step visits every block, and no two in a row. */
+    for (long i = 0; i < BATCH; i++)
+        CHECK(side->route->pread(side->fd, data, BLOCK, i * 101 % BATCH * BLOCK) == BLOCK);
+}
+
+static void run_write(const struct side *side, char *data) {
+    for (long i = 0; i < BATCH; i++) CHECK(side->route->write(side->fd, data, BLOCK) == BLOCK);
+}
+
+static void run_fread(const struct side *side, char *data) {
+    for (long i = 0; i < BATCH; i++) CHECK(side->route->fread(data, 1, ITEM, side->stream) == ITEM);
+}
+
+static void run_open(const struct side *side, char *data) {
+    (void)data;
+    for (long i = 0; i < BATCH; i++)
+        CHECK(side->route->close(side->route->open(side->path, O_RDONLY)) == 0);
+}
+
+static void (*run)(const struct side *, char *);
+static pthread_barrier_t in_step;
+
+static double nanoseconds_per_call(const struct side *side) {
+    char data[BLOCK] = {0};
+    struct timespec start, end;
+    CHECK(side->route->lseek(side->fd, 0, SEEK_SET) == 0);
+    side->route->rewind(side->stream);
+    pthread_barrier_wait(&in_step);
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    run(side, data);
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    return ((end.tv_sec - start.tv_sec) * 1e9 + (end.tv_nsec - start.tv_nsec)) / BATCH;
+}
+
+static int by_value(const void *left, const void *right) {
+    double difference = *(const double *)left - *(const double *)right;
+    return difference < 0 ? -1 : difference > 0;
+}
+
+static double median_of_rounds(double samples[ROUNDS]) {
+    qsort(samples, ROUNDS, sizeof(double), by_value);
+    return samples[ROUNDS / 2];
+}
+
+static void *work(void *argument) {
+    struct worker *worker = argument;
+    double added[ROUNDS], bare[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        /* Neither side always has the caches as the other left them. */
+        double cost[2];
+        int first = round % 2;
+        cost[first] = nanoseconds_per_call(&worker->sides[first]);
+        cost[!first] = nanoseconds_per_call(&worker->sides[!first]);
+        added[round] = cost[PRELOADED] - cost[BARE];
+        bare[round] = cost[BARE];
+    }
+    worker->added = median_of_rounds(added);
+    worker->bare = median_of_rounds(bare);
+    return NULL;
+}
+
+/* A preload may hook dlsym too, so the answer is checked. */
+static void *in_libc(const char *name) {
+    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), *function;
+    Dl_info where;
+    CHECK(libc && (function = dlsym(libc, name)));
+    CHECK(dladdr(function, &where) && strstr(where.dli_fname, "/libc."));
+    return function;
+}
+
+#define ROUTE(find)                                                                               \
+    {find(open), find(close), find(lseek), find(pread), find(write), find(fopen), find(rewind),   \
+     find(fread)}
+#define AS_LINKED(name) name
+#define IN_LIBC(name) in_libc(#name)
+
+static void prepare(struct side *side, const struct route *route, const char *folder, int file) {
+    side->route = route;
+    snprintf(side->path, sizeof side->path, "%s/file.%d", folder, file);
+    CHECK((side->fd = route->open(side->path, O_RDWR | O_CREAT, 0600)) >= 0);
+    CHECK(ftruncate(side->fd, BATCH * BLOCK) == 0);
+    CHECK((side->stream = route->fopen(side->path, "r")));
+}
+
+int main(int argc, char **argv) {
+    const struct {
+        const char *name;
+        __typeof__(run) run;
+    } calls[] = {{"pread", run_pread}, {"write", run_write}, {"fread", run_fread}, {"open", run_open}};
+    for (size_t i = 0; argc == 5 && i < COUNT(calls); i++)
+        if (strcmp(argv[1], calls[i].name) == 0) run = calls[i].run;
+    int threads = run ? atoi(argv[2]) : 0;
+    if (threads < 1 || threads > MOST_THREADS) {
+        fprintf(stderr, "usage: percall pread|write|fread|open THREADS own|shared FOLDER\n");
+        return 2;
+    }
+    bool shared = strcmp(argv[3], "shared") == 0;
+
+    const struct route routes[] = {[BARE] = ROUTE(IN_LIBC), [PRELOADED] = ROUTE(AS_LINKED)};
+    static struct worker workers[MOST_THREADS];
+    for (int i = 0; i < threads; i++)
+        for (int side = 0; side < 2; side++) {
+            prepare(&workers[i].sides[side], &routes[side], argv[4], shared ? 0 : i);
+            /* Streams stay apart: threads on one stream would measure libc's lock. */
+            if (shared) workers[i].sides[side].fd = workers[0].sides[side].fd;
+        }
+
+    double added = 0, bare = 0;
+    CHECK(pthread_barrier_init(&in_step, NULL, threads) == 0);
+    for (int i = 0; i < threads; i++)
+        CHECK(pthread_create(&workers[i].thread, NULL, work, &workers[i]) == 0);
+    for (int i = 0; i < threads; i++) {
+        CHECK(pthread_join(workers[i].thread, NULL) == 0);
+        added += workers[i].added / threads;
+        bare += workers[i].bare / threads;
+    }
+    printf("%.2f %.2f %ld\n", added, bare, (long)threads * ROUNDS * BATCH);
+    return 0;
+}

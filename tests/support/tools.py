@@ -1,0 +1,42 @@
+"""Where iolens is, and which outside tools this machine has."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGET = (ROOT / (os.environ.get("CARGO_TARGET_DIR") or "target")).resolve()
+# Where pip put the commands of the tests' Python packages.
+PYTHON_BIN = Path(sys.executable).parent
+
+
+def _built(path: Path) -> Path:
+    if not path.is_file():
+        pytest.fail(f"{path} is missing; run make", pytrace=False)
+    return path
+
+
+def library() -> Path:
+    """libiolens.so, as `make` builds it."""
+    return _built(TARGET / "preload" / "libiolens.so")
+
+
+def command() -> Path:
+    """The iolens command, as `make` builds it."""
+    return _built(TARGET / "release" / "iolens")
+
+
+def lacking(reason: str) -> NoReturn:
+    """Skip the test for want of something. CI must have everything, so there it fails."""
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def need(tool: str) -> str:
+    """The path of a program that the test cannot do without."""
+    return shutil.which(tool) or lacking(f"{tool} is not installed")

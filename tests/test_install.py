@@ -1,0 +1,74 @@
+"""What `make` builds, and `make install`."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from support.tools import ROOT, command, library, need
+
+
+def test_the_library_links_only_libc(job):
+    dynamic = job.run([need("readelf"), "--dynamic", library()], preload=False).stdout
+    assert re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic) == ["libc.so.6"]
+
+
+def test_the_library_defines_mpi_calls_and_imports_none(job):
+    def symbols(which):
+        listing = job.run([need("nm"), "--dynamic", which, library()], preload=False).stdout
+        return {line.split()[-1] for line in listing.splitlines()}
+
+    assert {"MPI_Finalize", "MPI_File_open", "PMPI_File_open"} <= symbols("--defined-only")
+    assert [name for name in symbols("--undefined-only") if "mpi" in name.lower()] == []
+
+
+def test_libpath_finds_the_library_in_the_build_tree(job):
+    assert job.iolens("libpath").stdout == f"{library()}\n"
+
+
+@pytest.fixture
+def make(job):
+    """Runs make in a checkout that is already built, with no cargo, as under sudo."""
+    checkout = job.root / "checkout"
+    checkout.mkdir()
+    for name in ("Makefile", "Cargo.toml", "Cargo.lock"):
+        shutil.copy(ROOT / name, checkout)
+        os.utime(checkout / name, (0, 0))
+    for product in (library(), command()):
+        (checkout / "target" / product.parent.name).mkdir(parents=True)
+        shutil.copy(product, checkout / "target" / product.parent.name)
+    argv = [need("make"), "-C", checkout, "CARGO=false"]
+    return lambda *arguments: job.run([*argv, *arguments], preload=False)
+
+
+def files_below(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def test_an_installed_iolens_profiles_with_its_own_library(job, make):
+    prefix = job.root / "prefix"
+    make("install", f"PREFIX={prefix}")
+    installed = prefix / "bin/iolens"
+    assert job.run([installed, "libpath"], preload=False).stdout == f"{prefix}/lib/libiolens.so\n"
+    argv = [installed, "run", "--", job.build("calls"), "open a; write 100; close"]
+    job.run(argv, preload=False, may_warn=True)
+    assert job.files()["a"]["bytes_written"] == 100
+
+
+def test_destdir_stages_the_files_and_uninstall_removes_them(job, make):
+    stage = job.root / "a stage"
+    make("install", "PREFIX=/opt/iolens", f"DESTDIR={stage}")
+    assert files_below(stage) == ["opt/iolens/bin/iolens", "opt/iolens/lib/libiolens.so"]
+    make("uninstall", "PREFIX=/opt/iolens", f"DESTDIR={stage}")
+    assert files_below(stage) == []
+
+
+def test_installing_leaves_the_old_library_intact_for_running_jobs(job, make):
+    installed = job.root / "prefix/lib/libiolens.so"
+    installed.parent.mkdir(parents=True)
+    installed.write_bytes(b"the old library")
+    with installed.open("rb") as in_use:
+        make("install", f"PREFIX={job.root}/prefix")
+        assert in_use.read() == b"the old library"
+    assert installed.read_bytes() == library().read_bytes()
