@@ -81,6 +81,5 @@ def test_a_partly_preloaded_job_ends_and_names_the_missing_ranks(job, mpi, profi
     assert written(job) == {f"own.{rank}": 100 for rank in profiled}
     summary = job.summary()
     assert (summary["job"]["ranks"], summary["job"]["complete"]) == (4, False)
-    missing = [rank for first, last in summary["missing_ranks"] for rank in range(first, last + 1)]
-    assert missing == [rank for rank in range(4) if rank not in profiled]
+    assert summary["missing_ranks"] == [rank for rank in range(4) if rank not in profiled]
     assert job.spool_files() == []

@@ -41,8 +41,9 @@ def test_a_bad_file_gets_its_cause_and_status_1(job, reader, spoil, cause):
 
 def test_without_an_argument_summary_reads_the_newest_log_that_moved_data(job):
     job.calls("open a; write 100; close")
-    job.calls("open a; write 200; close")
-    job.calls("open a; close")
+    # A file's time moves in steps of some milliseconds.
+    job.calls("sleep 20", "open a; write 200; close")
+    job.calls("sleep 20", "open a; close")
     summary = json.loads(job.iolens("summary", "--json").stdout)
     assert summary["layers"]["posix"]["bytes_written"] == 200
 

@@ -1,6 +1,7 @@
 """Prints the nanoseconds that iolens adds to a call, beside the floor and another preload.
 
-percall.c takes each measurement, and floor.c is the least that any profiler adds.
+percall.c takes each measurement, and floor.c is the least that any profiler adds. The rows
+with two threads need two idle cores: threads that take turns on one never contend for a lock.
 """
 
 import argparse
