@@ -93,26 +93,36 @@ pub fn read(file: &[u8]) -> Result<impl Iterator<Item = Result<(Tag, Block), Err
     }))
 }
 
-fn check_header(file: &[u8]) -> Result<&[u8], Error> {
-    let have = file.len() as u64;
+/// The first section, given the first bytes of a file as far as that section's end.
+pub(crate) fn first_section(start: &[u8]) -> Result<(Tag, Block), Error> {
+    declared_length(start)?;
+    take_section(&mut &start[HEADER_SIZE..])
+}
+
+/// Checks the header, given a file or its first bytes, and returns the length that it declares.
+pub fn declared_length(file: &[u8]) -> Result<u64, Error> {
     if file.is_empty() {
         return Err(Error::Empty);
     }
     if file.iter().zip(MAGIC).any(|(&byte, magic)| byte != magic) {
         return Err(Error::Foreign);
     }
-    let (header, rest) = file.split_at_checked(HEADER_SIZE).ok_or(Error::CutInHeader(have))?;
+    let header = file.get(..HEADER_SIZE).ok_or(Error::CutInHeader(file.len() as u64))?;
     if checksum(&header[..20], &[]) != word(header, 20) {
         return Err(Error::Damaged("the header's checksum is wrong"));
     }
     if word(header, 8) > VERSION {
         return Err(Error::Newer(word(header, 8)));
     }
-    let want = u64::from(word(header, 12)) | u64::from(word(header, 16)) << 32;
+    Ok(u64::from(word(header, 12)) | u64::from(word(header, 16)) << 32)
+}
+
+fn check_header(file: &[u8]) -> Result<&[u8], Error> {
+    let (have, want) = (file.len() as u64, declared_length(file)?);
     match have.cmp(&want) {
         core::cmp::Ordering::Less => Err(Error::Cut { have, want }),
         core::cmp::Ordering::Greater => Err(Error::Damaged("more bytes follow its end")),
-        core::cmp::Ordering::Equal => Ok(rest),
+        core::cmp::Ordering::Equal => Ok(&file[HEADER_SIZE..]),
     }
 }
 

@@ -201,9 +201,10 @@ impl Profile {
         Ok(profile)
     }
 
-    /// Reads only a log's job, which is quick however large the log.
+    /// Reads only a log's job, which is quick however large the log. The log's first bytes are
+    /// enough, if they reach the end of its first section.
     pub fn job_from_bytes(file: &[u8]) -> Result<Job, Error> {
-        match container::read(file)?.next().ok_or(NO_JOB)?? {
+        match container::first_section(file)? {
             (JOB, block) => block.value(),
             _ => Err(NO_JOB),
         }

@@ -1,0 +1,55 @@
+//! The command line, and how a subcommand's outcome becomes an exit status.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+
+use crate::{darshan, libpath, summary};
+
+/// An I/O profiler for HPC and AI jobs.
+#[derive(Parser)]
+#[command(name = "iolens", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show a job's I/O on one screen
+    Summary(summary::Args),
+    /// Convert a log to Darshan's binary format
+    Darshan(darshan::Args),
+    /// Print the library's path, for `export LD_PRELOAD=$(iolens libpath)`
+    Libpath,
+}
+
+/// Runs the command line of this process. Wrong usage ends it with status 2.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Summary(args) => summary::run(&args),
+        Command::Darshan(args) => darshan::run(&args),
+        Command::Libpath => libpath::run(),
+    };
+    outcome.unwrap_or_else(|error| {
+        warn(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// Writes one line to stderr. A closed stderr is no reason to fail.
+pub fn warn(message: impl Display) {
+    let _ = io::stderr().write_all(format!("iolens: {message}\n").as_bytes());
+}
+
+/// Lets `write` fill stdout. A reader that has had enough, such as `head`, is no failure.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write the output"),
+    }
+}

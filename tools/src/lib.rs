@@ -1,0 +1,10 @@
+//! The `iolens` command: it finds logs, summarises them and converts them (`docs/commands.md`).
+//!
+//! Each subcommand is a module with an `Args` and a `run`, and a line in [`cli`].
+
+pub mod cli;
+pub mod darshan;
+pub mod libpath;
+pub mod logs;
+pub mod summary;
+pub mod text;

@@ -1,0 +1,153 @@
+//! From a `LOG` argument to a profile: finding the file, and reading it or saying why not.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use logfile::{Counter, Job, Profile, container};
+
+use crate::{cli, darshan, text};
+
+/// What is read of a file before it is known to be a log. It holds the usual job section too.
+const START: u64 = 16 << 10;
+
+/// The `LOG` argument of every command that reads a log.
+#[derive(clap::Args)]
+pub struct LogArg {
+    /// A log file, or a job id such as 123 or 123.0 [default: the newest log that moved data]
+    #[arg(value_name = "LOG")]
+    log: Option<PathBuf>,
+}
+
+impl LogArg {
+    /// Finds the log and reads it.
+    pub fn open(&self) -> Result<Log> {
+        match &self.log {
+            None => newest_with_data(&log_folder()?),
+            Some(path) => match as_job_id(path) {
+                Some(id) => newest_of_job(&log_folder()?, id),
+                None => Log::read(path),
+            },
+        }
+    }
+}
+
+/// A log that has been read and checked.
+#[derive(Debug)]
+pub struct Log {
+    /// Its file.
+    pub path: PathBuf,
+    /// What it holds.
+    pub profile: Profile,
+}
+
+impl Log {
+    /// Reads the file at `path`. Every error names the file.
+    pub fn read(path: &Path) -> Result<Log> {
+        let name = text::path(path);
+        let unreadable = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => anyhow!("{name} does not exist"),
+            io::ErrorKind::IsADirectory => anyhow!("{name} is a folder, not a log"),
+            _ => anyhow!("cannot read {name}: {error}"),
+        };
+        let invalid = |error: logfile::Error| anyhow!("{name} {error}");
+        let (file, mut bytes) = read_start(path).map_err(unreadable)?;
+        ensure!(
+            !darshan::is_darshan_log(&bytes),
+            "{name} is a Darshan log, and this command reads iolens logs"
+        );
+        let length = container::declared_length(&bytes).map_err(invalid)?;
+        // One byte more shows whether anything follows the end.
+        let rest = length.saturating_add(1).saturating_sub(bytes.len() as u64);
+        file.take(rest).read_to_end(&mut bytes).map_err(unreadable)?;
+        Ok(Log { path: path.into(), profile: Profile::from_bytes(&bytes).map_err(invalid)? })
+    }
+}
+
+fn read_start(path: &Path) -> io::Result<(File, Vec<u8>)> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    (&file).take(START).read_to_end(&mut bytes)?;
+    Ok((file, bytes))
+}
+
+/// The folder in which logs are looked for.
+pub fn log_folder() -> Result<PathBuf> {
+    match std::env::var_os("IOLENS_LOG_DIR").filter(|folder| !folder.is_empty()) {
+        Some(folder) => Ok(folder.into()),
+        None => std::env::home_dir()
+            .map(|home| home.join(".local/state/iolens"))
+            .context("there is no home folder to look for logs in; set IOLENS_LOG_DIR"),
+    }
+}
+
+/// The logs directly inside `folder`, the last written first.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>),
+    };
+    let entries = entries.with_context(|| format!("cannot list {}", text::path(folder)))?;
+    let dated = entries.into_iter().filter_map(|entry| {
+        let name = entry.file_name();
+        if name.as_bytes().starts_with(b".") || !name.as_bytes().ends_with(b".iolens") {
+            return None;
+        }
+        let status = fs::metadata(entry.path()).ok().filter(fs::Metadata::is_file)?;
+        Some((status.modified().ok()?, entry.path()))
+    });
+    let mut logs: Vec<_> = dated.collect();
+    logs.sort_unstable();
+    Ok(logs.into_iter().rev().map(|(_, path)| path).collect())
+}
+
+/// An argument is a job id if no file has that name and it starts as schedulers' ids do.
+fn as_job_id(argument: &Path) -> Option<&str> {
+    let id = argument.to_str()?;
+    let is_file = argument.symlink_metadata().is_ok_and(|status| !status.is_dir());
+    let like_file = id.contains('/') || id.ends_with(".iolens") || id.ends_with(".darshan");
+    let like_flux = id.starts_with(['ƒ', 'f']) && id.chars().all(char::is_alphanumeric);
+    let like_id = like_flux || id.starts_with(|c: char| c.is_ascii_digit());
+    (like_id && !like_file && !is_file).then_some(id)
+}
+
+/// Whether `id` is the job's id, that with its step, or that without PBS's server.
+fn has_id(job: &Job, id: &str) -> bool {
+    let own = job.id();
+    let step = job.identity.scheduler.as_ref().and_then(|scheduler| scheduler.step);
+    own == id
+        || own.split_once('.').is_some_and(|(number, _)| number == id)
+        || step.is_some_and(|step| format!("{own}.{step}") == id)
+}
+
+fn newest_of_job(folder: &Path, id: &str) -> Result<Log> {
+    for path in list(folder)? {
+        let job = read_start(&path).ok().and_then(|(_, b)| Profile::job_from_bytes(&b).ok());
+        let job = job.or_else(|| read_or_pass_over(&path).map(|log| log.profile.job));
+        if job.is_some_and(|job| has_id(&job, id)) {
+            return Log::read(&path);
+        }
+    }
+    bail!(
+        "{} does not exist as a file, and {} has no log of a job with that id",
+        text::escape(id.as_bytes()),
+        text::path(folder)
+    )
+}
+
+fn newest_with_data(folder: &Path) -> Result<Log> {
+    let (paths, name) = (list(folder)?, text::path(folder));
+    ensure!(!paths.is_empty(), "there are no logs in {name}; name a log, or set IOLENS_LOG_DIR");
+    let moved_data = |log: &Log| {
+        let moved = [Counter::BytesRead, Counter::BytesWritten, Counter::BytesCloned];
+        log.profile.totals().values().any(|totals| moved.iter().any(|&bytes| totals[bytes] > 0))
+    };
+    (paths.iter().filter_map(|path| read_or_pass_over(path)).find(moved_data))
+        .with_context(|| format!("no log in {name} moved any data; name the one that you want"))
+}
+
+/// One bad file must not hide the others, nor may an older log silently stand in for it.
+fn read_or_pass_over(path: &Path) -> Option<Log> {
+    Log::read(path).map_err(|error| cli::warn(format_args!("passing over a log: {error}"))).ok()
+}

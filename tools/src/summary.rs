@@ -1,0 +1,46 @@
+//! `iolens summary`: one screen on a job, or the same as JSON.
+
+mod json;
+mod notes;
+mod overview;
+mod screen;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use logfile::Profile;
+
+use crate::logs::LogArg;
+use crate::{cli, text};
+use overview::Overview;
+
+/// The arguments of `iolens summary`.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    log: LogArg,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Also list every record
+    #[arg(long)]
+    files: bool,
+}
+
+/// Prints the summary of a log.
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let log = args.log.open()?;
+    cli::print(|out| {
+        if args.json {
+            return json::write(out, &log, args.files);
+        }
+        write!(out, "Log      {}\n{}", text::path(&log.path), render(&log.profile))?;
+        if args.files { screen::write_records(out, &log.profile) } else { Ok(()) }
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The summary as text, ending in a line break.
+pub fn render(profile: &Profile) -> String {
+    screen::render(profile, &Overview::of(profile))
+}

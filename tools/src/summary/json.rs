@@ -1,0 +1,221 @@
+//! The summary as JSON. Scripts depend on its names, which `docs/commands.md` lists.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use logfile::{
+    Counter, Counters, Job, Layer, Owner, Profile, RankCost, RankProfile, Record, Spread, WallTime,
+};
+use serde_json::{Map, Value, json};
+
+use super::overview::{LAYERS, LayerOverview, Overview, is_approximate};
+use crate::logs::Log;
+use crate::text::{self, seconds, to_unicode};
+
+type Object = Map<String, Value>;
+
+/// Writes one object. The lists that grow with the job are streamed, an entry to a line.
+pub fn write(out: &mut dyn Write, log: &Log, with_files: bool) -> io::Result<()> {
+    let profile = &log.profile;
+    let start = profile.job.start;
+    let head = text::tame_json(serde_json::to_string_pretty(&head(log, &Overview::of(profile)))?);
+    out.write_all(head.strip_suffix("\n}").unwrap_or(&head).as_bytes())?;
+    let missing = profile.missing_ranks().into_iter().flat_map(|(first, last)| first..=last);
+    write_list(out, "missing_ranks", missing.map(Value::from))?;
+    write_list(out, "ranks", profile.ranks.iter().map(|of| rank(&of, start)))?;
+    if with_files {
+        write_list(out, "files", profile.records.iter().map(|of| record(&of, start)))?;
+    }
+    out.write_all(b"\n}\n")
+}
+
+fn write_list(
+    out: &mut dyn Write,
+    key: &str,
+    items: impl Iterator<Item = Value>,
+) -> io::Result<()> {
+    write!(out, ",\n  \"{key}\": [")?;
+    let mut separator = "";
+    for item in items {
+        write!(out, "{separator}\n    {}", text::tame_json(serde_json::to_string(&item)?))?;
+        separator = ",";
+    }
+    out.write_all(if separator.is_empty() { b"]" } else { b"\n  ]" })
+}
+
+fn head(log: &Log, overview: &Overview) -> Value {
+    let profile = &log.profile;
+    let start = profile.job.start;
+    let layers: Object =
+        overview.layers.iter().map(|(&l, of)| (key(l), layer(l, of, start).into())).collect();
+    let none = Counters::default();
+    let excluded: Object = (LAYERS.iter().chain(overview.excluded.keys()))
+        .map(|&l| (key(l), totals(l, overview.excluded.get(&l).unwrap_or(&none), start).into()))
+        .collect();
+    let (bytes_read, bytes_written) = profile.unseen_bytes();
+    let rings = overview.processes[Counter::UnseenRings];
+    let killed = profile.losses.killed.iter().map(|process| {
+        let program = to_unicode(&process.program);
+        json!({"rank": process.rank.0, "host": process.host, "pid": process.pid, "program": program})
+    });
+    let unfinished = profile.losses.unfinished.iter().map(|call| {
+        json!({
+            "rank": call.rank.0,
+            "pid": call.pid,
+            "layer": key(call.layer),
+            "operation": call.operation.name(),
+            "file": name_if_any(&call.file),
+            "start_s": seconds(call.start.since(start)),
+        })
+    });
+    json!({
+        "log": to_unicode(log.path.as_os_str().as_bytes()),
+        "job": job(profile, overview),
+        "layers": layers,
+        "excluded": excluded,
+        "processes": totals(Layer::PROCESS, &overview.processes, start),
+        "unseen": {"bytes_read": bytes_read, "bytes_written": bytes_written, "rings": rings},
+        "killed": Value::from_iter(killed),
+        "unfinished_calls": Value::from_iter(unfinished),
+        "pending_hosts": profile.pending_hosts(),
+        "pooled": Value::from_iter(overview.pooled.iter().map(|folder| to_unicode(folder))),
+    })
+}
+
+fn job(profile: &Profile, overview: &Overview) -> Value {
+    let job @ Job { identity, .. } = &profile.job;
+    let scheduler = identity.scheduler.as_ref();
+    let mounts = job.mounts.iter().map(|m| json!({"path": to_unicode(&m.path), "type": m.fs_type}));
+    json!({
+        "id": job.id(),
+        "ranks": job.ranks,
+        "run_time_s": seconds(job.run_time()),
+        "command": text::command_line(&job.command.arguments),
+        "complete": profile.is_complete(),
+        "user": identity.user,
+        "uid": identity.uid,
+        "scheduler": scheduler.map(|scheduler| &scheduler.name),
+        "step": scheduler.and_then(|scheduler| scheduler.step),
+        "hosts": overview.hosts,
+        "start": seconds(job.start.0),
+        "end": seconds(job.end.0),
+        "mpi": job.uses_mpi(),
+        "mounts": Value::from_iter(mounts),
+    })
+}
+
+fn key(layer: Layer) -> String {
+    if Layer::KNOWN.contains(&layer) { layer.name().into() } else { format!("layer_{}", layer.0) }
+}
+
+fn name_if_any(name: &[u8]) -> Option<String> {
+    (!name.is_empty()).then(|| to_unicode(name))
+}
+
+fn layer(layer: Layer, of: &LayerOverview, start: WallTime) -> Object {
+    let mut object = Object::new();
+    object.insert("files".into(), of.files.into());
+    object.insert("directories".into(), of.directories.into());
+    object.extend(totals(layer, &of.totals, start));
+    object.insert("bytes_per_second".into(), of.throughput(layer).into());
+    object.insert("sizes".into(), json!(of.common_sizes().ranked()));
+    object.insert("approximate".into(), of.sizes_are_approximate().into());
+    object
+}
+
+fn rank(rank: &RankProfile, start: WallTime) -> Value {
+    let none = Counters::default();
+    let of = |layer: Layer| rank.totals.get(&layer).unwrap_or(&none);
+    let brief = |layer| fields(of(layer), start, |counter| ALWAYS.contains(&counter));
+    let layers = LAYERS.iter().chain(rank.totals.keys()).filter(|&&layer| layer != Layer::PROCESS);
+    json!({
+        "rank": rank.rank.0,
+        "hosts": rank.hosts,
+        "start_s": seconds(rank.start.since(start)),
+        "end_s": seconds(rank.end.since(start)),
+        "layers": layers.map(|&layer| (key(layer), brief(layer).into())).collect::<Object>(),
+        "processes": fields(of(Layer::PROCESS), start, |_| false),
+    })
+}
+
+fn record(record: &Record, start: WallTime) -> Value {
+    let spread = record.spread();
+    let mut object: Object = [
+        ("name", to_unicode(&record.name).into()),
+        ("kind", record.kind.name().into()),
+        ("layer", key(record.layer).into()),
+        ("rank", record.rank().map(|rank| rank.0).into()),
+        ("ranks", (spread.ranks > 0).then_some(spread.ranks).into()),
+        ("counters", fields(&record.counters, start, |_| false).into()),
+        ("sizes", json!(record.sizes.ranked())),
+        ("strides", json!(record.strides.ranked())),
+        ("approximate", is_approximate(record).into()),
+        ("renamed_from", name_if_any(&record.renamed_from).into()),
+    ]
+    .into_iter()
+    .map(|(key, value)| (key.into(), value))
+    .collect();
+    if let Owner::Many(spread @ Spread { ranks: 1.., .. }) = &record.owner {
+        let cost =
+            |c: RankCost| json!({"rank": c.rank.0, "time_s": seconds(c.time), "bytes": c.bytes});
+        object.insert("fastest".into(), cost(spread.fastest));
+        object.insert("slowest".into(), cost(spread.slowest));
+        object.insert("time_variance".into(), spread.time_variance().into());
+        object.insert("bytes_variance".into(), spread.bytes_variance().into());
+    }
+    object.into()
+}
+
+/// The counters that every layer has.
+const ALWAYS: [Counter; 7] = [
+    Counter::Reads,
+    Counter::Writes,
+    Counter::BytesRead,
+    Counter::BytesWritten,
+    Counter::ReadTime,
+    Counter::WriteTime,
+    Counter::MetaTime,
+];
+
+fn totals(layer: Layer, counters: &Counters, start: WallTime) -> Object {
+    fields(counters, start, |counter| applies(layer, counter))
+}
+
+/// Whether the layer keeps the counter, so that a zero means "none" and not "not counted".
+fn applies(layer: Layer, counter: Counter) -> bool {
+    use Counter::*;
+    let within = |first, last| (first..=last).contains(&counter);
+    let common = within(Opens, LastClose) || within(FailedLookups, FailedOther);
+    let one_of = |counters: &[Counter]| counters.contains(&counter);
+    match layer {
+        Layer::POSIX => within(Opens, FailedOther) && !one_of(&[Fdopens, Flushes]),
+        Layer::STDIO => {
+            common || one_of(&[ReadExtent, WriteExtent, Seeks, Fdopens, Flushes, SyncTime])
+        }
+        Layer::MPIIO => {
+            common
+                || within(SlowestReadTime, SlowestWriteSize)
+                || within(ReadSize0, WriteSize9)
+                || within(IndependentOpens, Views)
+                || one_of(&[Switches, Mode, SyncTime])
+        }
+        Layer::PROCESS => within(Processes, StorageBytesWritten),
+        _ => one_of(&ALWAYS),
+    }
+}
+
+/// The counters that are not zero, and those that `even_zero` picks.
+fn fields(counters: &Counters, start: WallTime, even_zero: impl Fn(Counter) -> bool) -> Object {
+    let field = |counter: Counter| {
+        let (name, rule, value) = (counter.name(), counter.rule(), counters[counter]);
+        if rule.is_moment() {
+            let since = (value != 0).then(|| seconds(WallTime(value).since(start)));
+            (format!("{name}_s"), since.into())
+        } else if rule.is_duration() {
+            (format!("{name}_s"), seconds(value).into())
+        } else {
+            (name.into(), value.into())
+        }
+    };
+    Counter::ALL.iter().copied().filter(|&c| counters[c] != 0 || even_zero(c)).map(field).collect()
+}

@@ -1,0 +1,157 @@
+//! What a log lacks or holds only roughly, in sentences.
+
+use logfile::{CommonValues, Counter, KilledProcess, Profile, UnfinishedCall};
+
+use super::overview::Overview;
+use super::screen::title;
+use crate::text::{self, bytes, counted, duration};
+
+/// How many of a list's entries a note names.
+const NAMED: usize = 3;
+const LINE_WIDTH: usize = 100;
+
+/// The notes, if there are any.
+pub fn render(profile: &Profile, overview: &Overview) -> Option<String> {
+    let notes =
+        [losses(profile, overview), unseen(profile, overview), coarsened(overview)].concat();
+    let heading = if profile.is_complete() { "Notes" } else { "Notes: this log is incomplete" };
+    let lines: String = notes.iter().map(|note| bullet(note)).collect();
+    (!notes.is_empty()).then(|| format!("{heading}\n{lines}"))
+}
+
+/// `a, b, c and 5 more`.
+pub fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
+    let all = items.len() as u64;
+    some_of_many(items, all)
+}
+
+fn some_of_many(items: impl Iterator<Item = String>, all: u64) -> String {
+    let named: Vec<_> = items.take(NAMED).collect();
+    match all.saturating_sub(named.len() as u64) {
+        0 => named.join(", "),
+        _ if named.is_empty() => "not named in the log".into(),
+        more => format!("{} and {} more", named.join(", "), text::count(more)),
+    }
+}
+
+fn bullet(note: &str) -> String {
+    let mut lines = vec![String::from("-")];
+    for word in note.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.len() + word.len() < LINE_WIDTH => line.extend([" ", word]),
+            _ => lines.push(format!("  {word}")),
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+fn losses(profile: &Profile, overview: &Overview) -> Vec<String> {
+    let mut notes = Vec::new();
+    let (losses, processes) = (&profile.losses, &overview.processes);
+    let killed = processes[Counter::KilledProcesses].max(losses.killed.len() as u64);
+    if killed > 0 {
+        let names = some_of_many(losses.killed.iter().map(process), killed);
+        notes.push(format!("Killed or crashed: {}: {names}.", counted(killed, "process")));
+    }
+    let unfinished = processes[Counter::UnfinishedCalls].max(losses.unfinished.len() as u64);
+    if unfinished > 0 {
+        let names = some_of_many(losses.unfinished.iter().map(|c| call(profile, c)), unfinished);
+        notes.push(format!("{} had not returned: {names}.", counted(unfinished, "call")));
+    }
+    let missing = profile.missing_ranks();
+    if !missing.is_empty() {
+        let all = missing.iter().map(|&(first, last)| u64::from(last - first) + 1).sum();
+        let ranges = some_of(missing.iter().map(|&(first, last)| match last - first {
+            0 => first.to_string(),
+            _ => format!("{first}-{last}"),
+        }));
+        notes.push(format!(
+            "Missing: {} ({ranges}), either not profiled or waiting for `iolens recover`.",
+            counted(all, "rank")
+        ));
+    }
+    let pending = profile.pending_hosts();
+    if !pending.is_empty() {
+        notes.push(format!(
+            "Processes were still running on {}; once they end, run `iolens recover` there.",
+            some_of(pending.iter().map(|host| text::escape(host.as_bytes())))
+        ));
+    }
+    if let lost @ 1.. = processes[Counter::LostCalls] {
+        notes.push(format!("{} went uncounted for want of memory.", counted(lost, "call")));
+    }
+    if let partial @ 1.. = processes[Counter::PartialSegments] {
+        notes.push(format!(
+            "The counters of {} had outgrown the spool and are partly lost; give \
+             IOLENS_SPOOL_DIR more room.",
+            counted(partial, "killed process")
+        ));
+    }
+    notes
+}
+
+fn process(killed: &KilledProcess) -> String {
+    let (program, host) = (text::escape(&killed.program), text::escape(killed.host.as_bytes()));
+    format!("{program} (rank {}, pid {} on {host})", killed.rank, killed.pid)
+}
+
+fn call(profile: &Profile, call: &UnfinishedCall) -> String {
+    let file =
+        if call.file.is_empty() { "an unknown file".into() } else { text::escape(&call.file) };
+    let (layer, operation) = (title(call.layer), call.operation.name());
+    let since = duration(call.start.since(profile.job.start));
+    format!("{layer} {operation} on {file} (rank {}, begun at {since})", call.rank)
+}
+
+fn unseen(profile: &Profile, overview: &Overview) -> Vec<String> {
+    let mut notes = Vec::new();
+    let (read, written) = profile.unseen_bytes();
+    if read > 0 || written > 0 {
+        let amounts = [(read, "read"), (written, "written")].into_iter().filter(|a| a.0 > 0);
+        let amounts: Vec<_> = amounts.map(|(n, how)| format!("{} {how}", bytes(n))).collect();
+        notes.push(format!(
+            "Unseen I/O: the kernel counted {} that no hook saw, as with direct system calls or a \
+             static program.",
+            amounts.join(" and ")
+        ));
+    }
+    if let rings @ 1.. = overview.processes[Counter::UnseenRings] {
+        let rings = counted(rings, "io_uring ring");
+        notes.push(format!("Unseen I/O: what went through {rings} is wholly or partly missing."));
+    }
+    let mapped = overview.layers.values().map(|layer| layer.totals[Counter::BytesMapped]);
+    if let mapped @ 1.. = mapped.fold(0, u64::saturating_add) {
+        notes.push(format!(
+            "Files were mapped into memory ({}). Page faults are not seen, so that I/O is not in \
+             the bytes above.",
+            bytes(mapped)
+        ));
+    }
+    notes
+}
+
+fn coarsened(overview: &Overview) -> Vec<String> {
+    let mut notes = Vec::new();
+    if !overview.pooled.is_empty() {
+        notes.push(format!(
+            "IOLENS_MEMORY or the log's record budget was passed, so some files under {} are \
+             pooled. Totals are exact, but those files are neither named nor counted as files.",
+            some_of(overview.pooled.iter().map(|folder| text::escape(folder)))
+        ));
+    }
+    if overview.pooled_failures > 0 {
+        notes.push(format!(
+            "Only so many missing names are kept: the log counts {} by folder instead.",
+            counted(overview.pooled_failures, "failed call")
+        ));
+    }
+    if overview.approximate > 0 {
+        notes.push(format!(
+            "Commonest sizes or strides are approximate in {} with over {} distinct values; their \
+             counts are lower bounds.",
+            counted(overview.approximate, "record"),
+            CommonValues::CAPACITY
+        ));
+    }
+    notes
+}

@@ -1,0 +1,9 @@
+//! Text for people: users' bytes made harmless, quantities with units, and aligned tables.
+
+mod escape;
+mod quantity;
+mod table;
+
+pub use escape::{command_line, escape, path, shorten, tame_json, to_unicode};
+pub use quantity::{bytes, count, counted, duration, exact_bytes, seconds};
+pub use table::{Align, Columns, table};
