@@ -1,0 +1,58 @@
+//! Series lose resolution as they grow, and never an amount.
+
+mod support;
+
+use std::collections::BTreeMap;
+
+use logfile::{Resolution, Series, bin_width};
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+/// A tenth of a second in the 2020s.
+const NOW: u64 = 17_000_000_003;
+
+proptest! {
+    #![proptest_config(support::seeded(128))]
+
+    #[test]
+    fn merged_series_equals_binning_the_events_directly(
+        events in vec((0..5usize, 0..20u32, any::<u64>(), 1..1000u64), 1..60),
+        resolution in prop_oneof![Just(Resolution::Rank), Just(Resolution::Job)],
+    ) {
+        let bin = |bits: u32, noise: u64| NOW + noise % (1 << bits);
+        let mut parts = vec![Series::default(); 5];
+        for &(part, bits, noise, amount) in &events {
+            parts[part].add(0, bin(bits, noise), amount, resolution);
+        }
+        let (mut forwards, mut backwards) = (Series::default(), Series::default());
+        parts.iter().for_each(|part| forwards.merge(part, resolution));
+        parts.iter().rev().for_each(|part| backwards.merge(part, resolution));
+        prop_assert_eq!(&forwards, &backwards);
+
+        let mut expected = BTreeMap::new();
+        for &(_, bits, noise, amount) in &events {
+            let time = bin(bits, noise) * bin_width(0);
+            *expected.entry(time - time % forwards.width()).or_insert(0) += amount;
+        }
+        let bins = forwards.bins().filter(|bin| bin.1 > 0).map(|(start, amount)| (start.0, amount));
+        prop_assert_eq!(bins.collect::<BTreeMap<_, _>>(), expected);
+    }
+}
+
+fn width_over(tenths: u64, resolution: Resolution) -> u64 {
+    let mut series = Series::default();
+    [NOW, NOW + tenths].into_iter().for_each(|bin| series.add(0, bin, 1, resolution));
+    assert_eq!(series.total(), 2);
+    series.width()
+}
+
+#[test]
+fn week_keeps_bins_of_twelve_point_eight_seconds() {
+    assert_eq!(width_over(7 * 864_000, Resolution::Job), 12_800_000_000);
+}
+
+#[test]
+fn bins_double_only_when_they_run_out() {
+    let widths = [255, 256].map(|tenths| width_over(tenths, Resolution::Rank));
+    assert_eq!(widths, [100_000_000, 200_000_000]);
+}

@@ -1,0 +1,106 @@
+//! Random deliveries of one job, and the seeded configuration that draws them.
+
+#![allow(dead_code, reason = "each test file uses a part of it")]
+
+use logfile::{
+    Command, CommonValues, Counter, Counters, Job, KilledProcess, Kind, Layer, Metric, Mount, Part,
+    Profile, Rank, RankProfile, Record, Resolution, Row, WallTime,
+};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+pub const WORLD: u32 = 4;
+const NAMES: [&[u8]; 7] = [b"/a", b"/a/b", b"/a.b", b"/a/b/c", b"/a/\xff", b"/d/e", b"/d/f"];
+
+pub fn seeded(cases: u32) -> ProptestConfig {
+    let rng_seed = RngSeed::Fixed(1);
+    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
+}
+
+/// A POSIX file on which `rank` spent `time` reading `bytes`.
+pub fn file(name: &str, rank: u32, time: u64, bytes: u64) -> Record {
+    let counters = [(Counter::Reads, 1), (Counter::ReadTime, time), (Counter::BytesRead, bytes)];
+    let counters = counters.into_iter().collect();
+    Record { counters, ..Record::new(name, Kind::FILE, Layer::POSIX, Rank(rank)) }
+}
+
+/// A profile of these records, in a job of `ranks` ranks. Records of one place are joined.
+pub fn profile(ranks: u32, mut records: Vec<Record>) -> Profile {
+    records.sort_by(Record::order);
+    records.dedup_by(|repeat, kept| {
+        let same = kept.order(repeat).is_eq();
+        if same {
+            kept.add_counts(repeat);
+        }
+        same
+    });
+    let job = Job { ranks, ..Job::default() };
+    Profile { job, records: records.into_iter().collect(), ..Profile::default() }
+}
+
+/// Small values, so that ties are common, and now and then a large one.
+fn counters() -> impl Strategy<Value = Counters> {
+    let counter = prop_oneof![select(Counter::ALL), select(&Counter::ALL[..20])];
+    let value = prop_oneof![3 => 0..4u64, 1 => 0..1u64 << 50];
+    vec((counter, value), 0..16).prop_map(Counters::from_iter)
+}
+
+fn record(rank: u32) -> impl Strategy<Value = Record> {
+    let common = || vec((0..30u64, 0..4u64), 0..4).prop_map(|all| CommonValues::new(all, false));
+    let kind = select(vec![Kind::MISSING, Kind::FILE, Kind::DIRECTORY, Kind::POOL]);
+    let place = (select(&NAMES[..]), kind, select(vec![Layer::POSIX, Layer::MPIIO]));
+    (place, counters(), common(), common(), select(vec!["", "/x", "/y"])).prop_map(
+        move |((name, kind, layer), counters, sizes, strides, from)| {
+            let empty = Record::new(name, kind, layer, Rank(rank));
+            Record { counters, sizes, strides, renamed_from: from.into(), ..empty }
+        },
+    )
+}
+
+/// What one process of some rank delivers.
+pub fn delivery() -> impl Strategy<Value = Profile> {
+    let bins = vec((0..3u8, 0..3000u64, 0..9u64), 0..4);
+    let rest = (0..WORLD, 1..100u32, any::<bool>(), bins);
+    rest.prop_flat_map(|rest| (vec(record(rest.0), 0..10), Just(rest))).prop_map(
+        |(records, (rank, pid, killed, bins))| {
+            let (rank, host) = (Rank(rank), format!("node{}", pid % 3));
+            let (start, end) = (WallTime(pid.into()), WallTime(u64::from(pid) * 7 % 50 + 100));
+            let mut own = RankProfile { rank, start, end, ..RankProfile::default() };
+            own.hosts.insert(host.clone());
+            for record in &records {
+                own.totals.entry(record.layer).or_default().merge(&record.counters);
+            }
+            let mut all = profile(WORLD, records);
+            for (level, bin, amount) in bins {
+                let channel = (Layer::POSIX, Metric::BYTES_READ);
+                own.timeline.0.entry(channel).or_default().add(
+                    level,
+                    bin,
+                    amount,
+                    Resolution::Rank,
+                );
+                all.timeline.0.entry(channel).or_default().add(level, bin, amount, Resolution::Job);
+            }
+            let arguments = vec![b"app".into()];
+            all.job.command = Command { without_mpi: pid % 2 == 0, rank, start, pid, arguments };
+            (all.job.start, all.job.end) = (start, end);
+            all.job.mounts.insert(Mount { path: host.clone().into(), fs_type: "xfs".into() });
+            all.parts.insert(Part { id: pid.into(), host: host.clone(), followed_by: None });
+            let program = b"app".into();
+            all.losses.killed.extend(killed.then_some(KilledProcess { rank, host, pid, program }));
+            all.ranks = [own].into_iter().collect();
+            all
+        },
+    )
+}
+
+/// A whole job's log.
+pub fn log() -> impl Strategy<Value = Profile> {
+    vec(delivery(), 1..12).prop_map(|deliveries| {
+        let mut all = Profile::merge_all(deliveries).unwrap();
+        all.settle();
+        all
+    })
+}
