@@ -120,7 +120,7 @@ fn losses_are_named() {
     let notes = notes(&profile);
     for part in [
         "this log is incomplete",
-        r"5 processes: py\x07 (rank 0, pid 42 on node0) and 4 more",
+        r"5 processes got killed or crashed: py\x07 (rank 0, pid 42 on node0) and 4 more",
         "1 call had not returned: POSIX sync on /data/log (rank 0, begun at 1.50 s)",
         "2 ranks (4-5)",
         "still running on node0",

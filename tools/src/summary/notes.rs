@@ -51,7 +51,7 @@ fn losses(profile: &Profile, overview: &Overview) -> Vec<String> {
     let killed = processes[Counter::KilledProcesses].max(losses.killed.len() as u64);
     if killed > 0 {
         let names = some_of_many(losses.killed.iter().map(process), killed);
-        notes.push(format!("Killed or crashed: {}: {names}.", counted(killed, "process")));
+        notes.push(format!("{} got killed or crashed: {names}.", counted(killed, "process")));
     }
     let unfinished = processes[Counter::UnfinishedCalls].max(losses.unfinished.len() as u64);
     if unfinished > 0 {
