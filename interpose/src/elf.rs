@@ -1,0 +1,113 @@
+//! Looking a name up in one loaded object's dynamic symbol table.
+
+use core::ffi::{CStr, c_char, c_void};
+use core::ptr::{self, NonNull};
+
+use libc::Elf64_Sym;
+
+const DT_HASH: usize = 4;
+const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
+const DT_VERSYM: usize = 0x6fff_fff0;
+const STT_GNU_IFUNC: u8 = 10;
+/// In a version index: not the default version.
+const HIDDEN: u16 = 0x8000;
+
+/// A loaded object.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Object {
+    /// What is added to its addresses.
+    pub base: usize,
+    /// The address of its dynamic section.
+    pub dynamic: usize,
+}
+
+impl Object {
+    /// The address of a table that the dynamic section names.
+    unsafe fn table<T>(self, wanted: usize) -> Option<*const T> {
+        let mut entry: *const [usize; 2] = ptr::with_exposed_provenance(self.dynamic);
+        loop {
+            // SAFETY: the section is a run of pairs that ends with a tag of zero.
+            match unsafe { *entry } {
+                [0, _] => return None,
+                // glibc has relocated the entries, unless they are read-only; musl has not.
+                [tag, at] if tag == wanted => {
+                    return Some(ptr::with_exposed_provenance(if at < self.base {
+                        self.base + at
+                    } else {
+                        at
+                    }));
+                }
+                _ => entry = entry.wrapping_add(1),
+            }
+        }
+    }
+
+    /// Where the object defines `name`: in its default version, or else in any.
+    ///
+    /// # Safety
+    /// The object must be loaded.
+    pub unsafe fn find(self, name: &CStr) -> Option<NonNull<c_void>> {
+        // SAFETY: the loader has used these same tables, and every index comes from them.
+        unsafe {
+            let (symbols, strings) =
+                (self.table::<Elf64_Sym>(DT_SYMTAB)?, self.table::<c_char>(DT_STRTAB)?);
+            let versions = self.table::<u16>(DT_VERSYM);
+            let mut best = None;
+            self.candidates(name.to_bytes(), &mut |index| {
+                let symbol = &*symbols.add(index);
+                let is_default =
+                    || versions.is_none_or(|versions| *versions.add(index) & HIDDEN == 0);
+                if symbol.st_shndx != 0
+                    && CStr::from_ptr(strings.add(symbol.st_name as usize)) == name
+                    && (best.is_none() || is_default())
+                {
+                    best = Some(symbol);
+                }
+            });
+            let address: *mut c_void =
+                ptr::with_exposed_provenance_mut(self.base + best?.st_value as usize);
+            if best?.st_info & 0xf != STT_GNU_IFUNC {
+                return NonNull::new(address);
+            }
+            core::mem::transmute::<*mut c_void, extern "C" fn() -> Option<NonNull<c_void>>>(address)(
+            )
+        }
+    }
+
+    /// Calls `visit` with the index of each symbol in the name's hash bucket.
+    unsafe fn candidates(self, name: &[u8], visit: &mut dyn FnMut(usize)) {
+        // SAFETY: both tables are walked as the ELF ABI lays them out.
+        unsafe {
+            if let Some(table) = self.table::<u32>(DT_GNU_HASH).filter(|&table| *table != 0) {
+                let hash = name
+                    .iter()
+                    .fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+                let [count, first, filter_words] =
+                    (*table.cast::<[u32; 3]>()).map(|word| word as usize);
+                let buckets = table.add(4 + 2 * filter_words);
+                let start = *buckets.add(hash as usize % count) as usize;
+                for index in (start..).take_while(|_| start >= first && start != 0) {
+                    let link = *buckets.add(count + index - first);
+                    if link | 1 == hash | 1 {
+                        visit(index);
+                    }
+                    if link & 1 != 0 {
+                        break;
+                    }
+                }
+            } else if let Some(table) = self.table::<u32>(DT_HASH).filter(|&table| *table != 0) {
+                let hash = name.iter().fold(0u32, |hash, &byte| {
+                    let hash = (hash << 4).wrapping_add(byte.into());
+                    (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
+                });
+                let mut index = *table.add(2 + (hash % *table) as usize) as usize;
+                while index != 0 {
+                    visit(index);
+                    index = *table.add(2 + *table as usize + index) as usize;
+                }
+            }
+        }
+    }
+}
