@@ -1,0 +1,144 @@
+//! One call on a descriptor, from just before the real call to its place in the counters.
+
+use core::ffi::c_int;
+
+use logfile::{Layer, Operation};
+
+use super::path;
+use crate::clock::{self, Span, Ticks};
+use crate::descriptors::{self, Binding, Bindings, Bound, Tag};
+use crate::lane::{Busy, Lane};
+use crate::process::{self, Process};
+use crate::segment::names::Place;
+use crate::sys::thread;
+
+/// The tag of a call that has a file but no descriptor of the table's.
+const DETACHED: Tag = Tag(0);
+
+/// A call on a file whose calls are counted. It holds nothing, so it may be dropped, kept, or
+/// finished on another thread; and it stays with its file if the descriptor is closed meanwhile.
+#[derive(Clone, Copy)]
+pub struct Call {
+    fd: c_int,
+    layer: Layer,
+    tag: Tag,
+    process: &'static Process,
+    place: Place,
+    start: Ticks,
+    /// Whether its lane has a note of it.
+    noted: bool,
+}
+
+impl Call {
+    /// The file of `fd`, if its calls are counted. The clock has not started.
+    #[inline(always)]
+    pub fn on(fd: c_int, layer: Layer) -> Option<Call> {
+        Some(Call::find(fd, layer)?.1)
+    }
+
+    /// Starts a call that the thread will wait for, and notes it in case it never returns.
+    #[inline(always)]
+    pub fn begin(fd: c_int, layer: Layer, operation: Operation) -> Option<Call> {
+        let (lane, call) = Call::find(fd, layer)?;
+        Some(Call { start: lane.note(layer, operation, call.place.bits()), noted: true, ..call })
+    }
+
+    /// The same file, for a request that starts now and completes later.
+    pub fn started(self) -> Call {
+        Call { start: clock::now(), noted: false, ..self }
+    }
+
+    /// The same file, for the other end of a call that began with `first`.
+    pub fn along_with(self, first: Call) -> Call {
+        Call { start: first.start, noted: false, ..self }
+    }
+
+    /// The descriptor that the call was made on.
+    #[inline(always)]
+    pub fn fd(&self) -> c_int {
+        self.fd
+    }
+
+    #[inline(always)]
+    fn find(fd: c_int, layer: Layer) -> Option<(&'static Lane, Call)> {
+        let known = Lane::ready().and_then(|lane| Some((lane, lane.bindings.get(fd, layer)?)));
+        let (lane, tag, place) = match known {
+            Some((lane, binding)) => (lane, binding.tag(), binding.place()?),
+            None => look_up(fd, layer)?,
+        };
+        Some((
+            lane,
+            Call { fd, layer, tag, process: lane.process, place, start: Ticks(0), noted: false },
+        ))
+    }
+
+    /// The time since it began.
+    #[inline(always)]
+    pub fn span(&self) -> Span {
+        Span::since(self.start)
+    }
+
+    /// Lets `count` update the file's counters. All is looked up anew: during the real call a
+    /// signal handler may have rebound the descriptor or forked, or another thread closed it.
+    #[inline(always)]
+    pub(super) fn finish(self, count: impl FnOnce(&Busy, &'static Binding, Bound)) -> Option<()> {
+        let lane = Lane::current()?.enter();
+        let binding = match lane.bindings.get(self.fd, self.layer) {
+            Some(binding) if binding.tag() == self.tag => Some(binding),
+            _ => rebind(&lane, self.fd, self.layer, self.tag, self.process, self.place),
+        };
+        if let Some((binding, bound)) =
+            binding.and_then(|binding| Some((binding, binding.bound()?)))
+        {
+            count(&lane, binding, bound);
+        }
+        if self.noted {
+            lane.returned(self.layer);
+        }
+        Some(())
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn look_up(fd: c_int, layer: Layer) -> Option<(&'static Lane, Tag, Place)> {
+    if fd < 0 || !process::is_recording() {
+        return None;
+    }
+    if process::vfork_parent().is_some() && thread::current().diverged.get() {
+        let opened = path::identify(fd)?;
+        return Some((Lane::current()?, DETACHED, opened?.place));
+    }
+    // A number that was never open, such as a bad one, must not take memory.
+    let known = descriptors::get(fd);
+    let tag = known.map_or(Tag(0), |descriptor| descriptor.tag());
+    let descriptor = match known {
+        Some(descriptor) if !tag.is_unknown() => descriptor,
+        _ => {
+            let opened = path::identify(fd)?;
+            descriptors::force(fd).inspect(|descriptor| descriptor.learn(fd, tag, opened))?
+        }
+    };
+    let tag = Some(descriptor.tag()).filter(|tag| !tag.is_unknown())?;
+    // A pipe is no reason to make a segment.
+    let lane = if tag.file().is_some() { Lane::current() } else { Lane::ready() }?;
+    Some((lane, tag, Bindings::bind(&lane.enter(), fd, layer, descriptor, tag)?.place()?))
+}
+
+#[cold]
+#[inline(never)]
+fn rebind(
+    lane: &Busy,
+    fd: c_int,
+    layer: Layer,
+    tag: Tag,
+    process: &Process,
+    place: Place,
+) -> Option<&'static Binding> {
+    let unchanged =
+        descriptors::get(fd).filter(|descriptor| tag != DETACHED && descriptor.tag() == tag);
+    let bound = unchanged.and_then(|descriptor| Bindings::bind(lane, fd, layer, descriptor, tag));
+    bound
+        .filter(|binding| binding.place().is_some())
+        .or_else(|| Some(Bindings::bind_spare(lane, layer, lane.adopt(process, place)?)))
+}

@@ -1,0 +1,121 @@
+//! Layers whose calls name a file by a handle of their own, as MPI-IO's do.
+
+use logfile::{Counter, Direction, Kind, Layer, Operation};
+
+use crate::clock::{Span, Ticks};
+use crate::lane::{Account, Busy, Lane};
+use crate::process::Process;
+use crate::segment::layout::Flow;
+use crate::segment::names::{Grow, Place};
+
+/// A file that such a layer has open.
+#[derive(Clone, Copy)]
+pub struct File {
+    layer: Layer,
+    process: &'static Process,
+    place: Place,
+}
+
+/// A call of such a layer that is under way.
+#[derive(Clone, Copy)]
+pub struct Timed {
+    layer: Layer,
+    start: Ticks,
+}
+
+/// What a call that has returned did.
+pub enum Effect<'a> {
+    /// It opened the file with this mode, and counts in these counters too.
+    Opened(u16, &'a [Counter]),
+    /// It moved these bytes, and counts in this counter too.
+    Transferred(Direction, u64, Counter),
+    /// It waited for a transfer that was counted when it began.
+    Waited(Direction),
+    /// It synced the file, and counts in this counter.
+    Synced(Counter),
+    /// It counts in these counters.
+    Other(&'a [Counter]),
+    /// It closed the file.
+    Closed,
+    /// It failed, in a transfer or elsewhere.
+    Failed(Option<Direction>),
+}
+
+impl Timed {
+    /// Starts a call on `file`, or on a file that is not known yet.
+    #[inline]
+    pub fn begin(layer: Layer, operation: Operation, file: Option<File>) -> Option<Timed> {
+        let lane = Lane::current()?;
+        let place =
+            file.filter(|file| core::ptr::eq(file.process, lane.process)).map(|file| file.place);
+        Some(Timed { layer, start: lane.note(layer, operation, place.map_or(0, Place::bits)) })
+    }
+
+    /// Stops the clock. What the caller asks the layer after this is not part of the call.
+    #[inline]
+    pub fn stop(self) -> Span {
+        let span = Span::since(self.start);
+        Lane::current().inspect(|lane| lane.returned(self.layer));
+        span
+    }
+}
+
+impl File {
+    /// The file with this path. `exists` says whether it could be opened.
+    pub fn named(layer: Layer, path: &[u8], exists: bool) -> Option<File> {
+        let lane = Lane::current()?.enter();
+        let place = lane.place_of(libc::AT_FDCWD, path, Grow::IfRoom)?;
+        // A rank may open a file that only others ever touch.
+        if let Some(node) =
+            lane.names().node(place).filter(|node| exists && node.kind.get() < Kind::DIRECTORY.0)
+        {
+            node.kind.set(Kind::FILE.0);
+        }
+        Some(File { layer, process: lane.process, place })
+    }
+
+    /// Counts a call.
+    pub fn count(self, span: Span, effect: Effect<'_>) -> Option<()> {
+        let lane = Lane::current()?.enter();
+        let account = lane.record(lane.adopt(self.process, self.place)?, self.layer)?;
+        let writer = account.writer;
+        let add =
+            |counters: &[Counter]| counters.iter().for_each(|&counter| writer.add(counter, 1));
+        match effect {
+            Effect::Transferred(direction, bytes, counter) => {
+                let ticks =
+                    writer.transferred(writer.flow::<Flow>(direction)?, direction, bytes, span);
+                add(&[counter]);
+                lane.chart(account, span, ticks, direction.into(), bytes);
+            }
+            Effect::Waited(direction) => {
+                let ticks = writer.flow::<Flow>(direction)?.effort.spend(span);
+                lane.chart(account, span, ticks, direction.into(), 0);
+            }
+            Effect::Synced(counter) => {
+                add(&[counter]);
+                lane.spend_syncing(account, span);
+            }
+            Effect::Failed(Some(direction)) => {
+                super::transfer::failed(&lane, account, direction, span)
+            }
+            Effect::Failed(None) => metadata(&lane, account, span, &[Counter::FailedOther]),
+            Effect::Other(counters) => metadata(&lane, account, span, counters),
+            Effect::Opened(mode, counters) => {
+                writer.opened(span, mode);
+                add(&[Counter::Opens]);
+                metadata(&lane, account, span, counters);
+            }
+            Effect::Closed => {
+                writer.closed(span);
+                lane.spend(account, span);
+            }
+        }
+        Some(())
+    }
+}
+
+fn metadata(lane: &Busy, account: Account, span: Span, counters: &[Counter]) {
+    counters.iter().for_each(|&counter| account.writer.add(counter, 1));
+    lane.spend(account, span);
+}

@@ -1,0 +1,109 @@
+//! The head of glibc's `FILE`. It is part of glibc's ABI, since the inlined `getc` and `putc` use it.
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+
+use logfile::Direction;
+
+/// `_IO_IS_FILEBUF`: the stream has a descriptor field, which a memory stream leaves unset.
+const HAS_DESCRIPTOR: c_int = 0x2000;
+/// `_IO_ERR_SEEN`.
+const HAS_FAILED: c_int = 0x20;
+
+static IS_GLIBC: AtomicBool = AtomicBool::new(false);
+
+/// Says that streams are glibc's. Until then, and under another libc, their calls are not counted.
+pub fn assume_glibc() {
+    IS_GLIBC.store(true, Relaxed);
+}
+
+/// Whether streams are glibc's.
+pub fn is_glibc() -> bool {
+    IS_GLIBC.load(Relaxed)
+}
+
+/// `struct _IO_FILE`. The fields are read as atomics, since other threads may be using the stream.
+#[repr(C)]
+pub struct File {
+    flags: AtomicI32,
+    read_ptr: AtomicUsize,
+    read_end: AtomicUsize,
+    read_base: AtomicUsize,
+    write_base: AtomicUsize,
+    write_ptr: AtomicUsize,
+    write_end: AtomicUsize,
+    _buffers_and_markers: [AtomicUsize; 6],
+    chain: AtomicUsize,
+    fileno: AtomicI32,
+    _rest: [AtomicI32; 19],
+    mode: AtomicI32,
+}
+
+const _: () =
+    assert!(core::mem::offset_of!(File, fileno) == 112 && core::mem::offset_of!(File, mode) == 192);
+
+impl File {
+    /// A stream and its descriptor, if it has one.
+    ///
+    /// # Safety
+    /// `stream` must be null or an open stream, and stay open for `'a`.
+    #[inline(always)]
+    pub unsafe fn of<'a>(stream: *mut libc::FILE) -> Option<(&'a File, c_int)> {
+        // SAFETY: the caller's promise, and the layout is glibc's.
+        let file = IS_GLIBC.load(Relaxed).then(|| unsafe { stream.cast::<File>().as_ref() })??;
+        let fd = file.fileno.load(Relaxed);
+        (file.flags.load(Relaxed) & HAS_DESCRIPTOR != 0 && fd >= 0).then_some((file, fd))
+    }
+
+    /// The stream after `stream` in libc's list.
+    ///
+    /// # Safety
+    /// `stream` must be an open stream of glibc's.
+    pub unsafe fn next(stream: *mut libc::FILE) -> *mut libc::FILE {
+        // SAFETY: the caller's promise.
+        core::ptr::with_exposed_provenance_mut(
+            unsafe { &*stream.cast::<File>() }.chain.load(Relaxed),
+        )
+    }
+
+    /// Where in the buffer the next byte is read, and where the next is written.
+    #[inline(always)]
+    pub fn pointers(&self) -> [usize; 2] {
+        [self.read_ptr.load(Relaxed), self.write_ptr.load(Relaxed)]
+    }
+
+    /// The start of the bytes in the buffer for a direction.
+    pub fn base(&self, direction: Direction) -> usize {
+        direction.pick(&self.read_base, &self.write_base).load(Relaxed)
+    }
+
+    /// How many bytes can be moved without a system call.
+    #[inline(always)]
+    pub fn room(&self, direction: Direction) -> u64 {
+        let end = direction.pick(&self.read_end, &self.write_end).load(Relaxed);
+        end.saturating_sub(self.pointers()[direction as usize]) as u64
+    }
+
+    /// How far the stream's position is from its descriptor's.
+    pub fn lead(&self) -> i64 {
+        let [read, write] = self.pointers();
+        let writing = write > self.base(Direction::Write);
+        (if writing { write } else { read }).wrapping_sub(self.read_end.load(Relaxed)) as i64
+    }
+
+    /// The bytes written to the stream that are still in its buffer.
+    pub fn unflushed(&self) -> u64 {
+        self.pointers()[1].saturating_sub(self.base(Direction::Write)) as u64
+    }
+
+    /// Whether it holds wide characters, which have a buffer of their own.
+    pub fn is_wide(&self) -> bool {
+        self.mode.load(Relaxed) > 0
+    }
+
+    /// Whether a call on it has failed.
+    pub fn has_failed(&self) -> bool {
+        self.flags.load(Relaxed) & HAS_FAILED != 0
+    }
+}

@@ -1,0 +1,214 @@
+//! Reads and writes of the POSIX layer. This is the hot path.
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::Relaxed;
+
+use logfile::{Counter, Direction, Layer};
+use rustix::fs::{self, SeekFrom};
+
+use super::Call;
+use crate::clock::Span;
+use crate::descriptors::{Bound, Cursor, OpenFile};
+use crate::lane::{Account, Busy};
+use crate::segment::layout::Flow;
+use crate::segment::tally::{MEMORY_ALIGNMENT, Pattern, Writer};
+use crate::{process, sys};
+
+/// Where in the file a transfer goes.
+#[derive(Clone, Copy, Debug)]
+pub enum Position {
+    /// At the open file's position, which moves on.
+    Current,
+    /// Just before where the position is now: for a write that was told to append.
+    Moved,
+    /// At this offset. The position stays.
+    At(i64),
+    /// At the end. The position stays.
+    End,
+}
+
+/// Whether a buffer counts as aligned.
+#[inline(always)]
+pub fn is_aligned<T>(buffer: *const T) -> bool {
+    buffer.addr().is_multiple_of(MEMORY_ALIGNMENT)
+}
+
+/// Counts `real`, a read or write that returns its bytes or -1. `aligned` is asked only once the
+/// call has succeeded, and so has vouched for its pointers.
+#[inline(always)]
+pub fn transfer(
+    fd: c_int,
+    direction: Direction,
+    position: Position,
+    aligned: impl FnOnce() -> bool,
+    real: impl FnOnce() -> isize,
+) -> isize {
+    let call = Call::begin(fd, Layer::POSIX, direction.into());
+    let result = real();
+    match call {
+        Some(call) => call.transferred(direction, position, result, aligned),
+        None if result > 0 => process::count_other(direction, result as u64),
+        None => {}
+    }
+    result
+}
+
+/// Counts `real`, which moves bytes from one descriptor to another inside the kernel, as a read of
+/// the one and a write of the other. `positions` is asked with the bytes moved once it has
+/// succeeded. If both are files, each is charged half of the time.
+pub fn copy(
+    [from, to]: [c_int; 2],
+    positions: impl FnOnce(i64) -> [Position; 2],
+    real: impl FnOnce() -> isize,
+) -> isize {
+    let sink = Call::on(to, Layer::POSIX);
+    let source = Call::begin(from, Layer::POSIX, Direction::Read.into());
+    let sink = match source {
+        Some(source) => sink.map(|sink| sink.along_with(source)),
+        None => sink.and_then(|_| Call::begin(to, Layer::POSIX, Direction::Write.into())),
+    };
+    let result = real();
+    let span = source.or(sink).map(|call| call.span());
+    let positions = if result < 0 { [Position::Current; 2] } else { positions(result as i64) };
+    for ((direction, call), position) in
+        Direction::BOTH.into_iter().zip([source, sink]).zip(positions)
+    {
+        match call.zip(span) {
+            Some((call, mut span)) => {
+                if source.is_some() && sink.is_some() {
+                    let middle = crate::clock::Ticks(span.start.0 + span.ticks() / 2);
+                    *direction.pick(&mut span.end, &mut span.start) = middle;
+                }
+                call.count(direction, position, result, true, span);
+            }
+            None if result > 0 => process::count_other(direction, result as u64),
+            None => {}
+        }
+    }
+    result
+}
+
+impl Call {
+    /// Counts a read or write that has just completed with `result` bytes, or failed if negative.
+    #[inline(always)]
+    pub fn transferred(
+        self,
+        direction: Direction,
+        position: Position,
+        result: isize,
+        aligned: impl FnOnce() -> bool,
+    ) {
+        let span = self.span();
+        self.count(direction, position, result, result < 0 || aligned(), span);
+    }
+
+    #[inline(always)]
+    fn count(
+        self,
+        direction: Direction,
+        position: Position,
+        result: isize,
+        aligned: bool,
+        span: Span,
+    ) {
+        self.finish(|lane, binding, bound| {
+            let Ok(bytes) = u64::try_from(result) else {
+                return failed(lane, bound.account, direction, span);
+            };
+            let Some(flow) = binding.flow(direction) else { return };
+            let writer = bound.account.writer;
+            let ticks = writer.transferred(flow, direction, bytes, span);
+            if !aligned {
+                writer.pattern(flow, direction, Pattern::MemoryUnaligned);
+            }
+            if let Some((offset, cursor)) = locate(self.fd(), bound, direction, position, bytes) {
+                follow(writer, flow, direction, cursor, bound.block, offset, bytes);
+            }
+            lane.chart(bound.account, span, ticks, direction.into(), bytes);
+        });
+    }
+}
+
+#[cold]
+#[inline(never)]
+pub(super) fn failed(lane: &Busy, account: Account, direction: Direction, span: Span) {
+    use Counter::*;
+    let (calls, time) = direction.pick((FailedReads, ReadTime), (FailedWrites, WriteTime));
+    account.writer.add(calls, 1);
+    account.writer.add(time, span.ticks());
+    lane.chart_time(account, span);
+}
+
+/// The offset at which a transfer began, and the cursor to compare it with.
+#[inline(always)]
+fn locate(
+    fd: c_int,
+    bound: Bound,
+    direction: Direction,
+    position: Position,
+    bytes: u64,
+) -> Option<(u64, &'static Cursor)> {
+    // On Linux, `O_APPEND` overrides the offset of a `pwrite`.
+    let appends = direction == Direction::Write && bound.appends;
+    match position {
+        Position::At(offset) if !appends => Some((offset as u64, bound.cursor)),
+        Position::At(_) | Position::End => {
+            bound.file.and_then(|_| Some((from_end(fd, bytes)?, bound.cursor)))
+        }
+        Position::Current if bound.file?.knows_position() => {
+            let file = bound.file?;
+            Some((file.position.fetch_add(bytes, Relaxed), &file.cursor))
+        }
+        Position::Current | Position::Moved => {
+            let file = bound.file?;
+            Some((from_kernel(fd, file, bytes)?, &file.cursor))
+        }
+    }
+}
+
+#[inline(never)]
+fn from_kernel(fd: c_int, file: &OpenFile, bytes: u64) -> Option<u64> {
+    file.lose_position();
+    fs::seek(sys::borrow(fd)?, SeekFrom::Current(0)).ok()?.checked_sub(bytes)
+}
+
+#[inline(never)]
+fn from_end(fd: c_int, bytes: u64) -> Option<u64> {
+    (fs::fstat(sys::borrow(fd)?).ok()?.st_size as u64).checked_sub(bytes)
+}
+
+/// Compares a transfer with the one before it. The rules are Darshan's, down to taking byte 0 as
+/// the last one before there was any.
+#[inline(always)]
+fn follow(
+    writer: Writer<'_>,
+    flow: &Flow,
+    direction: Direction,
+    cursor: &Cursor,
+    block: u64,
+    offset: u64,
+    bytes: u64,
+) {
+    let last = &cursor[direction as usize];
+    let (previous, end) = (last.get() as i64, offset.wrapping_add(bytes));
+    last.set(end.wrapping_sub(1));
+    if offset as i64 > previous {
+        writer.pattern(flow, direction, Pattern::Sequential);
+        match (offset as i64).wrapping_sub(previous).wrapping_sub(1) {
+            0 => writer.pattern(flow, direction, Pattern::Consecutive),
+            gap if previous != 0 => writer.stride(flow, gap as u64),
+            _ => {}
+        }
+    }
+    if bytes != 0 {
+        flow.effort.reach(end);
+    }
+    let rest = if block & (block - 1) == 0 {
+        offset & (block - 1)
+    } else {
+        offset.checked_rem(block).unwrap_or(0)
+    };
+    if rest != 0 {
+        writer.pattern(flow, direction, Pattern::FileUnaligned);
+    }
+}

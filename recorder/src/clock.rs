@@ -1,0 +1,146 @@
+//! Time. Calls are timed in ticks, which are cheap to read and never leave the node. Anchors, taken
+//! all through the run, tie ticks to the wall clock, so no rate rests on a short calibration.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use logfile::{NANOS_PER_SECOND, Nanos, WallTime};
+
+use crate::sys::{arch, dir, thread};
+
+static USES_CYCLES: AtomicBool = AtomicBool::new(false);
+/// The wall clock less the monotonic clock, at start. A later step of the wall clock is ignored.
+static WALL_OFFSET: AtomicU64 = AtomicU64::new(0);
+
+/// A reading of the cycle counter, or of the monotonic clock where the kernel distrusts that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticks(pub u64);
+
+/// When a call began and ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// Just before the call.
+    pub start: Ticks,
+    /// Just after it.
+    pub end: Ticks,
+}
+
+impl Span {
+    /// From `start` until now.
+    #[inline(always)]
+    pub fn since(start: Ticks) -> Span {
+        Span { start, end: now().max(start) }
+    }
+
+    /// Its length in ticks.
+    #[inline(always)]
+    pub fn ticks(self) -> u64 {
+        self.end.0 - self.start.0
+    }
+}
+
+/// The ticks now.
+#[inline(always)]
+pub fn now() -> Ticks {
+    Ticks(if USES_CYCLES.load(Relaxed) { arch::cycles() } else { read(libc::CLOCK_MONOTONIC) })
+}
+
+/// The wall clock now.
+pub fn wall() -> WallTime {
+    WallTime(read(libc::CLOCK_REALTIME))
+}
+
+#[inline(never)]
+fn read(clock: libc::clockid_t) -> Nanos {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // Another preload may stand in for the function, and do I/O in it.
+    let muted = &thread::current().muted;
+    let was_muted = muted.replace(true);
+    // SAFETY: `time` is writable.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    muted.set(was_muted);
+    time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64
+}
+
+/// Chooses the source of ticks, and returns the first anchor.
+pub fn start() -> Anchor {
+    const SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+    if dir::read_system_file(SOURCE, 32).trim_ascii() == arch::CYCLE_COUNTER {
+        USES_CYCLES.store(true, Relaxed);
+    }
+    let offset = wall().0.wrapping_sub(read(libc::CLOCK_MONOTONIC));
+    let _ = WALL_OFFSET.compare_exchange(0, offset, Relaxed, Relaxed);
+    Anchor::now()
+}
+
+/// One moment by both clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Anchor {
+    /// In ticks.
+    pub ticks: Ticks,
+    /// On the wall clock.
+    pub wall: WallTime,
+}
+
+impl Anchor {
+    /// The tightest of three tries, since the thread may lose its core during one.
+    pub fn now() -> Anchor {
+        let tries = (0..3).map(|_| {
+            let (before, monotonic, after) = (now().0, read(libc::CLOCK_MONOTONIC), now().0);
+            let gap = after.saturating_sub(before);
+            let wall = WallTime(monotonic.wrapping_add(WALL_OFFSET.load(Relaxed)));
+            (gap, Anchor { ticks: Ticks(before + gap / 2), wall })
+        });
+        tries.min().unwrap_or_default().1
+    }
+}
+
+/// Converts by the line through two anchors.
+#[derive(Clone, Copy, Debug)]
+pub struct Scale {
+    latest: Anchor,
+    nanos_per_tick: f64,
+}
+
+impl Scale {
+    /// The scale through a process's first anchor and a later one.
+    pub fn new(first: Anchor, latest: Anchor) -> Scale {
+        let ticks = latest.ticks.0.saturating_sub(first.ticks.0).max(1);
+        Scale { latest, nanos_per_tick: latest.wall.since(first.wall).max(1) as f64 / ticks as f64 }
+    }
+
+    /// A number of ticks as a duration.
+    pub fn nanos(&self, ticks: u64) -> Nanos {
+        (ticks as f64 * self.nanos_per_tick + 0.5) as Nanos
+    }
+
+    /// A reading as a moment.
+    pub fn wall(&self, ticks: Ticks) -> WallTime {
+        let ahead = ticks.0.wrapping_sub(self.latest.ticks.0) as i64 as f64 * self.nanos_per_tick;
+        WallTime(self.latest.wall.0.saturating_add_signed(ahead as i64))
+    }
+
+    /// A moment as a reading.
+    pub fn ticks(&self, wall: WallTime) -> Ticks {
+        let ahead = wall.0.wrapping_sub(self.latest.wall.0) as i64 as f64 / self.nanos_per_tick;
+        Ticks(self.latest.ticks.0.saturating_add_signed(ahead as i64))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_week_of_ticks_converts_to_within_a_microsecond() {
+        let first = Anchor { ticks: Ticks(1 << 50), wall: WallTime(1_800_000_000_000_000_000) };
+        let at = |seconds: u64| Anchor {
+            ticks: Ticks(first.ticks.0 + seconds * 2_445_000_000),
+            wall: WallTime(first.wall.0 + seconds * NANOS_PER_SECOND),
+        };
+        let scale = Scale::new(first, at(604_800));
+        assert!(scale.wall(at(1000).ticks).0.abs_diff(at(1000).wall.0) < 1000);
+        assert!(scale.ticks(at(1000).wall).0.abs_diff(at(1000).ticks.0) < 2445);
+        assert_eq!(scale.nanos(2445), 1000);
+    }
+}

@@ -1,0 +1,283 @@
+//! The process's descriptors, and the open files that they refer to.
+//!
+//! The table mirrors the kernel's: `dup`s share one open file, and with it one position. It is
+//! private memory, so a forked child inherits it as it does the kernel's. A descriptor that no hook
+//! saw being made is unknown, and the kernel is asked about it at its first use.
+
+mod binding;
+
+use core::ffi::c_int;
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+
+pub use binding::{Binding, Bindings, Bound};
+use crossbeam_utils::CachePadded;
+
+use crate::calls::stream::Buffer;
+use crate::process::{self, Process};
+use crate::segment::layout::U64;
+use crate::segment::names::Place;
+use crate::sys::memory::Zeroed;
+use crate::sys::sparse::Sparse;
+use crate::sys::thread;
+
+static TABLE: Sparse<Descriptor> = Sparse::new();
+static HIGHEST: AtomicI32 = AtomicI32::new(-1);
+/// Grows whenever another process may have come to share this one's open files.
+static SHARES: AtomicU32 = AtomicU32::new(1);
+
+/// One descriptor number.
+pub struct Descriptor {
+    /// A [`Tag`]. Every call reads it and few write it, so it has its cache line to itself.
+    tag: AtomicU64,
+    /// Room for an open file: usually this descriptor's, but one outlives the descriptor that it
+    /// was opened as. There are never more open files than descriptors.
+    room: CachePadded<OpenFile>,
+    /// The stream on this descriptor.
+    pub buffer: CachePadded<Buffer>,
+}
+
+// SAFETY: it consists of atomics, and zeros mean an unknown descriptor and a free room.
+unsafe impl Zeroed for Descriptor {}
+
+/// What a descriptor is, below a serial number that changes whenever it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag(pub u64);
+
+const UNKNOWN: u32 = 0;
+const IGNORED: u32 = 1;
+const FIRST_FILE: u32 = 2;
+
+impl Tag {
+    /// Whether nothing is known of the descriptor.
+    pub fn is_unknown(self) -> bool {
+        self.0 as u32 == UNKNOWN
+    }
+
+    /// Its open file, if its calls are counted.
+    #[inline]
+    pub fn file(self) -> Option<&'static OpenFile> {
+        Some(&TABLE.get((self.0 as u32).checked_sub(FIRST_FILE)? as usize)?.room)
+    }
+
+    fn succeeded_by(self, what: u32) -> Tag {
+        Tag((self.0 >> 32).wrapping_add(1) << 32 | u64::from(what))
+    }
+}
+
+/// The last byte read and the last byte written, which the next access is compared with.
+pub type Cursor = [U64; 2];
+
+/// What the kernel calls an open file description.
+pub struct OpenFile {
+    references: AtomicU32,
+    /// The value of `SHARES` during which `position` is right.
+    private_during: AtomicU32,
+    /// The same for the position of its stream.
+    stream_private_during: AtomicU32,
+    /// Whether writes go to the end.
+    pub appends: AtomicBool,
+    process: AtomicPtr<Process>,
+    place: AtomicU64,
+    /// Where the next `read` or `write` goes.
+    pub position: AtomicU64,
+    /// The lane whose `pread`s and `pwrite`s use `cursor`. Other lanes have their own.
+    first_user: AtomicUsize,
+    /// The last bytes accessed.
+    pub cursor: Cursor,
+}
+
+/// How a file came to be open.
+#[derive(Clone, Copy)]
+pub struct Opened {
+    /// The process whose segment names it.
+    pub process: &'static Process,
+    /// Its name.
+    pub place: Place,
+    /// Whether writes go to the end.
+    pub appends: bool,
+    /// Whether it was opened just now, and so is at offset zero and this process's alone.
+    pub is_new: bool,
+}
+
+impl OpenFile {
+    /// Its name, and the process whose segment has that.
+    #[inline]
+    pub fn name(&self) -> Option<(&'static Process, Place)> {
+        // SAFETY: null, or a leaked `Process`.
+        let process = unsafe { self.process.load(Relaxed).as_ref() }?;
+        Some((process, Place::from_bits(self.place.load(Relaxed))?))
+    }
+
+    /// Whether `position` is right. If not, the kernel has to be asked.
+    #[inline(always)]
+    pub fn knows_position(&self) -> bool {
+        self.private_during.load(Relaxed) == SHARES.load(Relaxed)
+    }
+
+    /// Notes that the position moves unseen from now on.
+    #[inline]
+    pub fn lose_position(&self) {
+        self.private_during.store(0, Relaxed);
+        self.stream_private_during.store(0, Relaxed);
+    }
+
+    /// Notes that a stream moves the position from now on.
+    pub fn hand_to_stream(&self) {
+        self.stream_private_during.store(self.private_during.swap(0, Relaxed), Relaxed);
+    }
+
+    /// Whether anything but its one stream may have moved the position.
+    pub fn is_shared(&self) -> bool {
+        self.stream_private_during.load(Relaxed) != SHARES.load(Relaxed)
+    }
+
+    fn release(&self) {
+        self.references.fetch_sub(1, Release);
+    }
+}
+
+/// A descriptor, if it was ever looked at.
+#[inline]
+pub fn get(fd: c_int) -> Option<&'static Descriptor> {
+    TABLE.get(usize::try_from(fd).ok()?)
+}
+
+/// A descriptor, unless there is no memory for it.
+#[inline]
+pub fn force(fd: c_int) -> Option<&'static Descriptor> {
+    let descriptor = TABLE.force(usize::try_from(fd).ok()?)?;
+    if HIGHEST.load(Relaxed) < fd {
+        HIGHEST.fetch_max(fd, Relaxed);
+    }
+    Some(descriptor)
+}
+
+/// Whether the table may be changed. A `vfork` child has the parent's, but descriptors of its own,
+/// so from its first change on it asks the kernel about every one.
+#[inline]
+pub fn may_change() -> bool {
+    let in_child = process::vfork_parent().is_some();
+    if in_child {
+        thread::current().diverged.set(true);
+    }
+    !in_child
+}
+
+/// Notes that another process may share all that is open now.
+pub fn share_all() {
+    SHARES.fetch_add(1, Relaxed);
+}
+
+/// Whether a stream has used the descriptor, and so may have bytes to flush to it.
+pub fn has_stream(fd: c_int) -> bool {
+    fd <= 2 || get(fd).is_some_and(|descriptor| descriptor.buffer.is_in_use())
+}
+
+/// Notes that a descriptor is gone, or stands for something new.
+#[inline]
+pub fn forget(fd: c_int) {
+    if may_change()
+        && let Some(descriptor) = get(fd)
+    {
+        descriptor.replace(UNKNOWN);
+    }
+}
+
+/// As [`forget`], for all from `first` to `last`.
+pub fn forget_range(first: u32, last: u32) {
+    if may_change()
+        && let Ok(first) = c_int::try_from(first)
+    {
+        let last = HIGHEST.load(Relaxed).min(last.try_into().unwrap_or(c_int::MAX));
+        (first..=last).filter_map(get).for_each(|descriptor| descriptor.replace(UNKNOWN));
+    }
+}
+
+/// Notes a new descriptor: of a file, or of something whose calls are not counted.
+#[inline]
+pub fn opened(fd: c_int, file: Option<Opened>) {
+    if may_change()
+        && let Some(descriptor) = force(fd)
+    {
+        // The room is freed first, so that a number's files all use the same one.
+        descriptor.replace(UNKNOWN);
+        descriptor.learn(fd, descriptor.tag(), file);
+    }
+}
+
+/// Notes that `new` is a copy of `old`.
+pub fn duplicated(old: c_int, new: c_int) {
+    if may_change()
+        && let Some(descriptor) = force(new)
+    {
+        let tag = get(old).map_or(Tag(0), Descriptor::tag);
+        let share = |file: &OpenFile| {
+            file.references.fetch_update(Acquire, Relaxed, |n| (n > 0).then(|| n + 1)).is_ok()
+        };
+        descriptor.replace(if tag.file().is_none_or(share) { tag.0 as u32 } else { UNKNOWN });
+    }
+}
+
+/// Notes that `O_APPEND` was turned on or off.
+pub fn set_appends(fd: c_int, appends: bool) {
+    let Some(tag) = get(fd).map(Descriptor::tag).filter(|_| may_change()) else { return };
+    if let Some(file) = tag.file().filter(|file| file.appends.swap(appends, Relaxed) != appends) {
+        file.lose_position();
+        // A new serial number on each of the file's descriptors ends the bindings to them.
+        let renew =
+            |old: u64| (old as u32 == tag.0 as u32).then(|| Tag(old).succeeded_by(old as u32).0);
+        for descriptor in (0..=HIGHEST.load(Relaxed)).filter_map(get) {
+            let _ = descriptor.tag.fetch_update(AcqRel, Acquire, renew);
+        }
+    }
+}
+
+impl Descriptor {
+    /// What it is now. Acquire pairs with the exchanges below, which publish its open file.
+    #[inline(always)]
+    pub fn tag(&self) -> Tag {
+        Tag(self.tag.load(Acquire))
+    }
+
+    #[inline]
+    fn replace(&self, what: u32) {
+        let next = |old| Some(Tag(old).succeeded_by(what).0);
+        let (Ok(old) | Err(old)) = self.tag.fetch_update(AcqRel, Acquire, next);
+        if !Tag(old).is_unknown() {
+            self.buffer.reset();
+            Tag(old).file().inspect(|file| file.release());
+        }
+    }
+
+    /// Says what an unknown descriptor is, unless it has changed since it had `tag`.
+    #[inline]
+    pub fn learn(&self, fd: c_int, tag: Tag, file: Option<Opened>) {
+        let what = file.map_or(Some(IGNORED), |file| make_file(fd, file));
+        let next = tag.succeeded_by(what.unwrap_or(UNKNOWN));
+        if !tag.is_unknown() || self.tag.compare_exchange(tag.0, next.0, AcqRel, Acquire).is_err() {
+            next.file().inspect(|file| file.release());
+        }
+    }
+}
+
+#[inline]
+fn make_file(fd: c_int, opened: Opened) -> Option<u32> {
+    for index in fd as u32..c_int::MAX as u32 {
+        let file = &*TABLE.force(index as usize)?.room;
+        if file.references.compare_exchange(0, 1, Acquire, Relaxed).is_ok() {
+            let known = opened.is_new && !opened.appends;
+            file.private_during.store(if known { SHARES.load(Relaxed) } else { 0 }, Relaxed);
+            file.stream_private_during.store(0, Relaxed);
+            file.appends.store(opened.appends, Relaxed);
+            file.process.store(ptr::from_ref(opened.process).cast_mut(), Relaxed);
+            file.place.store(opened.place.bits(), Relaxed);
+            file.position.store(0, Relaxed);
+            file.first_user.store(0, Relaxed);
+            file.cursor.iter().for_each(|last| last.set(0));
+            return Some(FIRST_FILE + index);
+        }
+    }
+    None
+}

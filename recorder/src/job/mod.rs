@@ -1,0 +1,163 @@
+//! Which job a process belongs to, and as which rank.
+//!
+//! The first process of a tree or of a rank, its *root*, works that out from what the scheduler and
+//! the launcher left in the environment. It hands the answer down in `IOLENS_JOB`, which holds
+//! until a descendant finds itself in another launch.
+
+mod command;
+mod launch;
+mod mounts;
+pub mod naming;
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use logfile::{Command, Identity, Rank, WallTime};
+use serde::{Deserialize, Serialize};
+
+pub use launch::scheduler;
+pub use mounts::mounts;
+
+use crate::settings::{Environment, Settings};
+use crate::sys;
+use command::Role;
+
+/// Carries a root's [`Membership`] to its descendants.
+const JOB_VARIABLE: &str = "IOLENS_JOB";
+/// Names a launch whose launcher gives it no name of its own.
+const LAUNCH_VARIABLE: &str = "IOLENS_LAUNCH";
+/// The tag by which `iolens run` finds the jobs of its command, in hexadecimal.
+pub const RUN_VARIABLE: &str = "IOLENS_RUN";
+
+/// Where a job's log goes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Destination {
+    /// The log folder.
+    pub folder: Vec<u8>,
+    /// The log's name, where all of the job's processes know it. Otherwise the first to write the
+    /// log names it, and the others find it by its key.
+    pub name: Option<String>,
+}
+
+/// What a root hands down.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    /// A hash of all that it was derived from.
+    circumstances: u64,
+    /// The job.
+    pub identity: Identity,
+    /// Its log.
+    pub destination: Destination,
+    /// The rank.
+    pub rank: Rank,
+    /// The number of ranks.
+    pub ranks: u32,
+    /// Whether a launcher started it.
+    pub launched: bool,
+    /// Whether it is known to run on this node alone.
+    pub one_node: bool,
+    /// The root's process id.
+    pub root: u32,
+    /// Set below a launcher: its helpers are not recorded.
+    below_launcher: bool,
+}
+
+/// All that a process knows of itself. Each of its segments carries a copy.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Origin {
+    /// Its job and rank.
+    pub job: Membership,
+    /// Its command line.
+    pub command: Command,
+    /// Its node.
+    pub host: String,
+}
+
+/// A process's place in the scheme of things.
+pub struct Standing {
+    /// Who it is.
+    pub origin: Origin,
+    /// Whether its calls are counted.
+    pub recorded: bool,
+    /// Whether it keeps its job open. A launcher does so only for a tree that it was started in.
+    pub takes_part: bool,
+    /// Whether it was the first of its tree or rank to start.
+    pub founder: bool,
+    /// The variables for its descendants.
+    pub exports: Vec<(&'static str, String)>,
+}
+
+/// Works out this process's standing.
+pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Standing {
+    let pid = sys::pid();
+    let arguments = command::arguments();
+    let role = command::role(&arguments);
+    let (scheduler, launch) = (launch::scheduler(env), launch::innermost(env));
+    let folders = [env.get("IOLENS_LOG_DIR"), env.get("IOLENS_SPOOL_DIR"), env.get(RUN_VARIABLE)];
+    let circumstances = hash(&(&scheduler, &launch, folders));
+
+    let inherited = env.get(JOB_VARIABLE).and_then(decode);
+    let inherited = inherited.filter(|job| job.circumstances == circumstances);
+    let founder = inherited.is_none();
+    let mut job = inherited.unwrap_or_else(|| {
+        let run = env.text(RUN_VARIABLE).and_then(|tag| u64::from_str_radix(&tag, 16).ok());
+        let run = run.unwrap_or(0);
+        let is_tree = launch.is_none() && scheduler.is_none();
+        let key = match &launch {
+            _ if is_tree => sys::random(),
+            Some(launch) => hash(&(&scheduler, launch.name(env), folders[0])),
+            None => hash(&(&scheduler, run, folders[0])),
+        };
+        let user = naming::user(env);
+        let identity = Identity { key, scheduler, user, uid: sys::uid(), run };
+        // A launch without a scheduler has no id that its ranks share, but for its key.
+        let id = match &identity.scheduler {
+            Some(scheduler) => scheduler.job_id.clone(),
+            None if is_tree => format!("{pid}"),
+            None => format!("{key:016x}"),
+        };
+        let folder = settings.log_folder(start, &identity.user, &id);
+        let name = is_tree.then(|| naming::log_name(&identity, &arguments, pid, start));
+        Membership {
+            circumstances,
+            identity,
+            destination: Destination { folder, name },
+            rank: launch.as_ref().map_or(Rank(0), |launch| launch.rank),
+            ranks: launch.as_ref().map_or(1, |launch| launch.ranks),
+            launched: launch.is_some(),
+            one_node: launch.as_ref().is_none_or(|launch| launch.one_node),
+            root: pid,
+            below_launcher: false,
+        }
+    });
+
+    let recorded = role == Role::Program && !job.below_launcher;
+    let takes_part = recorded || (!founder && !job.below_launcher);
+    job.below_launcher |= matches!(role, Role::Mpiexec | Role::Launcher);
+    let mut exports = Vec::new();
+    if role != Role::Iolens && (founder || role != Role::Program) {
+        exports.push((JOB_VARIABLE, encode(&job)));
+    }
+    if role == Role::Mpiexec {
+        exports.push((LAUNCH_VARIABLE, format!("{:016x}", sys::random())));
+    }
+    let command = Command { without_mpi: true, rank: job.rank, start, pid, arguments };
+    let origin = Origin { job, command, host: sys::host() };
+    Standing { origin, recorded, takes_part, founder, exports }
+}
+
+fn hash(value: &impl Serialize) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&postcard::to_allocvec(value).unwrap_or_default())
+}
+
+fn encode(job: &Membership) -> String {
+    let bytes = postcard::to_allocvec(job).unwrap_or_default();
+    let nibbles = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect()
+}
+
+fn decode(text: &[u8]) -> Option<Membership> {
+    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
+    postcard::from_bytes(&text.chunks(2).map(byte).collect::<Option<Vec<u8>>>()?).ok()
+}

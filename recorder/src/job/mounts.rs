@@ -1,0 +1,63 @@
+//! The file systems that this node has mounted.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use logfile::Mount;
+
+use crate::sys::dir;
+
+/// The mounts that can hold a job's data.
+pub fn mounts() -> BTreeSet<Mount> {
+    parse(&dir::read_system_file("/proc/self/mounts", 1 << 20))
+}
+
+fn parse(table: &[u8]) -> BTreeSet<Mount> {
+    // A later mount hides an earlier one on the same path.
+    let mut mounts = BTreeMap::new();
+    for line in table.split(|&byte| byte == b'\n') {
+        let mut fields = line.split(|&byte| byte == b' ').skip(1);
+        if let (Some(path), Some(fs_type)) = (fields.next(), fields.next())
+            && holds_data(path, fs_type)
+        {
+            mounts.insert(unescape(path), String::from_utf8_lossy(fs_type).into());
+        }
+    }
+    mounts.into_iter().map(|(path, fs_type)| Mount { path, fs_type }).collect()
+}
+
+fn holds_data(path: &[u8], fs_type: &[u8]) -> bool {
+    let below = |top: &[u8]| matches!(path.strip_prefix(top), Some([] | [b'/', ..]));
+    let of_kernel = [&b"/proc"[..], b"/sys", b"/dev", b"/run"].into_iter().any(below);
+    (path == b"/dev/shm" || !of_kernel) && !matches!(fs_type, b"autofs" | b"nsfs" | b"rpc_pipefs")
+}
+
+/// The kernel writes a space, tab, newline or backslash as three octal digits.
+fn unescape(mut text: &[u8]) -> Vec<u8> {
+    let mut path = Vec::new();
+    loop {
+        let (byte, rest) = match text {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), rest)
+            }
+            [byte, rest @ ..] => (*byte, rest),
+            [] => return path,
+        };
+        path.push(byte);
+        text = rest;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_mounts_are_kept_under_their_real_names() {
+        let table =
+            b"proc /proc proc rw 0 0\nx /my\\040data ext4 rw 0 0\ny /my\\040data lustre rw\n";
+        let expected = Mount { path: b"/my data".to_vec(), fs_type: "lustre".into() };
+        assert_eq!(parse(table), [expected].into());
+    }
+}

@@ -1,0 +1,289 @@
+//! Lanes. A lane is the right to write one set of counters, and it has one holder at a time, so
+//! counting needs no atomic instruction and shares no cache line.
+//!
+//! A thread takes a lane at its first call, and the lane passes to a new thread when that one has
+//! ended. A signal handler that interrupts an update counts in a second lane, nested in the first.
+
+mod timing;
+
+use core::cell::Cell;
+use core::ops::Deref;
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
+
+use logfile::{Layer, Operation};
+
+use crate::clock::Ticks;
+use crate::descriptors::Bindings;
+use crate::process::{self, Process};
+use crate::segment::arena::{Arena, Slab};
+use crate::segment::layout::{LaneLog, METRICS, U64, rule};
+use crate::segment::names::{Names, Place};
+use crate::segment::tally::{Writer, lose};
+use crate::sys::{arch, memory, thread};
+
+/// How many other threads a new one asks the kernel about before it takes a new lane.
+const PROBES: usize = 4;
+const MAX_NESTING: usize = 8;
+/// Room for a path that the kernel returns.
+const SCRATCH: usize = 4096 + 32;
+
+/// A lane. Only its holder touches the cells.
+pub struct Lane {
+    pub(crate) process: &'static Process,
+    /// Zero, or the stack pointer of the update in progress.
+    busy: AtomicUsize,
+    pub(crate) log: &'static LaneLog,
+    pub(crate) bindings: Bindings,
+    /// The ticks that lie in the time bin of `log`.
+    window: Cell<(Ticks, Ticks)>,
+    id: u32,
+    slab: Slab,
+    nested: Cell<Option<&'static Lane>>,
+    /// The holder's thread id; zero for a nested lane, which goes with the outer one.
+    holder: AtomicU32,
+    /// The address of the holder's thread state.
+    home: AtomicUsize,
+    next: AtomicPtr<Lane>,
+    scratch: *mut [u8; SCRATCH],
+}
+
+/// A process's lanes.
+#[derive(Default)]
+pub struct Lanes {
+    head: AtomicPtr<Lane>,
+    count: AtomicU32,
+    /// Counts the threads that were asked about, so that each gets its turn.
+    probed: AtomicU64,
+}
+
+impl Lanes {
+    fn iter(&self) -> impl Iterator<Item = &'static Lane> + Clone + use<> {
+        // SAFETY: null, or a lane that `make` published and that is never unmapped. Callers use
+        // only the atomic fields of lanes that they do not hold.
+        let follow = |link: &AtomicPtr<Lane>| unsafe { link.load(Acquire).as_ref() };
+        core::iter::successors(follow(&self.head), move |lane| follow(&lane.next))
+    }
+
+    /// Whether a thread other than this one is in the middle of an update.
+    pub fn others_busy(&self) -> bool {
+        let home = thread::current().address();
+        self.iter().any(|lane| lane.busy.load(Acquire) != 0 && lane.home.load(Relaxed) != home)
+    }
+}
+
+/// A lane in which an update is in progress. It is never held across a real call.
+pub struct Busy(&'static Lane);
+
+impl Deref for Busy {
+    type Target = Lane;
+
+    #[inline(always)]
+    fn deref(&self) -> &Lane {
+        self.0
+    }
+}
+
+impl Drop for Busy {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // Release: a finishing thread that sees the lane idle sees its counts too.
+        self.0.busy.store(0, core::sync::atomic::Ordering::Release);
+    }
+}
+
+impl Lane {
+    /// This thread's lane, if it has one and may use it just now. This is the hot path's check.
+    #[inline(always)]
+    pub fn ready() -> Option<&'static Lane> {
+        let thread = thread::current();
+        let lane = thread.lane.get()?;
+        let usable = lane.busy.load(Relaxed) == 0 && !thread.muted.get();
+        (usable && process::is_current(lane.process)).then_some(lane)
+    }
+
+    /// A lane for this thread, made if need be; none if calls are not being counted.
+    #[inline(always)]
+    pub fn current() -> Option<&'static Lane> {
+        Lane::ready().or_else(Lane::acquire)
+    }
+
+    /// Starts an update.
+    #[inline(always)]
+    pub fn enter(&'static self) -> Busy {
+        self.busy.store(arch::stack_pointer(), Relaxed);
+        // Orders the flag before the update, as this thread's signal handlers see them.
+        compiler_fence(SeqCst);
+        Busy(self)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn acquire() -> Option<&'static Lane> {
+        let process = process::current()?;
+        let thread = thread::current();
+        // A `vfork` child keeps its lane from the hot path, which knows nothing of `vfork`.
+        let vfork = process::vfork_parent();
+        let slot = if vfork.is_some() { &thread.parked } else { &thread.lane };
+        let mut lane = match slot.get().filter(|lane| ptr::eq(lane.process, process)) {
+            Some(lane) => lane,
+            None => {
+                let tid = vfork.map_or_else(thread::id, |(_, tid)| tid);
+                let lane = Lane::inherit(process, tid).or_else(|| Lane::make(process, tid))?;
+                slot.set(Some(lane));
+                lane
+            }
+        };
+        for _ in 0..MAX_NESTING {
+            if !lane.is_interrupted() {
+                return Some(lane);
+            }
+            let nested = lane.nested.get().or_else(|| Lane::make(process, 0))?;
+            lane.nested.set(Some(nested));
+            lane = nested;
+        }
+        lose(&process.arena)
+    }
+
+    /// Whether the caller is a signal handler that interrupted an update of this lane. An update
+    /// that is not a signal frame above the caller was left by `longjmp`, and is over.
+    fn is_interrupted(&self) -> bool {
+        let update = self.busy.load(Relaxed);
+        update != 0
+            && (arch::stack_pointer() + arch::SIGNAL_FRAME <= update || thread::on_signal_stack())
+    }
+
+    /// Takes over the lane of a thread that has ended. libc reuses such threads' stacks, so one that
+    /// lived at this thread's address is usually there, and is known to be dead without asking.
+    fn inherit(process: &'static Process, tid: u32) -> Option<&'static Lane> {
+        let (lanes, home) = (&process.lanes, thread::current().address());
+        let held = lanes
+            .iter()
+            .map(|lane| (lane, lane.holder.load(Acquire)))
+            .filter(|&(_, holder)| holder != 0);
+        let count = held.clone().count();
+        let turn = lanes.probed.fetch_add(PROBES as u64, Relaxed) as usize % count.max(1);
+        let probed = held.clone().chain(held.clone()).skip(turn).take(PROBES.min(count));
+        let (lane, _) = (held.filter(|(lane, _)| lane.home.load(Relaxed) == home))
+            .chain(probed.filter(|&(_, holder)| thread::has_ended(process.pid, holder)))
+            // The holder is zero until `home` is right, so no other thread can match the old one.
+            .find(|&(lane, holder)| {
+                lane.holder.compare_exchange(holder, 0, AcqRel, Relaxed).is_ok()
+            })?;
+        lane.home.store(home, Relaxed);
+        lane.holder.store(tid, core::sync::atomic::Ordering::Release);
+        lane.busy.store(0, Relaxed);
+        lane.log.notes.iter().for_each(|note| note.start.set(0));
+        Some(lane)
+    }
+
+    fn make(process: &'static Process, tid: u32) -> Option<&'static Lane> {
+        let arena = &process.arena;
+        let at = arena.take::<LaneLog>(size_of::<LaneLog>()).or_else(|| lose(arena))?;
+        let log = arena.get(at)?;
+        let memory =
+            memory::map(size_of::<Lane>() + SCRATCH).or_else(|| lose(arena))?.cast::<Lane>();
+        // SAFETY: the mapping is new, has room for a lane and its scratch, and is never unmapped.
+        let lane = unsafe {
+            memory.write(Lane {
+                process,
+                busy: AtomicUsize::new(0),
+                log,
+                bindings: Bindings::default(),
+                window: Cell::default(),
+                id: process.lanes.count.fetch_add(1, Relaxed),
+                slab: Slab::default(),
+                nested: Cell::new(None),
+                holder: AtomicU32::new(tid),
+                home: AtomicUsize::new(thread::current().address()),
+                next: AtomicPtr::default(),
+                scratch: memory.add(1).cast().as_ptr(),
+            });
+            memory.as_ref()
+        };
+        arena.header().lanes.push(at, &log.next);
+        let _ = process.lanes.head.fetch_update(AcqRel, Acquire, |head| {
+            lane.next.store(head, Relaxed);
+            Some(memory.as_ptr())
+        });
+        Some(lane)
+    }
+
+    /// Notes a call that is about to start, so that it can be named if it never returns.
+    #[inline(always)]
+    pub fn note(&self, layer: Layer, operation: Operation, place: u64) -> Ticks {
+        let note = &self.log.notes[usize::from(layer.0)];
+        note.what.set(place | u64::from(operation.0) << 56);
+        let start = crate::clock::now();
+        note.start.set(start.0);
+        start
+    }
+
+    /// Takes the note back.
+    #[inline(always)]
+    pub fn returned(&self, layer: Layer) {
+        self.log.notes[usize::from(layer.0)].start.set(0);
+    }
+}
+
+impl Busy {
+    /// The lane, beyond this update.
+    #[inline(always)]
+    pub fn lane(&self) -> &'static Lane {
+        self.0
+    }
+
+    /// The segment.
+    #[inline(always)]
+    pub fn arena(&self) -> &'static Arena {
+        &self.0.process.arena
+    }
+
+    /// Where this lane's new objects go.
+    #[inline(always)]
+    pub fn slab(&self) -> &'static Slab {
+        &self.0.slab
+    }
+
+    /// The tree of names.
+    #[inline(always)]
+    pub fn names(&self) -> Names<'static> {
+        Names { arena: self.arena(), slab: self.slab() }
+    }
+
+    /// This lane's record of a place.
+    pub fn record(&self, place: Place, layer: Layer) -> Option<Account> {
+        let writer =
+            Writer::find(self.names(), self.id, place, layer).or_else(|| lose(self.arena()))?;
+        let excluded = self.names().rules(place) & rule::EXCLUDED != 0;
+        let rows = &self.0.log.amounts;
+        let amounts = &rows[if excluded { rows.len() - 1 } else { layer.0.into() }];
+        Some(Account { writer, amounts })
+    }
+
+    /// The place here of `place` in the segment of `process`, which may be a parent.
+    #[inline]
+    pub fn adopt(&self, process: &Process, place: Place) -> Option<Place> {
+        if ptr::eq(process, self.process) {
+            Some(place)
+        } else {
+            self.names().adopt(&process.arena, place)
+        }
+    }
+
+    /// Lends `work` the lane's buffer. The job's stack may be too small for one.
+    pub fn with_scratch<T>(&self, work: impl FnOnce(&mut [u8]) -> T) -> T {
+        // SAFETY: the buffer is this lane's, the lane is busy, and no `work` comes back here.
+        work(unsafe { &mut *self.scratch })
+    }
+}
+
+/// Where a lane counts the calls on one file in one layer.
+#[derive(Clone, Copy)]
+pub struct Account {
+    /// Its record.
+    pub writer: Writer<'static>,
+    /// Its row of the lane's current time bin.
+    pub amounts: &'static [U64; METRICS],
+}

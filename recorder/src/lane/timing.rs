@@ -1,0 +1,115 @@
+//! Bytes and time per time bin. A lane adds to its current bin with plain stores, and moves that to
+//! the process's pages when a call falls outside it. That is also when it renews its anchor.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use logfile::{Metric, Resolution, WallTime, bin_width};
+
+use super::{Account, Busy};
+use crate::clock::{Anchor, Scale, Span, Ticks};
+use crate::segment::layout::{LAYERS, METRICS, PAGE_BINS, Page, U64};
+
+/// How far back a lane looks for a page before it makes a second one for the same bins.
+const RECENT_PAGES: usize = 24;
+
+impl Busy {
+    /// Adds a call's `bytes` of `metric`, and the `ticks` that it was busy, to the time series.
+    #[inline(always)]
+    pub fn chart(&self, account: Account, span: Span, ticks: u64, metric: Metric, bytes: u64) {
+        let (from, until) = self.window.get();
+        if span.start >= from && span.end < until {
+            account.amounts[usize::from(metric.0)].add(bytes);
+            account.amounts[usize::from(Metric::BUSY.0)].add(ticks);
+        } else {
+            self.chart_across(account.amounts, span, ticks, metric, bytes);
+        }
+    }
+
+    /// Adds a call that moved no bytes to the time series.
+    #[inline(always)]
+    pub fn chart_time(&self, account: Account, span: Span) {
+        self.chart(account, span, span.ticks(), Metric::BYTES_READ, 0);
+    }
+
+    /// Shares a call out over the bins that it spans, by its time in each.
+    #[cold]
+    #[inline(never)]
+    fn chart_across(
+        &self,
+        row: &[U64; METRICS],
+        span: Span,
+        ticks: u64,
+        metric: Metric,
+        bytes: u64,
+    ) {
+        let (scale, level, current) = self.move_window(span.end);
+        let layer = self.log.amounts[..LAYERS].iter().position(|other| core::ptr::eq(other, row));
+        let Some(layer) = layer else { return };
+        let busy_from = Ticks(span.end.0.saturating_sub(ticks));
+        for (metric, amount, start) in
+            [(metric, bytes, span.start), (Metric::BUSY, ticks, busy_from)]
+        {
+            let (start, end) = (scale.wall(start).0, scale.wall(span.end).0);
+            let mut given = 0;
+            for bin in (start / bin_width(level)..current).filter(|_| amount != 0) {
+                let elapsed = ((bin + 1) * bin_width(level)).min(end) - start;
+                let due = (u128::from(amount) * u128::from(elapsed)
+                    / u128::from(end - start).max(1)) as u64;
+                self.post(layer, metric.0.into(), bin << 8 | u64::from(level), due - given);
+                given = due;
+            }
+            row[usize::from(metric.0)].add(amount - given);
+        }
+    }
+
+    /// Makes the bin of `now` the current one, and returns the scale, its level and its number.
+    fn move_window(&self, now: Ticks) -> (Scale, u8, u64) {
+        let (log, first, anchor) =
+            (self.log, self.arena().header().first_anchor.get(), Anchor::now());
+        log.anchors[log.turn.get() as usize % 2].set(anchor);
+        log.turn.add(1);
+        let scale = Scale::new(first, anchor);
+
+        // Bins widen as the process ages, so that its pages stay few and never need rewriting.
+        let age = anchor.wall.since(first.wall);
+        let fits = |&level: &u8| age / bin_width(level) < Resolution::Job.capacity(level);
+        let level = (0..32).find(fits).unwrap_or(32);
+        let bin = scale.wall(now).0 / bin_width(level);
+        if log.bin.get() != bin << 8 | u64::from(level) {
+            for (layer, row) in log.amounts[..LAYERS].iter().enumerate() {
+                for (metric, amount) in row.iter().enumerate() {
+                    self.post(layer, metric, log.bin.get(), amount.0.swap(0, Relaxed));
+                }
+            }
+            log.bin.set(bin << 8 | u64::from(level));
+        }
+        // A rate is good for about as long as it was measured over.
+        let trusted = Ticks(anchor.ticks.0 + anchor.ticks.0.saturating_sub(first.ticks.0));
+        let edge = |bin: u64| scale.ticks(WallTime(bin * bin_width(level)));
+        self.window.set((edge(bin), edge(bin + 1).min(trusted)));
+        (scale, level, bin)
+    }
+
+    /// Adds to a bin in the process's pages.
+    fn post(&self, layer: usize, metric: usize, bin: u64, amount: u64) -> Option<()> {
+        if amount == 0 {
+            return None;
+        }
+        let (arena, index) = (self.arena(), (bin >> 8) % PAGE_BINS as u64);
+        let (channel, first) = ((layer << 8 | metric) as u32, bin - (index << 8));
+        let pages = &arena.header().pages;
+        let recent = core::iter::successors(arena.follow(pages), |page| arena.follow(&page.next));
+        let known = recent
+            .take(RECENT_PAGES)
+            .find(|page| (page.channel.get(), page.first.get()) == (channel, first));
+        let page = known.or_else(|| {
+            let (at, page) = self.slab().take::<Page>(arena, 0)?;
+            page.channel.set(channel);
+            page.first.set(first);
+            pages.push(at, &page.next);
+            Some(page)
+        })?;
+        page.amounts[index as usize].0.fetch_add(amount, Relaxed);
+        Some(())
+    }
+}

@@ -1,0 +1,29 @@
+//! Counting inside a process, and the way from a process's counters to the job's log.
+//!
+//! - [`calls`] is what hooks call. It finds the file in the table of `descriptors`, and counts in
+//!   the thread's `lane`, whose records lie in the process's `segment`.
+//! - [`process`] starts and ends all that, for the [`job`] that the process belongs to.
+//! - The [`spool`] keeps segments until [`publish`] has them in the log. MPI ranks take a
+//!   [`roll_call`] and [`reduce`] first.
+//!
+//! It runs inside other people's programs, so it uses neither `std` nor their `malloc`.
+
+#![no_std]
+
+extern crate alloc;
+#[cfg(test)]
+extern crate std;
+
+pub mod calls;
+pub mod clock;
+mod descriptors;
+pub mod job;
+mod lane;
+pub mod process;
+pub mod publish;
+pub mod reduce;
+pub mod roll_call;
+mod segment;
+pub mod settings;
+pub mod spool;
+pub mod sys;

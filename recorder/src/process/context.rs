@@ -1,0 +1,235 @@
+//! What a process learns once, when its image starts, and hands on to its forks.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+
+use logfile::Rank;
+use once_cell::race::OnceBox;
+
+use super::kernel::KernelTotals;
+use crate::clock::{self, Anchor};
+use crate::job::{self, Origin};
+use crate::segment::layout::{Header, flag};
+use crate::settings::{Environment, Settings};
+use crate::spool::{JobState, Member, Spool};
+use crate::sys::dir::{Errno, Reason};
+use crate::sys::{self, thread, workshop};
+
+static CONTEXT: OnceBox<Context> = OnceBox::new();
+static FAILED: AtomicBool = AtomicBool::new(false);
+
+/// A process's settings and job.
+pub struct Context {
+    /// The settings.
+    pub settings: Settings,
+    /// Its job, rank and command.
+    pub origin: Origin,
+    /// Whether its calls are counted.
+    pub recorded: bool,
+    /// Whether it keeps its job open.
+    pub(super) takes_part: bool,
+    pub(super) first_anchor: Anchor,
+    /// The kernel's totals when they were last counted. Only a root keeps them.
+    pub(super) kernel: KernelTotals,
+    /// Whether it is the one process of its job that speaks of problems at start.
+    spokesman: bool,
+    exports: Vec<(&'static str, String)>,
+    /// The folders in which MPI keeps its own files.
+    runtime_folders: Vec<Vec<u8>>,
+    /// The device and inode of standard error at start.
+    stderr: Option<(u64, u64)>,
+    member: AtomicPtr<Member>,
+    /// Set once no spool could be joined.
+    homeless: AtomicBool,
+    private_state: OnceBox<&'static JobState>,
+    /// MPI's rank above its number of ranks, or zero before it has started.
+    world: AtomicU64,
+    /// The process that started MPI.
+    mpi_pid: AtomicU32,
+}
+
+/// This process's context, unless there was no memory to make one.
+#[inline]
+pub fn context() -> Option<&'static Context> {
+    #[cold]
+    fn make() -> Option<&'static Context> {
+        if thread::current().muted.get() || FAILED.load(Relaxed) {
+            return None;
+        }
+        let context = workshop::run(|| CONTEXT.get_or_init(|| Box::new(Context::read())));
+        FAILED.store(context.is_none(), Relaxed);
+        context
+    }
+    CONTEXT.get().or_else(make)
+}
+
+/// Joins the job and hands it down to the programs that this one will start. Tells whether the
+/// library has anything to do in this process.
+///
+/// # Safety
+/// For the library's constructor: no other thread may be changing the environment.
+pub unsafe fn initialise() -> bool {
+    let Some(context) = context() else { return false };
+    workshop::run(|| {
+        for (name, value) in &context.exports {
+            // SAFETY: the caller's promise.
+            unsafe { sys::export(name, value.as_bytes()) };
+        }
+        if context.spokesman && !context.settings.warnings.is_empty() {
+            context.settings.warnings.iter().for_each(|warning| context.say(warning));
+        }
+        context.member();
+    });
+    context.takes_part
+}
+
+/// Says, once, why the library's work was abandoned.
+pub fn report_panic(info: &core::panic::PanicInfo<'_>) {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    if let Some(context) = CONTEXT.get().filter(|_| !SAID.swap(true, Relaxed)) {
+        context
+            .say(&format!("gave up, and left the counts so far in the spool: {}", info.message()));
+    }
+}
+
+fn stderr_identity() -> Option<(u64, u64)> {
+    rustix::fs::fstat(sys::borrow(2)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
+}
+
+impl Context {
+    fn read() -> Context {
+        super::move_root_to_wiped_page();
+        let (first_anchor, env) = (clock::start(), Environment::current());
+        let settings = Settings::read(&env);
+        let mut standing = job::standing(&env, &settings, first_anchor.wall);
+        if settings.disable {
+            (standing.recorded, standing.takes_part) = (false, false);
+            standing.exports.clear();
+        }
+        let job = &standing.origin.job;
+        let sessions = ["OMPI_MCA_orte_jobfam_session_dir", "OMPI_FILE_LOCATION"];
+        Context {
+            recorded: standing.recorded,
+            takes_part: standing.takes_part,
+            first_anchor,
+            kernel: KernelTotals::start(standing.recorded && job.root == sys::pid()),
+            spokesman: standing.recorded && standing.founder && job.rank == Rank(0),
+            exports: standing.exports,
+            runtime_folders: sessions
+                .iter()
+                .filter_map(|name| Some(env.get(name)?.to_vec()))
+                .collect(),
+            stderr: stderr_identity(),
+            member: AtomicPtr::default(),
+            homeless: AtomicBool::new(false),
+            private_state: OnceBox::new(),
+            world: AtomicU64::new(0),
+            mpi_pid: AtomicU32::new(0),
+            origin: standing.origin,
+            settings,
+        }
+    }
+
+    /// The folders that count, and those that do not, besides the built-in ones.
+    pub(super) fn rules(&self) -> (Vec<&[u8]>, Vec<&[u8]>) {
+        let exclude = self.settings.exclude.iter().chain(&self.runtime_folders);
+        (
+            self.settings.include.iter().map(Vec::as_slice).collect(),
+            exclude.map(Vec::as_slice).collect(),
+        )
+    }
+
+    /// This process's hold on its job, if it has one now.
+    pub fn joined(&self) -> Option<&'static Member> {
+        // SAFETY: null, or a leaked `Member`.
+        unsafe { self.member.load(Acquire).as_ref() }
+    }
+
+    /// This process's hold on its job, taken if need be. For the workshop.
+    pub(super) fn member(&self) -> Option<&'static Member> {
+        if self.joined().is_some() || !self.takes_part || self.homeless.load(Relaxed) {
+            return self.joined();
+        }
+        let identity = &self.origin.job.identity;
+        let mut refusal = None;
+        let member = Spool::candidates(&self.settings).into_iter().find_map(|spool| {
+            let joined = Member::join(&spool, identity.key, identity.run, &self.settings);
+            joined.map_err(|error| refusal = Some((spool, error))).ok()
+        });
+        let Some(member) = member else {
+            if let Some((spool, error)) =
+                refusal.filter(|_| !self.homeless.swap(true, Relaxed) && self.spokesman)
+            {
+                let (path, reason) = (spool.path(), Reason(error));
+                self.say(&format!(
+                    "cannot use the spool {path}: {reason}; a kill would lose the counts"
+                ));
+            }
+            return None;
+        };
+        let member = Box::leak(Box::new(member));
+        if self.member.compare_exchange(ptr::null_mut(), member, AcqRel, Acquire).is_err() {
+            member.release();
+        }
+        self.joined()
+    }
+
+    /// Gives up the hold, which the caller must release.
+    pub(super) fn take_member(&self) -> Option<&'static Member> {
+        // SAFETY: as in `joined`.
+        unsafe { self.member.swap(ptr::null_mut(), AcqRel).as_ref() }
+    }
+
+    /// The budget of segments in private memory.
+    pub(super) fn private_state(&self) -> &'static JobState {
+        self.private_state.get_or_init(|| Box::new(JobState::private(&self.settings)))
+    }
+
+    /// Lets the log know that some of this process's calls are not in it.
+    pub(super) fn admit_loss(&self) {
+        if let Some(member) = self.joined() {
+            member.state.lost.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Takes this process's rank and the number of ranks from MPI, which knows best.
+    pub fn set_world(&self, rank: Rank, ranks: u32) {
+        self.world.store(u64::from(rank.0) << 32 | u64::from(ranks), Relaxed);
+        self.mpi_pid.store(sys::pid(), Relaxed);
+        if let Some(process) = super::current() {
+            self.describe_world(process.arena.header());
+        }
+    }
+
+    pub(super) fn describe_world(&self, header: &Header) {
+        let (rank, ranks) = match self.world.load(Relaxed) {
+            0 => (self.origin.job.rank.0, self.origin.job.ranks),
+            world => ((world >> 32) as u32, world as u32),
+        };
+        header.world[0].set(rank);
+        header.world[1].set(ranks);
+        if header.pid.get() == self.mpi_pid.load(Relaxed) {
+            header.flags.fetch_or(flag::MPI, AcqRel);
+        }
+    }
+
+    /// Writes one line to standard error, unless the job has put something else in its place. For
+    /// the workshop.
+    pub fn say(&self, message: &str) {
+        let Some(stderr) =
+            sys::borrow(2).filter(|_| self.stderr.is_some() && stderr_identity() == self.stderr)
+        else {
+            return;
+        };
+        match rustix::io::write(stderr, format!("iolens: {message}\n").as_bytes()) {
+            Err(Errno::PIPE) => workshop::retract(libc::SIGPIPE),
+            Err(Errno::FBIG) => workshop::retract(libc::SIGXFSZ),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! The process as a whole: its settings and job, and the segment that it counts in.
+//!
+//! Nothing here depends on the library's constructor having run, since other libraries'
+//! constructors call hooks before that. A segment is made at the first counted call.
+
+mod context;
+mod end;
+mod handover;
+mod kernel;
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+
+use logfile::{Counter, Direction};
+use rustix::fd::AsFd;
+use rustix::fs::{self, FlockOperation};
+
+pub use context::{Context, context, initialise, report_panic};
+pub use end::{before_stderr_closes, exiting, leaving, on_late_start, resume};
+pub use handover::Handover;
+
+use crate::clock::Anchor;
+use crate::lane::{Lane, Lanes};
+use crate::segment::arena::{Arena, Slab};
+use crate::segment::layout::{MAGIC, U8, flag};
+use crate::segment::names::Names;
+use crate::segment::tally;
+use crate::spool::{self, Member, Own, SEGMENT};
+use crate::sys::{self, dir, memory, thread, workshop};
+
+/// What a forked child must not inherit. It lies in a page that the kernel wipes at a fork.
+struct Root {
+    process: AtomicPtr<Process>,
+    /// The address of the thread that is ending the process, or zero.
+    ender: AtomicUsize,
+    /// Set until that thread is done.
+    ending: AtomicBool,
+    /// Threads that are making a segment.
+    starting: AtomicU32,
+    /// Set once making a segment has failed.
+    broken: AtomicBool,
+    /// Set once this process has had a segment.
+    had_segment: AtomicBool,
+    /// Set once this process has called `vfork`.
+    has_vforked: AtomicBool,
+    /// Bytes of pipes and the like, from threads that had no lane to count them in.
+    other: [AtomicU64; 2],
+}
+
+// SAFETY: it consists of atomics.
+unsafe impl memory::Zeroed for Root {}
+
+// SAFETY: as above.
+static UNWIPED: Root = unsafe { core::mem::zeroed() };
+static ROOT: AtomicPtr<Root> = AtomicPtr::new(ptr::from_ref(&UNWIPED).cast_mut());
+
+#[inline(always)]
+fn root() -> &'static Root {
+    // SAFETY: it points at `UNWIPED` or at a lasting mapping. Both start as zeros.
+    unsafe { &*ROOT.load(Relaxed) }
+}
+
+fn move_root_to_wiped_page() {
+    let Some([page]) = memory::forever::<Root>(1) else { return };
+    let page = ptr::from_ref(page).cast_mut();
+    // SAFETY: the page is new. Before Linux 4.14 this fails, and `forked` does the wiping.
+    let _ = unsafe { rustix::mm::madvise(page.cast(), 4096, rustix::mm::Advice::LinuxWipeOnFork) };
+    let _ = ROOT.compare_exchange(ptr::from_ref(&UNWIPED).cast_mut(), page, AcqRel, Acquire);
+}
+
+/// To be called in the child of a fork.
+pub fn forked() {
+    // Another library's handler may have run first, and made this process's segment.
+    if running().is_none_or(|process| process.pid != sys::pid()) {
+        // SAFETY: the child has one thread, and zeros are a `Root`.
+        unsafe { ROOT.load(Relaxed).write_bytes(0, 1) };
+    }
+}
+
+/// To be called just before `vfork`. Until a hook runs in the parent again, this thread's hooks ask
+/// the kernel which of the two they are in.
+pub fn vforking() {
+    let thread = thread::current();
+    if vfork_parent().is_none() {
+        context();
+        root().has_vforked.store(true, Relaxed);
+        thread.vforker.set((sys::pid(), thread::id()));
+        thread.parked.set(thread.lane.take());
+    }
+}
+
+/// In a `vfork` child, which runs in its parent's memory: the parent's process and thread ids.
+#[inline]
+pub fn vfork_parent() -> Option<(u32, u32)> {
+    #[cold]
+    fn check(thread: &thread::Thread) -> Option<(u32, u32)> {
+        let (pid, _) = thread.vforker.get();
+        // A later child of `fork` inherits the thread's state, but not the root.
+        if sys::pid() != pid && root().has_vforked.load(Relaxed) {
+            return Some(thread.vforker.get());
+        }
+        thread.vforker.set((0, 0));
+        thread.diverged.set(false);
+        thread.lane.set(thread.parked.take());
+        None
+    }
+    let thread = thread::current();
+    if thread.vforker.get().0 == 0 { None } else { check(thread) }
+}
+
+/// One segment, and what goes with it in private memory. It is never freed, since descriptors and
+/// forked children go on pointing at it.
+pub struct Process {
+    /// The segment.
+    pub(crate) arena: Arena,
+    pub(crate) lanes: Lanes,
+    pub(crate) pid: u32,
+    pub(crate) working_folder: crate::calls::path::WorkingFolder,
+    /// Names that were added for calls that failed.
+    pub(crate) failed_names: AtomicU32,
+    /// The segment's name in the spool; none for one in private memory.
+    name: Option<String>,
+}
+
+/// Whether `process` is where this process counts.
+#[inline(always)]
+pub fn is_current(process: &Process) -> bool {
+    ptr::eq(root().process.load(Relaxed), process)
+}
+
+/// Where this process counts, if it has begun to.
+#[inline]
+pub fn running() -> Option<&'static Process> {
+    // SAFETY: null, or a leaked `Process`. Acquire pairs with the exchange in `start`.
+    unsafe { root().process.load(Acquire).as_ref() }
+}
+
+/// Whether this thread's calls may be counted.
+#[inline]
+pub fn is_recording() -> bool {
+    !thread::current().muted.get() && (running().is_some() || context().is_some_and(|c| c.recorded))
+}
+
+/// Where this process counts; none if it does not.
+pub fn current() -> Option<&'static Process> {
+    if !is_recording() {
+        return None;
+    }
+    running().or_else(|| {
+        let root = root();
+        // Either this thread sees `ender`, or the ending thread sees `starting`.
+        root.starting.fetch_add(1, SeqCst);
+        let may_start = !root.broken.load(Relaxed) && end::allows_start(root);
+        let process = if may_start { workshop::run(start).flatten() } else { None };
+        if may_start && process.is_none() {
+            root.broken.store(true, Relaxed);
+            context().inspect(|context| context.admit_loss());
+        }
+        root.starting.fetch_sub(1, SeqCst);
+        process
+    })
+}
+
+fn start() -> Option<&'static Process> {
+    let (root, context) = (root(), context()?);
+    let member = context.member();
+    let process: &Process = Box::leak(Box::new(Process::make(context, member)?));
+    // Any descriptor from before this segment may be shared with another process.
+    crate::descriptors::share_all();
+    let fresh = ptr::from_ref(process).cast_mut();
+    if root.process.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire).is_err() {
+        if let (Some(member), Some(name)) = (member, &process.name) {
+            member.rank_folder(context.origin.job.rank).and_then(|folder| folder.remove(name)).ok();
+            member.state.refund(process.arena.size());
+        }
+        return running();
+    }
+    if root.had_segment.swap(true, Relaxed) {
+        process.flag(flag::SEQUEL);
+    }
+    // Workers that are always killed never fold, so each new one folds for those before it.
+    if let Some(member) = member.filter(|member| member.state.segments.fetch_add(1, Relaxed) > 0)
+        && let Ok(folder) = member.rank_folder(context.origin.job.rank)
+    {
+        spool::fold(folder, member.state);
+    }
+    Some(process)
+}
+
+impl Process {
+    fn make(context: &'static Context, member: Option<&Member>) -> Option<Process> {
+        let name = format!("{:016x}{SEGMENT}", sys::random());
+        let shared = member.and_then(|member| make_file(context, member, &name));
+        let name = shared.is_some().then_some(name);
+        let arena = shared.or_else(|| Arena::private(context.private_state()))?;
+        let pid = vfork_parent().map_or_else(sys::pid, |(pid, _)| pid);
+        let (header, anchor) = (arena.header(), Anchor::now());
+
+        let origin = postcard::to_allocvec(&context.origin).ok()?;
+        let at = arena.take::<U8>(origin.len())?;
+        arena.slice(at, origin.len())?.iter().zip(&origin).for_each(|(cell, &byte)| cell.set(byte));
+        header.origin.set(at);
+        header.origin_len.set(origin.len() as u32);
+        header.pid.set(pid);
+        let is_image = pid == context.origin.command.pid;
+        header.start.set(if is_image { context.origin.command.start } else { anchor.wall }.0);
+        header.first_anchor.set(context.first_anchor);
+        header.last_anchor.set(anchor);
+        context.describe_world(header);
+        let (include, exclude) = context.rules();
+        Names { arena: &arena, slab: &Slab::default() }.plant(&include, &exclude)?;
+        header.magic.store(MAGIC, Release);
+        let (lanes, working_folder, failed_names) = Default::default();
+        Some(Process { arena, lanes, pid, working_folder, failed_names, name })
+    }
+
+    fn flag(&self, flag: u32) {
+        self.arena.header().flags.fetch_or(flag, AcqRel);
+    }
+
+    /// Whether some of its counts are where no other process can read them.
+    fn is_spilled(&self) -> bool {
+        self.arena.header().flags.load(Acquire) & flag::SPILLED != 0
+    }
+
+    fn own(&self) -> Own<'_> {
+        Own { name: self.name.as_deref(), arena: &self.arena }
+    }
+
+    fn add(&self, slab: &Slab, counter: Counter, amount: u64) {
+        let list = &self.arena.header().counters;
+        if let Some(value) =
+            (amount != 0).then(|| tally::extra(&self.arena, slab, list, counter as u32)).flatten()
+        {
+            value.0.fetch_add(amount, Relaxed);
+        }
+    }
+}
+
+/// Makes a segment's file. Its mapping alone then holds the lock that shows it to be live.
+fn make_file(context: &Context, member: &Member, name: &str) -> Option<Arena> {
+    let folder = member.rank_folder(context.origin.job.rank).ok()?;
+    let file = folder.create(name).ok()?;
+    let (_, budget) = member.state.usage();
+    // What keeps the totals exact may go past the budget.
+    let len =
+        budget.saturating_add(budget / 2 + (1 << 20)).min(dir::file_size_limit()).min(1 << 35);
+    let arena = fs::flock(&file, FlockOperation::NonBlockingLockShared)
+        .and_then(|()| fs::ftruncate(&file, len))
+        .ok()
+        .and_then(|()| Arena::shared(file.as_fd(), len, member.state));
+    if arena.is_none() {
+        let _ = folder.remove(name);
+    }
+    arena
+}
+
+/// Adds to a counter of the process layer.
+pub fn count(counter: Counter, amount: u64) {
+    if let Some(lane) = Lane::current().map(Lane::enter) {
+        lane.process.add(lane.slab(), counter, amount);
+    }
+}
+
+/// Counts bytes of a pipe, a socket or a device. The kernel's totals include them, so they must not
+/// pass for I/O that went unseen; but they are no reason to make a segment.
+#[inline]
+pub fn count_other(direction: Direction, bytes: u64) {
+    match Lane::ready() {
+        Some(lane) => lane.log.other[direction as usize].add(bytes),
+        None => _ = root().other[direction as usize].fetch_add(bytes, Relaxed),
+    }
+}

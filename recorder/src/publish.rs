@@ -1,0 +1,192 @@
+//! Adding parts to a job's log, from any number of nodes at once, with no lock.
+//!
+//! A writer makes a draft in a hidden folder beside the logs, removes all other drafts there, reads
+//! the log, writes the sum to its draft, and renames that over the log. If a second writer started
+//! meanwhile, the draft is gone and the rename fails, so no update is ever lost, and a writer that
+//! died holds nobody up. One that is overtaken leaves its parts in the folder for whoever wins.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use logfile::Profile;
+
+use crate::job::{self, Destination, naming};
+use crate::spool::Bundle;
+use crate::sys;
+use crate::sys::dir::{self, Dir, Errno, Reason, shown};
+
+const DRAFT: &str = ".draft";
+const PART: &str = ".part";
+/// How the name of a job's hidden folder ends.
+const HIDDEN: &str = ".parts";
+const ATTEMPTS: u64 = 40;
+
+/// Why data could not be delivered.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The log folder cannot be written.
+    #[error("cannot write the log in {}: {}", shown(.0), Reason(*.1))]
+    Folder(Vec<u8>, Errno),
+    /// The log that the data belongs in cannot be read, and must not be overwritten.
+    #[error("cannot add to {}, which {}", shown(.0), .1)]
+    Log(Vec<u8>, logfile::Error),
+    /// The spool cannot be read.
+    #[error("cannot read a job's data in {}: {}", .0, Reason(*.1))]
+    Spool(String, Errno),
+}
+
+/// The name of a job's hidden folder in the log folder.
+pub fn hidden_folder(key: u64) -> String {
+    format!(".{key:016x}{HIDDEN}")
+}
+
+/// Puts the parts, which are of one job, into its log, and returns the log's path. It returns none
+/// if they are not worth a log, or were left for a busier writer to add.
+pub fn publish(parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
+    let Some(first) = parts.iter().find(|part| part.is_worth_a_log()) else { return Ok(None) };
+    let (destination, key) = (&first.destination, first.profile.job.identity.key);
+    let folder = Dir::make(&destination.folder)
+        .map_err(|e| Failure::Folder(destination.folder.clone(), e))?;
+    Writer { folder, destination, key }.add(parts)
+}
+
+/// Adds the parts that were left beside the logs in `path` to their logs.
+pub fn join_leftovers(path: &[u8]) {
+    let Ok(folder) = Dir::open(path) else { return };
+    for name in
+        folder.list(|name| name.starts_with('.') && name.ends_with(HIDDEN)).unwrap_or_default()
+    {
+        let leftover = folder.enter(&name).ok().and_then(|hidden| {
+            let part = hidden.list(|name| name.ends_with(PART)).ok()?.pop()?;
+            Some(Bundle::read(&hidden.read(&part).ok()?)?.0)
+        });
+        if let (Some(part), Ok(folder)) = (leftover, Dir::open(path)) {
+            let key = part.profile.job.identity.key;
+            let _ = Writer { folder, destination: &part.destination, key }.add(&[]);
+        }
+    }
+}
+
+struct Writer<'a> {
+    folder: Dir,
+    destination: &'a Destination,
+    key: u64,
+}
+
+/// Why an attempt ended early.
+enum Setback {
+    System(Errno),
+    Log(String, logfile::Error),
+}
+
+impl From<Errno> for Setback {
+    fn from(error: Errno) -> Self {
+        Setback::System(error)
+    }
+}
+
+impl Writer<'_> {
+    fn add(&self, parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
+        let path = |name: &str| [&self.destination.folder[..], b"/", name.as_bytes()].concat();
+        let mut left = false;
+        let mut result = Err(Setback::System(Errno::NOENT));
+        for attempt in 0..ATTEMPTS {
+            result = self.attempt(parts);
+            // Another writer removed the draft, the folder or a file that was being read.
+            if !matches!(result, Err(Setback::System(Errno::NOENT | Errno::STALE))) {
+                break;
+            }
+            left = left || self.leave(parts).is_ok();
+            sys::sleep(sys::random() % (1000 << (attempt / 4)));
+        }
+        self.folder.prune(&hidden_folder(self.key));
+        match result {
+            Ok(name) => Ok(name.as_deref().map(path)),
+            Err(Setback::System(Errno::NOENT | Errno::STALE)) if left => Ok(None),
+            Err(Setback::System(error)) => {
+                Err(Failure::Folder(self.destination.folder.clone(), error))
+            }
+            Err(Setback::Log(name, error)) => Err(Failure::Log(path(&name), error)),
+        }
+    }
+
+    /// Leaves the parts where the next writer finds them.
+    fn leave(&self, parts: &[Bundle]) -> dir::Result<()> {
+        let hidden = self.folder.make_private(&hidden_folder(self.key))?;
+        parts.iter().try_for_each(|part| {
+            let name = format!("{:016x}", sys::random());
+            part.write(hidden.create(&name)?, &[]).inspect_err(|_| _ = hidden.remove(&name))?;
+            hidden.rename(&name, &hidden, &(name.clone() + PART))
+        })
+    }
+
+    fn attempt(&self, parts: &[Bundle]) -> Result<Option<String>, Setback> {
+        let hidden = self.folder.make_private(&hidden_folder(self.key))?;
+        let draft = format!("{:016x}{DRAFT}", sys::random());
+        let file = hidden.create(&draft)?;
+        let result = (|| {
+            let mut waiting = hidden.list(|name| name != draft)?;
+            for rival in waiting.iter().filter(|name| name.ends_with(DRAFT)) {
+                hidden
+                    .remove(rival)
+                    .or_else(|e| if e == Errno::NOENT { Ok(()) } else { Err(e) })?;
+            }
+            waiting.retain(|name| name.ends_with(PART));
+            let mut parts = parts.to_vec();
+            for name in &waiting {
+                parts.extend(Bundle::read(&hidden.read(name)?).map(|(part, _)| part));
+            }
+            let (name, log) = self.read_log()?.unzip();
+            let name = match sum(log, parts) {
+                None => name,
+                Some(sum) => {
+                    let name = name.unwrap_or_else(|| self.new_name(&sum));
+                    dir::write_file(file, |sink| sum.write(&[], sink))?;
+                    hidden.rename(&draft, &self.folder, &name)?;
+                    Some(name)
+                }
+            };
+            waiting.iter().for_each(|part| _ = hidden.remove(part));
+            Ok(name)
+        })();
+        let _ = hidden.remove(&draft);
+        result
+    }
+
+    fn read_log(&self) -> Result<Option<(String, Profile)>, Setback> {
+        let suffix = naming::log_suffix(self.key);
+        // A folder that can be written but not listed has no log that could be found.
+        let search = || self.folder.list(|name| name.ends_with(&suffix)).unwrap_or_default().pop();
+        let Some(name) = self.destination.name.clone().or_else(search) else { return Ok(None) };
+        match self.folder.read(&name).map(|bytes| Profile::from_bytes(&bytes)) {
+            Err(Errno::NOENT) => Ok(None),
+            Err(error) => Err(error.into()),
+            Ok(Err(error)) => Err(Setback::Log(name, error)),
+            Ok(Ok(log)) => Ok(Some((name, log))),
+        }
+    }
+
+    fn new_name(&self, Profile { job, .. }: &Profile) -> String {
+        let made =
+            || naming::log_name(&job.identity, &job.command.arguments, job.command.pid, job.start);
+        self.destination.name.clone().unwrap_or_else(made)
+    }
+}
+
+/// The log with those parts that it does not have yet; none if it has them all.
+fn sum(log: Option<Profile>, mut parts: Vec<Bundle>) -> Option<Profile> {
+    let ids = |profile: &Profile| profile.parts.iter().map(|part| part.id).collect::<Vec<_>>();
+    let mut held: alloc::collections::BTreeSet<u64> = log.iter().flat_map(ids).collect();
+    // A reduction goes before the parts that were offered to it.
+    parts.sort_by_key(|part| part.offered_to);
+    parts.retain(|part| {
+        let in_reduction = part.offered_to.is_some_and(|id| held.contains(&id));
+        !in_reduction && ids(&part.profile).into_iter().all(|id| held.insert(id))
+    });
+    let mut sum = Bundle::join(parts)?.profile;
+    sum.job.mounts.append(&mut job::mounts());
+    log.into_iter().for_each(|log| sum.merge(log));
+    sum.settle();
+    Some(sum)
+}

@@ -1,0 +1,298 @@
+//! A segment's memory: chunks of growing size, each mapped and reserved when it is first needed.
+//!
+//! The file is given its full length, sparse, when it is made. Growing then needs no descriptor,
+//! which the job could close, replace or have run out of. When the spool has no more room, further
+//! chunks are private memory.
+
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicU64};
+
+use rustix::fd::BorrowedFd;
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
+
+use super::layout::{Header, Link, Plain, Ref, U8, flag};
+use crate::spool::JobState;
+use crate::sys::{arch, memory};
+
+const CHUNKS: usize = 256;
+const FIRST_CHUNK: usize = 16 << 10;
+const PAGE: usize = 4096;
+/// Blocks start on a cache line, so that no two lanes write to one.
+const LINE: usize = 64;
+
+/// Sizes double every eight chunks, so at most an eighth of a large segment lies unused.
+fn chunk_size(index: usize) -> usize {
+    FIRST_CHUNK << (index / 8).min(13)
+}
+
+/// The length of the first `count` chunks.
+pub fn extent(count: usize) -> u64 {
+    (0..count.min(CHUNKS)).map(|index| chunk_size(index) as u64).sum()
+}
+
+/// The chunks of one segment.
+pub struct Arena {
+    chunks: [AtomicPtr<u8>; CHUNKS],
+    /// The chunk in use, above the offset of its first free byte.
+    cursor: AtomicU64,
+    /// The length of the file; zero for a segment in private memory.
+    file_len: u64,
+    /// What the job has taken on this node, and may take.
+    job: Option<&'static JobState>,
+    /// The whole of a reader's mapping.
+    view: Option<(usize, usize)>,
+}
+
+impl Arena {
+    fn empty(file_len: u64, job: Option<&'static JobState>) -> Arena {
+        let chunks = [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS];
+        let cursor = AtomicU64::new(size_of::<Header>().next_multiple_of(LINE) as u64);
+        Arena { chunks, cursor, file_len, job, view: None }
+    }
+
+    /// A new segment in `file`, which has `len` bytes and is charged to `job`.
+    pub fn shared(file: BorrowedFd<'_>, len: u64, job: &'static JobState) -> Option<Arena> {
+        let (flags, access) = (MapFlags::SHARED, memory::READ_WRITE);
+        // SAFETY: the kernel chooses the address.
+        let first = unsafe { mm::mmap(ptr::null_mut(), FIRST_CHUNK, access, flags, file, 0) };
+        let first = reserve(first.ok()?.cast(), FIRST_CHUNK)?;
+        let arena = Arena::empty(len, Some(job));
+        arena.chunks[0].store(first.as_ptr(), Relaxed);
+        arena.header().shared_chunks.store(1, Relaxed);
+        job.charge(FIRST_CHUNK as u64);
+        Some(arena)
+    }
+
+    /// A new segment in private memory, which keeps to `job`'s budget.
+    pub fn private(job: &'static JobState) -> Option<Arena> {
+        let arena = Arena::empty(0, Some(job));
+        arena.chunks[0].store(memory::map(FIRST_CHUNK)?.as_ptr(), Relaxed);
+        arena.header().flags.store(flag::SPILLED, Relaxed);
+        Some(arena)
+    }
+
+    /// Another process's segment, for reading, of which `count` chunks lie in the file.
+    pub fn view(file: BorrowedFd<'_>, count: usize) -> Option<Arena> {
+        let len = extent(count);
+        if count == 0 || count > CHUNKS || len > rustix::fs::fstat(file).ok()?.st_size as u64 {
+            return None;
+        }
+        let (len, flags) = (len as usize, MapFlags::SHARED);
+        // SAFETY: the kernel chooses the address.
+        let base =
+            unsafe { mm::mmap(ptr::null_mut(), len, ProtFlags::READ, flags, file, 0) }.ok()?;
+        let mut arena = Arena::empty(0, None);
+        arena.view = Some((base.expose_provenance(), len));
+        for (index, chunk) in arena.chunks[..count].iter().enumerate() {
+            chunk.store(base.cast::<u8>().wrapping_add(extent(index) as usize), Relaxed);
+        }
+        Some(arena)
+    }
+
+    /// The header.
+    #[inline]
+    pub fn header(&self) -> &Header {
+        // SAFETY: every arena has its first chunk, and any bytes are a `Header`.
+        unsafe { &*self.chunks[0].load(Relaxed).cast() }
+    }
+
+    /// `count` objects from `at`, if they lie inside a chunk. A reader trusts no link.
+    #[inline(always)]
+    pub fn slice<T: Plain>(&self, at: Ref<T>, count: usize) -> Option<&[T]> {
+        let (index, offset) = ((at.0.get() >> 24) as usize, (at.0.get() & 0xff_ffff) as usize * 8);
+        // Acquire pairs with the exchange in `map_chunk`.
+        let chunk = NonNull::new(self.chunks[index].load(Acquire))?;
+        // SAFETY: the objects lie inside a chunk that stays mapped as long as `self`, at a multiple
+        // of 8 bytes, and any bytes are a `Plain` value.
+        (offset + count * size_of::<T>() <= chunk_size(index)).then(|| unsafe {
+            core::slice::from_raw_parts(chunk.add(offset).cast().as_ptr(), count)
+        })
+    }
+
+    /// The object at `at`.
+    #[inline(always)]
+    pub fn get<T: Plain>(&self, at: Ref<T>) -> Option<&T> {
+        self.slice(at, 1)?.first()
+    }
+
+    /// The object that `link` points at.
+    #[inline(always)]
+    pub fn follow<T: Plain>(&self, link: &Link<T>) -> Option<&T> {
+        self.get(link.get()?)
+    }
+
+    /// The `len` bytes after the object at `at`, which do not change once that is published.
+    #[inline]
+    pub fn bytes_after<T>(&self, at: Ref<T>, len: usize) -> Option<&[u8]> {
+        let cells = self.slice(at.cast::<U8>(), size_of::<T>() + len)?;
+        // SAFETY: a `U8` is a byte, and nothing writes these any more.
+        Some(unsafe { core::slice::from_raw_parts(cells[size_of::<T>()..].as_ptr().cast(), len) })
+    }
+
+    /// Whether the job has room for more names, and for more folders. The last quarter of its
+    /// budget is for what keeps the totals exact.
+    #[inline]
+    pub fn room(&self) -> Room {
+        let (used, budget) = self.job.map_or((0, 0), JobState::usage);
+        Room { files: used <= budget / 4 * 3, folders: used <= budget / 8 * 7 }
+    }
+
+    /// Takes `len` zeroed bytes, on cache lines of their own.
+    pub fn take<T>(&self, len: usize) -> Option<Ref<T>> {
+        let len = len.next_multiple_of(LINE);
+        let mut cursor = self.cursor.load(Relaxed);
+        loop {
+            let (mut index, mut offset) = ((cursor >> 32) as usize, cursor as u32 as usize);
+            while offset + len > chunk_size(index) {
+                (index, offset) = (index + 1, 0);
+                self.map_chunk(index)?;
+            }
+            let next = (index as u64) << 32 | (offset + len) as u64;
+            match self.cursor.compare_exchange(cursor, next, AcqRel, Acquire) {
+                Ok(_) => return Ref::new((index << 24 | (offset / 8)) as u32),
+                Err(current) => cursor = current,
+            }
+        }
+    }
+
+    /// Makes sure of a chunk. Threads that race here map the same bytes, and one mapping is kept.
+    #[cold]
+    fn map_chunk(&self, index: usize) -> Option<()> {
+        let slot = self.chunks.get(index)?;
+        if !slot.load(Acquire).is_null() {
+            return Some(());
+        }
+        let (header, size) = (self.header(), chunk_size(index));
+        let shared = self.map_from_file(index);
+        let chunk = shared.or_else(|| memory::map(size))?.as_ptr();
+        // A reader must know of the chunk before any link can point into it.
+        if shared.is_some() {
+            header.shared_chunks.fetch_max(index as u32 + 1, AcqRel);
+        } else {
+            header.flags.fetch_or(flag::SPILLED, AcqRel);
+        }
+        if slot.compare_exchange(ptr::null_mut(), chunk, AcqRel, Acquire).is_err() {
+            // SAFETY: nobody has seen this mapping.
+            unsafe { memory::unmap(chunk, size) };
+        } else if let Some(job) = self.job {
+            job.charge(size as u64);
+        }
+        Some(())
+    }
+
+    fn map_from_file(&self, index: usize) -> Option<NonNull<u8>> {
+        let spilled = self.header().flags.load(Acquire) & flag::SPILLED != 0;
+        if spilled || extent(index + 1) > self.file_len {
+            return None;
+        }
+        let last_page =
+            self.chunks[index - 1].load(Acquire).wrapping_add(chunk_size(index - 1) - PAGE);
+        let size = chunk_size(index);
+        // SAFETY: with an old size of zero, `mremap` makes a second mapping of the file from that
+        // page on and leaves the first alone. The second copy of that page is not needed.
+        unsafe {
+            let again = mm::mremap(last_page.cast(), 0, PAGE + size, MremapFlags::MAYMOVE).ok()?;
+            memory::unmap(again.cast(), PAGE);
+            reserve(again.cast::<u8>().add(PAGE), size)
+        }
+    }
+
+    /// The bytes of all its chunks.
+    pub fn size(&self) -> u64 {
+        extent(self.chunks.iter().take_while(|chunk| !chunk.load(Relaxed).is_null()).count())
+    }
+}
+
+/// What a job's budget still allows.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// New files may have records of their own.
+    pub files: bool,
+    /// New folders may have pools of their own.
+    pub folders: bool,
+}
+
+/// Has the kernel back a new shared mapping, or else unmaps it. On a full file system these calls
+/// fail where a store would raise `SIGBUS`.
+fn reserve(start: *mut u8, len: usize) -> Option<NonNull<u8>> {
+    // SAFETY: the range is a mapping of ours, and populating it changes no byte.
+    let reserved = match unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) } {
+        Ok(()) => true,
+        Err(rustix::io::Errno::INVAL) => {
+            (0..len).step_by(PAGE).all(|at| touch(start.wrapping_add(at)))
+        }
+        Err(_) => false,
+    };
+    if !reserved {
+        // SAFETY: nobody has seen this mapping.
+        unsafe { memory::unmap(start, len) };
+    }
+    NonNull::new(start).filter(|_| reserved)
+}
+
+/// Before Linux 5.14: has the kernel add zero to the page's first word, atomically, since a racing
+/// thread may be using the page already.
+fn touch(page: *mut u8) -> bool {
+    let operation = libc::FUTEX_OP(libc::FUTEX_OP_ADD, 0, libc::FUTEX_OP_CMP_EQ, 0) as usize;
+    let wake_op = (libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG) as usize;
+    let arguments = [page.addr(), wake_op, 0, 0, page.addr(), operation];
+    // SAFETY: no thread waits on the word, and its value stays.
+    unsafe { arch::syscall(libc::SYS_futex, arguments) >= 0 }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        if let Some((base, len)) = self.view {
+            // SAFETY: every reference into a view borrows from the arena.
+            unsafe { memory::unmap(ptr::with_exposed_provenance_mut(base), len) };
+        }
+    }
+}
+
+/// A lane's own run of bytes, so that its records share no cache line with another lane's.
+#[derive(Default)]
+pub struct Slab {
+    /// The next free place above the units of 8 bytes that are left: one word, so that it is whole
+    /// even if a signal handler jumps out of an update.
+    free: core::cell::Cell<u64>,
+}
+
+impl Slab {
+    const SIZE: usize = 2048;
+
+    /// A zeroed `T` with `extra` bytes after it.
+    pub fn take<'a, T: Plain>(&self, arena: &'a Arena, extra: usize) -> Option<(Ref<T>, &'a T)> {
+        let units = (size_of::<T>() + extra).div_ceil(8) as u64;
+        let at = if units as usize * 8 > Self::SIZE / 4 {
+            arena.take(units as usize * 8)?
+        } else {
+            let mut free = self.free.get();
+            if (free as u32 as u64) < units {
+                free =
+                    u64::from(arena.take::<T>(Self::SIZE)?.0.get()) << 32 | (Self::SIZE / 8) as u64;
+            }
+            self.free.set(free + (units << 32) - units);
+            Ref::new((free >> 32) as u32)?
+        };
+        Some((at, arena.get(at)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn touching_a_page_keeps_its_bytes_and_fails_where_a_store_would_fault() {
+        let page = memory::map(PAGE).unwrap().as_ptr();
+        // SAFETY: the page is this test's own.
+        unsafe {
+            page.write(7);
+            assert!(touch(page));
+            assert_eq!(page.read(), 7);
+            mm::mprotect(page.cast(), PAGE, mm::MprotectFlags::READ).unwrap();
+        }
+        assert!(!touch(page));
+    }
+}

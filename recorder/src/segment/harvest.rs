@@ -1,0 +1,286 @@
+//! Turning a segment into a profile. The segment may be another process's, and damaged, so no link
+//! is trusted: each is checked against the mapping, and the walk has a bounded number of steps.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Acquire;
+
+use logfile::{
+    Counter, Counters, Job, KilledProcess, Kind, Layer, Losses, Metric, Operation, Profile, Rank,
+    RankProfile, Record, Resolution, TableBuilder, Timeline, UnfinishedCall, WallTime,
+};
+
+use super::arena::Arena;
+use super::layout::{LAYERS, LaneLog, Link, Node, Plain, Ref, SPECIAL, flag, rule, state};
+use super::names::{Place, name_of};
+use super::tally::{self, MEMORY_ALIGNMENT};
+use crate::clock::{Scale, Ticks};
+use crate::job::Origin;
+use crate::spool::Bundle;
+
+/// What a pool's offsets are measured against: its files may have any block size.
+pub const POOL_BLOCK: u32 = 4096;
+
+/// Whether the process that wrote a segment is the one reading it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reader {
+    /// It is, and so it can read the private chunks too.
+    Owner,
+    /// It is not, and the owner is dead.
+    Survivor,
+}
+
+/// The data of a segment, unless its description is damaged.
+pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
+    let header = arena.header();
+    let origin =
+        arena.bytes_after(header.origin.get()?.cast::<()>(), header.origin_len.get() as usize)?;
+    let origin: Origin = postcard::from_bytes(origin).ok()?;
+    let flags = header.flags.load(Acquire);
+    let (rank, pid) = (Rank(header.world[0].get()), header.pid.get());
+
+    // No sound segment has more objects than this, and none is visited more than twice.
+    let walker = Walker { arena, steps: Cell::new(arena.size() / 8) };
+    let lanes: Vec<&LaneLog> = walker.list(&header.lanes, |lane| &lane.next).collect();
+    let anchors = lanes.iter().flat_map(|lane| &lane.anchors).chain([&header.last_anchor]);
+    let latest = anchors.map(|anchor| anchor.get()).max()?;
+    let scale = Scale::new(header.first_anchor.get(), latest);
+
+    let mut gleaner =
+        Gleaner { walker, scale, rank, totals: <_>::default(), records: <_>::default() };
+    gleaner.glean_all();
+    let timeline = gleaner.timeline(&lanes);
+    let Gleaner { walker, mut totals, records, .. } = gleaner;
+
+    let mut process: Counters = tally::extras(arena, &header.counters)
+        .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))
+        .collect();
+    process[Counter::Processes] = u64::from(flags & flag::SEQUEL == 0);
+    process.add(Counter::LostCalls, header.lost_calls.get());
+    for lane in &lanes {
+        process.add(Counter::OtherBytesRead, lane.other[0].get());
+        process.add(Counter::OtherBytesWritten, lane.other[1].get());
+    }
+    if reader == Reader::Survivor && flags & flag::SPILLED != 0 {
+        process[Counter::PartialSegments] = 1;
+        process.add(Counter::LostCalls, 1);
+    }
+
+    let mut losses = Losses::default();
+    if header.state.get() == state::RUNNING {
+        let unfinished: Vec<_> =
+            lanes.iter().flat_map(|lane| walker.unfinished(lane, &scale, rank, pid)).collect();
+        process[Counter::KilledProcesses] = 1;
+        process[Counter::UnfinishedCalls] = unfinished.len() as u64;
+        let program = origin.command.arguments.first().cloned().unwrap_or_default();
+        let killed = alloc::vec![KilledProcess { rank, host: origin.host.clone(), pid, program }];
+        losses.merge(Losses { killed, unfinished });
+    }
+
+    let start = WallTime(header.start.get());
+    let moments = totals.values().flat_map(Counters::nonzero).filter(|(c, _)| c.rule().is_moment());
+    let end = (moments.map(|(_, moment)| WallTime(moment)))
+        .chain(losses.unfinished.iter().map(|call| call.start))
+        .fold(latest.wall.max(start), WallTime::max);
+    totals.insert(Layer::PROCESS, process);
+    let mut of_rank =
+        RankProfile { rank, hosts: [origin.host].into(), start, end, totals, ..<_>::default() };
+    of_rank.timeline.merge(&timeline, Resolution::Rank);
+
+    let command = logfile::Command { without_mpi: flags & flag::MPI == 0, rank, ..origin.command };
+    let ranks = header.world[1].get().max(1);
+    let job = Job { identity: origin.job.identity, command, ranks, start, end, ..<_>::default() };
+    let ranks = [of_rank].into_iter().collect();
+    let profile =
+        Profile { job, losses, timeline, ranks, records: records.finish(), ..<_>::default() };
+    Some(Bundle {
+        profile,
+        destination: origin.job.destination,
+        owed: flags & flag::OWED != 0,
+        offered_to: None,
+    })
+}
+
+struct Walker<'a> {
+    arena: &'a Arena,
+    steps: Cell<u64>,
+}
+
+impl<'a> Walker<'a> {
+    fn visit<T: Plain>(&self, at: Ref<T>) -> Option<&'a T> {
+        self.steps.set(self.steps.get().checked_sub(1)?);
+        self.arena.get(at)
+    }
+
+    fn list<T: Plain>(
+        &self,
+        head: &Link<T>,
+        next: fn(&T) -> &Link<T>,
+    ) -> impl Iterator<Item = &'a T> + use<'a, '_, T> {
+        let first = head.get().and_then(|at| self.visit(at));
+        core::iter::successors(first, move |&item| self.visit(next(item).get()?))
+    }
+
+    /// A folder's children, last name first. Each name is a real component, and stands once.
+    fn children(&self, folder: Ref<Node>) -> Vec<Ref<Node>> {
+        let mut children = Vec::new();
+        let mut pending: Vec<_> =
+            self.arena.get(folder).and_then(|f| f.children.get()).into_iter().collect();
+        while let Some(at) = pending.pop() {
+            let Some(node) = self.visit(at).filter(|node| node.parent.get() == Some(folder)) else {
+                continue;
+            };
+            pending.extend(node.branches.iter().filter_map(Link::get));
+            if name_of(self.arena, at).is_some_and(|name| !name.is_empty() && !name.contains(&b'/'))
+            {
+                children.push(at);
+            }
+        }
+        children.sort_unstable_by(|&a, &b| name_of(self.arena, b).cmp(&name_of(self.arena, a)));
+        children.dedup_by_key(|at| name_of(self.arena, *at));
+        children
+    }
+
+    fn path(&self, at: Ref<Node>) -> Vec<u8> {
+        let ancestors = core::iter::successors(Some(at), |&at| self.arena.get(at)?.parent.get());
+        let names: Vec<_> = ancestors.take(4096).filter_map(|at| name_of(self.arena, at)).collect();
+        let mut path = Vec::new();
+        for name in names.iter().rev().filter(|name| !name.is_empty()) {
+            path.push(b'/');
+            path.extend(*name);
+        }
+        path
+    }
+
+    fn unfinished(
+        &self,
+        lane: &LaneLog,
+        scale: &Scale,
+        rank: Rank,
+        pid: u32,
+    ) -> Vec<UnfinishedCall> {
+        let notes = (0..).map(Layer).zip(&lane.notes).filter(|(_, note)| note.start.get() != 0);
+        let calls = notes.map(|(layer, note)| {
+            let place = Place::from_bits(note.what.get());
+            let mut file = place.map(|place| self.path(place.node())).unwrap_or_default();
+            if place.is_some_and(|place| place.below() > 0) && !file.is_empty() {
+                file.extend(b"/...");
+            }
+            let (start, operation) =
+                (scale.wall(Ticks(note.start.get())), (note.what.get() >> 56) as u8);
+            UnfinishedCall { start, rank, pid, layer, operation: Operation(operation), file }
+        });
+        calls.collect()
+    }
+}
+
+struct Gleaner<'a> {
+    walker: Walker<'a>,
+    scale: Scale,
+    rank: Rank,
+    totals: BTreeMap<Layer, Counters>,
+    records: TableBuilder<Record>,
+}
+
+impl Gleaner<'_> {
+    /// Depth first, with each folder sorted: the order of a log, without holding all names at once.
+    fn glean_all(&mut self) {
+        let arena = self.walker.arena;
+        if let Some(excluded) = arena.follow(&arena.header().excluded) {
+            self.glean(excluded, b"");
+        }
+        let Some(root) = arena.header().root.get() else { return };
+        if let Some(node) = arena.get(root) {
+            self.glean(node, b"/");
+        }
+        let mut path = Vec::new();
+        let mut folders = alloc::vec![(0, self.walker.children(root))];
+        while let Some((len, children)) = folders.last_mut() {
+            let Some(at) = children.pop() else {
+                folders.pop();
+                continue;
+            };
+            let (Some(node), Some(name)) = (arena.get(at), name_of(arena, at)) else { continue };
+            path.truncate(*len);
+            path.push(b'/');
+            path.extend(name);
+            self.glean(node, &path);
+            if node.children.get().is_some() && at != root {
+                folders.push((path.len(), self.walker.children(at)));
+            }
+        }
+    }
+
+    /// Joins the lanes' records of one name.
+    fn glean(&mut self, node: &Node, name: &[u8]) {
+        let mut records: Vec<Record> = Vec::new();
+        for tally in self.walker.list(&node.tallies, |tally| &tally.next) {
+            let (pooled, layer) = tally.subject();
+            let kind = match node.kind.get() {
+                _ if name.is_empty() || node.flags.get() & rule::EXCLUDED != 0 => Kind::EXCLUDED,
+                _ if pooled => Kind::POOL,
+                SPECIAL.. => Kind::UNEXAMINED,
+                kind => Kind(kind),
+            };
+            let known = records
+                .iter()
+                .position(|r| (r.kind.is_pooled(), r.layer) == (kind.is_pooled(), layer));
+            let index = known.unwrap_or_else(|| {
+                records.push(Record::new(name, kind, layer, self.rank));
+                records.len() - 1
+            });
+            if let Some(source) =
+                tally::read(self.walker.arena, tally, &self.scale, &mut records[index])
+            {
+                records[index].renamed_from = self.walker.path(source);
+            }
+        }
+        records.sort_unstable_by_key(|record| (record.kind.is_pooled(), record.layer));
+        for mut record in
+            records.into_iter().filter(|record| record.counters.nonzero().next().is_some())
+        {
+            if record.layer == Layer::POSIX && record.kind != Kind::MISSING {
+                let block = if record.kind.is_pooled() { POOL_BLOCK } else { node.block_size() };
+                record.counters[Counter::MemoryAlignment] = MEMORY_ALIGNMENT as u64;
+                record.counters[Counter::FileAlignment] = block.into();
+            }
+            if record.kind != Kind::EXCLUDED {
+                self.totals.entry(record.layer).or_default().merge(&record.counters);
+            }
+            self.records.push(&record);
+        }
+    }
+
+    fn timeline(&self, lanes: &[&LaneLog]) -> Timeline {
+        let mut timeline = Timeline::default();
+        let mut add = |layer: Layer, metric: Metric, bin: u64, amount: u64| {
+            let amount = if metric == Metric::BUSY { self.scale.nanos(amount) } else { amount };
+            if amount != 0 {
+                let series = timeline.0.entry((layer, metric)).or_default();
+                series.add(bin as u8, bin >> 8, amount, Resolution::Job);
+            }
+        };
+        let pages: Vec<_> =
+            self.walker.list(&self.walker.arena.header().pages, |page| &page.next).collect();
+        for page in pages.into_iter().rev() {
+            let [metric, layer, ..] = page.channel.get().to_le_bytes();
+            for (index, amount) in (0u64..).zip(&page.amounts) {
+                add(
+                    Layer(layer),
+                    Metric(metric),
+                    page.first.get().wrapping_add(index << 8),
+                    amount.get(),
+                );
+            }
+        }
+        for lane in lanes {
+            for (layer, amounts) in (0..).map(Layer).zip(&lane.amounts[..LAYERS]) {
+                for (metric, amount) in (0..).map(Metric).zip(amounts) {
+                    add(layer, metric, lane.bin.get(), amount.get());
+                }
+            }
+        }
+        timeline
+    }
+}

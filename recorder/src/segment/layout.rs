@@ -1,0 +1,426 @@
+//! The segment's layout. The process that wrote a segment may be long dead when another reads it,
+//! so any change here needs a new [`VERSION`].
+//!
+//! A segment is a [`Header`] and objects that point at each other by [`Ref`]. Nothing is ever moved
+//! or freed. An object is filled in, then published by a release store to a [`Link`]; every other
+//! field is relaxed, since only one lane writes it.
+
+use core::marker::PhantomData;
+use core::num::NonZeroU32;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use logfile::{Layer, WallTime};
+
+use crate::clock::{Anchor, Ticks};
+
+/// [`Header::magic`]: the letters `iolseg` and the layout's version.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0") | VERSION << 48;
+/// The layout's version.
+pub const VERSION: u64 = 1;
+
+/// The number of layers that have records, which are numbered from zero.
+pub const LAYERS: usize = 3;
+/// The number of metrics in a layer's time series, rounded up to a power of two.
+pub const METRICS: usize = 4;
+
+/// A type that may be laid over any bytes of a segment.
+///
+/// # Safety
+/// It must consist of atomic integers alone, and need no more than 8-byte alignment.
+pub unsafe trait Plain: Sync + 'static {}
+
+macro_rules! plain {
+    ($($(#[$meta:meta])* pub struct $name:ident { $($body:tt)* })*) => {$(
+        $(#[$meta])*
+        #[repr(C)]
+        pub struct $name { $($body)* }
+        // SAFETY: each field below is an atomic integer, or is made of them.
+        unsafe impl Plain for $name {}
+    )*};
+}
+
+macro_rules! cells {
+    ($($name:ident $atomic:ident $int:ident,)*) => {$(
+        /// A relaxed integer. Its updates are not atomic: it has one writer at a time.
+        #[repr(transparent)]
+        #[derive(Default)]
+        pub struct $name(pub $atomic);
+
+        impl $name {
+            /// Its value.
+            #[inline(always)]
+            pub fn get(&self) -> $int {
+                self.0.load(Relaxed)
+            }
+
+            /// Replaces its value.
+            #[inline(always)]
+            pub fn set(&self, value: $int) {
+                self.0.store(value, Relaxed);
+            }
+
+            /// Adds to it.
+            #[inline(always)]
+            pub fn add(&self, amount: $int) {
+                self.set(self.get().wrapping_add(amount));
+            }
+
+            /// Adds one unless it is full, and tells whether it did.
+            #[inline(always)]
+            pub fn count(&self) -> bool {
+                self.get().checked_add(1).map(|next| self.set(next)).is_some()
+            }
+        }
+    )*};
+}
+
+cells! {
+    U8 AtomicU8 u8,
+    U16 AtomicU16 u16,
+    U32 AtomicU32 u32,
+    U64 AtomicU64 u64,
+}
+
+// SAFETY: it is one atomic integer.
+unsafe impl Plain for U8 {}
+
+/// Where a `T` lies: its chunk in the top byte, and its offset there in units of 8 bytes.
+pub struct Ref<T>(pub NonZeroU32, PhantomData<fn() -> T>);
+
+impl<T> Ref<T> {
+    /// The place with this number; zero is none.
+    #[inline(always)]
+    pub fn new(bits: u32) -> Option<Self> {
+        NonZeroU32::new(bits).map(|bits| Ref(bits, PhantomData))
+    }
+
+    /// The same place, as that of a `U`.
+    #[inline(always)]
+    pub fn cast<U>(self) -> Ref<U> {
+        Ref(self.0, PhantomData)
+    }
+}
+
+impl<T> Clone for Ref<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Ref<T> {}
+
+impl<T> PartialEq for Ref<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+/// A [`Ref`], or none.
+#[repr(transparent)]
+pub struct Link<T>(AtomicU32, PhantomData<fn() -> T>);
+
+impl<T> Link<T> {
+    /// Its target, with all that was written to that before it was published.
+    #[inline(always)]
+    pub fn get(&self) -> Option<Ref<T>> {
+        Ref::new(self.0.load(Acquire))
+    }
+
+    /// Publishes `target` through a link that has one writer.
+    #[inline]
+    pub fn set(&self, target: Ref<T>) {
+        self.0.store(target.0.get(), Release);
+    }
+
+    /// Publishes `target` if the link is still empty, and tells whether it was.
+    pub fn claim(&self, target: Ref<T>) -> bool {
+        self.0.compare_exchange(0, target.0.get(), AcqRel, Acquire).is_ok()
+    }
+
+    /// Puts `target`, whose own link is `next`, at the head of the list that this link starts.
+    pub fn push(&self, target: Ref<T>, next: &Link<T>) {
+        let _ = self.0.fetch_update(AcqRel, Acquire, |head| {
+            next.0.store(head, Relaxed);
+            Some(target.0.get())
+        });
+    }
+}
+
+/// Values of [`Header::state`].
+pub mod state {
+    /// Running, or killed if nothing holds its lock.
+    pub const RUNNING: u32 = 0;
+    /// In a call that ends the image without an exit handler, such as `exec`.
+    pub const LEAVING: u32 = 1;
+    /// Done counting.
+    pub const ENDED: u32 = 2;
+}
+
+/// Bits of [`Header::flags`].
+pub mod flag {
+    /// The process started MPI.
+    pub const MPI: u32 = 1;
+    /// Some chunks are private memory, which no other process can read.
+    pub const SPILLED: u32 = 2;
+    /// The job's log needs this segment even if it has no data, to know that the rank ended.
+    pub const OWED: u32 = 4;
+    /// It goes on from an earlier segment of the same image.
+    pub const SEQUEL: u32 = 8;
+}
+
+/// Bits of [`Node::flags`], which children inherit but for `SHARED_MEMORY`.
+pub mod rule {
+    /// Calls here go to the one total of excluded files.
+    pub const EXCLUDED: u8 = 1;
+    /// Names here stand for a descriptor, as `/dev/stdout` does.
+    pub const ALIAS: u8 = 2;
+    /// This is `/dev/shm`, where runtimes keep memory under names of their own.
+    pub const SHARED_MEMORY: u8 = 4;
+}
+
+plain! {
+    /// The start of a segment.
+    pub struct Header {
+        /// [`MAGIC`], stored last, once the file is locked and the rest is filled in.
+        pub magic: AtomicU64,
+        /// One of [`state`].
+        pub state: U32,
+        /// Bits of [`flag`].
+        pub flags: AtomicU32,
+        /// How many chunks lie in the file.
+        pub shared_chunks: AtomicU32,
+        /// The process id.
+        pub pid: U32,
+        /// The rank and the number of ranks, which MPI may correct.
+        pub world: [U32; 2],
+        /// The process's `Origin`, in postcard.
+        pub origin: Link<U8>,
+        /// Its length.
+        pub origin_len: U32,
+        /// When the process started, on the wall clock.
+        pub start: U64,
+        /// The first anchor of its clock.
+        pub first_anchor: AnchorCell,
+        /// The anchor taken when the segment was made, and then when it ended.
+        pub last_anchor: AnchorCell,
+        /// The name `/`.
+        pub root: Link<Node>,
+        /// The holder of the excluded files' records.
+        pub excluded: Link<Node>,
+        /// The lanes.
+        pub lanes: Link<LaneLog>,
+        /// The time series, newest page first.
+        pub pages: Link<Page>,
+        /// Counters of the process layer. Any thread adds to them, atomically.
+        pub counters: Link<Extra>,
+        /// Calls that found no memory to be counted in. Any thread adds to it, atomically.
+        pub lost_calls: U64,
+    }
+
+    /// An [`Anchor`].
+    pub struct AnchorCell {
+        ticks: U64,
+        wall: U64,
+    }
+
+    /// One component of a path; its bytes follow it. A folder's children form a trie on their
+    /// hashes, which needs no resizing and so no lock.
+    pub struct Node {
+        /// Siblings, chosen by the next two bits of their hash.
+        pub branches: [Link<Node>; 4],
+        /// The first child.
+        pub children: Link<Node>,
+        /// The folder; none for the root.
+        pub parent: Link<Node>,
+        /// Its records.
+        pub tallies: Link<Tally>,
+        /// The hash of its bytes.
+        pub hash: U32,
+        /// The block size, with [`EXAMINED`] set while that and the kind are known to be current.
+        pub block: U32,
+        /// The number of its bytes.
+        pub len: U16,
+        /// A `Kind`, or `SPECIAL` for a pipe, socket or terminal.
+        pub kind: U8,
+        /// Bits of [`rule`].
+        pub flags: U8,
+    }
+
+    /// What one lane counted on one name in one layer. It starts compact, and gains a part for each
+    /// direction, rare counter and table of values that the file turns out to need. A narrow
+    /// counter that fills up goes on in `extras`.
+    pub struct Tally {
+        /// The name's next record.
+        pub next: Link<Tally>,
+        /// The lane's id, then a bit for a pool of the files below the name, then the layer's byte.
+        pub key: U32,
+        /// The counters that have no field.
+        pub extras: Link<Extra>,
+        /// Per direction, a [`StreamFlow`] in the STDIO layer and a [`Flow`] in the others.
+        pub flows: [Link<Effort>; 2],
+        /// Opens.
+        pub opens: U16,
+        /// Calls of the `stat` family.
+        pub stats: U16,
+        /// Seeks.
+        pub seeks: U16,
+        /// The last mode that was not zero.
+        pub mode: U16,
+        /// One more than the direction of the last transfer, or zero.
+        pub last_direction: U8,
+        /// Whether a size, and whether a stride, found no room in its table.
+        pub approximate: [U8; 2],
+        /// Ticks in metadata calls.
+        pub meta_time: U64,
+        /// Start of the first open and end of the last, in ticks.
+        pub opened: [U64; 2],
+        /// The same for closes.
+        pub closed: [U64; 2],
+    }
+
+    /// What every layer keeps per direction.
+    pub struct Effort {
+        /// Ticks in calls, with overlapping requests counted once.
+        pub time: U64,
+        /// Start of the first call and end of the last, in ticks.
+        pub active: [U64; 2],
+        /// One more than the highest offset.
+        pub extent: U64,
+    }
+
+    /// A stream's reads, or its writes.
+    pub struct StreamFlow {
+        /// The common part.
+        pub effort: Effort,
+        /// Calls.
+        pub calls: U64,
+        /// Bytes.
+        pub bytes: U64,
+    }
+
+    /// A file's reads, or its writes. Their number, bytes and histogram all follow from the count
+    /// per size, so one store records a call, and no kill can leave them at odds.
+    pub struct Flow {
+        /// The common part.
+        pub effort: Effort,
+        /// The slowest call's ticks and bytes.
+        pub slowest: [U64; 2],
+        /// The first two sizes, each above its 32-bit count.
+        pub first_sizes: [U64; 2],
+        /// Sequential, consecutive, memory-unaligned and file-unaligned calls.
+        pub patterns: [U32; 4],
+        /// Further sizes, and strides.
+        pub tables: [Link<Values>; 2],
+    }
+
+    /// The first few values of a table, each with its count. A count of zero is a free slot.
+    pub struct Values {
+        /// The slots.
+        pub slots: [[U64; 2]; 3],
+        /// The rest.
+        pub more: Link<MoreValues>,
+    }
+
+    /// A hash table, kept at most half full.
+    pub struct MoreValues {
+        /// Slots in use.
+        pub used: U64,
+        /// The slots.
+        pub slots: [[U64; 2]; 64],
+        /// Values that found it full, each in a majority vote. Their counts are lower bounds.
+        pub candidates: [[U64; 2]; 8],
+    }
+
+    /// One counter of a list.
+    pub struct Extra {
+        /// The next.
+        pub next: Link<Extra>,
+        /// A `Counter`'s number, or `RENAMED_FROM`.
+        pub counter: U32,
+        /// Its value; durations are in ticks.
+        pub value: U64,
+    }
+
+    /// The part of a lane that has to survive a kill.
+    pub struct LaneLog {
+        /// The next lane.
+        pub next: Link<LaneLog>,
+        /// Which of `anchors` is replaced next.
+        pub turn: U32,
+        /// The lane's two latest anchors, so that one is whole at any time.
+        pub anchors: [AnchorCell; 2],
+        /// Per layer, the call in progress.
+        pub notes: [Note; LAYERS],
+        /// The time bin that `amounts` belong to: its number above a byte for its level.
+        pub bin: U64,
+        /// Per layer and metric, what is not yet in a page. The last row takes excluded files'.
+        pub amounts: [[U64; METRICS]; LAYERS + 1],
+        /// Bytes read from and written to things that are not files.
+        pub other: [U64; 2],
+    }
+
+    /// A call in progress.
+    pub struct Note {
+        /// Its start in ticks, or zero for none.
+        pub start: U64,
+        /// Its `Place`, with the `Operation` in the top byte.
+        pub what: U64,
+    }
+
+    /// Consecutive bins of one series. Lanes add to them atomically.
+    pub struct Page {
+        /// The page made before.
+        pub next: Link<Page>,
+        /// The layer's byte above the metric's.
+        pub channel: U32,
+        /// The first bin, as in [`LaneLog::bin`].
+        pub first: U64,
+        /// Bytes, or ticks.
+        pub amounts: [U64; PAGE_BINS],
+    }
+}
+
+/// The bins in a [`Page`].
+pub const PAGE_BINS: usize = 32;
+/// The [`Node::kind`] of a name whose calls are not counted.
+pub const SPECIAL: u8 = 127;
+/// The bit of [`Node::block`] that a removal or a rename clears.
+pub const EXAMINED: u32 = 1 << 31;
+/// The [`Extra::counter`] whose value is the node that was renamed to this one.
+pub const RENAMED_FROM: u32 = u32::MAX;
+
+impl AnchorCell {
+    /// Its value.
+    pub fn get(&self) -> Anchor {
+        Anchor { ticks: Ticks(self.ticks.get()), wall: WallTime(self.wall.get()) }
+    }
+
+    /// Replaces its value. A kill half way leaves one that is earlier than all others.
+    pub fn set(&self, anchor: Anchor) {
+        self.ticks.0.swap(0, AcqRel);
+        self.wall.set(anchor.wall.0);
+        self.ticks.0.store(anchor.ticks.0, Release);
+    }
+}
+
+impl Node {
+    /// The block size that the file last had, or zero.
+    #[inline]
+    pub fn block_size(&self) -> u32 {
+        self.block.get() & !EXAMINED
+    }
+}
+
+impl Tally {
+    /// The [`Tally::key`] of a lane's record.
+    #[inline]
+    pub fn key_of(lane: u32, pooled: bool, layer: Layer) -> u32 {
+        lane << 9 | u32::from(pooled) << 8 | u32::from(layer.0)
+    }
+
+    /// Whether it is a pool, and its layer.
+    pub fn subject(&self) -> (bool, Layer) {
+        (self.key.get() & 1 << 8 != 0, Layer(self.key.get() as u8))
+    }
+}

@@ -1,0 +1,11 @@
+//! A process's counters, in a mapped file that outlives it.
+//!
+//! Everything here but `harvest` runs inside hooks: it takes no lock, calls no allocator, and
+//! leaves the segment readable at every instruction, since a kill may come at any.
+
+pub mod arena;
+pub mod harvest;
+pub mod layout;
+pub mod names;
+pub mod tally;
+mod values;

@@ -1,0 +1,115 @@
+//! A profile on its way to a log.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use logfile::container::{self, Block, Tag};
+use logfile::{Counter, Kind, Layer, Profile, RankProfile, Record};
+use rustix::fd::OwnedFd;
+
+use crate::job::Destination;
+use crate::sys::dir::{self, Result};
+
+/// The section that makes a log file a bundle's.
+const LABEL: Tag = *b"SHIP";
+/// A shell makes about this many look-ups along `PATH` before it has done anything.
+const INCIDENTAL_CALLS: u64 = 32;
+
+/// A profile, and what must be known to deliver it.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    /// The data.
+    pub profile: Profile,
+    /// Its log.
+    pub destination: Destination,
+    /// Whether the log waits for it, and so needs it even if it has no data.
+    pub owed: bool,
+    /// The reduction that it was handed to. If the log has that part, it has this data.
+    pub offered_to: Option<u64>,
+}
+
+impl Bundle {
+    /// All the bundles as one. They are of one job, and so have one destination.
+    pub fn join(bundles: impl IntoIterator<Item = Bundle>) -> Option<Bundle> {
+        let (mut destination, mut owed) = (None, false);
+        let profile = Profile::merge_all(bundles.into_iter().map(|bundle| {
+            destination = Some(bundle.destination);
+            owed |= bundle.owed;
+            bundle.profile
+        }))?;
+        Some(Bundle { profile, destination: destination?, owed, offered_to: None })
+    }
+
+    /// One of the same job that has no data, and that the log waits for.
+    pub fn promise(&self) -> Bundle {
+        let profile = Profile { job: self.profile.job.clone(), ..Profile::default() };
+        Bundle { profile, destination: self.destination.clone(), owed: true, offered_to: None }
+    }
+
+    /// Notes that the data of `count` processes is missing.
+    pub fn admit_loss(&mut self, count: u64) {
+        if count > 0 {
+            let mut loss = self.promise().profile;
+            let (rank, start) = (loss.job.command.rank, loss.job.end);
+            let totals = [(Layer::PROCESS, [(Counter::LostCalls, count)].into_iter().collect())];
+            let row = RankProfile { rank, start, totals: totals.into(), ..RankProfile::default() };
+            loss.ranks = [row].into_iter().collect();
+            self.profile.merge(loss);
+        }
+    }
+
+    /// Whether it is reason enough to write a log.
+    pub fn is_worth_a_log(&self) -> bool {
+        let mut incidental = 0;
+        let has_data = self.profile.records.iter().any(|record| {
+            incidental += incidental_calls(&record).unwrap_or(INCIDENTAL_CALLS + 1);
+            incidental > INCIDENTAL_CALLS
+        });
+        let process = || self.profile.totals().remove(&Layer::PROCESS).unwrap_or_default();
+        self.owed
+            || has_data
+            || self.profile.losses.unfinished.iter().any(|call| !call.file.is_empty())
+            || self.profile.unseen_bytes() != (0, 0)
+            || process()[Counter::UnseenRings] > 0
+    }
+
+    /// About the length of its file.
+    pub fn size(&self) -> u64 {
+        let mut size = 0;
+        let Ok(()) = self.profile.write::<core::convert::Infallible>(&[], |bytes| {
+            size += bytes.len() as u64;
+            Ok(())
+        });
+        size
+    }
+
+    /// Writes it, with the names of the files that it takes the place of, and returns the length.
+    pub fn write(&self, file: OwnedFd, replaces: &[String]) -> Result<u64> {
+        let label = Block::of(&(&self.destination, self.owed, self.offered_to, replaces));
+        dir::write_file(file, |sink| self.profile.write(&[(LABEL, &label)], sink))
+    }
+
+    /// Reads what [`Bundle::write`] wrote, unless that is damaged.
+    pub fn read(bytes: &[u8]) -> Option<(Bundle, Vec<String>)> {
+        let (_, label) = container::read(bytes).ok()?.flatten().find(|(tag, _)| *tag == LABEL)?;
+        let (destination, owed, offered_to, replaces) = label.value().ok()?;
+        let profile = Profile::from_bytes(bytes).ok()?;
+        Some((Bundle { profile, destination, owed, offered_to }, replaces))
+    }
+}
+
+/// The number of a record's calls, if they are of the kind that any shell makes by itself.
+fn incidental_calls(record: &Record) -> Option<u64> {
+    let counters = &record.counters;
+    let looks = counters[Counter::Stats] + counters[Counter::Accesses];
+    let only_looked_at = counters.nonzero().all(|(counter, _)| {
+        use Counter::*;
+        matches!(counter, Stats | Accesses | MetaTime | MemoryAlignment | FileAlignment)
+    });
+    match record.kind {
+        Kind::EXCLUDED => Some(0),
+        Kind::MISSING => Some(counters[Counter::FailedLookups] + counters[Counter::FailedOther]),
+        Kind::DIRECTORY if only_looked_at => Some(looks),
+        _ => None,
+    }
+}

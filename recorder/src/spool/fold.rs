@@ -1,0 +1,191 @@
+//! A folder of segments and pieces: finding those whose process has ended, reading them, and
+//! folding them into few pieces, so that a job that keeps starting workers does not keep growing.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::mem::offset_of;
+use core::sync::atomic::Ordering::Relaxed;
+
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::OFlags;
+
+use super::{Bundle, JobState};
+use crate::segment::arena::{self, Arena};
+use crate::segment::harvest::{Reader, harvest};
+use crate::segment::layout::{Header, MAGIC, state};
+use crate::sys;
+use crate::sys::dir::{Dir, Errno, Locked, Result};
+
+/// How the name of a segment ends.
+pub const SEGMENT: &str = ".segment";
+const PIECE: &str = ".piece";
+/// A piece that is being written.
+const DRAFT: &str = ".draft";
+/// A piece that is whole, while the files that it replaces may still be there.
+const FRESH: &str = ".fresh";
+
+/// The calling process's own segment, which it reads from memory, private chunks and all.
+#[derive(Clone, Copy)]
+pub struct Own<'a> {
+    /// Its name in the spool, if it has a file.
+    pub name: Option<&'a str>,
+    /// Its memory.
+    pub arena: &'a Arena,
+}
+
+/// A segment or a piece.
+pub(super) struct Source {
+    pub name: String,
+    /// What it takes of the job's budget.
+    pub size: u64,
+}
+
+/// What a segment's header says.
+struct Peek {
+    magic: u64,
+    state: u32,
+    chunks: usize,
+}
+
+fn peek(file: &OwnedFd) -> Result<Peek> {
+    let mut bytes = [0; size_of::<Header>()];
+    rustix::io::pread(file, &mut bytes, 0)?;
+    let word =
+        |at: usize| u32::from_ne_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
+    Ok(Peek {
+        magic: u64::from(word(0)) | u64::from(word(4)) << 32,
+        state: word(offset_of!(Header, state)),
+        chunks: word(offset_of!(Header, shared_chunks)) as usize,
+    })
+}
+
+/// The folder's pieces, and those of its segments whose process has ended, or all of them if the
+/// job is `over`. It first finishes what a killed fold left half done. The folder must be locked.
+pub(super) fn survey(folder: &Dir, over: bool) -> Result<Vec<Source>> {
+    let mut names = folder.list(|_| true)?;
+    if let Some(fresh) = names.iter().find(|name| name.ends_with(FRESH)) {
+        let replaced = Bundle::read(&folder.read(fresh)?).map(|(_, replaced)| replaced);
+        commit(folder, fresh, &replaced.unwrap_or_default())?;
+        names = folder.list(|_| true)?;
+    }
+    let mut sources = Vec::new();
+    for name in names {
+        if name.ends_with(DRAFT) {
+            folder.remove(&name)?;
+        } else if name.ends_with(PIECE) {
+            sources.push(Source { size: folder.size(&name)?, name });
+        } else if name.ends_with(SEGMENT) {
+            let file = match folder.file(&name, OFlags::RDONLY) {
+                Err(Errno::NOENT) => continue,
+                other => other?,
+            };
+            let header = peek(&file)?;
+            // Without its magic it is being made, and trying its lock would keep its maker out.
+            if header.magic != 0
+                && (over || header.state == state::ENDED || Locked::alone(file).is_some())
+            {
+                sources.push(Source { name, size: arena::extent(header.chunks) });
+            }
+        }
+    }
+    Ok(sources)
+}
+
+fn commit(folder: &Dir, fresh: &str, replaced: &[String]) -> Result<()> {
+    for name in replaced.iter().filter(|name| !name.contains('/')) {
+        match folder.remove(name) {
+            Ok(()) | Err(Errno::NOENT) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    folder.rename(fresh, folder, &fresh.replace(FRESH, PIECE))
+}
+
+/// A source's data; none if it is damaged. An error may pass, so the source must then be kept.
+fn load(folder: &Dir, name: &str) -> Result<Option<Bundle>> {
+    if name.ends_with(PIECE) {
+        return Ok(Bundle::read(&folder.read(name)?).map(|(bundle, _)| bundle));
+    }
+    let file = folder.file(name, OFlags::RDONLY)?;
+    let header = peek(&file)?;
+    if header.magic != MAGIC {
+        // Another release's layout is that release's to read.
+        let is_segment = header.magic << 16 == MAGIC << 16;
+        return if is_segment { Err(Errno::PROTO) } else { Ok(None) };
+    }
+    if header.chunks == 0 || arena::extent(header.chunks) > folder.size(name)? {
+        return Ok(None);
+    }
+    let view = Arena::view(file.as_fd(), header.chunks).ok_or(Errno::NOMEM)?;
+    Ok(harvest(&view, Reader::Survivor))
+}
+
+/// The data of `sources` and of `own` as one, and the number of sources that were damaged.
+pub(super) fn gather(
+    folder: &Dir,
+    sources: &[Source],
+    own: Option<Own<'_>>,
+) -> Result<(Option<Bundle>, u64)> {
+    let (mut failure, mut damaged) = (Ok(()), 0);
+    let others =
+        sources.iter().filter(|source| Some(&*source.name) != own.and_then(|own| own.name));
+    let loaded =
+        others.map_while(|source| load(folder, &source.name).map_err(|e| failure = Err(e)).ok());
+    let bundles = loaded.chain(own.map(|own| harvest(own.arena, Reader::Owner)));
+    let bundle =
+        Bundle::join(bundles.inspect(|bundle| damaged += u64::from(bundle.is_none())).flatten());
+    failure.map(|()| (bundle, damaged))
+}
+
+/// Puts `bundle` into a locked folder as a piece, in the place of `replaced`.
+pub(super) fn store(folder: &Dir, bundle: &Bundle, replaced: &[String]) -> Result<u64> {
+    let stem = format!("{:016x}", sys::random());
+    let (draft, fresh) = (format!("{stem}{DRAFT}"), format!("{stem}{FRESH}"));
+    let size = bundle
+        .write(folder.create(&draft)?, replaced)
+        .inspect_err(|_| _ = folder.remove(&draft))?;
+    folder.rename(&draft, folder, &fresh)?;
+    commit(folder, &fresh, replaced).map(|()| size)
+}
+
+/// Folds a rank's ended processes into a piece. If another process is doing that, it is left to
+/// that one; if it fails, the segments stay as they are.
+pub fn fold(folder: Dir, job: &JobState) {
+    let Some(folder) = Locked::alone(folder) else { return };
+    // Workers end together, so some will have found the lock taken during the first round.
+    for _ in 0..3 {
+        if fold_once(&folder, job) != Ok(true) {
+            break;
+        }
+    }
+}
+
+fn fold_once(folder: &Dir, job: &JobState) -> Result<bool> {
+    let (mut taken, mut pieces): (Vec<_>, Vec<_>) =
+        survey(folder, false)?.into_iter().partition(|source| source.name.ends_with(SEGMENT));
+    let (Some(new), damaged) = gather(folder, &taken, None)? else { return Ok(false) };
+
+    // Only pieces that are not much larger are merged in, so that a small process never pays for
+    // rewriting a large job's data, and there are logarithmically few pieces.
+    pieces.sort_unstable_by_key(|piece| piece.size);
+    let mut size = new.size();
+    let fits = |piece: &&Source| {
+        let fits = piece.size <= 2 * size + 8192;
+        size += piece.size;
+        fits
+    };
+    pieces.truncate(pieces.iter().take_while(fits).count());
+    let (old, also_damaged) = gather(folder, &pieces, None)?;
+    let Some(mut bundle) = Bundle::join([new].into_iter().chain(old)) else { return Ok(false) };
+    bundle.admit_loss(damaged + also_damaged);
+
+    job.own_io[0].fetch_add(pieces.iter().map(|piece| piece.size).sum(), Relaxed);
+    taken.append(&mut pieces);
+    let names: Vec<String> = taken.iter().map(|source| source.name.clone()).collect();
+    let written = store(folder, &bundle, &names)?;
+    job.own_io[1].fetch_add(written, Relaxed);
+    job.charge(written);
+    job.refund(taken.iter().map(|source| source.size).sum());
+    Ok(true)
+}

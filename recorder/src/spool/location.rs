@@ -1,0 +1,121 @@
+//! Which folder is the spool, and how much of it a job may take.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use crate::settings::Settings;
+use crate::sys;
+use crate::sys::dir::{self, Dir, Errno, Result};
+
+/// A smaller `/dev/shm` is a container's, and the job's data loader needs all of it.
+const ROOMY: u64 = 1 << 30;
+
+/// One user's spool.
+#[derive(Clone, Debug)]
+pub struct Spool {
+    /// The folder that holds all users' spools.
+    pub base: Vec<u8>,
+    name: String,
+    named_by_user: bool,
+}
+
+impl Spool {
+    /// How the name of each user's folder starts.
+    pub const PREFIX: &str = "iolens-";
+
+    /// The spools that a job may use, best first.
+    pub fn candidates(settings: &Settings) -> Vec<Spool> {
+        let name = format!("{}{}", Spool::PREFIX, outer_uid());
+        let named_by_user = settings.spool_dir.is_some();
+        let spool = |base: &[u8]| Spool { base: base.to_vec(), name: name.clone(), named_by_user };
+        if let Some(base) = &settings.spool_dir {
+            return alloc::vec![spool(base)];
+        }
+        let mut bases = ["/run/iolens", "/dev/shm", "/tmp", "/var/tmp"];
+        if capacity(b"/dev/shm").is_none_or(|size| size < ROOMY) {
+            bases[1..].rotate_left(1);
+        }
+        bases.iter().map(|base| spool(base.as_bytes())).collect()
+    }
+
+    /// Its path, for messages.
+    pub fn path(&self) -> String {
+        format!("{}/{}", dir::shown(&self.base), self.name)
+    }
+
+    /// Opens it, if it exists and is this user's alone.
+    pub fn open(&self) -> Result<Dir> {
+        Dir::open(&self.base)?.enter(&self.name)
+    }
+
+    /// Opens it, making it if need be.
+    pub fn make(&self) -> Result<Dir> {
+        let base = if self.named_by_user { Dir::make(&self.base) } else { Dir::open(&self.base) }?;
+        if !self.named_by_user && is_remote(&base) {
+            return Err(Errno::NOTSUP);
+        }
+        base.make_private(&self.name)
+    }
+
+    /// Removes it if it is empty.
+    pub fn prune(&self) {
+        if let Ok(base) = Dir::open(&self.base) {
+            base.prune(&self.name);
+        }
+    }
+
+    /// A job's budget here, where the user names none.
+    pub fn default_budget(&self) -> u64 {
+        (capacity(&self.base).unwrap_or(u64::MAX) / 10).min(memory_budget())
+    }
+}
+
+/// A twentieth of the memory that this process may use.
+pub fn memory_budget() -> u64 {
+    let info = rustix::system::sysinfo();
+    let mut limit = (info.totalram as u64).saturating_mul(info.mem_unit.into());
+    let groups = dir::read_system_file("/proc/self/cgroup", 8192);
+    for line in String::from_utf8_lossy(&groups).lines() {
+        let mut fields = line.splitn(3, ':').skip(1);
+        let (mount, file) = match fields.next() {
+            Some("") => ("/sys/fs/cgroup", "memory.max"),
+            Some("memory") => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            _ => continue,
+        };
+        let group = fields.next().unwrap_or_default().trim_end_matches('/');
+        for end in group.match_indices('/').map(|(at, _)| at).chain([group.len()]) {
+            let value = dir::read_system_file(&format!("{mount}{}/{file}", &group[..end]), 32);
+            limit = limit.min(String::from_utf8_lossy(&value).trim().parse().unwrap_or(u64::MAX));
+        }
+    }
+    limit / 20
+}
+
+/// The size of the file system that holds `path`, if it has one.
+fn capacity(path: &[u8]) -> Option<u64> {
+    let stat = rustix::fs::statfs(path).ok()?;
+    Some(stat.f_blocks.saturating_mul(stat.f_bsize as u64)).filter(|&size| size > 0)
+}
+
+/// Whether the folder is on NFS, Lustre, GPFS, BeeGFS, Ceph or FUSE, as a diskless node's `/tmp`
+/// may be. A mapped file there would send every count over the network.
+fn is_remote(folder: &Dir) -> bool {
+    const REMOTE: [u32; 6] =
+        [0x6969, 0x0bd0_0bd0, 0x4750_4653, 0x1983_0326, 0x00c3_6400, 0x6573_5546];
+    rustix::fs::fstatfs(folder).is_ok_and(|stat| REMOTE.contains(&(stat.f_type as u32)))
+}
+
+/// The user's id outside its namespace: in containers, all users may be root.
+fn outer_uid() -> u32 {
+    let uid = sys::uid();
+    if uid != 0 {
+        return uid;
+    }
+    let map = dir::read_system_file("/proc/self/uid_map", 1024);
+    let outer = |line: &str| {
+        let mut fields = line.split_whitespace();
+        fields.next().filter(|&inner| inner == "0").and_then(|_| fields.next()?.parse().ok())
+    };
+    String::from_utf8_lossy(&map).lines().find_map(outer).unwrap_or(0)
+}

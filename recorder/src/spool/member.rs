@@ -1,0 +1,224 @@
+//! Taking part in a job on this node.
+//!
+//! Each process maps the job's `state` file, and the mapping alone holds a shared lock on it. The
+//! kernel drops that however the process ends, and a forked child has it from its first instant. So
+//! whoever can lock the file alone knows that the job has no process left here, in any namespace.
+
+use alloc::format;
+use alloc::string::String;
+use core::ptr;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use logfile::Rank;
+use rustix::fd::OwnedFd;
+use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, OFlags};
+use rustix::mm::{self, MapFlags};
+
+use super::{Label, Parcel, Spool};
+use crate::roll_call::Roll;
+use crate::settings::Settings;
+use crate::sys::dir::{self, Dir, Errno, Locked, Result};
+use crate::sys::{self, memory};
+
+pub(super) const STATE: &str = "state";
+const STATE_SIZE: usize = 4096;
+/// How often a process tries to join a job that another is closing just then.
+const ATTEMPTS: u32 = 200;
+
+/// What a job's processes on one node share. It starts as zeros.
+#[repr(C)]
+#[derive(Default)]
+pub struct JobState {
+    /// The tag of the `iolens run` that the job runs under.
+    pub run: AtomicU64,
+    /// The id of the part that the job's last process here will deliver.
+    closing_id: AtomicU64,
+    /// Processes whose data could not be kept.
+    pub lost: AtomicU64,
+    used: AtomicU64,
+    budget: AtomicU64,
+    /// Bytes that the library itself read and wrote, which the kernel counts as the job's.
+    pub own_io: [AtomicU64; 2],
+    /// Segments made so far.
+    pub segments: AtomicU32,
+    /// Set once the user has been told that the log cannot be written.
+    pub warned: AtomicU32,
+    /// Set once the ranks have reduced, so that the log needs no word of their ends.
+    pub reduced: AtomicU32,
+    /// The MPI ranks that are profiled.
+    pub roll: Roll,
+}
+
+impl JobState {
+    /// The state of a process that has no spool.
+    pub fn private(settings: &Settings) -> &'static JobState {
+        let budget = settings.memory.unwrap_or_else(super::location::memory_budget);
+        alloc::boxed::Box::leak(JobState { budget: budget.into(), ..<_>::default() }.into())
+    }
+
+    /// The bytes that the job takes on this node, and its budget.
+    #[inline]
+    pub fn usage(&self) -> (u64, u64) {
+        (self.used.load(Relaxed), self.budget.load(Relaxed))
+    }
+
+    /// Accounts for bytes taken.
+    pub fn charge(&self, bytes: u64) {
+        self.used.fetch_add(bytes, Relaxed);
+    }
+
+    /// Accounts for bytes given back.
+    pub fn refund(&self, bytes: u64) {
+        let _ = self.used.fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(bytes)));
+    }
+
+    /// The id of the part that the job's last process here will deliver.
+    pub fn closing_id(&self) -> u64 {
+        self.closing_id.load(Relaxed)
+    }
+}
+
+/// The first words of a [`JobState`], read without joining the job.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Glance {
+    pub run: u64,
+    closing_id: u64,
+    pub lost: u64,
+}
+
+impl Glance {
+    pub fn at(job: &Dir) -> Glance {
+        let bytes = job.read(STATE).unwrap_or_default();
+        let word = |offset: usize| {
+            bytes
+                .get(offset..)
+                .and_then(<[u8]>::first_chunk)
+                .map_or(0, |word| u64::from_ne_bytes(*word))
+        };
+        Glance {
+            run: word(core::mem::offset_of!(JobState, run)),
+            closing_id: word(core::mem::offset_of!(JobState, closing_id)),
+            lost: word(core::mem::offset_of!(JobState, lost)),
+        }
+    }
+}
+
+/// A process's hold on its job.
+pub struct Member {
+    /// The spool.
+    pub spool: Spool,
+    /// The job's key.
+    pub key: u64,
+    /// The shared state. It is private zeros once the process has left.
+    pub state: &'static JobState,
+}
+
+impl Member {
+    /// Joins the job with `key` in `spool`, or opens it there.
+    pub fn join(spool: &Spool, key: u64, run: u64, settings: &Settings) -> Result<Member> {
+        if dir::file_size_limit() < 64 << 10 {
+            return Err(Errno::FBIG);
+        }
+        let mut attempts = 0;
+        let file = loop {
+            match lock_state(spool, key) {
+                // The job, or the user's last job, is being closed.
+                Err(Errno::NOENT | Errno::AGAIN)
+                    if attempts < ATTEMPTS && Dir::open(&spool.base).is_ok() =>
+                {
+                    attempts += 1;
+                    sys::sleep(u64::from(attempts) * 20);
+                }
+                other => break other?,
+            }
+        };
+        // SAFETY: the kernel chooses the address; the file's blocks are reserved; any bytes are a
+        // `JobState`; and the range stays mapped for good.
+        let state: &JobState = unsafe {
+            let flags = MapFlags::SHARED;
+            &*mm::mmap(ptr::null_mut(), STATE_SIZE, memory::READ_WRITE, flags, &file, 0)?.cast()
+        };
+        if state.budget.load(Relaxed) == 0 {
+            let _ = state.closing_id.compare_exchange(0, sys::random(), Relaxed, Relaxed);
+            state.run.store(run, Relaxed);
+            state
+                .budget
+                .store(settings.memory.unwrap_or_else(|| spool.default_budget()).max(1), Relaxed);
+        }
+        Ok(Member { spool: spool.clone(), key, state })
+    }
+
+    /// The job's folder.
+    pub fn folder(&self) -> Result<Dir> {
+        self.spool.open()?.enter(&job_name(self.key))
+    }
+
+    /// The folder of a rank, made if need be.
+    pub fn rank_folder(&self, rank: Rank) -> Result<Dir> {
+        self.folder()?.make_private(&format!("{rank}"))
+    }
+
+    /// Lets go of the job.
+    pub fn release(&self) {
+        // SAFETY: the mapping is this member's, and zeros are a `JobState`.
+        unsafe { memory::blank(ptr::from_ref(self.state).cast_mut().cast(), STATE_SIZE) };
+    }
+
+    /// Lets go of the job, and returns all its data on this node if no other process is left.
+    pub fn leave(&self) -> Option<Parcel> {
+        self.release();
+        seal(&self.spool.open().ok()?, self.key).ok()
+    }
+}
+
+pub(super) fn job_name(key: u64) -> String {
+    format!("{key:016x}")
+}
+
+/// Opens the job's state through the user's folder, so that a job which is closed meanwhile is
+/// missed and not written into.
+fn open_state(user: &Dir, key: u64) -> Result<OwnedFd> {
+    let path = format!("{}/{STATE}", job_name(key));
+    match user.create(&path) {
+        Err(Errno::EXIST) => user.file(&path, OFlags::RDWR),
+        other => other,
+    }
+}
+
+/// Fails if the job was closed between the opening of `state` and its locking.
+fn check_current(user: &Dir, key: u64, state: &OwnedFd) -> Result<()> {
+    let named = fs::statat(user, format!("{}/{STATE}", job_name(key)), AtFlags::SYMLINK_NOFOLLOW)?;
+    if named.st_ino == fs::fstat(state)?.st_ino { Ok(()) } else { Err(Errno::AGAIN) }
+}
+
+fn lock_state(spool: &Spool, key: u64) -> Result<OwnedFd> {
+    let user = spool.make()?;
+    user.make_private(&job_name(key))?;
+    let state = open_state(&user, key)?;
+    fs::flock(&state, FlockOperation::NonBlockingLockShared)?;
+    check_current(&user, key, &state)?;
+    let reserved = match fs::fallocate(&state, FallocateFlags::empty(), 0, STATE_SIZE as u64) {
+        Err(Errno::NOTSUP) => rustix::io::pwrite(&state, &[0], STATE_SIZE as u64 - 1).map(drop),
+        other => other,
+    };
+    if let Err(error) = reserved {
+        // Nobody can have joined, so the folder would stay behind for good.
+        drop((state, user.remove(&format!("{}/{STATE}", job_name(key)))));
+        user.prune(&job_name(key));
+        spool.prune();
+        return Err(error);
+    }
+    Ok(state)
+}
+
+/// Turns a job that has no process left into a parcel. `Errno::AGAIN` means that it has one.
+pub(super) fn seal(user: &Dir, key: u64) -> Result<Parcel> {
+    let state = Locked::alone(open_state(user, key)?).ok_or(Errno::AGAIN)?;
+    check_current(user, key, &state)?;
+    let folder = Locked::alone(user.enter(&job_name(key))?).ok_or(Errno::AGAIN)?;
+    let id = Some(Glance::at(&folder).closing_id).filter(|&id| id != 0).unwrap_or_else(sys::random);
+    let label = Label { key, id, followed_by: None, offered_to: None };
+    user.rename(&job_name(key), user, &label.name())?;
+    Ok(Parcel { label, folder })
+}

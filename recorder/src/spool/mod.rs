@@ -1,0 +1,27 @@
+//! The spool: where a node keeps a job's data until that is in the log.
+//!
+//! ```text
+//! iolens-UID/                 private to its user
+//!   KEY/                      a running job
+//!     state                   mapped, and so locked, by each of its processes
+//!     RANK/NAME.segment       a process's counters
+//!     RANK/NAME.piece         ended processes, folded together
+//!   KEY.ID…/                  a parcel: data that takes no more, on its way to the log as part ID
+//! ```
+//!
+//! Every step is a rename, or is safe to repeat, so a kill at any point loses nothing and counts
+//! nothing twice. No process of a job ever waits long for another.
+
+mod bundle;
+mod fold;
+mod location;
+mod member;
+mod parcel;
+mod recover;
+
+pub use bundle::Bundle;
+pub use fold::{Own, SEGMENT, fold};
+pub use location::Spool;
+pub use member::{JobState, Member};
+pub use parcel::{Label, Parcel};
+pub use recover::{Outcome, Scope, recover};

@@ -1,0 +1,168 @@
+//! Parcels: folders of data that takes no more, each bound for the log as one part.
+//!
+//! The part's id is in the folder's name. The log lists its parts, so a parcel that was delivered
+//! but not yet wholly removed is recognised, and not added again.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use logfile::Part;
+
+use super::fold::{self, Own};
+use super::member::{Glance, STATE, job_name};
+use super::{Bundle, Member, Spool};
+use crate::sys;
+use crate::sys::dir::{Dir, Errno, Locked, Result};
+
+/// What a parcel's name says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label {
+    /// The job's key.
+    pub key: u64,
+    /// The part's id.
+    pub id: u64,
+    /// The part that will bring the node's processes that are still running.
+    pub followed_by: Option<u64>,
+    /// The reduction that the data was handed to.
+    pub offered_to: Option<u64>,
+}
+
+impl Label {
+    /// The label of a new parcel of the job with `key`.
+    pub fn new(key: u64) -> Label {
+        Label { key, id: sys::random(), followed_by: None, offered_to: None }
+    }
+
+    pub(super) fn name(&self) -> String {
+        let (followed_by, offered_to) =
+            (self.followed_by.unwrap_or(0), self.offered_to.unwrap_or(0));
+        format!("{}.{:x}.{followed_by:x}.{offered_to:x}", job_name(self.key), self.id)
+    }
+
+    pub(super) fn parse(name: &str) -> Option<Label> {
+        let numbers = name.split('.').map(|number| u64::from_str_radix(number, 16).ok());
+        let [key, id, followed_by, offered_to] = numbers.collect::<Option<Vec<_>>>()?[..] else {
+            return None;
+        };
+        let unless_zero = |number| Some(number).filter(|&number| number != 0);
+        Some(Label {
+            key,
+            id,
+            followed_by: unless_zero(followed_by),
+            offered_to: unless_zero(offered_to),
+        })
+    }
+
+    /// Makes `bundle` the part that this label names.
+    pub fn stamp(&self, mut bundle: Bundle) -> Bundle {
+        let listed = bundle.profile.ranks.iter().find_map(|rank| rank.hosts.into_iter().next());
+        let part = Part {
+            id: self.id,
+            host: listed.unwrap_or_else(sys::host),
+            followed_by: self.followed_by,
+        };
+        bundle.profile.parts = [part].into();
+        Bundle { offered_to: self.offered_to, ..bundle }
+    }
+}
+
+/// A parcel that this process is working on.
+pub struct Parcel {
+    /// Its label.
+    pub label: Label,
+    pub(super) folder: Locked<Dir>,
+}
+
+impl Parcel {
+    /// A new, empty one.
+    pub fn make(spool: &Spool, label: Label) -> Result<Parcel> {
+        let folder = spool.open()?.make_private(&label.name())?;
+        Ok(Parcel { label, folder: Locked::alone(folder).ok_or(Errno::AGAIN)? })
+    }
+
+    /// Moves the file `name` in from `folder`.
+    pub fn take(&self, folder: &Dir, name: &str) -> Result<()> {
+        folder.rename(name, &self.folder, name)
+    }
+
+    /// Moves in what has ended of a rank's processes, and returns the rank's folder, still locked.
+    pub fn take_ended(&self, member: &Member, rank_folder: &str) -> Result<Locked<Dir>> {
+        // A fold is short, and the data in it would otherwise miss this part.
+        let mut tries = 0..500;
+        let folder = loop {
+            match Locked::alone(member.folder()?.make_private(rank_folder)?) {
+                Some(folder) => break folder,
+                None => tries.next().map(|_| sys::sleep(2000)).ok_or(Errno::AGAIN)?,
+            }
+        };
+        for source in fold::survey(&folder, false)? {
+            self.take(&folder, &source.name)?;
+            member.state.refund(source.size);
+        }
+        Ok(folder)
+    }
+
+    /// Takes all that has ended of a job that goes on. If that is worth a log, it is returned with
+    /// its data, and the job is left owing the log the rest.
+    pub fn interim(member: &Member) -> Result<Option<(Parcel, Bundle)>> {
+        let label =
+            Label { followed_by: Some(member.state.closing_id()), ..Label::new(member.key) };
+        let parcel = Parcel::make(&member.spool, label)?;
+        let mut last = None;
+        for name in member.folder()?.list(|name| name != STATE)? {
+            last = parcel.take_ended(member, &name).ok().or(last);
+        }
+        if let Some(folder) = last
+            && let Some(bundle) = parcel.open(None)?
+        {
+            if bundle.is_worth_a_log() {
+                fold::store(&folder, &bundle.promise(), &[])?;
+                return Ok(Some((parcel, bundle)));
+            }
+            for name in parcel.folder.list(|_| true)? {
+                parcel.folder.rename(&name, &folder, &name)?;
+            }
+        }
+        parcel.remove(&member.spool);
+        Ok(None)
+    }
+
+    /// The parcel itself, and the ranks' folders in it, one open at a time.
+    fn each_folder(&self, mut visit: impl FnMut(&Dir) -> Result<()>) -> Result<Vec<String>> {
+        let ranks = self.folder.list(|name| name.bytes().all(|byte| byte.is_ascii_digit()))?;
+        ranks.iter().try_for_each(|name| visit(&self.folder.enter(name)?))?;
+        visit(&self.folder).map(|()| ranks)
+    }
+
+    /// Its data and that of `own`, as its part; none if it is empty.
+    pub fn open(&self, own: Option<Own<'_>>) -> Result<Option<Bundle>> {
+        let (mut bundles, mut lost) = (Vec::new(), Glance::at(&self.folder).lost);
+        self.each_folder(|folder| {
+            let own = own.filter(|_| core::ptr::eq(folder, &*self.folder));
+            let (bundle, damaged) = fold::gather(folder, &fold::survey(folder, true)?, own)?;
+            bundles.extend(bundle);
+            lost += damaged;
+            Ok(())
+        })?;
+        match Bundle::join(bundles) {
+            None if lost > 0 => Err(Errno::BADMSG),
+            bundle => Ok(bundle.map(|mut bundle| {
+                bundle.admit_loss(lost);
+                self.label.stamp(bundle)
+            })),
+        }
+    }
+
+    /// Removes it, once the log has its data.
+    pub fn remove(self, spool: &Spool) {
+        let ranks = self.each_folder(|folder| {
+            folder.list(|_| true).map(|names| names.iter().for_each(|name| _ = folder.remove(name)))
+        });
+        ranks.unwrap_or_default().iter().for_each(|name| self.folder.prune(name));
+        if let Ok(user) = spool.open() {
+            user.prune(&self.label.name());
+        }
+        spool.prune();
+    }
+}

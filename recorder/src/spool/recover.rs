@@ -1,0 +1,123 @@
+//! Writing the logs of jobs whose last process could not.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use logfile::WallTime;
+
+use super::member::{self, Glance};
+use super::{Label, Member, Parcel, Spool};
+use crate::publish::{Failure, publish};
+use crate::settings::Settings;
+use crate::sys::dir::{Dir, Errno, Locked};
+
+/// Which jobs to recover.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scope {
+    /// Only those under the `iolens run` with this tag.
+    pub run: Option<u64>,
+    /// When they ended, if the caller saw that. A killed process cannot say.
+    pub ended: Option<WallTime>,
+    /// Whether to deliver, of jobs that go on, the processes that have ended.
+    pub interim: bool,
+}
+
+/// What became of one job in the spool.
+#[derive(Debug)]
+pub enum Outcome {
+    /// Its data is in the log at this path.
+    Written(Vec<u8>),
+    /// It has processes left, or another process is delivering it.
+    Live,
+    /// Its data stays in the spool.
+    Failed(Failure),
+}
+
+/// Delivers the spool's dead jobs, and removes those that had nothing to log.
+pub fn recover(spool: &Spool, scope: Scope, settings: &Settings) -> Vec<Outcome> {
+    let unreadable = |error| Outcome::Failed(Failure::Spool(spool.path(), error));
+    let listing = spool.open().and_then(|user| Ok((user.list(|_| true)?, user)));
+    let (names, user) = match listing {
+        Ok(listing) => listing,
+        Err(Errno::NOENT) => return Vec::new(),
+        Err(error) => return alloc::vec![unreadable(error)],
+    };
+    let mut jobs = BTreeMap::<u64, Vec<&str>>::new();
+    for name in &names {
+        if let Some(Ok(key)) = name.get(..16).map(|key| u64::from_str_radix(key, 16)) {
+            jobs.entry(key).or_default().push(name);
+        }
+    }
+    let in_scope = |name: &&str| {
+        scope.run.is_none_or(|run| user.enter(name).is_ok_and(|job| Glance::at(&job).run == run))
+    };
+    let mut outcomes = Vec::new();
+    for (&key, names) in jobs.iter().filter(|(_, names)| names.iter().any(in_scope)) {
+        // In batches, since each parcel holds a descriptor.
+        for batch in names.chunks(64) {
+            let mut parcels = Vec::new();
+            for name in batch {
+                match claim(&user, key, name) {
+                    Ok(parcel) => parcels.push(parcel),
+                    Err(Errno::NOENT) => {}
+                    Err(Errno::AGAIN) => {
+                        outcomes.push(Outcome::Live);
+                        if scope.interim && Label::parse(name).is_none() {
+                            parcels.extend(interim(spool, key, scope, settings));
+                        }
+                    }
+                    Err(error) => outcomes.push(unreadable(error)),
+                }
+            }
+            outcomes.extend(deliver(spool, parcels, scope.ended));
+        }
+    }
+    spool.prune();
+    outcomes
+}
+
+fn claim(user: &Dir, key: u64, name: &str) -> Result<Parcel, Errno> {
+    match Label::parse(name) {
+        Some(label) => {
+            Ok(Parcel { label, folder: Locked::alone(user.enter(name)?).ok_or(Errno::AGAIN)? })
+        }
+        None => member::seal(user, key),
+    }
+}
+
+fn interim(spool: &Spool, key: u64, scope: Scope, settings: &Settings) -> Vec<Parcel> {
+    let Ok(member) = Member::join(spool, key, scope.run.unwrap_or(0), settings) else {
+        return Vec::new();
+    };
+    let ended = Parcel::interim(&member).ok().flatten().map(|(parcel, _)| parcel);
+    ended.into_iter().chain(member.leave()).collect()
+}
+
+fn deliver(spool: &Spool, parcels: Vec<Parcel>, ended: Option<WallTime>) -> Vec<Outcome> {
+    let (mut outcomes, mut bundles, mut opened) = (Vec::new(), Vec::new(), Vec::new());
+    for parcel in parcels {
+        match parcel.open(None) {
+            Ok(bundle) => {
+                bundles.extend(bundle);
+                opened.push(parcel);
+            }
+            Err(error) => {
+                outcomes.push(Outcome::Failed(Failure::Spool(spool.path(), error)));
+                if error == Errno::BADMSG {
+                    parcel.remove(spool);
+                }
+            }
+        }
+    }
+    for bundle in bundles.iter_mut().filter(|bundle| !bundle.profile.losses.killed.is_empty()) {
+        bundle.profile.job.end = bundle.profile.job.end.max(ended.unwrap_or_default());
+    }
+    match publish(&bundles) {
+        Ok(path) => {
+            opened.into_iter().for_each(|parcel| parcel.remove(spool));
+            outcomes.extend(path.map(Outcome::Written));
+        }
+        Err(failure) => outcomes.push(Outcome::Failed(failure)),
+    }
+    outcomes
+}

@@ -1,0 +1,116 @@
+//! All of the recorder's assembly.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("iolens supports Linux on x86-64");
+
+use core::arch::{asm, global_asm, naked_asm};
+
+/// The kernel's name for the counter that [`cycles`] reads.
+pub const CYCLE_COUNTER: &[u8] = b"tsc";
+
+/// The least that a signal handler's frame lies below the frame that it interrupted.
+pub const SIGNAL_FRAME: usize = 1024;
+
+/// The size of each thread's block of [`thread_block`].
+pub const THREAD_BLOCK: usize = 192;
+
+/// Reads the cycle counter.
+#[inline(always)]
+pub fn cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// The stack pointer.
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let address;
+    // SAFETY: it only copies a register.
+    unsafe { asm!("mov {}, rsp", out(reg) address, options(nomem, nostack, preserves_flags)) };
+    address
+}
+
+// Initial-exec storage: `thread_local!` in a shared library goes through `__tls_get_addr`, which
+// is slower and may call `malloc`.
+global_asm!(
+    ".pushsection .tbss.iolens_thread,\"awT\",@nobits",
+    ".balign 16",
+    ".globl iolens_thread",
+    ".hidden iolens_thread",
+    ".type iolens_thread,@tls_object",
+    "iolens_thread: .zero {size}",
+    ".size iolens_thread,{size}",
+    ".popsection",
+    size = const THREAD_BLOCK,
+);
+
+/// This thread's own block of memory, which starts as zeros.
+#[inline(always)]
+pub fn thread_block() -> *mut u8 {
+    let address;
+    // SAFETY: the ABI's initial-exec sequence, which reads only the thread pointer and the GOT.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr fs:[0]",
+            "add {0}, qword ptr [rip + iolens_thread@GOTTPOFF]",
+            out(reg) address,
+            options(pure, nomem, nostack),
+        );
+    }
+    address
+}
+
+/// Makes a system call, and returns its result or the negated error number.
+///
+/// # Safety
+/// The arguments must be what the call expects.
+pub unsafe fn syscall<const N: usize>(number: core::ffi::c_long, given: [usize; N]) -> isize {
+    let mut arguments = [0; 6];
+    arguments[..N].copy_from_slice(&given);
+    let result;
+    // SAFETY: the kernel's calling convention; the rest is the caller's promise.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number as isize => result,
+            in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
+            in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// Calls `work(argument)` on the stack that ends at `top`. It first stores in `*exit` what
+/// [`escape`] needs to return from here early.
+///
+/// # Safety
+/// `top` must be the 16-byte aligned end of a stack that nothing else uses.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack(
+    argument: *mut u8,
+    work: extern "C" fn(*mut u8),
+    top: *mut u8,
+    exit: *mut usize,
+) {
+    naked_asm!(
+        "push rbp; push rbx; push r12; push r13; push r14; push r15",
+        "mov [rcx], rsp",
+        "mov rbx, rsp",
+        "mov rsp, rdx",
+        "call rsi",
+        "mov rdi, rbx",
+        "jmp {escape}",
+        escape = sym escape,
+    )
+}
+
+/// Returns from the [`call_on_stack`] that stored `exit`, and abandons the frames in between.
+///
+/// # Safety
+/// That call must still be running on this thread.
+#[unsafe(naked)]
+pub unsafe extern "C" fn escape(exit: usize) -> ! {
+    naked_asm!("mov rsp, rdi", "pop r15; pop r14; pop r13; pop r12; pop rbx; pop rbp", "ret")
+}

@@ -1,0 +1,238 @@
+//! The library's own files, by raw system calls and through open folders, so that no hook sees
+//! them and no link planted along a path can steer them.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt;
+use core::mem::MaybeUninit;
+
+use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, RawDir, SeekFrom};
+pub use rustix::io::{Errno, Result};
+use rustix::process::{Resource, getrlimit};
+
+const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+/// `NONBLOCK`, so that a FIFO under one of our names cannot hold the job up.
+const OWN_FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
+
+/// An open folder.
+pub struct Dir(OwnedFd);
+
+impl Dir {
+    /// Opens a folder that the user named. It may be one that can be written but not listed.
+    pub fn open(path: &[u8]) -> Result<Dir> {
+        match fs::open(path, FOLDER, Mode::empty()) {
+            Err(Errno::ACCESS) => fs::open(path, FOLDER | OFlags::PATH, Mode::empty()),
+            other => other,
+        }
+        .map(Dir)
+    }
+
+    /// As [`Dir::open`], making the folder and its parents if they are missing.
+    pub fn make(path: &[u8]) -> Result<Dir> {
+        match Dir::open(path) {
+            Err(Errno::NOENT) => {}
+            other => return other,
+        }
+        let ends = (1..=path.len()).filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
+        let mut refusal = None;
+        for end in ends {
+            let made = fs::mkdir(&path[..end], Mode::from(0o755));
+            refusal = refusal.or(made.err().filter(|&error| error != Errno::EXIST));
+        }
+        Dir::open(path).map_err(|error| refusal.unwrap_or(error))
+    }
+
+    /// Opens a folder inside that is this user's alone, and not a link.
+    pub fn enter(&self, name: &str) -> Result<Dir> {
+        let folder = fs::openat(&self.0, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
+        let stat = fs::fstat(&folder)?;
+        let private = stat.st_uid == super::uid() && stat.st_mode & 0o022 == 0;
+        if private { Ok(Dir(folder)) } else { Err(Errno::PERM) }
+    }
+
+    /// As [`Dir::enter`], making the folder if it is missing.
+    pub fn make_private(&self, name: &str) -> Result<Dir> {
+        match fs::mkdirat(&self.0, name, Mode::RWXU) {
+            // The job's umask may have taken away bits that the library needs.
+            Ok(()) => self.enter(name).inspect(|folder| _ = fs::fchmod(&folder.0, Mode::RWXU)),
+            Err(Errno::EXIST) => self.enter(name),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Makes a new file that only this user can read.
+    pub fn create(&self, name: &str) -> Result<OwnedFd> {
+        let mode = Mode::RUSR | Mode::WUSR;
+        let flags = OWN_FILE | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
+        fs::openat(&self.0, name, flags, mode).inspect(|file| _ = fs::fchmod(file, mode))
+    }
+
+    /// Opens a regular file of this user's.
+    pub fn file(&self, name: &str, access: OFlags) -> Result<OwnedFd> {
+        let file = fs::openat(&self.0, name, OWN_FILE | access, Mode::empty())?;
+        let stat = fs::fstat(&file)?;
+        let ours = stat.st_uid == super::uid() && FileType::from_raw_mode(stat.st_mode).is_file();
+        if ours { Ok(file) } else { Err(Errno::PERM) }
+    }
+
+    /// The contents of a regular file of this user's.
+    pub fn read(&self, name: &str) -> Result<Vec<u8>> {
+        let file = self.file(name, OFlags::RDONLY)?;
+        read_up_to(file.as_fd(), fs::fstat(&file)?.st_size as usize)
+    }
+
+    /// The length of a file inside.
+    pub fn size(&self, name: &str) -> Result<u64> {
+        Ok(fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?.st_size as u64)
+    }
+
+    /// The names inside that `wanted` accepts. The library's own are all UTF-8.
+    pub fn list(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+        fs::seek(&self.0, SeekFrom::Start(0))?;
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut entries = RawDir::new(&self.0, &mut buffer);
+        let mut names = Vec::new();
+        while let Some(entry) = entries.next() {
+            match entry?.file_name().to_str() {
+                Ok(name) if name != "." && name != ".." && wanted(name) => names.push(name.into()),
+                _ => {}
+            }
+        }
+        Ok(names)
+    }
+
+    /// Moves `name` to `new_name` in `target`, in place of what was there.
+    pub fn rename(&self, name: &str, target: &Dir, new_name: &str) -> Result<()> {
+        fs::renameat(&self.0, name, &target.0, new_name)
+    }
+
+    /// Removes a file.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        fs::unlinkat(&self.0, name, AtFlags::empty())
+    }
+
+    /// Removes a folder if it is empty.
+    pub fn prune(&self, name: &str) {
+        let _ = fs::unlinkat(&self.0, name, AtFlags::REMOVEDIR);
+    }
+}
+
+impl AsFd for Dir {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A lock on a file or folder of this node. It is let go explicitly, since a child that another
+/// thread forks meanwhile would otherwise keep it.
+pub struct Locked<T: AsFd>(T);
+
+impl<T: AsFd> Locked<T> {
+    /// Locks `file` against all others, unless that would mean waiting.
+    pub fn alone(file: T) -> Option<Self> {
+        fs::flock(&file, FlockOperation::NonBlockingLockExclusive).ok().map(|()| Locked(file))
+    }
+
+    /// Locks `file` against [`Locked::alone`], unless that would mean waiting.
+    pub fn shared(file: T) -> Option<Self> {
+        fs::flock(&file, FlockOperation::NonBlockingLockShared).ok().map(|()| Locked(file))
+    }
+}
+
+impl<T: AsFd> core::ops::Deref for Locked<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: AsFd> Drop for Locked<T> {
+    fn drop(&mut self) {
+        let _ = fs::flock(&self.0, FlockOperation::Unlock);
+    }
+}
+
+/// The largest file that this process may write. One byte more raises `SIGXFSZ`.
+pub fn file_size_limit() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+}
+
+/// Writes a new file from the pieces that `fill` hands over, closes it, and returns its length.
+pub fn write_file(
+    file: OwnedFd,
+    fill: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
+) -> Result<u64> {
+    let (limit, mut length) = (file_size_limit(), 0);
+    fill(&mut |mut bytes| {
+        length += bytes.len() as u64;
+        if length > limit {
+            return Err(Errno::FBIG);
+        }
+        while !bytes.is_empty() {
+            bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::write(&file, bytes))?..];
+        }
+        Ok(())
+    })?;
+    // A network file system may report a full disk only now.
+    // SAFETY: the descriptor is owned here, and not used again.
+    match unsafe { super::arch::syscall(libc::SYS_close, [file.into_raw_fd() as usize]) } {
+        0 => Ok(length),
+        error => Err(Errno::from_raw_os_error(-error as i32)),
+    }
+}
+
+/// The first `limit` bytes of a system file, or nothing if it cannot be read.
+pub fn read_system_file(path: &str, limit: usize) -> Vec<u8> {
+    let file = fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+    file.and_then(|file| read_up_to(file.as_fd(), limit)).unwrap_or_default()
+}
+
+fn read_up_to(file: BorrowedFd<'_>, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while bytes.len() < limit {
+        let at = bytes.len();
+        bytes.resize(limit.min((at * 4).max(1024)), 0);
+        let count = rustix::io::retry_on_intr(|| rustix::io::read(file, &mut bytes[at..]))?;
+        bytes.truncate(at + count);
+        if count == 0 {
+            break;
+        }
+    }
+    Ok(bytes)
+}
+
+/// An error number in words. `strerror` may allocate, so the likely ones stand here.
+pub struct Reason(pub Errno);
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.0 {
+            Errno::ACCESS => "Permission denied",
+            Errno::BADMSG => "It is damaged beyond use",
+            Errno::DQUOT => "Disk quota exceeded",
+            Errno::FBIG => "File too large for the limit of `ulimit -f`",
+            Errno::IO => "Input/output error",
+            Errno::LOOP => "Is a symbolic link",
+            Errno::MFILE | Errno::NFILE => "Too many open files",
+            Errno::NAMETOOLONG => "File name too long",
+            Errno::NOENT => "No such file or directory",
+            Errno::NOMEM => "Cannot allocate memory",
+            Errno::NOSPC => "No space left on device",
+            Errno::NOTDIR => "Not a directory",
+            Errno::PERM => "Operation not permitted, or it belongs to another user",
+            Errno::PROTO => "It was written by another release of iolens",
+            Errno::ROFS => "Read-only file system",
+            other => return write!(f, "error {}", other.raw_os_error()),
+        })
+    }
+}
+
+/// A user's text for a message: what could act on a terminal is escaped.
+pub fn shown(text: &[u8]) -> String {
+    let escape =
+        |c: char| if c.is_control() { format!("{}", c.escape_default()) } else { c.into() };
+    String::from_utf8_lossy(text).chars().map(escape).collect()
+}

@@ -1,0 +1,97 @@
+//! Private memory, straight from the kernel. All of it is safe in a signal handler.
+
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+/// Reading and writing.
+pub const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// A type of which all zeros is a value.
+///
+/// # Safety
+/// That must be so, and its alignment must not exceed a page.
+pub unsafe trait Zeroed {}
+
+// SAFETY: an array of zeros is an array of zeroed elements.
+unsafe impl<T: Zeroed, const N: usize> Zeroed for [T; N] {}
+// SAFETY: zero is the null pointer.
+unsafe impl<T> Zeroed for AtomicPtr<T> {}
+
+/// Maps `len` bytes of zeros.
+pub fn map(len: usize) -> Option<NonNull<u8>> {
+    // SAFETY: the kernel chooses an address that nothing uses.
+    let address =
+        unsafe { mm::mmap_anonymous(ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE) };
+    NonNull::new(address.ok()?.cast())
+}
+
+/// Unmaps `len` bytes.
+///
+/// # Safety
+/// Nothing may use them afterwards.
+pub unsafe fn unmap(address: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { mm::munmap(address.cast(), len) };
+}
+
+/// Puts private zeros in the place of a mapping.
+///
+/// # Safety
+/// The range must be the library's own, and zeros must be valid for all who still use it.
+pub unsafe fn blank(address: *mut u8, len: usize) {
+    let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+    // SAFETY: the caller's promise.
+    let _ = unsafe { mm::mmap_anonymous(address.cast(), len, READ_WRITE, flags) };
+}
+
+/// Maps `count` zeroed values that are never freed.
+pub fn forever<T: Zeroed>(count: usize) -> Option<&'static [T]> {
+    let address = map(size_of::<T>().checked_mul(count)?)?;
+    // SAFETY: the mapping is new, large enough, page-aligned and zeroed.
+    Some(unsafe { core::slice::from_raw_parts(address.as_ptr().cast(), count) })
+}
+
+/// A zeroed `T` that is mapped at its first use and never freed.
+pub struct Lazy<T>(AtomicPtr<T>);
+
+// SAFETY: zero is the null pointer, which stands for "not yet mapped".
+unsafe impl<T> Zeroed for Lazy<T> {}
+
+impl<T: Zeroed + Sync> Lazy<T> {
+    /// One that is not mapped yet.
+    pub const fn new() -> Self {
+        Lazy(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    /// The value, if it is mapped.
+    #[inline]
+    pub fn get(&self) -> Option<&'static T> {
+        // SAFETY: null, or the lasting mapping that `make` published.
+        unsafe { self.0.load(Acquire).as_ref() }
+    }
+
+    /// The value, unless there is no memory for it.
+    #[inline]
+    pub fn force(&self) -> Option<&'static T> {
+        self.get().or_else(|| self.make())
+    }
+
+    #[cold]
+    fn make(&self) -> Option<&'static T> {
+        let fresh = map(size_of::<T>())?.as_ptr();
+        if self.0.compare_exchange(ptr::null_mut(), fresh.cast(), AcqRel, Acquire).is_err() {
+            // SAFETY: another thread was quicker, and nobody has seen this mapping.
+            unsafe { unmap(fresh, size_of::<T>()) };
+        }
+        self.get()
+    }
+}
+
+impl<T: Zeroed + Sync> Default for Lazy<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,65 @@
+//! What each thread keeps for itself. A signal handler shares it with the code that it interrupts.
+
+use core::cell::Cell;
+
+use super::{arch, heap};
+use crate::lane::Lane;
+
+/// A thread's state. All zeros is its state at birth.
+pub struct Thread {
+    /// Where it counts; stale in a forked child.
+    pub(crate) lane: Cell<Option<&'static Lane>>,
+    /// Where `lane` waits during a `vfork`.
+    pub(crate) parked: Cell<Option<&'static Lane>>,
+    /// From a `vfork` until the next hook in the parent: the parent's process and thread ids.
+    pub(crate) vforker: Cell<(u32, u32)>,
+    /// Whether the `vfork` child has changed its descriptors or its working folder.
+    pub(crate) diverged: Cell<bool>,
+    /// Set while the library itself is calling out, so that hooks reached from there stand aside.
+    pub(crate) muted: Cell<bool>,
+    /// Set while MPI starts or stops: the files that it touches then are not the job's data.
+    pub in_runtime: Cell<bool>,
+    /// Set inside an MPI hook, so that a call that passes two hooks counts once.
+    pub in_mpi: Cell<bool>,
+    /// The way out of the workshop, while the thread is in it.
+    pub(super) workshop_exit: Cell<usize>,
+    pub(super) heap: heap::Cache,
+}
+
+const _: () = assert!(size_of::<Thread>() <= arch::THREAD_BLOCK);
+
+/// This thread's state.
+#[inline(always)]
+pub fn current() -> &'static Thread {
+    // SAFETY: the block is large and aligned enough, and zeros are a valid `Thread`. `Thread` is
+    // not `Sync`, so the reference cannot leave the thread and outlive it.
+    unsafe { &*arch::thread_block().cast() }
+}
+
+impl Thread {
+    /// Tells this thread from all others that are alive.
+    #[inline(always)]
+    pub(crate) fn address(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+}
+
+/// This thread's id in the kernel.
+pub fn id() -> u32 {
+    rustix::thread::gettid().as_raw_nonzero().get() as u32
+}
+
+/// Whether thread `tid` of process `pid` has ended.
+pub fn has_ended(pid: u32, tid: u32) -> bool {
+    // SAFETY: signal 0 is not sent; the call only looks the thread up.
+    let result = unsafe { arch::syscall(libc::SYS_tgkill, [pid as usize, tid as usize, 0]) };
+    result == -(libc::ESRCH as isize)
+}
+
+/// Whether this thread is running on its alternate signal stack.
+pub fn on_signal_stack() -> bool {
+    let mut stack = libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: with no new stack given, the call only fills in `stack`.
+    unsafe { arch::syscall(libc::SYS_sigaltstack, [0, (&raw mut stack) as usize]) };
+    stack.ss_flags & libc::SS_ONSTACK != 0
+}
