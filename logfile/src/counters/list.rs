@@ -182,7 +182,7 @@ counters! {
     Accesses "accesses" Sum,
     /// Calls that read a folder's entries.
     Listings "listings" Sum,
-    /// Links made or read, and changes of owner, mode or times.
+    /// Links, locks, advice, extended attributes, and changes of owner, mode or times.
     OtherMetadata "other_metadata" Sum,
     /// Clones into this file, which move no data.
     Clones "clones" Sum,

@@ -1,0 +1,111 @@
+//! What differs between MPIs, and the few of their functions that the library calls itself.
+
+use alloc::boxed::Box;
+use core::ffi::{CStr, c_int, c_void};
+
+use interpose::{find_first, find_next, real};
+use once_cell::race::OnceBox;
+
+/// Any of MPI's handles. Of an MPICH handle, only the low 32 bits mean anything.
+pub type Handle = usize;
+
+/// Room for an `MPI_Status` of any MPI.
+pub type Status = [u64; 4];
+
+/// `MPI_SUCCESS`.
+pub const SUCCESS: c_int = 0;
+
+/// `MPI_Comm_delete_attr_function`.
+pub type OnDelete = extern "C" fn(Handle, c_int, *mut c_void, *mut c_void) -> c_int;
+/// `MPI_Comm_copy_attr_function`.
+pub type OnCopy = unsafe extern "C" fn(Handle, c_int, usize, usize, usize, *mut c_int) -> c_int;
+
+real! {
+    pub fn PMPI_Comm_rank(comm: Handle, rank: *mut c_int) -> c_int;
+    pub fn PMPI_Comm_size(comm: Handle, size: *mut c_int) -> c_int;
+    pub fn PMPI_Comm_idup(comm: Handle, copy: *mut Handle, request: *mut Handle) -> c_int;
+    pub fn PMPI_Comm_free(comm: *mut Handle) -> c_int;
+    pub fn PMPI_Comm_create_keyval(copy: OnCopy, delete: OnDelete, key: *mut c_int, extra: usize) -> c_int;
+    pub fn PMPI_Comm_set_attr(comm: Handle, key: c_int, value: usize) -> c_int;
+    pub fn PMPI_Comm_free_keyval(key: *mut c_int) -> c_int;
+    pub fn PMPI_Isend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle) -> c_int;
+    pub fn PMPI_Irecv(buf: *mut u8, count: c_int, of: Handle, from: c_int, tag: c_int, comm: Handle, request: *mut Handle) -> c_int;
+    pub fn PMPI_Test(request: *mut Handle, done: *mut c_int, status: *mut Status) -> c_int;
+    pub fn PMPI_Type_size_x(datatype: Handle, size: *mut i64) -> c_int;
+    pub fn PMPI_Get_elements_x(status: *const Status, datatype: Handle, count: *mut i64) -> c_int;
+    fn PMPI_Abi_get_version(major: *mut c_int, minor: *mut c_int) -> c_int;
+}
+
+/// One MPI's constants.
+pub struct Abi {
+    /// `MPI_COMM_WORLD`.
+    pub world: Handle,
+    /// `MPI_COMM_SELF`.
+    pub own: Handle,
+    /// `MPI_BYTE`.
+    pub byte: Handle,
+    /// `MPI_STATUS_IGNORE`.
+    pub no_status: usize,
+    no_info: Handle,
+    /// The bits of a word that a handle other than a file's has.
+    mask: usize,
+}
+
+impl Abi {
+    /// The job's MPI, if that is one that is known.
+    pub fn get() -> Option<&'static Abi> {
+        static ABI: OnceBox<Option<Abi>> = OnceBox::new();
+        ABI.get_or_init(|| Box::new(Abi::recognise())).as_ref()
+    }
+
+    fn recognise() -> Option<Abi> {
+        if is_standard_abi() { None } else { Abi::open_mpi().or_else(Abi::mpich) }
+    }
+
+    fn open_mpi() -> Option<Abi> {
+        let address = |name: &CStr| Some(find_first(name)?.as_ptr().expose_provenance());
+        Some(Abi {
+            world: address(c"ompi_mpi_comm_world")?,
+            own: address(c"ompi_mpi_comm_self")?,
+            byte: address(c"ompi_mpi_byte")?,
+            no_info: address(c"ompi_mpi_info_null")?,
+            no_status: 0,
+            mask: usize::MAX,
+        })
+    }
+
+    /// MPICH and the MPIs that share its ABI, all of which export this function for `MPI_DUP_FN`.
+    fn mpich() -> Option<Abi> {
+        find_next(c"MPIR_Dup_fn").map(|_| Abi {
+            world: 0x4400_0000,
+            own: 0x4400_0001,
+            byte: 0x4c00_010d,
+            no_info: 0x1c00_0000,
+            no_status: 1,
+            mask: u32::MAX as usize,
+        })
+    }
+
+    /// Whether an `MPI_Info` is not `MPI_INFO_NULL`.
+    pub fn is_info(&self, info: Handle) -> bool {
+        info & self.mask != self.no_info
+    }
+}
+
+/// MPI 5's standard ABI has constants of its own, whatever implements it.
+fn is_standard_abi() -> bool {
+    let (mut major, mut minor) = (-1, -1);
+    // SAFETY: it may be called at any time, and stores two integers.
+    unsafe { PMPI_Abi_get_version(&mut major, &mut minor) };
+    major != -1
+}
+
+/// A number that MPI tells of a communicator.
+///
+/// # Safety
+/// `comm` must be a valid communicator.
+pub unsafe fn ask(question: unsafe fn(Handle, *mut c_int) -> c_int, comm: Handle) -> Option<u32> {
+    let mut answer = -1;
+    // SAFETY: the caller's promise.
+    (unsafe { question(comm, &mut answer) } == SUCCESS).then(|| answer.try_into().ok())?
+}

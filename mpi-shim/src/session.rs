@@ -1,0 +1,137 @@
+//! `MPI_Init` and `MPI_Finalize`: the roll call, and the reduction that ends in the log.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::AcqRel;
+
+use interpose::hook;
+use logfile::Rank;
+use once_cell::race::OnceBox;
+use recorder::process::{self, Handover};
+use recorder::reduce::Tree;
+use recorder::roll_call::{self, Attendance};
+use recorder::sys::{self, thread};
+
+use crate::abi::{self, Abi, Handle, SUCCESS};
+use crate::transport::{Failed, Messages};
+use crate::{keeping_errno, outermost};
+
+/// This process's part in the MPI job.
+struct Session {
+    abi: &'static Abi,
+    pid: u32,
+    rank: u32,
+    ranks: u32,
+    attendance: Option<Attendance>,
+    /// Whether MPI will call [`on_finalize`].
+    called_back: bool,
+    ended: AtomicBool,
+}
+
+static SESSION: OnceBox<Session> = OnceBox::new();
+
+fn initialising(real: impl FnOnce() -> c_int + Copy) -> c_int {
+    outermost(real, || {
+        let known = keeping_errno(|| process::is_recording().then(Abi::get).flatten());
+        let Some(abi) = known.filter(|_| SESSION.get().is_none()) else { return real() };
+        let attendance = roll_call::attend();
+        let in_runtime = &thread::current().in_runtime;
+        in_runtime.set(true);
+        let result = real();
+        in_runtime.set(false);
+        if result == SUCCESS {
+            keeping_errno(|| begin(abi, attendance));
+        }
+        result
+    })
+}
+
+fn begin(abi: &'static Abi, attendance: Option<Attendance>) -> Option<()> {
+    unsafe extern "C" fn never_copy(
+        _: Handle,
+        _: c_int,
+        _: usize,
+        _: usize,
+        _: usize,
+        copy: *mut c_int,
+    ) -> c_int {
+        // SAFETY: MPI passes a flag to fill in.
+        unsafe { *copy = 0 };
+        SUCCESS
+    }
+    let mut key = 0;
+    // SAFETY: MPI has started, and these are its own handles.
+    let (rank, ranks, called_back) = unsafe {
+        // `MPI_Finalize` first deletes the attributes of `MPI_COMM_SELF`, newest first, and libraries
+        // such as HDF5 close their files then. This one is the oldest, so the reduction comes last.
+        let called_back = abi::PMPI_Comm_create_keyval(never_copy, on_finalize, &mut key, 0)
+            == SUCCESS
+            && abi::PMPI_Comm_set_attr(abi.own, key, 0) == SUCCESS
+            && abi::PMPI_Comm_free_keyval(&mut key) == SUCCESS;
+        (
+            abi::ask(abi::PMPI_Comm_rank, abi.world)?,
+            abi::ask(abi::PMPI_Comm_size, abi.world)?,
+            called_back,
+        )
+    };
+    process::context()?.set_world(Rank(rank), ranks);
+    attendance.inspect(|attendance| attendance.report(ranks));
+    let (pid, ended) = (sys::pid(), AtomicBool::new(false));
+    SESSION.set(Box::new(Session { abi, pid, rank, ranks, attendance, called_back, ended })).ok()
+}
+
+extern "C" fn on_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+    if let Some(session) = SESSION
+        .get()
+        .filter(|session| session.pid == sys::pid() && !session.ended.swap(true, AcqRel))
+    {
+        // What fails here stays in the spool, and MPI has already reported it.
+        let _ = keeping_errno(|| session.reduce());
+        thread::current().in_runtime.set(true);
+    }
+    SUCCESS
+}
+
+impl Session {
+    fn reduce(&self) -> Result<(), Failed> {
+        let Session { abi, rank, ranks, .. } = *self;
+        let all_present = self.attendance.is_some_and(|roll| roll.all_present(ranks, rank == 0));
+        if !all_present && ranks > 1 {
+            return Ok(());
+        }
+        let mut tree = Tree { transport: Messages::open(abi)?, rank, ranks };
+        let id = tree.broadcast(sys::random().to_le_bytes().into())?;
+        let id = id.first_chunk().map_or_else(sys::random, |id| u64::from_le_bytes(*id));
+        let (handover, profile) = Handover::begin(id).unzip();
+        let profile = tree.reduce(profile.flatten())?;
+        let mut written = false;
+        if rank == 0 {
+            self.attendance.inspect(|attendance| attendance.dismiss());
+            written = handover.as_ref().is_some_and(|handover| handover.publish(profile));
+        }
+        let written = tree.broadcast(Vec::from([u8::from(written)]))? == [1];
+        handover.into_iter().for_each(|handover| handover.finish(written));
+        tree.transport.close()
+    }
+}
+
+hook! {
+    fn MPI_Init | PMPI_Init (count: usize, arguments: usize) -> c_int {
+        initialising(|| real(count, arguments))
+    }
+
+    fn MPI_Init_thread | PMPI_Init_thread (count: usize, arguments: usize, wanted: c_int, given: usize) -> c_int {
+        initialising(|| real(count, arguments, wanted, given))
+    }
+
+    fn MPI_Finalize | PMPI_Finalize () -> c_int {
+        if let Some(session) = SESSION.get().filter(|session| !session.called_back) {
+            on_finalize(session.abi.own, 0, core::ptr::null_mut(), core::ptr::null_mut());
+        }
+        let result = real();
+        thread::current().in_runtime.set(false);
+        result
+    }
+}

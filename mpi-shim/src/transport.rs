@@ -1,0 +1,106 @@
+//! The reduction's messages, over a communicator of the library's own.
+//!
+//! A rank that has nothing to do sleeps rather than spins: the others may need its core, and the
+//! last may be minutes away.
+
+use alloc::vec::Vec;
+use core::ffi::c_int;
+
+use recorder::reduce::Transport;
+use recorder::sys;
+
+use crate::abi::{self, Abi, Handle, SUCCESS, Status};
+
+/// A message goes as its length and then pieces of this size, so that a rank which has no memory
+/// for it can still take it off the wire.
+const PIECE: usize = 256 << 10;
+const SPINS: u64 = 64;
+const LONGEST_NAP_MICROS: u64 = 1000;
+
+/// An MPI call failed.
+pub struct Failed;
+
+/// A communicator over all ranks.
+pub struct Messages {
+    abi: &'static Abi,
+    comm: Handle,
+}
+
+fn check(result: c_int) -> Result<(), Failed> {
+    if result == SUCCESS { Ok(()) } else { Err(Failed) }
+}
+
+/// Waits for the request that `start` makes.
+fn complete(start: impl FnOnce(*mut Handle) -> c_int) -> Result<(), Failed> {
+    let (mut request, mut done) = (0, 0);
+    check(start(&mut request))?;
+    for round in 0u64.. {
+        // SAFETY: the request is live until it is done.
+        check(unsafe { abi::PMPI_Test(&mut request, &mut done, &mut Status::default()) })?;
+        if done != 0 {
+            break;
+        }
+        if round > SPINS {
+            sys::sleep((round - SPINS).min(LONGEST_NAP_MICROS));
+        }
+    }
+    Ok(())
+}
+
+impl Messages {
+    /// Makes the communicator. On the job's own, a rank that is still at work could take a message
+    /// by a wildcard.
+    pub fn open(abi: &'static Abi) -> Result<Messages, Failed> {
+        let mut comm = 0;
+        // SAFETY: MPI is running, and `comm` outlives the request.
+        complete(|request| unsafe { abi::PMPI_Comm_idup(abi.world, &raw mut comm, request) })?;
+        Ok(Messages { abi, comm })
+    }
+
+    /// Frees the communicator.
+    pub fn close(mut self) -> Result<(), Failed> {
+        // SAFETY: it is this one's own, and has no request left.
+        check(unsafe { abi::PMPI_Comm_free(&mut self.comm) })
+    }
+
+    fn put(&self, to: u32, bytes: &[u8]) -> Result<(), Failed> {
+        let (buf, len) = (bytes.as_ptr(), bytes.len() as c_int);
+        // SAFETY: the bytes outlive the request.
+        complete(|request| unsafe {
+            abi::PMPI_Isend(buf, len, self.abi.byte, to as c_int, 0, self.comm, request)
+        })
+    }
+
+    fn take(&self, from: u32, bytes: &mut [u8]) -> Result<(), Failed> {
+        let (buf, len) = (bytes.as_mut_ptr(), bytes.len() as c_int);
+        // SAFETY: as in `put`.
+        complete(|request| unsafe {
+            abi::PMPI_Irecv(buf, len, self.abi.byte, from as c_int, 0, self.comm, request)
+        })
+    }
+}
+
+impl Transport for Messages {
+    type Error = Failed;
+
+    fn send(&mut self, to: u32, message: &[u8]) -> Result<(), Failed> {
+        self.put(to, &(message.len() as u64).to_le_bytes())?;
+        message.chunks(PIECE).try_for_each(|piece| self.put(to, piece))
+    }
+
+    fn receive(&mut self, from: u32) -> Result<Vec<u8>, Failed> {
+        let mut len = [0; 8];
+        self.take(from, &mut len)?;
+        let len = u64::from_le_bytes(len) as usize;
+        let mut message = Vec::new();
+        if message.try_reserve_exact(len).is_ok() {
+            message.resize(len, 0);
+            message.chunks_mut(PIECE).try_for_each(|piece| self.take(from, piece))?;
+            return Ok(message);
+        }
+        message.try_reserve_exact(PIECE).map_err(|_| Failed)?;
+        message.resize(PIECE, 0);
+        (0..len.div_ceil(PIECE)).try_for_each(|_| self.take(from, &mut message))?;
+        Ok(Vec::new())
+    }
+}

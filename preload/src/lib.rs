@@ -1,0 +1,18 @@
+//! `libiolens.so`: the hooks, by family, and the start and end of a process.
+//!
+//! A hook says what its call means, by handing the real call to the recorder, and nothing else.
+//! Every hook may run before this library's constructor and after its exit handler, in a signal
+//! handler, in a `vfork` child, and inside the job's `malloc`.
+
+#![no_std]
+
+#[cfg(not(feature = "freestanding"))]
+extern crate std;
+
+// Its hooks are exported only if something refers to it.
+extern crate mpi_shim;
+
+mod posix;
+mod process;
+mod runtime;
+mod stdio;

@@ -1,0 +1,157 @@
+//! Calls that close, copy, move or change a descriptor, and those that make one which is no file's.
+
+use core::ffi::{c_int, c_uint, c_ulong};
+
+use interpose::hook;
+use libc::{msghdr, off_t, ssize_t};
+use logfile::{Counter, Layer};
+use recorder::calls::meta::{self, on_descriptor};
+use recorder::calls::open::{self as record, duplicate, forget, forget_range, set_appends};
+
+const FICLONE: c_uint = 0x4004_9409;
+const FICLONERANGE: c_uint = 0x4020_940d;
+
+/// Follows a `close_range`.
+pub fn closing_range<R>(first: c_uint, last: c_uint, flags: c_uint, real: impl FnOnce() -> R) -> R {
+    if flags & libc::CLOSE_RANGE_CLOEXEC == 0 {
+        forget_range(first, last);
+    }
+    real()
+}
+
+/// Follows an `fcntl`.
+pub fn controlling(
+    fd: c_int,
+    command: c_int,
+    argument: usize,
+    real: impl FnOnce() -> c_int,
+) -> c_int {
+    match command {
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(fd, real),
+        libc::F_SETLKW | libc::F_OFD_SETLKW => {
+            on_descriptor(fd, &[(Counter::OtherMetadata, 1)], real)
+        }
+        _ => {
+            let result = real();
+            if command == libc::F_SETFL && result == 0 {
+                set_appends(fd, argument as c_int & libc::O_APPEND != 0);
+            }
+            result
+        }
+    }
+}
+
+/// A new descriptor's number may still be known as an old file's, if that was closed unseen.
+pub fn fresh(fd: c_int) -> c_int {
+    forget(fd);
+    fd
+}
+
+/// As [`fresh`], for a call that returns zero and stores two descriptors.
+unsafe fn fresh_pair(result: c_int, pair: *mut c_int) -> c_int {
+    if result == 0 {
+        // SAFETY: the kernel has just stored them there.
+        unsafe { pair.cast::<[c_int; 2]>().read_unaligned() }.into_iter().for_each(forget);
+    }
+    result
+}
+
+/// The descriptors in a message that the kernel has accepted.
+unsafe fn each_passed(message: *const msghdr, mut visit: impl FnMut(c_int)) {
+    // SAFETY: the kernel has read or written the control data, which these macros walk.
+    unsafe {
+        let mut header = libc::CMSG_FIRSTHDR(message);
+        while let Some(control) = header.as_ref() {
+            if (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                let count = control.cmsg_len.saturating_sub(libc::CMSG_LEN(0) as usize)
+                    / size_of::<c_int>();
+                (0..count).for_each(|at| {
+                    visit(libc::CMSG_DATA(header).cast::<c_int>().add(at).read_unaligned())
+                });
+            }
+            header = libc::CMSG_NXTHDR(message, header);
+        }
+    }
+}
+
+hook! {
+    fn close | __close (fd: c_int) -> c_int {
+        record::close(fd, Layer::POSIX, || real(fd))
+    }
+
+    fn close_range(first: c_uint, last: c_uint, flags: c_uint) -> c_int {
+        closing_range(first, last, flags, || real(first, last, flags))
+    }
+
+    fn closefrom(first: c_int) {
+        closing_range(first.max(0) as c_uint, c_uint::MAX, 0, || real(first))
+    }
+
+    fn dup(old: c_int) -> c_int {
+        duplicate(old, || real(old))
+    }
+
+    fn dup2 | __dup2 (old: c_int, new: c_int) -> c_int {
+        duplicate(old, || real(old, new))
+    }
+
+    fn dup3(old: c_int, new: c_int, flags: c_int) -> c_int {
+        duplicate(old, || real(old, new, flags))
+    }
+
+    fn fcntl | fcntl64 | __fcntl (fd: c_int, command: c_int, argument: usize) -> c_int {
+        controlling(fd, command, argument, || real(fd, command, argument))
+    }
+
+    fn ioctl(fd: c_int, request: c_ulong, argument: usize) -> c_int {
+        let real = || real(fd, request, argument);
+        match request as c_uint {
+            FICLONE => meta::clone(fd, || (argument as c_int, 0, 0), real),
+            FICLONERANGE => meta::clone(fd, || {
+                let range = (argument as *const libc::file_clone_range).read_unaligned();
+                (range.src_fd as c_int, range.src_offset, range.src_length)
+            }, real),
+            _ => real(),
+        }
+    }
+
+    fn lseek | lseek64 | __lseek (fd: c_int, offset: off_t, whence: c_int) -> off_t {
+        meta::seek(fd, || real(fd, offset, whence))
+    }
+
+    fn pipe(pair: *mut c_int) -> c_int {
+        fresh_pair(real(pair), pair)
+    }
+
+    fn pipe2(pair: *mut c_int, flags: c_int) -> c_int {
+        fresh_pair(real(pair, flags), pair)
+    }
+
+    fn socketpair(domain: c_int, kind: c_int, protocol: c_int, pair: *mut c_int) -> c_int {
+        fresh_pair(real(domain, kind, protocol, pair), pair)
+    }
+
+    // None takes more than four integers or pointers, and those that it does not take are ignored.
+    fn socket | accept | accept4 | eventfd | signalfd | timerfd_create | inotify_init | inotify_init1
+        | epoll_create | epoll_create1 | memfd_create | shm_open | posix_openpt | open_by_handle_at
+        (a: usize, b: usize, c: usize, d: usize) -> c_int
+    {
+        fresh(real(a, b, c, d))
+    }
+
+    fn sendmsg(socket: c_int, message: *const msghdr, flags: c_int) -> ssize_t {
+        let result = real(socket, message, flags);
+        if result >= 0 {
+            each_passed(message, |_| record::share_all());
+        }
+        result
+    }
+
+    fn recvmsg(socket: c_int, message: *mut msghdr, flags: c_int) -> ssize_t {
+        let result = real(socket, message, flags);
+        if result >= 0 {
+            each_passed(message, forget);
+        }
+        result
+    }
+}

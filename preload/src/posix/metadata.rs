@@ -1,0 +1,133 @@
+//! Other calls that move no data. Where several share a hook, it passes on as many words as the
+//! longest takes, and looks only at the path or the descriptor.
+
+use core::ffi::{c_char, c_int, c_uint, c_void};
+
+use interpose::hook;
+use libc::{off_t, size_t, ssize_t};
+use logfile::Counter::{
+    Accesses, BytesMapped, Fdatasyncs, Fsyncs, Mkdirs, Mmaps, OtherMetadata, Truncates, Unlinks,
+};
+use recorder::calls::meta::{self, on_descriptor, on_path, sync};
+use recorder::calls::{ErrorNumber, Outcome};
+
+type Text = *const c_char;
+
+/// Counts an `mmap`.
+#[inline]
+pub fn mapping<R: Outcome>(len: size_t, flags: c_int, fd: c_int, real: impl FnOnce() -> R) -> R {
+    if flags & libc::MAP_ANONYMOUS != 0 {
+        return real();
+    }
+    on_descriptor(fd, &[(Mmaps, 1), (BytesMapped, len as u64)], real)
+}
+
+hook! {
+    fn fsync | syncfs (fd: c_int) -> c_int {
+        sync(fd, Fsyncs, || real(fd))
+    }
+
+    fn fdatasync(fd: c_int) -> c_int {
+        sync(fd, Fdatasyncs, || real(fd))
+    }
+
+    fn sync_file_range(fd: c_int, at: off_t, len: off_t, flags: c_uint) -> c_int {
+        sync(fd, Fdatasyncs, || real(fd, at, len, flags))
+    }
+
+    fn mmap | mmap64 (address: *mut c_void, len: size_t, access: c_int, flags: c_int, fd: c_int, at: off_t) -> *mut c_void {
+        mapping(len, flags, fd, || real(address, len, access, flags, fd, at))
+    }
+
+    fn unlink | remove | rmdir (path: Text) -> c_int {
+        on_path(path, Unlinks, || real(path))
+    }
+
+    fn unlinkat(folder: c_int, path: Text, flags: c_int) -> c_int {
+        on_path((folder, path), Unlinks, || real(folder, path, flags))
+    }
+
+    fn rename(old: Text, new: Text) -> c_int {
+        meta::rename(old, new, || real(old, new))
+    }
+
+    fn renameat | renameat2 (old_folder: c_int, old: Text, new_folder: c_int, new: Text, flags: c_uint) -> c_int {
+        meta::rename((old_folder, old), (new_folder, new), || real(old_folder, old, new_folder, new, flags))
+    }
+
+    fn mkdir(path: Text, mode: c_uint) -> c_int {
+        on_path(path, Mkdirs, || real(path, mode))
+    }
+
+    fn mkdirat(folder: c_int, path: Text, mode: c_uint) -> c_int {
+        on_path((folder, path), Mkdirs, || real(folder, path, mode))
+    }
+
+    fn mkdtemp(template: Text) -> *mut c_char {
+        on_path(template, Mkdirs, || real(template))
+    }
+
+    fn truncate | truncate64 (path: Text, len: off_t) -> c_int {
+        on_path(path, Truncates, || real(path, len))
+    }
+
+    fn ftruncate | ftruncate64 | fallocate | fallocate64 (fd: c_int, a: usize, b: usize, c: usize) -> c_int {
+        on_descriptor(fd, &[(Truncates, 1)], || real(fd, a, b, c))
+    }
+
+    fn posix_fallocate | posix_fallocate64 (fd: c_int, at: off_t, len: off_t) -> c_int {
+        on_descriptor(fd, &[(Truncates, 1)], || ErrorNumber(real(fd, at, len))).0
+    }
+
+    fn posix_fadvise | posix_fadvise64 (fd: c_int, at: off_t, len: off_t, advice: c_int) -> c_int {
+        on_descriptor(fd, &[(OtherMetadata, 1)], || ErrorNumber(real(fd, at, len, advice))).0
+    }
+
+    fn access | eaccess | euidaccess (path: Text, mode: c_int) -> c_int {
+        on_path(path, Accesses, || real(path, mode))
+    }
+
+    fn faccessat(folder: c_int, path: Text, mode: c_int, flags: c_int) -> c_int {
+        on_path((folder, path), Accesses, || real(folder, path, mode, flags))
+    }
+
+    fn chmod | lchmod | chown | lchown | utime | utimes | lutimes | link | statfs | statfs64 | statvfs | statvfs64
+        | setxattr | lsetxattr | removexattr | lremovexattr
+        (path: Text, a: usize, b: usize, c: usize, d: usize) -> c_int
+    {
+        on_path(path, OtherMetadata, || real(path, a, b, c, d))
+    }
+
+    fn readlink | __readlink_chk | getxattr | lgetxattr | listxattr | llistxattr
+        (path: Text, a: usize, b: usize, c: usize) -> ssize_t
+    {
+        on_path(path, OtherMetadata, || real(path, a, b, c))
+    }
+
+    fn fchmodat | fchownat | utimensat | futimesat | linkat (folder: c_int, path: Text, a: usize, b: usize, c: usize) -> c_int {
+        on_path((folder, path), OtherMetadata, || real(folder, path, a, b, c))
+    }
+
+    fn readlinkat | __readlinkat_chk (folder: c_int, path: Text, a: usize, b: usize, c: usize) -> ssize_t {
+        on_path((folder, path), OtherMetadata, || real(folder, path, a, b, c))
+    }
+
+    fn symlink(target: Text, path: Text) -> c_int {
+        on_path(path, OtherMetadata, || real(target, path))
+    }
+
+    fn symlinkat(target: Text, folder: c_int, path: Text) -> c_int {
+        on_path((folder, path), OtherMetadata, || real(target, folder, path))
+    }
+
+    fn fchmod | fchown | futimes | futimens | flock | lockf | lockf64 | fstatfs | fstatfs64 | fstatvfs | fstatvfs64
+        | fsetxattr | fremovexattr
+        (fd: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int
+    {
+        on_descriptor(fd, &[(OtherMetadata, 1)], || real(fd, a, b, c, d))
+    }
+
+    fn fgetxattr | flistxattr | readahead (fd: c_int, a: usize, b: usize, c: usize) -> ssize_t {
+        on_descriptor(fd, &[(OtherMetadata, 1)], || real(fd, a, b, c))
+    }
+}

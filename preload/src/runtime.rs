@@ -1,0 +1,80 @@
+//! What Rust and zstd need to run here: an allocator that is not the job's, and an end to panics.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr;
+
+use recorder::sys::heap::Heap;
+
+#[global_allocator]
+static HEAP: Heap = Heap;
+
+/// A C block starts with its size, and keeps `malloc`'s alignment.
+const HEADER: usize = 16;
+
+unsafe fn allocate(size: usize, how: unsafe fn(&Heap, Layout) -> *mut u8) -> *mut u8 {
+    let Ok(layout) = Layout::from_size_align(size.saturating_add(HEADER), HEADER) else {
+        return ptr::null_mut();
+    };
+    // SAFETY: the layout is not empty, and a block of it has room for the header.
+    unsafe {
+        let block = how(&HEAP, layout);
+        if block.is_null() {
+            return block;
+        }
+        block.cast::<usize>().write(layout.size());
+        block.add(HEADER)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __wrap_malloc(size: usize) -> *mut u8 {
+    // SAFETY: `alloc` asks only for a layout that is not empty.
+    unsafe { allocate(size, Heap::alloc) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __wrap_calloc(count: usize, size: usize) -> *mut u8 {
+    // SAFETY: as in `__wrap_malloc`.
+    unsafe { allocate(count.saturating_mul(size), Heap::alloc_zeroed) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __wrap_free(memory: *mut u8) {
+    if !memory.is_null() {
+        // SAFETY: it came from `allocate`, which put the block's size before it.
+        unsafe {
+            let block = memory.sub(HEADER);
+            HEAP.dealloc(
+                block,
+                Layout::from_size_align_unchecked(block.cast::<usize>().read(), HEADER),
+            );
+        }
+    }
+}
+
+/// Only the workshop allocates, so that is where a panic can come from: it ends the work in hand,
+/// whose data then stays in the spool.
+#[cfg(feature = "freestanding")]
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    recorder::process::report_panic(info);
+    // SAFETY: the workshop's tasks share nothing but atomics and files with the rest.
+    unsafe {
+        recorder::sys::workshop::abandon();
+        libc::abort()
+    }
+}
+
+// The precompiled `alloc` names these, though with `panic = "abort"` nothing reaches them.
+#[cfg(feature = "freestanding")]
+core::arch::global_asm!(
+    ".globl rust_eh_personality, _Unwind_Resume",
+    ".hidden rust_eh_personality, _Unwind_Resume",
+    "rust_eh_personality:",
+    "_Unwind_Resume:",
+    "jmp abort@PLT",
+);
+
+#[cfg(feature = "freestanding")]
+#[link(name = "c")]
+unsafe extern "C" {}

@@ -1,0 +1,138 @@
+//! Reading bytes from streams.
+
+use core::ffi::{c_char, c_int, c_void};
+
+use interpose::{hook, jump};
+use libc::{EOF, FILE, size_t, ssize_t};
+use logfile::Direction::{self, Read};
+use recorder::calls::stream::{Access, push_back};
+
+use super::{READ, READ_UNLOCKED, UNKNOWN, items, measuring, moving, stdin, whole};
+
+/// Counts `fgets`, which says how much it read only by the line that it leaves.
+unsafe fn line(
+    kind: (Direction, Access),
+    stream: *mut FILE,
+    room: c_int,
+    real: impl FnOnce() -> *mut c_char,
+) -> *mut c_char {
+    let most = room.max(1) as usize - 1;
+    // SAFETY: a line ends in a NUL, and lies in a buffer of `room` bytes.
+    unsafe {
+        let length = |line: *mut c_char| match libc::strlen(line) {
+            len if len == most
+                || (len > 0 && *line.add(len - 1) == b'\n' as c_char)
+                || libc::feof(stream) != 0 =>
+            {
+                len
+            }
+            // The line has a NUL of its own, and goes on to a newline or fills the buffer.
+            len => {
+                (len..most).find(|&at| *line.add(at) == b'\n' as c_char).map_or(most, |at| at + 1)
+            }
+        };
+        moving(kind, stream, most as u64, real, |line| {
+            if line.is_null() { 0 } else { length(line) as u64 }
+        })
+    }
+}
+
+hook! {
+    fn fread(buf: *mut c_void, size: size_t, count: size_t, stream: *mut FILE) -> size_t {
+        items(READ, stream, size, count, || real(buf, size, count, stream))
+    }
+
+    fn fread_unlocked(buf: *mut c_void, size: size_t, count: size_t, stream: *mut FILE) -> size_t {
+        items(READ_UNLOCKED, stream, size, count, || real(buf, size, count, stream))
+    }
+
+    fn __fread_chk(buf: *mut c_void, room: size_t, size: size_t, count: size_t, stream: *mut FILE) -> size_t {
+        items(READ, stream, size, count, || real(buf, room, size, count, stream))
+    }
+
+    fn __fread_unlocked_chk(buf: *mut c_void, room: size_t, size: size_t, count: size_t, stream: *mut FILE) -> size_t {
+        items(READ_UNLOCKED, stream, size, count, || real(buf, room, size, count, stream))
+    }
+
+    fn fgetc | getc | _IO_getc (stream: *mut FILE) -> c_int {
+        whole(READ, stream, 1, || real(stream))
+    }
+
+    // The inlined `getc` calls `__uflow` when the buffer is empty.
+    fn fgetc_unlocked | getc_unlocked | __uflow (stream: *mut FILE) -> c_int {
+        whole(READ_UNLOCKED, stream, 1, || real(stream))
+    }
+
+    fn __underflow(stream: *mut FILE) -> c_int {
+        moving(READ_UNLOCKED, stream, UNKNOWN, || real(stream), |_| 0)
+    }
+
+    fn getchar() -> c_int {
+        whole(READ, stdin, 1, || real())
+    }
+
+    fn getchar_unlocked() -> c_int {
+        whole(READ_UNLOCKED, stdin, 1, || real())
+    }
+
+    // `EOF` is also a word that may have been read.
+    fn getw(stream: *mut FILE) -> c_int {
+        let was_read = |word| word != EOF || (libc::feof(stream) == 0 && libc::ferror(stream) == 0);
+        moving(READ, stream, 4, || real(stream), |word| if was_read(word) { 4 } else { 0 })
+    }
+
+    fn ungetc(byte: c_int, stream: *mut FILE) -> c_int {
+        push_back(stream, || real(byte, stream), |result| u64::from(result != EOF))
+    }
+
+    fn fgets(buf: *mut c_char, room: c_int, stream: *mut FILE) -> *mut c_char {
+        line(READ, stream, room, || real(buf, room, stream))
+    }
+
+    fn fgets_unlocked(buf: *mut c_char, room: c_int, stream: *mut FILE) -> *mut c_char {
+        line(READ_UNLOCKED, stream, room, || real(buf, room, stream))
+    }
+
+    fn __fgets_chk(buf: *mut c_char, size: size_t, room: c_int, stream: *mut FILE) -> *mut c_char {
+        line(READ, stream, room, || real(buf, size, room, stream))
+    }
+
+    fn __fgets_unlocked_chk(buf: *mut c_char, size: size_t, room: c_int, stream: *mut FILE) -> *mut c_char {
+        line(READ_UNLOCKED, stream, room, || real(buf, size, room, stream))
+    }
+
+    fn getline(line: *mut *mut c_char, room: *mut size_t, stream: *mut FILE) -> ssize_t {
+        moving(READ, stream, UNKNOWN, || real(line, room, stream), |len| len.max(0) as u64)
+    }
+
+    fn getdelim | __getdelim (line: *mut *mut c_char, room: *mut size_t, end: c_int, stream: *mut FILE) -> ssize_t {
+        moving(READ, stream, UNKNOWN, || real(line, room, end, stream), |len| len.max(0) as u64)
+    }
+
+    fn vfscanf | __isoc99_vfscanf | __isoc23_vfscanf | vfwscanf | __isoc99_vfwscanf | __isoc23_vfwscanf
+        (stream: *mut FILE, format: *const c_void, rest: *mut c_void) -> c_int
+    {
+        measuring(Read, stream, || real(stream, format, rest))
+    }
+
+    fn vscanf | __isoc99_vscanf | __isoc23_vscanf | vwscanf | __isoc99_vwscanf | __isoc23_vwscanf
+        (format: *const c_void, rest: *mut c_void) -> c_int
+    {
+        measuring(Read, stdin, || real(format, rest))
+    }
+}
+
+jump! {
+    scanf => iolens_scanf,
+    fscanf => iolens_fscanf,
+    wscanf => iolens_wscanf,
+    fwscanf => iolens_fwscanf,
+    __isoc99_scanf => iolens___isoc99_scanf,
+    __isoc99_fscanf => iolens___isoc99_fscanf,
+    __isoc99_wscanf => iolens___isoc99_wscanf,
+    __isoc99_fwscanf => iolens___isoc99_fwscanf,
+    __isoc23_scanf => iolens___isoc23_scanf,
+    __isoc23_fscanf => iolens___isoc23_fscanf,
+    __isoc23_wscanf => iolens___isoc23_wscanf,
+    __isoc23_fwscanf => iolens___isoc23_fwscanf,
+}
