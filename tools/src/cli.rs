@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use crate::{darshan, libpath, summary};
+use crate::{darshan, libpath, recover, run, summary};
 
 /// An I/O profiler for HPC and AI jobs.
 #[derive(Parser)]
@@ -19,17 +19,23 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a program, or a whole mpirun line, profiled
+    Run(run::Args),
     /// Show a job's I/O on one screen
     Summary(summary::Args),
     /// Convert a log to Darshan's binary format
     Darshan(darshan::Args),
     /// Print the library's path, for `export LD_PRELOAD=$(iolens libpath)`
     Libpath,
+    /// Write the logs of this node's jobs that were killed
+    Recover,
 }
 
 /// Runs the command line of this process. Wrong usage ends it with status 2.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Run(args) => run::run(&args),
+        Command::Recover => recover::run(),
         Command::Summary(args) => summary::run(&args),
         Command::Darshan(args) => darshan::run(&args),
         Command::Libpath => libpath::run(),

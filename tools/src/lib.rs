@@ -6,5 +6,7 @@ pub mod cli;
 pub mod darshan;
 pub mod libpath;
 pub mod logs;
+pub mod recover;
+pub mod run;
 pub mod summary;
 pub mod text;

@@ -1,12 +1,17 @@
 //! From a `LOG` argument to a profile: finding the file, and reading it or saying why not.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use logfile::{Counter, Job, Profile, container};
+use recorder::job::naming;
+use recorder::publish;
+use recorder::settings::{Environment, Settings};
 
 use crate::{cli, darshan, text};
 
@@ -25,9 +30,9 @@ impl LogArg {
     /// Finds the log and reads it.
     pub fn open(&self) -> Result<Log> {
         match &self.log {
-            None => newest_with_data(&log_folder()?),
+            None => newest_with_data(&log_folder()),
             Some(path) => match as_job_id(path) {
-                Some(id) => newest_of_job(&log_folder()?, id),
+                Some(id) => newest_of_job(&log_folder(), id),
                 None => Log::read(path),
             },
         }
@@ -72,24 +77,62 @@ fn read_start(path: &Path) -> io::Result<(File, Vec<u8>)> {
     Ok((file, bytes))
 }
 
-/// The folder in which logs are looked for.
-pub fn log_folder() -> Result<PathBuf> {
-    match std::env::var_os("IOLENS_LOG_DIR").filter(|folder| !folder.is_empty()) {
-        Some(folder) => Ok(folder.into()),
-        None => std::env::home_dir()
-            .map(|home| home.join(".local/state/iolens"))
-            .context("there is no home folder to look for logs in; set IOLENS_LOG_DIR"),
+/// The log folder. A NUL in it stands for a part that differs between jobs, such as the date.
+pub fn log_folder() -> PathBuf {
+    let env = Environment::current();
+    OsString::from_vec(Settings::read(&env).any_log_folder(&naming::user(&env))).into()
+}
+
+fn entries(folder: &Path) -> Result<Vec<fs::DirEntry>> {
+    match fs::read_dir(folder) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(Vec::new()),
+        entries => entries
+            .and_then(Iterator::collect)
+            .with_context(|| format!("cannot list {}", text::path(folder))),
     }
 }
 
-/// The logs directly inside `folder`, the last written first.
-pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>),
-    };
-    let entries = entries.with_context(|| format!("cannot list {}", text::path(folder)))?;
-    let dated = entries.into_iter().filter_map(|entry| {
+/// The folders that a [`log_folder`] stands for.
+pub fn folders(pattern: &Path) -> Result<Vec<PathBuf>> {
+    fn matches(pattern: &[u8], name: &[u8]) -> bool {
+        match pattern.split_first() {
+            None => name.is_empty(),
+            Some((0, rest)) => (1..=name.len()).any(|len| matches(rest, &name[len..])),
+            Some((byte, rest)) => name.first() == Some(byte) && matches(rest, &name[1..]),
+        }
+    }
+    let mut folders = vec![PathBuf::new()];
+    for part in pattern.iter() {
+        if !part.as_bytes().contains(&0) {
+            folders.iter_mut().for_each(|folder| folder.push(part));
+            continue;
+        }
+        let all = folders.iter().map(|folder| entries(folder)).collect::<Result<Vec<_>>>()?;
+        let fitting = all
+            .into_iter()
+            .flatten()
+            .filter(|e| matches(part.as_bytes(), e.file_name().as_bytes()));
+        folders = fitting.map(|entry| entry.path()).collect();
+    }
+    Ok(folders)
+}
+
+/// A [`log_folder`] for a message.
+fn shown(pattern: &Path) -> String {
+    let starred =
+        pattern.as_os_str().as_bytes().iter().map(|&byte| if byte == 0 { b'*' } else { byte });
+    text::escape(&starred.collect::<Vec<_>>()).to_string()
+}
+
+/// The logs directly inside a [`log_folder`], the last written first. Parts that were left beside
+/// them are added to them first.
+pub fn list(pattern: &Path) -> Result<Vec<PathBuf>> {
+    let mut all = Vec::new();
+    for folder in folders(pattern)? {
+        publish::join_leftovers(folder.as_os_str().as_bytes());
+        all.extend(entries(&folder)?);
+    }
+    let dated = all.into_iter().filter_map(|entry| {
         let name = entry.file_name();
         if name.as_bytes().starts_with(b".") || !name.as_bytes().ends_with(b".iolens") {
             return None;
@@ -121,23 +164,27 @@ fn has_id(job: &Job, id: &str) -> bool {
         || step.is_some_and(|step| format!("{own}.{step}") == id)
 }
 
+/// A log's job, mostly without reading the rest.
+pub fn job_of(path: &Path) -> Option<Job> {
+    let job = read_start(path).ok().and_then(|(_, bytes)| Profile::job_from_bytes(&bytes).ok());
+    job.or_else(|| read_or_pass_over(path).map(|log| log.profile.job))
+}
+
 fn newest_of_job(folder: &Path, id: &str) -> Result<Log> {
     for path in list(folder)? {
-        let job = read_start(&path).ok().and_then(|(_, b)| Profile::job_from_bytes(&b).ok());
-        let job = job.or_else(|| read_or_pass_over(&path).map(|log| log.profile.job));
-        if job.is_some_and(|job| has_id(&job, id)) {
+        if job_of(&path).is_some_and(|job| has_id(&job, id)) {
             return Log::read(&path);
         }
     }
     bail!(
         "{} does not exist as a file, and {} has no log of a job with that id",
         text::escape(id.as_bytes()),
-        text::path(folder)
+        shown(folder)
     )
 }
 
 fn newest_with_data(folder: &Path) -> Result<Log> {
-    let (paths, name) = (list(folder)?, text::path(folder));
+    let (paths, name) = (list(folder)?, shown(folder));
     ensure!(!paths.is_empty(), "there are no logs in {name}; name a log, or set IOLENS_LOG_DIR");
     let moved_data = |log: &Log| {
         let moved = [Counter::BytesRead, Counter::BytesWritten, Counter::BytesCloned];
