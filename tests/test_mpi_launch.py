@@ -46,7 +46,8 @@ def test_the_mpis_own_files_are_not_the_jobs(job, mpi, own_tmpdir):
     names = {name for layer in ("posix", "stdio", "mpiio") for name in job.files(layer)}
     # Beside the job's file, MPI-IO looks at its folder and tries its locks on a file of its own.
     elsewhere = {name for name in names if name.startswith("/") and name != str(job.data)}
-    assert elsewhere == set()
+    # UCX looks for its settings when it is loaded, long before MPI starts.
+    assert elsewhere <= {f"{job.env['HOME']}/ucx.conf"}
     assert job.summary()["layers"]["posix"]["bytes_written"] == 400
 
 

@@ -34,7 +34,7 @@ pub struct Context {
     /// Whether it keeps its job open.
     pub(super) takes_part: bool,
     pub(super) first_anchor: Anchor,
-    /// The kernel's totals when they were last counted. Only a root keeps them.
+    /// The kernel's totals when they were last counted. Only a root or a launcher keeps them.
     pub(super) kernel: KernelTotals,
     /// Whether it is the one process of its job that speaks of problems at start.
     spokesman: bool,
@@ -117,7 +117,9 @@ impl Context {
             recorded: standing.recorded,
             takes_part: standing.takes_part,
             first_anchor,
-            kernel: KernelTotals::start(standing.recorded && job.root == sys::pid()),
+            kernel: KernelTotals::start(
+                standing.takes_part && (job.root == sys::pid() || !standing.recorded),
+            ),
             spokesman: standing.recorded && standing.founder && job.rank == Rank(0),
             exports: standing.exports,
             runtime_folders: sessions

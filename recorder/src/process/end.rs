@@ -136,6 +136,15 @@ fn finish(context: &'static Context) {
         }
     }
     let Some(member) = context.take_member() else { return };
+    if !context.recorded {
+        // The kernel charges the root with a launch's I/O too, but that is in a log of its own.
+        context.kernel.advance(|counter, bytes| {
+            let totals = [Counter::KernelBytesRead, Counter::KernelBytesWritten];
+            if let Some(direction) = totals.iter().position(|&total| total == counter) {
+                member.state.own_io[direction].fetch_add(bytes, Relaxed);
+            }
+        });
+    }
     // The root of a tree is mostly its last process, and then has nothing to fold.
     let ends_tree = job.root == sys::pid() && job.ranks == 1;
     if !ends_tree && let Ok(folder) = member.rank_folder(job.rank) {

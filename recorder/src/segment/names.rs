@@ -184,7 +184,13 @@ impl<'a> Names<'a> {
             let name = name_of(theirs, ancestors().nth(height)?)?;
             ours = self.step(ours, name, Grow::IfRoom, height == 0 && place.below() == 0);
         }
-        Some(ours.down(place.below()))
+        ours = ours.down(place.below());
+        if let Some(node) = self.node(ours).filter(|node| node.block.get() == 0) {
+            let original = theirs.get(place.node())?;
+            node.kind.set(node.kind.get().max(original.kind.get()));
+            node.block.set(original.block.get());
+        }
+        Some(ours)
     }
 
     #[inline]
