@@ -12,6 +12,7 @@ extern crate std;
 // Its hooks are exported only if something refers to it.
 extern crate mpi_shim;
 
+mod aio;
 mod posix;
 mod process;
 mod runtime;

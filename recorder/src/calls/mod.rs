@@ -10,6 +10,7 @@ pub mod handle;
 pub mod meta;
 pub mod open;
 pub mod path;
+pub mod request;
 pub mod stream;
 pub mod transfer;
 

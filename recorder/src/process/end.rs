@@ -47,6 +47,7 @@ fn wait_for(millis: u32, done: impl Fn() -> bool) {
 
 /// To be called last before the process exits.
 pub fn exiting() {
+    crate::calls::request::settle_all();
     end(free_descriptors);
 }
 
@@ -75,6 +76,7 @@ fn end(prepare: fn()) {
 /// The next image may not be profiled. Other processes leave their segment to whoever ends last,
 /// but a root may be the only one there is.
 pub fn leaving() {
+    crate::calls::request::settle_all();
     crate::descriptors::share_all();
     if vfork_parent().is_some() {
         return;

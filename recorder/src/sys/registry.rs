@@ -4,7 +4,7 @@
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use super::memory::Zeroed;
 use super::sparse::Sparse;
@@ -14,6 +14,8 @@ const BUCKETS: usize = 1024;
 const FREE: u32 = 0;
 const CLAIMED: u32 = 1;
 const FULL: u32 = 2;
+/// A state is one of the three above, plus this for each value that the node has held.
+const STAGES: u32 = 4;
 
 struct Node<V> {
     /// The index of the bucket's next node, plus one. It never changes once the node is linked.
@@ -28,6 +30,41 @@ struct Node<V> {
 unsafe impl<V> Zeroed for Node<V> {}
 // SAFETY: `state` guards `value`.
 unsafe impl<V: Send> Sync for Node<V> {}
+
+/// A copy of what a node held at one moment.
+#[derive(Clone, Copy)]
+pub struct Entry<V: 'static> {
+    /// The key.
+    pub key: u64,
+    /// The value.
+    pub value: V,
+    node: &'static Node<V>,
+    state: u32,
+}
+
+impl<V: Copy> Entry<V> {
+    fn of(node: &'static Node<V>) -> Option<Self> {
+        let state = Some(node.state.load(Acquire)).filter(|state| state % STAGES == FULL)?;
+        // SAFETY: the copy may be torn, but is used only if the node has not changed meanwhile.
+        unsafe {
+            let (key, value) = (node.key.load(Relaxed), node.value.get().read_volatile());
+            fence(Acquire);
+            (node.state.load(Relaxed) == state).then(|| Entry {
+                key,
+                value: value.assume_init(),
+                node,
+                state,
+            })
+        }
+    }
+
+    /// Takes it out, unless that has been done since it was copied.
+    pub fn take(self) -> Option<V> {
+        let free = self.state.wrapping_add(STAGES - FULL);
+        self.node.state.compare_exchange(self.state, free, AcqRel, Relaxed).ok()?;
+        Some(self.value)
+    }
+}
 
 /// Values by key. A key may stand more than once.
 pub struct Registry<V> {
@@ -46,47 +83,47 @@ impl<V: Copy + Send + 'static> Registry<V> {
     /// Adds `value`, and tells whether there was memory for it.
     pub fn insert(&self, key: u64, value: V) -> bool {
         let claim = |node: &&Node<V>| {
-            node.state.load(Relaxed) == FREE
-                && node.state.compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_ok()
+            let state = node.state.load(Relaxed);
+            state % STAGES == FREE
+                && node.state.compare_exchange(state, state + CLAIMED, Acquire, Relaxed).is_ok()
         };
         let Some(node) = self.chain(key).find(claim).or_else(|| self.grow(key)) else {
             return false;
         };
+        // Pairs with the fence in `Entry::of`: whoever reads the new value sees the claim.
+        fence(Release);
         node.key.store(key, Relaxed);
         // SAFETY: the node is claimed by this call.
-        unsafe { (*node.value.get()).write(value) };
-        node.state.store(FULL, Release);
+        unsafe { node.value.get().write_volatile(MaybeUninit::new(value)) };
+        node.state.store(node.state.load(Relaxed) + FULL - CLAIMED, Release);
         true
     }
 
-    /// A value of `key`. The job must not be using the handle and ending it at once.
+    /// A value of `key`.
     pub fn get(&self, key: u64) -> Option<V> {
-        let node = self.chain(key).find(|node| Self::holds(node, key))?;
-        // SAFETY: a full node's value is written, and stays until the key is removed.
-        Some(unsafe { (*node.value.get()).assume_init() })
+        self.entries(key).next().map(|entry| entry.value)
     }
 
     /// Takes a value of `key` out.
     pub fn remove(&self, key: u64) -> Option<V> {
-        self.chain(key).filter(|node| Self::holds(node, key)).find_map(|node| {
-            node.state.compare_exchange(FULL, CLAIMED, Acquire, Relaxed).ok()?;
-            // SAFETY: the node was full, and is now claimed by this call.
-            let value = unsafe { (*node.value.get()).assume_init() };
-            // It may have been emptied and filled again since it was looked at.
-            let ours = node.key.load(Relaxed) == key;
-            node.state.store(if ours { FREE } else { FULL }, Release);
-            ours.then_some(value)
-        })
+        self.entries(key).find_map(Entry::take)
     }
 
     /// The keys that have a value just now.
     pub fn keys(&self) -> impl Iterator<Item = u64> + '_ {
-        let nodes = (0..self.used.load(Relaxed) as usize).filter_map(|index| self.nodes.get(index));
-        nodes.filter(|node| node.state.load(Acquire) == FULL).map(|node| node.key.load(Relaxed))
+        self.all().map(|entry| entry.key)
     }
 
-    fn holds(node: &Node<V>, key: u64) -> bool {
-        node.state.load(Acquire) == FULL && node.key.load(Relaxed) == key
+    /// The entries of `key`, in no order.
+    pub fn entries(&self, key: u64) -> impl Iterator<Item = Entry<V>> + '_ {
+        let likely = self.chain(key).filter(move |node| node.key.load(Relaxed) == key);
+        likely.filter_map(Entry::of).filter(move |entry| entry.key == key)
+    }
+
+    /// All entries, in no order.
+    pub fn all(&self) -> impl Iterator<Item = Entry<V>> + '_ {
+        let nodes = (0..self.used.load(Relaxed) as usize).filter_map(|index| self.nodes.get(index));
+        nodes.filter_map(Entry::of)
     }
 
     fn bucket(&self, key: u64) -> &AtomicU32 {

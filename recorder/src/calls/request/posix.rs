@@ -1,0 +1,208 @@
+//! POSIX AIO. libc keeps a request's status in its control block, and it is read from there:
+//! glibc's `aio_error` takes a lock.
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::Acquire;
+use core::sync::atomic::fence;
+
+use logfile::{Counter, Direction};
+
+use super::peek::{Raw, peek};
+use super::{Request, Work};
+use crate::calls::transfer::{Position, is_aligned};
+use crate::sys::registry::Registry;
+
+/// A `struct aiocb`, as both glibc and musl lay it out.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Block {
+    pub(super) fd: c_int,
+    pub(super) opcode: c_int,
+    priority: c_int,
+    pub(super) buffer: usize,
+    pub(super) len: usize,
+    notification: [u64; 10],
+    pub(super) error: c_int,
+    pub(super) result: isize,
+    pub(super) offset: i64,
+}
+
+// SAFETY: it consists of integers.
+unsafe impl Raw for Block {}
+
+/// What a control block is submitted for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// `aio_read` or `aio_write`.
+    Transfer(Direction),
+    /// `aio_fsync`, with its first argument.
+    Sync(c_int),
+}
+
+#[derive(Clone, Copy)]
+struct Pending {
+    request: Request,
+    /// Tells the control block from whatever may have taken its place since.
+    fingerprint: (c_int, usize, usize, i64),
+}
+
+static PENDING: Registry<Pending> = Registry::new();
+
+impl Block {
+    fn fingerprint(&self) -> (c_int, usize, usize, i64) {
+        (self.fd, self.buffer, self.len, self.offset)
+    }
+
+    /// The bytes moved or -1, once the request has ended.
+    ///
+    /// # Safety
+    /// `block` must be readable.
+    unsafe fn outcome(block: *const Block) -> Option<isize> {
+        // SAFETY: the caller's promise. libc's thread stores the result before the error.
+        unsafe {
+            // musl marks a request that someone waits for in the top bit.
+            let error = (&raw const (*block).error).read_volatile() & c_int::MAX;
+            fence(Acquire);
+            match error {
+                libc::EINPROGRESS => None,
+                0 => Some((&raw const (*block).result).read_volatile()),
+                _ => Some(-1),
+            }
+        }
+    }
+}
+
+/// Notes a request that is about to be submitted.
+///
+/// # Safety
+/// `block` must be readable, as libc needs it to be.
+unsafe fn note(block: *const Block, purpose: Purpose) {
+    // SAFETY: the caller's promise.
+    let given = unsafe { block.read() };
+    // A request that nobody asked about has left its status, unless the block was cleared since.
+    if let Some(Pending { request, fingerprint: (_, _, len, _) }) = PENDING.remove(block as u64) {
+        let moves = len != 0 && matches!(request.work, Work::Transfer { .. });
+        match (given.error, given.result) {
+            (0, bytes) if moves && !(1..=len).contains(&(bytes as usize)) => request.lost(),
+            (0, bytes) => request.completed(bytes),
+            (_, -1) => request.completed(-1),
+            _ => request.lost(),
+        }
+    }
+    let work = match purpose {
+        Purpose::Transfer(direction) => Work::Transfer {
+            direction,
+            position: Position::At(given.offset),
+            aligned: is_aligned(given.buffer as *const u8),
+        },
+        Purpose::Sync(libc::O_DSYNC) => Work::Sync(Counter::Fdatasyncs),
+        Purpose::Sync(_) => Work::Sync(Counter::Fsyncs),
+    };
+    if let Some(request) = Request::on(given.fd, work)
+        && !PENDING.insert(block as u64, Pending { request, fingerprint: given.fingerprint() })
+    {
+        request.lost();
+    }
+}
+
+/// Follows `real`, which submits one request.
+///
+/// # Safety
+/// `real` must be given the block.
+pub unsafe fn submit(block: *const Block, purpose: Purpose, real: impl FnOnce() -> c_int) -> c_int {
+    // libc refuses any other sync before it looks at the block.
+    if matches!(purpose, Purpose::Sync(how) if how != libc::O_SYNC && how != libc::O_DSYNC) {
+        return real();
+    }
+    // SAFETY: libc is about to read it.
+    unsafe { note(block, purpose) };
+    let result = real();
+    if result != 0 {
+        PENDING.remove(block as u64).inspect(|pending| pending.request.completed(-1));
+    }
+    result
+}
+
+/// Follows `real`, a `lio_listio`.
+///
+/// # Safety
+/// `real` must be given the mode and the list.
+pub unsafe fn submit_list(
+    mode: c_int,
+    list: *const *const Block,
+    count: c_int,
+    real: impl FnOnce() -> c_int,
+) -> c_int {
+    if mode != libc::LIO_WAIT && mode != libc::LIO_NOWAIT {
+        return real();
+    }
+    // SAFETY: libc reads the list and its blocks, and they are still the caller's after a call that
+    // waited or failed.
+    unsafe {
+        for block in blocks(list, count) {
+            match (*block).opcode {
+                libc::LIO_READ => note(block, Purpose::Transfer(Direction::Read)),
+                libc::LIO_WRITE => note(block, Purpose::Transfer(Direction::Write)),
+                _ => {}
+            }
+        }
+        let result = real();
+        if mode == libc::LIO_WAIT || result != 0 {
+            collect_list(list, count);
+        }
+        result
+    }
+}
+
+unsafe fn blocks(list: *const *const Block, count: c_int) -> impl Iterator<Item = *const Block> {
+    // SAFETY: the caller vouches for the list.
+    let block = move |index| unsafe { list.add(index as usize).read() };
+    (0..count).map(block).filter(|block| !block.is_null())
+}
+
+/// Counts a block's request, if it has ended and has not been counted.
+///
+/// # Safety
+/// The job must just have handed the block to libc.
+pub unsafe fn collect(block: *const Block) {
+    // The entry is copied first: if it can still be taken, the status was this request's.
+    if let Some(entry) = PENDING.entries(block as u64).next()
+        // SAFETY: the caller's promise.
+        && let Some(result) = unsafe { Block::outcome(block) }
+        && let Some(Pending { request, fingerprint: (fd, ..) }) = entry.take()
+    {
+        // Programs wait for a sync in place of the writes before it.
+        if matches!(request.work, Work::Sync(_)) {
+            settle(|other| other == fd);
+        }
+        request.completed(result);
+    }
+}
+
+/// As [`collect`], for each block of a list.
+///
+/// # Safety
+/// The job must just have handed the list to libc.
+pub unsafe fn collect_list(list: *const *const Block, count: c_int) {
+    // SAFETY: the caller's promise.
+    unsafe { blocks(list, count).for_each(|block| collect(block)) }
+}
+
+/// Counts the ended requests of the descriptors that are `wanted`. Their blocks may be gone.
+pub fn settle(wanted: impl Fn(c_int) -> bool) {
+    for entry in PENDING.all().filter(|entry| wanted(entry.value.fingerprint.0)) {
+        let read = || peek::<Block>(entry.key as usize);
+        // A copy is made in no certain order, so only a second one is sure to have the result.
+        let block = match read() {
+            Some(block) if block.error & c_int::MAX == libc::EINPROGRESS => continue,
+            _ => read().filter(|block| block.fingerprint() == entry.value.fingerprint),
+        };
+        // SAFETY: the copy is readable.
+        let outcome = block.and_then(|block| unsafe { Block::outcome(&block) });
+        match (entry.take(), outcome) {
+            (Some(pending), Some(result)) => pending.request.completed(result),
+            (Some(pending), None) => pending.request.lost(),
+            (None, _) => {}
+        }
+    }
+}
