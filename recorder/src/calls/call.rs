@@ -81,7 +81,7 @@ impl Call {
     /// Lets `count` update the file's counters. All is looked up anew: during the real call a
     /// signal handler may have rebound the descriptor or forked, or another thread closed it.
     #[inline(always)]
-    pub(super) fn finish(self, count: impl FnOnce(&Busy, &'static Binding, Bound)) -> Option<()> {
+    pub(super) fn finish(self, count: impl FnOnce(&Busy, &'static Binding, &Bound)) -> Option<()> {
         let lane = Lane::current()?.enter();
         let binding = match lane.bindings.get(self.fd, self.layer) {
             Some(binding) if binding.tag() == self.tag => Some(binding),

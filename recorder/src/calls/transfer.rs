@@ -111,21 +111,25 @@ impl Call {
         aligned: bool,
         span: Span,
     ) {
-        self.finish(|lane, binding, bound| {
-            let Ok(bytes) = u64::try_from(result) else {
-                return failed(lane, bound.account, direction, span);
-            };
-            let Some(flow) = binding.flow(direction) else { return };
-            let writer = bound.account.writer;
-            let ticks = writer.transferred(flow, direction, bytes, span);
-            if !aligned {
-                writer.pattern(flow, direction, Pattern::MemoryUnaligned);
-            }
-            if let Some((offset, cursor)) = locate(self.fd(), bound, direction, position, bytes) {
-                follow(writer, flow, direction, cursor, bound.block, offset, bytes);
-            }
-            lane.chart(bound.account, span, ticks, direction.into(), bytes);
-        });
+        let fd = self.fd();
+        self.finish(
+            #[inline(always)]
+            move |lane, binding, bound| {
+                let Ok(bytes) = u64::try_from(result) else {
+                    return failed(lane, bound.account, direction, span);
+                };
+                let Some(flow) = binding.flow(direction) else { return };
+                let writer = &bound.account.writer;
+                let ticks = writer.transferred(flow, direction, bytes, span);
+                if !aligned {
+                    writer.pattern(flow, direction, Pattern::MemoryUnaligned);
+                }
+                if let Some((offset, cursor)) = locate(fd, bound, direction, position, bytes) {
+                    follow(writer, flow, direction, cursor, bound.block, offset, bytes);
+                }
+                lane.chart(bound.account, span, ticks, direction.into(), bytes);
+            },
+        );
     }
 }
 
@@ -143,7 +147,7 @@ pub(super) fn failed(lane: &Busy, account: Account, direction: Direction, span: 
 #[inline(always)]
 fn locate(
     fd: c_int,
-    bound: Bound,
+    bound: &Bound,
     direction: Direction,
     position: Position,
     bytes: u64,
@@ -181,7 +185,7 @@ fn from_end(fd: c_int, bytes: u64) -> Option<u64> {
 /// the last one before there was any.
 #[inline(always)]
 fn follow(
-    writer: Writer<'_>,
+    writer: &Writer<'_>,
     flow: &Flow,
     direction: Direction,
     cursor: &Cursor,

@@ -74,9 +74,10 @@ impl Binding {
 
     /// The way to the file's counters; none if its calls are not counted.
     #[inline(always)]
-    pub fn bound(&self) -> Option<Bound> {
-        // SAFETY: `fill` writes it before it sets a place.
-        (self.place.get() != 0).then(|| unsafe { self.bound.get().assume_init() })
+    pub fn bound(&self) -> Option<&Bound> {
+        // SAFETY: `fill` writes it before it sets a place. Only an update calls `fill`, before it
+        // asks for this, and no other update of the lane runs meanwhile.
+        (self.place.get() != 0).then(|| unsafe { (*self.bound.as_ptr()).assume_init_ref() })
     }
 
     /// The record's part for a direction, in the POSIX layer.

@@ -81,7 +81,7 @@ impl<'a> Writer<'a> {
 
     /// Adds to any counter that sums. Durations are in ticks.
     #[inline]
-    pub fn add(self, counter: Counter, amount: u64) {
+    pub fn add(&self, counter: Counter, amount: u64) {
         let field = match counter {
             Counter::Opens => Some(&self.tally.opens),
             Counter::Stats => Some(&self.tally.stats),
@@ -94,15 +94,16 @@ impl<'a> Writer<'a> {
         }
     }
 
+    #[cold]
     #[inline(never)]
-    fn add_extra(self, counter: Counter, amount: u64) {
+    fn add_extra(&self, counter: Counter, amount: u64) {
         if let Some(value) = extra(self.arena, self.slab, &self.tally.extras, counter as u32) {
             value.add(amount);
         }
     }
 
     /// Notes the first name that was renamed to this one.
-    pub fn renamed_from(self, source: Ref<Node>) {
+    pub fn renamed_from(&self, source: Ref<Node>) {
         let value = extra(self.arena, self.slab, &self.tally.extras, RENAMED_FROM);
         if let Some(value) = value.filter(|value| value.get() == 0) {
             value.set(source.0.get().into());
@@ -111,7 +112,7 @@ impl<'a> Writer<'a> {
 
     /// Notes an open with this mode. The caller counts it, since layers count opens differently.
     #[inline]
-    pub fn opened(self, span: Span, mode: u16) {
+    pub fn opened(&self, span: Span, mode: u16) {
         stamp(&self.tally.opened, span);
         if mode != 0 {
             self.tally.mode.set(mode);
@@ -120,12 +121,12 @@ impl<'a> Writer<'a> {
 
     /// Notes a close.
     #[inline]
-    pub fn closed(self, span: Span) {
+    pub fn closed(&self, span: Span) {
         stamp(&self.tally.closed, span);
     }
 
     /// The record's part for one direction: a [`StreamFlow`] in the STDIO layer, else a [`Flow`].
-    pub fn flow<T: Plain>(self, direction: Direction) -> Option<&'a T> {
+    pub fn flow<T: Plain>(&self, direction: Direction) -> Option<&'a T> {
         let link = &self.tally.flows[direction as usize];
         if link.get().is_none() {
             link.set(self.slab.take::<T>(self.arena, 0).or_else(|| lose(self.arena))?.0.cast());
@@ -135,7 +136,7 @@ impl<'a> Writer<'a> {
 
     /// Counts a read or write that succeeded, and returns the ticks that it added.
     #[inline(always)]
-    pub fn transferred(self, flow: &Flow, direction: Direction, bytes: u64, span: Span) -> u64 {
+    pub fn transferred(&self, flow: &Flow, direction: Direction, bytes: u64, span: Span) -> u64 {
         let [first, second] = &flow.first_sizes;
         if !count_size(first, bytes) && !count_size(second, bytes) {
             self.count_rarer_size(flow, direction, bytes);
@@ -155,7 +156,7 @@ impl<'a> Writer<'a> {
     }
 
     #[inline(never)]
-    fn count_rarer_size(self, flow: &Flow, direction: Direction, bytes: u64) {
+    fn count_rarer_size(&self, flow: &Flow, direction: Direction, bytes: u64) {
         if !values::count(self.arena, self.slab, &flow.tables[SIZES], bytes) {
             self.tally.approximate[SIZES].set(1);
             self.add_extra(Counter::histogram(direction)[size_bucket(bytes)], 1);
@@ -165,7 +166,7 @@ impl<'a> Writer<'a> {
 
     /// Counts a transfer that has `pattern`.
     #[inline(always)]
-    pub fn pattern(self, flow: &Flow, direction: Direction, pattern: Pattern) {
+    pub fn pattern(&self, flow: &Flow, direction: Direction, pattern: Pattern) {
         if !flow.patterns[pattern as usize].count() {
             self.add_extra(pattern_counters(direction)[pattern as usize], 1);
         }
@@ -173,7 +174,7 @@ impl<'a> Writer<'a> {
 
     /// Counts a gap between two transfers.
     #[inline(always)]
-    pub fn stride(self, flow: &Flow, stride: u64) {
+    pub fn stride(&self, flow: &Flow, stride: u64) {
         if !values::count(self.arena, self.slab, &flow.tables[STRIDES], stride) {
             self.tally.approximate[STRIDES].set(1);
         }

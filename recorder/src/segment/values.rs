@@ -10,8 +10,14 @@ const VALUE: usize = 0;
 const COUNT: usize = 1;
 
 /// Counts one occurrence, and tells whether it is counted exactly.
-#[inline]
+#[inline(always)]
 pub fn count(arena: &Arena, slab: &Slab, table: &Link<Values>, value: u64) -> bool {
+    arena.follow(table).is_some_and(|values| count_in(&values.slots[0], value))
+        || count_anywhere(arena, slab, table, value)
+}
+
+#[inline(never)]
+fn count_anywhere(arena: &Arena, slab: &Slab, table: &Link<Values>, value: u64) -> bool {
     let Some(values) = arena.follow(table).or_else(|| attach(arena, slab, table)) else {
         return false;
     };

@@ -222,7 +222,7 @@ fn finish_transfer(
 fn spend(
     lane: &Busy,
     binding: &Binding,
-    bound: Bound,
+    bound: &Bound,
     direction: Direction,
     span: Span,
     bytes: u64,
