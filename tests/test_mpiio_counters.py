@@ -168,3 +168,10 @@ def test_files_that_are_open_at_once_are_kept_apart(job, mpi):
     job.calls(opens, writes, writes, "3* use %i; mpi_close", mpi=mpi)
     log = job.darshan()
     assert [log.record(f"f{n}", "MPI-IO")["BYTES_WRITTEN"] for n in range(3)] == [20, 22, 24]
+
+
+def test_large_count_calls_count_also_where_the_mpi_lacks_them(job, mpi):
+    job.run([*mpi.launcher(1), job.build("large_counts", mpi)])
+    counters = job.files("mpiio")["large"]
+    assert (counters["independent_writes"], counters["bytes_written"]) == (1, 1200)
+    assert (counters["collective_reads"], counters["bytes_read"]) == (1, 400)

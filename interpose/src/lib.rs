@@ -64,7 +64,7 @@ impl<T> Absent for *mut T {
     const FAILURE: Self = ptr::null_mut();
 }
 
-#[doc(hidden)]
+/// Fails a call that has no real function.
 #[cold]
 pub fn absent<T: Absent>() -> T {
     // SAFETY: libc gives each thread an `errno`.
