@@ -143,6 +143,7 @@ pub fn close<R: Outcome>(fd: c_int, layer: Layer, real: impl FnOnce() -> R) -> R
     let is_file = descriptors::get(fd).is_some_and(|descriptor| descriptor.tag().file().is_some());
     let counts = is_file && process::running().is_some();
     let call = if counts { Call::begin(fd, layer, Operation::CLOSE) } else { None };
+    descriptors::closing(fd);
     // The number is free for another thread's open as soon as the kernel has closed it.
     forget(fd);
     let result = real();

@@ -185,6 +185,16 @@ pub fn forget(fd: c_int) {
     }
 }
 
+/// As in Darshan, closing any of a file's descriptors ends a run of sequential accesses.
+#[inline]
+pub fn closing(fd: c_int) {
+    if may_change()
+        && let Some(file) = get(fd).and_then(|descriptor| descriptor.tag().file())
+    {
+        file.cursor.iter().for_each(|last| last.set(0));
+    }
+}
+
 /// As [`forget`], for all from `first` to `last`.
 pub fn forget_range(first: u32, last: u32) {
     if may_change()
