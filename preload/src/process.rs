@@ -2,6 +2,8 @@
 
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use interpose::{Real, find_next, hook, jump, real};
 use libc::{FILE, pid_t};
@@ -14,8 +16,9 @@ type Handler = extern "C" fn();
 type Strings = *const *const c_char;
 
 real! {
-    fn __cxa_atexit(handler: Handler, argument: *mut c_void, object: *mut c_void) -> c_int;
-    fn __cxa_at_quick_exit(handler: Handler, object: *mut c_void) -> c_int;
+    fn on_exit_call = __cxa_atexit(handler: Handler, argument: *mut c_void, object: *mut c_void) -> c_int;
+    fn on_quick_exit_call = __cxa_at_quick_exit(handler: Handler, object: *mut c_void) -> c_int;
+    fn musl_at_quick_exit = at_quick_exit(handler: Handler) -> c_int;
     fn __register_atfork(before: Handler, parent: Option<Handler>, child: Handler, object: *mut c_void) -> c_int;
     fn pthread_atfork(before: Handler, parent: Option<Handler>, child: Handler) -> c_int;
 }
@@ -24,20 +27,30 @@ real! {
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: Handler = start;
 
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: Handler = stop;
+
+/// Set once the exit handlers are registered.
+static ARMED: AtomicBool = AtomicBool::new(false);
+/// Set if the libc runs destructors after exit handlers, as musl does.
+static ENDS_IN_DESTRUCTOR: AtomicBool = AtomicBool::new(false);
+
+fn is_glibc() -> bool {
+    find_next(c"gnu_get_libc_version").is_some()
+}
+
 extern "C" fn start() {
     let saved = recorder::sys::errno();
+    let is_glibc = is_glibc();
     // SAFETY: constructors run before `main`, and the handlers last as long as the process.
     unsafe {
-        let is_glibc = find_next(c"gnu_get_libc_version").is_some();
         if is_glibc {
             stream::assume_glibc();
         }
         if process::initialise() {
-            // Registered before libc registers the loader's, so it runs after all destructors.
             arm();
-            process::on_late_start(&(arm as fn() -> bool));
             if is_glibc {
-                __cxa_at_quick_exit(at_quick_exit, ptr::null_mut());
                 __register_atfork(before_fork, None, in_child, ptr::null_mut());
             } else {
                 pthread_atfork(before_fork, None, in_child);
@@ -47,13 +60,34 @@ extern "C" fn start() {
     recorder::sys::set_errno(saved);
 }
 
-fn arm() -> bool {
-    // SAFETY: the handler ignores its argument, and lasts as long as the process.
-    unsafe { __cxa_atexit(at_exit, ptr::null_mut(), ptr::null_mut()) == 0 }
+/// Registers the exit handlers before anyone else's, so that they run last. glibc runs destructors
+/// from a handler that it registers after all constructors.
+fn arm() {
+    if ARMED.swap(true, Relaxed) {
+        return;
+    }
+    // SAFETY: the handlers ignore their argument, and last as long as the process.
+    unsafe {
+        if is_glibc() {
+            on_exit_call(at_exit, ptr::null_mut(), ptr::null_mut());
+            on_quick_exit_call(at_quick_exit, ptr::null_mut());
+        } else {
+            ENDS_IN_DESTRUCTOR.store(true, Relaxed);
+            musl_at_quick_exit(at_quick_exit);
+        }
+    }
+}
+
+extern "C" fn stop() {
+    if ENDS_IN_DESTRUCTOR.load(Relaxed) {
+        at_exit();
+    }
 }
 
 extern "C" fn at_exit() {
-    crate::stdio::each_stream(stream::settle_finally);
+    if process::is_recording() {
+        crate::stdio::each_stream(stream::settle_finally);
+    }
     process::exiting();
 }
 
@@ -77,6 +111,11 @@ fn replacing<R>(real: impl FnOnce() -> R) -> R {
     result
 }
 
+/// The same, for one that is given the program's path.
+fn replacing_with(path: *const c_char, real: impl FnOnce() -> c_int) -> c_int {
+    if process::is_no_program(path) { real() } else { replacing(real) }
+}
+
 /// For a call that starts a process inside libc, where no other hook sees it.
 fn spawning<R>(real: impl FnOnce() -> R) -> R {
     share_all();
@@ -86,26 +125,41 @@ fn spawning<R>(real: impl FnOnce() -> R) -> R {
 /// To be called last before a system call that ends the process at once.
 pub fn exit_now() {
     // A signal that came while the log is written would change the exit status.
-    workshop::block_signals();
+    core::mem::forget(workshop::hold_signals());
     process::exiting();
 }
 
 hook! {
+    // Other libraries' constructors may come before this one's.
+    fn __cxa_atexit(handler: *const c_void, argument: *mut c_void, object: *mut c_void) -> c_int {
+        arm();
+        real(handler, argument, object)
+    }
+
+    fn on_exit | __cxa_at_quick_exit (handler: *const c_void, argument: *mut c_void) -> c_int {
+        arm();
+        real(handler, argument)
+    }
+
     fn _exit | _Exit (status: c_int) {
         exit_now();
         real(status)
     }
 
     fn execve(path: *const c_char, arguments: Strings, environment: Strings) -> c_int {
-        replacing(|| real(path, arguments, environment))
+        replacing_with(path, || real(path, arguments, environment))
     }
 
     fn execvpe(name: *const c_char, arguments: Strings, environment: Strings) -> c_int {
         replacing(|| real(name, arguments, environment))
     }
 
-    fn execv | execvp (path: *const c_char, arguments: Strings) -> c_int {
-        replacing(|| real(path, arguments))
+    fn execv(path: *const c_char, arguments: Strings) -> c_int {
+        replacing_with(path, || real(path, arguments))
+    }
+
+    fn execvp(name: *const c_char, arguments: Strings) -> c_int {
+        replacing(|| real(name, arguments))
     }
 
     fn fexecve(fd: c_int, arguments: Strings, environment: Strings) -> c_int {

@@ -10,6 +10,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::Profile;
+use rustix::fs::{self, Access, FileType};
 
 use crate::job::{self, Destination, naming};
 use crate::spool::Bundle;
@@ -21,6 +22,8 @@ const PART: &str = ".part";
 /// How the name of a job's hidden folder ends.
 const HIDDEN: &str = ".parts";
 const ATTEMPTS: u64 = 40;
+/// How many names are tried where other users have taken the first.
+const SPARE_NAMES: u32 = 1000;
 
 /// Why data could not be delivered.
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +51,30 @@ pub fn publish(parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
     let (destination, key) = (&first.destination, first.profile.job.identity.key);
     let folder = Dir::make(&destination.folder)
         .map_err(|e| Failure::Folder(destination.folder.clone(), e))?;
-    Writer { folder, destination, key }.add(parts)
+    Writer::new(folder, destination, key).add(parts)
+}
+
+/// What is bound to keep a log from being written, as far as that shows without making anything.
+pub fn foresee(destination: &Destination) -> Option<Failure> {
+    let path = &destination.folder[..];
+    let check = |folder: &[u8]| {
+        let stat = fs::statfs(folder)?;
+        fs::access([folder, b"/."].concat(), Access::WRITE_OK | Access::EXEC_OK)?;
+        let free = if sys::uid() == 0 { stat.f_bfree } else { stat.f_bavail };
+        if stat.f_blocks > 0 && free == 0 { Err(Errno::NOSPC) } else { Ok(()) }
+    };
+    // A missing folder would be made in the nearest one that is there.
+    let ends = (1..=path.len()).rev().filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
+    let mut verdicts = ends.chain([1]).filter_map(|end| path.get(..end)).map(check);
+    let error = verdicts.find(|verdict| *verdict != Err(Errno::NOENT))?.err();
+    let error = error.or((dir::file_size_limit() == 0).then_some(Errno::FBIG))?;
+    Some(Failure::Folder(path.to_vec(), error))
+}
+
+/// `name`, and then the names that stand in for it. All keep its `ending`.
+fn with_spares<'a>(name: &'a str, ending: &'a str) -> impl Iterator<Item = String> + 'a {
+    let stem = name.strip_suffix(ending).unwrap_or(name);
+    [name.into()].into_iter().chain((1..SPARE_NAMES).map(move |n| format!("{stem}-{n}{ending}")))
 }
 
 /// Adds the parts that were left beside the logs in `path` to their logs.
@@ -63,7 +89,7 @@ pub fn join_leftovers(path: &[u8]) {
         });
         if let (Some(part), Ok(folder)) = (leftover, Dir::open(path)) {
             let key = part.profile.job.identity.key;
-            let _ = Writer { folder, destination: &part.destination, key }.add(&[]);
+            let _ = Writer::new(folder, &part.destination, key).add(&[]);
         }
     }
 }
@@ -72,6 +98,8 @@ struct Writer<'a> {
     folder: Dir,
     destination: &'a Destination,
     key: u64,
+    /// The name of the hidden folder.
+    hidden: String,
 }
 
 /// Why an attempt ended early.
@@ -86,7 +114,15 @@ impl From<Errno> for Setback {
     }
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    /// All of a job's writers pass over the same names of other users, and so meet in one folder.
+    fn new(folder: Dir, destination: &'a Destination, key: u64) -> Self {
+        let usual = hidden_folder(key);
+        let hidden =
+            with_spares(&usual, HIDDEN).find(|name| !folder.is_foreign(name, FileType::Directory));
+        Writer { hidden: hidden.unwrap_or(usual), folder, destination, key }
+    }
+
     fn add(&self, parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
         let path = |name: &str| [&self.destination.folder[..], b"/", name.as_bytes()].concat();
         let mut left = false;
@@ -100,7 +136,7 @@ impl Writer<'_> {
             left = left || self.leave(parts).is_ok();
             sys::sleep(sys::random() % (1000 << (attempt / 4)));
         }
-        self.folder.prune(&hidden_folder(self.key));
+        self.folder.prune(&self.hidden);
         match result {
             Ok(name) => Ok(name.as_deref().map(path)),
             Err(Setback::System(Errno::NOENT | Errno::STALE)) if left => Ok(None),
@@ -113,7 +149,7 @@ impl Writer<'_> {
 
     /// Leaves the parts where the next writer finds them.
     fn leave(&self, parts: &[Bundle]) -> dir::Result<()> {
-        let hidden = self.folder.make_private(&hidden_folder(self.key))?;
+        let hidden = self.folder.make_private(&self.hidden)?;
         parts.iter().try_for_each(|part| {
             let name = format!("{:016x}", sys::random());
             part.write(hidden.create(&name)?, &[]).inspect_err(|_| _ = hidden.remove(&name))?;
@@ -122,7 +158,7 @@ impl Writer<'_> {
     }
 
     fn attempt(&self, parts: &[Bundle]) -> Result<Option<String>, Setback> {
-        let hidden = self.folder.make_private(&hidden_folder(self.key))?;
+        let hidden = self.folder.make_private(&self.hidden)?;
         let draft = format!("{:016x}{DRAFT}", sys::random());
         let file = hidden.create(&draft)?;
         let result = (|| {
@@ -141,7 +177,7 @@ impl Writer<'_> {
             let name = match sum(log, parts) {
                 None => name,
                 Some(sum) => {
-                    let name = name.unwrap_or_else(|| self.new_name(&sum));
+                    let name = name.map_or_else(|| self.new_name(&sum), Ok)?;
                     dir::write_file(file, |sink| sum.write(&[], sink))?;
                     hidden.rename(&draft, &self.folder, &name)?;
                     Some(name)
@@ -156,9 +192,16 @@ impl Writer<'_> {
 
     fn read_log(&self) -> Result<Option<(String, Profile)>, Setback> {
         let suffix = naming::log_suffix(self.key);
-        // A folder that can be written but not listed has no log that could be found.
-        let search = || self.folder.list(|name| name.ends_with(&suffix)).unwrap_or_default().pop();
-        let Some(name) = self.destination.name.clone().or_else(search) else { return Ok(None) };
+        let is_ours = |name: &String| !self.folder.is_foreign(name, FileType::RegularFile);
+        let name = match &self.destination.name {
+            Some(name) => with_spares(name, &suffix).find(is_ours),
+            None => match self.folder.list(|name| name.ends_with(&suffix)) {
+                // A folder that can be written but not listed has no log that could be found.
+                Err(Errno::BADF) => None,
+                names => names?.into_iter().filter(is_ours).min(),
+            },
+        };
+        let Some(name) = name else { return Ok(None) };
         match self.folder.read(&name).map(|bytes| Profile::from_bytes(&bytes)) {
             Err(Errno::NOENT) => Ok(None),
             Err(error) => Err(error.into()),
@@ -167,10 +210,12 @@ impl Writer<'_> {
         }
     }
 
-    fn new_name(&self, Profile { job, .. }: &Profile) -> String {
+    fn new_name(&self, Profile { job, .. }: &Profile) -> dir::Result<String> {
         let made =
             || naming::log_name(&job.identity, &job.command.arguments, job.command.pid, job.start);
-        self.destination.name.clone().unwrap_or_else(made)
+        let name = self.destination.name.clone().unwrap_or_else(made);
+        let is_free = |name: &String| self.folder.size(name).is_err();
+        with_spares(&name, &naming::log_suffix(self.key)).find(is_free).ok_or(Errno::PERM)
     }
 }
 

@@ -57,7 +57,7 @@ fn as_other_users(settings: &Settings) -> Result<bool> {
             if is_theirs && owner.is_dir() && owner.uid() != 0 {
                 // Not by its own path, which the owner may have no right to follow.
                 let mut command = Command::new("/proc/self/exe");
-                command.arg0("iolens").arg("recover").uid(owner.uid()).gid(owner.gid());
+                become_user(command.arg0("iolens").arg("recover"), owner.uid());
                 command.env_clear().env("IOLENS_SPOOL_DIR", base).current_dir("/");
                 let status = command
                     .status()
@@ -67,4 +67,34 @@ fn as_other_users(settings: &Settings) -> Result<bool> {
         }
     }
     Ok(succeeded)
+}
+
+/// The groups of a user, the primary one first. A project's log folder is often open to a group only.
+fn groups_of(uid: u32) -> Vec<libc::gid_t> {
+    /// The group of a user whom this node does not know.
+    const NOGROUP: libc::gid_t = 65534;
+    let mut groups = vec![0; 65536];
+    let mut count = groups.len() as libc::c_int;
+    // SAFETY: this process has one thread, so the entry stays; `count` is the list's length.
+    unsafe {
+        let Some(user) = libc::getpwuid(uid).as_ref() else { return vec![NOGROUP] };
+        let primary = user.pw_gid;
+        libc::getgrouplist(user.pw_name, primary, groups.as_mut_ptr(), &mut count);
+        groups.truncate(count as usize);
+        groups.sort_by_key(|&group| group != primary);
+    }
+    groups
+}
+
+fn become_user(command: &mut Command, uid: u32) {
+    let groups = groups_of(uid);
+    // SAFETY: the child makes only calls that are safe after a fork, on a list that it owns.
+    unsafe {
+        command.pre_exec(move || {
+            let changed = libc::setgroups(groups.len(), groups.as_ptr()) == 0
+                && libc::setgid(groups[0]) == 0
+                && libc::setuid(uid) == 0;
+            if changed { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+        });
+    }
 }

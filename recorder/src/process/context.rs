@@ -1,7 +1,6 @@
 //! What a process learns once, when its image starts, and hands on to its forks.
 
 use alloc::boxed::Box;
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ptr;
@@ -12,12 +11,12 @@ use logfile::Rank;
 use once_cell::race::OnceBox;
 
 use super::kernel::KernelTotals;
+use super::notice::stderr_identity;
 use crate::clock::{self, Anchor};
 use crate::job::{self, Origin};
 use crate::segment::layout::{Header, flag};
 use crate::settings::{Environment, Settings};
 use crate::spool::{JobState, Member, Spool};
-use crate::sys::dir::{Errno, Reason};
 use crate::sys::{self, thread, workshop};
 
 static CONTEXT: OnceBox<Context> = OnceBox::new();
@@ -42,10 +41,11 @@ pub struct Context {
     /// The folders in which MPI keeps its own files.
     runtime_folders: Vec<Vec<u8>>,
     /// The device and inode of standard error at start.
-    stderr: Option<(u64, u64)>,
+    pub(super) stderr: Option<(u64, u64)>,
     member: AtomicPtr<Member>,
     /// Set once no spool could be joined.
     homeless: AtomicBool,
+    has_joined: AtomicBool,
     private_state: OnceBox<&'static JobState>,
     /// MPI's rank above its number of ranks, or zero before it has started.
     world: AtomicU64,
@@ -68,6 +68,11 @@ pub fn context() -> Option<&'static Context> {
     CONTEXT.get().or_else(make)
 }
 
+/// The context, if that needs no work.
+pub(super) fn made() -> Option<&'static Context> {
+    CONTEXT.get()
+}
+
 /// Joins the job and hands it down to the programs that this one will start. Tells whether the
 /// library has anything to do in this process.
 ///
@@ -86,19 +91,6 @@ pub unsafe fn initialise() -> bool {
         context.member();
     });
     context.takes_part
-}
-
-/// Says, once, why the library's work was abandoned.
-pub fn report_panic(info: &core::panic::PanicInfo<'_>) {
-    static SAID: AtomicBool = AtomicBool::new(false);
-    if let Some(context) = CONTEXT.get().filter(|_| !SAID.swap(true, Relaxed)) {
-        context
-            .say(&format!("gave up, and left the counts so far in the spool: {}", info.message()));
-    }
-}
-
-fn stderr_identity() -> Option<(u64, u64)> {
-    rustix::fs::fstat(sys::borrow(2)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
 }
 
 impl Context {
@@ -129,6 +121,7 @@ impl Context {
             stderr: stderr_identity(),
             member: AtomicPtr::default(),
             homeless: AtomicBool::new(false),
+            has_joined: AtomicBool::new(false),
             private_state: OnceBox::new(),
             world: AtomicU64::new(0),
             mpi_pid: AtomicU32::new(0),
@@ -164,16 +157,16 @@ impl Context {
             joined.map_err(|error| refusal = Some((spool, error))).ok()
         });
         let Some(member) = member else {
-            if let Some((spool, error)) =
-                refusal.filter(|_| !self.homeless.swap(true, Relaxed) && self.spokesman)
+            // A spool that has served once is tried again: the want may have been of descriptors.
+            if !self.has_joined.load(Relaxed)
+                && !self.homeless.swap(true, Relaxed)
+                && let Some((spool, error)) = refusal.filter(|_| self.spokesman)
             {
-                let (path, reason) = (spool.path(), Reason(error));
-                self.say(&format!(
-                    "cannot use the spool {path}: {reason}; a kill would lose the counts"
-                ));
+                self.warn_of_no_spool(&spool, error);
             }
             return None;
         };
+        self.has_joined.store(true, Relaxed);
         let member = Box::leak(Box::new(member));
         if self.member.compare_exchange(ptr::null_mut(), member, AcqRel, Acquire).is_err() {
             member.release();
@@ -185,6 +178,11 @@ impl Context {
     pub(super) fn take_member(&self) -> Option<&'static Member> {
         // SAFETY: as in `joined`.
         unsafe { self.member.swap(ptr::null_mut(), AcqRel).as_ref() }
+    }
+
+    /// Whether this process acts as another user than its job's.
+    pub(super) fn has_changed_user(&self) -> bool {
+        sys::uid() != self.origin.job.identity.uid
     }
 
     /// The budget of segments in private memory.
@@ -217,21 +215,6 @@ impl Context {
         header.world[1].set(ranks);
         if header.pid.get() == self.mpi_pid.load(Relaxed) {
             header.flags.fetch_or(flag::MPI, AcqRel);
-        }
-    }
-
-    /// Writes one line to standard error, unless the job has put something else in its place. For
-    /// the workshop.
-    pub fn say(&self, message: &str) {
-        let Some(stderr) =
-            sys::borrow(2).filter(|_| self.stderr.is_some() && stderr_identity() == self.stderr)
-        else {
-            return;
-        };
-        match rustix::io::write(stderr, format!("iolens: {message}\n").as_bytes()) {
-            Err(Errno::PIPE) => workshop::retract(libc::SIGPIPE),
-            Err(Errno::FBIG) => workshop::retract(libc::SIGXFSZ),
-            _ => {}
         }
     }
 }

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Part, Profile};
 
-use super::{Context, context, end};
+use super::{Context, context, delivery};
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::state;
 use crate::spool::{Bundle, Label, Parcel};
@@ -42,7 +42,8 @@ impl Handover {
             Err(_) if name.is_none() => None,
             Err(_) => return None,
         };
-        let process = end::retire(self.context)?;
+        let process = delivery::retire(self.context)?;
+        process.delivered();
         let end = || process.arena.header().state.set(state::ENDED);
         let Some((member, parcel)) = member.zip(self.parcel.as_ref()) else {
             end();
@@ -72,7 +73,7 @@ impl Handover {
             profile.parts = [Part { id, ..Part::default() }].into();
             let destination = context.origin.job.destination.clone();
             let bundle = Bundle { profile, destination, owed: true, offered_to: None };
-            end::send(context, context.joined(), Ok(Some(bundle)))
+            delivery::send(context, context.joined(), Ok(Some(bundle))).is_ok()
         });
         sent.unwrap_or(false)
     }

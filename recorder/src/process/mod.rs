@@ -4,43 +4,36 @@
 //! constructors call hooks before that. A segment is made at the first counted call.
 
 mod context;
+mod delivery;
 mod end;
 mod handover;
 mod kernel;
+mod notice;
+mod start;
 
-use alloc::boxed::Box;
-use alloc::format;
 use alloc::string::String;
 use core::ptr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use logfile::{Counter, Direction};
-use rustix::fd::AsFd;
-use rustix::fs::{self, FlockOperation};
 
-pub use context::{Context, context, initialise, report_panic};
-pub use end::{before_stderr_closes, exiting, leaving, on_late_start, resume};
+pub use context::{Context, context, initialise};
+pub use end::{exiting, is_no_program, leaving, resume};
 pub use handover::Handover;
+pub use notice::{before_stderr_closes, report_panic};
 
-use crate::clock::Anchor;
 use crate::lane::{Lane, Lanes};
 use crate::segment::arena::{Arena, Slab};
-use crate::segment::layout::{MAGIC, U8, flag};
-use crate::segment::names::Names;
+use crate::segment::layout::flag;
 use crate::segment::tally;
-use crate::spool::{self, Member, Own, SEGMENT};
-use crate::sys::{self, dir, memory, thread, workshop};
+use crate::spool::{JobState, Own};
+use crate::sys::{self, memory, thread};
 
 /// What a forked child must not inherit. It lies in a page that the kernel wipes at a fork.
 struct Root {
     process: AtomicPtr<Process>,
-    /// The address of the thread that is ending the process, or zero.
-    ender: AtomicUsize,
-    /// Set until that thread is done.
-    ending: AtomicBool,
-    /// Threads that are making a segment.
-    starting: AtomicU32,
+    stage: end::Stage,
     /// Set once making a segment has failed.
     broken: AtomicBool,
     /// Set once this process has had a segment.
@@ -124,6 +117,9 @@ pub struct Process {
     pub(crate) failed_names: AtomicU32,
     /// The segment's name in the spool; none for one in private memory.
     name: Option<String>,
+    /// A segment with no file would vanish without a trace at a kill, so its job takes it for lost
+    /// until it is delivered.
+    presumed_lost_in: Option<&'static JobState>,
 }
 
 /// Whether `process` is where this process counts.
@@ -150,72 +146,13 @@ pub fn current() -> Option<&'static Process> {
     if !is_recording() {
         return None;
     }
-    running().or_else(|| {
-        let root = root();
-        // Either this thread sees `ender`, or the ending thread sees `starting`.
-        root.starting.fetch_add(1, SeqCst);
-        let may_start = !root.broken.load(Relaxed) && end::allows_start(root);
-        let process = if may_start { workshop::run(start).flatten() } else { None };
-        if may_start && process.is_none() {
-            root.broken.store(true, Relaxed);
-            context().inspect(|context| context.admit_loss());
-        }
-        root.starting.fetch_sub(1, SeqCst);
-        process
-    })
-}
-
-fn start() -> Option<&'static Process> {
-    let (root, context) = (root(), context()?);
-    let member = context.member();
-    let process: &Process = Box::leak(Box::new(Process::make(context, member)?));
-    // Any descriptor from before this segment may be shared with another process.
-    crate::descriptors::share_all();
-    let fresh = ptr::from_ref(process).cast_mut();
-    if root.process.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire).is_err() {
-        if let (Some(member), Some(name)) = (member, &process.name) {
-            member.rank_folder(context.origin.job.rank).and_then(|folder| folder.remove(name)).ok();
-            member.state.refund(process.arena.size());
-        }
-        return running();
-    }
-    if root.had_segment.swap(true, Relaxed) {
-        process.flag(flag::SEQUEL);
-    }
-    // Workers that are always killed never fold, so each new one folds for those before it.
-    if let Some(member) = member.filter(|member| member.state.segments.fetch_add(1, Relaxed) > 0)
-        && let Ok(folder) = member.rank_folder(context.origin.job.rank)
-    {
-        spool::fold(folder, member.state);
-    }
-    Some(process)
+    running().or_else(start::on_first_call)
 }
 
 impl Process {
-    fn make(context: &'static Context, member: Option<&Member>) -> Option<Process> {
-        let name = format!("{:016x}{SEGMENT}", sys::random());
-        let shared = member.and_then(|member| make_file(context, member, &name));
-        let name = shared.is_some().then_some(name);
-        let arena = shared.or_else(|| Arena::private(context.private_state()))?;
-        let pid = vfork_parent().map_or_else(sys::pid, |(pid, _)| pid);
-        let (header, anchor) = (arena.header(), Anchor::now());
-
-        let origin = postcard::to_allocvec(&context.origin).ok()?;
-        let at = arena.take::<U8>(origin.len())?;
-        arena.slice(at, origin.len())?.iter().zip(&origin).for_each(|(cell, &byte)| cell.set(byte));
-        header.origin.set(at);
-        header.origin_len.set(origin.len() as u32);
-        header.pid.set(pid);
-        let is_image = pid == context.origin.command.pid;
-        header.start.set(if is_image { context.origin.command.start } else { anchor.wall }.0);
-        header.first_anchor.set(context.first_anchor);
-        header.last_anchor.set(anchor);
-        context.describe_world(header);
-        let (include, exclude) = context.rules();
-        Names { arena: &arena, slab: &Slab::default() }.plant(&include, &exclude)?;
-        header.magic.store(MAGIC, Release);
-        let (lanes, working_folder, failed_names) = Default::default();
-        Some(Process { arena, lanes, pid, working_folder, failed_names, name })
+    /// Notes that its counts are in the log, or on their way there.
+    fn delivered(&self) {
+        self.presumed_lost_in.inspect(|job| _ = job.lost.fetch_sub(1, Relaxed));
     }
 
     fn flag(&self, flag: u32) {
@@ -239,24 +176,6 @@ impl Process {
             value.0.fetch_add(amount, Relaxed);
         }
     }
-}
-
-/// Makes a segment's file. Its mapping alone then holds the lock that shows it to be live.
-fn make_file(context: &Context, member: &Member, name: &str) -> Option<Arena> {
-    let folder = member.rank_folder(context.origin.job.rank).ok()?;
-    let file = folder.create(name).ok()?;
-    let (_, budget) = member.state.usage();
-    // What keeps the totals exact may go past the budget.
-    let len =
-        budget.saturating_add(budget / 2 + (1 << 20)).min(dir::file_size_limit()).min(1 << 35);
-    let arena = fs::flock(&file, FlockOperation::NonBlockingLockShared)
-        .and_then(|()| fs::ftruncate(&file, len))
-        .ok()
-        .and_then(|()| Arena::shared(file.as_fd(), len, member.state));
-    if arena.is_none() {
-        let _ = folder.remove(name);
-    }
-    arena
 }
 
 /// Adds to a counter of the process layer.

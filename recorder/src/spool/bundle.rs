@@ -5,10 +5,9 @@ use alloc::vec::Vec;
 
 use logfile::container::{self, Block, Tag};
 use logfile::{Counter, Kind, Layer, Profile, RankProfile, Record};
-use rustix::fd::OwnedFd;
 
 use crate::job::Destination;
-use crate::sys::dir::{self, Result};
+use crate::sys::dir::{self, File, Result};
 
 /// The section that makes a log file a bundle's.
 const LABEL: Tag = *b"SHIP";
@@ -84,7 +83,7 @@ impl Bundle {
     }
 
     /// Writes it, with the names of the files that it takes the place of, and returns the length.
-    pub fn write(&self, file: OwnedFd, replaces: &[String]) -> Result<u64> {
+    pub fn write(&self, file: File, replaces: &[String]) -> Result<u64> {
         let label = Block::of(&(&self.destination, self.owed, self.offered_to, replaces));
         dir::write_file(file, |sink| self.profile.write(&[(LABEL, &label)], sink))
     }

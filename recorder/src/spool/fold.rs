@@ -4,16 +4,14 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::mem::offset_of;
 use core::sync::atomic::Ordering::Relaxed;
 
-use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::OFlags;
 
-use super::{Bundle, JobState};
+use super::{Bundle, JobState, segment_file};
 use crate::segment::arena::{self, Arena};
 use crate::segment::harvest::{Reader, harvest};
-use crate::segment::layout::{Header, MAGIC, state};
+use crate::segment::layout::state;
 use crate::sys;
 use crate::sys::dir::{Dir, Errno, Locked, Result};
 
@@ -41,25 +39,6 @@ pub(super) struct Source {
     pub size: u64,
 }
 
-/// What a segment's header says.
-struct Peek {
-    magic: u64,
-    state: u32,
-    chunks: usize,
-}
-
-fn peek(file: &OwnedFd) -> Result<Peek> {
-    let mut bytes = [0; size_of::<Header>()];
-    rustix::io::pread(file, &mut bytes, 0)?;
-    let word =
-        |at: usize| u32::from_ne_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
-    Ok(Peek {
-        magic: u64::from(word(0)) | u64::from(word(4)) << 32,
-        state: word(offset_of!(Header, state)),
-        chunks: word(offset_of!(Header, shared_chunks)) as usize,
-    })
-}
-
 /// The folder's pieces, and those of its segments whose process has ended, or all of them if the
 /// job is `over`. It first finishes what a killed fold left half done. The folder must be locked.
 pub(super) fn survey(folder: &Dir, over: bool) -> Result<Vec<Source>> {
@@ -80,7 +59,7 @@ pub(super) fn survey(folder: &Dir, over: bool) -> Result<Vec<Source>> {
                 Err(Errno::NOENT) => continue,
                 other => other?,
             };
-            let header = peek(&file)?;
+            let header = segment_file::peek(&file)?;
             // Without its magic it is being made, and trying its lock would keep its maker out.
             if header.magic != 0
                 && (over || header.state == state::ENDED || Locked::alone(file).is_some())
@@ -105,20 +84,10 @@ fn commit(folder: &Dir, fresh: &str, replaced: &[String]) -> Result<()> {
 /// A source's data; none if it is damaged. An error may pass, so the source must then be kept.
 fn load(folder: &Dir, name: &str) -> Result<Option<Bundle>> {
     if name.ends_with(PIECE) {
-        return Ok(Bundle::read(&folder.read(name)?).map(|(bundle, _)| bundle));
+        Ok(Bundle::read(&folder.read(name)?).map(|(bundle, _)| bundle))
+    } else {
+        segment_file::read(folder, name)
     }
-    let file = folder.file(name, OFlags::RDONLY)?;
-    let header = peek(&file)?;
-    if header.magic != MAGIC {
-        // Another release's layout is that release's to read.
-        let is_segment = header.magic << 16 == MAGIC << 16;
-        return if is_segment { Err(Errno::PROTO) } else { Ok(None) };
-    }
-    if header.chunks == 0 || arena::extent(header.chunks) > folder.size(name)? {
-        return Ok(None);
-    }
-    let view = Arena::view(file.as_fd(), header.chunks).ok_or(Errno::NOMEM)?;
-    Ok(harvest(&view, Reader::Survivor))
 }
 
 /// The data of `sources` and of `own` as one, and the number of sources that were damaged.

@@ -11,14 +11,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use logfile::Rank;
-use rustix::fd::OwnedFd;
 use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, OFlags};
 use rustix::mm::{self, MapFlags};
 
 use super::{Label, Parcel, Spool};
 use crate::roll_call::Roll;
 use crate::settings::Settings;
-use crate::sys::dir::{self, Dir, Errno, Locked, Result};
+use crate::sys::dir::{self, Dir, Errno, File, Locked, Result};
 use crate::sys::{self, memory};
 
 pub(super) const STATE: &str = "state";
@@ -117,9 +116,6 @@ pub struct Member {
 impl Member {
     /// Joins the job with `key` in `spool`, or opens it there.
     pub fn join(spool: &Spool, key: u64, run: u64, settings: &Settings) -> Result<Member> {
-        if dir::file_size_limit() < 64 << 10 {
-            return Err(Errno::FBIG);
-        }
         let mut attempts = 0;
         let file = loop {
             match lock_state(spool, key) {
@@ -159,6 +155,14 @@ impl Member {
         self.folder()?.make_private(&format!("{rank}"))
     }
 
+    /// Whether the spool has a parcel of this job that nobody is delivering.
+    pub fn has_stranded_part(&self) -> bool {
+        let Ok(user) = self.spool.open() else { return false };
+        let is_ours = |name: &str| Label::parse(name).is_some_and(|label| label.key == self.key);
+        let is_idle = |name: &String| user.enter(name).ok().and_then(Locked::alone).is_some();
+        user.list(is_ours).is_ok_and(|names| names.iter().any(is_idle))
+    }
+
     /// Lets go of the job.
     pub fn release(&self) {
         // SAFETY: the mapping is this member's, and zeros are a `JobState`.
@@ -178,7 +182,7 @@ pub(super) fn job_name(key: u64) -> String {
 
 /// Opens the job's state through the user's folder, so that a job which is closed meanwhile is
 /// missed and not written into.
-fn open_state(user: &Dir, key: u64) -> Result<OwnedFd> {
+fn open_state(user: &Dir, key: u64) -> Result<File> {
     let path = format!("{}/{STATE}", job_name(key));
     match user.create(&path) {
         Err(Errno::EXIST) => user.file(&path, OFlags::RDWR),
@@ -187,29 +191,40 @@ fn open_state(user: &Dir, key: u64) -> Result<OwnedFd> {
 }
 
 /// Fails if the job was closed between the opening of `state` and its locking.
-fn check_current(user: &Dir, key: u64, state: &OwnedFd) -> Result<()> {
+fn check_current(user: &Dir, key: u64, state: &File) -> Result<()> {
     let named = fs::statat(user, format!("{}/{STATE}", job_name(key)), AtFlags::SYMLINK_NOFOLLOW)?;
     if named.st_ino == fs::fstat(state)?.st_ino { Ok(()) } else { Err(Errno::AGAIN) }
 }
 
-fn lock_state(spool: &Spool, key: u64) -> Result<OwnedFd> {
+fn lock_state(spool: &Spool, key: u64) -> Result<File> {
     let user = spool.make()?;
     user.make_private(&job_name(key))?;
     let state = open_state(&user, key)?;
     fs::flock(&state, FlockOperation::NonBlockingLockShared)?;
     check_current(&user, key, &state)?;
-    let reserved = match fs::fallocate(&state, FallocateFlags::empty(), 0, STATE_SIZE as u64) {
-        Err(Errno::NOTSUP) => rustix::io::pwrite(&state, &[0], STATE_SIZE as u64 - 1).map(drop),
-        other => other,
-    };
-    if let Err(error) = reserved {
-        // Nobody can have joined, so the folder would stay behind for good.
-        drop((state, user.remove(&format!("{}/{STATE}", job_name(key)))));
+    if let Err(error) = reserve(&state) {
+        // If nobody else has joined, the folder would stay behind for good.
+        drop(state);
+        seal(&user, key).map(|parcel| parcel.remove_if_empty(spool)).ok();
         user.prune(&job_name(key));
         spool.prune();
         return Err(error);
     }
     Ok(state)
+}
+
+fn reserve(state: &File) -> Result<()> {
+    let size = STATE_SIZE as u64;
+    if fs::fstat(state)?.st_size as u64 >= size {
+        return Ok(());
+    }
+    if dir::file_size_limit() < size {
+        return Err(Errno::FBIG);
+    }
+    match fs::fallocate(state, FallocateFlags::empty(), 0, size) {
+        Err(Errno::NOTSUP) => rustix::io::pwrite(state, &[0], size - 1).map(drop),
+        other => other,
+    }
 }
 
 /// Turns a job that has no process left into a parcel. `Errno::AGAIN` means that it has one.

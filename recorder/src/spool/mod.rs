@@ -18,6 +18,7 @@ mod location;
 mod member;
 mod parcel;
 mod recover;
+mod segment_file;
 
 pub use bundle::Bundle;
 pub use fold::{Own, SEGMENT, fold};
@@ -25,3 +26,4 @@ pub use location::Spool;
 pub use member::{JobState, Member};
 pub use parcel::{Label, Parcel};
 pub use recover::{Outcome, Scope, recover};
+pub use segment_file::with_checksum;

@@ -77,8 +77,18 @@ pub struct Parcel {
 impl Parcel {
     /// A new, empty one.
     pub fn make(spool: &Spool, label: Label) -> Result<Parcel> {
-        let folder = spool.open()?.make_private(&label.name())?;
-        Ok(Parcel { label, folder: Locked::alone(folder).ok_or(Errno::AGAIN)? })
+        let (user, name) = (spool.open()?, label.name());
+        // Until it is locked, a `recover` may take it for a leftover and remove it.
+        for _ in 0..100 {
+            match user.make_private(&name).map(Locked::alone) {
+                Ok(Some(folder)) if user.size(&name).is_ok() => {
+                    return Ok(Parcel { label, folder });
+                }
+                Ok(_) | Err(Errno::NOENT) => sys::sleep(1000),
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Errno::AGAIN)
     }
 
     /// Moves the file `name` in from `folder`.
@@ -120,8 +130,9 @@ impl Parcel {
                 fold::store(&folder, &bundle.promise(), &[])?;
                 return Ok(Some((parcel, bundle)));
             }
-            for name in parcel.folder.list(|_| true)? {
-                parcel.folder.rename(&name, &folder, &name)?;
+            for source in fold::survey(&parcel.folder, true)? {
+                parcel.folder.rename(&source.name, &folder, &source.name)?;
+                member.state.charge(source.size);
             }
         }
         parcel.remove(&member.spool);
@@ -154,8 +165,17 @@ impl Parcel {
         }
     }
 
+    /// Removes it if it has nothing but a job's state.
+    pub(super) fn remove_if_empty(self, spool: &Spool) {
+        if self.folder.list(|name| name != STATE).is_ok_and(|names| names.is_empty()) {
+            self.remove(spool);
+        }
+    }
+
     /// Removes it, once the log has its data.
     pub fn remove(self, spool: &Spool) {
+        // Left alone by a kill, its count of lost processes would pass for news.
+        let _ = self.folder.remove(STATE);
         let ranks = self.each_folder(|folder| {
             folder.list(|_| true).map(|names| names.iter().for_each(|name| _ = folder.remove(name)))
         });

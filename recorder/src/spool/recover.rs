@@ -39,7 +39,10 @@ pub fn recover(spool: &Spool, scope: Scope, settings: &Settings) -> Vec<Outcome>
     let listing = spool.open().and_then(|user| Ok((user.list(|_| true)?, user)));
     let (names, user) = match listing {
         Ok(listing) => listing,
-        Err(Errno::NOENT) => return Vec::new(),
+        // No job of this user's can have used what another has put under the spool's name.
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::PERM | Errno::ACCESS) => {
+            return Vec::new();
+        }
         Err(error) => return alloc::vec![unreadable(error)],
     };
     let mut jobs = BTreeMap::<u64, Vec<&str>>::new();
@@ -101,6 +104,8 @@ fn deliver(spool: &Spool, parcels: Vec<Parcel>, ended: Option<WallTime>) -> Vec<
                 bundles.extend(bundle);
                 opened.push(parcel);
             }
+            // Another process delivered and removed it just before it was locked.
+            Err(Errno::NOENT) => {}
             Err(error) => {
                 outcomes.push(Outcome::Failed(Failure::Spool(spool.path(), error)));
                 if error == Errno::BADMSG {

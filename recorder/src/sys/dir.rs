@@ -1,23 +1,57 @@
 //! The library's own files, by raw system calls and through open folders, so that no hook sees
 //! them and no link planted along a path can steer them.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt;
-use core::mem::MaybeUninit;
+use core::mem::{ManuallyDrop, MaybeUninit};
 
-use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, RawDir, SeekFrom};
 pub use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit};
+
+pub use super::words::{Reason, shown};
+use super::workshop;
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 /// `NONBLOCK`, so that a FIFO under one of our names cannot hold the job up.
 const OWN_FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
 
+/// An open file of the library's own.
+pub struct File(OwnedFd);
+
+impl File {
+    fn new(fd: OwnedFd) -> File {
+        workshop::note_descriptor(fd.as_raw_fd(), true);
+        File(fd)
+    }
+
+    /// Closes it. A network file system may report a full disk only now.
+    fn close(self) -> Result<()> {
+        let fd = ManuallyDrop::new(self).0.as_raw_fd();
+        workshop::note_descriptor(fd, false);
+        // SAFETY: the descriptor was owned here, and is not used again.
+        match unsafe { super::arch::syscall(libc::SYS_close, [fd as usize]) } {
+            0 => Ok(()),
+            error => Err(Errno::from_raw_os_error(-error as i32)),
+        }
+    }
+}
+
+impl AsFd for File {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        workshop::note_descriptor(self.0.as_raw_fd(), false);
+    }
+}
+
 /// An open folder.
-pub struct Dir(OwnedFd);
+pub struct Dir(File);
 
 impl Dir {
     /// Opens a folder that the user named. It may be one that can be written but not listed.
@@ -26,7 +60,7 @@ impl Dir {
             Err(Errno::ACCESS) => fs::open(path, FOLDER | OFlags::PATH, Mode::empty()),
             other => other,
         }
-        .map(Dir)
+        .map(|folder| Dir(File::new(folder)))
     }
 
     /// As [`Dir::open`], making the folder and its parents if they are missing.
@@ -39,6 +73,13 @@ impl Dir {
         let mut refusal = None;
         for end in ends {
             let made = fs::mkdir(&path[..end], Mode::from(0o755));
+            // The job's umask may have taken away bits that the library needs.
+            if made.is_ok()
+                && let Ok(stat) = fs::lstat(&path[..end])
+                && stat.st_mode & 0o700 != 0o700
+            {
+                let _ = fs::chmod(&path[..end], Mode::from(stat.st_mode | 0o700));
+            }
             refusal = refusal.or(made.err().filter(|&error| error != Errno::EXIST));
         }
         Dir::open(path).map_err(|error| refusal.unwrap_or(error))
@@ -49,38 +90,51 @@ impl Dir {
         let folder = fs::openat(&self.0, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
         let stat = fs::fstat(&folder)?;
         let private = stat.st_uid == super::uid() && stat.st_mode & 0o022 == 0;
-        if private { Ok(Dir(folder)) } else { Err(Errno::PERM) }
+        if private { Ok(Dir(File::new(folder))) } else { Err(Errno::PERM) }
     }
 
     /// As [`Dir::enter`], making the folder if it is missing.
     pub fn make_private(&self, name: &str) -> Result<Dir> {
         match fs::mkdirat(&self.0, name, Mode::RWXU) {
             // The job's umask may have taken away bits that the library needs.
-            Ok(()) => self.enter(name).inspect(|folder| _ = fs::fchmod(&folder.0, Mode::RWXU)),
+            Ok(()) => match self.enter(name) {
+                Err(Errno::ACCESS) => fs::chmodat(&self.0, name, Mode::RWXU, AtFlags::empty())
+                    .and_then(|()| self.enter(name)),
+                other => other.inspect(|folder| _ = fs::fchmod(&folder.0, Mode::RWXU)),
+            },
             Err(Errno::EXIST) => self.enter(name),
             Err(error) => Err(error),
         }
     }
 
     /// Makes a new file that only this user can read.
-    pub fn create(&self, name: &str) -> Result<OwnedFd> {
+    pub fn create(&self, name: &str) -> Result<File> {
         let mode = Mode::RUSR | Mode::WUSR;
         let flags = OWN_FILE | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
-        fs::openat(&self.0, name, flags, mode).inspect(|file| _ = fs::fchmod(file, mode))
+        fs::openat(&self.0, name, flags, mode)
+            .map(File::new)
+            .inspect(|file| _ = fs::fchmod(file, mode))
     }
 
     /// Opens a regular file of this user's.
-    pub fn file(&self, name: &str, access: OFlags) -> Result<OwnedFd> {
+    pub fn file(&self, name: &str, access: OFlags) -> Result<File> {
         let file = fs::openat(&self.0, name, OWN_FILE | access, Mode::empty())?;
         let stat = fs::fstat(&file)?;
         let ours = stat.st_uid == super::uid() && FileType::from_raw_mode(stat.st_mode).is_file();
-        if ours { Ok(file) } else { Err(Errno::PERM) }
+        if ours { Ok(File::new(file)) } else { Err(Errno::PERM) }
     }
 
     /// The contents of a regular file of this user's.
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
         let file = self.file(name, OFlags::RDONLY)?;
         read_up_to(file.as_fd(), fs::fstat(&file)?.st_size as usize)
+    }
+
+    /// Whether `name` is taken by anything but a `kind` of this user's.
+    pub fn is_foreign(&self, name: &str, kind: FileType) -> bool {
+        fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| {
+            stat.st_uid != super::uid() || FileType::from_raw_mode(stat.st_mode) != kind
+        })
     }
 
     /// The length of a file inside.
@@ -162,7 +216,7 @@ pub fn file_size_limit() -> u64 {
 
 /// Writes a new file from the pieces that `fill` hands over, closes it, and returns its length.
 pub fn write_file(
-    file: OwnedFd,
+    file: File,
     fill: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>,
 ) -> Result<u64> {
     let (limit, mut length) = (file_size_limit(), 0);
@@ -176,18 +230,13 @@ pub fn write_file(
         }
         Ok(())
     })?;
-    // A network file system may report a full disk only now.
-    // SAFETY: the descriptor is owned here, and not used again.
-    match unsafe { super::arch::syscall(libc::SYS_close, [file.into_raw_fd() as usize]) } {
-        0 => Ok(length),
-        error => Err(Errno::from_raw_os_error(-error as i32)),
-    }
+    file.close().map(|()| length)
 }
 
 /// The first `limit` bytes of a system file, or nothing if it cannot be read.
 pub fn read_system_file(path: &str, limit: usize) -> Vec<u8> {
     let file = fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-    file.and_then(|file| read_up_to(file.as_fd(), limit)).unwrap_or_default()
+    file.and_then(|file| read_up_to(File::new(file).as_fd(), limit)).unwrap_or_default()
 }
 
 fn read_up_to(file: BorrowedFd<'_>, limit: usize) -> Result<Vec<u8>> {
@@ -202,37 +251,4 @@ fn read_up_to(file: BorrowedFd<'_>, limit: usize) -> Result<Vec<u8>> {
         }
     }
     Ok(bytes)
-}
-
-/// An error number in words. `strerror` may allocate, so the likely ones stand here.
-pub struct Reason(pub Errno);
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.0 {
-            Errno::ACCESS => "Permission denied",
-            Errno::BADMSG => "It is damaged beyond use",
-            Errno::DQUOT => "Disk quota exceeded",
-            Errno::FBIG => "File too large for the limit of `ulimit -f`",
-            Errno::IO => "Input/output error",
-            Errno::LOOP => "Is a symbolic link",
-            Errno::MFILE | Errno::NFILE => "Too many open files",
-            Errno::NAMETOOLONG => "File name too long",
-            Errno::NOENT => "No such file or directory",
-            Errno::NOMEM => "Cannot allocate memory",
-            Errno::NOSPC => "No space left on device",
-            Errno::NOTDIR => "Not a directory",
-            Errno::PERM => "Operation not permitted, or it belongs to another user",
-            Errno::PROTO => "It was written by another release of iolens",
-            Errno::ROFS => "Read-only file system",
-            other => return write!(f, "error {}", other.raw_os_error()),
-        })
-    }
-}
-
-/// A user's text for a message: what could act on a terminal is escaped.
-pub fn shown(text: &[u8]) -> String {
-    let escape =
-        |c: char| if c.is_control() { format!("{}", c.escape_default()) } else { c.into() };
-    String::from_utf8_lossy(text).chars().map(escape).collect()
 }

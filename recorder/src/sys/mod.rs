@@ -3,11 +3,13 @@
 
 pub mod arch;
 pub mod dir;
+pub mod headroom;
 pub mod heap;
 pub mod memory;
 pub mod registry;
 pub mod sparse;
 pub mod thread;
+mod words;
 pub mod workshop;
 
 use alloc::vec::Vec;
@@ -58,6 +60,11 @@ pub fn random() -> u64 {
 pub fn sleep(micros: u64) {
     let (tv_sec, tv_nsec) = ((micros / 1_000_000) as _, (micros % 1_000_000 * 1000) as _);
     let _ = rustix::thread::nanosleep(&rustix::thread::Timespec { tv_sec, tv_nsec });
+}
+
+/// Waits until `done`, but no longer than about `millis` milliseconds.
+pub fn wait_for(millis: u32, done: impl Fn() -> bool) {
+    (0..millis * 4).take_while(|_| !done()).for_each(|_| sleep(200));
 }
 
 /// This node's name.

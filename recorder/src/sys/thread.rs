@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use super::{arch, heap};
+use super::{arch, heap, workshop};
 use crate::lane::Lane;
 
 /// A thread's state. All zeros is its state at birth.
@@ -21,8 +21,8 @@ pub struct Thread {
     pub in_runtime: Cell<bool>,
     /// Set inside an MPI hook, so that a call that passes two hooks counts once.
     pub in_mpi: Cell<bool>,
-    /// The way out of the workshop, while the thread is in it.
-    pub(super) workshop_exit: Cell<usize>,
+    /// Its visit to the workshop, while it is in there.
+    pub(super) visit: Cell<*const workshop::Visit>,
     pub(super) heap: heap::Cache,
 }
 

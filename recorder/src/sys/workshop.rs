@@ -2,6 +2,9 @@
 //! noticing: on a stack of its own, since the job's may be minimal; with signals held back; with
 //! `errno` kept; and with a way out, so that a panic or a lack of memory ends only that work.
 
+use core::cell::Cell;
+use core::ffi::c_int;
+
 use super::{arch, errno, memory, set_errno, thread};
 
 const STACK: usize = 256 << 10;
@@ -26,9 +29,39 @@ fn change_mask(how: i32, mask: u64) -> u64 {
     old
 }
 
-/// Holds this thread's signals back, and returns the mask that it had.
-pub fn block_signals() -> u64 {
-    change_mask(libc::SIG_BLOCK, !FAULTS)
+/// This thread's signals, held back until it is dropped.
+pub struct HeldSignals(u64);
+
+/// Holds this thread's signals back.
+pub fn hold_signals() -> HeldSignals {
+    HeldSignals(change_mask(libc::SIG_BLOCK, !FAULTS))
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        change_mask(libc::SIG_SETMASK, self.0);
+    }
+}
+
+/// One stay of a thread in the workshop.
+#[derive(Default)]
+pub(super) struct Visit {
+    /// The way out.
+    exit: Cell<usize>,
+    /// The descriptors that the work has open, each plus one. If it is abandoned they are closed,
+    /// or they would keep their locks and shift the job's descriptor numbers.
+    open: [Cell<c_int>; 16],
+}
+
+fn with_visit(look: impl FnOnce(&Visit)) {
+    // SAFETY: null, or the visit of a `run` that has not returned.
+    unsafe { thread::current().visit.get().as_ref() }.map(look);
+}
+
+/// Notes that the work has opened `fd`, or is about to close it.
+pub(super) fn note_descriptor(fd: c_int, is_open: bool) {
+    let (old, new) = if is_open { (0, fd + 1) } else { (fd + 1, 0) };
+    with_visit(|visit| _ = visit.open.iter().find(|slot| slot.get() == old).map(|s| s.set(new)));
 }
 
 /// Takes back a blocked `signal` that one of the library's own calls raised.
@@ -40,7 +73,7 @@ pub fn retract(signal: i32) {
 }
 
 /// Runs `work` in the workshop. It gives nothing if the work could not start or was abandoned, and
-/// what the work owned is then leaked.
+/// the memory that the work owned is then leaked.
 pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
     extern "C" fn enter<T, F: FnOnce() -> T>(task: *mut u8) {
         // SAFETY: `run` passes its own task, which outlives this call.
@@ -49,23 +82,23 @@ pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
     }
 
     let thread = thread::current();
-    if thread.workshop_exit.get() != 0 {
+    if !thread.visit.get().is_null() {
         return Some(work());
     }
+    let _held = hold_signals();
     let stack = memory::map(STACK)?.as_ptr();
-    let (mask, saved_errno) = (block_signals(), errno());
-    let was_muted = thread.muted.replace(true);
-    let mut task = (Some(work), None);
+    let (saved_errno, was_muted) = (errno(), thread.muted.replace(true));
+    let (mut task, visit) = ((Some(work), None), Visit::default());
+    thread.visit.set(&visit);
     // SAFETY: the stack is this call's own, and unused once the call on it is over.
     unsafe {
-        let exit = thread.workshop_exit.as_ptr();
+        let exit = visit.exit.as_ptr();
         arch::call_on_stack((&raw mut task).cast(), enter::<T, F>, stack.add(STACK), exit);
         memory::unmap(stack, STACK);
     }
-    thread.workshop_exit.set(0);
+    thread.visit.set(core::ptr::null());
     thread.muted.set(was_muted);
     set_errno(saved_errno);
-    change_mask(libc::SIG_SETMASK, mask);
     task.1
 }
 
@@ -75,11 +108,16 @@ pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
 /// The work's frames are not unwound, so nothing outside them may point into them, and what the
 /// work was changing must not be used again.
 pub unsafe fn abandon() {
-    match thread::current().workshop_exit.get() {
-        0 => {}
-        // SAFETY: `run` stored it, and clears it when it returns.
-        exit => unsafe { arch::escape(exit) },
-    }
+    with_visit(|visit| {
+        // SAFETY: the descriptors' owners are among the frames that are given up, and `run` stored
+        // the way out.
+        unsafe {
+            for fd in visit.open.iter().map(Cell::get).filter(|&slot| slot != 0) {
+                arch::syscall(libc::SYS_close, [fd as usize - 1]);
+            }
+            arch::escape(visit.exit.get())
+        }
+    });
 }
 
 #[cfg(test)]
@@ -99,5 +137,20 @@ mod tests {
         assert_eq!((result, errno()), (None, libc::EDOM));
         assert_eq!(change_mask(libc::SIG_BLOCK, 0), before);
         assert_eq!(run(|| 2), Some(2));
+    }
+
+    #[test]
+    fn abandoned_work_keeps_no_lock() {
+        use crate::sys::dir::{Dir, Locked};
+        let path =
+            std::format!("{}/iolens-test-{}", std::env::temp_dir().display(), crate::sys::pid());
+        let lock = || Locked::alone(Dir::make(path.as_bytes()).unwrap());
+        run(|| {
+            let _locked = lock().unwrap();
+            // SAFETY: nothing outside refers to the folder.
+            unsafe { abandon() };
+        });
+        assert!(lock().is_some());
+        std::fs::remove_dir(path).unwrap();
     }
 }

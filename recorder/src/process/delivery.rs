@@ -1,0 +1,166 @@
+//! What an ending process does with its counts: it folds its segment, and the last of a job on its
+//! node writes the log. All but [`give_up`] is for the workshop.
+
+use alloc::format;
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use logfile::Counter;
+
+use super::{Context, Process, root, running, start};
+use crate::clock::Anchor;
+use crate::publish::{Failure, publish};
+use crate::segment::arena::Slab;
+use crate::segment::harvest::{Reader, harvest};
+use crate::segment::layout::{flag, state};
+use crate::spool::{self, Bundle, Label, Member, Parcel};
+use crate::sys::dir::{Errno, shown};
+use crate::sys::{self, wait_for};
+
+/// Fewer bytes of pipes than this could never pass for unseen I/O.
+const NOTABLE_BYTES: u64 = 16 << 10;
+
+/// Stops counting in the current segment, and returns it. A root first adds what only it knows.
+pub(super) fn retire(context: &'static Context) -> Option<&'static Process> {
+    let (root, slab, job) = (root(), Slab::default(), &context.origin.job);
+    let is_root = context.recorded && job.root == sys::pid();
+    let mut other = [0, 1].map(|direction| root.other[direction].swap(0, Relaxed));
+    if running().is_none() && context.recorded && (is_root || other[0] + other[1] > NOTABLE_BYTES) {
+        start::start(state::RUNNING);
+    }
+    // SAFETY: null, or a leaked `Process`.
+    let process = unsafe { root.process.swap(ptr::null_mut(), AcqRel).as_ref() }?;
+    wait_for(100, || !process.lanes.others_busy());
+    if is_root {
+        context.kernel.advance(|counter, amount| process.add(&slab, counter, amount));
+        let state = context.joined().map(|member| member.state);
+        for (other, own) in other.iter_mut().zip(state.iter().flat_map(|state| &state.own_io)) {
+            *other += own.swap(0, Relaxed);
+        }
+        if !job.one_node && state.is_none_or(|state| state.reduced.load(Relaxed) == 0) {
+            process.flag(flag::OWED);
+        }
+    }
+    process.add(&slab, Counter::OtherBytesRead, other[0]);
+    process.add(&slab, Counter::OtherBytesWritten, other[1]);
+    process.arena.header().last_anchor.set(Anchor::now());
+    Some(process)
+}
+
+/// Retires the segment and leaves the job.
+pub(super) fn finish(context: &'static Context) {
+    let (job, process) = (&context.origin.job, retire(context));
+    match process {
+        Some(process) if process.is_spilled() => deliver_alone(context, process),
+        Some(process) => process.arena.header().state.set(state::ENDED),
+        None => {}
+    }
+    let Some(member) = context.take_member() else { return };
+    if !context.recorded {
+        // The kernel charges the root with a launch's I/O too, but that is in a log of its own.
+        context.kernel.advance(|counter, bytes| {
+            let totals = [Counter::KernelBytesRead, Counter::KernelBytesWritten];
+            if let Some(direction) = totals.iter().position(|&total| total == counter) {
+                member.state.own_io[direction].fetch_add(bytes, Relaxed);
+            }
+        });
+    }
+    // The root of a tree is mostly its last process, and then has nothing to fold.
+    let ends_tree = job.root == sys::pid() && job.ranks == 1;
+    if !ends_tree
+        && process.is_some()
+        && let Ok(folder) = member.rank_folder(job.rank)
+    {
+        spool::fold(folder, member.state);
+    }
+    // A daemon may stay for days, and the user looks for the log now.
+    if !leave(context, member)
+        && ends_tree
+        && !context.has_changed_user()
+        && let Some(member) = context.member()
+    {
+        context.take_member();
+        if let Ok(Some((parcel, bundle))) = Parcel::interim(member) {
+            deliver(context, member, parcel, Ok(Some(bundle)));
+        }
+        leave(context, member);
+    }
+}
+
+/// What is left to do if [`finish`] had no memory: the process must not pass for a killed one.
+pub(super) fn give_up(context: &Context, process: Option<&Process>) {
+    root().process.store(ptr::null_mut(), Relaxed);
+    if let Some(process) = process {
+        process.arena.header().state.set(state::ENDED);
+        context.say_once("no memory is left to write the log; run `iolens recover`");
+    }
+}
+
+/// Leaves the job, writes its log if this was its last process here, and tells whether it was.
+fn leave(context: &Context, member: &Member) -> bool {
+    let warned = member.state.warned.load(Relaxed);
+    let Some(parcel) = member.leave() else { return false };
+    member.state.warned.store(warned, Relaxed);
+    let bundle = parcel.open(None);
+    deliver(context, member, parcel, bundle);
+    true
+}
+
+fn deliver(
+    context: &Context,
+    member: &Member,
+    parcel: Parcel,
+    bundle: Result<Option<Bundle>, Errno>,
+) {
+    let bundle = bundle.map_err(|error| Failure::Spool(member.spool.path(), error));
+    match send(context, Some(member), bundle) {
+        Ok(()) => parcel.remove(&member.spool),
+        // No `recover` could deliver it either, since that acts as this user.
+        Err(Failure::Folder(_, Errno::ACCESS)) if context.has_changed_user() => {
+            parcel.remove(&member.spool)
+        }
+        Err(_) => {}
+    }
+}
+
+/// Sends a segment that no other process can read whole.
+fn deliver_alone(context: &Context, process: &Process) {
+    let (member, label) = (context.joined(), Label::new(context.origin.job.identity.key));
+    let parcel = member.zip(process.name.as_deref()).and_then(|(member, name)| {
+        let parcel = Parcel::make(&member.spool, label).ok()?;
+        let folder = member.rank_folder(context.origin.job.rank).ok()?;
+        parcel.take(&folder, name).ok()?;
+        member.state.refund(process.arena.size());
+        Some(parcel)
+    });
+    process.arena.header().state.set(state::ENDED);
+    if process.name.is_some() && parcel.is_none() {
+        // Its file is out of reach, and will be delivered as far as it goes.
+        return;
+    }
+    let bundle = harvest(&process.arena, Reader::Owner).map(|bundle| label.stamp(bundle));
+    if send(context, None, Ok(bundle)).is_err() {
+        return;
+    }
+    // Another user's counts go to a log of that user's, and so are missing from the job's.
+    if !context.has_changed_user() || member.is_some_and(|member| member.folder().is_ok()) {
+        process.delivered();
+    }
+    if let Some((member, parcel)) = member.zip(parcel) {
+        parcel.remove(&member.spool);
+    }
+}
+
+/// Publishes a part, or says why it cannot. `keeper` then holds the data.
+pub(super) fn send(
+    context: &Context,
+    keeper: Option<&Member>,
+    bundle: Result<Option<Bundle>, Failure>,
+) -> Result<(), Failure> {
+    let sent = bundle.and_then(|bundle| publish(bundle.as_slice()));
+    let path = sent.inspect_err(|failure| context.complain(keeper, failure))?;
+    if let Some(path) = path.filter(|_| context.settings.verbose) {
+        context.say(&format!("wrote {}", shown(&path)));
+    }
+    Ok(())
+}

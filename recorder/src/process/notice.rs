@@ -1,0 +1,107 @@
+//! The library's few words on standard error. A job on a node gets one line about its troubles.
+
+use alloc::format;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use rustix::io::IoSlice;
+
+use super::{Context, context, running};
+use crate::publish::{self, Failure};
+use crate::segment::harvest::{Reader, harvest};
+use crate::spool::{Member, Spool};
+use crate::sys::dir::{Errno, Reason};
+use crate::sys::{self, workshop};
+
+/// Set once this process has told of a trouble.
+static SAID: AtomicBool = AtomicBool::new(false);
+
+/// The device and inode of standard error.
+pub(super) fn stderr_identity() -> Option<(u64, u64)> {
+    rustix::fs::fstat(sys::borrow(2)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
+}
+
+/// Says why the library's work was abandoned. It allocates nothing, as that is the likely cause.
+pub fn report_panic(info: &core::panic::PanicInfo<'_>) {
+    use core::fmt::Write;
+    struct Line([u8; 300], usize);
+    impl Write for Line {
+        fn write_str(&mut self, text: &str) -> core::fmt::Result {
+            let room = self.0.get_mut(self.1..self.1 + text.len()).ok_or(core::fmt::Error)?;
+            room.copy_from_slice(text.as_bytes());
+            self.1 += text.len();
+            Ok(())
+        }
+    }
+    let mut line = Line([0; _], 0);
+    let _ = write!(line, "gave up ({}); `iolens recover` logs what the spool has", info.message());
+    if let (Some(context), Ok(text)) = (context::made(), str::from_utf8(&line.0[..line.1])) {
+        context.say_once(text);
+    }
+}
+
+/// Many programs close standard error just before they exit. If the log is bound to fail, this is
+/// the last chance to say so.
+pub fn before_stderr_closes() {
+    let (Some(context), Some(process)) = (context(), running()) else { return };
+    let job = &context.origin.job;
+    if job.root != sys::pid() || job.rank.0 != 0 {
+        return;
+    }
+    workshop::run(|| {
+        if let Some(failure) = publish::foresee(&job.destination)
+            && harvest(&process.arena, Reader::Owner).is_some_and(|bundle| bundle.is_worth_a_log())
+        {
+            context.complain(context.joined(), &failure);
+        }
+    });
+}
+
+impl Context {
+    /// Writes one line to standard error, unless the job has put something else in its place. It
+    /// allocates nothing. Signals must be held back, as they are in the workshop.
+    pub fn say(&self, message: &str) {
+        let unchanged = |_: &_| self.stderr.is_some() && stderr_identity() == self.stderr;
+        let Some(stderr) = sys::borrow(2).filter(unchanged) else { return };
+        let line = ["iolens: ", message, "\n"].map(|text| IoSlice::new(text.as_bytes()));
+        match rustix::io::writev(stderr, &line) {
+            Err(Errno::PIPE) => workshop::retract(libc::SIGPIPE),
+            Err(Errno::FBIG) => workshop::retract(libc::SIGXFSZ),
+            _ => {}
+        }
+    }
+
+    /// As [`Context::say`], unless this process has already told of a trouble.
+    pub(super) fn say_once(&self, message: &str) {
+        if !SAID.swap(true, Relaxed) {
+            self.say(message);
+        }
+    }
+
+    /// Says why there is no log, unless the job has been told. `keeper` holds the data.
+    pub(super) fn complain(&self, keeper: Option<&Member>, failure: &Failure) {
+        let is_news = match keeper.or(self.joined()) {
+            // An earlier image may have closed the job, and failed in the same way.
+            Some(member) => {
+                member.state.warned.swap(1, Relaxed) == 0 && !member.has_stranded_part()
+            }
+            None => self.origin.job.root == sys::pid(),
+        };
+        // Another user is not expected to reach the log folder.
+        if is_news && !self.has_changed_user() {
+            let kept = |member: &Member| {
+                format!("; the data stays in {} until `iolens recover`", member.spool.path())
+            };
+            self.say_once(&format!("{failure}{}", keeper.map(kept).unwrap_or_default()));
+        }
+    }
+
+    /// Says that the job has no spool, and what follows from that.
+    pub(super) fn warn_of_no_spool(&self, spool: &Spool, error: Errno) {
+        let trouble = format!("cannot use the spool {}: {}", spool.path(), Reason(error));
+        match publish::foresee(&self.origin.job.destination) {
+            Some(failure) => self.say_once(&format!("{trouble}; and {failure}")),
+            None => self.say(&format!("{trouble}; a kill would lose the counts")),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Making a process's segment: in the spool, or else in private memory.
+
+use alloc::boxed::Box;
+use alloc::format;
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use rustix::fd::AsFd;
+use rustix::fs::{self, FlockOperation};
+
+use super::{Context, Process, context, root, running, vfork_parent};
+use crate::clock::Anchor;
+use crate::segment::arena::{self, Arena, Slab};
+use crate::segment::layout::{MAGIC, U8, flag};
+use crate::segment::names::Names;
+use crate::spool::{self, Member, SEGMENT};
+use crate::sys::{self, dir, workshop};
+
+/// The segment for a counted call that found none.
+#[cold]
+pub(super) fn on_first_call() -> Option<&'static Process> {
+    let (root, context) = (root(), context()?);
+    if root.broken.load(Relaxed) {
+        return None;
+    }
+    root.stage.admit(|state| {
+        let process = running().or_else(|| workshop::run(|| start(state)).flatten());
+        if process.is_some() {
+            workshop::run(|| fold_for_others(context));
+        } else if !root.broken.swap(true, Relaxed) {
+            context.admit_loss();
+            context.say_once("no memory is left to count in, so this process is not recorded");
+        }
+        process
+    })
+}
+
+/// Workers that are always killed never fold, so each new one folds for those before it.
+fn fold_for_others(context: &Context) {
+    if let Some(member) = context.joined()
+        && member.state.segments.fetch_add(1, Relaxed) > 0
+        && let Ok(folder) = member.rank_folder(context.origin.job.rank)
+    {
+        spool::fold(folder, member.state);
+    }
+}
+
+/// Makes a segment in `state` the current one, unless another thread is quicker. For the workshop.
+pub(super) fn start(state: u32) -> Option<&'static Process> {
+    let (root, context) = (root(), context()?);
+    let member = context.member();
+    let process: &Process = Box::leak(Box::new(Process::make(context, member)?));
+    // Any descriptor from before this segment may be shared with another process.
+    crate::descriptors::share_all();
+    let fresh = ptr::from_ref(process).cast_mut();
+    if root.process.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire).is_err() {
+        if let (Some(member), Some(name)) = (member, &process.name) {
+            member.rank_folder(context.origin.job.rank).and_then(|folder| folder.remove(name)).ok();
+            member.state.refund(process.arena.size());
+        }
+        return running();
+    }
+    if root.had_segment.swap(true, Relaxed) {
+        process.flag(flag::SEQUEL);
+    }
+    process.presumed_lost_in.inspect(|job| _ = job.lost.fetch_add(1, Relaxed));
+    process.arena.header().state.set(state);
+    // Only now is it a segment to others, so one that lost the race never passes for a process.
+    process.arena.header().magic.store(MAGIC, Release);
+    Some(process)
+}
+
+impl Process {
+    fn make(context: &'static Context, member: Option<&Member>) -> Option<Process> {
+        let name = format!("{:016x}{SEGMENT}", sys::random());
+        let shared = member.and_then(|member| make_file(context, member, &name));
+        let name = shared.is_some().then_some(name);
+        let arena = shared.or_else(|| Arena::private(context.private_state()))?;
+        let pid = vfork_parent().map_or_else(sys::pid, |(pid, _)| pid);
+        let (header, anchor) = (arena.header(), Anchor::now());
+
+        let origin = spool::with_checksum(postcard::to_allocvec(&context.origin).ok()?);
+        let at = arena.take::<U8>(origin.len())?;
+        arena.slice(at, origin.len())?.iter().zip(&origin).for_each(|(cell, &byte)| cell.set(byte));
+        header.origin.set(at);
+        header.origin_len.set(origin.len() as u32);
+        header.pid.set(pid);
+        let is_image = pid == context.origin.command.pid;
+        header.start.set(if is_image { context.origin.command.start } else { anchor.wall }.0);
+        header.first_anchor.set(context.first_anchor);
+        header.last_anchor.set(anchor);
+        context.describe_world(header);
+        let (include, exclude) = context.rules();
+        Names { arena: &arena, slab: &Slab::default() }.plant(&include, &exclude)?;
+        let presumed_lost_in = member.filter(|_| name.is_none()).map(|member| member.state);
+        let (lanes, working_folder, failed_names) = Default::default();
+        Some(Process { arena, lanes, pid, working_folder, failed_names, name, presumed_lost_in })
+    }
+}
+
+/// Makes a segment's file. Its mapping alone then holds the lock that shows it to be live.
+fn make_file(context: &Context, member: &Member, name: &str) -> Option<Arena> {
+    if dir::file_size_limit() < arena::extent(1) {
+        return None;
+    }
+    let folder = member.rank_folder(context.origin.job.rank).ok()?;
+    let file = folder.create(name).ok()?;
+    let (_, budget) = member.state.usage();
+    // What keeps the totals exact may go past the budget.
+    let len =
+        budget.saturating_add(budget / 2 + (1 << 20)).min(dir::file_size_limit()).min(1 << 35);
+    let arena = fs::flock(&file, FlockOperation::NonBlockingLockShared)
+        .and_then(|()| fs::ftruncate(&file, len))
+        .ok()
+        .and_then(|()| Arena::shared(file.as_fd(), len, member.state));
+    if arena.is_none() {
+        let _ = folder.remove(name);
+    }
+    arena
+}

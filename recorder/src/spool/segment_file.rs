@@ -1,0 +1,64 @@
+//! Reading another process's segment from its file, which may be cut or damaged.
+
+use alloc::vec::Vec;
+use core::mem::offset_of;
+
+use rustix::fd::AsFd;
+use rustix::fs::OFlags;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Bundle;
+use crate::segment::arena::{self, Arena};
+use crate::segment::harvest::{Reader, harvest};
+use crate::segment::layout::{Header, MAGIC};
+use crate::sys::dir::{Dir, Errno, File, Result};
+
+/// What a segment's header says.
+pub(super) struct Peek {
+    pub magic: u64,
+    pub state: u32,
+    pub chunks: usize,
+}
+
+pub(super) fn peek(file: &File) -> Result<Peek> {
+    let mut bytes = [0; size_of::<Header>()];
+    rustix::io::pread(file, &mut bytes, 0)?;
+    let word =
+        |at: usize| u32::from_ne_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
+    Ok(Peek {
+        magic: u64::from(word(0)) | u64::from(word(4)) << 32,
+        state: word(offset_of!(Header, state)),
+        chunks: word(offset_of!(Header, shared_chunks)) as usize,
+    })
+}
+
+/// A segment's origin as it is stored. It names the folder that the log goes to, so damage to it
+/// must not pass unnoticed.
+pub fn with_checksum(mut origin: Vec<u8>) -> Vec<u8> {
+    origin.extend(xxh3_64(&origin).to_le_bytes());
+    origin
+}
+
+fn has_sound_origin(view: &Arena) -> bool {
+    let header = view.header();
+    let len = header.origin_len.get() as usize;
+    let stored = header.origin.get().and_then(|at| view.bytes_after(at.cast::<()>(), len));
+    let parts = stored.and_then(<[u8]>::split_last_chunk);
+    parts.is_some_and(|(origin, sum)| xxh3_64(origin) == u64::from_le_bytes(*sum))
+}
+
+/// A segment's data; none if it is damaged.
+pub(super) fn read(folder: &Dir, name: &str) -> Result<Option<Bundle>> {
+    let file = folder.file(name, OFlags::RDONLY)?;
+    let header = peek(&file)?;
+    if header.magic != MAGIC {
+        // Another release's layout is that release's to read.
+        let is_segment = header.magic << 16 == MAGIC << 16;
+        return if is_segment { Err(Errno::PROTO) } else { Ok(None) };
+    }
+    if header.chunks == 0 || arena::extent(header.chunks) > folder.size(name)? {
+        return Ok(None);
+    }
+    let view = Arena::view(file.as_fd(), header.chunks).ok_or(Errno::NOMEM)?;
+    Ok(has_sound_origin(&view).then(|| harvest(&view, Reader::Survivor)).flatten())
+}
