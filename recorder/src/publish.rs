@@ -22,6 +22,8 @@ const PART: &str = ".part";
 /// How the name of a job's hidden folder ends.
 const HIDDEN: &str = ".parts";
 const ATTEMPTS: u64 = 40;
+/// How many times, 10 ms apart, an overtaken writer looks whether its rival is done.
+const POLLS: u32 = 30;
 /// How many names are tried where other users have taken the first.
 const SPARE_NAMES: u32 = 1000;
 
@@ -125,21 +127,24 @@ impl<'a> Writer<'a> {
 
     fn add(&self, parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
         let path = |name: &str| [&self.destination.folder[..], b"/", name.as_bytes()].concat();
-        let mut left = false;
+        let mut left: Option<Vec<String>> = None;
         let mut result = Err(Setback::System(Errno::NOENT));
         for attempt in 0..ATTEMPTS {
-            result = self.attempt(parts);
+            result = match &left {
+                Some(names) if self.were_added(names) => Ok(self.log_name().ok().flatten()),
+                _ => self.attempt(parts),
+            };
             // Another writer removed the draft, the folder or a file that was being read.
             if !matches!(result, Err(Setback::System(Errno::NOENT | Errno::STALE))) {
                 break;
             }
-            left = left || self.leave(parts).is_ok();
+            left = left.or_else(|| self.leave(parts).ok());
             sys::sleep(sys::random() % (1000 << (attempt / 4)));
         }
         self.folder.prune(&self.hidden);
         match result {
             Ok(name) => Ok(name.as_deref().map(path)),
-            Err(Setback::System(Errno::NOENT | Errno::STALE)) if left => Ok(None),
+            Err(Setback::System(Errno::NOENT | Errno::STALE)) if left.is_some() => Ok(None),
             Err(Setback::System(error)) => {
                 Err(Failure::Folder(self.destination.folder.clone(), error))
             }
@@ -147,14 +152,32 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Leaves the parts where the next writer finds them.
-    fn leave(&self, parts: &[Bundle]) -> dir::Result<()> {
+    /// Leaves the parts where the next writer finds them, and returns their names.
+    fn leave(&self, parts: &[Bundle]) -> dir::Result<Vec<String>> {
         let hidden = self.folder.make_private(&self.hidden)?;
-        parts.iter().try_for_each(|part| {
+        let leave = |part: &Bundle| {
             let name = format!("{:016x}", sys::random());
             part.write(hidden.create(&name)?, &[]).inspect_err(|_| _ = hidden.remove(&name))?;
-            hidden.rename(&name, &hidden, &(name.clone() + PART))
-        })
+            let whole = name.clone() + PART;
+            hidden.rename(&name, &hidden, &whole).map(|()| whole)
+        };
+        parts.iter().map(leave).collect()
+    }
+
+    /// Gives a writer that is at work a moment, so that not all keep overtaking each other, and
+    /// tells whether the parts that were left under `names` are in the log by now.
+    fn were_added(&self, names: &[String]) -> bool {
+        for _ in 0..POLLS {
+            let present = self.folder.enter(&self.hidden).and_then(|hidden| hidden.list(|_| true));
+            match present {
+                Ok(present) if !names.iter().any(|name| present.contains(name)) => return true,
+                Ok(present) if present.iter().any(|name| name.ends_with(DRAFT)) => {
+                    sys::sleep(10_000)
+                }
+                other => return other == Err(Errno::NOENT),
+            }
+        }
+        false
     }
 
     fn attempt(&self, parts: &[Bundle]) -> Result<Option<String>, Setback> {
@@ -190,18 +213,22 @@ impl<'a> Writer<'a> {
         result
     }
 
-    fn read_log(&self) -> Result<Option<(String, Profile)>, Setback> {
+    /// The name that the job's log has if it exists; none if that is not known.
+    fn log_name(&self) -> dir::Result<Option<String>> {
         let suffix = naming::log_suffix(self.key);
         let is_ours = |name: &String| !self.folder.is_foreign(name, FileType::RegularFile);
-        let name = match &self.destination.name {
+        Ok(match &self.destination.name {
             Some(name) => with_spares(name, &suffix).find(is_ours),
             None => match self.folder.list(|name| name.ends_with(&suffix)) {
                 // A folder that can be written but not listed has no log that could be found.
                 Err(Errno::BADF) => None,
                 names => names?.into_iter().filter(is_ours).min(),
             },
-        };
-        let Some(name) = name else { return Ok(None) };
+        })
+    }
+
+    fn read_log(&self) -> Result<Option<(String, Profile)>, Setback> {
+        let Some(name) = self.log_name()? else { return Ok(None) };
         match self.folder.read(&name).map(|bytes| Profile::from_bytes(&bytes)) {
             Err(Errno::NOENT) => Ok(None),
             Err(error) => Err(error.into()),

@@ -36,7 +36,7 @@ pub struct Context {
     /// The kernel's totals when they were last counted. Only a root or a launcher keeps them.
     pub(super) kernel: KernelTotals,
     /// Whether it is the one process of its job that speaks of problems at start.
-    spokesman: bool,
+    pub(super) spokesman: bool,
     exports: Vec<(&'static str, String)>,
     /// The folders in which MPI keeps its own files.
     runtime_folders: Vec<Vec<u8>>,

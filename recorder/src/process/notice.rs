@@ -85,7 +85,13 @@ impl Context {
             Some(member) => {
                 member.state.warned.swap(1, Relaxed) == 0 && !member.has_stranded_part()
             }
-            None => self.origin.job.root == sys::pid(),
+            // With no spool, the spokesman has named at its start what could be foreseen.
+            None if self.spokesman => self.origin.job.root == sys::pid(),
+            None => {
+                self.origin.job.root == sys::pid()
+                    && !matches!(failure, Failure::Folder(_, Errno::FBIG))
+                    && publish::foresee(&self.origin.job.destination).is_none()
+            }
         };
         // Another user is not expected to reach the log folder.
         if is_news && !self.has_changed_user() {
@@ -101,6 +107,9 @@ impl Context {
         let trouble = format!("cannot use the spool {}: {}", spool.path(), Reason(error));
         match publish::foresee(&self.origin.job.destination) {
             Some(failure) => self.say_once(&format!("{trouble}; and {failure}")),
+            None if error == Errno::FBIG => {
+                self.say_once(&format!("{trouble}; the log may be too large as well"))
+            }
             None => self.say(&format!("{trouble}; a kill would lose the counts")),
         }
     }

@@ -70,6 +70,7 @@ impl Bundle {
             || self.profile.losses.unfinished.iter().any(|call| !call.file.is_empty())
             || self.profile.unseen_bytes() != (0, 0)
             || process()[Counter::UnseenRings] > 0
+            || process()[Counter::LostCalls] > 0
     }
 
     /// About the length of its file.
