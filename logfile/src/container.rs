@@ -17,6 +17,8 @@ const SECTION_HEADER_SIZE: usize = 16;
 /// No section unpacks to more, so a forged size cannot claim the machine's memory.
 const SECTION_LIMIT: u32 = 64 << 20;
 const ZSTD_LEVEL: i32 = 1;
+/// `ZSTD_error_memory_allocation`, as a call returns it.
+const ZSTD_NO_MEMORY: usize = 64usize.wrapping_neg();
 
 /// What a section holds.
 pub type Tag = [u8; 4];
@@ -32,7 +34,7 @@ impl Block {
     pub(crate) fn pack(bytes: &[u8]) -> Block {
         let mut packed = alloc::vec![0; zstd_safe::compress_bound(bytes.len())];
         let len = zstd_safe::compress(&mut packed[..], bytes, ZSTD_LEVEL);
-        packed.truncate(len.expect("the buffer has zstd's own bound"));
+        packed.truncate(len.expect("no memory to compress in"));
         packed.shrink_to_fit();
         Block { packed, size: bytes.len() as u32 }
     }
@@ -41,6 +43,8 @@ impl Block {
         let mut bytes = alloc::vec![0; self.size as usize];
         match zstd_safe::decompress(&mut bytes[..], &self.packed) {
             Ok(len) if len == bytes.len() => Ok(bytes),
+            // A caller may discard what is damaged, so a want of memory must not pass for that.
+            Err(ZSTD_NO_MEMORY) => panic!("no memory to decompress in"),
             _ => Err(Error::Damaged("a section does not decompress")),
         }
     }
