@@ -14,9 +14,10 @@ SOURCES := $(shell find Cargo.toml Cargo.lock $(dir $(wildcard */Cargo.toml)) -t
 VENV := .venv/bin
 DEMO := --manifest-path tests/demo/Cargo.toml
 DEMO_BUILD := --locked $(DEMO) --target-dir '$(TARGET)/demo-build'
+SUITE_ARGS := --library '$(LIBRARY)' --iolens '$(COMMAND)' --dir '$(TARGET)/suites'
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall demo test lint bench clean help FORCE
+.PHONY: all install uninstall demo test test-suites lint bench clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -59,6 +60,10 @@ test: all ## Run all tests (PYTEST_ARGS='-k stdio' picks among the end-to-end on
 	$(CARGO) test --locked --workspace
 	$(VENV)/pytest $(PYTEST_ARGS)
 
+test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; needs micromamba)
+	python3 tests/suites/cpython.py $(SUITE_ARGS)
+	python3 tests/suites/dlio.py $(SUITE_ARGS)
+
 lint: ## Check the format, lints and types of the Rust, Python and shell code
 	@scripts/setup.sh lint
 	$(CARGO) fmt --all --check
@@ -81,4 +86,4 @@ clean: ## Remove what was built, and the Python environment
 	rm -rf .venv .pytest_cache .ruff_cache .mypy_cache
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
