@@ -127,18 +127,30 @@ impl Profile {
 
     /// The bytes, read and written, that the kernel counted and no hook did, where that is much:
     /// a mebibyte and a fifth of the kernel's count. Less is the loader's and libc's own I/O.
+    /// What the loader reads for each program, and what a stream reads ahead and then drops at a
+    /// seek or a close, is allowed for, since it grows with the job.
     pub fn unseen_bytes(&self) -> (u64, u64) {
         let mut totals = self.totals();
         let process = totals.remove(&Layer::PROCESS).unwrap_or_default();
         let mut seen = totals.remove(&Layer::POSIX).unwrap_or_default();
-        seen.merge(&totals.remove(&Layer::STDIO).unwrap_or_default());
+        let mut streams = totals.remove(&Layer::STDIO).unwrap_or_default();
         for record in self.records.iter().take_while(|record| record.kind == Kind::EXCLUDED) {
-            if record.layer != Layer::MPIIO {
-                seen.merge(&record.counters);
+            match record.layer {
+                Layer::POSIX => seen.merge(&record.counters),
+                Layer::STDIO => streams.merge(&record.counters),
+                _ => {}
             }
         }
+        seen.merge(&streams);
+        // Each is at most about a stream's buffer.
+        let hidden_reads = streams[Counter::Opens]
+            .saturating_add(streams[Counter::Seeks])
+            .saturating_add(process[Counter::Processes]);
         let unseen = |kernel: Counter, other: Counter, files: Counter| {
-            let gap = process[kernel].saturating_sub(process[other]).saturating_sub(seen[files]);
+            let allowed = if files == Counter::BytesRead { hidden_reads } else { 0 };
+            let gap = [process[other], seen[files], allowed.saturating_mul(8 << 10)]
+                .into_iter()
+                .fold(process[kernel], u64::saturating_sub);
             if gap >= (process[kernel] / 5).max(1 << 20) { gap } else { 0 }
         };
         (

@@ -28,9 +28,12 @@ pub fn controlling(
 ) -> c_int {
     match command {
         libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => duplicate(fd, real),
-        libc::F_SETLKW | libc::F_OFD_SETLKW => {
-            on_descriptor(fd, &[(Counter::OtherMetadata, 1)], real)
-        }
+        libc::F_GETLK
+        | libc::F_SETLK
+        | libc::F_SETLKW
+        | libc::F_OFD_GETLK
+        | libc::F_OFD_SETLK
+        | libc::F_OFD_SETLKW => on_descriptor(fd, &[(Counter::OtherMetadata, 1)], real),
         _ => {
             let result = real();
             if command == libc::F_SETFL && result == 0 {
@@ -131,9 +134,18 @@ hook! {
         fresh_pair(real(domain, kind, protocol, pair), pair)
     }
 
+    fn openpty(master: *mut c_int, slave: *mut c_int, name: usize, modes: usize, size: usize) -> c_int {
+        let result = real(master, slave, name, modes, size);
+        if result == 0 {
+            [*master, *slave].into_iter().for_each(forget);
+        }
+        result
+    }
+
     // None takes more than four integers or pointers, and those that it does not take are ignored.
     fn socket | accept | accept4 | eventfd | signalfd | timerfd_create | inotify_init | inotify_init1
-        | epoll_create | epoll_create1 | memfd_create | shm_open | posix_openpt | open_by_handle_at
+        | epoll_create | epoll_create1 | memfd_create | shm_open | posix_openpt | getpt | mq_open
+        | open_by_handle_at
         (a: usize, b: usize, c: usize, d: usize) -> c_int
     {
         fresh(real(a, b, c, d))

@@ -44,6 +44,10 @@ hook! {
         on_descriptor(fd, &[(Listings, 1)], || real(fd, buffer, len))
     }
 
+    fn getdirentries | getdirentries64 (fd: c_int, buffer: *mut c_void, len: size_t, base: usize) -> ssize_t {
+        on_descriptor(fd, &[(Listings, 1)], || real(fd, buffer, len, base))
+    }
+
     fn scandir | scandir64 (path: *const c_char, list: usize, filter: usize, compare: usize) -> c_int {
         on_path(path, Listings, || real(path, list, filter, compare))
     }

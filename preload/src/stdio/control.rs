@@ -126,17 +126,17 @@ hook! {
 
     fn flockfile(stream: *mut FILE) {
         real(stream);
-        stream::held(stream, true)
+        stream::locked(stream)
     }
 
     fn ftrylockfile(stream: *mut FILE) -> c_int {
         let result = real(stream);
-        (result == 0).then(|| stream::held(stream, true));
+        (result == 0).then(|| stream::locked(stream));
         result
     }
 
     fn funlockfile(stream: *mut FILE) {
-        stream::held(stream, false);
+        stream::unlocking(stream);
         real(stream)
     }
 }

@@ -5,7 +5,7 @@ use core::ffi::{c_char, c_int, c_void};
 use interpose::{hook, jump};
 use libc::{EOF, FILE, size_t, ssize_t};
 use logfile::Direction::{self, Read};
-use recorder::calls::stream::{Access, push_back};
+use recorder::calls::stream::{Access, File, last_read, push_back};
 
 use super::{READ, READ_UNLOCKED, UNKNOWN, items, measuring, moving, stdin, whole};
 
@@ -17,23 +17,29 @@ unsafe fn line(
     real: impl FnOnce() -> *mut c_char,
 ) -> *mut c_char {
     let most = room.max(1) as usize - 1;
-    // SAFETY: a line ends in a NUL, and lies in a buffer of `room` bytes.
+    // SAFETY: the real call takes an open stream, and has left a line if it does not return null.
     unsafe {
-        let length = |line: *mut c_char| match libc::strlen(line) {
-            len if len == most
-                || (len > 0 && *line.add(len - 1) == b'\n' as c_char)
-                || libc::feof(stream) != 0 =>
-            {
-                len
-            }
-            // The line has a NUL of its own, and goes on to a newline or fills the buffer.
-            len => {
-                (len..most).find(|&at| *line.add(at) == b'\n' as c_char).map_or(most, |at| at + 1)
-            }
-        };
-        moving(kind, stream, most as u64, real, |line| {
-            if line.is_null() { 0 } else { length(line) as u64 }
-        })
+        let length =
+            |line: *mut c_char| if line.is_null() { 0 } else { line_len(stream, line, most) };
+        moving(kind, stream, most as u64, real, |line| length(line) as u64)
+    }
+}
+
+/// The length of a line of at most `most` bytes that `fgets` has left, which may hold NULs.
+unsafe fn line_len(stream: *mut FILE, line: *const c_char, most: usize) -> usize {
+    // SAFETY: the line ends in a NUL, and no byte past that is read.
+    unsafe {
+        let len = libc::strlen(line);
+        let is_newline = |at: usize| *line.add(at) == b'\n' as c_char;
+        if len == most || (len > 0 && is_newline(len - 1)) {
+            return len;
+        }
+        if File::of(stream).is_none_or(|(file, _)| file.is_at_end() || file.has_failed()) {
+            // Nothing in the buffer marks the end of a last line that lacks its newline.
+            let by_position = last_read(stream).map(|bytes| bytes as usize);
+            return by_position.filter(|bytes| (len..=most).contains(bytes)).unwrap_or(len);
+        }
+        (len..most).find(|&at| is_newline(at)).map_or(most, |at| at + 1)
     }
 }
 
@@ -99,6 +105,13 @@ hook! {
 
     fn __fgets_unlocked_chk(buf: *mut c_char, size: size_t, room: c_int, stream: *mut FILE) -> *mut c_char {
         line(READ_UNLOCKED, stream, room, || real(buf, size, room, stream))
+    }
+
+    // It drops the newline, which only a last line can lack.
+    fn gets | __gets_chk (buf: *mut c_char, size: size_t) -> *mut c_char {
+        moving(READ, stdin, UNKNOWN, || real(buf, size), |line| {
+            if line.is_null() { 0 } else { libc::strlen(line) as u64 + u64::from(libc::feof(stdin) == 0) }
+        })
     }
 
     fn getline(line: *mut *mut c_char, room: *mut size_t, stream: *mut FILE) -> ssize_t {

@@ -18,6 +18,7 @@ const UNKNOWN: u64 = u64::MAX;
 unsafe extern "C" {
     static stdin: *mut FILE;
     static stdout: *mut FILE;
+    static stderr: *mut FILE;
 }
 
 real! {

@@ -2,10 +2,12 @@
 
 use core::ffi::{c_char, c_int, c_void};
 
-use interpose::{hook, jump};
+use interpose::{hook, jump, real};
 use libc::{EOF, FILE, size_t, strlen};
+use recorder::calls::stream::is_glibc;
+use recorder::sys::{errno, set_errno};
 
-use super::{UNKNOWN, WRITE, WRITE_UNLOCKED, items, moving, stdout, whole};
+use super::{UNKNOWN, WRITE, WRITE_UNLOCKED, items, moving, stderr, stdout, whole};
 
 /// Counts a call of the `printf` family.
 unsafe fn formatted(stream: *mut FILE, real: impl FnOnce() -> c_int) -> c_int {
@@ -13,7 +15,30 @@ unsafe fn formatted(stream: *mut FILE, real: impl FnOnce() -> c_int) -> c_int {
     unsafe { moving(WRITE, stream, UNKNOWN, real, |len| len.max(0) as u64) }
 }
 
+real! {
+    fn strerror_r(error: c_int, buffer: *mut c_char, len: size_t) -> *mut c_char;
+}
+
+/// The bytes that `perror` has just written.
+unsafe fn message_len(prefix: *const c_char, error: c_int) -> u64 {
+    let (saved, mut unknown) = (errno(), [0; 64]);
+    // SAFETY: the real call has read the prefix. glibc's `strerror_r` returns a string, from a
+    // catalogue that the real call has loaded.
+    let len = unsafe {
+        let prefix = if prefix.is_null() || *prefix == 0 { 0 } else { strlen(prefix) + ": ".len() };
+        prefix + strlen(strerror_r(error, unknown.as_mut_ptr(), unknown.len())) + "\n".len()
+    };
+    set_errno(saved);
+    len as u64
+}
+
 hook! {
+    fn perror(prefix: *const c_char) {
+        let error = errno();
+        let len = |()| if is_glibc() { message_len(prefix, error) } else { 0 };
+        moving(WRITE, stderr, UNKNOWN, || real(prefix), len)
+    }
+
     fn fwrite(buf: *const c_void, size: size_t, count: size_t, stream: *mut FILE) -> size_t {
         items(WRITE, stream, size, count, || real(buf, size, count, stream))
     }

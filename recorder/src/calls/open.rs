@@ -124,7 +124,11 @@ pub fn duplicate(old: c_int, real: impl FnOnce() -> c_int) -> c_int {
     let call = Call::begin(old, Layer::POSIX, Operation::OPEN);
     let new = real();
     if new >= 0 && new != old && process::is_recording() {
-        descriptors::duplicated(old, new);
+        let replace = || descriptors::duplicated(old, new);
+        match descriptors::get(new).filter(|_| descriptors::may_change()) {
+            Some(descriptor) => descriptor.buffer.keeping_marks(replace),
+            None => replace(),
+        }
     }
     call.inspect(
         |call| if new < 0 { call.returned(true, &[]) } else { call.reopened(Counter::Dups) },

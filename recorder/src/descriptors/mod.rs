@@ -205,6 +205,12 @@ pub fn forget_range(first: u32, last: u32) {
     }
 }
 
+/// As [`forget`], for those whose open file `is_stale`.
+pub fn forget_where(is_stale: impl Fn(&OpenFile) -> bool) {
+    let stale = |fd: &c_int| get(*fd).and_then(|known| known.tag().file()).is_some_and(&is_stale);
+    (0..=HIGHEST.load(Relaxed)).filter(stale).for_each(forget);
+}
+
 /// Notes a new descriptor: of a file, or of something whose calls are not counted.
 #[inline]
 pub fn opened(fd: c_int, file: Option<Opened>) {

@@ -4,6 +4,7 @@
 //! The inlined `getc` and `putc` move those pointers without any call. So each hook first looks how
 //! far they have moved since the last one, and counts that too. This holds only while one thread
 //! has the stream to itself, since otherwise it may be another thread's hooked call that moved them.
+//! A thread that holds the lock by `flockfile` has it to itself, and keeps marks of its own.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
@@ -17,6 +18,10 @@ use crate::sys::thread;
 const NOBODY: usize = 0;
 /// Threads use it at once.
 const SEVERAL: usize = 1;
+/// Its only user is between `flockfile` and `funlockfile`.
+const HELD: usize = 2;
+/// One of its several users is.
+const HELD_BY_ONE_OF_SEVERAL: usize = 3;
 
 /// How a call shares its stream.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,23 +32,55 @@ pub enum Access {
     Exclusive,
 }
 
+/// What was read and written inline since the last hook.
+pub enum Since {
+    /// These bytes, and no hook has seen the stream on this file before.
+    First([u64; 2]),
+    /// These bytes.
+    Marked([u64; 2]),
+    /// Threads shared the stream until now, so there are no marks to tell by.
+    Unmarked,
+}
+
+/// The read pointer and the write pointer; zero where there was none.
+type Marks = [AtomicUsize; 2];
+
 /// A stream's state. All zeros is that of a new one.
 #[derive(Default)]
 pub struct Buffer {
-    /// The thread whose marks these are.
+    /// The address of the thread whose `marks` and `position` these are, or a constant above.
     owner: AtomicUsize,
-    marks: [AtomicUsize; 2],
-    /// One more than the position; zero while that is not known.
+    marks: Marks,
+    /// One more than the position, less `others_moved`; zero while that is not known.
     position: AtomicU64,
     /// Bytes that were pushed back, and must not count again when they are read again.
     pushed_back: AtomicU64,
+    /// Bytes that threads other than the owner moved. They are kept apart, since the owner's last
+    /// plain store may come long after it has lost the stream.
+    others_moved: AtomicU64,
     /// The position up to which bytes were counted by comparing positions.
     claimed: AtomicU64,
-    /// Set between `flockfile` and `funlockfile`.
-    held: AtomicBool,
-    /// Set once two threads have made locking calls.
-    contended: AtomicBool,
+    /// The thread between `flockfile` and `funlockfile`. The stream's lock guards these three.
+    holder: AtomicUsize,
+    holds: AtomicUsize,
+    holders_marks: Marks,
     in_use: AtomicBool,
+}
+
+fn set(marks: &Marks, pointers: [usize; 2]) {
+    marks[0].store(pointers[0], Relaxed);
+    marks[1].store(pointers[1], Relaxed);
+}
+
+/// Moves the marks to `pointers`, and returns by how many bytes of the buffer.
+fn move_marks(marks: &Marks, file: &File, pointers: [usize; 2]) -> [u64; 2] {
+    let before = marks.each_ref().map(|mark| mark.load(Relaxed));
+    set(marks, pointers);
+    Direction::BOTH.map(|direction| {
+        let (mark, now) = (before[direction as usize], pointers[direction as usize]);
+        let in_buffer = mark != 0 && (file.base(direction)..=now).contains(&mark);
+        if in_buffer && !file.is_wide() { (now - mark) as u64 } else { 0 }
+    })
 }
 
 impl Buffer {
@@ -51,21 +88,32 @@ impl Buffer {
     #[inline]
     pub fn reset(&self) {
         if self.in_use.load(Relaxed) {
-            [&self.owner, &self.marks[0], &self.marks[1]]
-                .iter()
-                .for_each(|word| word.store(0, Relaxed));
-            [&self.position, &self.pushed_back, &self.claimed]
-                .iter()
-                .for_each(|word| word.store(0, Relaxed));
-            [&self.held, &self.contended, &self.in_use]
-                .iter()
-                .for_each(|flag| flag.store(false, Relaxed));
+            set(&self.marks, [0, 0]);
+            [&self.owner, &self.holder, &self.holds].iter().for_each(|word| word.store(0, Relaxed));
+            self.sought(None);
+            self.in_use.store(false, Relaxed);
+        }
+    }
+
+    /// Runs `replace`, which gives the descriptor another file, and keeps the marks: the stream
+    /// lives on, and may be written inline before any hook sees it again.
+    pub fn keeping_marks(&self, replace: impl FnOnce()) {
+        let marks = self.is_mine().then(|| self.marks.each_ref().map(|mark| mark.load(Relaxed)));
+        replace();
+        if let Some(marks) = marks {
+            set(&self.marks, marks);
+            self.in_use.store(true, Relaxed);
         }
     }
 
     /// Whether a stream has used the descriptor.
     pub fn is_in_use(&self) -> bool {
         self.in_use.load(Relaxed)
+    }
+
+    /// Whether no hook has seen the stream on this file.
+    pub fn is_new(&self) -> bool {
+        self.owner.load(SeqCst) == NOBODY
     }
 
     /// Whether this thread's last call left the stream as it is now.
@@ -93,41 +141,46 @@ impl Buffer {
         self.owner.load(Relaxed) == thread::current().address()
     }
 
-    /// Takes the stream for this thread if that is sound, and returns the bytes that were read and
-    /// written inline since the last hook.
-    pub fn catch_up(&self, file: &File, access: Access) -> [u64; 2] {
+    fn is_held_by_me(&self) -> bool {
+        self.holder.load(Relaxed) == thread::current().address()
+    }
+
+    /// Whether this thread has the stream to itself, as its owner or by `flockfile`.
+    pub fn is_mine_anyhow(&self) -> bool {
+        self.is_mine() || self.is_held_by_me()
+    }
+
+    /// Takes the stream for this thread if that is sound, and moves the marks on.
+    pub fn catch_up(&self, file: &File, access: Access) -> Since {
         let me = thread::current().address();
         self.in_use.store(true, Relaxed);
         let pointers = file.pointers();
+        if self.is_held_by_me() {
+            return Since::Marked(move_marks(&self.holders_marks, file, pointers));
+        }
         // Another thread gives up the owner's marks before its call moves the pointers. So if they
         // were seen to move, that is seen too.
         fence(Acquire);
-        let marked = match (self.owner.load(Relaxed), access) {
-            (owner, _) if owner == me => true,
-            (owner, Access::Exclusive) => {
-                self.owner.store(me, Relaxed);
-                owner > SEVERAL
-            }
-            (NOBODY, _) if self.owner.compare_exchange(NOBODY, me, SeqCst, Relaxed).is_ok() => {
-                false
-            }
-            _ => {
-                self.contended.store(true, SeqCst);
-                if !self.held.load(SeqCst) {
-                    self.owner.store(SEVERAL, SeqCst);
-                }
-                return [0, 0];
-            }
+        let next = |owner| match owner {
+            SEVERAL if access == Access::Locking => None,
+            HELD | HELD_BY_ONE_OF_SEVERAL => Some(HELD_BY_ONE_OF_SEVERAL),
+            _ if owner == me => None,
+            _ if owner == NOBODY || access == Access::Exclusive => Some(me),
+            _ => Some(SEVERAL),
         };
-        let moved = |direction: Direction| {
-            let (mark, now) = (
-                self.marks[direction as usize].swap(pointers[direction as usize], Relaxed),
-                pointers[direction as usize],
-            );
-            let in_buffer = marked && mark != 0 && (file.base(direction)..=now).contains(&mark);
-            if in_buffer && !file.is_wide() { (now - mark) as u64 } else { 0 }
-        };
-        Direction::BOTH.map(moved)
+        let (Ok(owner) | Err(owner)) = self.owner.fetch_update(SeqCst, SeqCst, next);
+        if next(owner).unwrap_or(owner) != me {
+            return Since::Marked([0, 0]);
+        }
+        let moved = move_marks(&self.marks, file, pointers);
+        match owner {
+            NOBODY => Since::First(moved),
+            SEVERAL => {
+                self.take_in_others();
+                Since::Unmarked
+            }
+            _ => Since::Marked(moved),
+        }
     }
 
     /// Notes where a call has left the pointers.
@@ -140,30 +193,81 @@ impl Buffer {
         }
     }
 
-    /// Notes that this thread has taken the stream's lock, or is about to give it back.
-    pub fn hold(&self, held: bool) {
-        self.held.store(held, SeqCst);
-        if !held && self.contended.load(SeqCst) {
-            self.owner.store(SEVERAL, SeqCst);
+    /// As [`Buffer::mark`], also between `flockfile` and `funlockfile`.
+    pub fn mark_anyhow(&self, file: &File) {
+        if self.is_held_by_me() {
+            set(&self.holders_marks, file.pointers())
+        } else {
+            self.mark(file)
         }
+    }
+
+    /// Notes that this thread has taken the stream's lock, which it may take many times over.
+    pub fn hold(&self, file: &File) {
+        if self.holds.fetch_add(1, Relaxed) == 0 {
+            let me = thread::current().address();
+            set(&self.holders_marks, file.pointers());
+            self.holder.store(me, Relaxed);
+            if self.owner.compare_exchange(me, HELD, SeqCst, SeqCst).is_err() {
+                self.owner.store(HELD_BY_ONE_OF_SEVERAL, SeqCst);
+            }
+        }
+    }
+
+    /// Notes that this thread is about to give the lock back.
+    pub fn release(&self, file: &File) {
+        if self.is_held_by_me() && self.holds.fetch_sub(1, Relaxed) == 1 {
+            self.holder.store(0, Relaxed);
+            if self.owner.load(SeqCst) == HELD {
+                set(&self.marks, file.pointers());
+            }
+            match self.owner.compare_exchange(HELD, thread::current().address(), SeqCst, SeqCst) {
+                Ok(_) => self.take_in_others(),
+                Err(_) => self.owner.store(SEVERAL, SeqCst),
+            }
+        }
+    }
+
+    fn take_in_others(&self) {
+        let moved = self.others_moved.swap(0, Relaxed);
+        let position = self.position.load(Relaxed);
+        self.position.store(if position == 0 { 0 } else { position.wrapping_add(moved) }, Relaxed);
     }
 
     /// Moves the position on, and returns where it then is, if that is known.
     #[inline(always)]
     pub fn advance(&self, bytes: u64) -> Option<u64> {
-        let before = self.position.load(Relaxed).checked_sub(1)?;
         if !self.is_mine() {
-            return Some(
-                self.position.fetch_add(bytes, Relaxed).wrapping_add(bytes).wrapping_sub(1),
-            );
+            let moved = self.others_moved.fetch_add(bytes, Relaxed).wrapping_add(bytes);
+            return Some(self.position.load(Relaxed).checked_sub(1)?.wrapping_add(moved));
         }
-        self.position.store(before.wrapping_add(bytes).wrapping_add(1), Relaxed);
-        Some(before.wrapping_add(bytes))
+        let after = self.position.load(Relaxed).checked_sub(1)?.wrapping_add(bytes);
+        self.position.store(after.wrapping_add(1), Relaxed);
+        Some(after)
+    }
+
+    /// Where the bytes counted so far end, if that is known.
+    pub fn position(&self) -> Option<u64> {
+        let owners = self.position.load(Relaxed).checked_sub(1)?;
+        Some(owners.wrapping_add(self.others_moved.load(Relaxed)))
+    }
+
+    /// Where the next read begins, if this thread alone can say.
+    pub fn next_read(&self) -> Option<u64> {
+        self.position()
+            .filter(|_| self.is_mine_anyhow())?
+            .checked_sub(self.pushed_back.load(Relaxed))
+    }
+
+    /// Says where the stream was before any thread's first call, or that this is not known.
+    pub fn start_at(&self, position: Option<u64>) {
+        self.position.store(position.map_or(0, |position| position.saturating_add(1)), Relaxed);
     }
 
     /// Says where the stream is, or that this is not known.
     pub fn place_at(&self, position: Option<u64>) {
-        self.position.store(position.map_or(0, |position| position.saturating_add(1)), Relaxed);
+        self.start_at(position);
+        self.others_moved.store(0, Relaxed);
     }
 
     /// Notes a seek, which drops what was pushed back.
@@ -178,10 +282,18 @@ impl Buffer {
         self.pushed_back.fetch_add(bytes, Relaxed);
     }
 
-    /// The bytes between two positions, less those that another thread's call has counted.
-    pub fn unclaimed(&self, before: u64, after: u64) -> u64 {
-        let claimed = self.claimed.fetch_max(after, Relaxed);
-        after.saturating_sub(if self.is_shared() { before.max(claimed) } else { before })
+    /// The bytes of a call that saw these positions around it. Among threads, they are all that
+    /// nobody has counted yet, which only a stream that `is_alone` on its file can tell.
+    pub fn claim(&self, before: u64, after: u64, is_alone: bool) -> u64 {
+        let counted = self.position().filter(|_| is_alone).unwrap_or(before);
+        let claimed = self.claimed.fetch_max(after, SeqCst);
+        let start = if self.is_mine_anyhow() { before } else { counted.min(before).max(claimed) };
+        after.saturating_sub(start)
+    }
+
+    /// What [`Buffer::newly_read`] would return.
+    pub fn not_pushed_back(&self, bytes: u64) -> u64 {
+        bytes.saturating_sub(self.pushed_back.load(Relaxed))
     }
 
     /// Those of `bytes` read that had not been read before.

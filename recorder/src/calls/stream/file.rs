@@ -5,11 +5,18 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
 use logfile::Direction;
+use rustix::fs::{self, SeekFrom};
+
+use crate::sys;
 
 /// `_IO_IS_FILEBUF`: the stream has a descriptor field, which a memory stream leaves unset.
 const HAS_DESCRIPTOR: c_int = 0x2000;
 /// `_IO_ERR_SEEN`.
 const HAS_FAILED: c_int = 0x20;
+/// `_IO_EOF_SEEN`.
+const IS_AT_END: c_int = 0x10;
+/// `_IO_CURRENTLY_PUTTING`.
+const IS_WRITING: c_int = 0x800;
 
 static IS_GLIBC: AtomicBool = AtomicBool::new(false);
 
@@ -90,6 +97,26 @@ impl File {
         let [read, write] = self.pointers();
         let writing = write > self.base(Direction::Write);
         (if writing { write } else { read }).wrapping_sub(self.read_end.load(Relaxed)) as i64
+    }
+
+    /// The stream's position, by the kernel's word on `fd` and what is in the buffer.
+    pub fn position(&self, fd: c_int, appends: bool) -> Option<u64> {
+        let fd = sys::borrow(fd)?;
+        if appends && self.unflushed() > 0 {
+            return Some(fs::fstat(fd).ok()?.st_size as u64 + self.unflushed());
+        }
+        let lead = if self.is_wide() { 0 } else { self.lead() };
+        fs::seek(fd, SeekFrom::Current(0)).ok()?.checked_add_signed(lead)
+    }
+
+    /// Whether a read has met the end of the file.
+    pub fn is_at_end(&self) -> bool {
+        self.flags.load(Relaxed) & IS_AT_END != 0
+    }
+
+    /// Whether its last transfer was a write.
+    pub fn is_writing(&self) -> bool {
+        self.flags.load(Relaxed) & IS_WRITING != 0
     }
 
     /// The bytes written to the stream that are still in its buffer.

@@ -1,12 +1,12 @@
-//! Calls that move no data: on a name, or on a descriptor.
+//! Calls on a name, and those of them that fail.
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Counter, Kind, Layer, Operation};
 
-use super::path::{Facts, Path};
-use super::{Call, Outcome};
+use crate::calls::Outcome;
+use crate::calls::path::{Facts, Path};
 use crate::clock::Span;
 use crate::lane::{Account, Busy, Lane};
 use crate::segment::layout::{EXAMINED, SPECIAL, rule};
@@ -18,7 +18,7 @@ const FAILED_NAMES: u32 = 1024;
 
 /// Makes `real`, a call on a name, and then lets `count` count it.
 #[inline(always)]
-pub(super) fn on_name<R: Outcome>(
+pub(in crate::calls) fn on_name<R: Outcome>(
     layer: Layer,
     operation: Operation,
     real: impl FnOnce() -> R,
@@ -36,26 +36,12 @@ pub(super) fn on_name<R: Outcome>(
 }
 
 impl Busy {
-    /// Adds a metadata call's time.
-    #[inline]
-    pub(super) fn spend(&self, account: Account, span: Span) {
-        account.writer.add(Counter::MetaTime, span.ticks());
-        self.chart_time(account, span);
-    }
-
-    /// Adds a sync's time, which is write time, as in Darshan.
-    pub(super) fn spend_syncing(&self, account: Account, span: Span) {
-        account.writer.add(Counter::WriteTime, span.ticks());
-        account.writer.add(Counter::SyncTime, span.ticks());
-        self.chart_time(account, span);
-    }
-
     /// Counts a call on a name that failed with `error`.
     ///
     /// # Safety
     /// The real call must have been given `path`, as its first or only one.
     #[inline(never)]
-    pub(super) unsafe fn failed_on(
+    pub(in crate::calls) unsafe fn failed_on(
         &self,
         path: Path,
         layer: Layer,
@@ -206,6 +192,10 @@ pub unsafe fn rename<R: Outcome>(
         // SAFETY: the caller's promise.
         let (source, target) = unsafe { (lane.accepted(old), lane.accepted(new)) };
         let node = |place: Option<Place>| lane.names().node(place?);
+        // An exchange moves the target too.
+        let kind = |place| node(place).map(|node| node.kind.get());
+        let may_be_folder =
+            kind(source) != Some(Kind::FILE.0) || kind(target) == Some(Kind::DIRECTORY.0);
         if let Some((from, to)) = node(source).zip(node(target)) {
             to.kind.set(from.kind.get());
             to.block.set(from.block.get());
@@ -217,101 +207,9 @@ pub unsafe fn rename<R: Outcome>(
         {
             account.writer.renamed_from(source.node());
         }
-        // It may have been the working folder, or one above it.
-        if node(source).is_none_or(|node| node.kind.get() != Kind::FILE.0) {
-            lane.process.working_folder.forget();
+        if may_be_folder {
+            lane.folders_moved([source, target]);
         }
     };
     on_name(Layer::POSIX, Operation::METADATA, real, count).0
-}
-
-impl Call {
-    /// Counts a metadata call that has just returned, with an amount for each of `counters` if it
-    /// succeeded.
-    #[inline]
-    pub fn returned(self, failed: bool, counters: &[(Counter, u64)]) {
-        let span = self.span();
-        self.finish(|lane, _, bound| {
-            let counters = if failed { &[(Counter::FailedOther, 1)] } else { counters };
-            counters
-                .iter()
-                .for_each(|&(counter, amount)| bound.account.writer.add(counter, amount));
-            lane.spend(bound.account, span);
-        });
-    }
-}
-
-/// Counts `real`, a call on `fd`, with an amount for each of `counters`.
-#[inline]
-pub fn on_descriptor<R: Outcome>(
-    fd: c_int,
-    counters: &[(Counter, u64)],
-    real: impl FnOnce() -> R,
-) -> R {
-    let call = Call::begin(fd, Layer::POSIX, Operation::METADATA);
-    let result = real();
-    call.inspect(|call| call.returned(result.failed(), counters));
-    result
-}
-
-/// Counts `real`, a sync of `fd`, in `counter`.
-pub fn sync<R: Outcome>(fd: c_int, counter: Counter, real: impl FnOnce() -> R) -> R {
-    let call = Call::begin(fd, Layer::POSIX, Operation::SYNC);
-    let result = real();
-    call.inspect(|call| call.synced(result.failed(), counter));
-    result
-}
-
-impl Call {
-    /// Counts a sync that has just completed.
-    pub fn synced(self, failed: bool, counter: Counter) {
-        let span = self.span();
-        self.finish(|lane, _, bound| {
-            bound.account.writer.add(if failed { Counter::FailedOther } else { counter }, 1);
-            lane.spend_syncing(bound.account, span);
-        });
-    }
-}
-
-/// Counts `real`, a seek of `fd` that returns the new position.
-#[inline]
-pub fn seek(fd: c_int, real: impl FnOnce() -> i64) -> i64 {
-    let call = Call::begin(fd, Layer::POSIX, Operation::METADATA);
-    let position = real();
-    if let Some((call, span)) = call.map(|call| (call, call.span())) {
-        call.finish(|lane, _, bound| {
-            if let Some(file) = bound.file.filter(|_| position >= 0) {
-                file.position.store(position as u64, Relaxed);
-                if !file.is_shared() {
-                    file.lose_position();
-                }
-            }
-            bound
-                .account
-                .writer
-                .add(if position < 0 { Counter::FailedOther } else { Counter::Seeks }, 1);
-            lane.spend(bound.account, span);
-        });
-    }
-    position
-}
-
-/// Counts `real`, which makes `fd` share the blocks of another file. Once it has succeeded, `source`
-/// is asked for that file's descriptor, the offset, and the length, where zero means "to the end".
-pub fn clone(
-    fd: c_int,
-    source: impl FnOnce() -> (c_int, u64, u64),
-    real: impl FnOnce() -> c_int,
-) -> c_int {
-    let call = Call::begin(fd, Layer::POSIX, Operation::METADATA);
-    let result = real();
-    if let Some(call) = call {
-        let size = |fd| Some(rustix::fs::fstat(crate::sys::borrow(fd)?).ok()?.st_size as u64);
-        let bytes = match (result >= 0).then(source) {
-            Some((from, offset, 0)) => size(from).unwrap_or(0).saturating_sub(offset),
-            other => other.map_or(0, |(_, _, len)| len),
-        };
-        call.returned(result < 0, &[(Counter::Clones, 1), (Counter::BytesCloned, bytes)]);
-    }
-    result
 }

@@ -1,0 +1,50 @@
+//! A file's kind and block size, which are kept with its name.
+
+use core::ffi::c_int;
+
+use logfile::Kind;
+use rustix::fs::{self, FileType};
+
+use crate::segment::layout::{EXAMINED, Node, SPECIAL};
+use crate::sys;
+
+/// What a `stat` says of a file.
+#[derive(Clone, Copy)]
+pub struct Facts {
+    /// Its type and permissions.
+    pub mode: u32,
+    /// Its block size.
+    pub block: u64,
+}
+
+impl Facts {
+    /// What the kernel says of a descriptor.
+    pub(in crate::calls) fn of(fd: c_int) -> Option<Facts> {
+        fs::fstat(sys::borrow(fd)?)
+            .ok()
+            .map(|stat| Facts { mode: stat.st_mode, block: stat.st_blksize as u64 })
+    }
+
+    /// The kind of a file whose calls are counted, or `SPECIAL`.
+    pub(in crate::calls) fn kind(self) -> u8 {
+        match FileType::from_raw_mode(self.mode) {
+            FileType::RegularFile => Kind::FILE.0,
+            FileType::Directory => Kind::DIRECTORY.0,
+            FileType::BlockDevice => Kind::BLOCK_DEVICE.0,
+            FileType::Symlink => Kind::UNEXAMINED.0,
+            _ => SPECIAL,
+        }
+    }
+
+    /// Keeps them with the name, so that opening it needs no further system call.
+    pub(in crate::calls) fn note_in(self, node: &Node) {
+        let block = (self.block as u32).min(EXAMINED - 1) | EXAMINED;
+        // Other threads read these at every open, so they are written only when they change.
+        if self.kind() != Kind::UNEXAMINED.0
+            && (node.kind.get(), node.block.get()) != (self.kind(), block)
+        {
+            node.kind.set(self.kind());
+            node.block.set(block);
+        }
+    }
+}

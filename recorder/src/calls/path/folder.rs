@@ -1,0 +1,121 @@
+//! The working folder, and folders that move while they are in use.
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+use logfile::Kind;
+
+use super::{Path, has_diverged};
+use crate::descriptors::{self, OpenFile};
+use crate::lane::{Busy, Lane};
+use crate::process;
+use crate::segment::names::{Grow, Place};
+use crate::sys::arch;
+
+/// The working folder's place, kept until a call changes it.
+#[derive(Default)]
+pub struct WorkingFolder {
+    /// The place's bits, or zero, below a count of the changes.
+    known: AtomicU64,
+    /// Where the last change led by its text. It serves where the kernel has no name to give.
+    reckoned: AtomicU64,
+}
+
+/// Set once libc may change the working folder by itself, as `nftw` can.
+static FOLDER_MOVES_UNSEEN: AtomicBool = AtomicBool::new(false);
+const CHANGES: u32 = 48;
+
+/// To be called before libc may change the working folder by itself.
+pub fn stop_caching_working_folder() {
+    FOLDER_MOVES_UNSEEN.store(true, Relaxed);
+}
+
+impl WorkingFolder {
+    fn forget(&self) {
+        let _ = self
+            .known
+            .fetch_update(SeqCst, SeqCst, |old| Some((old >> CHANGES).wrapping_add(1) << CHANGES));
+    }
+}
+
+/// Counts nothing, but follows `real`, which changes the working folder to `path`.
+///
+/// # Safety
+/// `real` must be given that path.
+pub unsafe fn change_folder(path: Path, real: impl FnOnce() -> c_int) -> c_int {
+    let known = process::running().filter(|_| descriptors::may_change());
+    let before = known
+        .and_then(|_| Lane::current())
+        .and_then(|lane| Some((lane.process, lane.enter().working_folder()?)));
+    let result = real();
+    if result == 0
+        && descriptors::may_change()
+        && let Some(process) = process::running()
+    {
+        let reckoned =
+            Lane::current().map(Lane::enter).zip(before).and_then(|(lane, (theirs, before))| {
+                // SAFETY: the caller's promise.
+                let text = unsafe { path.text_after(None) }?;
+                match path.folder {
+                    libc::AT_FDCWD if !text.starts_with(b"/") => {
+                        Some(lane.names().walk(lane.adopt(theirs, before)?, text, Grow::IfRoom))
+                    }
+                    _ => lane.place_of(path.folder, text, Grow::IfRoom),
+                }
+            });
+        process.working_folder.reckoned.store(reckoned.map_or(0, Place::bits), Relaxed);
+        process.working_folder.forget();
+    }
+    result
+}
+
+impl Busy {
+    /// Notes that what was at these places has been renamed. The kernel is asked anew for the names
+    /// of the working folder and of the open folders in there. An open file keeps its old name.
+    #[cold]
+    pub(in crate::calls) fn folders_moved(&self, moved: [Option<Place>; 2]) {
+        self.process.working_folder.forget();
+        let names = self.names();
+        let has_moved = |file: &OpenFile| {
+            let (process, place) = file.name()?;
+            let kind = process.arena.get(place.node())?.kind.get();
+            if place.below() != 0 || kind != Kind::DIRECTORY.0 {
+                return None;
+            }
+            let up = |&at: &Place| Some(names.parent(at)).filter(|&parent| parent != at);
+            core::iter::successors(self.adopt(process, place), up)
+                .find(|&at| moved.contains(&Some(at)))
+        };
+        descriptors::forget_where(|file| has_moved(file).is_some());
+    }
+
+    #[inline]
+    pub(super) fn working_folder(&self) -> Option<Place> {
+        let cache = &self.process.working_folder;
+        let known = cache.known.load(Acquire);
+        let cached = !FOLDER_MOVES_UNSEEN.load(Relaxed) && !has_diverged();
+        Place::from_bits(known).filter(|_| cached).or_else(|| {
+            let reckoned = || Place::from_bits(cache.reckoned.load(Relaxed));
+            let place = self
+                .ask_working_folder()
+                .or_else(reckoned)
+                .or_else(|| self.follow_link(c"/proc/self/cwd", true))?;
+            if cached {
+                let _ = cache.known.compare_exchange(known, known | place.bits(), AcqRel, Relaxed);
+            }
+            Some(place)
+        })
+    }
+
+    #[cold]
+    fn ask_working_folder(&self) -> Option<Place> {
+        self.with_scratch(|buffer| {
+            // SAFETY: the call writes at most the buffer's length.
+            let len = unsafe {
+                arch::syscall(libc::SYS_getcwd, [buffer.as_mut_ptr() as usize, buffer.len()])
+            };
+            self.place_of_absolute(buffer.get(..usize::try_from(len).ok()?.checked_sub(1)?)?)
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! From what a call was given (a path, a folder's descriptor, any descriptor) to a place.
+
+mod descriptor;
+mod facts;
+mod folder;
+
+use core::ffi::{CStr, c_char, c_int};
+
+pub(super) use descriptor::identify;
+pub use facts::Facts;
+pub use folder::{WorkingFolder, change_folder, stop_caching_working_folder};
+use rustix::fs;
+
+use crate::lane::Busy;
+use crate::process;
+use crate::segment::names::{Grow, Place};
+use crate::sys::thread;
+
+/// Stands for a folder whose name cannot be found out.
+const UNKNOWN_FOLDER: &[u8] = b"/<unknown folder>";
+
+/// A path as a call was given it. The pointer may be bad, so it is read only after the real call
+/// has shown that it is not.
+#[derive(Clone, Copy)]
+pub struct Path {
+    /// The folder that a relative path starts from: a descriptor, or `AT_FDCWD`.
+    pub folder: c_int,
+    /// The path.
+    pub text: *const c_char,
+}
+
+impl From<*const c_char> for Path {
+    fn from(text: *const c_char) -> Path {
+        Path { folder: libc::AT_FDCWD, text }
+    }
+}
+
+impl From<(c_int, *const c_char)> for Path {
+    fn from((folder, text): (c_int, *const c_char)) -> Path {
+        Path { folder, text }
+    }
+}
+
+impl Path {
+    /// Its text, if a call that ended with `error` must have read that.
+    ///
+    /// # Safety
+    /// The real call must have been given this path, as its first or only one if it failed.
+    #[inline]
+    pub(super) unsafe fn text_after<'a>(self, error: Option<c_int>) -> Option<&'a [u8]> {
+        use libc::*;
+        let was_read = error.is_none_or(|error| {
+            matches!(
+                error,
+                ENOENT
+                    | ENOTDIR
+                    | EACCES
+                    | EEXIST
+                    | EISDIR
+                    | ELOOP
+                    | ENOTEMPTY
+                    | EROFS
+                    | ENOSPC
+                    | EDQUOT
+                    | EIO
+                    | ESTALE
+                    | ENODATA
+                    | EXDEV
+                    | EBUSY
+                    | ETXTBSY
+            )
+        });
+        was_read.then(|| {
+            // SAFETY: the kernel has copied the string, so it is readable up to its end.
+            if self.text.is_null() { &[] } else { unsafe { CStr::from_ptr(self.text) }.to_bytes() }
+        })
+    }
+}
+
+/// Whether this is a `vfork` child whose descriptors and folder are no longer its parent's.
+fn has_diverged() -> bool {
+    process::vfork_parent().is_some() && thread::current().diverged.get()
+}
+
+impl Busy {
+    /// The place of `text`, from `folder` if it is relative.
+    #[inline]
+    pub(super) fn place_of(&self, folder: c_int, text: &[u8], grow: Grow) -> Option<Place> {
+        let names = self.names();
+        if thread::current().in_runtime.get() {
+            return names.excluded();
+        }
+        let start = match folder {
+            _ if text.starts_with(b"/") => names.root(),
+            libc::AT_FDCWD => self.working_folder(),
+            _ => self.place_of_descriptor(folder),
+        };
+        let start =
+            start.or_else(|| Some(names.walk(names.root()?, UNKNOWN_FOLDER, Grow::IfRoom)))?;
+        Some(names.walk(start, text, grow))
+    }
+
+    fn place_of_absolute(&self, path: &[u8]) -> Option<Place> {
+        let names = self.names();
+        // The kernel has other words for what has no path, and `memfd`s are memory.
+        let is_file = path.starts_with(b"/") && !path.starts_with(b"/memfd:");
+        if is_file { Some(names.walk(names.root()?, path, Grow::IfRoom)) } else { None }
+    }
+
+    fn follow_link(&self, link: &CStr, removed: bool) -> Option<Place> {
+        self.with_scratch(|buffer| {
+            let len = fs::readlinkat_raw(fs::CWD, link, &mut *buffer).ok()?;
+            let path = &buffer[..len];
+            self.place_of_absolute(
+                path.strip_suffix(b" (deleted)").filter(|_| removed).unwrap_or(path),
+            )
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! Bytes that the inlined `getc` and `putc` move without a call. Each counts as a call of one byte.
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::Relaxed;
+
+use libc::FILE;
+use logfile::{Direction, Layer, Metric};
+
+use super::buffer::Since;
+use super::{Access, Buffer, File, count};
+use crate::calls::Call;
+use crate::descriptors::{self, Descriptor, OpenFile};
+use crate::process;
+
+/// Counts what was read and written inline since the last hook, and returns the stream's state.
+#[inline(never)]
+pub(super) fn catch_up(file: &File, fd: c_int, access: Access) -> Option<&'static Buffer> {
+    let call = Call::on(fd, Layer::STDIO);
+    let descriptor = descriptors::get(fd).filter(|_| process::is_recording())?;
+    let buffer = &*descriptor.buffer;
+    if buffer.is_as_left(file) {
+        return Some(buffer);
+    }
+    let open = descriptor.tag().file();
+    // Before any other thread's call can begin to move the stream.
+    let start = open.filter(|_| buffer.is_new()).and_then(|open| first_position(file, fd, open));
+    match buffer.catch_up(file, access) {
+        Since::First(moved) => {
+            buffer.start_at(start.and_then(|start| start.checked_sub(moved[0] + moved[1])));
+            open.inspect(|open| open.hand_to_stream());
+            count_inline(call, buffer, moved);
+        }
+        Since::Marked(moved) => count_inline(call, buffer, moved),
+        Since::Unmarked => count_inline(call, buffer, unaccounted(file, fd, descriptor)),
+    }
+    Some(buffer)
+}
+
+fn first_position(file: &File, fd: c_int, open: &OpenFile) -> Option<u64> {
+    // A stream that starts with its file needs no system call to tell.
+    if open.knows_position() {
+        open.position.load(Relaxed).checked_add_signed(file.lead())
+    } else {
+        file.position(fd, open.appends.load(Relaxed))
+    }
+}
+
+/// How far the stream has got beyond the bytes counted. That is all that is left to go by after
+/// threads have shared it, and it holds only if nothing else moves the descriptor.
+fn unaccounted(file: &File, fd: c_int, descriptor: &Descriptor) -> [u64; 2] {
+    let is_alone = descriptor.tag().file().is_some_and(|open| !open.is_shared());
+    // A short `fread` and a failed call move the stream by more than they report.
+    let is_plain = !file.is_wide() && !file.has_failed() && !file.is_at_end();
+    let gap = || file.position(fd, false)?.checked_sub(descriptor.buffer.position()?);
+    let bytes = (is_alone && is_plain).then(gap).flatten().unwrap_or(0);
+    if file.is_writing() { [0, bytes] } else { [bytes, 0] }
+}
+
+fn count_inline(call: Option<Call>, buffer: &Buffer, moved: [u64; 2]) {
+    for (direction, bytes) in Direction::BOTH.into_iter().zip(moved).filter(|pair| pair.1 != 0) {
+        let Some(call) = call else {
+            process::count_other(direction, bytes);
+            continue;
+        };
+        call.finish(|_, binding, bound| {
+            let bytes = count(binding, Some(buffer), direction, bytes, bytes).unwrap_or(0);
+            bound.account.amounts[usize::from(Metric::from(direction).0)].add(bytes);
+        });
+    }
+}
+
+/// Notes where the unflushed bytes are about to land, if other writers may have moved that.
+pub(super) fn before_flush(file: &File, fd: c_int) -> Option<()> {
+    let open = descriptors::get(fd)?.tag().file().filter(|open| open.is_shared())?;
+    if file.is_wide() || file.unflushed() == 0 {
+        return None;
+    }
+    let end = file.position(fd, open.appends.load(Relaxed))?;
+    Call::on(fd, Layer::STDIO)?.finish(|_, binding, _| {
+        binding.stream_flow(Direction::Write).inspect(|flow| flow.effort.reach(end));
+    })
+}
+
+/// A stream that a hook has seen before.
+unsafe fn known<'a>(stream: *mut FILE) -> Option<(&'a File, c_int, &'static Buffer)> {
+    // SAFETY: the caller passes null or an open stream.
+    let (file, fd) = unsafe { File::of(stream) }?;
+    let buffer = &*descriptors::get(fd)?.buffer;
+    buffer.is_in_use().then_some((file, fd, buffer))
+}
+
+/// Counts what was read and written inline. For a stream that libc is about to flush by itself, it
+/// is to be called before that, and again after.
+///
+/// # Safety
+/// The stream must be null or open.
+pub unsafe fn settle(stream: *mut FILE) {
+    // SAFETY: the caller's promise.
+    if let Some((file, fd, buffer)) = unsafe { known(stream) }
+        && (buffer.is_mine_anyhow() || file.unflushed() > 0)
+    {
+        catch_up(file, fd, Access::Locking);
+        before_flush(file, fd);
+    }
+}
+
+/// As [`settle`], at a stream's end, whichever thread used it last.
+///
+/// # Safety
+/// The stream must be null or open.
+pub unsafe fn settle_finally(stream: *mut FILE) {
+    // SAFETY: the caller's promise.
+    if let Some((file, fd, buffer)) = unsafe { known(stream) } {
+        if buffer.is_shared() || buffer.has_moved(file) {
+            catch_up(file, fd, Access::Exclusive);
+        }
+        before_flush(file, fd);
+    }
+}
+
+/// To be called once `flockfile` has returned.
+///
+/// # Safety
+/// The stream must be null or open.
+pub unsafe fn locked(stream: *mut FILE) {
+    // SAFETY: the caller's promise.
+    if let Some((file, fd)) = unsafe { File::of(stream) } {
+        catch_up(file, fd, Access::Locking).inspect(|buffer| buffer.hold(file));
+    }
+}
+
+/// To be called before `funlockfile`.
+///
+/// # Safety
+/// The stream must be null or open.
+pub unsafe fn unlocking(stream: *mut FILE) {
+    // SAFETY: the caller's promise.
+    if let Some((file, fd)) = unsafe { File::of(stream) } {
+        catch_up(file, fd, Access::Locking).inspect(|buffer| buffer.release(file));
+    }
+}

@@ -1,0 +1,161 @@
+//! Reads and writes that may reach the kernel, or whose size is known only afterwards.
+
+use core::ffi::c_int;
+
+use libc::FILE;
+use logfile::{Counter, Direction, Layer, Metric};
+
+use super::inline::catch_up;
+use super::{Access, File, Transfer, count};
+use crate::calls::Call;
+use crate::clock::Span;
+use crate::descriptors::{self, Binding};
+use crate::lane::{Account, Busy};
+use crate::{process, sys};
+
+/// A transfer that has begun.
+#[derive(Clone, Copy)]
+struct Begun<'a> {
+    file: &'a File,
+    fd: c_int,
+    direction: Direction,
+    /// None if the descriptor is no file's.
+    call: Option<Call>,
+    /// What the buffer could serve.
+    room: u64,
+    had_failed: bool,
+}
+
+/// Counts `real`, as [`super::transfer`] does, and its time unless the buffer served it.
+#[inline(never)]
+pub(super) fn timed<R: Copy>(
+    file: &File,
+    fd: c_int,
+    transfer: Transfer,
+    real: impl FnOnce() -> R,
+    moved: impl FnOnce(R) -> u64,
+) -> R {
+    let begun = Begun::new(file, fd, transfer.direction, transfer.access);
+    let result = real();
+    let span = begun.span();
+    let bytes = moved(result);
+    begun.finish(span, bytes != 0, bytes);
+    result
+}
+
+/// Counts `real`, whose result does not tell its bytes, as that of `fscanf` does not. `tell` gives
+/// the stream's position.
+///
+/// # Safety
+/// The stream must be null or open.
+pub unsafe fn measured<R: Copy>(
+    stream: *mut FILE,
+    direction: Direction,
+    tell: impl Fn() -> i64,
+    real: impl FnOnce() -> R,
+) -> R {
+    // SAFETY: the caller's promise.
+    let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
+    let begun = Begun::new(file, fd, direction, Access::Locking);
+    let tell = || {
+        let saved = sys::errno();
+        let position = begun.call.and_then(|_| u64::try_from(tell()).ok());
+        sys::set_errno(saved);
+        position
+    };
+    let (before, pointer) = (tell(), file.pointers()[direction as usize]);
+    let result = real();
+    let span = begun.span();
+    match (before.zip(tell()), descriptors::get(fd)) {
+        (Some((before, after)), Some(descriptor)) => {
+            let has_company = descriptor.tag().file().is_some_and(|open| open.is_shared());
+            let is_alone = direction == Direction::Read || !has_company;
+            begun.finish(span, after > before, descriptor.buffer.claim(before, after, is_alone));
+        }
+        // A pipe has no position. Its buffer tells, unless the call went through all of it.
+        _ => {
+            let now = file.pointers()[direction as usize];
+            let within = now.checked_sub(pointer).map(|bytes| bytes as u64);
+            let bytes = within
+                .filter(|&bytes| bytes <= begun.room)
+                .unwrap_or(begun.room + now.saturating_sub(file.base(direction)) as u64);
+            begun.finish(span, bytes != 0, bytes);
+        }
+    }
+    result
+}
+
+/// The bytes of the read that has just returned and is not counted yet, by the kernel's position.
+///
+/// # Safety
+/// The stream must be null or open.
+pub unsafe fn last_read(stream: *mut FILE) -> Option<u64> {
+    // SAFETY: the caller's promise.
+    let (file, fd) = unsafe { File::of(stream) }?;
+    let counted = descriptors::get(fd)?.buffer.next_read()?;
+    file.position(fd, false)?.checked_sub(counted)
+}
+
+impl<'a> Begun<'a> {
+    #[inline(never)]
+    fn new(file: &'a File, fd: c_int, direction: Direction, access: Access) -> Begun<'a> {
+        catch_up(file, fd, access);
+        let call = Call::begin(fd, Layer::STDIO, direction.into());
+        // Wide characters have a buffer of their own, whose state glibc keeps to itself.
+        let room = if file.is_wide() { 0 } else { file.room(direction) };
+        Begun { file, fd, direction, call, room, had_failed: file.has_failed() }
+    }
+
+    #[inline(always)]
+    fn span(&self) -> Option<Span> {
+        self.call.map(|call| call.span())
+    }
+
+    #[inline(never)]
+    fn finish(self, span: Option<Span>, is_call: bool, bytes: u64) {
+        let Begun { file, fd, direction, .. } = self;
+        descriptors::get(fd).inspect(|descriptor| descriptor.buffer.mark_anyhow(file));
+        let Some((call, span)) = self.call.zip(span) else {
+            return process::count_other(direction, bytes);
+        };
+        let buffered = is_call && bytes <= self.room;
+        call.finish(|lane, binding, bound| {
+            if !self.had_failed && file.has_failed() {
+                let failures = direction.pick(Counter::FailedReads, Counter::FailedWrites);
+                bound.account.writer.add(failures, 1);
+            }
+            let buffer = binding.descriptor().map(|descriptor| &*descriptor.buffer);
+            // Other processes may have moved the descriptor, or the end of the file.
+            let unsure =
+                !buffered && !file.is_wide() && bound.file.is_some_and(|open| open.is_shared());
+            if let Some(buffer) = buffer.filter(|buffer| unsure && buffer.is_mine_anyhow()) {
+                let now = file.position(fd, bound.appends);
+                let fresh = direction.pick(buffer.not_pushed_back(bytes), bytes);
+                buffer.place_at(now.and_then(|now| now.checked_sub(fresh)));
+            }
+            let is_first =
+                binding.stream_flow(direction).is_some_and(|flow| flow.effort.active[0].get() == 0);
+            let Some(bytes) = count(binding, buffer, direction, is_call.into(), bytes) else {
+                return;
+            };
+            if is_first || !buffered {
+                spend(lane, binding, bound.account, direction, span, bytes);
+            } else {
+                bound.account.amounts[usize::from(Metric::from(direction).0)].add(bytes);
+            }
+        });
+    }
+}
+
+/// Adds the time of a call that moved `bytes`.
+pub(super) fn spend(
+    lane: &Busy,
+    binding: &Binding,
+    account: Account,
+    direction: Direction,
+    span: Span,
+    bytes: u64,
+) {
+    let ticks = binding.stream_flow(direction).map_or(0, |flow| flow.effort.spend(span));
+    lane.chart(account, span, ticks, direction.into(), bytes);
+}
