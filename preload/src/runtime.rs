@@ -26,20 +26,29 @@ unsafe fn allocate(size: usize, how: unsafe fn(&Heap, Layout) -> *mut u8) -> *mu
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __wrap_malloc(size: usize) -> *mut u8 {
+// Hidden, or they would stand in for those of any of the job's libraries that is linked with `--wrap`.
+core::arch::global_asm!(
+    ".globl __wrap_malloc, __wrap_calloc, __wrap_free",
+    ".hidden __wrap_malloc, __wrap_calloc, __wrap_free",
+    "__wrap_malloc: jmp {}",
+    "__wrap_calloc: jmp {}",
+    "__wrap_free: jmp {}",
+    sym malloc,
+    sym calloc,
+    sym free,
+);
+
+unsafe extern "C" fn malloc(size: usize) -> *mut u8 {
     // SAFETY: `alloc` asks only for a layout that is not empty.
     unsafe { allocate(size, Heap::alloc) }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __wrap_calloc(count: usize, size: usize) -> *mut u8 {
-    // SAFETY: as in `__wrap_malloc`.
+unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut u8 {
+    // SAFETY: as in `malloc`.
     unsafe { allocate(count.saturating_mul(size), Heap::alloc_zeroed) }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __wrap_free(memory: *mut u8) {
+unsafe extern "C" fn free(memory: *mut u8) {
     if !memory.is_null() {
         // SAFETY: it came from `allocate`, which put the block's size before it.
         unsafe {

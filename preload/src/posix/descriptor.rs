@@ -144,7 +144,7 @@ hook! {
 
     // None takes more than four integers or pointers, and those that it does not take are ignored.
     fn socket | accept | accept4 | eventfd | signalfd | timerfd_create | inotify_init | inotify_init1
-        | epoll_create | epoll_create1 | memfd_create | shm_open | posix_openpt | getpt | mq_open
+        | epoll_create | epoll_create1 | memfd_create | shm_open | posix_openpt | getpt | mq_open | __mq_open_2
         | open_by_handle_at
         (a: usize, b: usize, c: usize, d: usize) -> c_int
     {

@@ -48,12 +48,12 @@ pub(super) fn timed<R: Copy>(
 ///
 /// # Safety
 /// The stream must be null or open.
-pub unsafe fn measured<R: Copy>(
+pub unsafe fn measured(
     stream: *mut FILE,
     direction: Direction,
     tell: impl Fn() -> i64,
-    real: impl FnOnce() -> R,
-) -> R {
+    real: impl FnOnce() -> c_int,
+) -> c_int {
     // SAFETY: the caller's promise.
     let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
     let begun = Begun::new(file, fd, direction, Access::Locking);
@@ -70,7 +70,10 @@ pub unsafe fn measured<R: Copy>(
         (Some((before, after)), Some(descriptor)) => {
             let has_company = descriptor.tag().file().is_some_and(|open| open.is_shared());
             let is_alone = direction == Direction::Read || !has_company;
-            begun.finish(span, after > before, descriptor.buffer.claim(before, after, is_alone));
+            let bytes = descriptor.buffer.claim(before, after, is_alone);
+            // Among threads, the position also moves around a call that itself got nothing.
+            let is_call = after > before && (result >= 0 || descriptor.buffer.is_mine_anyhow());
+            begun.finish(span, is_call, bytes);
         }
         // A pipe has no position. Its buffer tells, unless the call went through all of it.
         _ => {
