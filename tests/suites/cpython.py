@@ -1,5 +1,6 @@
 """Runs CPython's own tests with and without the preload. Each case must end the same way."""
 
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -39,7 +40,7 @@ Outcomes = dict[str, str]
 def find_python() -> str:
     """A Python that has its test suite, which Debian packages apart."""
     for python in (sys.executable, "/usr/bin/python3"):
-        probe = [python, "-c", "import test.test_os"]
+        probe = [python, "-c", "import test.test_multiprocessing_spawn"]
         if Path(python).exists() and not subprocess.run(probe, capture_output=True).returncode:
             return python
     sys.exit("no Python here has its own tests: sudo apt-get install libpython3-testsuite")
@@ -89,6 +90,8 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("modules", nargs="*", default=MODULES, help="such as os or signal")
     options = arguments.parse_args()
+    # A shell ignores SIGINT in a background job. Its children would too, and their tests fail.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     python, modules = find_python(), [f"test_{module}" for module in options.modules]
     plain, profiled = compare(python, options.dir / "cpython", options.library, modules)
     for side, outcomes in (("without", plain), ("with", profiled)):

@@ -76,6 +76,13 @@ def logged(iolens: Path, run: Run, data: Path, counter: str) -> dict[str, int]:
     return dict(+counts)
 
 
+def read_twice(sample: Path) -> int:
+    """NumPy reads a whole block for the header, and then the data from just after the header."""
+    with sample.open("rb") as file:
+        header = 10 + int.from_bytes(file.read(10)[8:], "little")
+    return sample.stat().st_blksize - header
+
+
 def report(what: str, counted: dict[str, int], expected: dict[str, int]) -> bool:
     """Prints a comparison, and tells whether all is equal."""
     print(
@@ -101,7 +108,7 @@ def main() -> None:
         run = fresh_run(folder / start, options.library)
         train = {"workflow.generate_data": False, "workflow.train": True}
         dlio(prefix, run, data, {**train, "reader.multiprocessing_context": start})
-        expected = {name: EPOCHS * size for name, size in sizes.items()}
+        expected = {name: EPOCHS * (size + read_twice(Path(name))) for name, size in sizes.items()}
         counted = logged(options.iolens, run, data, "bytes_read")
         equal.append(report(f"reading, {EPOCHS} epochs, {start} workers", counted, expected))
     sys.exit(not all(equal))
