@@ -17,6 +17,8 @@ fn main() {
         "--wrap=free",
         // Exit handlers and other libraries' destructors call hooks until the very end.
         "-z,nodelete",
+        // A name left undefined would stop every program from loading.
+        "-z,defs",
     ] {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{argument}");
     }

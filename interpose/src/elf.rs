@@ -5,9 +5,11 @@ use core::ptr::{self, NonNull};
 
 use libc::Elf64_Sym;
 
+const DT_NEEDED: usize = 1;
 const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
+const DT_SONAME: usize = 14;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
 const STT_GNU_IFUNC: u8 = 10;
@@ -24,24 +26,57 @@ pub struct Object {
 }
 
 impl Object {
+    /// The values of the dynamic section's entries that have this tag.
+    unsafe fn entries(self, wanted: usize) -> impl Iterator<Item = usize> {
+        let first: *const [usize; 2] = ptr::with_exposed_provenance(self.dynamic);
+        // SAFETY: the section is a run of pairs that ends with a tag of zero.
+        let all =
+            (0..).map(move |index| unsafe { *first.add(index) }).take_while(|&[tag, _]| tag != 0);
+        all.filter(move |&[tag, _]| tag == wanted).map(|[_, value]| value)
+    }
+
     /// The address of a table that the dynamic section names.
-    unsafe fn table<T>(self, wanted: usize) -> Option<*const T> {
-        let mut entry: *const [usize; 2] = ptr::with_exposed_provenance(self.dynamic);
-        loop {
-            // SAFETY: the section is a run of pairs that ends with a tag of zero.
-            match unsafe { *entry } {
-                [0, _] => return None,
-                // glibc has relocated the entries, unless they are read-only; musl has not.
-                [tag, at] if tag == wanted => {
-                    return Some(ptr::with_exposed_provenance(if at < self.base {
-                        self.base + at
-                    } else {
-                        at
-                    }));
-                }
-                _ => entry = entry.wrapping_add(1),
-            }
+    unsafe fn table<T>(self, tag: usize) -> Option<*const T> {
+        // SAFETY: the object is loaded.
+        let at = unsafe { self.entries(tag) }.next()?;
+        // glibc has relocated the entries, unless they are read-only; musl has not.
+        Some(ptr::with_exposed_provenance(if at < self.base { self.base + at } else { at }))
+    }
+
+    unsafe fn names<'a>(self, tag: usize) -> impl Iterator<Item = &'a CStr> {
+        // SAFETY: the object is loaded, and these entries are offsets into its string table.
+        unsafe {
+            self.entries(tag).filter_map(move |at| {
+                Some(CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add(at)))
+            })
         }
+    }
+
+    /// Whether this object was linked against `library`.
+    ///
+    /// # Safety
+    /// Both must be loaded.
+    pub unsafe fn needs(self, library: Object) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            library.names(DT_SONAME).any(|own| self.names(DT_NEEDED).any(|needed| needed == own))
+        }
+    }
+
+    /// Whether both are releases of one library, as `libcudart.so.11.0` and `libcudart.so.12` are.
+    ///
+    /// # Safety
+    /// Both must be loaded.
+    pub unsafe fn is_kin_of(self, other: Object) -> bool {
+        // SAFETY: the caller's promise.
+        let stem = |object: Object| {
+            unsafe { object.names(DT_SONAME) }
+                .next()?
+                .to_bytes()
+                .split(|byte| b".-".contains(byte))
+                .next()
+        };
+        stem(self).is_some() && stem(self) == stem(other)
     }
 
     /// Where the object defines `name`: in its default version, or else in any.

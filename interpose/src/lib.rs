@@ -8,13 +8,21 @@
 
 mod elf;
 mod lookup;
+mod route;
 
 use core::ffi::{CStr, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
-pub use lookup::{find_first, find_next};
+pub use lookup::{find_after, find_first, find_next, is_ours, path_at};
+pub use route::{Callers, Intercepted, Route, Words, enter};
+
+#[doc(hidden)]
+pub const fn c_name(name: &'static str) -> &'static CStr {
+    let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("no NUL") };
+    name
+}
 
 /// The function that a name would stand for without this library. It is looked up at first use.
 pub struct Real {
@@ -25,8 +33,7 @@ pub struct Real {
 impl Real {
     /// The function with this name, which must end in a NUL.
     pub const fn new(name: &'static str) -> Real {
-        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("no NUL") };
-        Real { name, address: AtomicPtr::new(ptr::null_mut()) }
+        Real { name: c_name(name), address: AtomicPtr::new(ptr::null_mut()) }
     }
 
     /// Its address, if any loaded object defines it.

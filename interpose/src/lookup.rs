@@ -1,6 +1,7 @@
 //! Looking a name up across the loaded objects, in the loader's order.
 
-use core::ffi::{CStr, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,40 +19,83 @@ static NEXT: [[AtomicUsize; 2]; CAPACITY] =
 /// One more than the length of the list, once that is made.
 static LISTED: AtomicUsize = AtomicUsize::new(0);
 
-/// Calls `visit` with each loaded object, or each after this one, until it returns true.
-fn each_object(after_this: bool, mut visit: impl FnMut(Object, &dl_phdr_info) -> bool) {
+/// A loaded object, as the loader describes it.
+#[derive(Clone)]
+struct Loaded {
+    object: Object,
+    /// From its lowest address to its highest.
+    range: Range<usize>,
+    /// Empty for the program.
+    path: *const c_char,
+}
+
+/// Calls `visit` with each loaded object until it returns true. With `after`, it starts after the
+/// one that has this address.
+fn each_object(mut after: Option<usize>, mut visit: impl FnMut(Loaded) -> bool) {
     type Visit<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> bool;
     unsafe extern "C" fn step(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid record, and the pointer that it was given below.
         unsafe { (*visit.cast::<Visit<'_>>())(&*info).into() }
     }
-    let mut skipping = after_this;
     let mut visit: Visit<'_> = &mut |info| {
         // SAFETY: the loader gives the object's program headers and their number.
         let headers =
             unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
         let base = info.dlpi_addr as usize;
-        if skipping {
-            let here = (&raw const LISTED).addr().wrapping_sub(base) as u64;
-            skipping = !headers
-                .iter()
-                .any(|h| h.p_type == libc::PT_LOAD && here.wrapping_sub(h.p_vaddr) < h.p_memsz);
+        let of_type = |kind| {
+            let range = move |h: &libc::Elf64_Phdr| {
+                base + h.p_vaddr as usize..base + (h.p_vaddr + h.p_memsz) as usize
+            };
+            headers.iter().filter(move |header| header.p_type == kind).map(range)
+        };
+        let range =
+            of_type(libc::PT_LOAD).reduce(|first, later| first.start..later.end).unwrap_or(0..0);
+        if let Some(address) = after {
+            after = after.filter(|_| !range.contains(&address));
             return false;
         }
-        let dynamic = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC);
-        dynamic.is_some_and(|header| {
-            visit(Object { base, dynamic: base + header.p_vaddr as usize }, info)
-        })
+        let object =
+            of_type(libc::PT_DYNAMIC).next().map(|dynamic| Object { base, dynamic: dynamic.start });
+        object.is_some_and(|object| visit(Loaded { object, range, path: info.dlpi_name }))
     };
     // SAFETY: `step` takes `visit` for what it is, and only during this call.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
+}
+
+fn here() -> usize {
+    (&raw const LISTED).addr()
+}
+
+/// Whether an address lies in this library.
+pub fn is_ours(address: usize) -> bool {
+    unsafe extern "C" {
+        // The linker's marks of this object's first and last code.
+        static __ehdr_start: u8;
+        static _etext: u8;
+    }
+    ((&raw const __ehdr_start).addr()..(&raw const _etext).addr()).contains(&address)
+}
+
+fn object_at(address: usize) -> Option<Loaded> {
+    let mut found = None;
+    each_object(None, |loaded| {
+        found = Some(loaded).filter(|loaded| loaded.range.contains(&address));
+        found.is_some()
+    });
+    found
+}
+
+/// The loader's name of the library that has this address; none for the program.
+pub fn path_at(address: usize) -> Option<NonNull<c_char>> {
+    // SAFETY: the loader's names are C strings.
+    NonNull::new(object_at(address)?.path.cast_mut()).filter(|path| unsafe { path.read() } != 0)
 }
 
 fn listed() -> impl Iterator<Item = Object> {
     // Threads that race here store the same list. Acquire pairs with the release below.
     if LISTED.load(Acquire) == 0 {
         let mut count = 0;
-        each_object(true, |object, _| {
+        each_object(Some(here()), |Loaded { object, .. }| {
             NEXT[count][0].store(object.base, Relaxed);
             NEXT[count][1].store(object.dynamic, Relaxed);
             count += 1;
@@ -75,24 +119,55 @@ fn listed() -> impl Iterator<Item = Object> {
 /// an object that was loaded with `RTLD_LOCAL`, as Python loads its modules' libraries.
 pub fn find_next(name: &CStr) -> Option<NonNull<c_void>> {
     // SAFETY: the listed objects are never unloaded.
-    listed().find_map(|object| unsafe { object.find(name) }).or_else(|| search(name, true))
+    listed().find_map(|object| unsafe { object.find(name) }).or_else(|| find_after(name, here()))
 }
 
 /// The first definition of `name`. For data that is the one in use: a program may hold its own copy
 /// of a library's variable.
 pub fn find_first(name: &CStr) -> Option<NonNull<c_void>> {
-    search(name, false)
+    search(name, None, |_| true).map(pin)
 }
 
-/// Searches the loaded objects, and keeps the one that has the name from being unloaded.
-fn search(name: &CStr, after_this: bool) -> Option<NonNull<c_void>> {
+/// The first definition of `name`, other than this library's, after the object that has `address`.
+pub fn find_after(name: &CStr, address: usize) -> Option<NonNull<c_void>> {
+    search(name, Some(address), |_| true).map(pin)
+}
+
+/// As [`find_next`], but of several releases of the library that defines `name`, the one that the
+/// code at `caller` was linked against. With it come the addresses for which that answer holds.
+pub(crate) fn find_for_caller(
+    name: &CStr,
+    caller: usize,
+) -> Option<(NonNull<c_void>, Range<usize>)> {
+    let first = search(name, Some(here()), |_| true)?;
+    let Some(user) = object_at(caller) else {
+        // Code that was made at run time.
+        return Some((pin(first), caller & !0xf_ffff..(caller | 0xf_ffff) + 1));
+    };
+    // SAFETY: the caller's object is running, and the others define what it is calling.
+    let is_linked =
+        |other: Object| unsafe { user.object.needs(other) && other.is_kin_of(first.1.object) };
+    Some((pin(search(name, Some(here()), is_linked).unwrap_or(first)), user.range))
+}
+
+fn search(
+    name: &CStr,
+    after: Option<usize>,
+    wanted: impl Fn(Object) -> bool,
+) -> Option<(NonNull<c_void>, Loaded)> {
     let mut found = None;
-    each_object(after_this, |object, info| {
+    each_object(after, |loaded| {
         // SAFETY: the object is loaded while it is visited.
-        found = unsafe { object.find(name) }.map(|address| (address, info.dlpi_name));
+        let address = unsafe { loaded.object.find(name) };
+        let fits = |_: &_| !loaded.range.contains(&here()) && wanted(loaded.object);
+        found = address.filter(fits).map(|address| (address, loaded));
         found.is_some()
     });
-    let (address, path) = found?;
+    found
+}
+
+/// Keeps the object that has the definition from being unloaded, since the address will be kept.
+fn pin((address, Loaded { path, .. }): (NonNull<c_void>, Loaded)) -> NonNull<c_void> {
     // SAFETY: the path is the loader's own, of an object that the caller is about to use.
     unsafe {
         let errno = *libc::__errno_location();
@@ -101,7 +176,7 @@ fn search(name: &CStr, after_this: bool) -> Option<NonNull<c_void>> {
         }
         *libc::__errno_location() = errno;
     }
-    Some(address)
+    address
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod budget;
 mod common;
 pub mod container;
 mod counters;
+mod device;
 mod error;
 mod job;
 mod profile;
@@ -26,6 +27,7 @@ mod wire;
 pub use budget::RECORD_BUDGET;
 pub use common::CommonValues;
 pub use counters::{Counter, Counters, Rule, SIZE_BUCKET_LIMITS, size_bucket};
+pub use device::{Activity, DeviceRecord, Figure, Figures};
 pub use error::Error;
 pub use job::{
     Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler, UnfinishedCall,

@@ -8,8 +8,8 @@ use core::mem::take;
 
 use crate::container::{self, Block, Tag};
 use crate::{
-    Counter, Counters, Error, Job, Kind, Layer, Losses, Owner, Part, RECORD_BUDGET, RankProfile,
-    Record, Resolution, Table, Timeline, budget, wire,
+    Counter, Counters, DeviceRecord, Error, Job, Kind, Layer, Losses, Owner, Part, RECORD_BUDGET,
+    RankProfile, Record, Resolution, Table, Timeline, budget, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -18,6 +18,7 @@ const LOSSES: Tag = *b"LOSS";
 const TIMELINE: Tag = *b"TIME";
 const RANKS: Tag = *b"RANK";
 const RECORDS: Tag = *b"FILE";
+const DEVICES: Tag = *b"DEVS";
 const NO_JOB: Error = Error::Damaged("it has no job section");
 
 /// What a log holds.
@@ -35,6 +36,8 @@ pub struct Profile {
     pub ranks: Table<RankProfile>,
     /// The records, by name, then layer, then rank.
     pub records: Table<Record>,
+    /// What each rank did with its accelerators.
+    pub devices: Table<DeviceRecord>,
 }
 
 impl Profile {
@@ -51,6 +54,8 @@ impl Profile {
         self.losses.merge(other.losses);
         self.timeline.merge(&other.timeline, Resolution::Job);
         self.ranks = take(&mut self.ranks).interleave(other.ranks, RankProfile::merge).collect();
+        self.devices =
+            take(&mut self.devices).interleave(other.devices, DeviceRecord::merge).collect();
         let world = self.job.ranks;
         let records =
             take(&mut self.records).interleave(other.records, |ours, theirs| match ours.owner {
@@ -174,6 +179,7 @@ impl Profile {
         let sections: Vec<(Tag, &Block)> = (values.iter().map(|(tag, block)| (*tag, block)))
             .chain(self.ranks.blocks().iter().map(|block| (RANKS, block)))
             .chain(self.records.blocks().iter().map(|block| (RECORDS, block)))
+            .chain(self.devices.blocks().iter().map(|block| (DEVICES, block)))
             .chain(extra.iter().copied())
             .collect();
         container::write(&sections, sink)
@@ -192,7 +198,8 @@ impl Profile {
     /// Reads a log, and checks all of it. Sections of later releases are passed over.
     pub fn from_bytes(file: &[u8]) -> Result<Profile, Error> {
         let mut profile = Profile::default();
-        let (mut job, mut ranks, mut records) = (None, Vec::new(), Vec::new());
+        let (mut job, mut ranks, mut records, mut devices) =
+            (None, Vec::new(), Vec::new(), Vec::new());
         for section in container::read(file)? {
             match section? {
                 (JOB, block) => job = Some(block.value()?),
@@ -201,6 +208,7 @@ impl Profile {
                 (TIMELINE, block) => profile.timeline = block.value()?,
                 (RANKS, block) => ranks.push(block),
                 (RECORDS, block) => records.push(block),
+                (DEVICES, block) => devices.push(block),
                 _ => {}
             }
         }
@@ -210,6 +218,7 @@ impl Profile {
         profile.job = job.ok_or(NO_JOB)?;
         profile.ranks = Table::from_blocks(ranks)?;
         profile.records = Table::from_blocks(records)?;
+        profile.devices = Table::from_blocks(devices)?;
         Ok(profile)
     }
 

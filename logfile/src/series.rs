@@ -26,6 +26,17 @@ open_set! {
         BYTES_WRITTEN = 1 "bytes_written",
         /// Nanoseconds in calls of any kind, summed over threads.
         BUSY = 2 "busy",
+        /// Bytes copied to devices. The metrics of the other kinds of copy follow in the order of
+        /// [`Activity`](crate::Activity).
+        HOST_TO_DEVICE = 16 "host_to_device",
+        /// Bytes copied from devices.
+        DEVICE_TO_HOST = 17 "device_to_host",
+        /// Bytes copied within and between devices.
+        DEVICE_TO_DEVICE = 18 "device_to_device",
+        /// Bytes that a device's driver copied within the host.
+        HOST_TO_HOST = 19 "host_to_host",
+        /// Bytes copied in an unknown direction.
+        UNKNOWN_DIRECTION = 20 "unknown_direction",
     }
 }
 
@@ -95,6 +106,11 @@ impl Series {
         self.add_bins(other.level, other.first, &other.bins, resolution);
     }
 
+    /// Whether all its bins lie in representable time, as arithmetic on them assumes.
+    pub(crate) fn is_sound(&self) -> bool {
+        is_in_range(self.level, self.first.saturating_add(self.bins.len().saturating_sub(1) as u64))
+    }
+
     fn add_bins(&mut self, level: u8, first: u64, amounts: &[u64], resolution: Resolution) {
         if amounts.is_empty() {
             return;
@@ -150,11 +166,7 @@ impl Timeline {
         }
     }
 
-    /// Whether all its bins lie in representable time, as arithmetic on them assumes.
     pub(crate) fn is_sound(&self) -> bool {
-        self.0.values().all(|series| {
-            let last = series.first.saturating_add(series.bins.len().saturating_sub(1) as u64);
-            is_in_range(series.level, last)
-        })
+        self.0.values().all(Series::is_sound)
     }
 }

@@ -93,6 +93,14 @@ open_set! {
         STDIO = 1 "stdio",
         /// `MPI_File` calls.
         MPIIO = 2 "mpiio",
+        /// cuFile calls.
+        CUFILE = 3 "cufile",
+        /// CUDA's copies and waits, each once, by whichever interface they came.
+        CUDA = 128 "cuda",
+        /// Those of them that were seen as calls of CUDA's runtime, with the time in those.
+        CUDA_RUNTIME = 129 "cuda_runtime",
+        /// OpenCL's copies and waits.
+        OPENCL = 130 "opencl",
         /// Facts about a rank's processes. Only a rank's totals have this layer.
         PROCESS = 255 "process",
     }
@@ -113,6 +121,10 @@ open_set! {
         SYNC = 5 "sync",
         /// Any other call on a file or a name.
         METADATA = 6 "metadata",
+        /// A copy to, from or within a device.
+        COPY = 7 "copy",
+        /// The start of a device's driver or context.
+        SETUP = 8 "setup",
     }
 }
 

@@ -13,6 +13,7 @@ extern crate std;
 extern crate mpi_shim;
 
 mod aio;
+mod dlsym;
 mod posix;
 mod process;
 mod runtime;

@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use logfile::WallTime;
+use logfile::{Layer, WallTime};
 
 use crate::job::naming;
 use crate::sys::{self, dir::shown};
@@ -53,6 +53,10 @@ pub struct Settings {
     pub include: Vec<Vec<u8>>,
     /// Folders that do not count, besides the system's.
     pub exclude: Vec<Vec<u8>>,
+    /// Layers whose calls pass through.
+    pub skipped_layers: Vec<Layer>,
+    /// The names of programs whose calls pass through.
+    pub skipped_programs: Vec<Vec<u8>>,
     /// Whether the library stands aside.
     pub disable: bool,
     /// Whether it says where each log went.
@@ -67,7 +71,11 @@ impl Settings {
         let mut reader = Reader { env, warnings: Vec::new() };
         let switch = "1, true, yes or on, or 0, false, no or off";
         let paths = "absolute paths joined by `:`";
+        let (skipped_layers, skipped_programs) =
+            parse_skipped(env.get("IOLENS_SKIP").unwrap_or_default());
         Settings {
+            skipped_layers,
+            skipped_programs,
             log_dir: match env.get("IOLENS_LOG_DIR") {
                 Some(folder) => absolute(folder, env, true),
                 None => absolute(b"~/.local/state/iolens", env, true),
@@ -156,6 +164,21 @@ fn absolute(path: &[u8], env: &Environment, is_pattern: bool) -> Vec<u8> {
 
 fn home(env: &Environment) -> Vec<u8> {
     env.get("HOME").map(<[u8]>::to_vec).or_else(|| naming::passwd_field(5)).unwrap_or_default()
+}
+
+/// A word that names no layer names a program.
+fn parse_skipped(value: &[u8]) -> (Vec<Layer>, Vec<Vec<u8>>) {
+    let (mut layers, mut programs) = (Vec::new(), Vec::new());
+    for word in value.split(|byte| b",: ".contains(byte)).filter(|word| !word.is_empty()) {
+        let plain: Vec<u8> =
+            word.to_ascii_lowercase().into_iter().filter(|&byte| byte != b'-').collect();
+        match Layer::KNOWN.iter().find(|layer| layer.name().as_bytes() == plain) {
+            Some(&Layer::CUDA) => layers.extend([Layer::CUDA, Layer::CUDA_RUNTIME]),
+            Some(&layer) => layers.push(layer),
+            None => programs.push(word.to_vec()),
+        }
+    }
+    (layers, programs)
 }
 
 fn parse_switch(value: &[u8]) -> Option<bool> {

@@ -72,6 +72,8 @@ pub struct Origin {
     pub command: Command,
     /// Its node.
     pub host: String,
+    /// Its `CUDA_VISIBLE_DEVICES`.
+    pub visible_devices: Option<String>,
 }
 
 /// A process's place in the scheme of things.
@@ -132,8 +134,10 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
         }
     });
 
-    let recorded = role == Role::Program && !job.below_launcher;
-    let takes_part = recorded || (!founder && !job.below_launcher);
+    let program = arguments.first().map(|path| command::base_name(path));
+    let skipped = settings.skipped_programs.iter().any(|name| Some(&name[..]) == program);
+    let recorded = role == Role::Program && !job.below_launcher && !skipped;
+    let takes_part = !job.below_launcher && (role == Role::Program || !founder);
     job.below_launcher |= matches!(role, Role::Mpiexec | Role::Launcher);
     let mut exports = Vec::new();
     if role != Role::Iolens && (founder || role != Role::Program) {
@@ -143,7 +147,12 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
         exports.push((LAUNCH_VARIABLE, format!("{:016x}", sys::random())));
     }
     let command = Command { without_mpi: true, rank: job.rank, start, pid, arguments };
-    let origin = Origin { job, command, host: sys::host() };
+    let origin = Origin {
+        job,
+        command,
+        host: sys::host(),
+        visible_devices: env.text("CUDA_VISIBLE_DEVICES"),
+    };
     Standing { origin, recorded, takes_part, founder, exports }
 }
 

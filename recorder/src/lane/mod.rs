@@ -213,7 +213,7 @@ impl Lane {
     /// Notes a call that is about to start, so that it can be named if it never returns.
     #[inline(always)]
     pub fn note(&self, layer: Layer, operation: Operation, place: u64) -> Ticks {
-        let note = &self.log.notes[usize::from(layer.0)];
+        let note = self.log.note(layer);
         note.what.set(place | u64::from(operation.0) << 56);
         let start = crate::clock::now();
         note.start.set(start.0);
@@ -223,7 +223,7 @@ impl Lane {
     /// Takes the note back.
     #[inline(always)]
     pub fn returned(&self, layer: Layer) {
-        self.log.notes[usize::from(layer.0)].start.set(0);
+        self.log.note(layer).start.set(0);
     }
 }
 
@@ -254,6 +254,9 @@ impl Busy {
 
     /// This lane's record of a place.
     pub fn record(&self, place: Place, layer: Layer) -> Option<Account> {
+        if process::skips(layer) {
+            return None;
+        }
         let writer =
             Writer::find(self.names(), self.id, place, layer).or_else(|| lose(self.arena()))?;
         let excluded = self.names().rules(place) & rule::EXCLUDED != 0;

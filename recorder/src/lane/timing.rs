@@ -7,12 +7,33 @@ use logfile::{Metric, Resolution, WallTime, bin_width};
 
 use super::{Account, Busy};
 use crate::clock::{Anchor, Scale, Span, Ticks};
-use crate::segment::layout::{LAYERS, METRICS, PAGE_BINS, Page, U64};
+use crate::segment::layout::{DeviceTally, LAYERS, METRICS, PAGE_BINS, Page, U64};
 
 /// How far back a lane looks for a page before it makes a second one for the same bins.
 const RECENT_PAGES: usize = 24;
 
+fn channel(layer: usize, metric: usize) -> u32 {
+    (layer << 8 | metric) as u32
+}
+
 impl Busy {
+    /// Adds the bytes of a copy that returned at `end` to its record's series.
+    #[inline(always)]
+    pub fn chart_copy(&self, tally: &DeviceTally, end: Ticks, bytes: u64) {
+        if end >= self.window.get().1 || tally.bin.get() != self.log.bin.get() {
+            self.turn_bin(tally, end);
+        }
+        tally.unposted.add(bytes);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn turn_bin(&self, tally: &DeviceTally, now: Ticks) {
+        self.move_window(now);
+        self.post(tally.key.get(), tally.bin.get(), tally.unposted.0.swap(0, Relaxed));
+        tally.bin.set(self.log.bin.get());
+    }
+
     /// Adds a call's `bytes` of `metric`, and the `ticks` that it was busy, to the time series.
     #[inline(always)]
     pub fn chart(&self, account: Account, span: Span, ticks: u64, metric: Metric, bytes: u64) {
@@ -55,7 +76,11 @@ impl Busy {
                 let elapsed = ((bin + 1) * bin_width(level)).min(end) - start;
                 let due = (u128::from(amount) * u128::from(elapsed)
                     / u128::from(end - start).max(1)) as u64;
-                self.post(layer, metric.0.into(), bin << 8 | u64::from(level), due - given);
+                self.post(
+                    channel(layer, metric.0.into()),
+                    bin << 8 | u64::from(level),
+                    due - given,
+                );
                 given = due;
             }
             row[usize::from(metric.0)].add(amount - given);
@@ -78,7 +103,7 @@ impl Busy {
         if log.bin.get() != bin << 8 | u64::from(level) {
             for (layer, row) in log.amounts[..LAYERS].iter().enumerate() {
                 for (metric, amount) in row.iter().enumerate() {
-                    self.post(layer, metric, log.bin.get(), amount.0.swap(0, Relaxed));
+                    self.post(channel(layer, metric), log.bin.get(), amount.0.swap(0, Relaxed));
                 }
             }
             log.bin.set(bin << 8 | u64::from(level));
@@ -91,12 +116,12 @@ impl Busy {
     }
 
     /// Adds to a bin in the process's pages.
-    fn post(&self, layer: usize, metric: usize, bin: u64, amount: u64) -> Option<()> {
+    fn post(&self, channel: u32, bin: u64, amount: u64) -> Option<()> {
         if amount == 0 {
             return None;
         }
         let (arena, index) = (self.arena(), (bin >> 8) % PAGE_BINS as u64);
-        let (channel, first) = ((layer << 8 | metric) as u32, bin - (index << 8));
+        let first = bin - (index << 8);
         let pages = &arena.header().pages;
         let recent = core::iter::successors(arena.follow(pages), |page| arena.follow(&page.next));
         let known = recent

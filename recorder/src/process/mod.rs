@@ -141,6 +141,12 @@ pub fn is_recording() -> bool {
     !thread::current().muted.get() && (running().is_some() || context().is_some_and(|c| c.recorded))
 }
 
+/// Whether the user has asked for a layer to be left alone.
+#[inline]
+pub fn skips(layer: logfile::Layer) -> bool {
+    context().is_none_or(|context| context.settings.skipped_layers.contains(&layer))
+}
+
 /// Where this process counts; none if it does not.
 pub fn current() -> Option<&'static Process> {
     if !is_recording() {

@@ -12,7 +12,10 @@ use logfile::{
 };
 
 use super::arena::Arena;
-use super::layout::{LAYERS, LaneLog, Link, Node, Plain, Ref, SPECIAL, flag, rule, state};
+use super::device;
+use super::layout::{
+    DEVICE_LAYERS, LAYERS, LaneLog, Link, Node, Plain, Ref, SPECIAL, flag, rule, state,
+};
 use super::names::{Place, name_of};
 use super::tally::{self, MEMORY_ALIGNMENT};
 use crate::clock::{Scale, Ticks};
@@ -50,7 +53,10 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
     let mut gleaner =
         Gleaner { walker, scale, rank, totals: <_>::default(), records: <_>::default() };
     gleaner.glean_all();
-    let timeline = gleaner.timeline(&lanes);
+    let visible = origin.visible_devices.as_deref();
+    let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
+    let timeline = gleaner.timeline(&lanes, &mut devices);
+    let devices = devices.finish();
     let Gleaner { walker, mut totals, records, .. } = gleaner;
 
     let mut process: Counters = tally::extras(arena, &header.counters)
@@ -92,8 +98,15 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
     let ranks = header.world[1].get().max(1);
     let job = Job { identity: origin.job.identity, command, ranks, start, end, ..<_>::default() };
     let ranks = [of_rank].into_iter().collect();
-    let profile =
-        Profile { job, losses, timeline, ranks, records: records.finish(), ..<_>::default() };
+    let profile = Profile {
+        job,
+        losses,
+        timeline,
+        ranks,
+        records: records.finish(),
+        devices,
+        ..<_>::default()
+    };
     Some(Bundle {
         profile,
         destination: origin.job.destination,
@@ -160,7 +173,11 @@ impl<'a> Walker<'a> {
         rank: Rank,
         pid: u32,
     ) -> Vec<UnfinishedCall> {
-        let notes = (0..).map(Layer).zip(&lane.notes).filter(|(_, note)| note.start.get() != 0);
+        let notes = (0..LAYERS as u8)
+            .map(Layer)
+            .chain(DEVICE_LAYERS)
+            .zip(&lane.notes)
+            .filter(|(_, note)| note.start.get() != 0);
         let calls = notes.map(|(layer, note)| {
             let place = Place::from_bits(note.what.get());
             let mut file = place.map(|place| self.path(place.node())).unwrap_or_default();
@@ -240,7 +257,8 @@ impl Gleaner<'_> {
         for mut record in
             records.into_iter().filter(|record| record.counters.nonzero().next().is_some())
         {
-            if record.layer == Layer::POSIX && record.kind != Kind::MISSING {
+            if matches!(record.layer, Layer::POSIX | Layer::CUFILE) && record.kind != Kind::MISSING
+            {
                 let block = if record.kind.is_pooled() { POOL_BLOCK } else { node.block_size() };
                 record.counters[Counter::MemoryAlignment] = MEMORY_ALIGNMENT as u64;
                 record.counters[Counter::FileAlignment] = block.into();
@@ -252,35 +270,38 @@ impl Gleaner<'_> {
         }
     }
 
-    fn timeline(&self, lanes: &[&LaneLog]) -> Timeline {
+    /// The time series, and the device records, which share the pages with them.
+    fn timeline(&self, lanes: &[&LaneLog], devices: &mut device::Reading<'_>) -> Timeline {
+        let copies =
+            lanes.iter().flat_map(|lane| self.walker.list(&lane.devices, |tally| &tally.next));
+        let copies: Vec<_> = copies.inspect(|tally| devices.add(tally, &self.scale)).collect();
         let mut timeline = Timeline::default();
-        let mut add = |layer: Layer, metric: Metric, bin: u64, amount: u64| {
-            let amount = if metric == Metric::BUSY { self.scale.nanos(amount) } else { amount };
-            if amount != 0 {
-                let series = timeline.0.entry((layer, metric)).or_default();
+        let mut add = |channel: u32, bin: u64, amount: u64| {
+            let [metric, layer, ..] = channel.to_le_bytes();
+            if channel & device::MARK != 0 {
+                devices.chart(channel, bin, amount, &mut timeline);
+            } else if amount != 0 {
+                let amount =
+                    if Metric(metric) == Metric::BUSY { self.scale.nanos(amount) } else { amount };
+                let series = timeline.0.entry((Layer(layer), Metric(metric))).or_default();
                 series.add(bin as u8, bin >> 8, amount, Resolution::Job);
             }
         };
         let pages: Vec<_> =
             self.walker.list(&self.walker.arena.header().pages, |page| &page.next).collect();
         for page in pages.into_iter().rev() {
-            let [metric, layer, ..] = page.channel.get().to_le_bytes();
             for (index, amount) in (0u64..).zip(&page.amounts) {
-                add(
-                    Layer(layer),
-                    Metric(metric),
-                    page.first.get().wrapping_add(index << 8),
-                    amount.get(),
-                );
+                add(page.channel.get(), page.first.get().wrapping_add(index << 8), amount.get());
             }
         }
         for lane in lanes {
-            for (layer, amounts) in (0..).map(Layer).zip(&lane.amounts[..LAYERS]) {
-                for (metric, amount) in (0..).map(Metric).zip(amounts) {
-                    add(layer, metric, lane.bin.get(), amount.get());
+            for (layer, amounts) in (0..).zip(&lane.amounts[..LAYERS]) {
+                for (metric, amount) in (0..).zip(amounts) {
+                    add(layer << 8 | metric, lane.bin.get(), amount.get());
                 }
             }
         }
+        copies.iter().for_each(|tally| add(tally.key.get(), tally.bin.get(), tally.unposted.get()));
         timeline
     }
 }

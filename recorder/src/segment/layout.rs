@@ -10,7 +10,7 @@ use core::num::NonZeroU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use logfile::{Layer, WallTime};
+use logfile::{Figure, Layer, WallTime};
 
 use crate::clock::{Anchor, Ticks};
 
@@ -20,7 +20,9 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0") | VERSION << 48;
 pub const VERSION: u64 = 1;
 
 /// The number of layers that have records, which are numbered from zero.
-pub const LAYERS: usize = 3;
+pub const LAYERS: usize = 4;
+/// The layers of accelerators, whose calls in progress are noted after those of the others.
+pub const DEVICE_LAYERS: [Layer; 3] = [Layer::CUDA, Layer::CUDA_RUNTIME, Layer::OPENCL];
 /// The number of metrics in a layer's time series, rounded up to a power of two.
 pub const METRICS: usize = 4;
 
@@ -351,13 +353,31 @@ plain! {
         /// The lane's two latest anchors, so that one is whole at any time.
         pub anchors: [AnchorCell; 2],
         /// Per layer, the call in progress.
-        pub notes: [Note; LAYERS],
+        pub notes: [Note; LAYERS + DEVICE_LAYERS.len()],
         /// The time bin that `amounts` belong to: its number above a byte for its level.
         pub bin: U64,
         /// Per layer and metric, what is not yet in a page. The last row takes excluded files'.
         pub amounts: [[U64; METRICS]; LAYERS + 1],
         /// Bytes read from and written to things that are not files.
         pub other: [U64; 2],
+        /// The lane's records of accelerators.
+        pub devices: Link<DeviceTally>,
+    }
+
+    /// One activity of one lane on one accelerator.
+    pub struct DeviceTally {
+        /// The lane's next.
+        pub next: Link<DeviceTally>,
+        /// The device, the layer and the activity.
+        pub key: U32,
+        /// The device's UUID, or zeros.
+        pub uuid: [U64; 2],
+        /// The time bin that `unposted` belongs to, as in [`LaneLog::bin`].
+        pub bin: U64,
+        /// Bytes that are not yet in a page.
+        pub unposted: U64,
+        /// Each `Figure`; durations are in ticks.
+        pub figures: [U64; Figure::COUNT],
     }
 
     /// A call in progress.
@@ -372,7 +392,7 @@ plain! {
     pub struct Page {
         /// The page made before.
         pub next: Link<Page>,
-        /// The layer's byte above the metric's.
+        /// The layer's byte above the metric's, or a [`DeviceTally::key`].
         pub channel: U32,
         /// The first bin, as in [`LaneLog::bin`].
         pub first: U64,
@@ -401,6 +421,15 @@ impl AnchorCell {
         self.ticks.0.swap(0, AcqRel);
         self.wall.set(anchor.wall.0);
         self.ticks.0.store(anchor.ticks.0, Release);
+    }
+}
+
+impl LaneLog {
+    /// Where a layer's call in progress is noted.
+    #[inline(always)]
+    pub fn note(&self, layer: Layer) -> &Note {
+        let device = DEVICE_LAYERS.iter().position(|&other| other == layer);
+        &self.notes[device.map_or(usize::from(layer.0) % LAYERS, |index| LAYERS + index)]
     }
 }
 

@@ -4,6 +4,7 @@
 //! leaves the segment readable at every instruction, since a kill may come at any.
 
 pub mod arena;
+pub mod device;
 pub mod harvest;
 pub mod layout;
 pub mod names;

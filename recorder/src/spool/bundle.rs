@@ -67,6 +67,7 @@ impl Bundle {
         let process = || self.profile.totals().remove(&Layer::PROCESS).unwrap_or_default();
         self.owed
             || has_data
+            || !self.profile.devices.is_empty()
             || self.profile.losses.unfinished.iter().any(|call| !call.file.is_empty())
             || self.profile.unseen_bytes() != (0, 0)
             || process()[Counter::UnseenRings] > 0

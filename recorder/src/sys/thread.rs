@@ -21,6 +21,8 @@ pub struct Thread {
     pub in_runtime: Cell<bool>,
     /// Set inside an MPI hook, so that a call that passes two hooks counts once.
     pub in_mpi: Cell<bool>,
+    /// Bits of the CUDA and OpenCL hooks that the thread is inside, for the same purpose.
+    pub in_device: Cell<u8>,
     /// Its visit to the workshop, while it is in there.
     pub(super) visit: Cell<*const workshop::Visit>,
     pub(super) heap: heap::Cache,

@@ -1,0 +1,141 @@
+//! What the library asks the driver. No query synchronises or changes anything, and each may be
+//! missing or refused: the answer is then unknown.
+
+use core::ffi::{c_int, c_void};
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use interpose::Real;
+use recorder::calls::device::Device;
+
+use crate::layouts::{ArrayDescriptor, memory};
+
+/// `CU_POINTER_ATTRIBUTE_MEMORY_TYPE` and `CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL`.
+static ATTRIBUTES: [c_int; 2] = [2, 9];
+/// `CU_STREAM_LEGACY`, which cannot be captured, and `CU_STREAM_PER_THREAD`.
+const LEGACY_STREAM: usize = 1;
+const PER_THREAD_STREAM: usize = 2;
+
+/// A function of the driver that may be missing.
+struct Query {
+    real: Real,
+    misses: AtomicU32,
+}
+
+impl Query {
+    const fn new(name: &'static str) -> Query {
+        Query { real: Real::new(name), misses: AtomicU32::new(0) }
+    }
+
+    /// Calls it, and tells whether it answered.
+    #[inline]
+    unsafe fn ask(&self, [a, b, c, d]: [usize; 4]) -> bool {
+        // The driver may be loaded later, but looking for it is slow: ever more rarely, then.
+        let misses = self.misses.load(Relaxed);
+        let found = if misses == 0 || misses.is_power_of_two() { self.real.get() } else { None };
+        if found.is_none() || misses != 0 {
+            self.misses.store(if found.is_some() { 0 } else { misses.wrapping_add(1) }, Relaxed);
+        }
+        type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> c_int;
+        // SAFETY: the caller passes what the function of this name expects.
+        found.is_some_and(|address| unsafe { core::mem::transmute::<NonNull<c_void>, Function>(address)(a, b, c, d) } == 0)
+    }
+}
+
+fn out<T>(value: &mut T) -> usize {
+    core::ptr::from_mut(value).expose_provenance()
+}
+
+/// What an address is.
+#[derive(Clone, Copy)]
+pub enum Memory {
+    /// Host memory, and whether it is pinned.
+    Host(bool),
+    /// A device's memory, or managed memory, and the device's number.
+    Device(Option<u16>),
+}
+
+/// What the driver knows of an address.
+#[inline]
+pub fn memory_at(address: usize) -> Option<Memory> {
+    static QUERY: Query = Query::new("cuPointerGetAttributes\0");
+    let (mut kind, mut ordinal) = (0u32, -1);
+    let mut answers = [out(&mut kind), out(&mut ordinal)];
+    let attributes = ATTRIBUTES.as_ptr().expose_provenance();
+    // SAFETY: two attributes, and a place for each. Any address may be asked about.
+    unsafe { QUERY.ask([2, attributes, out(&mut answers), address]) }.then(|| match kind {
+        // The driver has never heard of pageable memory.
+        0 => Memory::Host(false),
+        memory::HOST => Memory::Host(true),
+        _ => Memory::Device(ordinal.try_into().ok()),
+    })
+}
+
+/// The device of this thread's context.
+#[inline]
+pub fn current_device() -> Option<u16> {
+    static QUERY: Query = Query::new("cuCtxGetDevice\0");
+    let mut device: c_int = -1;
+    // SAFETY: it stores one integer.
+    unsafe { QUERY.ask([out(&mut device), 0, 0, 0]) }.then(|| device.try_into().ok())?
+}
+
+/// The device with this number. Its UUID is asked for once.
+#[inline]
+pub fn device(number: Option<u16>) -> Device {
+    static KNOWN: [(AtomicBool, [AtomicU64; 2]); 64] =
+        [const { (AtomicBool::new(false), [AtomicU64::new(0), AtomicU64::new(0)]) }; 64];
+    #[cold]
+    fn learn(number: u16, (asked, halves): &(AtomicBool, [AtomicU64; 2])) {
+        // The first version gives the whole GPU's UUID for a slice of it, which is what NVML samples.
+        static QUERIES: [Query; 2] =
+            [Query::new("cuDeviceGetUuid\0"), Query::new("cuDeviceGetUuid_v2\0")];
+        let mut uuid = [[0u8; 8]; 2];
+        // SAFETY: it stores 16 bytes.
+        if QUERIES.iter().any(|query| unsafe { query.ask([out(&mut uuid), number.into(), 0, 0]) }) {
+            halves
+                .iter()
+                .zip(uuid)
+                .for_each(|(half, bytes)| half.store(u64::from_be_bytes(bytes), Relaxed));
+        }
+        asked.store(true, Release);
+    }
+    let uuid = number.and_then(|number| {
+        let known = KNOWN.get(usize::from(number))?;
+        if !known.0.load(Acquire) {
+            learn(number, known);
+        }
+        Some([0, 1].map(|half| known.1[half].load(Relaxed)))
+    });
+    Device { number, uuid: uuid.unwrap_or_default() }
+}
+
+/// Whether work on `stream` goes into a graph. `per_thread` says what the null stream is.
+#[inline]
+pub fn is_capturing(stream: usize, per_thread: impl FnOnce() -> bool) -> bool {
+    static QUERY: Query = Query::new("cuStreamIsCapturing\0");
+    let stream = match stream {
+        0 if per_thread() => PER_THREAD_STREAM,
+        0 | LEGACY_STREAM => return false,
+        other => other,
+    };
+    let mut status: c_int = 0;
+    // SAFETY: the stream has just been accepted, and the call stores one integer.
+    unsafe { QUERY.ask([stream, out(&mut status), 0, 0]) && status != 0 }
+}
+
+/// The bytes of an element of an array that a copy has accepted; 1 if that is not known.
+pub fn element_size(array: usize) -> u64 {
+    static QUERY: Query = Query::new("cuArray3DGetDescriptor_v2\0");
+    let mut descriptor = ArrayDescriptor::default();
+    // SAFETY: it fills in a descriptor. The runtime's arrays are the driver's.
+    unsafe { QUERY.ask([out(&mut descriptor), array, 0, 0]) };
+    let channel = match descriptor.format {
+        0x01 | 0x08 | 0xc0..=0xc2 | 0xc6..=0xc8 => 1,
+        0x02 | 0x09 | 0x10 | 0xc3..=0xc5 | 0xc9..=0xcb => 2,
+        0x03 | 0x0a | 0x20 => 4,
+        _ => return 1,
+    };
+    channel * u64::from(descriptor.channels.max(1))
+}

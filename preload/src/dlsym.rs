@@ -1,0 +1,166 @@
+//! `dlsym`, by which programs find CUDA and OpenCL more often than by linking, and probe for them.
+//!
+//! Its answer depends on who calls it. So every name that does not start like one of ours jumps
+//! straight to the real function, which then sees the true caller. For the others, a function that
+//! has a route comes back wrapped, and a name that only this library defines is not found.
+
+use core::arch::naked_asm;
+use core::ffi::{CStr, c_char, c_void};
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use interpose::{Route, find_after, find_next, is_ours, path_at};
+use libc::{RTLD_DEFAULT, RTLD_NEXT};
+use logfile::Layer;
+use recorder::process;
+
+type Address = Option<NonNull<c_void>>;
+
+/// The functions that have routes, by layer.
+const TABLES: &[(Layer, &[&Route])] =
+    &[(Layer::CUDA, cuda_shim::DRIVER), (Layer::CUDA_RUNTIME, cuda_shim::RUNTIME)];
+
+/// How the names start that this library exports and libc does not define.
+const PREFIXES: [&[u8]; 6] = [b"cu", b"cl", b"MPI_", b"PMPI_", b"io_", b"__io_"];
+
+static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
+/// The real `dlsym`. Sanitizers call `dlsym` before their own stand-ins for libc's functions can
+/// run, so under glibc this calls none of those.
+extern "C" fn real_dlsym() -> *mut c_void {
+    // Imported weakly, since musl has none.
+    #[unsafe(naked)]
+    extern "C" fn dlvsym()
+    -> Option<unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> Address> {
+        naked_asm!(".weak dlvsym", "mov rax, [rip + dlvsym@GOTPCREL]", "ret")
+    }
+    if REAL.load(Relaxed).is_null() {
+        // SAFETY: both are C strings.
+        let versioned = dlvsym().and_then(|find| unsafe {
+            find(RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr())
+        });
+        REAL.store(
+            versioned.or_else(|| find_next(c"dlsym")).map_or(ptr::null_mut(), NonNull::as_ptr),
+            Relaxed,
+        );
+    }
+    REAL.load(Relaxed)
+}
+
+/// Asks the real `dlsym`, as this library.
+unsafe fn ask(handle: *mut c_void, name: &CStr) -> Address {
+    // SAFETY: it is `dlsym`, and the handle is the caller's or a special one.
+    let found = unsafe {
+        core::mem::transmute::<
+            *mut c_void,
+            unsafe extern "C" fn(*mut c_void, *const c_char) -> Address,
+        >(real_dlsym())(handle, name.as_ptr())
+    };
+    // As a tail call, it would see this function's caller, which may be the job.
+    core::hint::black_box(found)
+}
+
+/// The function that is to answer a look-up of `name`.
+unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    // SAFETY: `dlsym` takes a C string. No prefix has a NUL, so no byte past its end is read.
+    let starts_with = |prefix: &&[u8]| {
+        (0..).zip(*prefix).all(|(at, &byte)| unsafe { *name.add(at) } as u8 == byte)
+    };
+    // libc has `close` and `cuserid`, which a sanitizer looks up before `strlen` may be called.
+    if !PREFIXES.iter().any(starts_with) || [&b"clo"[..], b"cle", b"cus"].iter().any(starts_with) {
+        return real_dlsym();
+    }
+    // SAFETY: as above.
+    let name = unsafe { CStr::from_ptr(name) };
+    // MPI's and libaio's hooks find the real functions by themselves, wherever those are.
+    let is_only_ours = || !name.to_bytes().starts_with(b"c") && is_only_ours(handle, name);
+    if has_route(name) {
+        answer as *mut c_void
+    } else if is_only_ours() {
+        not_found as *mut c_void
+    } else {
+        real_dlsym()
+    }
+}
+
+fn is_only_ours(handle: *mut c_void, name: &CStr) -> bool {
+    // SAFETY: the handle is the caller's, or a special one.
+    let first = unsafe { ask(if handle == RTLD_NEXT { RTLD_DEFAULT } else { handle }, name) };
+    first.is_some_and(|first| is_ours(first.addr().get())) && find_next(name).is_none()
+}
+
+/// Fails, and leaves `dlerror` something to say.
+unsafe extern "C" fn not_found(_: *mut c_void, name: *const c_char) -> Address {
+    // SAFETY: `dlsym` takes a C string. Whatever this finds is not the caller's to have.
+    unsafe { ask(RTLD_NEXT, CStr::from_ptr(name)) };
+    None
+}
+
+fn has_route(name: &CStr) -> bool {
+    TABLES.iter().any(|(_, routes)| routes.iter().any(|route| route.name == name))
+}
+
+/// `address`, which stands for the function `name`, by way of its route if it has one.
+pub fn wrapped(name: &CStr, address: NonNull<c_void>) -> NonNull<c_void> {
+    let route = TABLES.iter().find_map(|&(layer, routes)| {
+        routes
+            .iter()
+            .find(|route| route.name == name)
+            .filter(|_| process::is_recording() && !process::skips(layer))
+    });
+    route.map_or(address, |route| route.wrap(address))
+}
+
+/// Looks up a function that has a route, as if this library did not export it.
+unsafe extern "C" fn answer(handle: *mut c_void, text: *const c_char, caller: usize) -> Address {
+    // SAFETY: `dlsym` takes a C string and a valid handle.
+    unsafe {
+        let name = CStr::from_ptr(text);
+        let real = if handle == RTLD_NEXT {
+            find_after(name, caller)
+        } else {
+            match ask(handle, name) {
+                Some(theirs) if !is_ours(theirs.addr().get()) => Some(theirs),
+                None if handle != RTLD_DEFAULT => return None,
+                _ => ask(RTLD_NEXT, name)
+                    .or_else(|| (handle == RTLD_DEFAULT).then(|| among_own(name, caller))?),
+            }
+        };
+        let Some(real) = real else { return not_found(handle, text) };
+        // A look-up that failed on the way must not leave its error behind.
+        libc::dlerror();
+        Some(wrapped(name, real))
+    }
+}
+
+/// A look-up in the calling library and what it depends on, which may all be local.
+unsafe fn among_own(name: &CStr, caller: usize) -> Address {
+    // SAFETY: the path is the loader's own, and the handle is closed after its one use.
+    unsafe {
+        let library = NonNull::new(libc::dlopen(
+            path_at(caller)?.as_ptr(),
+            libc::RTLD_LAZY | libc::RTLD_NOLOAD,
+        ))?;
+        let found = ask(library.as_ptr(), name);
+        libc::dlclose(library.as_ptr());
+        found.filter(|found| !is_ours(found.addr().get()))
+    }
+}
+
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> Address {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rdi; push rsi; push rax",
+        ".cfi_adjust_cfa_offset 24",
+        "call {choose}",
+        "pop rcx; pop rsi; pop rdi",
+        ".cfi_adjust_cfa_offset -24",
+        "mov rdx, [rsp]",
+        "jmp rax",
+        ".cfi_endproc",
+        choose = sym choose,
+    )
+}

@@ -1,0 +1,91 @@
+//! Copies to, from and within accelerators, and waits for them.
+
+use logfile::{Activity, Figure, Layer, size_bucket};
+
+use crate::clock::Span;
+use crate::lane::Lane;
+use crate::segment::device;
+use crate::segment::tally::lose;
+
+/// An accelerator, as far as it is known.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Device {
+    /// Its number in this process.
+    pub number: Option<u16>,
+    /// Its UUID, or zeros.
+    pub uuid: [u64; 2],
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It returned when its work was done.
+    Done,
+    /// It may have returned before.
+    Enqueued,
+    /// It added a copy to a graph, which runs unseen, any number of times.
+    Captured,
+    /// It failed.
+    Failed,
+}
+
+/// One copy, wait or set-up.
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    /// What it was.
+    pub activity: Activity,
+    /// Where. For a copy between two devices, the target.
+    pub device: Device,
+    /// A copy's bytes.
+    pub bytes: u64,
+    /// Whether a copy's host memory is pinned, if it has any and that is known.
+    pub pinned: Option<bool>,
+    /// How it ended.
+    pub fate: Fate,
+}
+
+impl Event {
+    /// A wait or a set-up, or a copy of which nothing more is known.
+    pub fn plain(activity: Activity, device: Device, fate: Fate) -> Event {
+        Event { activity, device, bytes: 0, pinned: None, fate }
+    }
+
+    /// Counts it, with the time of `span`. The caller has asked its driver all that it will: nothing
+    /// may be called while a lane is being updated.
+    #[inline]
+    pub fn count(&self, layer: Layer, span: Span) -> Option<()> {
+        let lane = Lane::current()?.enter();
+        let key = device::key(layer, self.device.number, self.activity);
+        let tally =
+            device::find(lane.arena(), lane.slab(), &lane.log.devices, key, self.device.uuid);
+        let tally = tally.or_else(|| lose(lane.arena()))?;
+        let add = |figure: Figure, amount| tally.figures[usize::from(figure.0)].add(amount);
+        let copy = |calls, bytes| {
+            add(calls, 1);
+            add(bytes, self.bytes);
+        };
+        add(Figure::TIME, span.ticks());
+        match self.fate {
+            Fate::Failed => add(Figure::FAILURES, 1),
+            Fate::Captured => copy(Figure::CAPTURED_CALLS, Figure::CAPTURED_BYTES),
+            Fate::Done | Fate::Enqueued => copy(Figure::CALLS, Figure::BYTES),
+        }
+        let ran = matches!(self.fate, Fate::Done | Fate::Enqueued);
+        if !ran {
+            add(Figure::FRUITLESS_TIME, span.ticks());
+        } else if self.activity.metric().is_some() {
+            add(Figure::bucket(size_bucket(self.bytes)), 1);
+            if self.fate == Fate::Enqueued {
+                copy(Figure::ASYNC_CALLS, Figure::ASYNC_BYTES);
+                add(Figure::ASYNC_TIME, span.ticks());
+            }
+            match self.pinned {
+                Some(true) => copy(Figure::PINNED_CALLS, Figure::PINNED_BYTES),
+                Some(false) => copy(Figure::PAGEABLE_CALLS, Figure::PAGEABLE_BYTES),
+                None => {}
+            }
+        }
+        lane.chart_copy(tally, span.end, if ran { self.bytes } else { 0 });
+        Some(())
+    }
+}
