@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use logfile::{Counter, Job, Profile, container};
+use logfile::{Counter, Figure, Job, Profile, container};
 use recorder::job::naming;
 use recorder::publish;
 use recorder::settings::{Environment, Settings};
@@ -189,6 +189,7 @@ fn newest_with_data(folder: &Path) -> Result<Log> {
     let moved_data = |log: &Log| {
         let moved = [Counter::BytesRead, Counter::BytesWritten, Counter::BytesCloned];
         log.profile.totals().values().any(|totals| moved.iter().any(|&bytes| totals[bytes] > 0))
+            || log.profile.devices.iter().any(|record| record.figures[Figure::BYTES] > 0)
     };
     (paths.iter().filter_map(|path| read_or_pass_over(path)).find(moved_data))
         .with_context(|| format!("no log in {name} moved any data; name the one that you want"))

@@ -4,6 +4,7 @@ mod json;
 mod notes;
 mod overview;
 mod screen;
+mod transfers;
 
 use std::process::ExitCode;
 
@@ -13,6 +14,7 @@ use logfile::Profile;
 use crate::logs::LogArg;
 use crate::{cli, text};
 use overview::Overview;
+pub use screen::title;
 
 /// The arguments of `iolens summary`.
 #[derive(clap::Args)]

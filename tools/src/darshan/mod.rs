@@ -7,6 +7,7 @@ mod names;
 mod records;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -14,10 +15,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use logfile::Profile;
+use logfile::{Layer, Profile};
 
 use crate::logs::LogArg;
-use crate::{cli, text};
+use crate::{cli, summary, text};
 pub use layout::is_darshan_log;
 pub use names::record_id;
 pub use writer::write;
@@ -49,6 +50,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         ensure!(existing.is_file(), "{output_name} is not a regular file; name one with -o");
     }
     replace(&output, &log.profile).with_context(|| format!("cannot write {output_name}"))?;
+    let left_out = layers_left_out(&log.profile);
+    if !left_out.is_empty() {
+        cli::warn(format_args!("left out, since Darshan's format cannot hold them: {left_out}"));
+    }
     if writer::lacks_calls(&log.profile) {
         cli::warn(format_args!(
             "{input_name} is incomplete and lacks some calls, so the modules are marked partial; \
@@ -61,6 +66,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     cli::print(|out| writeln!(out, "{output_name}"))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The layers that the job used and that Darshan has no module for.
+fn layers_left_out(profile: &Profile) -> String {
+    let devices = profile.devices.iter().map(|record| record.layer);
+    let mut layers: BTreeSet<Layer> = profile.totals().into_keys().chain(devices).collect();
+    layers.remove(&Layer::PROCESS);
+    layers.retain(|&layer| layout::FILE_MODULES.iter().all(|module| module.layer != layer));
+    layers.into_iter().map(summary::title).collect::<Vec<_>>().join(", ")
 }
 
 fn default_output(log: &Path) -> PathBuf {

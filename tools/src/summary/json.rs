@@ -9,6 +9,7 @@ use logfile::{
 use serde_json::{Map, Value, json};
 
 use super::overview::{LAYERS, LayerOverview, Overview, is_approximate};
+use super::transfers::{self, Transfers};
 use crate::logs::Log;
 use crate::text::{self, seconds, to_unicode};
 
@@ -23,6 +24,7 @@ pub fn write(out: &mut dyn Write, log: &Log, with_files: bool) -> io::Result<()>
     let missing = profile.missing_ranks().into_iter().flat_map(|(first, last)| first..=last);
     write_list(out, "missing_ranks", missing.map(Value::from))?;
     write_list(out, "ranks", profile.ranks.iter().map(|of| rank(&of, start)))?;
+    write_list(out, "devices", profile.devices.iter().map(transfers::device))?;
     if with_files {
         write_list(out, "files", profile.records.iter().map(|of| record(&of, start)))?;
     }
@@ -72,6 +74,7 @@ fn head(log: &Log, overview: &Overview) -> Value {
         "log": to_unicode(log.path.as_os_str().as_bytes()),
         "job": job(profile, overview),
         "layers": layers,
+        "transfers": Transfers::of(profile).json(),
         "excluded": excluded,
         "processes": totals(Layer::PROCESS, &overview.processes, start),
         "unseen": {"bytes_read": bytes_read, "bytes_written": bytes_written, "rings": rings},
@@ -104,7 +107,7 @@ fn job(profile: &Profile, overview: &Overview) -> Value {
     })
 }
 
-fn key(layer: Layer) -> String {
+pub fn key(layer: Layer) -> String {
     if Layer::KNOWN.contains(&layer) { layer.name().into() } else { format!("layer_{}", layer.0) }
 }
 

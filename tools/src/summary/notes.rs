@@ -4,6 +4,7 @@ use logfile::{CommonValues, Counter, KilledProcess, Profile, UnfinishedCall};
 
 use super::overview::Overview;
 use super::screen::title;
+use super::transfers;
 use crate::text::{self, bytes, counted, duration};
 
 /// How many of a list's entries a note names.
@@ -12,8 +13,13 @@ const LINE_WIDTH: usize = 100;
 
 /// The notes, if there are any.
 pub fn render(profile: &Profile, overview: &Overview) -> Option<String> {
-    let notes =
-        [losses(profile, overview), unseen(profile, overview), coarsened(overview)].concat();
+    let notes = [
+        losses(profile, overview),
+        unseen(profile, overview),
+        transfers::notes(profile),
+        coarsened(overview),
+    ]
+    .concat();
     let heading = if profile.is_complete() { "Notes" } else { "Notes: this log is incomplete" };
     let lines: String = notes.iter().map(|note| bullet(note)).collect();
     (!notes.is_empty()).then(|| format!("{heading}\n{lines}"))

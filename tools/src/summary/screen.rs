@@ -8,6 +8,7 @@ use logfile::{Counter, Counters, Kind, Layer, Owner, Profile, RankCost, Record, 
 
 use super::notes;
 use super::overview::{LayerOverview, Overview};
+use super::transfers::Transfers;
 use crate::text::Align::{self, Left, Right};
 use crate::text::{self, Columns, bytes, count, counted, duration};
 
@@ -24,6 +25,7 @@ pub fn render(profile: &Profile, overview: &Overview) -> String {
         balance(profile, overview),
         sizes(overview),
         costliest(overview),
+        Transfers::of(profile).render(),
         excluded(overview),
         notes::render(profile, overview),
     ];
@@ -34,6 +36,9 @@ pub fn render(profile: &Profile, overview: &Overview) -> String {
 pub fn title(layer: Layer) -> String {
     match layer {
         Layer::MPIIO => "MPI-IO".into(),
+        Layer::CUFILE => "cuFile".into(),
+        Layer::CUDA_RUNTIME => "CUDA runtime".into(),
+        Layer::OPENCL => "OpenCL".into(),
         _ if Layer::KNOWN.contains(&layer) => layer.name().to_uppercase(),
         _ => format!("layer {}", layer.0),
     }

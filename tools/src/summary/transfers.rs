@@ -1,0 +1,164 @@
+//! Copies to, from and within devices, and the waits for those: their totals, table and JSON.
+
+use std::collections::BTreeMap;
+
+use logfile::{Activity, Counter, DeviceRecord, Figure, Figures, Layer, Profile};
+use serde_json::{Map, Value};
+
+use super::json::key;
+use super::notes::some_of;
+use super::screen::title;
+use crate::text::Align::{Left, Right};
+use crate::text::{self, bytes, count, counted, duration, seconds};
+
+/// The directions that the JSON has for every interface that was used.
+const ALWAYS: [Activity; 3] =
+    [Activity::HOST_TO_DEVICE, Activity::DEVICE_TO_HOST, Activity::DEVICE_TO_DEVICE];
+
+/// All ranks' and devices' figures, by interface and activity.
+pub struct Transfers(BTreeMap<Layer, BTreeMap<Activity, Figures>>);
+
+impl Transfers {
+    pub fn of(profile: &Profile) -> Transfers {
+        let mut totals = BTreeMap::<Layer, BTreeMap<Activity, Figures>>::new();
+        for DeviceRecord { layer, activity, figures, .. } in profile.devices.iter() {
+            totals.entry(layer).or_default().entry(activity).or_default().merge(&figures);
+        }
+        Transfers(totals)
+    }
+
+    pub fn json(&self) -> Value {
+        let interface = |(&layer, used): (&Layer, &BTreeMap<Activity, Figures>)| {
+            let mut all = BTreeMap::from(ALWAYS.map(|activity| (activity, Figures::default())));
+            all.extend(used);
+            let all = all.iter().map(|(&activity, figures)| (name(activity), fields(figures)));
+            (key(layer), Value::from_iter(all))
+        };
+        self.0.iter().map(interface).collect()
+    }
+
+    /// The runtime's calls end in the driver's, so they stand in only where those were not seen.
+    fn shown(&self) -> impl Iterator<Item = (Layer, &BTreeMap<Activity, Figures>)> {
+        let is_repeat = |layer| layer == Layer::CUDA_RUNTIME && self.0.contains_key(&Layer::CUDA);
+        self.0.iter().map(|(&layer, used)| (layer, used)).filter(move |of| !is_repeat(of.0))
+    }
+
+    /// A table of the copies and a line on each interface's waits; none without a device.
+    pub fn render(&self) -> Option<String> {
+        let rows: Vec<_> = (self.shown())
+            .flat_map(|(layer, used)| used.iter().map(move |(&way, of)| (layer, way, of)))
+            .filter(|(_, way, of)| {
+                way.metric().is_some() && (of[Figure::CALLS], of[Figure::FAILURES]) != (0, 0)
+            })
+            .map(|(layer, way, figures)| row(layer, way, figures))
+            .collect();
+        let titles = ["Calls", "Async", "Moved", "Time in calls", "Pinned", "Failed", "Bandwidth"];
+        let columns = [&[("Copies", Left), ("Direction", Left)][..], &titles.map(|t| (t, Right))];
+        let mut out =
+            if rows.is_empty() { String::new() } else { text::table(&columns.concat(), rows) };
+        for (layer, used) in self.shown() {
+            let wait = |(activity, what): (Activity, &str)| {
+                let of = used.get(&activity)?;
+                let calls = counted(of[Figure::CALLS].saturating_add(of[Figure::FAILURES]), "call");
+                Some(format!("{} in {what} ({calls})", duration(of[Figure::TIME])))
+            };
+            let waits = [(Activity::SYNCHRONIZE, "synchronisation"), (Activity::SETUP, "set-up")];
+            let waits: Vec<_> = waits.into_iter().filter_map(wait).collect();
+            if !waits.is_empty() {
+                out += &format!("{} blocked for {}.\n", title(layer), waits.join(" and "));
+            }
+        }
+        (!out.is_empty()).then_some(out)
+    }
+}
+
+/// Bytes a second of the copies that were done when their call returned.
+fn bandwidth(figures: &Figures) -> Option<f64> {
+    let moved = figures[Figure::BYTES].saturating_sub(figures[Figure::ASYNC_BYTES]);
+    let time = (figures[Figure::TIME].saturating_sub(figures[Figure::ASYNC_TIME]))
+        .saturating_sub(figures[Figure::FRUITLESS_TIME]);
+    (moved > 0 && time > 0).then(|| moved as f64 / seconds(time))
+}
+
+fn row(layer: Layer, way: Activity, figures: &Figures) -> Vec<String> {
+    let pinned = figures[Figure::PINNED_BYTES];
+    let pinned = match pinned.saturating_add(figures[Figure::PAGEABLE_BYTES]) {
+        0 => "-".into(),
+        known => format!("{:.0}%", 100.0 * pinned as f64 / known as f64),
+    };
+    vec![
+        title(layer),
+        way.name().replace('_', " "),
+        count(figures[Figure::CALLS]),
+        count(figures[Figure::ASYNC_CALLS]),
+        bytes(figures[Figure::BYTES]),
+        duration(figures[Figure::TIME]),
+        pinned,
+        count(figures[Figure::FAILURES]),
+        bandwidth(figures).map_or("-".into(), |rate| bytes(rate as u64) + "/s"),
+    ]
+}
+
+fn name(activity: Activity) -> String {
+    if Activity::KNOWN.contains(&activity) {
+        activity.name().into()
+    } else {
+        format!("activity_{}", activity.0)
+    }
+}
+
+fn fields(figures: &Figures) -> Map<String, Value> {
+    let field = |&figure: &Figure| match figures[figure] {
+        nanos if figure.is_duration() => (format!("{}_s", figure.name()), seconds(nanos).into()),
+        amount => (figure.name().into(), amount.into()),
+    };
+    let mut object: Map<_, _> = Figure::KNOWN.iter().map(field).collect();
+    object.insert("blocking_bytes_per_second".into(), bandwidth(figures).into());
+    object.insert("sizes".into(), figures.histogram().into());
+    object
+}
+
+/// An entry of `devices`.
+pub fn device(record: DeviceRecord) -> Value {
+    let mut object = Map::new();
+    object.insert("rank".into(), record.rank.0.into());
+    object.insert("layer".into(), key(record.layer).into());
+    object.insert("device".into(), record.device.into());
+    object.insert("identity".into(), record.identity.into());
+    object.insert("activity".into(), name(record.activity).into());
+    object.extend(fields(&record.figures));
+    object.into()
+}
+
+/// Notes on copies that ran unseen, and on files that did not take the direct way.
+pub fn notes(profile: &Profile) -> Vec<String> {
+    let mut notes = Vec::new();
+    let mut all = Figures::default();
+    let transfers = Transfers::of(profile);
+    transfers.shown().flat_map(|(_, used)| used.values()).for_each(|figures| all.merge(figures));
+    if let captured @ 1.. = all[Figure::CAPTURED_CALLS] {
+        notes.push(format!(
+            "Graphs captured {} to copy {}. A graph's launches are not seen, so those copies are \
+             not in the above.",
+            counted(captured, "call"),
+            bytes(all[Figure::CAPTURED_BYTES])
+        ));
+    }
+    let Some(&counter) = Counter::ALL.iter().find(|c| c.name() == "fallback_bytes") else {
+        return notes;
+    };
+    let cufile = profile.totals().remove(&Layer::CUFILE).unwrap_or_default();
+    if let fallback @ 1.. = cufile[counter] {
+        let records = profile.records.iter();
+        let mut names: Vec<_> = (records.filter(|of| of.counters[counter] > 0))
+            .filter_map(|record| (!record.name.is_empty()).then_some(record.name))
+            .collect();
+        names.dedup();
+        notes.push(format!(
+            "cuFile fell back to POSIX for {}, so GPUDirect Storage was not in use for {}.",
+            bytes(fallback),
+            some_of(names.iter().map(|name| text::escape(name)))
+        ));
+    }
+    notes
+}
