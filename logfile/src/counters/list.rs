@@ -252,4 +252,36 @@ counters! {
     StorageBytesRead "storage_bytes_read" Sum,
     /// The same for bytes bound for storage (`write_bytes`).
     StorageBytesWritten "storage_bytes_written" Sum,
+    /// cuFile: bytes that it moved by POSIX calls, and so not by GPUDirect Storage.
+    FallbackBytes "fallback_bytes" Sum,
+    /// cuFile: vectored reads and writes.
+    VectoredTransfers "vectored_transfers" Sum,
+    /// cuFile: reads and writes that were part of a batch.
+    BatchTransfers "batch_transfers" Sum,
+    /// cuFile: stream-ordered reads and writes.
+    StreamTransfers "stream_transfers" Sum,
+    /// Their bytes. How long those took is not seen, so no time goes with them.
+    StreamBytes "stream_bytes" Sum,
+    /// cuFile: reads and writes whose result was never seen, and which count as they were requested.
+    UnconfirmedTransfers "unconfirmed_transfers" Sum,
+    /// Their bytes.
+    UnconfirmedBytes "unconfirmed_bytes" Sum,
+    /// cuFile: requests that were in flight when their process died. They are in no other count.
+    PendingTransfers "pending_transfers" Sum,
+    /// The bytes that they asked for.
+    PendingBytes "pending_bytes" Sum,
+    /// cuFile: requests that were canceled. They are in no other count.
+    CanceledTransfers "canceled_transfers" Sum,
+    /// cuFile: requests that were captured into a graph, which runs unseen. They are in no other count.
+    CapturedTransfers "captured_transfers" Sum,
+    /// cuFile: buffers registered.
+    BufferRegistrations "buffer_registrations" Sum,
+    /// Their length.
+    BytesRegistered "bytes_registered" Sum,
+    /// Registrations of buffers that failed.
+    FailedRegistrations "failed_registrations" Sum,
+    /// Time in registering and deregistering buffers.
+    RegistrationTime "registration_time" Duration,
+    /// cuFile: time in opening and closing its driver.
+    DriverTime "driver_time" Duration,
 }
