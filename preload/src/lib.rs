@@ -18,3 +18,4 @@ mod posix;
 mod process;
 mod runtime;
 mod stdio;
+mod syscall;

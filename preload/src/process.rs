@@ -104,7 +104,7 @@ extern "C" fn in_child() {
 }
 
 /// For a call that replaces the image if it succeeds.
-fn replacing<R>(real: impl FnOnce() -> R) -> R {
+pub fn replacing<R>(real: impl FnOnce() -> R) -> R {
     process::leaving();
     let result = real();
     process::resume();

@@ -51,7 +51,7 @@ pub fn fresh(fd: c_int) -> c_int {
 }
 
 /// As [`fresh`], for a call that returns zero and stores two descriptors.
-unsafe fn fresh_pair(result: c_int, pair: *mut c_int) -> c_int {
+pub unsafe fn fresh_pair(result: c_int, pair: *mut c_int) -> c_int {
     if result == 0 {
         // SAFETY: the kernel has just stored them there.
         unsafe { pair.cast::<[c_int; 2]>().read_unaligned() }.into_iter().for_each(forget);

@@ -9,17 +9,28 @@ use logfile::Counter::{
     Accesses, BytesMapped, Fdatasyncs, Fsyncs, Mkdirs, Mmaps, OtherMetadata, Truncates, Unlinks,
 };
 use recorder::calls::meta::{self, on_descriptor, on_path, sync};
+use recorder::calls::request::uring;
 use recorder::calls::{ErrorNumber, Outcome};
 
 type Text = *const c_char;
 
 /// Counts an `mmap`.
 #[inline]
-pub fn mapping<R: Outcome>(len: size_t, flags: c_int, fd: c_int, real: impl FnOnce() -> R) -> R {
+pub fn mapping(
+    len: size_t,
+    flags: c_int,
+    fd: c_int,
+    at: off_t,
+    real: impl FnOnce() -> *mut c_void,
+) -> *mut c_void {
     if flags & libc::MAP_ANONYMOUS != 0 {
         return real();
     }
-    on_descriptor(fd, &[(Mmaps, 1), (BytesMapped, len as u64)], real)
+    let address = on_descriptor(fd, &[(Mmaps, 1), (BytesMapped, len as u64)], real);
+    if !address.failed() {
+        uring::mapped(fd, at as u64, address as usize);
+    }
+    address
 }
 
 hook! {
@@ -36,7 +47,7 @@ hook! {
     }
 
     fn mmap | mmap64 (address: *mut c_void, len: size_t, access: c_int, flags: c_int, fd: c_int, at: off_t) -> *mut c_void {
-        mapping(len, flags, fd, || real(address, len, access, flags, fd, at))
+        mapping(len, flags, fd, at, || real(address, len, access, flags, fd, at))
     }
 
     fn unlink | remove | rmdir (path: Text) -> c_int {

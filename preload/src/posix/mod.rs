@@ -1,8 +1,8 @@
 //! Hooks of the POSIX layer.
 
-mod descriptor;
+pub mod descriptor;
 mod folder;
-mod metadata;
-mod open;
-mod stat;
-mod transfer;
+pub mod metadata;
+pub mod open;
+pub mod stat;
+pub mod transfer;

@@ -53,6 +53,17 @@ impl Call {
         Call { start: first.start, noted: false, ..self }
     }
 
+    /// A file that has a name but no descriptor. The clock has not started.
+    pub(super) fn detached(lane: &Lane, layer: Layer, place: Place) -> Call {
+        let (process, start) = (lane.process, Ticks(0));
+        Call { fd: -1, layer, tag: DETACHED, process, place, start, noted: false }
+    }
+
+    /// The file's name.
+    pub(super) fn place(&self) -> Place {
+        self.place
+    }
+
     /// The descriptor that the call was made on.
     #[inline(always)]
     pub fn fd(&self) -> c_int {

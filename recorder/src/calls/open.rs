@@ -142,6 +142,7 @@ pub fn close<R: Outcome>(fd: c_int, layer: Layer, real: impl FnOnce() -> R) -> R
     if fd == 2 {
         process::before_stderr_closes();
     }
+    super::request::uring::closing(fd);
     // Children close what they inherited by the hundred. That is no reason to ask the kernel what
     // each was, or to make a segment.
     let is_file = descriptors::get(fd).is_some_and(|descriptor| descriptor.tag().file().is_some());

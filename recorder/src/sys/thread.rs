@@ -23,6 +23,8 @@ pub struct Thread {
     pub in_mpi: Cell<bool>,
     /// Bits of the CUDA and OpenCL hooks that the thread is inside, for the same purpose.
     pub in_device: Cell<u8>,
+    /// What a libaio hook has handed to libaio, which may hand it on to the `syscall` hook.
+    pub(crate) forwarded: Cell<usize>,
     /// Its visit to the workshop, while it is in there.
     pub(super) visit: Cell<*const workshop::Visit>,
     pub(super) heap: heap::Cache,

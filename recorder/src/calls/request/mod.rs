@@ -3,22 +3,70 @@
 //!
 //! Its time runs from its submission until a hook learns of its end.
 
-mod peek;
+#[cfg(test)]
+mod layouts;
+pub mod linux;
+mod notes;
+pub mod peek;
 pub mod posix;
+mod queues;
+pub mod uring;
 
 use core::ffi::c_int;
+use core::mem::discriminant;
 
-use logfile::{Counter, Direction, Layer};
+use logfile::{Counter, Direction, Kind, Layer};
 
 use super::Call;
-use super::transfer::Position;
+use super::transfer::{Position, is_aligned};
 use crate::{process, sys};
+
+/// The most buffers that the kernel takes in one vector.
+const MAX_VECTOR: usize = 1024;
 
 /// What a request asks for.
 #[derive(Clone, Copy)]
 enum Work {
     Transfer { direction: Direction, position: Position, aligned: bool },
     Sync(Counter),
+    Metadata(Counter),
+    Open { mode: u16 },
+    Close,
+}
+
+/// The memory of a transfer.
+#[derive(Clone, Copy)]
+struct Buffers {
+    len: u64,
+    aligned: bool,
+}
+
+impl Buffers {
+    fn one(address: u64, len: u64) -> Buffers {
+        Buffers { len, aligned: is_aligned(address as *const u8) }
+    }
+
+    /// Those of an array of `iovec`s, which the kernel has not vouched for yet.
+    fn vector(address: u64, count: u64) -> Buffers {
+        let vector = peek::Reader::default().array::<[u64; 2]>(address as usize);
+        let each = vector.take(MAX_VECTOR.min(count as usize));
+        each.fold(Buffers::one(0, 0), |all, [base, len]| Buffers {
+            len: all.len.saturating_add(len),
+            aligned: all.aligned && is_aligned(base as *const u8),
+        })
+    }
+
+    /// Their transfer at `offset`, where -1 is the open file's position, with `RWF_` flags.
+    fn transfer(self, direction: Direction, offset: i64, flags: u32) -> Work {
+        let appends = direction == Direction::Write && flags & libc::RWF_APPEND as u32 != 0;
+        let position = match (offset, appends) {
+            (-1, false) => Position::Current,
+            (-1, true) => Position::Moved,
+            (_, false) => Position::At(offset),
+            (_, true) => Position::End,
+        };
+        Work::Transfer { direction, position, aligned: self.aligned }
+    }
 }
 
 /// A request in flight, on a file whose calls are counted.
@@ -39,7 +87,18 @@ impl Request {
         Request { call: file.started(), work, owner: this_process() }
     }
 
-    /// Counts it: `result` is its bytes, or negative.
+    /// Whether the two would add to the same counters.
+    fn is_like(&self, other: &Request) -> bool {
+        self.call.place().bits() == other.call.place().bits()
+            && match (self.work, other.work) {
+                (Work::Transfer { direction: a, .. }, Work::Transfer { direction: b, .. }) => {
+                    a == b
+                }
+                (a, b) => discriminant(&a) == discriminant(&b),
+            }
+    }
+
+    /// Counts it: `result` is its bytes, or a negated error number.
     fn completed(self, result: isize) {
         match self.work {
             _ if self.owner != this_process() => {}
@@ -47,7 +106,34 @@ impl Request {
                 self.call.transferred(direction, position, result, || aligned)
             }
             Work::Sync(counter) => self.call.synced(result < 0, counter),
+            Work::Metadata(counter) => self.call.returned(result < 0, &[(counter, 1)]),
+            Work::Open { .. } if matches!(-result as c_int, libc::ENOENT | libc::ENOTDIR) => {
+                let time = (Counter::FailedLookupTime, self.call.span().ticks());
+                self.call.returned(false, &[(Counter::FailedLookups, 1), time]);
+            }
+            Work::Open { .. } | Work::Close if result < 0 => self.call.returned(true, &[]),
+            Work::Open { mode } => self.opened(mode),
+            Work::Close => {
+                let span = self.call.span();
+                self.call.finish(|lane, _, bound| {
+                    bound.account.writer.closed(span);
+                    lane.spend(bound.account, span);
+                });
+            }
         }
+    }
+
+    fn opened(self, mode: u16) {
+        let span = self.call.span();
+        self.call.finish(|lane, binding, bound| {
+            let node = binding.place().and_then(|place| lane.names().node(place));
+            if let Some(node) = node.filter(|node| node.kind.get() == Kind::MISSING.0) {
+                node.kind.set(Kind::FILE.0);
+            }
+            bound.account.writer.add(Counter::Opens, 1);
+            bound.account.writer.opened(span, mode);
+            lane.spend(bound.account, span);
+        });
     }
 
     /// Owns up that its result will never be known.
@@ -66,5 +152,7 @@ fn this_process() -> u32 {
 pub(crate) fn settle_all() {
     if process::vfork_parent().is_none() {
         posix::settle(|_| true);
+        linux::settle_all();
+        uring::settle_all();
     }
 }

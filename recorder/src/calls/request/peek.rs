@@ -1,9 +1,11 @@
-//! Reading memory that may not be there: the kernel copies it, and answers a bad address with an
-//! error where a load would fault.
+//! Reading memory that may not be there. The kernel answers a bad pointer with an error, so what a
+//! hook reads ahead of the kernel must not fault either.
 
 use core::mem::MaybeUninit;
 
 use crate::sys::{self, arch};
+
+const PAGE: usize = 4096;
 
 /// A type of which any bytes are a value.
 ///
@@ -11,25 +13,80 @@ use crate::sys::{self, arch};
 /// That must be so.
 pub unsafe trait Raw: Copy {}
 
-/// Copies `len` bytes from `address`, and returns how many there were.
+// SAFETY: any bytes are an integer.
+unsafe impl Raw for u8 {}
+// SAFETY: as above.
+unsafe impl Raw for i32 {}
+// SAFETY: as above.
+unsafe impl Raw for u32 {}
+// SAFETY: as above.
+unsafe impl Raw for u64 {}
+// SAFETY: an array has no bytes but its elements'.
+unsafe impl<T: Raw, const N: usize> Raw for [T; N] {}
+
+/// Whether the page of `address` can be read. `rt_sigprocmask` copies its set in before it refuses
+/// a bad command. It is about the cheapest call there is, and every sandbox allows it.
+pub fn is_readable(address: usize) -> bool {
+    let arguments = [usize::MAX, address & !(PAGE - 1), 0, size_of::<u64>()];
+    // SAFETY: with that command the call changes nothing.
+    unsafe { arch::syscall(libc::SYS_rt_sigprocmask, arguments) == -(libc::EINVAL as isize) }
+}
+
+/// Reads what the job is handing to the kernel, and so is not unmapping at the same time.
+#[derive(Default)]
+pub struct Reader {
+    /// The last page that was found readable.
+    page: Option<usize>,
+}
+
+impl Reader {
+    /// The value at `address`, which is no larger than a page, if it can be read.
+    pub fn get<T: Raw>(&mut self, address: usize) -> Option<T> {
+        for byte in [address, address.checked_add(size_of::<T>() - 1)?] {
+            if self.page != Some(byte / PAGE) {
+                self.page = Some(is_readable(byte).then_some(byte / PAGE)?);
+            }
+        }
+        // SAFETY: its pages are readable, and any bytes are a `T`.
+        Some(unsafe { (address as *const T).read_unaligned() })
+    }
+
+    /// The values from `address` on, as far as they can be read.
+    pub fn array<T: Raw>(mut self, address: usize) -> impl Iterator<Item = T> {
+        (0..).map_while(move |index| self.get(address.checked_add(index * size_of::<T>())?))
+    }
+}
+
+/// As [`Reader::get`], for one value.
+pub fn read<T: Raw>(address: usize) -> Option<T> {
+    Reader::default().get(address)
+}
+
+/// The path at `address`, if the kernel could take it.
 ///
 /// # Safety
-/// `into` must have room for them.
-unsafe fn copy(address: usize, into: *mut u8, len: usize) -> usize {
-    let (local, remote) = ([into as usize, len], [address, len]);
+/// It may be used only until the job goes on.
+pub unsafe fn path<'a>(address: usize) -> Option<&'a core::ffi::CStr> {
+    let bytes = Reader::default().array::<u8>(address);
+    bytes.take(libc::PATH_MAX as usize).find(|&byte| byte == 0)?;
+    // SAFETY: it is readable up to its NUL.
+    Some(unsafe { core::ffi::CStr::from_ptr(address as _) })
+}
+
+/// The value at `address`, which another thread may be unmapping. The kernel copies it.
+pub fn peek<T: Raw>(address: usize) -> Option<T> {
+    let mut value = MaybeUninit::<T>::uninit();
+    let (local, remote) =
+        ([value.as_mut_ptr() as usize, size_of::<T>()], [address, size_of::<T>()]);
     let (local, remote) = (local.as_ptr() as usize, remote.as_ptr() as usize);
     // The id of any thread names the process, and the first thread may have ended.
     let arguments = [sys::thread::id() as usize, local, 1, remote, 1, 0];
-    // SAFETY: each pair is an `iovec`, and the call writes only to the local one.
-    unsafe { arch::syscall(libc::SYS_process_vm_readv, arguments) }.max(0) as usize
-}
-
-/// The value at `address`, if it can be read.
-pub fn peek<T: Raw>(address: usize) -> Option<T> {
-    let mut value = MaybeUninit::<T>::uninit();
-    // SAFETY: there is room for a `T`, and it is used only if all its bytes were written.
+    // SAFETY: each pair is an `iovec`, and the value is used only if all its bytes were written.
     unsafe {
-        let copied = copy(address, value.as_mut_ptr().cast(), size_of::<T>());
-        (copied == size_of::<T>()).then(|| value.assume_init())
+        match arch::syscall(libc::SYS_process_vm_readv, arguments) {
+            copied if copied == size_of::<T>() as isize => Some(value.assume_init()),
+            error if matches!(-error as i32, libc::EPERM | libc::ENOSYS) => read(address),
+            _ => None,
+        }
     }
 }

@@ -1,0 +1,237 @@
+//! `syscall`, by which programs make the calls that their libc has no function for. Each counts as
+//! its libc spelling does. libc's own functions do not come this way, so nothing counts twice.
+
+use core::ffi::{c_char, c_int, c_long, c_uint, c_void};
+use core::ptr;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use interpose::{find_next, real};
+use libc::*;
+use logfile::Counter::{
+    Accesses, Fdatasyncs, Fsyncs, Listings, Mkdirs, OtherMetadata, Stats, Truncates, Unlinks,
+};
+use logfile::Direction::{Read, Write};
+use logfile::Layer;
+use recorder::calls::meta::{self, on_descriptor, on_path};
+use recorder::calls::open::{self as record, Request, duplicate, share_all};
+use recorder::calls::path::change_folder;
+use recorder::calls::request::{linux, peek, uring};
+use recorder::calls::transfer::Position::{At, Current};
+use recorder::calls::transfer::{copy, is_aligned, transfer};
+use recorder::process::vforking;
+
+use crate::posix::descriptor::{closing_range, controlling, fresh, fresh_pair};
+use crate::posix::metadata::mapping;
+use crate::posix::open::opening;
+use crate::posix::stat::{stating, stating_extended};
+use crate::posix::transfer::{all_aligned, began, position};
+use crate::process::{exit_now, replacing};
+
+/// The libc crate lacks it.
+#[allow(non_upper_case_globals)]
+const SYS_io_pgetevents: c_long = 333;
+
+/// What is done with a call, by its number. Zero sends it straight on.
+static ROUTES: [u8; NUMBERS] = routes();
+const NUMBERS: usize = 512;
+const COUNT: u8 = 1;
+const PREPARE: u8 = 2;
+
+/// The real function, once `prepare` has found it.
+static NEXT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
+real! {
+    fn forward = syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long;
+}
+
+const fn routes() -> [u8; NUMBERS] {
+    let mut routes = [0; NUMBERS];
+    let mut index = 0;
+    while index < COUNTED.len() {
+        routes[COUNTED[index] as usize] = COUNT;
+        index += 1;
+    }
+    routes[SYS_fork as usize] = PREPARE;
+    routes[SYS_vfork as usize] = PREPARE;
+    routes[SYS_clone as usize] = PREPARE;
+    routes[SYS_clone3 as usize] = PREPARE;
+    routes
+}
+
+/// Calls that are not counted reach the real function by a jump, with their arguments and stack
+/// untouched: `futex` is hot, and `clone`, `vfork` and `rt_sigreturn` cannot be made from a frame.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn syscall() {
+    core::arch::naked_asm!(
+        "mov r11d, edi",
+        "cmp r11d, {numbers}",
+        "jae 2f",
+        "lea r10, [rip + {routes}]",
+        "cmp byte ptr [r10 + r11], {count}",
+        "je {counted}",
+        "ja 3f",
+        "2: mov r11, [rip + {next}]",
+        "test r11, r11",
+        "jz 3f",
+        "jmp r11",
+        "3: push rax; push rdi; push rsi; push rdx; push rcx; push r8; push r9",
+        "call {prepare}",
+        "mov r11, rax",
+        "pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi; pop rax",
+        "jmp r11",
+        numbers = const NUMBERS,
+        count = const COUNT,
+        routes = sym ROUTES,
+        next = sym NEXT,
+        counted = sym counted,
+        prepare = sym prepare,
+    )
+}
+
+/// Does what must come before a call that makes a process, and returns the real function.
+extern "C" fn prepare(number: c_int, flags: c_int) -> *mut c_void {
+    const BORROWS_MEMORY: c_int = CLONE_VM | CLONE_VFORK;
+    let number = c_long::from(number);
+    if number == SYS_vfork || number == SYS_clone && flags & BORROWS_MEMORY == BORROWS_MEMORY {
+        vforking();
+    }
+    if ROUTES.get(number as usize) == Some(&PREPARE) {
+        share_all();
+    }
+    // Relaxed: the address is all that is published, and every lookup gives the same one.
+    if NEXT.load(Relaxed).is_null() {
+        NEXT.store(find_next(c"syscall").map_or(forward as _, ptr::NonNull::as_ptr), Relaxed);
+    }
+    NEXT.load(Relaxed)
+}
+
+/// Declares what each number means, and from that the list of numbers.
+macro_rules! meanings {
+    (|$real:ident| $($($number:ident)|+ ($($argument:ident: $type:ty),*) => $meaning:expr,)*) => {
+        const COUNTED: &[c_long] = &[$($($number,)+)*];
+
+        #[allow(non_upper_case_globals, clippy::macro_metavars_in_unsafe)]
+        unsafe extern "C" fn counted(number: c_int, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
+            // SAFETY: the caller keeps the system call's contract, and a pointer is read only once
+            // the kernel has accepted it.
+            unsafe {
+                let $real = || forward(number.into(), a, b, c, d, e, f);
+                match c_long::from(number) {
+                    $($($number)|+ => {
+                        let [$($argument,)* ..] = [a, b, c, d, e, f];
+                        $(let $argument = $argument as $type;)*
+                        ($meaning) as c_long
+                    })*
+                    _ => $real(),
+                }
+            }
+        }
+    };
+}
+
+type Text = *const c_char;
+type Buffer = *const u8;
+type Vector = *const iovec;
+type Offset = *const off_t;
+
+meanings! { |real|
+    SYS_read(fd: c_int, buf: Buffer) => transfer(fd, Read, Current, || is_aligned(buf), || real() as _),
+    SYS_write(fd: c_int, buf: Buffer) => transfer(fd, Write, Current, || is_aligned(buf), || real() as _),
+    SYS_pread64(fd: c_int, buf: Buffer, _len: usize, at: off_t) =>
+        transfer(fd, Read, At(at), || is_aligned(buf), || real() as _),
+    SYS_pwrite64(fd: c_int, buf: Buffer, _len: usize, at: off_t) =>
+        transfer(fd, Write, At(at), || is_aligned(buf), || real() as _),
+    SYS_readv(fd: c_int, vector: Vector, count: c_int) =>
+        transfer(fd, Read, Current, || all_aligned(vector, count), || real() as _),
+    SYS_writev(fd: c_int, vector: Vector, count: c_int) =>
+        transfer(fd, Write, Current, || all_aligned(vector, count), || real() as _),
+    SYS_preadv(fd: c_int, vector: Vector, count: c_int, at: off_t) =>
+        transfer(fd, Read, At(at), || all_aligned(vector, count), || real() as _),
+    SYS_pwritev(fd: c_int, vector: Vector, count: c_int, at: off_t) =>
+        transfer(fd, Write, At(at), || all_aligned(vector, count), || real() as _),
+    SYS_preadv2(fd: c_int, vector: Vector, count: c_int, at: off_t) =>
+        transfer(fd, Read, position(at, 0), || all_aligned(vector, count), || real() as _),
+    // The kernel takes the offset in two words, of which a 64-bit one ignores the second.
+    SYS_pwritev2(fd: c_int, vector: Vector, count: c_int, at: off_t, _high: usize, flags: c_int) =>
+        transfer(fd, Write, position(at, flags), || all_aligned(vector, count), || real() as _),
+    SYS_copy_file_range | SYS_splice(from: c_int, from_at: Offset, to: c_int, to_at: Offset) =>
+        copy([from, to], |bytes| [began(from_at, bytes), began(to_at, bytes)], || real() as _),
+    SYS_sendfile(to: c_int, from: c_int, at: Offset) =>
+        copy([from, to], |bytes| [began(at, bytes), Current], || real() as _),
+
+    SYS_open(path: Text, flags: c_int, mode: u32) => opening(Request::new(path, flags, mode), || real() as _),
+    SYS_creat(path: Text, mode: u32) =>
+        opening(Request::new(path, O_CREAT | O_WRONLY | O_TRUNC, mode), || real() as _),
+    SYS_openat(folder: c_int, path: Text, flags: c_int, mode: u32) =>
+        opening(Request::new((folder, path), flags, mode), || real() as _),
+    SYS_openat2(folder: c_int, path: Text, how: usize) => opening(described(folder, path, how), || real() as _),
+    SYS_close(fd: c_int) => record::close(fd, Layer::POSIX, real),
+    SYS_close_range(first: c_uint, last: c_uint, flags: c_uint) => closing_range(first, last, flags, real),
+    SYS_dup | SYS_dup2 | SYS_dup3(old: c_int) => duplicate(old, || real() as _),
+    SYS_fcntl(fd: c_int, command: c_int, argument: usize) => controlling(fd, command, argument, || real() as _),
+    SYS_lseek(fd: c_int) => meta::seek(fd, real),
+    SYS_pipe | SYS_pipe2(pair: *mut c_int) => fresh_pair(real() as _, pair),
+    SYS_memfd_create | SYS_socket | SYS_accept | SYS_accept4 | SYS_eventfd2 | SYS_epoll_create1
+        | SYS_pidfd_open | SYS_pidfd_getfd | SYS_open_by_handle_at() => fresh(real() as _),
+
+    SYS_stat | SYS_lstat(path: Text, buffer: *mut stat) => stating(path, buffer, real),
+    SYS_newfstatat(folder: c_int, path: Text, buffer: *mut stat) => stating((folder, path), buffer, real),
+    SYS_statx(folder: c_int, path: Text, _flags: c_int, _mask: c_uint, buffer: *mut statx) =>
+        stating_extended((folder, path), buffer, real),
+    SYS_fstat(fd: c_int) => on_descriptor(fd, &[(Stats, 1)], real),
+    SYS_fsync | SYS_syncfs(fd: c_int) => meta::sync(fd, Fsyncs, real),
+    SYS_fdatasync | SYS_sync_file_range(fd: c_int) => meta::sync(fd, Fdatasyncs, real),
+    SYS_rename(old: Text, new: Text) => meta::rename(old, new, real),
+    SYS_renameat | SYS_renameat2(old_folder: c_int, old: Text, new_folder: c_int, new: Text) =>
+        meta::rename((old_folder, old), (new_folder, new), real),
+    SYS_unlink | SYS_rmdir(path: Text) => on_path(path, Unlinks, real),
+    SYS_unlinkat(folder: c_int, path: Text) => on_path((folder, path), Unlinks, real),
+    SYS_mkdir(path: Text) => on_path(path, Mkdirs, real),
+    SYS_mkdirat(folder: c_int, path: Text) => on_path((folder, path), Mkdirs, real),
+    SYS_access(path: Text) => on_path(path, Accesses, real),
+    SYS_faccessat | SYS_faccessat2(folder: c_int, path: Text) => on_path((folder, path), Accesses, real),
+    SYS_truncate(path: Text) => on_path(path, Truncates, real),
+    SYS_ftruncate | SYS_fallocate(fd: c_int) => on_descriptor(fd, &[(Truncates, 1)], real),
+    SYS_fadvise64 | SYS_readahead(fd: c_int) => on_descriptor(fd, &[(OtherMetadata, 1)], real),
+    SYS_getdents | SYS_getdents64(fd: c_int) => on_descriptor(fd, &[(Listings, 1)], real),
+    SYS_chdir(path: Text) => change_folder(path.into(), || real() as _),
+    SYS_fchdir(fd: c_int) => change_folder((fd, c".".as_ptr()).into(), || real() as _),
+    SYS_mmap(_address: usize, len: usize, _access: c_int, flags: c_int, fd: c_int, at: off_t) =>
+        mapping(len, flags, fd, at, || real() as _),
+
+    SYS_execve | SYS_execveat() => replacing(real),
+    SYS_exit_group() => {
+        exit_now();
+        real()
+    },
+
+    SYS_io_setup(_events: usize, place: usize) => on_success(real(), |_| linux::created(place)),
+    SYS_io_destroy(context: usize) => {
+        linux::destroying(context);
+        real()
+    },
+    SYS_io_submit(context: usize, count: i64, list: usize) => linux::submit(context, count, list, real),
+    SYS_io_getevents | SYS_io_pgetevents(context: usize, _least: i64, _most: i64, events: usize) =>
+        linux::reap(context, events, real),
+    SYS_io_uring_setup(_entries: u32, params: usize) => on_success(real(), |ring| uring::created(ring, params)),
+    SYS_io_uring_enter(ring: c_int, count: u32, _least: u32, flags: u32) => uring::enter(ring, count, flags, real),
+    SYS_io_uring_register(ring: c_int, opcode: u32, argument: usize, count: u32) =>
+        uring::register(ring, opcode, argument, count, real),
+}
+
+fn on_success(result: c_long, follow: impl FnOnce(c_int)) -> c_long {
+    if result >= 0 {
+        follow(result as c_int);
+    }
+    result
+}
+
+/// What an `openat2` asks for, by its `struct open_how`.
+fn described(folder: c_int, path: Text, how: usize) -> Request {
+    let [flags, mode, resolve] = peek::read::<[u64; 3]>(how).unwrap_or_default();
+    // Below another root the text does not give the name, and the kernel is asked for it.
+    let path = if resolve & RESOLVE_IN_ROOT == 0 { path } else { ptr::null() };
+    Request::new((folder, path), flags as c_int, mode as u32)
+}
