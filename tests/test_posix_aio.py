@@ -3,6 +3,7 @@
 import pytest
 
 from support.scenario import counted, gaps, play, written
+from support.tools import library
 
 WAYS = [
     "error_only",
@@ -44,3 +45,13 @@ def test_a_block_that_is_gone_unasked_makes_the_log_incomplete(job):
     play(job, "posix_aio", "unmapped_unasked")
     assert written(job) == {}
     assert gaps(job) == (True, 0)
+
+
+def test_requests_that_an_old_librt_carries_out_by_hooked_calls_count_once(job):
+    librt = job.build("old_librt", flags=["-shared", "-fPIC", "-ldl"])
+    env = {"LD_PRELOAD": f"{library()} {librt}"}
+    program = job.build("posix_aio")
+    calls = job.build("calls")
+    script = f"{program} synced && {calls} 'open a' '3* aio_read 10 0'"
+    job.run(["sh", "-c", script], env=env)
+    assert counted(job, "writes", "fsyncs", "fdatasyncs", "reads") == {"a": (10, 1, 1, 3)}

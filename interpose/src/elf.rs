@@ -111,6 +111,25 @@ impl Object {
         }
     }
 
+    /// Whether the object takes `name` from another.
+    ///
+    /// # Safety
+    /// The object must be loaded.
+    pub unsafe fn imports(self, name: &CStr) -> bool {
+        // SAFETY: the second word of either hash table is a number of symbols that covers the
+        // undefined ones: all symbols, or those before the first that is hashed.
+        unsafe {
+            let hash = self.table::<u32>(DT_HASH).or_else(|| self.table(DT_GNU_HASH));
+            let tables = self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<c_char>(DT_STRTAB));
+            hash.zip(tables).is_some_and(|(hash, (symbols, strings))| {
+                core::slice::from_raw_parts(symbols, *hash.add(1) as usize).iter().any(|symbol| {
+                    symbol.st_shndx == 0
+                        && CStr::from_ptr(strings.add(symbol.st_name as usize)) == name
+                })
+            })
+        }
+    }
+
     /// Calls `visit` with the index of each symbol in the name's hash bucket.
     unsafe fn candidates(self, name: &[u8], visit: &mut dyn FnMut(usize)) {
         // SAFETY: both tables are walked as the ELF ABI lays them out.

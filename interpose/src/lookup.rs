@@ -150,6 +150,14 @@ pub(crate) fn find_for_caller(
     Some((pin(search(name, Some(here()), is_linked).unwrap_or(first)), user.range))
 }
 
+/// Whether the object with the next definition of `function` takes `name` from another, so that its
+/// calls of `name` pass this library's hook.
+pub fn next_imports(function: &CStr, name: &CStr) -> bool {
+    // SAFETY: the object defines what the caller is about to call.
+    let imports = |(_, loaded): (_, Loaded)| unsafe { loaded.object.imports(name) };
+    search(function, Some(here()), |_| true).is_some_and(imports)
+}
+
 fn search(
     name: &CStr,
     after: Option<usize>,

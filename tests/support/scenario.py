@@ -1,4 +1,4 @@
-"""Running the workloads that are sets of scenarios (see workloads/scenario.h)."""
+"""Running the workloads that are sets of scenarios (see workloads/requests.h)."""
 
 from collections.abc import Sequence
 from pathlib import Path

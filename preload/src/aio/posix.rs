@@ -1,30 +1,46 @@
 //! POSIX AIO. Every call from which the job can learn that a request has ended collects it.
 
 use core::ffi::{c_int, c_void};
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::hook;
+use interpose::{hook, next_imports};
 use logfile::Direction::{Read, Write};
 use recorder::calls::request::posix::{
-    Block, Purpose, collect, collect_list, settle, submit, submit_list,
+    Block, Hooked, Purpose, collect, collect_list, settle, submit, submit_list,
 };
 
 type List = *const *const Block;
 
+fn hooked() -> Hooked {
+    const READS: u8 = 1;
+    const SYNCS: u8 = 2;
+    const KNOWN: u8 = 4;
+    static FACTS: AtomicU8 = AtomicU8::new(0);
+    // Relaxed: threads that race here store the same value.
+    if FACTS.load(Relaxed) == 0 {
+        let fact = |bit, name| if next_imports(c"aio_read", name) { bit } else { 0 };
+        FACTS.store(KNOWN | fact(READS, c"pread") | fact(SYNCS, c"fsync"), Relaxed);
+    }
+    let facts = FACTS.load(Relaxed);
+    Hooked { reads: facts & READS != 0, syncs: facts & SYNCS != 0 }
+}
+
 hook! {
     fn aio_read | aio_read64 (block: *const Block) -> c_int {
-        submit(block, Purpose::Transfer(Read), || real(block))
+        submit(block, Purpose::Transfer(Read), hooked(), || real(block))
     }
 
     fn aio_write | aio_write64 (block: *const Block) -> c_int {
-        submit(block, Purpose::Transfer(Write), || real(block))
+        submit(block, Purpose::Transfer(Write), hooked(), || real(block))
     }
 
     fn aio_fsync | aio_fsync64 (how: c_int, block: *const Block) -> c_int {
-        submit(block, Purpose::Sync(how), || real(how, block))
+        submit(block, Purpose::Sync(how), hooked(), || real(how, block))
     }
 
     fn lio_listio | lio_listio64 (mode: c_int, list: List, count: c_int, event: *mut c_void) -> c_int {
-        submit_list(mode, list, count, || real(mode, list, count, event))
+        submit_list(mode, list, count, hooked(), || real(mode, list, count, event))
     }
 
     fn aio_error | aio_error64 (block: *const Block) -> c_int {

@@ -39,14 +39,37 @@ pub enum Purpose {
     Sync(c_int),
 }
 
+/// Which requests libc's own threads carry out by hooked calls, and so are counted there. Before
+/// glibc 2.34 they ran in librt, which calls `fsync` and, in early versions, `pread` by name.
+#[derive(Clone, Copy)]
+pub struct Hooked {
+    /// Reads.
+    pub reads: bool,
+    /// Syncs.
+    pub syncs: bool,
+}
+
 #[derive(Clone, Copy)]
 struct Pending {
-    request: Request,
+    /// None if it is counted by another hook.
+    request: Option<Request>,
+    is_sync: bool,
     /// Tells the control block from whatever may have taken its place since.
     fingerprint: (c_int, usize, usize, i64),
 }
 
 static PENDING: Registry<Pending> = Registry::new();
+
+impl Pending {
+    /// Counts it, or owns up that its result is not known.
+    fn ended(self, result: Option<isize>) {
+        match (self.request, result) {
+            (Some(request), Some(result)) => request.completed(result),
+            (Some(request), None) => request.lost(),
+            (None, _) => {}
+        }
+    }
+}
 
 impl Block {
     fn fingerprint(&self) -> (c_int, usize, usize, i64) {
@@ -76,18 +99,17 @@ impl Block {
 ///
 /// # Safety
 /// `block` must be readable, as libc needs it to be.
-unsafe fn note(block: *const Block, purpose: Purpose) {
+unsafe fn note(block: *const Block, purpose: Purpose, hooked: Hooked) {
     // SAFETY: the caller's promise.
     let given = unsafe { block.read() };
     // A request that nobody asked about has left its status, unless the block was cleared since.
-    if let Some(Pending { request, fingerprint: (_, _, len, _) }) = PENDING.remove(block as u64) {
-        let moves = len != 0 && matches!(request.work, Work::Transfer { .. });
-        match (given.error, given.result) {
-            (0, bytes) if moves && !(1..=len).contains(&(bytes as usize)) => request.lost(),
-            (0, bytes) => request.completed(bytes),
-            (_, -1) => request.completed(-1),
-            _ => request.lost(),
-        }
+    if let Some(earlier) = PENDING.remove(block as u64) {
+        let (_, _, len, _) = earlier.fingerprint;
+        earlier.ended(match (given.error, given.result) {
+            (0, 0) if earlier.is_sync || len == 0 => Some(0),
+            (0, bytes) => (1..=len).contains(&(bytes as usize)).then_some(bytes),
+            (_, result) => (result == -1).then_some(-1),
+        });
     }
     let work = match purpose {
         Purpose::Transfer(direction) => Work::Transfer {
@@ -98,10 +120,16 @@ unsafe fn note(block: *const Block, purpose: Purpose) {
         Purpose::Sync(libc::O_DSYNC) => Work::Sync(Counter::Fdatasyncs),
         Purpose::Sync(_) => Work::Sync(Counter::Fsyncs),
     };
-    if let Some(request) = Request::on(given.fd, work)
-        && !PENDING.insert(block as u64, Pending { request, fingerprint: given.fingerprint() })
-    {
-        request.lost();
+    let (is_sync, is_hooked) = match purpose {
+        Purpose::Transfer(direction) => (false, hooked.reads && direction == Direction::Read),
+        Purpose::Sync(_) => (true, hooked.syncs),
+    };
+    if let Some(request) = Request::on(given.fd, work) {
+        let request = Some(request).filter(|_| !is_hooked);
+        let pending = Pending { request, is_sync, fingerprint: given.fingerprint() };
+        if !PENDING.insert(block as u64, pending) {
+            pending.ended(None);
+        }
     }
 }
 
@@ -109,16 +137,21 @@ unsafe fn note(block: *const Block, purpose: Purpose) {
 ///
 /// # Safety
 /// `real` must be given the block.
-pub unsafe fn submit(block: *const Block, purpose: Purpose, real: impl FnOnce() -> c_int) -> c_int {
+pub unsafe fn submit(
+    block: *const Block,
+    purpose: Purpose,
+    hooked: Hooked,
+    real: impl FnOnce() -> c_int,
+) -> c_int {
     // libc refuses any other sync before it looks at the block.
     if matches!(purpose, Purpose::Sync(how) if how != libc::O_SYNC && how != libc::O_DSYNC) {
         return real();
     }
     // SAFETY: libc is about to read it.
-    unsafe { note(block, purpose) };
+    unsafe { note(block, purpose, hooked) };
     let result = real();
     if result != 0 {
-        PENDING.remove(block as u64).inspect(|pending| pending.request.completed(-1));
+        PENDING.remove(block as u64).inspect(|pending| pending.ended(Some(-1)));
     }
     result
 }
@@ -131,6 +164,7 @@ pub unsafe fn submit_list(
     mode: c_int,
     list: *const *const Block,
     count: c_int,
+    hooked: Hooked,
     real: impl FnOnce() -> c_int,
 ) -> c_int {
     if mode != libc::LIO_WAIT && mode != libc::LIO_NOWAIT {
@@ -141,8 +175,8 @@ pub unsafe fn submit_list(
     unsafe {
         for block in blocks(list, count) {
             match (*block).opcode {
-                libc::LIO_READ => note(block, Purpose::Transfer(Direction::Read)),
-                libc::LIO_WRITE => note(block, Purpose::Transfer(Direction::Write)),
+                libc::LIO_READ => note(block, Purpose::Transfer(Direction::Read), hooked),
+                libc::LIO_WRITE => note(block, Purpose::Transfer(Direction::Write), hooked),
                 _ => {}
             }
         }
@@ -169,13 +203,13 @@ pub unsafe fn collect(block: *const Block) {
     if let Some(entry) = PENDING.entries(block as u64).next()
         // SAFETY: the caller's promise.
         && let Some(result) = unsafe { Block::outcome(block) }
-        && let Some(Pending { request, fingerprint: (fd, ..) }) = entry.take()
+        && let Some(pending) = entry.take()
     {
         // Programs wait for a sync in place of the writes before it.
-        if matches!(request.work, Work::Sync(_)) {
-            settle(|other| other == fd);
+        if pending.is_sync {
+            settle(|fd| fd == pending.fingerprint.0);
         }
-        request.completed(result);
+        pending.ended(Some(result));
     }
 }
 
@@ -199,10 +233,6 @@ pub fn settle(wanted: impl Fn(c_int) -> bool) {
         };
         // SAFETY: the copy is readable.
         let outcome = block.and_then(|block| unsafe { Block::outcome(&block) });
-        match (entry.take(), outcome) {
-            (Some(pending), Some(result)) => pending.request.completed(result),
-            (Some(pending), None) => pending.request.lost(),
-            (None, _) => {}
-        }
+        entry.take().inspect(|pending| pending.ended(outcome));
     }
 }
