@@ -128,6 +128,20 @@ provide_venv() {
     cp tests/requirements.txt $installed
 }
 
+# NVIDIA's headers and libraries, which the tests use without a GPU.
+provide_nvidia_wheels() {
+    local wanted=tests/requirements-nvidia.txt installed=.venv/requirements-nvidia.txt
+    if cmp -s $wanted $installed; then return; fi
+    say "installing NVIDIA's wheels into .venv"
+    if .venv/bin/pip install --quiet --no-deps --requirement $wanted; then
+        cp $wanted $installed
+    elif [[ -n ${CI:-} ]]; then
+        exit 1
+    else
+        say "the tests that need them will be skipped"
+    fi
+}
+
 provide_rust_linters() {
     if cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1; then
         return
@@ -140,4 +154,5 @@ provide_rust_linters() {
 
 provide_packages "$@"
 if [[ " $* " == *" test "* || " $* " == *" lint "* ]]; then provide_venv; fi
+if [[ " $* " == *" test "* ]]; then provide_nvidia_wheels; fi
 if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi
