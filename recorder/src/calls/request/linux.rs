@@ -140,9 +140,9 @@ impl Held<Context> {
     /// takes no more requests than the ring holds, so the ring does not lap the cursor.
     fn scan(&self) {
         let ring = self.address as *mut Header;
-        while self.entries != 0 {
+        loop {
             let cursor = self.cursor.load(Acquire);
-            let index = cursor % self.entries;
+            let Some(index) = cursor.checked_rem(self.entries) else { return };
             // SAFETY: the ring is mapped while the context is held, and has that many events. The
             // kernel writes an event before it moves the tail.
             let event = unsafe {

@@ -71,6 +71,14 @@ pub unsafe fn created(library: *const Library, result: c_int) -> c_int {
     if result >= 0 {
         // SAFETY: the caller's promise.
         let name = unsafe { name(library) };
+        // liburing before 2.0 has another struct, but has made the ring through `syscall`.
+        let layout = peek::read::<Library>(library as usize).as_ref().and_then(Shape::of_library);
+        if layout.is_none()
+            && let Some(ring) = name.find()
+        {
+            ring.has_old_struct.store(true, Relaxed);
+            return result;
+        }
         name.vacate();
         adopt(name, library).inspect(|ring| descriptors::forget(ring.fd.load(Relaxed)));
     }
@@ -148,9 +156,11 @@ pub unsafe fn waiting_until(
     submits: bool,
     real: impl FnOnce() -> c_int,
 ) -> c_int {
-    // SAFETY: the caller's promise. A ring has a shape only if its struct is liburing 2's.
+    // SAFETY: the caller's promise. The features are read only from liburing 2's struct.
     unsafe {
-        let is_known = || name(library).find().is_some_and(|ring| ring.shape.is_some());
+        let has_features =
+            |ring: Held<Ring>| ring.shape.is_some() && !ring.has_old_struct.load(Relaxed);
+        let is_known = || name(library).find().is_some_and(has_features);
         if timeout == 0 || is_known() && (*library).features & FEAT_EXT_ARG != 0 {
             return if submits { submitting(library, real) } else { waiting(library, real) };
         }

@@ -43,6 +43,8 @@ pub struct Ring {
     pub inode: Option<(u64, u64)>,
     /// Whether it can be entered without a descriptor.
     pub is_registered: AtomicBool,
+    /// Whether it belongs to a liburing before 2.0.
+    pub has_old_struct: AtomicBool,
     pub verdict: Verdict,
     /// How many submission entries have been read.
     pub submitted: AtomicU32,
