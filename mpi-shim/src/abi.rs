@@ -24,6 +24,7 @@ real! {
     pub fn PMPI_Comm_rank(comm: Handle, rank: *mut c_int) -> c_int;
     pub fn PMPI_Comm_size(comm: Handle, size: *mut c_int) -> c_int;
     pub fn PMPI_Comm_idup(comm: Handle, copy: *mut Handle, request: *mut Handle) -> c_int;
+    pub fn PMPI_Comm_set_errhandler(comm: Handle, handler: Handle) -> c_int;
     pub fn PMPI_Comm_free(comm: *mut Handle) -> c_int;
     pub fn PMPI_Comm_create_keyval(copy: OnCopy, delete: OnDelete, key: *mut c_int, extra: usize) -> c_int;
     pub fn PMPI_Comm_set_attr(comm: Handle, key: c_int, value: usize) -> c_int;
@@ -44,6 +45,8 @@ pub struct Abi {
     pub own: Handle,
     /// `MPI_BYTE`.
     pub byte: Handle,
+    /// `MPI_ERRORS_RETURN`.
+    pub errors_return: Handle,
     /// `MPI_STATUS_IGNORE`.
     pub no_status: usize,
     no_info: Handle,
@@ -69,6 +72,7 @@ impl Abi {
             own: address(c"ompi_mpi_comm_self")?,
             byte: address(c"ompi_mpi_byte")?,
             no_info: address(c"ompi_mpi_info_null")?,
+            errors_return: address(c"ompi_mpi_errors_return")?,
             no_status: 0,
             mask: usize::MAX,
         })
@@ -81,6 +85,7 @@ impl Abi {
             own: 0x4400_0001,
             byte: 0x4c00_010d,
             no_info: 0x1c00_0000,
+            errors_return: 0x5400_0001,
             no_status: 1,
             mask: u32::MAX as usize,
         })

@@ -19,12 +19,20 @@ use recorder::sys::thread;
 /// another tool, and MPI-IO calls its own entry points.
 #[inline]
 fn outermost<R>(real: impl FnOnce() -> R + Copy, count: impl FnOnce() -> R) -> R {
-    let in_mpi = &thread::current().in_mpi;
-    if in_mpi.replace(true) {
+    // An error handler may leave a hook by `longjmp` or an exception, so no flag is trusted. The
+    // outer hook keeps a word on its stack, which must still lie above this frame, and be intact.
+    let (outer, mut own) = (&thread::current().in_mpi, 0usize);
+    let here = (&raw mut own).expose_provenance();
+    // SAFETY: a stack is mapped from a live frame upwards.
+    let is_intact = || unsafe { core::ptr::with_exposed_provenance::<usize>(outer.get()).read_volatile() } == !outer.get();
+    if outer.get() > here && is_intact() {
         return real();
     }
+    // SAFETY: it is this frame's own variable.
+    unsafe { (&raw mut own).write_volatile(!here) };
+    outer.set(here);
     let result = count();
-    in_mpi.set(false);
+    outer.set(0);
     result
 }
 

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::AcqRel;
 use interpose::hook;
 use logfile::Rank;
 use once_cell::race::OnceBox;
-use recorder::process::{self, Handover};
+use recorder::process::{self, Ending, Handover};
 use recorder::reduce::Tree;
 use recorder::roll_call::{self, Attendance};
 use recorder::sys::{self, thread};
@@ -24,7 +24,8 @@ struct Session {
     pid: u32,
     rank: u32,
     ranks: u32,
-    attendance: Option<Attendance>,
+    /// The way to the other ranks, if all are profiled.
+    messages: Option<Messages>,
     /// Whether MPI will call [`on_finalize`].
     called_back: bool,
     ended: AtomicBool,
@@ -77,9 +78,13 @@ fn begin(abi: &'static Abi, attendance: Option<Attendance>) -> Option<()> {
         )
     };
     process::context()?.set_world(Rank(rank), ranks);
-    attendance.inspect(|attendance| attendance.report(ranks));
+    // The communicator is made now, while the job has no attributes for it to copy.
+    let all_present = attendance.filter(|roll| roll.all_present(ranks));
+    let messages =
+        (all_present.is_some() || ranks == 1).then(|| Messages::open(abi).ok()).flatten();
+    all_present.filter(|_| rank == 0).inspect(|roll| roll.dismiss());
     let (pid, ended) = (sys::pid(), AtomicBool::new(false));
-    SESSION.set(Box::new(Session { abi, pid, rank, ranks, attendance, called_back, ended })).ok()
+    SESSION.set(Box::new(Session { abi, pid, rank, ranks, messages, called_back, ended })).ok()
 }
 
 extern "C" fn on_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
@@ -96,23 +101,20 @@ extern "C" fn on_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -
 
 impl Session {
     fn reduce(&self) -> Result<(), Failed> {
-        let Session { abi, rank, ranks, .. } = *self;
-        let all_present = self.attendance.is_some_and(|roll| roll.all_present(ranks, rank == 0));
-        if !all_present && ranks > 1 {
-            return Ok(());
-        }
-        let mut tree = Tree { transport: Messages::open(abi)?, rank, ranks };
+        let Session { rank, ranks, messages: Some(transport), .. } = *self else { return Ok(()) };
+        let mut tree = Tree { transport, rank, ranks };
         let id = tree.broadcast(sys::random().to_le_bytes().into())?;
         let id = id.first_chunk().map_or_else(sys::random, |id| u64::from_le_bytes(*id));
         let (handover, profile) = Handover::begin(id).unzip();
         let profile = tree.reduce(profile.flatten())?;
-        let mut written = false;
-        if rank == 0 {
-            self.attendance.inspect(|attendance| attendance.dismiss());
-            written = handover.as_ref().is_some_and(|handover| handover.publish(profile));
-        }
-        let written = tree.broadcast(Vec::from([u8::from(written)]))? == [1];
-        handover.into_iter().for_each(|handover| handover.finish(written));
+        let publisher = handover.as_ref().filter(|_| rank == 0);
+        let ending = publisher.map_or(Ending::Abandoned, |handover| handover.publish(profile));
+        let told = tree.broadcast(Vec::from([ending as u8]))?;
+        let ending =
+            [Ending::Written, Ending::Refused].into_iter().find(|&ending| told == [ending as u8]);
+        handover
+            .into_iter()
+            .for_each(|handover| handover.finish(ending.unwrap_or(Ending::Abandoned)));
         tree.transport.close()
     }
 }

@@ -21,6 +21,7 @@ const LONGEST_NAP_MICROS: u64 = 1000;
 pub struct Failed;
 
 /// A communicator over all ranks.
+#[derive(Clone, Copy)]
 pub struct Messages {
     abi: &'static Abi,
     comm: Handle,
@@ -54,6 +55,8 @@ impl Messages {
         let mut comm = 0;
         // SAFETY: MPI is running, and `comm` outlives the request.
         complete(|request| unsafe { abi::PMPI_Comm_idup(abi.world, &raw mut comm, request) })?;
+        // SAFETY: the communicator is new. A fault in it must not abort the job.
+        unsafe { abi::PMPI_Comm_set_errhandler(comm, abi.errors_return) };
         Ok(Messages { abi, comm })
     }
 

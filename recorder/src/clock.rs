@@ -5,8 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use logfile::{NANOS_PER_SECOND, Nanos, WallTime};
+use rustix::time::ClockId;
 
-use crate::sys::{arch, dir, thread};
+use crate::sys::{arch, dir};
 
 static USES_CYCLES: AtomicBool = AtomicBool::new(false);
 /// The wall clock less the monotonic clock, at start. A later step of the wall clock is ignored.
@@ -42,23 +43,18 @@ impl Span {
 /// The ticks now.
 #[inline(always)]
 pub fn now() -> Ticks {
-    Ticks(if USES_CYCLES.load(Relaxed) { arch::cycles() } else { read(libc::CLOCK_MONOTONIC) })
+    Ticks(if USES_CYCLES.load(Relaxed) { arch::cycles() } else { read(ClockId::Monotonic) })
 }
 
 /// The wall clock now.
 pub fn wall() -> WallTime {
-    WallTime(read(libc::CLOCK_REALTIME))
+    WallTime(read(ClockId::Realtime))
 }
 
+/// Straight from the vDSO: another preload may stand in for libc's function, and do I/O in it.
 #[inline(never)]
-fn read(clock: libc::clockid_t) -> Nanos {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // Another preload may stand in for the function, and do I/O in it.
-    let muted = &thread::current().muted;
-    let was_muted = muted.replace(true);
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    muted.set(was_muted);
+fn read(clock: ClockId) -> Nanos {
+    let time = rustix::time::clock_gettime(clock);
     time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64
 }
 
@@ -68,7 +64,7 @@ pub fn start() -> Anchor {
     if dir::read_system_file(SOURCE, 32).trim_ascii() == arch::CYCLE_COUNTER {
         USES_CYCLES.store(true, Relaxed);
     }
-    let offset = wall().0.wrapping_sub(read(libc::CLOCK_MONOTONIC));
+    let offset = wall().0.wrapping_sub(read(ClockId::Monotonic));
     let _ = WALL_OFFSET.compare_exchange(0, offset, Relaxed, Relaxed);
     Anchor::now()
 }
@@ -86,7 +82,7 @@ impl Anchor {
     /// The tightest of three tries, since the thread may lose its core during one.
     pub fn now() -> Anchor {
         let tries = (0..3).map(|_| {
-            let (before, monotonic, after) = (now().0, read(libc::CLOCK_MONOTONIC), now().0);
+            let (before, monotonic, after) = (now().0, read(ClockId::Monotonic), now().0);
             let gap = after.saturating_sub(before);
             let wall = WallTime(monotonic.wrapping_add(WALL_OFFSET.load(Relaxed)));
             (gap, Anchor { ticks: Ticks(before + gap / 2), wall })
@@ -106,7 +102,11 @@ impl Scale {
     /// The scale through a process's first anchor and a later one.
     pub fn new(first: Anchor, latest: Anchor) -> Scale {
         let ticks = latest.ticks.0.saturating_sub(first.ticks.0).max(1);
-        Scale { latest, nanos_per_tick: latest.wall.since(first.wall).max(1) as f64 / ticks as f64 }
+        // No counter runs outside 20 MHz to 20 GHz. One that jumped, as when a checkpoint is restored
+        // on another node, spoils the times, and must not also make each call span millions of bins.
+        let nanos_per_tick =
+            (latest.wall.since(first.wall) as f64 / ticks as f64).clamp(0.05, 50.0);
+        Scale { latest, nanos_per_tick }
     }
 
     /// A number of ticks as a duration.

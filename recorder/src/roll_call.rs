@@ -1,22 +1,25 @@
 //! Whether all ranks of an MPI job are profiled. A rank without the library would never join a
 //! reduction, and the others would wait for it for ever.
 //!
-//! The answer is found outside MPI, and is the same on every rank: one word of shared memory holds
-//! it on a node, and one link in the log folder, which only one node can make, holds it for the job.
-//! Any doubt gives "no", and the data then travels as parts.
+//! The answer is found outside MPI, as `MPI_Init` returns, and is the same on every rank: one word
+//! of shared memory holds it on a node, and one link in the log folder, which only one node can
+//! make, holds it for the job. On a "no" the data travels as parts, so waiting too little for a
+//! rank costs only speed.
 
 use alloc::format;
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 
+use logfile::Rank;
 use rustix::fs;
 
 use crate::process::{Context, context};
 use crate::publish::hidden_folder;
 use crate::spool::Member;
-use crate::sys::dir::{Dir, Result};
-use crate::sys::{self, workshop};
+use crate::sys::dir::{Dir, Errno, Result};
+use crate::sys::{self, wait_for, workshop};
 
 const UNDECIDED: u32 = 0;
 const DECIDING: u32 = 1;
@@ -26,6 +29,13 @@ const NOT_ALL: u32 = 3;
 const MARKER: &str = "ranks-";
 const VERDICT: &str = "verdict";
 
+/// How long a job on one node waits for ranks that have not come, in milliseconds.
+const LOCAL_PATIENCE: u32 = 200;
+/// How long a job waits for one more node's marker, in microseconds.
+const PATIENCE: u64 = 2_000_000;
+/// How long a node bears with a log folder that gives errors.
+const OUTAGE: u64 = 60_000_000;
+
 /// A node's roll.
 #[repr(C)]
 #[derive(Default)]
@@ -34,10 +44,8 @@ pub struct Roll {
     present: AtomicU32,
     /// Those of them that have learnt the verdict.
     informed: AtomicU32,
-    /// The number in the node's marker; zero if the job is on this node alone.
-    marked: AtomicU32,
-    /// `ALL` once the marker is written, `NOT_ALL` if that failed.
-    marker: AtomicU32,
+    /// Set if rank 0 is among them.
+    leads: AtomicU32,
     verdict: AtomicU32,
 }
 
@@ -50,65 +58,20 @@ pub struct Attendance {
 
 /// To be called before the real `MPI_Init`, which in practice no rank leaves before all have come.
 pub fn attend() -> Option<Attendance> {
-    let context = context()?;
+    // A world that Hydra spawns has its parent's key, and must not be counted with that.
+    let context = context().filter(|context| !context.origin.job.spawned)?;
     let member = context.joined()?;
+    member.state.roll.leads.fetch_or(u32::from(context.origin.job.rank == Rank(0)), SeqCst);
     member.state.roll.present.fetch_add(1, SeqCst);
     Some(Attendance { context, member })
 }
 
 impl Attendance {
-    fn roll(self) -> &'static Roll {
-        &self.member.state.roll
-    }
-
-    fn marker(self, count: u32) -> String {
-        format!("{MARKER}{:016x}-{count}", self.member.state.closing_id())
-    }
-
-    fn logs(self) -> Result<Dir> {
-        Dir::make(&self.context.origin.job.destination.folder)
-    }
-
-    /// To be called after the real `MPI_Init`. A node's first rank to get here tells the other nodes
-    /// how many it has.
-    pub fn report(self, ranks: u32) {
-        let (roll, job) = (self.roll(), &self.context.origin.job);
-        let present = roll.present.load(SeqCst);
-        let is_local = present >= ranks || (job.launched && job.one_node);
-        if !is_local && roll.marked.compare_exchange(0, present, SeqCst, SeqCst).is_ok() {
-            let folder = || self.logs()?.make_private(&hidden_folder(self.member.key));
-            let written = workshop::run(|| folder()?.create(&self.marker(present)).map(drop));
-            roll.marker.store(if written == Some(Ok(())) { ALL } else { NOT_ALL }, SeqCst);
-        }
-    }
-
-    /// Whether all `ranks` are profiled. `leads` is for rank 0, whose node decides if it can.
-    pub fn all_present(self, ranks: u32, leads: bool) -> bool {
-        let roll = self.roll();
-        // The other nodes give rank 0 a moment, so that mostly one of them lists the markers.
-        if !leads && roll.marked.load(SeqCst) != 0 {
-            (0..50)
-                .take_while(|_| roll.verdict.load(SeqCst) == UNDECIDED)
-                .for_each(|_| sys::sleep(1000));
-        }
+    /// Whether all `ranks` are profiled. To be called just after the real `MPI_Init`.
+    pub fn all_present(self, ranks: u32) -> bool {
+        let roll = &self.member.state.roll;
         if roll.verdict.compare_exchange(UNDECIDED, DECIDING, SeqCst, SeqCst).is_ok() {
-            let all = match roll.marked.load(SeqCst) {
-                0 => roll.present.load(SeqCst) == ranks,
-                marked => {
-                    while roll.marker.load(SeqCst) == UNDECIDED {
-                        sys::sleep(500);
-                    }
-                    // Without this node's marker no node can count all ranks. With it another may
-                    // have, so a passing fault must not be taken for a "no".
-                    let agree = |_| {
-                        let verdict = workshop::run(|| self.agree(ranks, marked).ok()).flatten();
-                        verdict.is_none().then(|| sys::sleep(100_000));
-                        verdict
-                    };
-                    roll.marker.load(SeqCst) == ALL && (0..100).find_map(agree) == Some(true)
-                }
-            };
-            roll.verdict.store(if all { ALL } else { NOT_ALL }, SeqCst);
+            roll.verdict.store(if self.decide(roll, ranks) { ALL } else { NOT_ALL }, SeqCst);
         }
         // If the deciding rank dies, MPI ends the job.
         while roll.verdict.load(SeqCst) == DECIDING {
@@ -117,41 +80,104 @@ impl Attendance {
         let all = roll.verdict.load(SeqCst) == ALL;
         // The last to learn it clears the roll, for another MPI program in the same launch.
         if roll.informed.fetch_add(1, SeqCst) + 1 == roll.present.load(SeqCst) {
-            [&roll.verdict, &roll.marker, &roll.marked, &roll.informed, &roll.present]
-                .iter()
-                .for_each(|word| word.store(0, SeqCst));
+            for word in [&roll.verdict, &roll.leads, &roll.informed, &roll.present] {
+                word.store(0, SeqCst);
+            }
         }
         all
     }
 
-    /// The job's verdict: the one that stands, or else this node's, which then does.
-    fn agree(self, ranks: u32, marked: u32) -> Result<bool> {
-        let logs = self.logs()?;
-        let hidden = logs.enter(&hidden_folder(self.member.key))?;
-        let markers = || hidden.list(|name| name.starts_with(MARKER));
-        let read = || fs::readlinkat(&hidden, VERDICT, alloc::vec::Vec::new());
-        if read().is_err() {
-            let count =
-                |name: &String| name.rsplit('-').next().and_then(|count| count.parse::<u64>().ok());
-            let all = markers()?.iter().filter_map(count).sum::<u64>() == u64::from(ranks);
-            let _ = fs::symlinkat(if all { "all" } else { "some" }, &hidden, VERDICT);
+    fn decide(self, roll: &Roll, ranks: u32) -> bool {
+        let (job, present) = (&self.context.origin.job, || roll.present.load(SeqCst));
+        if present() >= ranks || (job.launched && job.one_node) {
+            wait_for(LOCAL_PATIENCE, || present() >= ranks);
+            return present() == ranks;
         }
-        let all = read()?.as_bytes() == b"all";
-        // The verdict goes when every node that has a marker has read it. A node that comes later
-        // still finds too few markers.
-        let _ = hidden.remove(&self.marker(marked));
-        if !all && markers().is_ok_and(|markers| markers.is_empty()) {
-            let _ = hidden.remove(VERDICT);
-            logs.prune(&hidden_folder(self.member.key));
+        let marker = format!("{MARKER}{:016x}-{}", self.member.state.closing_id(), present());
+        let mark = || {
+            let logs = Dir::make(&job.destination.folder)?;
+            logs.make_private(&hidden_folder(self.member.key))?.create(&marker).map(drop)
+        };
+        // Without this node's marker, no node can count all ranks.
+        if workshop::run(mark) != Some(Ok(())) {
+            return false;
         }
-        Ok(all)
+        let all = self.await_verdict(ranks.into(), roll.leads.load(SeqCst) != 0);
+        workshop::run(|| self.withdraw(&marker, all));
+        all
     }
 
-    /// For rank 0, once all ranks have joined the reduction and so have read the verdict.
-    pub fn dismiss(self) {
-        workshop::run(|| {
-            let logs = Dir::open(&self.context.origin.job.destination.folder)?;
-            logs.enter(&hidden_folder(self.member.key))?.remove(VERDICT)
-        });
+    /// Opened anew each time, which makes NFS look again.
+    fn folder(self) -> Result<Dir> {
+        Dir::open(&self.context.origin.job.destination.folder)?
+            .enter(&hidden_folder(self.member.key))
     }
+
+    /// Only rank 0's node lists the markers, unless it stays silent.
+    fn await_verdict(self, ranks: u64, leads: bool) -> bool {
+        let (mut waited, mut quiet, mut counted) = (0, 0, 0);
+        loop {
+            let look = || {
+                let folder = self.folder()?;
+                if read_verdict(&folder)?.is_none() && (leads || waited > PATIENCE) {
+                    let count = count_ranks(&folder)?;
+                    if count != counted {
+                        (counted, quiet) = (count, 0);
+                    }
+                    if count >= ranks || quiet > PATIENCE {
+                        let _ = fs::symlinkat(
+                            if count == ranks { "all" } else { "some" },
+                            &folder,
+                            VERDICT,
+                        );
+                        // Where no link can be made, no node has made one.
+                        return Ok(Some(read_verdict(&folder)?.unwrap_or(false)));
+                    }
+                }
+                read_verdict(&folder)
+            };
+            match workshop::run(look).unwrap_or(Err(Errno::NOMEM)) {
+                Ok(Some(all)) => return all,
+                Err(Errno::NOENT) => return false,
+                // Other nodes may be going on a "yes", so a passing fault is not taken for a "no".
+                Err(_) if waited > OUTAGE => return false,
+                Ok(None) | Err(_) => {}
+            }
+            let nap = (waited / 4).clamp(1000, 200_000);
+            sys::sleep(nap);
+            (waited, quiet) = (waited + nap, quiet + nap);
+        }
+    }
+
+    /// A "no" goes when every node that has a marker has read it. A node that comes later still
+    /// finds too few markers.
+    fn withdraw(self, marker: &str, all: bool) -> Result<()> {
+        let folder = self.folder()?;
+        folder.remove(marker)?;
+        if !all && count_ranks(&folder)? == 0 { self.clear() } else { Ok(()) }
+    }
+
+    fn clear(self) -> Result<()> {
+        let _ = self.folder()?.remove(VERDICT);
+        Dir::open(&self.context.origin.job.destination.folder)?
+            .prune(&hidden_folder(self.member.key));
+        Ok(())
+    }
+
+    /// For rank 0, once all ranks are known to have read a "yes".
+    pub fn dismiss(self) {
+        workshop::run(|| self.clear());
+    }
+}
+
+fn read_verdict(folder: &Dir) -> Result<Option<bool>> {
+    match fs::readlinkat(folder, VERDICT, Vec::new()) {
+        Err(Errno::NOENT) => Ok(None),
+        verdict => Ok(Some(verdict?.as_bytes() == b"all")),
+    }
+}
+
+fn count_ranks(folder: &Dir) -> Result<u64> {
+    let count = |name: &String| name.rsplit('-').next()?.parse::<u64>().ok();
+    Ok(folder.list(|name| name.starts_with(MARKER))?.iter().filter_map(count).sum())
 }

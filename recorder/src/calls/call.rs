@@ -10,6 +10,7 @@ use crate::descriptors::{self, Binding, Bindings, Bound, Tag};
 use crate::lane::{Busy, Lane};
 use crate::process::{self, Process};
 use crate::segment::names::Place;
+use crate::segment::tally::lose;
 use crate::sys::thread;
 
 /// The tag of a call that has a file but no descriptor of the table's.
@@ -93,7 +94,7 @@ impl Call {
     /// signal handler may have rebound the descriptor or forked, or another thread closed it.
     #[inline(always)]
     pub(super) fn finish(self, count: impl FnOnce(&Busy, &'static Binding, &Bound)) -> Option<()> {
-        let lane = Lane::current()?.enter();
+        let lane = Lane::update()?;
         let binding = match lane.bindings.get(self.fd, self.layer) {
             Some(binding) if binding.tag() == self.tag => Some(binding),
             _ => rebind(&lane, self.fd, self.layer, self.tag, self.process, self.place),
@@ -127,7 +128,9 @@ fn look_up(fd: c_int, layer: Layer) -> Option<(&'static Lane, Tag, Place)> {
         Some(descriptor) if !tag.is_unknown() => descriptor,
         _ => {
             let opened = path::identify(fd)?;
-            descriptors::force(fd).inspect(|descriptor| descriptor.learn(fd, tag, opened))?
+            let descriptor = descriptors::force(fd).or_else(|| lose(&opened?.process.arena))?;
+            descriptor.learn(fd, tag, opened);
+            descriptor
         }
     };
     let tag = Some(descriptor.tag()).filter(|tag| !tag.is_unknown())?;

@@ -54,7 +54,7 @@ impl Event {
     /// may be called while a lane is being updated.
     #[inline]
     pub fn count(&self, layer: Layer, span: Span) -> Option<()> {
-        let lane = Lane::current()?.enter();
+        let lane = Lane::update()?;
         let key = device::key(layer, self.device.number, self.activity);
         let tally =
             device::find(lane.arena(), lane.slab(), &lane.log.devices, key, self.device.uuid);

@@ -57,6 +57,8 @@ pub struct Membership {
     pub launched: bool,
     /// Whether it is known to run on this node alone.
     pub one_node: bool,
+    /// Whether `MPI_Comm_spawn` started it, under a launcher that gives it no name of its own.
+    pub spawned: bool,
     /// The root's process id.
     pub root: u32,
     /// Set below a launcher: its helpers are not recorded.
@@ -129,6 +131,7 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
             ranks: launch.as_ref().map_or(1, |launch| launch.ranks),
             launched: launch.is_some(),
             one_node: launch.as_ref().is_none_or(|launch| launch.one_node),
+            spawned: false,
             root: pid,
             below_launcher: false,
         }
@@ -138,6 +141,7 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
     let skipped = settings.skipped_programs.iter().any(|name| Some(&name[..]) == program);
     let recorded = role == Role::Program && !job.below_launcher && !skipped;
     let takes_part = !job.below_launcher && (role == Role::Program || !founder);
+    job.spawned = env.number("PMI_SPAWNED") == Some(1);
     job.below_launcher |= matches!(role, Role::Mpiexec | Role::Launcher);
     let mut exports = Vec::new();
     if role != Role::Iolens && (founder || role != Role::Program) {

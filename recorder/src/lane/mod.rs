@@ -109,6 +109,21 @@ impl Lane {
         Lane::ready().or_else(Lane::acquire)
     }
 
+    /// Starts an update in this thread's lane. The segment is checked once the lane is busy, so a
+    /// thread that retires it either is seen here, or sees this update and waits for it.
+    #[inline(always)]
+    pub fn update() -> Option<Busy> {
+        let thread = thread::current();
+        let idle =
+            thread.lane.get().filter(|lane| lane.busy.load(Relaxed) == 0 && !thread.muted.get());
+        let mut lane = idle.or_else(Lane::acquire)?.enter();
+        while !process::is_current(lane.process) {
+            drop(lane);
+            lane = Lane::acquire()?.enter();
+        }
+        Some(lane)
+    }
+
     /// Starts an update.
     #[inline(always)]
     pub fn enter(&'static self) -> Busy {

@@ -1,7 +1,7 @@
 //! A rank's data on its way into a reduction.
 //!
 //! The data stays in the spool, in a parcel that names the reduction, until the log is written. If
-//! that never happens, `iolens recover` delivers the parcel; if it does, the log lists the
+//! the rank is killed first, `iolens recover` delivers the parcel; if it is killed just after, the log lists the
 //! reduction, and the parcel is known to be spent. Later calls go to a new segment.
 
 use alloc::format;
@@ -14,6 +14,17 @@ use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::state;
 use crate::spool::{Bundle, Label, Parcel};
 use crate::sys::workshop;
+
+/// How a reduction ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The log is written.
+    Written,
+    /// It cannot be, and the user has been told why.
+    Refused,
+    /// Some rank could not hand over its data.
+    Abandoned,
+}
 
 /// A rank's side of one reduction.
 pub struct Handover {
@@ -62,29 +73,39 @@ impl Handover {
         Some(Profile { parts: <_>::default(), ..profile })
     }
 
-    /// Writes the log of the whole reduction, or says why it cannot, and tells which.
-    pub fn publish(&self, profile: Option<Profile>) -> bool {
+    /// Writes the log of the whole reduction, or says why it cannot.
+    pub fn publish(&self, profile: Option<Profile>) -> Ending {
         let Handover { context, id, .. } = *self;
         let sent = workshop::run(|| {
-            let Some(mut profile) = profile else {
-                context.say("a rank could not hand over its counts; they stay in the spool until `iolens recover`");
-                return false;
-            };
+            let mut profile = profile?;
             profile.parts = [Part { id, ..Part::default() }].into();
             let destination = context.origin.job.destination.clone();
             let bundle = Bundle { profile, destination, owed: true, offered_to: None };
-            delivery::send(context, context.joined(), Ok(Some(bundle))).is_ok()
+            Some(delivery::send(context, context.joined(), Ok(Some(bundle))).is_ok())
         });
-        sent.unwrap_or(false)
+        sent.flatten()
+            .map_or(Ending::Abandoned, |sent| if sent { Ending::Written } else { Ending::Refused })
     }
 
-    /// Ends the reduction, which has `written` the log or has not.
-    pub fn finish(self, written: bool) {
+    /// Ends the reduction.
+    pub fn finish(self, ending: Ending) {
         let Some(member) = self.context.joined() else { return };
-        if !written {
-            member.state.warned.store(1, Relaxed);
-        } else if let Some(parcel) = self.parcel {
-            workshop::run(|| parcel.remove(&member.spool));
+        let written = ending == Ending::Written;
+        member.state.warned.fetch_or(u32::from(ending == Ending::Refused), Relaxed);
+        member.state.reduced.store(written.into(), Relaxed);
+        if let Some(parcel) = self.parcel {
+            let rank = self.context.origin.job.rank;
+            workshop::run(|| {
+                // Without a log, the data goes back to the job, whose last process tries again.
+                if written
+                    || member
+                        .rank_folder(rank)
+                        .and_then(|folder| parcel.give_back(member, &folder))
+                        .is_ok()
+                {
+                    parcel.remove(&member.spool);
+                }
+            });
         }
     }
 }

@@ -20,7 +20,7 @@ use logfile::{Counter, Direction};
 
 pub use context::{Context, context, initialise};
 pub use end::{exiting, is_no_program, leaving, resume};
-pub use handover::Handover;
+pub use handover::{Ending, Handover};
 pub use notice::{before_stderr_closes, report_panic};
 
 use crate::lane::{Lane, Lanes};
@@ -186,7 +186,7 @@ impl Process {
 
 /// Adds to a counter of the process layer.
 pub fn count(counter: Counter, amount: u64) {
-    if let Some(lane) = Lane::current().map(Lane::enter) {
+    if let Some(lane) = Lane::update() {
         lane.process.add(lane.slab(), counter, amount);
     }
 }

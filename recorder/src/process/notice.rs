@@ -93,8 +93,10 @@ impl Context {
                     && publish::foresee(&self.origin.job.destination).is_none()
             }
         };
-        // Another user is not expected to reach the log folder.
-        if is_news && !self.has_changed_user() {
+        // `iolens run` will try again, and speak then. Another user is not expected to reach the folder.
+        let job = &self.origin.job;
+        let is_watched = job.identity.run != 0 && job.one_node && keeper.is_some();
+        if is_news && !is_watched && !self.has_changed_user() {
             let kept = |member: &Member| {
                 format!("; the data stays in {} until `iolens recover`", member.spool.path())
             };

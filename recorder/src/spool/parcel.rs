@@ -96,6 +96,15 @@ impl Parcel {
         folder.rename(name, &self.folder, name)
     }
 
+    /// Moves its data back into the job, to a rank's `folder`.
+    pub fn give_back(&self, member: &Member, folder: &Dir) -> Result<()> {
+        for source in fold::survey(&self.folder, true)? {
+            self.folder.rename(&source.name, folder, &source.name)?;
+            member.state.charge(source.size);
+        }
+        Ok(())
+    }
+
     /// Moves in what has ended of a rank's processes, and returns the rank's folder, still locked.
     pub fn take_ended(&self, member: &Member, rank_folder: &str) -> Result<Locked<Dir>> {
         // A fold is short, and the data in it would otherwise miss this part.
@@ -130,10 +139,7 @@ impl Parcel {
                 fold::store(&folder, &bundle.promise(), &[])?;
                 return Ok(Some((parcel, bundle)));
             }
-            for source in fold::survey(&parcel.folder, true)? {
-                parcel.folder.rename(&source.name, &folder, &source.name)?;
-                member.state.charge(source.size);
-            }
+            parcel.give_back(member, &folder)?;
         }
         parcel.remove(&member.spool);
         Ok(None)

@@ -15,12 +15,12 @@ pub struct Thread {
     pub(crate) vforker: Cell<(u32, u32)>,
     /// Whether the `vfork` child has changed its descriptors or its working folder.
     pub(crate) diverged: Cell<bool>,
-    /// Set while the library itself is calling out, so that hooks reached from there stand aside.
+    /// Set in the workshop, so that any hook reached from there stands aside.
     pub(crate) muted: Cell<bool>,
     /// Set while MPI starts or stops: the files that it touches then are not the job's data.
     pub in_runtime: Cell<bool>,
-    /// Set inside an MPI hook, so that a call that passes two hooks counts once.
-    pub in_mpi: Cell<bool>,
+    /// Inside an MPI hook, an address in its frame, so that a call that passes two hooks counts once.
+    pub in_mpi: Cell<usize>,
     /// Bits of the CUDA and OpenCL hooks that the thread is inside, for the same purpose.
     pub in_device: Cell<u8>,
     /// What a libaio hook has handed to libaio, which may hand it on to the `syscall` hook.

@@ -27,7 +27,7 @@ pub(in crate::calls) fn on_name<R: Outcome>(
     let start = Lane::current().map(|lane| lane.note(layer, operation, 0));
     let result = real();
     let counted = start.map(Span::since).and_then(|span| {
-        let lane = Lane::current()?.enter();
+        let lane = Lane::update()?;
         count(&lane, result, span);
         lane.returned(layer);
         Some(())

@@ -70,5 +70,5 @@ pub(in crate::calls) fn identify(fd: c_int) -> Option<Option<Opened>> {
     if (Facts { mode: stat.st_mode, block: 0 }).kind() == SPECIAL {
         return Some(None);
     }
-    Some(Lane::current()?.enter().identify(fd, &stat))
+    Some(Lane::update()?.identify(fd, &stat))
 }

@@ -53,17 +53,16 @@ pub unsafe fn change_folder(path: Path, real: impl FnOnce() -> c_int) -> c_int {
         && descriptors::may_change()
         && let Some(process) = process::running()
     {
-        let reckoned =
-            Lane::current().map(Lane::enter).zip(before).and_then(|(lane, (theirs, before))| {
-                // SAFETY: the caller's promise.
-                let text = unsafe { path.text_after(None) }?;
-                match path.folder {
-                    libc::AT_FDCWD if !text.starts_with(b"/") => {
-                        Some(lane.names().walk(lane.adopt(theirs, before)?, text, Grow::IfRoom))
-                    }
-                    _ => lane.place_of(path.folder, text, Grow::IfRoom),
+        let reckoned = Lane::update().zip(before).and_then(|(lane, (theirs, before))| {
+            // SAFETY: the caller's promise.
+            let text = unsafe { path.text_after(None) }?;
+            match path.folder {
+                libc::AT_FDCWD if !text.starts_with(b"/") => {
+                    Some(lane.names().walk(lane.adopt(theirs, before)?, text, Grow::IfRoom))
                 }
-            });
+                _ => lane.place_of(path.folder, text, Grow::IfRoom),
+            }
+        });
         process.working_folder.reckoned.store(reckoned.map_or(0, Place::bits), Relaxed);
         process.working_folder.forget();
     }

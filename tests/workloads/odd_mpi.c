@@ -1,0 +1,79 @@
+/* MPI jobs that do something unusual before they finalize. Each rank writes 10 bytes to own.RANK. */
+#include <fcntl.h>
+#include <mpi.h>
+#include <setjmp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "check.h"
+
+static char name[32], bytes[10];
+static jmp_buf escape;
+
+static void write_own(void) {
+    int fd = open(name, O_CREAT | O_WRONLY, 0600);
+    CHECK(write(fd, bytes, sizeof bytes) == sizeof bytes && close(fd) == 0);
+}
+
+static int free_value(MPI_Comm comm, int key, void *value, void *extra) {
+    (void)comm, (void)key, (void)extra;
+    free(value);
+    return MPI_SUCCESS;
+}
+
+static int write_again(MPI_Comm comm, int key, void *value, void *extra) {
+    write_own();
+    return free_value(comm, key, value, extra);
+}
+
+static void attach(MPI_Comm comm, MPI_Comm_delete_attr_function *on_delete) {
+    int key;
+    MPI_Comm_create_keyval(MPI_COMM_DUP_FN, on_delete, &key, NULL);
+    MPI_Comm_set_attr(comm, key, malloc(40));
+}
+
+static void jump_out(MPI_File *file, int *error, ...) {
+    (void)file, (void)error;
+    longjmp(escape, 1);
+}
+
+static __attribute__((noinline)) void write_from_deeper(MPI_File file) {
+    volatile char padding[4096];
+    memset((char *)padding, 1, sizeof padding);
+    MPI_File_write(file, (char *)padding, 8, MPI_BYTE, MPI_STATUS_IGNORE);
+}
+
+static void recover_by_longjmp(void) {
+    static MPI_File file;
+    MPI_Errhandler handler;
+    MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    MPI_File_create_errhandler(jump_out, &handler);
+    MPI_File_set_errhandler(file, handler);
+    if (!setjmp(escape)) MPI_File_read(file, bytes, 1, MPI_BYTE, MPI_STATUS_IGNORE);
+    for (int i = 0; i < 100; i++) write_from_deeper(file);
+    MPI_File_close(&file);
+}
+
+int main(int argc, char **argv) {
+    int rank, first_free = -1;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    snprintf(name, sizeof name, "own.%d", rank);
+    write_own();
+    const char *oddity = argv[1];
+    if (!strcmp(oddity, "attribute")) attach(MPI_COMM_WORLD, free_value);
+    if (!strcmp(oddity, "write-in-finalize")) attach(MPI_COMM_SELF, write_again);
+    if (!strcmp(oddity, "longjmp")) recover_by_longjmp();
+    if (rank == 1 && !strcmp(oddity, "failed-exec")) execl(name, name, NULL);
+    if (rank == 1 && !strcmp(oddity, "late")) sleep(3);
+    if (rank == 1 && !strcmp(oddity, "no-descriptors")) {
+        CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256}) == 0);
+        first_free = open("/dev/null", O_RDONLY);
+        while (open("/dev/null", O_RDONLY) >= 0) {}
+    }
+    CHECK(MPI_Finalize() == MPI_SUCCESS);
+    return first_free >= 0 && close(first_free) != 0;
+}
