@@ -1,6 +1,6 @@
 //! What the driver's and the runtime's copies have in common: from two ends and a size to an event.
 
-use interpose::Intercepted;
+use interpose::{Intercepted, Words};
 use logfile::{Activity, Layer, Operation};
 use recorder::calls::device::{Event, Fate};
 use recorder::calls::handle::Timed;
@@ -118,32 +118,63 @@ impl Copy {
     }
 }
 
-/// Makes the real call, and hands `describe` whether it succeeded and a way to count its events.
+/// A call that has returned, and whose events are still to be counted.
+#[derive(Clone, Copy)]
+struct Returned {
+    layer: Layer,
+    succeeded: bool,
+    span: Span,
+    /// Whether it is a runtime call that was not seen to reach the driver.
+    in_drivers_place: bool,
+}
+
+impl Returned {
+    #[inline(always)]
+    fn count(self, event: Event) {
+        event.count(self.layer, self.span);
+        if self.in_drivers_place {
+            event.count(Layer::CUDA, self.span);
+        }
+    }
+
+    #[inline(never)]
+    fn count_copy(self, copy: Copy, fate: Fate) {
+        self.count(copy.event(fate));
+    }
+
+    /// What becomes of the copies of a call that has succeeded.
+    #[inline(always)]
+    fn fate(call: &Intercepted<'_>, order: Order) -> Fate {
+        let per_thread = || call.route.name.to_bytes().ends_with(b"_ptsz");
+        match order {
+            Order::Blocking => Fate::Done,
+            Order::OnStream(at) if query::is_capturing(call.words[at], per_thread) => {
+                Fate::Captured
+            }
+            Order::OnStream(_) | Order::Later => Fate::Enqueued,
+        }
+    }
+}
+
+/// Makes the `real` call, and then lets `describe` count it, unless an outer hook will.
 #[inline(always)]
 fn counting(
-    call: &Intercepted<'_>,
     layer: Layer,
     operation: Operation,
-    describe: impl FnOnce(bool, &mut dyn FnMut(Event)),
+    real: impl FnOnce() -> usize,
+    describe: impl FnOnce(Returned),
 ) -> usize {
     let inside = &thread::current().in_device;
     let (before, bit) = (inside.get(), if layer == Layer::CUDA { IN_DRIVER } else { IN_RUNTIME });
     let is_outermost = before & (bit | IN_DRIVER) == 0 && !recorder::process::skips(layer);
     let Some(timed) = is_outermost.then(|| Timed::begin(layer, operation, None)).flatten() else {
-        return call.real();
+        return real();
     };
     inside.set(if layer == Layer::CUDA { before | bit } else { bit | operation.0 << 4 });
-    let result = call.real();
-    let (mut span, saved) = (timed.stop(), errno());
+    let result = real();
+    let (span, saved) = (timed.stop(), errno());
     let in_drivers_place = layer == Layer::CUDA_RUNTIME && inside.get() & REACHED_DRIVER == 0;
-    describe(result as u32 == 0, &mut |event| {
-        event.count(layer, span);
-        if in_drivers_place {
-            event.count(Layer::CUDA, span);
-        }
-        // A batch's time goes to its first copy.
-        span = Span { start: span.end, ..span };
-    });
+    describe(Returned { layer, succeeded: result as u32 == 0, span, in_drivers_place });
     // A runtime call may set a context up on its way, which does not make its copy counted.
     let reached = before & IN_RUNTIME != 0 && before >> 4 == operation.0;
     inside.set(if reached { before | REACHED_DRIVER } else { before });
@@ -152,34 +183,53 @@ fn counting(
 }
 
 /// Counts a call that makes `count` copies. `nth` is asked for each once the call has succeeded, and
-/// `failed` for what is known of one if it has not.
-#[inline(always)]
-pub fn copies(
+/// `failed` is what is known of one if it has not.
+fn copies(
     call: &Intercepted<'_>,
     layer: Layer,
     order: Order,
-    count: usize,
-    nth: impl Fn(usize) -> Copy,
-    failed: impl FnOnce() -> Copy,
+    (count, nth): (usize, &dyn Fn(usize) -> Copy),
+    failed: Copy,
 ) -> usize {
-    counting(call, layer, Operation::COPY, |succeeded, record| {
-        let per_thread = || call.route.name.to_bytes().ends_with(b"_ptsz");
-        let fate = match order {
-            _ if !succeeded => return record(failed().event(Fate::Failed)),
-            Order::Blocking => Fate::Done,
-            Order::OnStream(at) if query::is_capturing(call.words[at], per_thread) => {
-                Fate::Captured
-            }
-            Order::OnStream(_) | Order::Later => Fate::Enqueued,
-        };
-        (0..count).for_each(|index| record(nth(index).event(fate)));
-    })
+    let describe = |mut returned: Returned| {
+        if !returned.succeeded {
+            return returned.count_copy(failed, Fate::Failed);
+        }
+        let fate = Returned::fate(call, order);
+        for index in 0..count {
+            returned.count_copy(nth(index), fate);
+            // A batch's time goes to its first copy.
+            returned.span.start = returned.span.end;
+        }
+    };
+    counting(layer, Operation::COPY, || call.real(), describe)
 }
 
 /// Counts a call whose arguments are the copy.
-#[inline(never)]
 pub fn plain(call: &Intercepted<'_>, layer: Layer, order: Order, copy: Copy) -> usize {
-    copies(call, layer, order, 1, |_| copy, || copy)
+    copies(call, layer, order, (1, &|_| copy), copy)
+}
+
+/// As [`plain`], for the driver's commonest copies: each gets code of its own, in which all that
+/// its name says is constant.
+///
+/// # Safety
+/// The function must have at most six arguments.
+#[inline(always)]
+pub unsafe fn common(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words) -> Copy) -> usize {
+    counting(
+        Layer::CUDA,
+        Operation::COPY,
+        // SAFETY: the caller's promise.
+        || unsafe { call.real_in_registers() },
+        #[inline(always)]
+        |returned| match returned.succeeded.then(|| Returned::fate(call, order)) {
+            Some(fate @ (Fate::Done | Fate::Enqueued)) => {
+                returned.count(copy(call.words).event(fate));
+            }
+            other => returned.count_copy(copy(call.words), other.unwrap_or(Fate::Failed)),
+        },
+    )
 }
 
 /// Counts a call whose argument `at` points at `count` structures that describe a copy each.
@@ -195,14 +245,8 @@ pub unsafe fn described<T>(
 ) -> usize {
     let list = core::ptr::with_exposed_provenance::<T>(call.words[at]);
     // SAFETY: the call has succeeded, and so has read them all.
-    copies(
-        call,
-        layer,
-        order,
-        count,
-        |index| copy(&unsafe { list.add(index).read_unaligned() }),
-        || Copy::UNREAD,
-    )
+    let nth = |index| copy(&unsafe { list.add(index).read_unaligned() });
+    copies(call, layer, order, (count, &nth), Copy::UNREAD)
 }
 
 /// Counts a batch: targets, sources, sizes, and their number.
@@ -219,30 +263,30 @@ pub unsafe fn batch(call: &Intercepted<'_>, layer: Layer, order: Order) -> usize
         from: End::Anywhere(item(1, index)),
         bytes: item(2, index) as u64,
     };
-    copies(call, layer, order, call.words[3], nth, || Copy::UNREAD)
+    copies(call, layer, order, (call.words[3], &nth), Copy::UNREAD)
 }
 
-/// Counts a wait for the device of this thread's context.
-pub fn wait(call: &Intercepted<'_>, layer: Layer) -> usize {
-    counting(call, layer, Operation::SYNC, |succeeded, record| {
-        record(outcome(Activity::SYNCHRONIZE, query::current_device(), succeeded));
-    })
+/// Counts a wait for the device of the context in argument `context_at`, or of this thread's.
+pub fn wait(call: &Intercepted<'_>, layer: Layer, context_at: Option<usize>) -> usize {
+    let describe = |returned: Returned| {
+        let number = match context_at {
+            Some(at) if returned.succeeded => query::device_of(call.words[at]),
+            _ => query::current_device(),
+        };
+        let fate = if returned.succeeded { Fate::Done } else { Fate::Failed };
+        returned.count(Event::plain(Activity::SYNCHRONIZE, query::device(number), fate));
+    };
+    counting(layer, Operation::SYNC, || call.real(), describe)
 }
 
 /// Counts the start of the driver, or of a context on the device in argument `device_at`.
 pub fn setup(call: &Intercepted<'_>, layer: Layer, device_at: Option<usize>) -> usize {
-    counting(call, layer, Operation::SETUP, |succeeded, record| {
+    let describe = |returned: Returned| {
         // Many programs only try, on a machine that has no device.
-        if succeeded {
-            record(outcome(
-                Activity::SETUP,
-                device_at.and_then(|at| (call.words[at] as i32).try_into().ok()),
-                true,
-            ));
+        if returned.succeeded {
+            let number = device_at.and_then(|at| (call.words[at] as i32).try_into().ok());
+            returned.count(Event::plain(Activity::SETUP, query::device(number), Fate::Done));
         }
-    })
-}
-
-fn outcome(activity: Activity, number: Option<u16>, succeeded: bool) -> Event {
-    Event::plain(activity, query::device(number), if succeeded { Fate::Done } else { Fate::Failed })
+    };
+    counting(layer, Operation::SETUP, || call.real(), describe)
 }

@@ -6,7 +6,7 @@ use logfile::Layer;
 
 use crate::copy::End::{self, *};
 use crate::copy::Order::{self, *};
-use crate::copy::{Copy, batch, described, plain, setup, volume, wait};
+use crate::copy::{Copy, batch, common, described, plain, setup, volume, wait};
 use crate::entry_points::get_proc_address;
 use crate::layouts::{Copy2d, Copy3d, Memory, memory};
 
@@ -18,23 +18,23 @@ pub const NO_DEVICE: usize = 100;
 pub static DRIVER: &[&Route] = routes! {
     NO_DEVICE;
     "cuMemcpy" "cuMemcpy_ptds"
-        => |call| linear(call, Blocking, |w| (Anywhere(w[0]), Anywhere(w[1]), w[2])),
+        => |call| simple(call, Blocking, Anywhere, Anywhere),
     "cuMemcpyAsync" "cuMemcpyAsync_ptsz"
-        => |call| linear(call, OnStream(3), |w| (Anywhere(w[0]), Anywhere(w[1]), w[2])),
+        => |call| simple(call, OnStream(3), Anywhere, Anywhere),
     "cuMemcpyWithAttributesAsync" "cuMemcpyWithAttributesAsync_ptsz"
         => |call| linear(call, OnStream(4), |w| (Anywhere(w[0]), Anywhere(w[1]), w[2])),
     "cuMemcpyHtoD_v2" "cuMemcpyHtoD_v2_ptds"
-        => |call| linear(call, Blocking, |w| (Device(w[0]), Host(w[1]), w[2])),
+        => |call| simple(call, Blocking, Device, Host),
     "cuMemcpyHtoDAsync_v2" "cuMemcpyHtoDAsync_v2_ptsz"
-        => |call| linear(call, OnStream(3), |w| (Device(w[0]), Host(w[1]), w[2])),
+        => |call| simple(call, OnStream(3), Device, Host),
     "cuMemcpyDtoH_v2" "cuMemcpyDtoH_v2_ptds"
-        => |call| linear(call, Blocking, |w| (Host(w[0]), Device(w[1]), w[2])),
+        => |call| simple(call, Blocking, Host, Device),
     "cuMemcpyDtoHAsync_v2" "cuMemcpyDtoHAsync_v2_ptsz"
-        => |call| linear(call, OnStream(3), |w| (Host(w[0]), Device(w[1]), w[2])),
+        => |call| simple(call, OnStream(3), Host, Device),
     "cuMemcpyDtoD_v2" "cuMemcpyDtoD_v2_ptds"
-        => |call| linear(call, Blocking, |w| (Device(w[0]), Device(w[1]), w[2])),
+        => |call| simple(call, Blocking, Device, Device),
     "cuMemcpyDtoDAsync_v2" "cuMemcpyDtoDAsync_v2_ptsz"
-        => |call| linear(call, OnStream(3), |w| (Device(w[0]), Device(w[1]), w[2])),
+        => |call| simple(call, OnStream(3), Device, Device),
     "cuMemcpyPeer" "cuMemcpyPeer_ptds"
         => |call| linear(call, Blocking, |w| (Device(w[0]), Device(w[2]), w[4])),
     "cuMemcpyPeerAsync" "cuMemcpyPeerAsync_ptsz"
@@ -71,8 +71,9 @@ pub static DRIVER: &[&Route] = routes! {
         => |call| batch(call, CUDA, OnStream(8)),
     "cuMemcpyBatchAsync_v2" "cuMemcpyBatchAsync_v2_ptsz"
         => |call| batch(call, CUDA, OnStream(7)),
-    "cuCtxSynchronize" "cuCtxSynchronize_v2" "cuEventSynchronize" "cuStreamSynchronize" "cuStreamSynchronize_ptsz"
-        => |call| wait(call, CUDA),
+    "cuCtxSynchronize" "cuEventSynchronize" "cuStreamSynchronize" "cuStreamSynchronize_ptsz"
+        => |call| wait(call, CUDA, None),
+    "cuCtxSynchronize_v2" => |call| wait(call, CUDA, Some(0)),
     unexported "cuInit" => |call| setup(call, CUDA, None),
     "cuDevicePrimaryCtxRetain" => |call| setup(call, CUDA, Some(1)),
     "cuCtxCreate_v2" => |call| setup(call, CUDA, Some(2)),
@@ -86,6 +87,19 @@ pub static DRIVER: &[&Route] = routes! {
 fn linear(call: &Intercepted<'_>, order: Order, ends: fn(&Words) -> (End, End, usize)) -> usize {
     let (to, from, bytes) = ends(call.words);
     plain(call, CUDA, order, Copy { from, to, bytes: bytes as u64 })
+}
+
+/// As [`linear`], for a function whose arguments are a target, a source, the bytes and perhaps a
+/// stream. Nearly all copies are made by these.
+#[inline(always)]
+unsafe fn simple(
+    call: &Intercepted<'_>,
+    order: Order,
+    to: impl Fn(usize) -> End,
+    from: impl Fn(usize) -> End,
+) -> usize {
+    // SAFETY: it has at most four arguments.
+    unsafe { common(call, order, |w| Copy { to: to(w[0]), from: from(w[1]), bytes: w[2] as u64 }) }
 }
 
 fn end(of: Memory) -> End {

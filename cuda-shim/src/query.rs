@@ -1,12 +1,12 @@
 //! What the library asks the driver. No query synchronises or changes anything, and each may be
 //! missing or refused: the answer is then unknown.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{CStr, c_int, c_void};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
-use interpose::Real;
+use interpose::find_next;
 use recorder::calls::device::Device;
 
 use crate::layouts::{ArrayDescriptor, memory};
@@ -19,27 +19,35 @@ const PER_THREAD_STREAM: usize = 2;
 
 /// A function of the driver that may be missing.
 struct Query {
-    real: Real,
+    name: &'static CStr,
+    /// Relaxed: the address is all that is published, and every look-up gives the same one.
+    address: AtomicPtr<c_void>,
     misses: AtomicU32,
 }
 
 impl Query {
-    const fn new(name: &'static str) -> Query {
-        Query { real: Real::new(name), misses: AtomicU32::new(0) }
+    const fn new(name: &'static CStr) -> Query {
+        Query { name, address: AtomicPtr::new(core::ptr::null_mut()), misses: AtomicU32::new(0) }
+    }
+
+    /// The driver may be loaded later, but looking for it is slow: ever more rarely, then.
+    #[cold]
+    #[inline(never)]
+    fn find(&self) -> Option<NonNull<c_void>> {
+        let misses = self.misses.fetch_add(1, Relaxed);
+        let found = (misses == 0 || misses.is_power_of_two()).then(|| find_next(self.name))?;
+        found.inspect(|address| self.address.store(address.as_ptr(), Relaxed))
     }
 
     /// Calls it, and tells whether it answered.
-    #[inline]
+    #[inline(always)]
     unsafe fn ask(&self, [a, b, c, d]: [usize; 4]) -> bool {
-        // The driver may be loaded later, but looking for it is slow: ever more rarely, then.
-        let misses = self.misses.load(Relaxed);
-        let found = if misses == 0 || misses.is_power_of_two() { self.real.get() } else { None };
-        if found.is_none() || misses != 0 {
-            self.misses.store(if found.is_some() { 0 } else { misses.wrapping_add(1) }, Relaxed);
-        }
         type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> c_int;
+        let Some(address) = NonNull::new(self.address.load(Relaxed)).or_else(|| self.find()) else {
+            return false;
+        };
         // SAFETY: the caller passes what the function of this name expects.
-        found.is_some_and(|address| unsafe { core::mem::transmute::<NonNull<c_void>, Function>(address)(a, b, c, d) } == 0)
+        unsafe { core::mem::transmute::<NonNull<c_void>, Function>(address)(a, b, c, d) == 0 }
     }
 }
 
@@ -57,9 +65,9 @@ pub enum Memory {
 }
 
 /// What the driver knows of an address.
-#[inline]
+#[inline(always)]
 pub fn memory_at(address: usize) -> Option<Memory> {
-    static QUERY: Query = Query::new("cuPointerGetAttributes\0");
+    static QUERY: Query = Query::new(c"cuPointerGetAttributes");
     let (mut kind, mut ordinal) = (0u32, -1);
     let mut answers = [out(&mut kind), out(&mut ordinal)];
     let attributes = ATTRIBUTES.as_ptr().expose_provenance();
@@ -73,16 +81,24 @@ pub fn memory_at(address: usize) -> Option<Memory> {
 }
 
 /// The device of this thread's context.
-#[inline]
+#[inline(never)]
 pub fn current_device() -> Option<u16> {
-    static QUERY: Query = Query::new("cuCtxGetDevice\0");
+    static QUERY: Query = Query::new(c"cuCtxGetDevice");
     let mut device: c_int = -1;
     // SAFETY: it stores one integer.
     unsafe { QUERY.ask([out(&mut device), 0, 0, 0]) }.then(|| device.try_into().ok())?
 }
 
+/// The device of a context, or of this thread's if that is null.
+pub fn device_of(context: usize) -> Option<u16> {
+    static QUERY: Query = Query::new(c"cuCtxGetDevice_v2");
+    let mut device: c_int = -1;
+    // SAFETY: the context has just been accepted, and the call stores one integer.
+    unsafe { QUERY.ask([out(&mut device), context, 0, 0]) }.then(|| device.try_into().ok())?
+}
+
 /// The device with this number. Its UUID is asked for once.
-#[inline]
+#[inline(always)]
 pub fn device(number: Option<u16>) -> Device {
     static KNOWN: [(AtomicBool, [AtomicU64; 2]); 64] =
         [const { (AtomicBool::new(false), [AtomicU64::new(0), AtomicU64::new(0)]) }; 64];
@@ -90,7 +106,7 @@ pub fn device(number: Option<u16>) -> Device {
     fn learn(number: u16, (asked, halves): &(AtomicBool, [AtomicU64; 2])) {
         // The first version gives the whole GPU's UUID for a slice of it, which is what NVML samples.
         static QUERIES: [Query; 2] =
-            [Query::new("cuDeviceGetUuid\0"), Query::new("cuDeviceGetUuid_v2\0")];
+            [Query::new(c"cuDeviceGetUuid"), Query::new(c"cuDeviceGetUuid_v2")];
         let mut uuid = [[0u8; 8]; 2];
         // SAFETY: it stores 16 bytes.
         if QUERIES.iter().any(|query| unsafe { query.ask([out(&mut uuid), number.into(), 0, 0]) }) {
@@ -112,9 +128,9 @@ pub fn device(number: Option<u16>) -> Device {
 }
 
 /// Whether work on `stream` goes into a graph. `per_thread` says what the null stream is.
-#[inline]
+#[inline(always)]
 pub fn is_capturing(stream: usize, per_thread: impl FnOnce() -> bool) -> bool {
-    static QUERY: Query = Query::new("cuStreamIsCapturing\0");
+    static QUERY: Query = Query::new(c"cuStreamIsCapturing");
     let stream = match stream {
         0 if per_thread() => PER_THREAD_STREAM,
         0 | LEGACY_STREAM => return false,
@@ -127,7 +143,7 @@ pub fn is_capturing(stream: usize, per_thread: impl FnOnce() -> bool) -> bool {
 
 /// The bytes of an element of an array that a copy has accepted; 1 if that is not known.
 pub fn element_size(array: usize) -> u64 {
-    static QUERY: Query = Query::new("cuArray3DGetDescriptor_v2\0");
+    static QUERY: Query = Query::new(c"cuArray3DGetDescriptor_v2");
     let mut descriptor = ArrayDescriptor::default();
     // SAFETY: it fills in a descriptor. The runtime's arrays are the driver's.
     unsafe { QUERY.ask([out(&mut descriptor), array, 0, 0]) };
@@ -135,6 +151,8 @@ pub fn element_size(array: usize) -> u64 {
         0x01 | 0x08 | 0xc0..=0xc2 | 0xc6..=0xc8 => 1,
         0x02 | 0x09 | 0x10 | 0xc3..=0xc5 | 0xc9..=0xcb => 2,
         0x03 | 0x0a | 0x20 => 4,
+        // Four channels in one word.
+        0x50 => return 4,
         _ => return 1,
     };
     channel * u64::from(descriptor.channels.max(1))

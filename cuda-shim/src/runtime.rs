@@ -67,8 +67,9 @@ pub static RUNTIME: &[&Route] = routes! {
         => |call| described(call, LAYER, Later, (1, call.words[0]), Copy::of_batch),
     "cudaMemcpyBatchAsync" "cudaMemcpyBatchAsync_ptsz" => |call| batch(call, LAYER, Later),
     "cudaDeviceSynchronize" "cudaThreadSynchronize" "cudaEventSynchronize"
-        => |call| wait(call, LAYER),
-    "cudaStreamSynchronize" "cudaStreamSynchronize_ptsz" => |call| wait(call, LAYER),
+        => |call| wait(call, LAYER, None),
+    "cudaStreamSynchronize" "cudaStreamSynchronize_ptsz" "cudaExecutionCtxSynchronize"
+        => |call| wait(call, LAYER, None),
 };
 
 /// The ends of a copy of this `cudaMemcpyKind`. One that has no pointer is an array or a symbol.

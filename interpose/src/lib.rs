@@ -15,7 +15,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
-pub use lookup::{find_after, find_first, find_next, is_ours, next_imports, path_at};
+pub use lookup::{find_after, find_first, find_next, is_after_us, is_ours, next_imports, path_at};
 pub use route::{Callers, Intercepted, Route, Words, enter};
 
 #[doc(hidden)]

@@ -76,6 +76,16 @@ pub fn is_ours(address: usize) -> bool {
     ((&raw const __ehdr_start).addr()..(&raw const _etext).addr()).contains(&address)
 }
 
+/// Whether an address lies in an object that was loaded after this library.
+pub fn is_after_us(address: usize) -> bool {
+    let mut found = false;
+    each_object(Some(here()), |loaded| {
+        found = loaded.range.contains(&address);
+        found
+    });
+    found
+}
+
 fn object_at(address: usize) -> Option<Loaded> {
     let mut found = None;
     each_object(None, |loaded| {

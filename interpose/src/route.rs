@@ -67,6 +67,18 @@ impl Intercepted<'_> {
         unsafe { self.real_with(self.words) }
     }
 
+    /// Makes the real call of a function that has at most six arguments, which is cheaper.
+    ///
+    /// # Safety
+    /// It must have no more.
+    #[inline(always)]
+    pub unsafe fn real_in_registers(&self) -> usize {
+        type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+        let [a, b, c, d, e, f, ..] = *self.words;
+        // SAFETY: these are all the arguments that the job gave this function.
+        unsafe { core::mem::transmute::<NonNull<c_void>, Function>(self.address)(a, b, c, d, e, f) }
+    }
+
     /// Calls the real function with other arguments.
     ///
     /// # Safety
@@ -180,17 +192,21 @@ extern "C" fn dispatch(gate: usize, words: &Words, caller: usize) -> usize {
 pub unsafe extern "C" fn enter() {
     naked_asm!(
         ".cfi_startproc",
-        "sub rsp, 120",
-        ".cfi_adjust_cfa_offset 120",
-        "mov [rsp], rdi; mov [rsp + 8], rsi; mov [rsp + 16], rdx",
-        "mov [rsp + 24], rcx; mov [rsp + 32], r8; mov [rsp + 40], r9",
-        ".irp at, 0, 8, 16, 24, 32, 40, 48, 56",
-        "mov rax, [rsp + 128 + \\at]; mov [rsp + 48 + \\at], rax",
+        // The registers go right below the arguments on the stack, over the return address.
+        "pop r10",
+        ".cfi_adjust_cfa_offset -8",
+        ".cfi_register rip, r10",
+        ".irp word, r9, r8, rcx, rdx, rsi, rdi, r10, r10",
+        "push \\word",
+        ".cfi_adjust_cfa_offset 8",
         ".endr",
-        "mov rdi, r11; mov rsi, rsp; mov rdx, [rsp + 120]",
+        ".cfi_offset rip, -64",
+        "mov rdi, r11; lea rsi, [rsp + 16]; mov rdx, r10",
         "call {dispatch}",
-        "add rsp, 120",
-        ".cfi_adjust_cfa_offset -120",
+        "mov r10, [rsp]; mov [rsp + 56], r10",
+        ".cfi_offset rip, -8",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
         "ret",
         ".cfi_endproc",
         dispatch = sym dispatch,

@@ -10,7 +10,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::{Route, find_after, find_next, is_ours, path_at};
+use interpose::{Route, find_after, find_first, find_next, is_after_us, is_ours, path_at};
 use libc::{RTLD_DEFAULT, RTLD_NEXT};
 use logfile::Layer;
 use recorder::process;
@@ -62,7 +62,11 @@ unsafe fn ask(handle: *mut c_void, name: &CStr) -> Address {
 }
 
 /// The function that is to answer a look-up of `name`.
-unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+unsafe extern "C" fn choose(
+    handle: *mut c_void,
+    name: *const c_char,
+    caller: usize,
+) -> *mut c_void {
     // SAFETY: `dlsym` takes a C string. No prefix has a NUL, so no byte past its end is read.
     let starts_with = |prefix: &&[u8]| {
         (0..).zip(*prefix).all(|(at, &byte)| unsafe { *name.add(at) } as u8 == byte)
@@ -76,12 +80,28 @@ unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> *mut c_
     // MPI's and libaio's hooks find the real functions by themselves, wherever those are.
     let is_only_ours = || !name.to_bytes().starts_with(b"c") && is_only_ours(handle, name);
     if has_route(name) {
-        answer as *mut c_void
+        if needs_answer(handle, name, caller) { answer as *mut c_void } else { real_dlsym() }
     } else if is_only_ours() {
         not_found as *mut c_void
     } else {
         real_dlsym()
     }
+}
+
+/// Whether [`answer`] can tell what the real `dlsym` would find, and has anything to change in that.
+fn needs_answer(handle: *mut c_void, name: &CStr, caller: usize) -> bool {
+    if handle != RTLD_DEFAULT && handle != RTLD_NEXT {
+        return true;
+    }
+    // SAFETY: the handle is a special one.
+    let ask = |handle| unsafe { ask(handle, name) };
+    if handle == RTLD_NEXT && is_after_us(caller) {
+        // Our exports are not in its way. Unless the first global definition is the next after it,
+        // it stands in for the function, or is a plugin, whose order only the loader knows.
+        return ask(RTLD_NEXT).is_some_and(|first| Some(first) == find_after(name, caller));
+    }
+    // What nothing defines, the real one fails to find in its own words.
+    ask(RTLD_DEFAULT).is_some() || find_first(name).is_some()
 }
 
 fn is_only_ours(handle: *mut c_void, name: &CStr) -> bool {
@@ -118,7 +138,10 @@ unsafe extern "C" fn answer(handle: *mut c_void, text: *const c_char, caller: us
     unsafe {
         let name = CStr::from_ptr(text);
         let real = if handle == RTLD_NEXT {
+            // Of the definitions after this library, only the loader knows which are global.
             find_after(name, caller)
+                .filter(|&next| !is_after_us(next.addr().get()))
+                .or_else(|| ask(RTLD_NEXT, name))
         } else {
             match ask(handle, name) {
                 Some(theirs) if !is_ours(theirs.addr().get()) => Some(theirs),
@@ -155,6 +178,7 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> Address 
         ".cfi_startproc",
         "push rdi; push rsi; push rax",
         ".cfi_adjust_cfa_offset 24",
+        "mov rdx, [rsp + 24]",
         "call {choose}",
         "pop rcx; pop rsi; pop rdi",
         ".cfi_adjust_cfa_offset -24",

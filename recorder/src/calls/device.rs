@@ -52,7 +52,7 @@ impl Event {
 
     /// Counts it, with the time of `span`. The caller has asked its driver all that it will: nothing
     /// may be called while a lane is being updated.
-    #[inline]
+    #[inline(always)]
     pub fn count(&self, layer: Layer, span: Span) -> Option<()> {
         let lane = Lane::update()?;
         let key = device::key(layer, self.device.number, self.activity);
