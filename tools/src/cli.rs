@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use crate::{darshan, libpath, recover, run, summary};
+use crate::{darshan, doctor, libpath, recover, run, summary};
 
 /// An I/O profiler for HPC and AI jobs.
 #[derive(Parser)]
@@ -29,6 +29,8 @@ enum Command {
     Libpath,
     /// Write the logs of this node's jobs that were killed
     Recover,
+    /// Check that iolens counts rightly on this machine
+    Doctor(doctor::Args),
 }
 
 /// Runs the command line of this process. Wrong usage ends it with status 2.
@@ -36,6 +38,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
         Command::Recover => recover::run(),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Summary(args) => summary::run(&args),
         Command::Darshan(args) => darshan::run(&args),
         Command::Libpath => libpath::run(),

@@ -4,6 +4,7 @@
 
 pub mod cli;
 pub mod darshan;
+pub mod doctor;
 pub mod libpath;
 pub mod logs;
 pub mod recover;

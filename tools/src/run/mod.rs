@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 /// The library, and then what the user preloads.
-fn preload(library: &Path, theirs: Option<OsString>) -> OsString {
+pub(crate) fn preload(library: &Path, theirs: Option<OsString>) -> OsString {
     let theirs = theirs.unwrap_or_default();
     let others = theirs.as_bytes().split(|byte| b": ".contains(byte)).map(OsStr::from_bytes);
     let mut list = library.as_os_str().to_owned();

@@ -1,0 +1,114 @@
+//! Running one probe, with a time limit, and with logs and a spool of its own.
+
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use logfile::Profile;
+use recorder::settings::{Environment, Settings};
+use recorder::spool::Scope;
+use tempfile::TempDir;
+
+use super::probe::{DECLINED, Route};
+use crate::logs::{self, Log};
+use crate::{recover, run, text};
+
+/// How a probe ended, and what it said.
+pub enum Ending {
+    Done(String),
+    Failed(String),
+}
+
+/// What all probes have in common.
+pub struct Trials {
+    library: PathBuf,
+    data: PathBuf,
+    timeout: Duration,
+}
+
+impl Trials {
+    pub fn new(library: PathBuf, data: &Path, timeout: Duration) -> Result<Trials> {
+        let data = fs::canonicalize(data)
+            .with_context(|| format!("cannot use the folder {}", text::path(data)))?;
+        Ok(Trials { library, data, timeout })
+    }
+
+    /// Runs a probe without the library.
+    pub fn bare(&self, route: Route) -> Result<Ending> {
+        let folder = private_folder()?;
+        self.finish(self.command(route, folder.path())?, folder.path())
+    }
+
+    /// Runs a probe under the library, and reads its log.
+    pub fn profiled(&self, route: Route) -> Result<(Ending, Profile)> {
+        let folder = private_folder()?;
+        let [logs, spool] = ["logs", "spool"].map(|name| folder.path().join(name));
+        fs::create_dir(&spool).context("cannot make a temporary folder")?;
+        let mut command = self.command(route, folder.path())?;
+        command.env("LD_PRELOAD", run::preload(&self.library, env::var_os("LD_PRELOAD")));
+        command.env("IOLENS_LOG_DIR", &logs).env("IOLENS_SPOOL_DIR", &spool);
+        command.env("IOLENS_INCLUDE", &self.data);
+        let ending = self.finish(command, folder.path())?;
+
+        // Inside a scheduler's job, the probe may have left its log to ranks that will never come.
+        let mut settings = Settings::read(&Environment::of(&[]));
+        settings.spool_dir = Some(spool.as_os_str().as_bytes().to_vec());
+        recover::sweep(&settings, Scope::default());
+        let paths = if logs.exists() { logs::list(&logs)? } else { Vec::new() };
+        let profiles: Result<Vec<_>> =
+            paths.iter().map(|path| Ok(Log::read(path)?.profile)).collect();
+        Ok((ending, Profile::merge_all(profiles?).unwrap_or_default()))
+    }
+
+    fn command(&self, route: Route, folder: &Path) -> Result<Command> {
+        let mut command = Command::new("/proc/self/exe");
+        let name = route.to_possible_value().context("the route has no name")?;
+        // A process named `iolens` is never recorded.
+        command.arg0("iolens-probe").args(["doctor", "--gpu", "--probe", name.get_name()]);
+        // cuFile leaves a log of its own in the working folder.
+        command.arg("--dir").arg(&self.data).current_dir(folder);
+        for (name, _) in env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"IOLENS_"))
+        {
+            command.env_remove(name);
+        }
+        Ok(command)
+    }
+
+    fn finish(&self, mut command: Command, folder: &Path) -> Result<Ending> {
+        let output = folder.join("output");
+        let file = File::create(&output).context("cannot make a temporary file")?;
+        command.stdin(Stdio::null()).stdout(file).stderr(Stdio::null());
+        let mut child = command.spawn().context("cannot start a second iolens")?;
+        let started = Instant::now();
+        let status = loop {
+            match child.try_wait()? {
+                Some(status) => break status,
+                None if started.elapsed() < self.timeout => thread::sleep(Duration::from_millis(5)),
+                None => {
+                    child.kill()?;
+                    child.wait()?;
+                    let seconds = self.timeout.as_secs();
+                    return Ok(Ending::Failed(format!("it had not finished after {seconds} s")));
+                }
+            }
+        };
+        // A library may have printed lines before the probe's own.
+        let output = fs::read(output)?;
+        let last = output.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+        Ok(match status.code() {
+            Some(0) => Ending::Done(text::escape(last)),
+            Some(code) if code == i32::from(DECLINED) => Ending::Failed(text::escape(last)),
+            _ => Ending::Failed(format!("it ended with {status}")),
+        })
+    }
+}
+
+fn private_folder() -> Result<TempDir> {
+    tempfile::tempdir().context("cannot make a temporary folder")
+}
