@@ -2,6 +2,10 @@
 
 percall.c takes each measurement, and floor.c is the least that any profiler adds. The rows
 with two threads need two idle cores: threads that take turns on one never contend for a lock.
+
+Copies go to driver.c. After a copy, iolens asks the driver what its two ends are, and after an
+asynchronous one, whether its stream is being captured. Those queries cost what the driver makes
+them cost, so the rows "less queries" have them on the bare side too, and show iolens's own part.
 """
 
 import argparse
@@ -26,6 +30,7 @@ class Case:
     call: str
     threads: int = 1
     files: str = "own"
+    less_queries: bool = False
 
 
 CASES = [
@@ -37,14 +42,22 @@ CASES = [
     Case("fread, 2 threads", "fread", 2),
     Case("pread, 2 threads, 1 file", "pread", 2, "shared"),
     Case("fread, 2 threads, 1 file", "fread", 2, "shared"),
+    Case("copy", "copy"),
+    Case("copy, less queries", "copy", less_queries=True),
+    Case("async copy", "enqueue"),
+    Case("async copy, less queries", "enqueue", less_queries=True),
+    Case("dlsym", "dlsym"),
+    Case("dlsym of a CUDA copy", "dlsym-of-copy"),
 ]
 
-# The layer and counter in which iolens must have counted each call.
+# Where in the summary iolens must have counted each call. A dlsym is not counted.
 COUNTERS = {
-    "pread": ("posix", "reads"),
-    "write": ("posix", "writes"),
-    "fread": ("stdio", "reads"),
-    "open": ("posix", "opens"),
+    "pread": ("layers", "posix", "reads"),
+    "write": ("layers", "posix", "writes"),
+    "fread": ("layers", "stdio", "reads"),
+    "open": ("layers", "posix", "opens"),
+    "copy": ("transfers", "cuda", "host_to_device", "pageable_calls"),
+    "enqueue": ("transfers", "cuda", "host_to_device", "async_calls"),
 }
 
 
@@ -73,8 +86,13 @@ class Bench:
         self.percall = folder / "percall"
         floor = folder / "floor.so"
         cc: list[str | Path] = [os.environ.get("CC", "cc"), "-O2", "-Wall", "-U_FORTIFY_SOURCE"]
-        output_of([*cc, HERE / "percall.c", "-o", self.percall, "-pthread", "-ldl"])
-        output_of([*cc, HERE / "floor.c", "-o", floor, "-shared", "-fPIC", "-ldl"])
+        driver = folder / "libcuda.so.1"
+        shared = ["-shared", "-fPIC"]
+        output_of([*cc, HERE / "driver.c", "-o", driver, *shared, f"-Wl,-soname,{driver.name}"])
+        # An RPATH, unlike a RUNPATH, comes before a real driver in LD_LIBRARY_PATH.
+        libraries = [str(driver), "-Wl,--disable-new-dtags,-rpath,$ORIGIN", "-pthread", "-ldl"]
+        output_of([*cc, HERE / "percall.c", "-o", self.percall, *libraries])
+        output_of([*cc, HERE / "floor.c", "-o", floor, *shared, "-ldl"])
         self.preloads = {"floor": floor, "iolens": Path(output_of([iolens, "libpath"]).strip())}
         if peer:
             self.preloads["peer"] = peer
@@ -94,9 +112,11 @@ class Bench:
                 "IOLENS_INCLUDE": str(data),
                 "DARSHAN_EXCLUDE_DIRS": "none",
             }
+            if case.less_queries and preload == "iolens":
+                env["PERCALL_QUERIES"] = "1"
             argv: list[str | Path] = [self.percall, case.call, str(case.threads), case.files, data]
             added, bare, calls = output_of(argv, env).split()
-            if preload == "iolens":
+            if preload == "iolens" and case.call in COUNTERS:
                 self.verify(case, logs, int(calls))
             elif preload == "peer" and "darshan" in env["LD_PRELOAD"] and not any(logs.iterdir()):
                 sys.exit("bench: Darshan left no log in DARSHAN_LOGPATH; was it recording?")
@@ -107,9 +127,11 @@ class Bench:
         found = list(logs.glob("*.iolens"))
         if len(found) != 1:
             sys.exit(f"bench: {case.title}: iolens left {len(found)} logs instead of one")
-        summary = json.loads(output_of([self.iolens, "summary", "--json", found[0]]))
-        layer, counter = COUNTERS[case.call]
-        counted = summary["layers"].get(layer, {}).get(counter, 0)
+        section = json.loads(output_of([self.iolens, "summary", "--json", found[0]]))
+        *path, counter = COUNTERS[case.call]
+        for key in path:
+            section = section.get(key, {})
+        counted = section.get(counter, 0)
         # Each thread's file is also opened once beforehand.
         expected = calls + (case.threads if case.call == "open" else 0)
         if counted != expected:
@@ -133,7 +155,8 @@ def measure_row(bench: Bench, case: Case, repeats: int) -> str:
         for preload in bench.preloads:
             sample = bench.measure(case, preload)
             added[preload].append(sample.added)
-            bare.append(sample.bare)
+            if preload == "floor":
+                bare.append(sample.bare)
     cells = [with_range(values, 1) for values in added.values()]
     if "peer" in added:
         pairs = list(zip(added["iolens"], added["peer"], strict=True))

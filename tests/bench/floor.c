@@ -1,5 +1,6 @@
 /* A preload that does only what no profiler can avoid: it reads the cycle counter before and after
- * a system call, and adds to counters of the thread's own. A buffered read is not timed. */
+ * a system call or a copy, and adds to counters of the thread's own. A buffered read is not timed,
+ * and dlsym is left alone. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -18,6 +19,8 @@ static __typeof__(close) *next_close;
 static __typeof__(pread) *next_pread;
 static __typeof__(write) *next_write;
 static __typeof__(fread) *next_fread;
+static int (*next_copy)(uintptr_t, const void *, size_t);
+static int (*next_enqueue)(uintptr_t, const void *, size_t, void *);
 
 /* Enough for percall, which has no library that does I/O before this has run. */
 __attribute__((constructor)) static void find_next(void) {
@@ -26,6 +29,8 @@ __attribute__((constructor)) static void find_next(void) {
     next_pread = dlsym(RTLD_NEXT, "pread");
     next_write = dlsym(RTLD_NEXT, "write");
     next_fread = dlsym(RTLD_NEXT, "fread");
+    next_copy = dlsym(RTLD_NEXT, "cuMemcpyHtoD_v2");
+    next_enqueue = dlsym(RTLD_NEXT, "cuMemcpyHtoDAsync_v2");
 }
 
 static inline uint64_t cycles(void) {
@@ -86,4 +91,18 @@ size_t fread(void *data, size_t size, size_t items, FILE *stream) {
     size_t moved = next_fread(data, size, items, stream);
     count(moved * size);
     return moved;
+}
+
+int cuMemcpyHtoD_v2(uintptr_t to, const void *from, size_t size) {
+    uint64_t start = cycles();
+    int result = next_copy(to, from, size);
+    count_since(start, size);
+    return result;
+}
+
+int cuMemcpyHtoDAsync_v2(uintptr_t to, const void *from, size_t size, void *stream) {
+    uint64_t start = cycles();
+    int result = next_enqueue(to, from, size, stream);
+    count_since(start, size);
+    return result;
 }

@@ -1,8 +1,11 @@
 /* percall CALL THREADS own|shared FOLDER: the nanoseconds that a preloaded library adds to a call.
  *
  * One process takes turns between a batch of calls as a program makes them and a batch sent
- * straight to libc, and keeps the median difference. So whatever slows the machine for longer than
- * a batch slows both sides, and whatever is briefer is an outlier.
+ * straight to libc or to driver.c, and keeps the median difference. So whatever slows the machine
+ * for longer than a batch slows both sides, and whatever is briefer is an outlier.
+ *
+ * With PERCALL_QUERIES set, the bare side of a copy also makes the queries that iolens makes of
+ * the driver, so that they drop out of the difference.
  *
  * Prints the time added, the time of a bare call, and how many calls went through the preload.
  */
@@ -11,6 +14,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -18,7 +22,12 @@
 
 enum { ROUNDS = 151, BATCH = 2048, BLOCK = 64, ITEM = 16, MOST_THREADS = 64 };
 
-/* A way to the C library. */
+int cuMemcpyHtoD_v2(uintptr_t to, const void *from, size_t size);
+int cuMemcpyHtoDAsync_v2(uintptr_t to, const void *from, size_t size, void *stream);
+int cuPointerGetAttributes(unsigned count, const int *attributes, void **answers, uintptr_t at);
+int cuStreamIsCapturing(void *stream, int *status);
+
+/* A way to the C library and the driver. */
 struct route {
     __typeof__(open) *open;
     __typeof__(close) *close;
@@ -28,6 +37,10 @@ struct route {
     __typeof__(fopen) *fopen;
     __typeof__(rewind) *rewind;
     __typeof__(fread) *fread;
+    __typeof__(dlsym) *dlsym;
+    __typeof__(cuMemcpyHtoD_v2) *copy;
+    __typeof__(cuMemcpyHtoDAsync_v2) *enqueue;
+    bool queries;
 };
 
 /* Each route has its own descriptor and stream, so that the preload sees all that happens to the
@@ -65,6 +78,47 @@ static void run_open(const struct side *side, char *data) {
     (void)data;
     for (long i = 0; i < BATCH; i++)
         CHECK(side->route->close(side->route->open(side->path, O_RDONLY)) == 0);
+}
+
+enum { ON_DEVICE = 64 };
+static void *driver;
+
+static inline void ask_about(uintptr_t address) {
+    static const int attributes[] = {2, 9};
+    int type, device;
+    CHECK(cuPointerGetAttributes(2, attributes, (void *[]){&type, &device}, address) == 0);
+}
+
+static inline void ask_about_ends(char *data) {
+    ask_about((uintptr_t)data);
+    ask_about(ON_DEVICE);
+}
+
+static void run_copy(const struct side *side, char *data) {
+    for (long i = 0; i < BATCH; i++) {
+        CHECK(side->route->copy(ON_DEVICE, data, 1 << 20) == 0);
+        if (side->route->queries) ask_about_ends(data);
+    }
+}
+
+static void run_enqueue(const struct side *side, char *data) {
+    for (long i = 0; i < BATCH; i++) {
+        int status;
+        CHECK(side->route->enqueue(ON_DEVICE, data, 1 << 20, &driver) == 0);
+        if (!side->route->queries) continue;
+        CHECK(cuStreamIsCapturing(&driver, &status) == 0);
+        ask_about_ends(data);
+    }
+}
+
+static void run_dlsym(const struct side *side, char *data) {
+    (void)data;
+    for (long i = 0; i < BATCH; i++) CHECK(side->route->dlsym(RTLD_DEFAULT, "strtod"));
+}
+
+static void run_dlsym_of_copy(const struct side *side, char *data) {
+    (void)data;
+    for (long i = 0; i < BATCH; i++) CHECK(side->route->dlsym(driver, "cuMemcpyHtoD_v2"));
 }
 
 static void (*run)(const struct side *, char *);
@@ -118,9 +172,12 @@ static void *in_libc(const char *name) {
     return function;
 }
 
-#define ROUTE(find)                                                                               \
-    {find(open), find(close), find(lseek), find(pread), find(write), find(fopen), find(rewind),   \
-     find(fread)}
+/* libc's own dlsym, which before glibc 2.34 was in libdl. */
+static __typeof__(dlsym) *bare_dlsym(void) { return dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym"); }
+
+#define FILES(find)                                                                               \
+    find(open), find(close), find(lseek), find(pread), find(write), find(fopen), find(rewind),    \
+        find(fread)
 #define AS_LINKED(name) name
 #define IN_LIBC(name) in_libc(#name)
 
@@ -136,17 +193,25 @@ int main(int argc, char **argv) {
     const struct {
         const char *name;
         __typeof__(run) run;
-    } calls[] = {{"pread", run_pread}, {"write", run_write}, {"fread", run_fread}, {"open", run_open}};
+    } calls[] = {{"pread", run_pread}, {"write", run_write}, {"fread", run_fread},
+                 {"open", run_open},   {"copy", run_copy},   {"enqueue", run_enqueue},
+                 {"dlsym", run_dlsym}, {"dlsym-of-copy", run_dlsym_of_copy}};
     for (size_t i = 0; argc == 5 && i < COUNT(calls); i++)
         if (strcmp(argv[1], calls[i].name) == 0) run = calls[i].run;
     int threads = run ? atoi(argv[2]) : 0;
     if (threads < 1 || threads > MOST_THREADS) {
-        fprintf(stderr, "usage: percall pread|write|fread|open THREADS own|shared FOLDER\n");
+        fprintf(stderr, "usage: percall CALL THREADS own|shared FOLDER\n");
         return 2;
     }
     bool shared = strcmp(argv[3], "shared") == 0;
 
-    const struct route routes[] = {[BARE] = ROUTE(IN_LIBC), [PRELOADED] = ROUTE(AS_LINKED)};
+    __typeof__(dlsym) *find = bare_dlsym();
+    CHECK(find && (driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)));
+    const struct route routes[] = {
+        [BARE] = {FILES(IN_LIBC), find, find(driver, "cuMemcpyHtoD_v2"),
+                  find(driver, "cuMemcpyHtoDAsync_v2"), getenv("PERCALL_QUERIES") != NULL},
+        [PRELOADED] = {FILES(AS_LINKED), dlsym, cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, false},
+    };
     static struct worker workers[MOST_THREADS];
     for (int i = 0; i < threads; i++)
         for (int side = 0; side < 2; side++) {
