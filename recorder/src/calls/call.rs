@@ -11,7 +11,6 @@ use crate::lane::{Busy, Lane};
 use crate::process::{self, Process};
 use crate::segment::names::Place;
 use crate::segment::tally::lose;
-use crate::sys::thread;
 
 /// The tag of a call that has a file but no descriptor of the table's.
 const DETACHED: Tag = Tag(0);
@@ -117,7 +116,7 @@ fn look_up(fd: c_int, layer: Layer) -> Option<(&'static Lane, Tag, Place)> {
     if fd < 0 || !process::is_recording() {
         return None;
     }
-    if process::vfork_parent().is_some() && thread::current().diverged.get() {
+    if path::has_diverged() {
         let opened = path::identify(fd)?;
         return Some((Lane::current()?, DETACHED, opened?.place));
     }

@@ -5,14 +5,15 @@ use core::ffi::c_int;
 use logfile::{Counter, Layer, Operation};
 
 use super::meta::on_name;
-use super::path::{Facts, Path};
+use super::path::{Facts, Path, has_diverged};
 use super::{Call, Outcome};
 use crate::clock::Span;
 use crate::descriptors::{self, Opened};
 pub use crate::descriptors::{forget, forget_range, set_appends, share_all};
-use crate::lane::Busy;
+use crate::lane::{Busy, Lane};
+use crate::process::Process;
 use crate::segment::layout::{EXAMINED, SPECIAL, rule};
-use crate::segment::names::Grow;
+use crate::segment::names::{Grow, Place};
 use crate::{process, sys};
 
 /// What an open was asked for.
@@ -63,6 +64,20 @@ pub unsafe fn open<R: Outcome>(
 }
 
 impl Busy {
+    #[inline(never)]
+    fn closed(&self, process: &Process, place: Place, layer: Layer, span: Span, failed: bool) {
+        if let Some(account) =
+            self.adopt(process, place).and_then(|place| self.record(place, layer))
+        {
+            if failed {
+                account.writer.add(Counter::FailedOther, 1);
+            }
+            account.writer.closed(span);
+            self.spend(account, span);
+        }
+        self.returned(layer);
+    }
+
     /// # Safety
     /// The real call must have accepted the request's path.
     #[inline(never)]
@@ -145,21 +160,19 @@ pub fn close<R: Outcome>(fd: c_int, layer: Layer, real: impl FnOnce() -> R) -> R
     super::request::uring::closing(fd);
     // Children close what they inherited by the hundred. That is no reason to ask the kernel what
     // each was, or to make a segment.
-    let is_file = descriptors::get(fd).is_some_and(|descriptor| descriptor.tag().file().is_some());
-    let counts = is_file && process::running().is_some();
-    let call = if counts { Call::begin(fd, layer, Operation::CLOSE) } else { None };
-    descriptors::closing(fd);
+    let name = descriptors::get(fd).and_then(|descriptor| descriptor.tag().file()?.name());
+    let is_known = |_: &_| process::running().is_some() && !has_diverged();
+    let call = name.filter(is_known).and_then(|(process, place)| {
+        let lane = Lane::current()?;
+        let noted = if core::ptr::eq(process, lane.process) { place.bits() } else { 0 };
+        Some((process, place, lane.note(layer, Operation::CLOSE, noted)))
+    });
     // The number is free for another thread's open as soon as the kernel has closed it.
-    forget(fd);
+    descriptors::closing(fd);
     let result = real();
-    if let Some((call, span)) = call.map(|call| (call, call.span())) {
-        call.finish(|lane, _, bound| {
-            if result.failed() {
-                bound.account.writer.add(Counter::FailedOther, 1);
-            }
-            bound.account.writer.closed(span);
-            lane.spend(bound.account, span);
-        });
+    if let Some((process, place, start)) = call {
+        let span = Span::since(start);
+        Lane::update().inspect(|lane| lane.closed(process, place, layer, span, result.failed()));
     }
     result
 }

@@ -185,13 +185,15 @@ pub fn forget(fd: c_int) {
     }
 }
 
-/// As in Darshan, closing any of a file's descriptors ends a run of sequential accesses.
+/// As [`forget`], for a close. As in Darshan, that ends the file's run of sequential accesses,
+/// whichever of its descriptors it is.
 #[inline]
 pub fn closing(fd: c_int) {
     if may_change()
-        && let Some(file) = get(fd).and_then(|descriptor| descriptor.tag().file())
+        && let Some(descriptor) = get(fd)
     {
-        file.cursor.iter().for_each(|last| last.set(0));
+        descriptor.tag().file().inspect(|file| file.cursor.iter().for_each(|last| last.set(0)));
+        descriptor.replace(UNKNOWN);
     }
 }
 
@@ -218,7 +220,9 @@ pub fn opened(fd: c_int, file: Option<Opened>) {
         && let Some(descriptor) = force(fd)
     {
         // The room is freed first, so that a number's files all use the same one.
-        descriptor.replace(UNKNOWN);
+        if !descriptor.tag().is_unknown() {
+            descriptor.replace(UNKNOWN);
+        }
         descriptor.learn(fd, descriptor.tag(), file);
     }
 }

@@ -18,6 +18,7 @@ use crate::clock::Ticks;
 use crate::descriptors::Bindings;
 use crate::process::{self, Process};
 use crate::segment::arena::{Arena, Slab};
+use crate::segment::last_folder::LastFolder;
 use crate::segment::layout::{LaneLog, METRICS, U64, rule};
 use crate::segment::names::{Names, Place};
 use crate::segment::tally::{Writer, lose};
@@ -40,6 +41,7 @@ pub struct Lane {
     window: Cell<(Ticks, Ticks)>,
     id: u32,
     slab: Slab,
+    pub(crate) last_folder: LastFolder,
     nested: Cell<Option<&'static Lane>>,
     /// The holder's thread id; zero for a nested lane, which goes with the outer one.
     holder: AtomicU32,
@@ -209,6 +211,7 @@ impl Lane {
                 window: Cell::default(),
                 id: process.lanes.count.fetch_add(1, Relaxed),
                 slab: Slab::default(),
+                last_folder: LastFolder::default(),
                 nested: Cell::new(None),
                 holder: AtomicU32::new(tid),
                 home: AtomicUsize::new(thread::current().address()),

@@ -6,6 +6,7 @@
 pub mod arena;
 pub mod device;
 pub mod harvest;
+pub mod last_folder;
 pub mod layout;
 pub mod names;
 pub mod tally;

@@ -194,7 +194,7 @@ impl<'a> Names<'a> {
     }
 
     #[inline]
-    fn step(self, place: Place, name: &[u8], grow: Grow, is_last: bool) -> Place {
+    pub(super) fn step(self, place: Place, name: &[u8], grow: Grow, is_last: bool) -> Place {
         let child = self.node(place).and_then(|folder| {
             let hash = xxhash_rust::xxh3::xxh3_64(name) as u32;
             let mut fresh = None;

@@ -112,7 +112,7 @@ impl Dir {
         let mode = Mode::RUSR | Mode::WUSR;
         let flags = OWN_FILE | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
         fs::openat(&self.0, name, flags, mode)
-            .map(File::new)
+            .map(|file| File::new(off_standard(file)))
             .inspect(|file| _ = fs::fchmod(file, mode))
     }
 
@@ -121,7 +121,7 @@ impl Dir {
         let file = fs::openat(&self.0, name, OWN_FILE | access, Mode::empty())?;
         let stat = fs::fstat(&file)?;
         let ours = stat.st_uid == super::uid() && FileType::from_raw_mode(stat.st_mode).is_file();
-        if ours { Ok(File::new(file)) } else { Err(Errno::PERM) }
+        if ours { Ok(File::new(off_standard(file))) } else { Err(Errno::PERM) }
     }
 
     /// The contents of a regular file of this user's.
@@ -207,6 +207,12 @@ impl<T: AsFd> Drop for Locked<T> {
     fn drop(&mut self) {
         let _ = fs::flock(&self.0, FlockOperation::Unlock);
     }
+}
+
+/// Moves a file off a standard descriptor that the job has closed, and may still print to.
+fn off_standard(file: rustix::fd::OwnedFd) -> rustix::fd::OwnedFd {
+    let is_standard = rustix::fd::AsRawFd::as_raw_fd(&file) <= 2;
+    is_standard.then(|| rustix::io::fcntl_dupfd_cloexec(&file, 3).ok()).flatten().unwrap_or(file)
 }
 
 /// The largest file that this process may write. One byte more raises `SIGXFSZ`.

@@ -78,7 +78,7 @@ impl Path {
 }
 
 /// Whether this is a `vfork` child whose descriptors and folder are no longer its parent's.
-fn has_diverged() -> bool {
+pub(super) fn has_diverged() -> bool {
     process::vfork_parent().is_some() && thread::current().diverged.get()
 }
 
@@ -97,7 +97,7 @@ impl Busy {
         };
         let start =
             start.or_else(|| Some(names.walk(names.root()?, UNKNOWN_FOLDER, Grow::IfRoom)))?;
-        Some(names.walk(start, text, grow))
+        Some(self.last_folder.walk(names, start, text, grow))
     }
 
     fn place_of_absolute(&self, path: &[u8]) -> Option<Place> {
