@@ -18,6 +18,7 @@ mod job;
 mod profile;
 mod rank;
 mod record;
+mod sample;
 mod series;
 mod spread;
 mod table;
@@ -35,6 +36,7 @@ pub use job::{
 pub use profile::Profile;
 pub use rank::RankProfile;
 pub use record::{Kind, Owner, Record, compare_paths};
+pub use sample::{Gauge, GpuSamples, Readings};
 pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width};
 pub use spread::{RankCost, Spread};
 pub use table::{Row, Table, TableBuilder};

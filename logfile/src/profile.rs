@@ -8,8 +8,8 @@ use core::mem::take;
 
 use crate::container::{self, Block, Tag};
 use crate::{
-    Counter, Counters, DeviceRecord, Error, Job, Kind, Layer, Losses, Owner, Part, RECORD_BUDGET,
-    RankProfile, Record, Resolution, Table, Timeline, budget, wire,
+    Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Losses, Owner, Part,
+    RECORD_BUDGET, RankProfile, Record, Resolution, Table, Timeline, budget, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -19,6 +19,7 @@ const TIMELINE: Tag = *b"TIME";
 const RANKS: Tag = *b"RANK";
 const RECORDS: Tag = *b"FILE";
 const DEVICES: Tag = *b"DEVS";
+const GPUS: Tag = *b"GPUS";
 const NO_JOB: Error = Error::Damaged("it has no job section");
 
 /// What a log holds.
@@ -38,6 +39,8 @@ pub struct Profile {
     pub records: Table<Record>,
     /// What each rank did with its accelerators.
     pub devices: Table<DeviceRecord>,
+    /// The samples of its GPUs.
+    pub gpus: Table<GpuSamples>,
 }
 
 impl Profile {
@@ -56,6 +59,7 @@ impl Profile {
         self.ranks = take(&mut self.ranks).interleave(other.ranks, RankProfile::merge).collect();
         self.devices =
             take(&mut self.devices).interleave(other.devices, DeviceRecord::merge).collect();
+        self.gpus = take(&mut self.gpus).interleave(other.gpus, GpuSamples::merge).collect();
         let world = self.job.ranks;
         let records =
             take(&mut self.records).interleave(other.records, |ours, theirs| match ours.owner {
@@ -180,6 +184,7 @@ impl Profile {
             .chain(self.ranks.blocks().iter().map(|block| (RANKS, block)))
             .chain(self.records.blocks().iter().map(|block| (RECORDS, block)))
             .chain(self.devices.blocks().iter().map(|block| (DEVICES, block)))
+            .chain(self.gpus.blocks().iter().map(|block| (GPUS, block)))
             .chain(extra.iter().copied())
             .collect();
         container::write(&sections, sink)
@@ -198,8 +203,8 @@ impl Profile {
     /// Reads a log, and checks all of it. Sections of later releases are passed over.
     pub fn from_bytes(file: &[u8]) -> Result<Profile, Error> {
         let mut profile = Profile::default();
-        let (mut job, mut ranks, mut records, mut devices) =
-            (None, Vec::new(), Vec::new(), Vec::new());
+        let (mut job, mut ranks, mut records, mut devices, mut gpus) =
+            (None, Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for section in container::read(file)? {
             match section? {
                 (JOB, block) => job = Some(block.value()?),
@@ -209,6 +214,7 @@ impl Profile {
                 (RANKS, block) => ranks.push(block),
                 (RECORDS, block) => records.push(block),
                 (DEVICES, block) => devices.push(block),
+                (GPUS, block) => gpus.push(block),
                 _ => {}
             }
         }
@@ -219,6 +225,7 @@ impl Profile {
         profile.ranks = Table::from_blocks(ranks)?;
         profile.records = Table::from_blocks(records)?;
         profile.devices = Table::from_blocks(devices)?;
+        profile.gpus = Table::from_blocks(gpus)?;
         Ok(profile)
     }
 

@@ -26,6 +26,11 @@ open_set! {
         BYTES_WRITTEN = 1 "bytes_written",
         /// Nanoseconds in calls of any kind, summed over threads.
         BUSY = 2 "busy",
+        /// The part of those that threads spent while they wrote more than they read.
+        WRITERS_BUSY = 3 "writers_busy",
+        /// Nanoseconds in and between the calls of threads that load data, summed over them. Its
+        /// layer is [`Layer::PROCESS`].
+        WORKER_TIME = 4 "worker_time",
         /// Bytes copied to devices. The metrics of the other kinds of copy follow in the order of
         /// [`Activity`](crate::Activity).
         HOST_TO_DEVICE = 16 "host_to_device",

@@ -49,11 +49,30 @@ pub fn hidden_folder(key: u64) -> String {
 /// Puts the parts, which are of one job, into its log, and returns the log's path. It returns none
 /// if they are not worth a log, or were left for a busier writer to add.
 pub fn publish(parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
-    let Some(first) = parts.iter().find(|part| part.is_worth_a_log()) else { return Ok(None) };
+    let Some(first) = parts.iter().find(|part| part.is_worth_a_log()) else {
+        return add_samples(parts);
+    };
     let (destination, key) = (&first.destination, first.profile.job.identity.key);
     let folder = Dir::make(&destination.folder)
         .map_err(|e| Failure::Folder(destination.folder.clone(), e))?;
     Writer::new(folder, destination, key).add(parts)
+}
+
+/// Adds the samples among parts that are not worth a log, if the job has a log anyway.
+fn add_samples(parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
+    let samples = parts.iter().filter(|part| !part.profile.gpus.is_empty()).map(|part| {
+        let Profile { job, parts, gpus, .. } = part.profile.clone();
+        let profile = Profile { job, parts, gpus, ..Profile::default() };
+        Bundle { profile, offered_to: part.offered_to, ..part.promise() }
+    });
+    let samples: Vec<_> = samples.collect();
+    let Some(Bundle { destination, profile, .. }) = samples.first() else { return Ok(None) };
+    let Ok(folder) = Dir::open(&destination.folder) else { return Ok(None) };
+    let writer = Writer::new(folder, destination, profile.job.identity.key);
+    match writer.log_name() {
+        Ok(Some(name)) if writer.folder.size(&name).is_ok() => writer.add(&samples),
+        _ => Ok(None),
+    }
 }
 
 /// What is bound to keep a log from being written, as far as that shows without making anything.

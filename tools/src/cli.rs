@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use crate::{darshan, doctor, libpath, recover, run, summary};
+use crate::{darshan, doctor, libpath, recover, run, sample, summary};
 
 /// An I/O profiler for HPC and AI jobs.
 #[derive(Parser)]
@@ -31,6 +31,8 @@ enum Command {
     Recover,
     /// Check that iolens counts rightly on this machine
     Doctor(doctor::Args),
+    /// Sample the GPUs of your jobs on this node, until SIGTERM
+    Sample(sample::Args),
 }
 
 /// Runs the command line of this process. Wrong usage ends it with status 2.
@@ -39,6 +41,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Recover => recover::run(),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Sample(args) => sample::run(&args),
         Command::Summary(args) => summary::run(&args),
         Command::Darshan(args) => darshan::run(&args),
         Command::Libpath => libpath::run(),

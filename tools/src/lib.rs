@@ -9,5 +9,6 @@ pub mod libpath;
 pub mod logs;
 pub mod recover;
 pub mod run;
+pub mod sample;
 pub mod summary;
 pub mod text;

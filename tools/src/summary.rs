@@ -1,5 +1,7 @@
 //! `iolens summary`: one screen on a job, or the same as JSON.
 
+mod gpu;
+mod idle;
 mod json;
 mod notes;
 mod overview;

@@ -5,6 +5,7 @@
 //! ended. A signal handler that interrupts an update counts in a second lane, nested in the first.
 
 mod timing;
+mod workers;
 
 use core::cell::Cell;
 use core::ops::Deref;
@@ -49,6 +50,7 @@ pub struct Lane {
     home: AtomicUsize,
     next: AtomicPtr<Lane>,
     scratch: *mut [u8; SCRATCH],
+    work: workers::Work,
 }
 
 /// A process's lanes.
@@ -217,6 +219,7 @@ impl Lane {
                 home: AtomicUsize::new(thread::current().address()),
                 next: AtomicPtr::default(),
                 scratch: memory.add(1).cast().as_ptr(),
+                work: workers::Work::default(),
             });
             memory.as_ref()
         };

@@ -12,7 +12,7 @@ use crate::segment::layout::{DeviceTally, LAYERS, METRICS, PAGE_BINS, Page, U64}
 /// How far back a lane looks for a page before it makes a second one for the same bins.
 const RECENT_PAGES: usize = 24;
 
-fn channel(layer: usize, metric: usize) -> u32 {
+pub(super) fn channel(layer: usize, metric: usize) -> u32 {
     (layer << 8 | metric) as u32
 }
 
@@ -66,6 +66,12 @@ impl Busy {
         let (scale, level, current) = self.move_window(span.end);
         let layer = self.log.amounts[..LAYERS].iter().position(|other| core::ptr::eq(other, row));
         let Some(layer) = layer else { return };
+        let moved = |way| if metric == way { bytes } else { 0 };
+        let is_writer =
+            self.work.is_writer(moved(Metric::BYTES_READ), moved(Metric::BYTES_WRITTEN));
+        if !is_writer {
+            self.attend(scale.wall(span.end), scale.nanos(ticks));
+        }
         let busy_from = Ticks(span.end.0.saturating_sub(ticks));
         for (metric, amount, start) in
             [(metric, bytes, span.start), (Metric::BUSY, ticks, busy_from)]
@@ -76,11 +82,11 @@ impl Busy {
                 let elapsed = ((bin + 1) * bin_width(level)).min(end) - start;
                 let due = (u128::from(amount) * u128::from(elapsed)
                     / u128::from(end - start).max(1)) as u64;
-                self.post(
-                    channel(layer, metric.0.into()),
-                    bin << 8 | u64::from(level),
-                    due - given,
-                );
+                let bin = bin << 8 | u64::from(level);
+                self.post(channel(layer, metric.0.into()), bin, due - given);
+                if is_writer && metric == Metric::BUSY {
+                    self.post_writing(layer, bin, due - given);
+                }
                 given = due;
             }
             row[usize::from(metric.0)].add(amount - given);
@@ -101,6 +107,8 @@ impl Busy {
         let level = (0..32).find(fits).unwrap_or(32);
         let bin = scale.wall(now).0 / bin_width(level);
         if log.bin.get() != bin << 8 | u64::from(level) {
+            self.work.set_age(age);
+            self.attend(scale.wall(now), scale.nanos(self.review_bin()));
             for (layer, row) in log.amounts[..LAYERS].iter().enumerate() {
                 for (metric, amount) in row.iter().enumerate() {
                     self.post(channel(layer, metric), log.bin.get(), amount.0.swap(0, Relaxed));
@@ -116,7 +124,7 @@ impl Busy {
     }
 
     /// Adds to a bin in the process's pages.
-    fn post(&self, channel: u32, bin: u64, amount: u64) -> Option<()> {
+    pub(super) fn post(&self, channel: u32, bin: u64, amount: u64) -> Option<()> {
         if amount == 0 {
             return None;
         }

@@ -2,13 +2,15 @@
 //! is trusted: each is checked against the mapping, and the walk has a bounded number of steps.
 
 use alloc::collections::BTreeMap;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Acquire;
 
 use logfile::{
-    Counter, Counters, Job, KilledProcess, Kind, Layer, Losses, Metric, Operation, Profile, Rank,
-    RankProfile, Record, Resolution, TableBuilder, Timeline, UnfinishedCall, WallTime,
+    Counter, Counters, DeviceRecord, Job, KilledProcess, Kind, Layer, Losses, Metric, Operation,
+    Profile, Rank, RankProfile, Record, Resolution, TableBuilder, Timeline, UnfinishedCall,
+    WallTime,
 };
 
 use super::arena::Arena;
@@ -19,7 +21,7 @@ use super::layout::{
 use super::names::{Place, name_of};
 use super::tally::{self, MEMORY_ALIGNMENT};
 use crate::clock::{Scale, Ticks};
-use crate::job::Origin;
+use crate::job::{Destination, Membership, Origin};
 use crate::spool::Bundle;
 
 /// What a pool's offsets are measured against: its files may have any block size.
@@ -36,10 +38,7 @@ pub enum Reader {
 
 /// The data of a segment, unless its description is damaged.
 pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
-    let header = arena.header();
-    let origin =
-        arena.bytes_after(header.origin.get()?.cast::<()>(), header.origin_len.get() as usize)?;
-    let origin: Origin = postcard::from_bytes(origin).ok()?;
+    let (header, origin) = (arena.header(), origin_of(arena)?);
     let flags = header.flags.load(Acquire);
     let (rank, pid) = (Rank(header.world[0].get()), header.pid.get());
 
@@ -113,6 +112,46 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
         owed: flags & flag::OWED != 0,
         offered_to: None,
     })
+}
+
+/// What an onlooker learns of a running process.
+pub struct Sighting {
+    /// Its job, so told that merging it into the job's log changes nothing there. The command has
+    /// the process's rank.
+    pub job: Job,
+    /// The job's log.
+    pub destination: Destination,
+    /// Its node.
+    pub host: String,
+    /// Its `CUDA_VISIBLE_DEVICES`.
+    pub visible_devices: Option<String>,
+    /// What it has done with accelerators so far.
+    pub devices: Vec<DeviceRecord>,
+}
+
+/// Looks at a running process's segment. It reads no file's record, so it is quick.
+pub fn sight(arena: &Arena) -> Option<Sighting> {
+    let (header, origin) = (arena.header(), origin_of(arena)?);
+    let (rank, start) = (Rank(header.world[0].get()), WallTime(header.start.get()));
+    let walker = Walker { arena, steps: Cell::new(arena.size() / 8) };
+    let scale = Scale::new(header.first_anchor.get(), header.last_anchor.get());
+    let visible = origin.visible_devices.as_deref();
+    let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
+    for lane in walker.list(&header.lanes, |lane| &lane.next) {
+        walker.list(&lane.devices, |tally| &tally.next).for_each(|of| devices.add(of, &scale));
+    }
+    let devices = devices.records.into_values().collect();
+    let Origin { job: Membership { identity, destination, .. }, host, visible_devices, .. } =
+        origin;
+    let command = logfile::Command { without_mpi: true, rank, ..origin.command };
+    let job = Job { identity, command, ranks: 1, start, end: start, ..<_>::default() };
+    Some(Sighting { job, destination, host, visible_devices, devices })
+}
+
+fn origin_of(arena: &Arena) -> Option<Origin> {
+    let header = arena.header();
+    let (at, len) = (header.origin.get()?.cast::<()>(), header.origin_len.get() as usize);
+    postcard::from_bytes(arena.bytes_after(at, len)?).ok()
 }
 
 struct Walker<'a> {
@@ -281,8 +320,8 @@ impl Gleaner<'_> {
             if channel & device::MARK != 0 {
                 devices.chart(channel, bin, amount, &mut timeline);
             } else if amount != 0 {
-                let amount =
-                    if Metric(metric) == Metric::BUSY { self.scale.nanos(amount) } else { amount };
+                let in_ticks = matches!(Metric(metric), Metric::BUSY | Metric::WRITERS_BUSY);
+                let amount = if in_ticks { self.scale.nanos(amount) } else { amount };
                 let series = timeline.0.entry((Layer(layer), Metric(metric))).or_default();
                 series.add(bin as u8, bin >> 8, amount, Resolution::Job);
             }

@@ -19,6 +19,7 @@ mod member;
 mod parcel;
 mod recover;
 mod segment_file;
+mod watch;
 
 pub use bundle::Bundle;
 pub use fold::{Own, SEGMENT, fold};
@@ -27,3 +28,6 @@ pub use member::{JobState, Member};
 pub use parcel::{Label, Parcel};
 pub use recover::{Outcome, Scope, recover};
 pub use segment_file::with_checksum;
+pub use watch::{Watch, open_jobs};
+
+pub use crate::segment::harvest::Sighting;

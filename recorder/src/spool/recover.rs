@@ -16,6 +16,8 @@ use crate::sys::dir::{Dir, Errno, Locked};
 pub struct Scope {
     /// Only those under the `iolens run` with this tag.
     pub run: Option<u64>,
+    /// Only the one with this key.
+    pub key: Option<u64>,
     /// When they ended, if the caller saw that. A killed process cannot say.
     pub ended: Option<WallTime>,
     /// Whether to deliver, of jobs that go on, the processes that have ended.
@@ -51,6 +53,7 @@ pub fn recover(spool: &Spool, scope: Scope, settings: &Settings) -> Vec<Outcome>
             jobs.entry(key).or_default().push(name);
         }
     }
+    jobs.retain(|&key, _| scope.key.is_none_or(|only| only == key));
     let in_scope = |name: &&str| {
         scope.run.is_none_or(|run| user.enter(name).is_ok_and(|job| Glance::at(&job).run == run))
     };

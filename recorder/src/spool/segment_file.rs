@@ -47,6 +47,11 @@ fn has_sound_origin(view: &Arena) -> bool {
     parts.is_some_and(|(origin, sum)| xxh3_64(origin) == u64::from_le_bytes(*sum))
 }
 
+/// A view of a segment whose origin is sound.
+pub(super) fn sound_view(file: &File, chunks: usize) -> Option<Arena> {
+    Arena::view(file.as_fd(), chunks).filter(has_sound_origin)
+}
+
 /// A segment's data; none if it is damaged.
 pub(super) fn read(folder: &Dir, name: &str) -> Result<Option<Bundle>> {
     let file = folder.file(name, OFlags::RDONLY)?;

@@ -1,6 +1,7 @@
 //! `iolens run`: a command under the preload, and then its logs, however it ended.
 
 mod child;
+mod helper;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -45,6 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if let Some(spool) = &settings.spool_dir {
         command.env("IOLENS_SPOOL_DIR", OsStr::from_bytes(spool));
     }
+    let helper = if settings.disable { None } else { helper::Helper::start(tag) };
     let status = match child::supervise(command) {
         Ok(status) => status,
         Err(error) => {
@@ -60,6 +62,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     };
     // Whatever goes wrong from here on, the command's status stands.
+    drop(helper);
     let delivered = finish(&settings, tag);
     if let Err(error) = report(tag, started, delivered && !settings.disable) {
         cli::warn(format_args!("{error:#}"));
@@ -82,7 +85,8 @@ pub(crate) fn preload(library: &Path, theirs: Option<OsString>) -> OsString {
 
 /// Writes the logs that the command's own processes could not, and tells whether all are written.
 fn finish(settings: &Settings, tag: u64) -> bool {
-    let mut scope = Scope { run: Some(tag), ended: Some(recorder::clock::wall()), interim: false };
+    let mut scope =
+        Scope { run: Some(tag), ended: Some(recorder::clock::wall()), ..Scope::default() };
     let deadline = Instant::now() + GRACE;
     loop {
         let outcomes = recover::sweep(settings, scope);

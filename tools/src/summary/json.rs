@@ -8,6 +8,7 @@ use logfile::{
 };
 use serde_json::{Map, Value, json};
 
+use super::gpu::GpuUse;
 use super::overview::{LAYERS, LayerOverview, Overview, is_approximate};
 use super::transfers::{self, Transfers};
 use crate::logs::Log;
@@ -70,7 +71,7 @@ fn head(log: &Log, overview: &Overview) -> Value {
             "start_s": seconds(call.start.since(start)),
         })
     });
-    json!({
+    let mut head = json!({
         "log": to_unicode(log.path.as_os_str().as_bytes()),
         "job": job(profile, overview),
         "layers": layers,
@@ -82,7 +83,11 @@ fn head(log: &Log, overview: &Overview) -> Value {
         "unfinished_calls": Value::from_iter(unfinished),
         "pending_hosts": profile.pending_hosts(),
         "pooled": Value::from_iter(overview.pooled.iter().map(|folder| to_unicode(folder))),
-    })
+    });
+    if let Some(gpu) = GpuUse::of(profile) {
+        head["gpu"] = gpu.json();
+    }
+    head
 }
 
 fn job(profile: &Profile, overview: &Overview) -> Value {

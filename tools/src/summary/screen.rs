@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use logfile::{Counter, Counters, Kind, Layer, Owner, Profile, RankCost, Record, WallTime};
 
+use super::gpu::GpuUse;
 use super::notes;
 use super::overview::{LayerOverview, Overview};
 use super::transfers::Transfers;
@@ -26,6 +27,7 @@ pub fn render(profile: &Profile, overview: &Overview) -> String {
         sizes(overview),
         costliest(overview),
         Transfers::of(profile).render(),
+        GpuUse::of(profile).as_ref().map(GpuUse::render),
         excluded(overview),
         notes::render(profile, overview),
     ];
