@@ -56,3 +56,13 @@ fn bins_double_only_when_they_run_out() {
     let widths = [255, 256].map(|tenths| width_over(tenths, Resolution::Rank));
     assert_eq!(widths, [100_000_000, 200_000_000]);
 }
+
+#[test]
+fn week_of_readings_keeps_its_mean_in_few_bins() {
+    let (mut readings, step) = (logfile::Readings::default(), 5 * logfile::NANOS_PER_SECOND);
+    let at = |n: u64| logfile::WallTime(1_700_000_000_030_000_000 + n * step);
+    (0..120_960).for_each(|n| readings.add(at(n), at(n + 1), (n % 2) * 80_000_000_000));
+    assert_eq!(readings.covered.total(), 120_960 * step);
+    assert_eq!((readings.mean(), readings.peak), (Some(40e9), 80_000_000_000));
+    assert!(readings.covered.bins().count().max(readings.integral.bins().count()) <= 256);
+}

@@ -3,8 +3,9 @@
 #![allow(dead_code, reason = "each test file uses a part of it")]
 
 use logfile::{
-    Command, CommonValues, Counter, Counters, Job, KilledProcess, Kind, Layer, Metric, Mount, Part,
-    Profile, Rank, RankProfile, Record, Resolution, Row, WallTime,
+    Activity, Command, CommonValues, Counter, Counters, DeviceRecord, Figure, Figures, Gauge,
+    GpuSamples, Job, KilledProcess, Kind, Layer, Metric, Mount, Part, Profile, Rank, RankProfile,
+    Record, Resolution, Row, Series, WallTime,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -59,8 +60,52 @@ fn record(rank: u32) -> impl Strategy<Value = Record> {
     )
 }
 
-/// What one process of some rank delivers.
+fn series() -> impl Strategy<Value = Series> {
+    vec((0..3u8, 0..3000u64, 0..9u64), 0..3).prop_map(|bins| {
+        let mut series = Series::default();
+        bins.into_iter().for_each(|(level, bin, n)| series.add(level, bin, n, Resolution::Rank));
+        series
+    })
+}
+
+fn device_record() -> impl Strategy<Value = DeviceRecord> {
+    let place = (0..2u32, select(vec![Layer::CUDA, Layer::OPENCL]), select(vec![None, Some(0)]));
+    let figures = proptest::array::uniform::<_, { Figure::COUNT }>(0..300u64).prop_map(Figures);
+    (place, 0..2u8, select(vec!["", "0", "GPU-a"]), figures, series()).prop_map(
+        |((rank, layer, device), activity, identity, figures, bytes)| {
+            let (rank, activity, identity) = (Rank(rank), Activity(activity), identity.into());
+            DeviceRecord { rank, layer, device, activity, identity, figures, bytes }
+        },
+    )
+}
+
+fn gpu_samples() -> impl Strategy<Value = GpuSamples> {
+    let readings = vec((0..3u8, 0..60_000_000_000u64, 0..500_000_000u64, 0..1u64 << 36), 0..4);
+    (select(vec!["a", "b"]), 0..2u32, 0..WORLD, 0..WORLD, readings).prop_map(
+        |(host, index, user, holder, readings)| {
+            let (users, holders) = ([Rank(user)].into(), [Rank(holder)].into());
+            let mut gpu = GpuSamples { host: host.into(), index, users, holders, ..<_>::default() };
+            for (gauge, from, time, value) in readings {
+                let of = gpu.gauges.entry(Gauge(gauge)).or_default();
+                of.add(WallTime(from), WallTime(from + time), value);
+            }
+            gpu
+        },
+    )
+}
+
+/// What one process of some rank delivers, and at times a node's helper with it.
 pub fn delivery() -> impl Strategy<Value = Profile> {
+    (files_of_a_process(), vec(device_record(), 0..2), vec(gpu_samples(), 0..2)).prop_map(
+        |(profile, devices, gpus)| Profile {
+            devices: devices.into_iter().collect(),
+            gpus: gpus.into_iter().collect(),
+            ..profile
+        },
+    )
+}
+
+fn files_of_a_process() -> impl Strategy<Value = Profile> {
     let bins = vec((0..3u8, 0..3000u64, 0..9u64), 0..4);
     let rest = (0..WORLD, 1..100u32, any::<bool>(), bins);
     rest.prop_flat_map(|rest| (vec(record(rest.0), 0..10), Just(rest))).prop_map(

@@ -207,6 +207,12 @@ fn applies(layer: Layer, counter: Counter) -> bool {
                 || within(IndependentOpens, Views)
                 || one_of(&[Switches, Mode, SyncTime])
         }
+        Layer::CUFILE => {
+            common
+                || within(SlowestReadTime, SlowestWriteSize)
+                || within(ReadSize0, WriteSize9)
+                || within(FallbackBytes, CapturedTransfers)
+        }
         Layer::PROCESS => within(Processes, StorageBytesWritten),
         _ => one_of(&ALWAYS),
     }

@@ -144,13 +144,10 @@ pub fn notes(profile: &Profile) -> Vec<String> {
             bytes(all[Figure::CAPTURED_BYTES])
         ));
     }
-    let Some(&counter) = Counter::ALL.iter().find(|c| c.name() == "fallback_bytes") else {
-        return notes;
-    };
     let cufile = profile.totals().remove(&Layer::CUFILE).unwrap_or_default();
-    if let fallback @ 1.. = cufile[counter] {
+    if let fallback @ 1.. = cufile[Counter::FallbackBytes] {
         let records = profile.records.iter();
-        let mut names: Vec<_> = (records.filter(|of| of.counters[counter] > 0))
+        let mut names: Vec<_> = (records.filter(|of| of.counters[Counter::FallbackBytes] > 0))
             .filter_map(|record| (!record.name.is_empty()).then_some(record.name))
             .collect();
         names.dedup();
