@@ -71,6 +71,9 @@ survey() {
             want musl-tools have musl-gcc
             want libaio-dev have_header libaio.h
             want liburing-dev have_header liburing.h
+            want ocl-icd-opencl-dev have_library libOpenCL.so
+            want opencl-c-headers have_header CL/cl.h
+            want pocl-opencl-icd have_library libpocl.so
             want libjemalloc2 have_library libjemalloc.so.2
             ;;
         *)

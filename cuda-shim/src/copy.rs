@@ -7,6 +7,7 @@ use recorder::calls::handle::Timed;
 use recorder::clock::Span;
 use recorder::sys::{errno, set_errno, thread};
 
+use crate::cufile;
 use crate::layouts::{BatchOp, Operand};
 use crate::query::{self, Memory};
 
@@ -147,7 +148,10 @@ impl Returned {
     fn fate(call: &Intercepted<'_>, order: Order) -> Fate {
         let per_thread = || call.route.name.to_bytes().ends_with(b"_ptsz");
         match order {
-            Order::Blocking => Fate::Done,
+            Order::Blocking => {
+                cufile::may_have_waited();
+                Fate::Done
+            }
             Order::OnStream(at) if query::is_capturing(call.words[at], per_thread) => {
                 Fate::Captured
             }
@@ -276,7 +280,7 @@ pub fn wait(call: &Intercepted<'_>, layer: Layer, context_at: Option<usize>) -> 
         let fate = if returned.succeeded { Fate::Done } else { Fate::Failed };
         returned.count(Event::plain(Activity::SYNCHRONIZE, query::device(number), fate));
     };
-    counting(layer, Operation::SYNC, || call.real(), describe)
+    cufile::awaiting(call, || counting(layer, Operation::SYNC, || call.real(), describe))
 }
 
 /// Counts the start of the driver, or of a context on the device in argument `device_at`.

@@ -7,6 +7,7 @@ use logfile::Layer;
 use crate::copy::End::{self, *};
 use crate::copy::Order::{self, *};
 use crate::copy::{Copy, batch, common, described, plain, setup, volume, wait};
+use crate::cufile::awaiting;
 use crate::entry_points::get_proc_address;
 use crate::layouts::{Copy2d, Copy3d, Memory, memory};
 
@@ -74,6 +75,7 @@ pub static DRIVER: &[&Route] = routes! {
     "cuCtxSynchronize" "cuEventSynchronize" "cuStreamSynchronize" "cuStreamSynchronize_ptsz"
         => |call| wait(call, CUDA, None),
     "cuCtxSynchronize_v2" => |call| wait(call, CUDA, Some(0)),
+    "cuStreamQuery" "cuStreamQuery_ptsz" "cuEventQuery" => |call| awaiting(call, || call.real()),
     unexported "cuInit" => |call| setup(call, CUDA, None),
     "cuDevicePrimaryCtxRetain" => |call| setup(call, CUDA, Some(1)),
     "cuCtxCreate_v2" => |call| setup(call, CUDA, Some(2)),

@@ -6,11 +6,13 @@
 #![no_std]
 
 mod copy;
+mod cufile;
 mod driver;
 mod entry_points;
 mod layouts;
 mod query;
 mod runtime;
 
+pub use cufile::{CUFILE, CUFILE_TRANSFERS};
 pub use driver::DRIVER;
 pub use runtime::RUNTIME;

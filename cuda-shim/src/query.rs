@@ -97,6 +97,15 @@ pub fn device_of(context: usize) -> Option<u16> {
     unsafe { QUERY.ask([out(&mut device), context, 0, 0]) }.then(|| device.try_into().ok())?
 }
 
+/// This thread's context, or zero.
+pub fn current_context() -> usize {
+    static QUERY: Query = Query::new(c"cuCtxGetCurrent");
+    let mut context = 0usize;
+    // SAFETY: it stores one pointer.
+    unsafe { QUERY.ask([out(&mut context), 0, 0, 0]) };
+    context
+}
+
 /// The device with this number. Its UUID is asked for once.
 #[inline(always)]
 pub fn device(number: Option<u16>) -> Device {

@@ -7,8 +7,8 @@ use libc::Elf64_Sym;
 
 const DT_NEEDED: usize = 1;
 const DT_HASH: usize = 4;
-const DT_STRTAB: usize = 5;
-const DT_SYMTAB: usize = 6;
+pub const DT_STRTAB: usize = 5;
+pub const DT_SYMTAB: usize = 6;
 const DT_SONAME: usize = 14;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
@@ -27,7 +27,7 @@ pub struct Object {
 
 impl Object {
     /// The values of the dynamic section's entries that have this tag.
-    unsafe fn entries(self, wanted: usize) -> impl Iterator<Item = usize> {
+    pub unsafe fn entries(self, wanted: usize) -> impl Iterator<Item = usize> {
         let first: *const [usize; 2] = ptr::with_exposed_provenance(self.dynamic);
         // SAFETY: the section is a run of pairs that ends with a tag of zero.
         let all =
@@ -36,7 +36,7 @@ impl Object {
     }
 
     /// The address of a table that the dynamic section names.
-    unsafe fn table<T>(self, tag: usize) -> Option<*const T> {
+    pub unsafe fn table<T>(self, tag: usize) -> Option<*const T> {
         // SAFETY: the object is loaded.
         let at = unsafe { self.entries(tag) }.next()?;
         // glibc has relocated the entries, unless they are read-only; musl has not.

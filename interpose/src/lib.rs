@@ -7,6 +7,7 @@
 #![no_std]
 
 mod elf;
+mod imports;
 mod lookup;
 mod route;
 
@@ -15,7 +16,10 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
-pub use lookup::{find_after, find_first, find_next, is_after_us, is_ours, next_imports, path_at};
+pub use imports::rebind;
+pub use lookup::{
+    find_after, find_first, find_in, find_next, is_after_us, is_ours, next_imports, path_at,
+};
 pub use route::{Callers, Intercepted, Route, Words, enter};
 
 #[doc(hidden)]

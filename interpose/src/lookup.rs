@@ -21,8 +21,10 @@ static LISTED: AtomicUsize = AtomicUsize::new(0);
 
 /// A loaded object, as the loader describes it.
 #[derive(Clone)]
-struct Loaded {
-    object: Object,
+pub(crate) struct Loaded {
+    pub object: Object,
+    /// What the loader made read-only once it had relocated it.
+    pub sealed: Range<usize>,
     /// From its lowest address to its highest.
     range: Range<usize>,
     /// Empty for the program.
@@ -56,7 +58,8 @@ fn each_object(mut after: Option<usize>, mut visit: impl FnMut(Loaded) -> bool) 
         }
         let object =
             of_type(libc::PT_DYNAMIC).next().map(|dynamic| Object { base, dynamic: dynamic.start });
-        object.is_some_and(|object| visit(Loaded { object, range, path: info.dlpi_name }))
+        let sealed = of_type(libc::PT_GNU_RELRO).next().unwrap_or(0..0);
+        object.is_some_and(|object| visit(Loaded { object, sealed, range, path: info.dlpi_name }))
     };
     // SAFETY: `step` takes `visit` for what it is, and only during this call.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
@@ -86,7 +89,7 @@ pub fn is_after_us(address: usize) -> bool {
     found
 }
 
-fn object_at(address: usize) -> Option<Loaded> {
+pub(crate) fn object_at(address: usize) -> Option<Loaded> {
     let mut found = None;
     each_object(None, |loaded| {
         found = Some(loaded).filter(|loaded| loaded.range.contains(&address));
@@ -141,6 +144,15 @@ pub fn find_first(name: &CStr) -> Option<NonNull<c_void>> {
 /// The first definition of `name`, other than this library's, after the object that has `address`.
 pub fn find_after(name: &CStr, address: usize) -> Option<NonNull<c_void>> {
     search(name, Some(address), |_| true).map(pin)
+}
+
+/// The definition of `name` in the object that has `address`, unless that is this library.
+///
+/// # Safety
+/// That object must stay loaded.
+pub unsafe fn find_in(name: &CStr, address: usize) -> Option<NonNull<c_void>> {
+    // SAFETY: the caller's promise.
+    unsafe { object_at(address)?.object.find(name) }.filter(|found| !is_ours(found.addr().get()))
 }
 
 /// As [`find_next`], but of several releases of the library that defines `name`, the one that the

@@ -18,8 +18,14 @@ use recorder::process;
 type Address = Option<NonNull<c_void>>;
 
 /// The functions that have routes, by layer.
-const TABLES: &[(Layer, &[&Route])] =
-    &[(Layer::CUDA, cuda_shim::DRIVER), (Layer::CUDA_RUNTIME, cuda_shim::RUNTIME)];
+const TABLES: &[(Layer, &[&Route])] = &[
+    (Layer::CUDA, cuda_shim::DRIVER),
+    (Layer::CUDA_RUNTIME, cuda_shim::RUNTIME),
+    (Layer::CUFILE, cuda_shim::CUFILE),
+    (Layer::CUFILE, cuda_shim::CUFILE_TRANSFERS),
+    (Layer::OPENCL, crate::opencl::COMMANDS),
+    (Layer::OPENCL, crate::opencl::MAKERS),
+];
 
 /// How the names start that this library exports and libc does not define.
 const PREFIXES: [&[u8]; 6] = [b"cu", b"cl", b"MPI_", b"PMPI_", b"io_", b"__io_"];

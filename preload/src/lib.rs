@@ -14,6 +14,7 @@ extern crate mpi_shim;
 
 mod aio;
 mod dlsym;
+mod opencl;
 mod posix;
 mod process;
 mod runtime;

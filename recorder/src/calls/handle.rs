@@ -1,12 +1,18 @@
 //! Layers whose calls name a file by a handle of their own, as MPI-IO's do.
 
+use core::ffi::c_int;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
 use logfile::{Counter, Direction, Kind, Layer, Operation};
 
 use crate::clock::{Span, Ticks};
 use crate::lane::{Account, Busy, Lane};
 use crate::process::Process;
-use crate::segment::layout::Flow;
+use crate::segment::harvest::POOL_BLOCK;
+use crate::segment::layout::{Flow, U64};
 use crate::segment::names::{Grow, Place};
+use crate::segment::tally::{Pattern, extra};
 
 /// A file that such a layer has open.
 #[derive(Clone, Copy)]
@@ -41,6 +47,30 @@ pub enum Effect<'a> {
     Failed(Option<Direction>),
 }
 
+/// Where a transfer went, in a layer whose transfers have offsets.
+#[derive(Clone, Copy)]
+pub struct Access {
+    /// Whether it read or wrote.
+    pub direction: Direction,
+    /// Its offset in the file.
+    pub offset: u64,
+    /// The last byte of the transfer before it, or zero.
+    pub previous: u64,
+    /// Whether its memory is aligned.
+    pub aligned: bool,
+}
+
+/// An amount in a counter that any thread may take out again.
+#[derive(Clone, Copy)]
+pub struct Deposit(&'static U64, u64);
+
+impl Deposit {
+    /// Takes it out.
+    pub fn withdraw(self) {
+        self.0.0.fetch_sub(self.1, Relaxed);
+    }
+}
+
 impl Timed {
     /// Starts a call on `file`, or on a file that is not known yet.
     #[inline]
@@ -72,6 +102,53 @@ impl File {
             node.kind.set(Kind::FILE.0);
         }
         Some(File { layer, process: lane.process, place })
+    }
+
+    /// The file of a descriptor.
+    pub fn of_descriptor(layer: Layer, fd: c_int) -> Option<File> {
+        let lane = Lane::current()?.enter();
+        Some(File { layer, process: lane.process, place: lane.place_of_descriptor(fd)? })
+    }
+
+    fn update<T>(self, work: impl FnOnce(&Busy, Place, Account) -> Option<T>) -> Option<T> {
+        let lane = Lane::current()?.enter();
+        let place = lane.adopt(self.process, self.place)?;
+        work(&lane, place, lane.record(place, self.layer)?)
+    }
+
+    /// Adds to counters that sum.
+    pub fn add(self, amounts: &[(Counter, u64)]) {
+        self.update(|_, _, Account { writer, .. }| {
+            amounts.iter().for_each(|&(counter, amount)| writer.add(counter, amount));
+            Some(())
+        });
+    }
+
+    /// Adds to a counter that is only ever changed by deposits.
+    pub fn deposit(self, counter: Counter, amount: u64) -> Option<Deposit> {
+        self.update(|_, _, Account { writer, .. }| {
+            let cell = extra(writer.arena, writer.slab, &writer.tally.extras, counter as u32)?;
+            cell.0.fetch_add(amount, Relaxed);
+            Some(Deposit(cell, amount))
+        })
+    }
+
+    /// Counts a transfer of `bytes` in all the detail of the POSIX layer.
+    pub fn accessed(self, span: Span, access: Access, bytes: u64) {
+        self.update(|lane, place, account| {
+            let (writer, direction) = (&account.writer, access.direction);
+            let flow = writer.flow::<Flow>(direction)?;
+            let ticks = writer.transferred(flow, direction, bytes, span);
+            if !access.aligned {
+                writer.pattern(flow, direction, Pattern::MemoryUnaligned);
+            }
+            let block = lane.names().node(place).map(|node| node.block_size());
+            let block = block.filter(|&block| block != 0).unwrap_or(POOL_BLOCK).into();
+            let cursor = [access.previous; 2].map(|last| U64(AtomicU64::new(last)));
+            super::transfer::follow(writer, flow, direction, &cursor, block, access.offset, bytes);
+            lane.chart(account, span, ticks, direction.into(), bytes);
+            Some(())
+        });
     }
 
     /// Counts a call.

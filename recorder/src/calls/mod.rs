@@ -6,6 +6,7 @@
 //! allocator, and no large buffer on the stack.
 
 mod call;
+pub mod cufile;
 pub mod device;
 pub mod handle;
 pub mod meta;

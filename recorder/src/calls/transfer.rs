@@ -184,7 +184,7 @@ fn from_end(fd: c_int, bytes: u64) -> Option<u64> {
 /// Compares a transfer with the one before it. The rules are Darshan's, down to taking byte 0 as
 /// the last one before there was any.
 #[inline(always)]
-fn follow(
+pub(super) fn follow(
     writer: &Writer<'_>,
     flow: &Flow,
     direction: Direction,

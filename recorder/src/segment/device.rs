@@ -67,8 +67,9 @@ impl Reading<'_> {
             count => count,
         };
         let (layer, activity) = (Layer(layer), Activity(activity));
-        let identity =
-            device.filter(|_| layer != Layer::OPENCL).map(|number| self.identity(tally, number));
+        // OpenCL's numbers are not CUDA's, so only a UUID tells which device one is.
+        let is_known = layer != Layer::OPENCL || tally.uuid.iter().any(|half| half.get() != 0);
+        let identity = device.filter(|_| is_known).map(|number| self.identity(tally, number));
         let (identity, figures) =
             (identity.unwrap_or_default(), Figures(core::array::from_fn(value)));
         let record = DeviceRecord {

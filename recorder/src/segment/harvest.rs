@@ -61,6 +61,7 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
     let mut process: Counters = tally::extras(arena, &header.counters)
         .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))
         .collect();
+    crate::calls::cufile::claim_counters(&mut process, &scale, &mut totals);
     process[Counter::Processes] = u64::from(flags & flag::SEQUEL == 0);
     process.add(Counter::LostCalls, header.lost_calls.get());
     for lane in &lanes {

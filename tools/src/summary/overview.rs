@@ -41,8 +41,11 @@ impl LayerOverview {
     }
 
     /// Bytes a second. Streams have none, since calls served from their buffers are not timed.
+    /// Nor has cuFile, if the time of some of its transfers was not seen.
     pub fn throughput(&self, layer: Layer) -> Option<f64> {
-        (layer != Layer::STDIO && self.elapsed > 0 && self.totals.bytes() > 0)
+        let untimed =
+            self.totals[Counter::StreamTransfers] + self.totals[Counter::UnconfirmedTransfers];
+        (layer != Layer::STDIO && untimed == 0 && self.elapsed > 0 && self.totals.bytes() > 0)
             .then(|| self.totals.bytes() as f64 / crate::text::seconds(self.elapsed))
     }
 

@@ -157,5 +157,22 @@ pub fn notes(profile: &Profile) -> Vec<String> {
             some_of(names.iter().map(|name| text::escape(name)))
         ));
     }
+    for (calls, size, what) in [
+        (
+            Counter::UnconfirmedTransfers,
+            Counter::UnconfirmedBytes,
+            "had no result that could be seen, counted above as requested",
+        ),
+        (
+            Counter::PendingTransfers,
+            Counter::PendingBytes,
+            "had not been seen to end, not in the above",
+        ),
+    ] {
+        if let requests @ 1.. = cufile[calls] {
+            let requests = counted(requests, "request");
+            notes.push(format!("{requests} of cuFile {what}: {}.", bytes(cufile[size])));
+        }
+    }
     notes
 }

@@ -151,6 +151,7 @@ fn this_process() -> u32 {
 /// Counts what has completed without the job asking. To be called before the image may end.
 pub(crate) fn settle_all() {
     if process::vfork_parent().is_none() {
+        super::cufile::settle_all();
         posix::settle(|_| true);
         linux::settle_all();
         uring::settle_all();

@@ -1,0 +1,175 @@
+//! cuFile's functions. Those that return a `CUfileError_t` have its status in the lower half.
+
+mod fallback;
+mod layouts;
+mod queued;
+
+use core::ffi::c_int;
+use core::ptr::with_exposed_provenance as pointer;
+
+use interpose::{Intercepted, Route, routes};
+use logfile::Direction::{self, Read, Write};
+use logfile::{Counter, Layer, Operation};
+pub use queued::{awaiting, may_have_waited};
+use recorder::calls::cufile::{Handle, Transfer};
+use recorder::calls::handle::{Effect, File, Timed};
+use recorder::calls::request::peek::peek;
+use recorder::calls::transfer::is_aligned;
+use recorder::clock::Span;
+use recorder::process;
+use recorder::sys::{errno, set_errno, thread};
+
+use self::layouts::{Description, NOT_INITIALIZED, OPAQUE_FD, Part};
+
+const LAYER: Layer = Layer::CUFILE;
+
+/// The routes of the functions that return a status, or nothing.
+pub static CUFILE: &[&Route] = routes! {
+    NOT_INITIALIZED;
+    unexported "cuFileDriverOpen" => driver,
+    "cuFileDriverClose" "cuFileDriverClose_v2" => driver,
+    "cuFileHandleRegister" => register_handle,
+    "cuFileHandleDeregister" => deregister_handle,
+    "cuFileBufRegister" => |call| register_buffer(call, Some(call.words[1] as u64)),
+    "cuFileBufDeregister" => |call| register_buffer(call, None),
+    "cuFileBatchIOSubmit" => queued::submit,
+    "cuFileBatchIOGetStatus" => queued::collect,
+    "cuFileBatchIOCancel" => queued::cancel,
+    "cuFileBatchIODestroy" => queued::destroy,
+    "cuFileReadAsync" => |call| queued::enqueue(call, Read),
+    "cuFileWriteAsync" => |call| queued::enqueue(call, Write),
+    "cuFileStreamRegister" => |call| queued::register_stream(call, call.words[1] as u32),
+    "cuFileStreamDeregister" => |call| queued::register_stream(call, 0),
+};
+
+/// The routes of the functions that return their bytes.
+pub static CUFILE_TRANSFERS: &[&Route] = routes! {
+    NOT_INITIALIZED.wrapping_neg();
+    "cuFileRead" => |call| plain(call, Read),
+    "cuFileWrite" => |call| plain(call, Write),
+    "cuFileReadv" => |call| vectored(call, Read),
+    "cuFileWritev" => |call| vectored(call, Write),
+};
+
+/// Whether the call that is about to be made is to be counted.
+fn is_counted() -> bool {
+    !thread::current().in_cufile.get() && process::is_recording() && !process::skips(LAYER)
+}
+
+/// Makes the real call, and hands its result and its time to `count`.
+fn counting(
+    call: &Intercepted<'_>,
+    operation: Operation,
+    file: Option<File>,
+    count: impl FnOnce(usize, Span),
+) -> usize {
+    let Some(timed) = is_counted().then(|| Timed::begin(LAYER, operation, file)).flatten() else {
+        return call.real();
+    };
+    let inside = &thread::current().in_cufile;
+    inside.set(true);
+    let result = call.real();
+    let (span, saved) = (timed.stop(), errno());
+    count(result, span);
+    inside.set(false);
+    set_errno(saved);
+    result
+}
+
+fn succeeded(result: usize) -> bool {
+    result as u32 == 0
+}
+
+/// Owns up to a transfer on a handle that is no descriptor's, and so has no name.
+fn lose() {
+    process::count(Counter::LostCalls, 1);
+}
+
+fn driver(call: &Intercepted<'_>) -> usize {
+    counting(call, Operation::SETUP, None, |result, span| {
+        // Many programs only try, on a machine that has no device.
+        if succeeded(result) {
+            process::count(Counter::DriverTime, span.ticks());
+        }
+    })
+}
+
+unsafe fn register_handle(call: &Intercepted<'_>) -> usize {
+    let description = is_counted().then(|| peek::<Description>(call.words[1])).flatten();
+    let fd = description.filter(|of| of.kind == OPAQUE_FD).map(|of| of.handle as c_int);
+    let file = fd.and_then(|fd| File::of_descriptor(LAYER, fd));
+    counting(call, Operation::OPEN, file, |result, span| {
+        if !succeeded(result) {
+            file.and_then(|file| file.count(span, Effect::Failed(None)));
+            return;
+        }
+        // SAFETY: the call has stored a handle there.
+        let id = unsafe { call.read(0) };
+        match file.zip(fd) {
+            Some((file, fd)) => {
+                fallback::watch(call.address.addr().get());
+                Handle::register(id, file, fd);
+                file.count(span, Effect::Opened(0, &[]));
+            }
+            None => _ = Handle::forget(id),
+        }
+    })
+}
+
+fn deregister_handle(call: &Intercepted<'_>) -> usize {
+    // First, since another thread may be given the same handle before the call has returned.
+    let file = Handle::forget(call.words[0] as u64).map(|handle| handle.file);
+    counting(call, Operation::CLOSE, file, |_, span| {
+        file.and_then(|file| file.count(span, Effect::Closed));
+    })
+}
+
+/// Counts the registration of a buffer of `length` bytes, or with none its deregistration.
+fn register_buffer(call: &Intercepted<'_>, length: Option<u64>) -> usize {
+    counting(call, Operation::SETUP, None, |result, span| {
+        process::count(Counter::RegistrationTime, span.ticks());
+        match length {
+            Some(length) if succeeded(result) => {
+                process::count(Counter::BufferRegistrations, 1);
+                process::count(Counter::BytesRegistered, length);
+            }
+            Some(_) => process::count(Counter::FailedRegistrations, 1),
+            None => {}
+        }
+    })
+}
+
+/// Counts a transfer whose handle and offset are its first and fourth arguments. `on_success` tells
+/// whether its memory is aligned.
+fn transfer(
+    call: &Intercepted<'_>,
+    direction: Direction,
+    on_success: impl FnOnce(File) -> bool,
+) -> usize {
+    let handle = Handle::find(call.words[0] as u64);
+    counting(call, direction.into(), handle.map(|handle| handle.file), |result, span| {
+        let (result, offset) = (result as isize, call.words[3] as u64);
+        match handle {
+            Some(handle) => {
+                let aligned = result < 0 || on_success(handle.file);
+                handle.transferred(span, Transfer { direction, offset, aligned }, result);
+            }
+            None if result >= 0 => lose(),
+            None => {}
+        }
+    })
+}
+
+fn plain(call: &Intercepted<'_>, direction: Direction) -> usize {
+    let memory = pointer::<u8>(call.words[1].wrapping_add(call.words[4]));
+    transfer(call, direction, |_| is_aligned(memory))
+}
+
+unsafe fn vectored(call: &Intercepted<'_>, direction: Direction) -> usize {
+    transfer(call, direction, |file| {
+        file.add(&[(Counter::VectoredTransfers, 1)]);
+        // SAFETY: the call has succeeded, and so has read all the parts.
+        let part = |index| unsafe { pointer::<Part>(call.words[1]).add(index).read_unaligned() };
+        (0..call.words[2]).all(|index| is_aligned(pointer::<u8>(part(index).base)))
+    })
+}

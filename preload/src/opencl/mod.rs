@@ -1,0 +1,193 @@
+//! OpenCL's copies, waits and set-up. No OpenCL is linked, and `clGetPlatformIDs`, by which programs
+//! probe for it, is left alone.
+
+mod copy;
+mod memory;
+mod query;
+
+use core::ffi::{CStr, c_void};
+use core::ptr::{NonNull, with_exposed_provenance as pointer, with_exposed_provenance_mut};
+
+use interpose::{Intercepted, Route, find_after, find_in, routes};
+use logfile::{Activity, Layer, Operation};
+use recorder::calls::device::{Device, Event, Fate};
+use recorder::calls::handle::Timed;
+use recorder::calls::request::peek::{Raw, peek};
+use recorder::process;
+use recorder::sys::{errno, set_errno, thread};
+
+use self::copy::Size::{Bytes, Region};
+use self::copy::{between_buffers, between_pointers, map_buffer, map_svm, unmap, with_host};
+use self::memory::Memory;
+
+const LAYER: Layer = Layer::OPENCL;
+/// This layer's bit of the thread's `in_device`.
+const INSIDE: u8 = 8;
+/// `CL_INVALID_PLATFORM`.
+const NO_PLATFORM: usize = -32isize as usize;
+/// `CL_MEM_SVM_FINE_GRAIN_BUFFER`.
+const FINE_GRAIN: usize = 1 << 10;
+
+/// The routes of the functions that return a status, or nothing.
+pub static COMMANDS: &[&Route] = routes! {
+    NO_PLATFORM;
+    "clEnqueueReadBuffer" => |call| with_host(call, Activity::DEVICE_TO_HOST, Bytes(4), 5),
+    "clEnqueueWriteBuffer" => |call| with_host(call, Activity::HOST_TO_DEVICE, Bytes(4), 5),
+    "clEnqueueReadBufferRect" => |call| with_host(call, Activity::DEVICE_TO_HOST, Region(5), 10),
+    "clEnqueueWriteBufferRect" => |call| with_host(call, Activity::HOST_TO_DEVICE, Region(5), 10),
+    "clEnqueueCopyBuffer" => |call| between_buffers(call, Bytes(5)),
+    "clEnqueueCopyBufferRect" => |call| between_buffers(call, Region(5)),
+    "clEnqueueUnmapMemObject" => |call| unmap(call, call.words[1], call.words[2]),
+    "clEnqueueSVMMemcpy" => between_pointers,
+    "clEnqueueSVMMap" => map_svm,
+    "clEnqueueSVMUnmap" => |call| unmap(call, 0, call.words[1]),
+    "clSVMFree" => free,
+    "clEnqueueSVMFree" => free_later,
+    "clFinish" => |call| wait(call, || query::device_of_queue(call, call.words[0])),
+    "clWaitForEvents" => |call| wait(call, || query::device_of_event(call, call.read(1))),
+    unexported "clEnqueueMemcpyINTEL" => between_pointers,
+    unexported "clMemFreeINTEL" "clMemBlockingFreeINTEL" => free,
+};
+
+/// The routes of the functions that return an address or a handle.
+pub static MAKERS: &[&Route] = routes! {
+    0;
+    "clCreateContext" "clCreateContextFromType" => create_context,
+    "clEnqueueMapBuffer" => map_buffer,
+    "clSVMAlloc" => |call| {
+        allocate(call, 2, if call.words[1] & FINE_GRAIN == 0 { Memory::Device } else { Memory::Shared })
+    },
+    "clGetExtensionFunctionAddress" => |call| look_up(call, 0),
+    "clGetExtensionFunctionAddressForPlatform" => |call| look_up(call, 1),
+    unexported "clHostMemAllocINTEL" => |call| allocate(call, 2, Memory::Pinned),
+    unexported "clDeviceMemAllocINTEL" => |call| allocate(call, 3, Memory::Device),
+    unexported "clSharedMemAllocINTEL" => |call| allocate(call, 3, Memory::Shared),
+};
+
+/// Hands the real call to `counted`, unless it is one that the ICD loader or an implementation makes
+/// on behalf of another.
+#[inline]
+fn once(call: &Intercepted<'_>, counted: impl FnOnce() -> usize) -> usize {
+    let thread = thread::current();
+    let (before, function) = (thread.in_device.get(), call.address.addr().get());
+    if before & INSIDE != 0 {
+        return if thread.opencl_function.get() == function {
+            returning(call)
+        } else {
+            call.real()
+        };
+    }
+    thread.in_device.set(before | INSIDE);
+    thread.opencl_function.set(function);
+    let is_counted = process::is_recording() && !process::skips(LAYER);
+    let result = if is_counted { counted() } else { call.real() };
+    thread.in_device.set(before);
+    result
+}
+
+#[derive(Clone, Copy)]
+struct Address(usize);
+
+// SAFETY: it is an integer.
+unsafe impl Raw for Address {}
+
+/// Makes a call that has come back from the loader. An implementation whose dispatch table names
+/// its own exported functions has had it filled with ours, and the loader would send it round again.
+#[cold]
+fn returning(call: &Intercepted<'_>) -> usize {
+    let (name, first) = (call.route.name, |list| peek(list).map(|Address(address)| address));
+    let object = match name.to_bytes() {
+        b"clWaitForEvents" => first(call.words[1]),
+        b"clCreateContext" => first(call.words[2]),
+        b"clCreateContextFromType" | b"clGetExtensionFunctionAddress" => None,
+        _ => Some(call.words[0]),
+    };
+    // Every object starts with the address of its implementation's table.
+    let own = match object.and_then(first) {
+        // SAFETY: an implementation stays loaded while it has objects.
+        Some(table) => unsafe { find_in(name, table) },
+        None => find_after(name, call.address.addr().get()),
+    };
+    Intercepted { address: own.unwrap_or(call.address), ..*call }.real()
+}
+
+/// Makes the real call, and counts the event that `describe` makes of its result.
+#[inline]
+fn counting(
+    call: &Intercepted<'_>,
+    operation: Operation,
+    describe: impl FnOnce(usize) -> Option<Event>,
+) -> usize {
+    once(call, || {
+        let Some(timed) = Timed::begin(LAYER, operation, None) else { return call.real() };
+        let result = call.real();
+        let (span, saved) = (timed.stop(), errno());
+        describe(result).and_then(|event| event.count(LAYER, span));
+        set_errno(saved);
+        result
+    })
+}
+
+fn succeeded(status: usize) -> bool {
+    status as u32 == 0
+}
+
+/// A call that failed. Its handles may be none, so nothing is asked about them.
+fn failure(activity: Activity) -> Event {
+    Event::plain(activity, Device::default(), Fate::Failed)
+}
+
+/// Counts a wait. `device` is asked once it has succeeded.
+fn wait(call: &Intercepted<'_>, device: impl FnOnce() -> Device) -> usize {
+    counting(call, Operation::SYNC, |status| {
+        let done = || Event::plain(Activity::SYNCHRONIZE, device(), Fate::Done);
+        Some(if succeeded(status) { done() } else { failure(Activity::SYNCHRONIZE) })
+    })
+}
+
+fn create_context(call: &Intercepted<'_>) -> usize {
+    counting(call, Operation::SETUP, |context| {
+        let device = || query::device_of_context(call, context);
+        // Many programs only try, on a machine that has no device.
+        (context != 0).then(|| Event::plain(Activity::SETUP, device(), Fate::Done))
+    })
+}
+
+fn allocate(call: &Intercepted<'_>, size_at: usize, kind: Memory) -> usize {
+    once(call, || {
+        let address = call.real();
+        if address != 0 {
+            memory::allocated(address, call.words[size_at], kind);
+        }
+        address
+    })
+}
+
+fn free(call: &Intercepted<'_>) -> usize {
+    once(call, || {
+        // First, since another thread may be given the address before the call has returned.
+        memory::freed(call.words[1]);
+        call.real()
+    })
+}
+
+fn free_later(call: &Intercepted<'_>) -> usize {
+    once(call, || {
+        let nth = |index: usize| peek(call.words[2].wrapping_add(index * size_of::<usize>()));
+        let addresses = (0..call.words[1] as u32 as usize).map_while(nth);
+        addresses.for_each(|Address(address)| memory::freed(address));
+        call.real()
+    })
+}
+
+/// Hands out a wrapped function in place of one that has a route.
+unsafe fn look_up(call: &Intercepted<'_>, name_at: usize) -> usize {
+    once(call, || {
+        let found = NonNull::new(with_exposed_provenance_mut::<c_void>(call.real()));
+        found.map_or(0, |found| {
+            // SAFETY: a function was found by this name, so it is a C string.
+            let name = unsafe { CStr::from_ptr(pointer(call.words[name_at])) };
+            crate::dlsym::wrapped(name, found).as_ptr().expose_provenance()
+        })
+    })
+}
