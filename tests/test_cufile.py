@@ -11,8 +11,8 @@ from support import cuda, tools
 from support.workloads import SOURCES
 
 SIZE = 100_000
-# At these offsets the stand-in fails, and is killed.
-BAD, FATAL = 1 << 30, 2 << 30
+# At these offsets the stand-in fails, is killed, and raises SIGUSR1.
+BAD, FATAL, ESCAPE = 1 << 30, 2 << 30, 3 << 30
 INVALID = 5022
 ROUTES = pytest.mark.parametrize("route", ["linked", "dlsym"])
 
@@ -126,6 +126,51 @@ def test_cuda_bindings_on_nvidias_library(job, real):
     assert_has(counters, opens=1, bytes_read=5000, bytes_written=8192, fallback_bytes=13192)
 
 
+KVIKIO = """
+import ctypes, sys
+ctypes.CDLL(sys.argv[1])
+import kvikio
+driver, context, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+assert not (driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0))
+assert not driver.cuCtxSetCurrent(context)
+assert not driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(65536))
+class Array:
+    __cuda_array_interface__ = dict(shape=(65536,), typestr="|u1", data=(address.value, False))
+with kvikio.CuFile("a", "r+") as file:
+    assert file.pwrite(Array(), task_size=16384).get() == 65536
+    assert file.pread(Array(), 32768).get() == 32768
+    # KvikIO makes small reads by POSIX itself.
+    assert file.pread(Array(), 100).get() == 100
+    late = file.raw_read_async(Array(), 0, size=5000, file_offset=99000)
+    assert late.check_bytes_done() == 1000
+"""
+
+
+@pytest.mark.parametrize(("how", "fallback"), [("direct", 0), ("thread", 65536 + 33768)])
+def test_kvikio_on_the_stand_ins(direct, how, fallback):
+    cuda.installed("kvikio")
+    (direct.root / "cufile.json").write_text("{}")
+    direct.env.update(
+        STANDIN_CUFILE=how,
+        STANDIN_CUFILE_EAGER="1",
+        KVIKIO_COMPAT_MODE="OFF",
+        KVIKIO_NTHREADS="2",
+        KVIKIO_GDS_THRESHOLD="1024",
+        CUFILE_ENV_PATH_JSON=str(direct.root / "cufile.json"),
+    )
+    direct.run([sys.executable, "-c", KVIKIO, standin()])
+    assert_has(
+        direct.files("cufile")["a"],
+        writes=4,
+        bytes_written=65536,
+        reads=2,
+        bytes_read=33768,
+        stream_bytes=1000,
+        unconfirmed_transfers=0,
+        fallback_bytes=fallback,
+    )
+
+
 @ROUTES
 def test_direct_transfers_have_the_detail_of_the_same_preads_and_no_fallback(direct, route):
     reads = [(4096, 0), (4096, 4096), (100, 10000), (100, 20000), (100, 30000), (500, 0)]
@@ -162,6 +207,10 @@ def test_fallback_is_seen_on_cufiles_own_threads_descriptors_and_aio(direct, how
     script = f"open a pread 9 io r 5000 {SIZE - 1000} io w 30 0 submit 1 r 200 0 pread 9 collect 1"
     calls(direct, standin(f"-Wl,-z,relro,-z,{binding}"), script)
     assert_has(direct.files("cufile")["a"], bytes_read=1200, bytes_written=30, fallback_bytes=1230)
+
+
+def test_calls_count_after_one_that_was_left_without_a_return(direct):
+    assert_has(record_of(direct, f"escape {ESCAPE} io r 70 0"), reads=1, bytes_read=70)
 
 
 def test_a_call_that_passes_two_hooks_counts_once(direct):

@@ -4,6 +4,7 @@
 #include <cufile.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -92,6 +93,9 @@ static void start_cuda(void) {
     CHECK(!DRIVER(cuStreamCreate)(&streams[1], 0) && !DRIVER(cuStreamCreate)(&streams[2], 0));
 }
 
+static sigjmp_buf way_out;
+static void jump_out(int number) { siglongjmp(way_out, number); }
+
 static void step(void) {
     if (is("cuda")) {
         start_cuda();
@@ -112,6 +116,9 @@ static void step(void) {
         long size = number(), offset = number();
         say(write ? CUFILE(cuFileWrite)(handle, buffer, size, offset, 0)
                   : CUFILE(cuFileRead)(handle, buffer, size, offset, 0));
+    } else if (is("escape")) {
+        signal(SIGUSR1, jump_out);
+        if (!sigsetjmp(way_out, 1)) CUFILE(cuFileRead)(handle, buffer, 1, number(), 0);
     } else if (is("askew")) {
         say(CUFILE(cuFileRead)(handle, buffer, number(), 0, 3));
     } else if (is("vector")) {

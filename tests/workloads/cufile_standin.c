@@ -3,8 +3,9 @@
  *   direct   past libc, as GPUDirect Storage does
  *   thread   by pread and pwrite, on a thread and a descriptor of its own
  *   aio      by Linux AIO
- * Nothing at an offset of 1 GiB or more can be read or written, and at 2 GiB the process is killed.
- * A batch runs as it is collected, last request first. Streams run at standin_run_streams(). */
+ * Nothing at an offset of 1 GiB or more can be read or written, and at 2 and 3 GiB it raises signals.
+ * A batch runs as it is collected, last request first. Streams run at standin_run_streams(),
+ * or with STANDIN_CUFILE_EAGER at once. */
 #include <cufile.h>
 #include <fcntl.h>
 #include <linux/aio_abi.h>
@@ -31,11 +32,16 @@ struct work {
     ssize_t result;
 };
 
+/* The job's descriptor may have O_DIRECT, which takes only aligned transfers. */
+static int reopen(struct file *file) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file->fd);
+    return open(path, O_RDWR);
+}
+
 static void *on_own_descriptor(void *argument) {
     struct work *w = argument;
-    char path[64];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", w->file->fd);
-    int fd = open(path, O_RDWR);
+    int fd = reopen(w->file);
     w->result = w->writes ? pwrite(fd, w->buffer, w->size, w->offset)
                           : pread(fd, w->buffer, w->size, w->offset);
     close(fd);
@@ -62,6 +68,7 @@ static ssize_t move(struct file *file, bool writes, const void *buffer, size_t s
     struct work work = {file, writes, (char *)buffer, size, offset, 0};
     const char *how = getenv("STANDIN_CUFILE");
     if (offset == 2L << 30) raise(SIGKILL);
+    if (offset == 3L << 30) raise(SIGUSR1);
     if (offset >= 1L << 30) return -CU_FILE_INVALID_VALUE;
     if (!strcmp(how, "aio")) return by_aio(work);
     if (!strcmp(how, "thread")) {
@@ -70,16 +77,33 @@ static ssize_t move(struct file *file, bool writes, const void *buffer, size_t s
         CHECK(!pthread_join(thread, NULL));
         return work.result;
     }
+    int fd = reopen(file);
     long result = writes ? SYS_pwrite64 : SYS_pread64;
     register long at __asm__("r10") = offset;
     __asm__ volatile("syscall"
                      : "+a"(result)
-                     : "D"(file->fd), "S"(buffer), "d"(size), "r"(at)
+                     : "D"(fd), "S"(buffer), "d"(size), "r"(at)
                      : "rcx", "r11", "memory");
+    close(fd);
     return result;
 }
 
 CUfileError_t cuFileDriverOpen(void) { return OK; }
+CUfileError_t cuFileDriverClose(void) { return OK; }
+
+CUfileError_t cuFileGetVersion(int *version) {
+    *version = 1200;
+    return OK;
+}
+
+/* KvikIO looks these up. */
+CUfileError_t cuFileDriverGetProperties(CUfileDrvProps_t *properties) { return INVALID; }
+CUfileError_t cuFileDriverSetPollMode(bool poll, size_t threshold) { return INVALID; }
+CUfileError_t cuFileDriverSetMaxCacheSize(size_t size) { return INVALID; }
+CUfileError_t cuFileDriverSetMaxPinnedMemSize(size_t size) { return INVALID; }
+CUfileError_t cuFileStreamDeregister(CUstream stream) { return OK; }
+#undef cuFileDriverClose
+CUfileError_t cuFileDriverClose(void) { return OK; }
 
 CUfileError_t cuFileHandleRegister(CUfileHandle_t *handle, CUfileDescr_t *description) {
     /* It refuses an empty file. */
@@ -171,6 +195,7 @@ static struct queued {
     ssize_t *result;
 } queue[64];
 static unsigned queued, fixed;
+void standin_run_streams(void);
 
 CUfileError_t cuFileStreamRegister(CUstream stream, unsigned flags) {
     fixed = flags;
@@ -183,6 +208,7 @@ CUfileError_t cuFileStreamRegister(CUstream stream, unsigned flags) {
         if (!*size) return INVALID;                                                               \
         struct work work = {file, writes, (char *)base + *within, *size, *offset, 0};             \
         queue[queued++] = (struct queued){work, size, offset, result};                            \
+        if (getenv("STANDIN_CUFILE_EAGER")) standin_run_streams();                                \
         return OK;                                                                                \
     }
 

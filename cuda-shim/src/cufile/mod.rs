@@ -17,7 +17,7 @@ use recorder::calls::request::peek::peek;
 use recorder::calls::transfer::is_aligned;
 use recorder::clock::Span;
 use recorder::process;
-use recorder::sys::{errno, set_errno, thread};
+use recorder::sys::{arch, errno, set_errno, thread};
 
 use self::layouts::{Description, NOT_INITIALIZED, OPAQUE_FD, Part};
 
@@ -51,9 +51,18 @@ pub static CUFILE_TRANSFERS: &[&Route] = routes! {
     "cuFileWritev" => |call| vectored(call, Write),
 };
 
+/// Whether cuFile is the caller. It lets C++ exceptions out, so a hook that is not well above this
+/// one on the stack has been left.
+#[inline]
+fn is_inside() -> bool {
+    // Between two hooks lie at least the arguments that one passes on and the other gathers.
+    const FRAMES: usize = 192;
+    arch::stack_pointer() + FRAMES < thread::current().in_cufile.get()
+}
+
 /// Whether the call that is about to be made is to be counted.
 fn is_counted() -> bool {
-    !thread::current().in_cufile.get() && process::is_recording() && !process::skips(LAYER)
+    !is_inside() && process::is_recording() && !process::skips(LAYER)
 }
 
 /// Makes the real call, and hands its result and its time to `count`.
@@ -67,11 +76,11 @@ fn counting(
         return call.real();
     };
     let inside = &thread::current().in_cufile;
-    inside.set(true);
+    inside.set(arch::stack_pointer());
     let result = call.real();
     let (span, saved) = (timed.stop(), errno());
     count(result, span);
-    inside.set(false);
+    inside.set(0);
     set_errno(saved);
     result
 }

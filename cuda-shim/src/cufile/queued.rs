@@ -14,7 +14,7 @@ use recorder::sys::registry::Registry;
 use recorder::sys::{errno, set_errno, thread};
 
 use super::layouts::{self, Event, Parameters};
-use super::{counting, is_counted, lose, succeeded};
+use super::{counting, is_counted, is_inside, lose, succeeded};
 use crate::query;
 
 /// `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
@@ -137,7 +137,7 @@ pub fn enqueue(call: &Intercepted<'_>, direction: Direction) -> usize {
 /// to its end, and counts the stream-ordered transfers that the job then knows to be done.
 #[inline]
 pub fn awaiting(call: &Intercepted<'_>, real: impl FnOnce() -> usize) -> usize {
-    let start = (stream::any() && !thread::current().in_cufile.get()).then(clock::now);
+    let start = (stream::any() && !is_inside()).then(clock::now);
     let result = real();
     if let Some(start) = start.filter(|_| succeeded(result)) {
         awaited(call, start);
@@ -171,7 +171,7 @@ fn awaited(call: &Intercepted<'_>, start: clock::Ticks) {
 /// To be called after a blocking copy, which may have waited for any stream.
 #[inline(always)]
 pub fn may_have_waited() {
-    if stream::any() && !thread::current().in_cufile.get() {
+    if stream::any() && !is_inside() {
         stream::give_up_all();
     }
 }

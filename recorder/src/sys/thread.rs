@@ -23,8 +23,8 @@ pub struct Thread {
     pub in_mpi: Cell<usize>,
     /// Bits of the CUDA and OpenCL hooks that the thread is inside, for the same purpose.
     pub in_device: Cell<u8>,
-    /// Set inside a cuFile hook, for the same purpose.
-    pub in_cufile: Cell<bool>,
+    /// Zero, or the stack pointer of the cuFile hook that the thread is inside.
+    pub in_cufile: Cell<usize>,
     /// The real function of the OpenCL hook that the thread is inside.
     pub opencl_function: Cell<usize>,
     /// What a libaio hook has handed to libaio, which may hand it on to the `syscall` hook.
