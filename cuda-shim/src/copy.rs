@@ -1,10 +1,12 @@
 //! What the driver's and the runtime's copies have in common: from two ends and a size to an event.
 
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
 use interpose::{Intercepted, Words};
 use logfile::{Activity, Layer, Operation};
-use recorder::calls::device::{Event, Fate};
-use recorder::calls::handle::Timed;
-use recorder::clock::Span;
+use recorder::calls::device::{Device, Event, Fate, Started};
+use recorder::clock::{Span, Ticks};
 use recorder::sys::{errno, set_errno, thread};
 
 use crate::cufile;
@@ -56,6 +58,11 @@ pub enum Order {
 /// The product of an extent's sides.
 pub fn volume(extent: &[usize]) -> u64 {
     extent.iter().fold(1u64, |bytes, &side| bytes.saturating_mul(side as u64))
+}
+
+#[inline(always)]
+fn numbered(number: Option<u16>) -> Device {
+    Device { number, ..Device::default() }
 }
 
 impl End {
@@ -114,7 +121,7 @@ impl Copy {
         } else {
             fate
         };
-        let device = query::device(number.or_else(query::current_device));
+        let device = numbered(number.or_else(query::current_device));
         Event { activity, device, bytes: self.bytes, pinned, fate }
     }
 }
@@ -130,8 +137,10 @@ struct Returned {
 }
 
 impl Returned {
-    #[inline(always)]
+    /// Counts an event whose device has only its number so far.
+    #[inline(never)]
     fn count(self, event: Event) {
+        let event = Event { device: query::device(event.device.number), ..event };
         event.count(self.layer, self.span);
         if self.in_drivers_place {
             event.count(Layer::CUDA, self.span);
@@ -160,6 +169,23 @@ impl Returned {
     }
 }
 
+/// Whether the user has not asked to skip the layer. That never changes once it is known.
+#[inline(always)]
+fn is_wanted(layer: Layer) -> bool {
+    static WANTED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+    #[cold]
+    #[inline(never)]
+    fn learn(layer: Layer, wanted: &AtomicBool) -> bool {
+        let is_skipped = recorder::process::skips(layer);
+        if !is_skipped {
+            wanted.store(true, Relaxed);
+        }
+        !is_skipped
+    }
+    let wanted = &WANTED[usize::from(layer != Layer::CUDA)];
+    wanted.load(Relaxed) || learn(layer, wanted)
+}
+
 /// Makes the `real` call, and then lets `describe` count it, unless an outer hook will.
 #[inline(always)]
 fn counting(
@@ -170,13 +196,13 @@ fn counting(
 ) -> usize {
     let inside = &thread::current().in_device;
     let (before, bit) = (inside.get(), if layer == Layer::CUDA { IN_DRIVER } else { IN_RUNTIME });
-    let is_outermost = before & (bit | IN_DRIVER) == 0 && !recorder::process::skips(layer);
-    let Some(timed) = is_outermost.then(|| Timed::begin(layer, operation, None)).flatten() else {
+    let is_outermost = before & (bit | IN_DRIVER) == 0 && is_wanted(layer);
+    let Some(started) = is_outermost.then(|| Started::now(layer, operation)).flatten() else {
         return real();
     };
     inside.set(if layer == Layer::CUDA { before | bit } else { bit | operation.0 << 4 });
     let result = real();
-    let (span, saved) = (timed.stop(), errno());
+    let (span, saved) = (started.stop(), errno());
     let in_drivers_place = layer == Layer::CUDA_RUNTIME && inside.get() & REACHED_DRIVER == 0;
     describe(Returned { layer, succeeded: result as u32 == 0, span, in_drivers_place });
     // A runtime call may set a context up on its way, which does not make its copy counted.
@@ -229,11 +255,43 @@ pub unsafe fn common(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words)
         #[inline(always)]
         |returned| match returned.succeeded.then(|| Returned::fate(call, order)) {
             Some(fate @ (Fate::Done | Fate::Enqueued)) => {
-                returned.count(copy(call.words).event(fate));
+                let event = copy(call.words).event(fate);
+                if event.count_again(Layer::CUDA, returned.span).is_none() {
+                    let Event { activity, device, bytes, pinned, .. } = event;
+                    let Span { start, end } = returned.span;
+                    count_first(activity, device.number, bytes, pinned, event.fate, start, end);
+                }
             }
-            other => returned.count_copy(copy(call.words), other.unwrap_or(Fate::Failed)),
+            other => {
+                let Span { start, end } = returned.span;
+                count_fruitless(copy(call.words), other.unwrap_or(Fate::Failed), start, end);
+            }
         },
     )
+}
+
+/// The rare paths of [`common`] take their arguments one by one, so that its usual path need not
+/// keep them in memory.
+#[cold]
+#[inline(never)]
+fn count_first(
+    activity: Activity,
+    number: Option<u16>,
+    bytes: u64,
+    pinned: Option<bool>,
+    fate: Fate,
+    start: Ticks,
+    end: Ticks,
+) {
+    let event = Event { activity, device: query::device(number), bytes, pinned, fate };
+    event.count(Layer::CUDA, Span { start, end });
+}
+
+#[cold]
+#[inline(never)]
+fn count_fruitless(copy: Copy, fate: Fate, start: Ticks, end: Ticks) {
+    let Event { activity, device, bytes, pinned, fate } = copy.event(fate);
+    count_first(activity, device.number, bytes, pinned, fate, start, end);
 }
 
 /// Counts a call whose argument `at` points at `count` structures that describe a copy each.
@@ -278,7 +336,7 @@ pub fn wait(call: &Intercepted<'_>, layer: Layer, context_at: Option<usize>) -> 
             _ => query::current_device(),
         };
         let fate = if returned.succeeded { Fate::Done } else { Fate::Failed };
-        returned.count(Event::plain(Activity::SYNCHRONIZE, query::device(number), fate));
+        returned.count(Event::plain(Activity::SYNCHRONIZE, numbered(number), fate));
     };
     cufile::awaiting(call, || counting(layer, Operation::SYNC, || call.real(), describe))
 }
@@ -289,7 +347,7 @@ pub fn setup(call: &Intercepted<'_>, layer: Layer, device_at: Option<usize>) -> 
         // Many programs only try, on a machine that has no device.
         if returned.succeeded {
             let number = device_at.and_then(|at| (call.words[at] as i32).try_into().ok());
-            returned.count(Event::plain(Activity::SETUP, query::device(number), Fate::Done));
+            returned.count(Event::plain(Activity::SETUP, numbered(number), Fate::Done));
         }
     };
     counting(layer, Operation::SETUP, || call.real(), describe)

@@ -32,15 +32,16 @@ const PREFIXES: [&[u8]; 6] = [b"cu", b"cl", b"MPI_", b"PMPI_", b"io_", b"__io_"]
 
 static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
+/// glibc's `dlvsym`. It is imported weakly, since musl has none.
+#[unsafe(naked)]
+extern "C" fn dlvsym()
+-> Option<unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> Address> {
+    naked_asm!(".weak dlvsym", "mov rax, [rip + dlvsym@GOTPCREL]", "ret")
+}
+
 /// The real `dlsym`. Sanitizers call `dlsym` before their own stand-ins for libc's functions can
 /// run, so under glibc this calls none of those.
 extern "C" fn real_dlsym() -> *mut c_void {
-    // Imported weakly, since musl has none.
-    #[unsafe(naked)]
-    extern "C" fn dlvsym()
-    -> Option<unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> Address> {
-        naked_asm!(".weak dlvsym", "mov rax, [rip + dlvsym@GOTPCREL]", "ret")
-    }
     if REAL.load(Relaxed).is_null() {
         // SAFETY: both are C strings.
         let versioned = dlvsym().and_then(|find| unsafe {
@@ -165,6 +166,8 @@ unsafe extern "C" fn answer(handle: *mut c_void, text: *const c_char, caller: us
 
 /// A look-up in the calling library and what it depends on, which may all be local.
 unsafe fn among_own(name: &CStr, caller: usize) -> Address {
+    // Only glibc looks there.
+    dlvsym()?;
     // SAFETY: the path is the loader's own, and the handle is closed after its one use.
     unsafe {
         let library = NonNull::new(libc::dlopen(

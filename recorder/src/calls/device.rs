@@ -1,11 +1,36 @@
 //! Copies to, from and within accelerators, and waits for them.
 
-use logfile::{Activity, Figure, Layer, size_bucket};
+use logfile::{Activity, Figure, Layer, Operation, size_bucket};
 
-use crate::clock::Span;
-use crate::lane::Lane;
+use crate::clock::{Span, Ticks};
+use crate::lane::{Busy, Lane, RECENT_DEVICES};
 use crate::segment::device;
+use crate::segment::layout::DeviceTally;
 use crate::segment::tally::lose;
+
+/// A call to an accelerator that is under way. It finds its lane only once, as a copy must be cheap.
+pub struct Started {
+    lane: &'static Lane,
+    layer: Layer,
+    start: Ticks,
+}
+
+impl Started {
+    /// Starts the clock; none if calls are not being counted.
+    #[inline(always)]
+    pub fn now(layer: Layer, operation: Operation) -> Option<Started> {
+        let lane = Lane::current()?;
+        Some(Started { lane, layer, start: lane.note(layer, operation, 0) })
+    }
+
+    /// Stops it.
+    #[inline(always)]
+    pub fn stop(self) -> Span {
+        let span = Span::since(self.start);
+        self.lane.returned(self.layer);
+        span
+    }
+}
 
 /// An accelerator, as far as it is known.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,13 +77,35 @@ impl Event {
 
     /// Counts it, with the time of `span`. The caller has asked its driver all that it will: nothing
     /// may be called while a lane is being updated.
-    #[inline(always)]
     pub fn count(&self, layer: Layer, span: Span) -> Option<()> {
         let lane = Lane::update()?;
         let key = device::key(layer, self.device.number, self.activity);
         let tally =
             device::find(lane.arena(), lane.slab(), &lane.log.devices, key, self.device.uuid);
         let tally = tally.or_else(|| lose(lane.arena()))?;
+        lane.recent_devices[self.slot(layer)].set(Some(tally));
+        self.add_to(&lane, tally, span);
+        Some(())
+    }
+
+    /// As [`Event::count`], if this thread has lately counted the like. The UUID is then not needed.
+    #[inline(always)]
+    pub fn count_again(&self, layer: Layer, span: Span) -> Option<()> {
+        let (lane, key) = (Lane::ready()?, device::key(layer, self.device.number, self.activity));
+        let tally =
+            lane.recent_devices[self.slot(layer)].get().filter(|tally| tally.key.get() == key)?;
+        self.add_to(&lane.enter(), tally, span);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn slot(&self, layer: Layer) -> usize {
+        let number = usize::from(self.device.number.unwrap_or(0));
+        (number * 7 + usize::from(self.activity.0) + usize::from(layer.0) * 16) % RECENT_DEVICES
+    }
+
+    #[inline(always)]
+    fn add_to(&self, lane: &Busy, tally: &DeviceTally, span: Span) {
         let add = |figure: Figure, amount| tally.figures[usize::from(figure.0)].add(amount);
         let copy = |calls, bytes| {
             add(calls, 1);
@@ -86,6 +133,5 @@ impl Event {
             }
         }
         lane.chart_copy(tally, span.end, if ran { self.bytes } else { 0 });
-        Some(())
     }
 }

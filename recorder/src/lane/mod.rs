@@ -20,7 +20,7 @@ use crate::descriptors::Bindings;
 use crate::process::{self, Process};
 use crate::segment::arena::{Arena, Slab};
 use crate::segment::last_folder::LastFolder;
-use crate::segment::layout::{LaneLog, METRICS, U64, rule};
+use crate::segment::layout::{DeviceTally, LaneLog, METRICS, U64, rule};
 use crate::segment::names::{Names, Place};
 use crate::segment::tally::{Writer, lose};
 use crate::sys::{arch, memory, thread};
@@ -28,6 +28,7 @@ use crate::sys::{arch, memory, thread};
 /// How many other threads a new one asks the kernel about before it takes a new lane.
 const PROBES: usize = 4;
 const MAX_NESTING: usize = 8;
+pub(crate) const RECENT_DEVICES: usize = 32;
 /// Room for a path that the kernel returns.
 const SCRATCH: usize = 4096 + 32;
 
@@ -40,6 +41,8 @@ pub struct Lane {
     pub(crate) bindings: Bindings,
     /// The ticks that lie in the time bin of `log`.
     window: Cell<(Ticks, Ticks)>,
+    /// Records of accelerators that were used lately, by a hash of their key.
+    pub(crate) recent_devices: [Cell<Option<&'static DeviceTally>>; RECENT_DEVICES],
     id: u32,
     slab: Slab,
     pub(crate) last_folder: LastFolder,
@@ -211,6 +214,7 @@ impl Lane {
                 log,
                 bindings: Bindings::default(),
                 window: Cell::default(),
+                recent_devices: Default::default(),
                 id: process.lanes.count.fetch_add(1, Relaxed),
                 slab: Slab::default(),
                 last_folder: LastFolder::default(),
