@@ -1,0 +1,81 @@
+"""Without CUDA a program finds none, and dlsym means what it means without the library."""
+
+import ctypes.util
+import re
+
+import pytest
+
+from support import cuda, tools
+
+
+@pytest.fixture
+def no_driver():
+    if ctypes.util.find_library("cuda"):
+        pytest.skip("this machine has a CUDA driver")
+
+
+def both(job, argv):
+    return [job.run(argv, preload=preload).stdout for preload in (False, True)]
+
+
+def test_probing_finds_nothing_in_the_loaders_own_words(job, no_driver):
+    names = ["cuInit", "cuDeviceGetCount", "cudaGetDeviceCount"]
+    bare, profiled = both(job, [cuda.compiled("probing", "probing.c", "-ldl"), *names])
+    assert "found" not in bare
+    assert profiled == bare
+
+
+def test_names_that_only_the_library_exports_are_not_found(job, no_driver):
+    names = ["cuGetProcAddress_v2", "cuMemcpyHtoD_v2", "cudaMemcpy", "MPI_Init", "io_submit"]
+    outputs = both(job, [cuda.compiled("probing", "probing.c", "-ldl"), *names])
+    # The loader's message starts with the object that asked, which here is the library.
+    bare, profiled = (re.sub(r": \S+: undefined", ": undefined", output) for output in outputs)
+    assert "found" not in bare
+    assert profiled == bare
+
+
+@pytest.mark.parametrize("major", [12, 13])
+def test_nvidias_runtime_fails_without_a_driver_as_it_does_alone(job, no_driver, major):
+    library = cuda.real_runtime(major)
+    flags = ("-DREAL_RUNTIME", *cuda.includes(major), library, f"-Wl,-rpath,{library.parent}")
+    bare, profiled = both(job, [cuda.compiled("probing", "probing.c", *flags)])
+    assert "cudaErrorInsufficientDriver" in bare
+    assert profiled == bare
+
+
+# Each kind of name, as one that has a route, one that only starts like one, and another.
+EVERYWHERE = ("cuEventSynchronize", "cuEverywhere", "everywhere")
+AFTER_US = ("cuCtxSynchronize", "cuAfterUs", "after_us")
+LOCAL = ("cuStreamSynchronize", "cuInit", "cuLocal", "only_local")
+NOWHERE = ("cuMemcpy", "cuNowhere", "nowhere")
+
+
+@pytest.mark.parametrize("build_as", ["plain", "thread sanitizer", "musl"])
+def test_dlsym_gives_each_caller_what_it_would_without_the_library(job, build_as):
+    compiler = "musl-gcc" if build_as == "musl" else "cc"
+
+    def library(number, asker, names, *more):
+        defines = "-DDEFINES=" + " ".join(f"DEFINE({name})" for name in names)
+        flags = (f"-DID={number}", f"-DASKER={asker}", defines, "-Wl,--no-as-needed", *more)
+        return cuda.compiled(f"lib{asker}.so", "lookups.c", *flags, "-ldl", compiler=compiler)
+
+    before = library(1, "before", EVERYWHERE)
+    after = library(2, "after", EVERYWHERE + AFTER_US)
+    last = library(3, "last", EVERYWHERE + AFTER_US)
+    helper = library(4, "helper", EVERYWHERE + LOCAL)
+    plugin = library(5, "plugin", (), helper, f"-Wl,-rpath,{helper.parent}")
+    is_sanitized = build_as == "thread sanitizer"
+    flags = ["-fsanitize=thread"] if is_sanitized else []
+    program = cuda.compiled("lookups", "lookups.c", *flags, "-ldl", compiler=compiler)
+    argv = [program, helper, plugin, *EVERYWHERE, *AFTER_US, *LOCAL, *NOWHERE]
+    # Older sanitizers cannot live with the address randomisation of newer kernels.
+    launcher = [tools.need("setarch"), "-R"] if is_sanitized else []
+
+    def answers(*preloads):
+        setting = f"LD_PRELOAD={' '.join(map(str, preloads))}"
+        return job.run([*launcher, "env", setting, *argv], preload=False).stdout.splitlines()
+
+    bare = answers(before, after, last)
+    for line in ("program everywhere 1 1", "before everywhere 1 2", "after everywhere 1 3"):
+        assert line in bare
+    assert answers(before, tools.library(), after, last) == bare
