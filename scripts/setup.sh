@@ -66,6 +66,7 @@ survey() {
             want gfortran have gfortran
             want strace have strace
             want fio have fio
+            want valgrind have valgrind
             want sqlite3 have sqlite3
             want git have git
             want musl-tools have musl-gcc

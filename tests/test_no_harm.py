@@ -8,7 +8,7 @@ import pytest
 
 from support.expected import MIB
 from support.life import assert_whole, empty, run_after_mounting, spool_bytes, unharmed, writes
-from support.tools import lacking, library
+from support.tools import lacking, library, need
 
 
 @pytest.fixture
@@ -230,3 +230,8 @@ def test_locks_dlerror_signals_threads_descriptors_and_errno_are_left_alone(job,
 def test_a_musl_program_runs_and_has_its_posix_calls_counted(job):
     unharmed(job, [job.build("portable", compiler="musl-gcc"), "family"])
     assert_whole(job, {"a": (3, 111), "last": (2, 10)})
+
+
+def test_a_program_runs_under_valgrind_and_is_counted(job):
+    job.run([need("valgrind"), "-q", "--tool=none", "sh", "-c", "echo a >a"])
+    assert job.files()["a"]["bytes_written"] == 2
