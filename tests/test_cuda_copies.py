@@ -197,6 +197,18 @@ def test_two_runtimes_each_keep_their_own_callers(job, scope):
         assert summary["transfers"][layer]["host_to_host"]["bytes"] == 600
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_plugins_built_in_runtime_stays_its_own(job, order):
+    source = ("plugins.c", "-DPLUGIN", *cuda.includes())
+    plugins = [
+        cuda.compiled("libbuiltin.so", *source, "runtime.c", "-ldl"),
+        cuda.compiled("libplugin13.so", *source, runtime(13), f"-Wl,-rpath,{runtime(13).parent}"),
+    ]
+    program = cuda.compiled("plugins", "plugins.c", *cuda.flags(), "-ldl")
+    assert job.run([program, "local", *plugins[::order]]).stdout == "1 2 2 4 "
+    assert job.summary()["transfers"]["cuda"]["host_to_host"]["bytes"] == 600
+
+
 def test_nvidias_python_bindings_are_counted(job):
     cuda.installed("cuda/bindings")
     job.run([sys.executable, SOURCES / "cuda" / "bindings.py"])

@@ -1,5 +1,8 @@
 """`iolens doctor --gpu`, over the stand-in driver."""
 
+import os
+import tempfile
+
 import pytest
 
 from support import cuda
@@ -32,6 +35,15 @@ def test_each_route_is_ok_and_nothing_is_left_behind(job):
     assert lines.pop("cuFile").startswith(("not tried", "ok"))
     assert lines == dict.fromkeys((*DRIVER_ROUTES, "shared runtime", "static runtime"), "ok")
     assert [path for path in job.root.rglob("*") if not path.is_dir()] == []
+
+
+def test_nvidias_cufile_is_ok(job):
+    add_library(job, cuda.real_cufile())
+    job.env["LD_PRELOAD"] = str(job.build("no_modules", flags=["-shared", "-fPIC", "-ldl"]))
+    # Without a device, it reads only from tmpfs.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        assert doctor(job, "--dir", folder)["cuFile"] == "ok"
+        assert os.listdir(folder) == []
 
 
 def test_a_runtime_that_passes_the_driver_unseen_is_wrong_if_static(job):

@@ -166,9 +166,13 @@ pub(crate) fn find_for_caller(
         // Code that was made at run time.
         return Some((pin(first), caller & !0xf_ffff..(caller | 0xf_ffff) + 1));
     };
+    // One that came with the program stands in for all others. One that came later may be private.
+    let is_for_all = listed().any(|object| object == first.1.object);
     // SAFETY: the caller's object is running, and the others define what it is calling.
-    let is_linked =
-        |other: Object| unsafe { user.object.needs(other) && other.is_kin_of(first.1.object) };
+    let is_linked = |other: Object| unsafe {
+        let is_own = other == user.object || user.object.needs(other);
+        is_own && (!is_for_all || other.is_kin_of(first.1.object))
+    };
     Some((pin(search(name, Some(here()), is_linked).unwrap_or(first)), user.range))
 }
 
