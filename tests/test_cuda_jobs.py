@@ -55,10 +55,20 @@ def test_time_in_copies_waits_and_setup_is_kept_apart(job, scenes):
     assert figures["host_to_device"]["async_time_s"] == figures["device_to_host"]["time_s"] == 0
 
 
+def test_bytes_lie_in_the_bins_in_which_they_were_copied(job, scenes):
+    job.run([scenes, "copies", 1, "pause", 20, "pause", 300])
+    (record,) = (of for of in job.summary()["devices"] if of["activity"] == "host_to_device")
+    times, sizes = zip(*record["over_time"], strict=True)
+    assert sizes == (1, 20, 300)
+    assert times[2] - times[0] >= 0.4
+
+
 def test_a_kill_loses_no_copy(job, scenes):
     job.iolens("run", "--", scenes, "copies", 10, 200, "kill", status=-SIGKILL)
     assert to_device(job) == {(0, 1): (2, 210)}
-    assert job.summary()["unfinished_calls"] == []
+    summary = job.summary()
+    assert sum(size for of in summary["devices"] for _, size in of["over_time"]) == 210
+    assert summary["unfinished_calls"] == []
 
 
 def test_a_kill_inside_a_copy_names_it(job, scenes):

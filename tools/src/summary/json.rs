@@ -25,7 +25,7 @@ pub fn write(out: &mut dyn Write, log: &Log, with_files: bool) -> io::Result<()>
     let missing = profile.missing_ranks().into_iter().flat_map(|(first, last)| first..=last);
     write_list(out, "missing_ranks", missing.map(Value::from))?;
     write_list(out, "ranks", profile.ranks.iter().map(|of| rank(&of, start)))?;
-    write_list(out, "devices", profile.devices.iter().map(transfers::device))?;
+    write_list(out, "devices", profile.devices.iter().map(|of| transfers::device(of, start)))?;
     if with_files {
         write_list(out, "files", profile.records.iter().map(|of| record(&of, start)))?;
     }

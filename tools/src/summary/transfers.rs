@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use logfile::{Activity, Counter, DeviceRecord, Figure, Figures, Layer, Profile};
+use logfile::{Activity, Counter, DeviceRecord, Figure, Figures, Layer, Profile, WallTime};
 use serde_json::{Map, Value};
 
 use super::json::key;
@@ -119,7 +119,7 @@ fn fields(figures: &Figures) -> Map<String, Value> {
 }
 
 /// An entry of `devices`.
-pub fn device(record: DeviceRecord) -> Value {
+pub fn device(record: DeviceRecord, start: WallTime) -> Value {
     let mut object = Map::new();
     object.insert("rank".into(), record.rank.0.into());
     object.insert("layer".into(), key(record.layer).into());
@@ -127,6 +127,11 @@ pub fn device(record: DeviceRecord) -> Value {
     object.insert("identity".into(), record.identity.into());
     object.insert("activity".into(), name(record.activity).into());
     object.extend(fields(&record.figures));
+    let bins = record.bytes.bins().filter(|&(_, bytes)| bytes != 0);
+    let bin = |(from, bytes): (WallTime, u64)| {
+        Value::Array(vec![seconds(from.since(start)).into(), bytes.into()])
+    };
+    object.insert("over_time".into(), bins.map(bin).collect());
     object.into()
 }
 
