@@ -1,4 +1,4 @@
-"""Builds the programs that make every CUDA call (workloads/cuda/harness.h), and adds up their lines."""
+"""Builds the programs of workloads/cuda/harness.h, and adds up the calls that they print."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
