@@ -87,6 +87,24 @@ def test_nvidias_library_falls_back_for_every_byte(job, real, route):
     assert "GPUDirect Storage was not in use" in " ".join(job.iolens("summary").stdout.split())
 
 
+@ROUTES
+def test_nvidias_library_on_a_stream(job, real, route):
+    file, options = real
+    sources = [*sorted(SOURCES.glob("cuda/driver/*.c")), SOURCES / "cufile_driver.c"]
+    driver = cuda.compiled("libcuda.so.1", *cuda.includes(), *sources)
+    job.env["LD_LIBRARY_PATH"] = str(driver.parent)
+    script = f"cuda open {file} enqueue 1 r 5000 {SIZE - 1000} enqueue 1 w 300 0 sync-stream 1"
+    assert calls(job, cuda.real_cufile(), script, route, **options) == [0, 0, 0]
+    assert_has(
+        job.files("cufile")[str(file)],
+        bytes_read=1000,
+        bytes_written=300,
+        stream_transfers=2,
+        fallback_bytes=1300,
+        unconfirmed_transfers=0,
+    )
+
+
 def test_nvidias_library_is_reduced_across_ranks(job, real, any_mpi):
     file, options = real
     script = f"open {file} io r 3000 0 close"

@@ -32,8 +32,8 @@ impl Size {
     unsafe fn of(self, call: &Intercepted<'_>) -> u64 {
         match self {
             Size::Bytes(at) => call.words[at] as u64,
-            // SAFETY: the call has read the region.
             Size::Region(at) => {
+                // SAFETY: the call has read the region.
                 unsafe { call.read::<[u64; 3]>(at) }.into_iter().fold(1, u64::saturating_mul)
             }
         }
