@@ -48,6 +48,8 @@ def runtime_functions(job, major):
 
 def test_the_library_exports_each_copy_wait_and_setup_and_nothing_else(job):
     theirs = {"cuGetProcAddress", "cuGetProcAddress_v2"}
+    # These tell when cuFile's stream-ordered transfers are done.
+    theirs |= {"cuStreamQuery", "cuStreamQuery_ptsz", "cuEventQuery"}
     for major in MAJORS:
         theirs |= driver_functions(job, major) | runtime_functions(job, major)
     ours = {name for name in exports(job, tools.library()) if re.match("cu(?!File)", name)}
