@@ -185,13 +185,11 @@ fn read_file(folder: &Path, on_device: usize) -> Result<()> {
         !modules.is_null(),
         "/proc/modules cannot be opened, and libcufile would wait for it for ever"
     );
-    let mut written = tempfile::NamedTempFile::with_prefix_in("iolens-doctor-", folder)
+    let mut written = tempfile::NamedTempFile::new_in(folder)
         .context("cannot make a file to read; name another folder with --dir")?;
     written.write_all(&vec![1; READS * READ_SIZE]).context("cannot write the file to read")?;
     let direct = File::options().read(true).custom_flags(libc::O_DIRECT).open(written.path());
     let file = direct.or_else(|_| File::open(written.path()))?;
-    // Removed now, since this process is killed if cuFile hangs.
-    drop(written);
     let (mut description, mut handle) = ([BY_DESCRIPTOR, file.as_raw_fd() as usize, 0], 0usize);
     // SAFETY: each call has the arguments that `cufile.h` declares, and the buffer has room.
     unsafe {

@@ -29,6 +29,8 @@ pub enum Ending {
 pub struct Trials {
     library: PathBuf,
     data: PathBuf,
+    /// Removes `data`, with whatever a probe that was killed has left there.
+    _scratch: Option<TempDir>,
     timeout: Duration,
 }
 
@@ -36,7 +38,10 @@ impl Trials {
     pub fn new(library: PathBuf, data: &Path, timeout: Duration) -> Result<Trials> {
         let data = fs::canonicalize(data)
             .with_context(|| format!("cannot use the folder {}", text::path(data)))?;
-        Ok(Trials { library, data, timeout })
+        // Where nothing can be made, only cuFile's probe need fail, and it will say why.
+        let scratch = TempDir::with_prefix_in("iolens-doctor-", &data).ok();
+        let data = scratch.as_ref().map_or(data, |scratch| scratch.path().into());
+        Ok(Trials { library, data, _scratch: scratch, timeout })
     }
 
     /// Runs a probe without the library.
