@@ -40,7 +40,8 @@ def test_each_route_is_ok_and_nothing_is_left_behind(job):
 def test_nvidias_cufile_is_ok(job):
     add_library(job, cuda.real_cufile())
     job.env["LD_PRELOAD"] = str(job.build("no_modules", flags=["-shared", "-fPIC", "-ldl"]))
-    # Without a device, it reads only from tmpfs.
+    # Without a real device, it reads only from tmpfs, and only into what it takes for host memory.
+    job.env["STANDIN_CUDA_REFUSE"] = "cuPointerGetAttribute"
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         assert doctor(job, "--dir", folder)["cuFile"] == "ok"
         assert os.listdir(folder) == []
