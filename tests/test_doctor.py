@@ -7,6 +7,7 @@ import pytest
 
 from support import cuda
 from support.cuda_calls import runtime
+from support.workloads import SOURCES
 
 DRIVER_ROUTES = ("exported names", "dlsym", "cuGetProcAddress")
 
@@ -41,10 +42,17 @@ def test_nvidias_cufile_is_ok(job):
     add_library(job, cuda.real_cufile())
     job.env["LD_PRELOAD"] = str(job.build("no_modules", flags=["-shared", "-fPIC", "-ldl"]))
     # Without a real device, it reads only from tmpfs, and only into what it takes for host memory.
-    job.env["STANDIN_CUDA_REFUSE"] = "cuPointerGetAttribute"
+    job.env["STANDIN_CUDA_DISOWN"] = "1"
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         assert doctor(job, "--dir", folder)["cuFile"] == "ok"
         assert os.listdir(folder) == []
+
+
+def test_reads_that_go_straight_to_the_device_are_ok(job):
+    source = SOURCES / "cufile_standin.c"
+    add_library(job, cuda.compiled("libcufile.so.0", source, *cuda.includes()))
+    job.env["LD_PRELOAD"] = str(job.build("no_modules", flags=["-shared", "-fPIC", "-ldl"]))
+    assert doctor(job, env={"STANDIN_CUFILE": "direct"})["cuFile"] == "ok"
 
 
 def test_a_runtime_that_passes_the_driver_unseen_is_wrong_if_static(job):

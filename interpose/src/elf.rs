@@ -68,8 +68,8 @@ impl Object {
     /// # Safety
     /// Both must be loaded.
     pub unsafe fn is_kin_of(self, other: Object) -> bool {
-        // SAFETY: the caller's promise.
         let stem = |object: Object| {
+            // SAFETY: the caller's promise.
             unsafe { object.names(DT_SONAME) }
                 .next()?
                 .to_bytes()

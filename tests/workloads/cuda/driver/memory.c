@@ -94,7 +94,8 @@ static CUresult describe(void *answer, CUpointer_attribute attribute, CUdevicept
 
 /* As in the real driver, only the first of these two fails for pageable memory. */
 API(cuPointerGetAttribute, , 4000, (void *answer, CUpointer_attribute attribute, CUdeviceptr address),
-    REQUIRE(find(address, false).size, INVALID_VALUE); return describe(answer, attribute, address))
+    REQUIRE(find(address, false).size && !setting("STANDIN_CUDA_DISOWN", 0), INVALID_VALUE);
+    return describe(answer, attribute, address))
 API(cuPointerGetAttributes, , 7000,
     (unsigned count, CUpointer_attribute *attributes, void **answers, CUdeviceptr address),
     for (unsigned at = 0; at < count; at++)

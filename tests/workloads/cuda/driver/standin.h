@@ -5,6 +5,7 @@
  *   STANDIN_CUDA_DEVICES=N     there are N devices (0 to 2)
  *   STANDIN_CUDA_VERSION=N     the driver's version
  *   STANDIN_CUDA_REFUSE=a,b    the functions of these exported names fail as not supported
+ *   STANDIN_CUDA_DISOWN=1      cuPointerGetAttribute takes all memory for pageable
  *   STANDIN_CUDA_TRACE=PATH    the name of each call is appended to this file
  *   STANDIN_CUDA_DELAY_US=N    each copy, wait and set-up takes at least this long
  *   STANDIN_CUDA_HANG=BYTES    a copy of this size prints "hanging" and never returns
