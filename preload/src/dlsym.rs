@@ -74,8 +74,8 @@ unsafe extern "C" fn choose(
     name: *const c_char,
     caller: usize,
 ) -> *mut c_void {
-    // SAFETY: `dlsym` takes a C string. No prefix has a NUL, so no byte past its end is read.
     let starts_with = |prefix: &&[u8]| {
+        // SAFETY: `dlsym` takes a C string. No prefix has a NUL, so no byte past its end is read.
         (0..).zip(*prefix).all(|(at, &byte)| unsafe { *name.add(at) } as u8 == byte)
     };
     // libc has `close` and `cuserid`, which a sanitizer looks up before `strlen` may be called.
