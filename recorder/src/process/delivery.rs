@@ -52,7 +52,10 @@ pub(super) fn finish(context: &'static Context) {
     let (job, process) = (&context.origin.job, retire(context));
     match process {
         Some(process) if process.is_spilled() => deliver_alone(context, process),
-        Some(process) => process.arena.header().state.set(state::ENDED),
+        Some(process) => {
+            process.arena.header().state.set(state::ENDED);
+            process.arena.release_pages();
+        }
         None => {}
     }
     let Some(member) = context.take_member() else { return };

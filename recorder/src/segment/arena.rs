@@ -198,6 +198,22 @@ impl Arena {
         }
     }
 
+    /// Takes the file's pages out of this process's resident set, where they would stand twice
+    /// while the file is read. Their contents stay.
+    pub fn release_pages(&self) {
+        let count = self.header().shared_chunks.load(Acquire) as usize;
+        let is_shared = self.header().flags.load(Acquire) & flag::SPILLED == 0;
+        for (index, chunk) in
+            self.chunks.iter().enumerate().take(count).skip(1).filter(|_| is_shared)
+        {
+            let chunk = chunk.load(Acquire);
+            // SAFETY: the chunk is a shared mapping, which this advice does not change; or null.
+            let _ = (!chunk.is_null()).then(|| unsafe {
+                mm::madvise(chunk.cast(), chunk_size(index), Advice::LinuxDontNeed)
+            });
+        }
+    }
+
     /// The bytes of all its chunks.
     pub fn size(&self) -> u64 {
         extent(self.chunks.iter().take_while(|chunk| !chunk.load(Relaxed).is_null()).count())

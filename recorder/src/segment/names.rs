@@ -23,8 +23,9 @@ const ALIASES: [&str; 7] = [
     "/proc/self/fd",
     "/proc/self/root",
 ];
-/// How MPI, NCCL, PyTorch, Python and libc begin the names of their shared memory in `/dev/shm`.
-const RUNTIME_MEMORY: [&str; 13] = [
+/// How MPI, OpenMP, NCCL, PyTorch, Python and libc begin the names of their shared memory in `/dev/shm`.
+const RUNTIME_MEMORY: [&str; 14] = [
+    "__KMP_REGISTERED_LIB_",
     "mpich_shar_tmp",
     "mpich_shm_",
     "nccl-",
