@@ -12,6 +12,8 @@ use recorder::calls::{Outcome, stream};
 use recorder::process;
 use recorder::sys::workshop;
 
+use crate::stdio::settle_streams;
+
 type Handler = extern "C" fn();
 type Strings = *const *const c_char;
 
@@ -92,10 +94,13 @@ extern "C" fn at_exit() {
 }
 
 extern "C" fn at_quick_exit() {
+    settle_streams();
     process::exiting();
 }
 
 extern "C" fn before_fork() {
+    // Each child would otherwise count again what was read inline.
+    settle_streams();
     share_all();
 }
 
@@ -103,8 +108,24 @@ extern "C" fn in_child() {
     process::forked();
 }
 
+/// What a child of `clone` runs.
+type Body = Option<unsafe extern "C" fn(usize) -> c_int>;
+
+/// Runs the body of a child that has memory of its own. libc ends it without any exit handler.
+unsafe extern "C" fn cloned(task: usize) -> c_int {
+    process::forked();
+    // SAFETY: the child has a copy of the hook's frame, and the body is the job's for this argument.
+    let status = unsafe {
+        let (body, argument) = ptr::with_exposed_provenance::<(Body, usize)>(task).read();
+        body.map_or(0, |body| body(argument))
+    };
+    exit_now();
+    status
+}
+
 /// For a call that replaces the image if it succeeds.
 pub fn replacing<R>(real: impl FnOnce() -> R) -> R {
+    settle_streams();
     process::leaving();
     let result = real();
     process::resume();
@@ -126,6 +147,7 @@ fn spawning<R>(real: impl FnOnce() -> R) -> R {
 pub fn exit_now() {
     // A signal that came while the log is written would change the exit status.
     core::mem::forget(workshop::hold_signals());
+    settle_streams();
     process::exiting();
 }
 
@@ -192,6 +214,20 @@ hook! {
         forget_range(0, 2);
         forget(fd);
         result
+    }
+
+    fn clone | __clone (
+        body: Body, stack: usize, flags: c_int, argument: usize, parent_id: usize, tls: usize, child_id: usize,
+    ) -> c_int {
+        let start = |body, argument| spawning(|| real(body, stack, flags, argument, parent_id, tls, child_id));
+        if flags & libc::CLONE_VM == 0 && body.is_some() {
+            settle_streams();
+            return start(Some(cloned), ptr::from_ref(&(body, argument)).expose_provenance());
+        }
+        if flags & (libc::CLONE_VFORK | libc::CLONE_SETTLS) == libc::CLONE_VFORK {
+            process::vforking();
+        }
+        start(body, argument)
     }
 
     // It runs no `atfork` handlers.

@@ -11,6 +11,7 @@ use interpose::real;
 use libc::FILE;
 use logfile::Direction;
 use recorder::calls::stream::{self, Access, File, Transfer};
+use recorder::process;
 
 /// The size of a line, or of formatted text, before the call.
 const UNKNOWN: u64 = u64::MAX;
@@ -45,12 +46,48 @@ pub fn each_stream(visit: unsafe fn(*mut FILE)) {
     // SAFETY: no stream on the list is closed while the list is locked.
     unsafe {
         _IO_list_lock();
+        each_unlocked(visit);
+        _IO_list_unlock();
+    }
+}
+
+unsafe fn each_unlocked(visit: unsafe fn(*mut FILE)) {
+    // SAFETY: the caller sees to it that no stream is closed meanwhile.
+    unsafe {
         let mut stream = _IO_iter_begin();
         while !stream.is_null() {
             visit(stream);
             stream = File::next(stream);
         }
-        _IO_list_unlock();
+    }
+}
+
+/// Counts what was read and written inline, before a call that a signal handler may make too. So it
+/// takes no lock, and among threads sees only to the standard streams, which are never freed.
+pub fn settle_streams() {
+    // Imported weakly, since only glibc 2.32 and later has it.
+    #[unsafe(naked)]
+    extern "C" fn is_single_threaded() -> Option<&'static core::sync::atomic::AtomicBool> {
+        core::arch::naked_asm!(
+            ".weak __libc_single_threaded",
+            "mov rax, [rip + __libc_single_threaded@GOTPCREL]",
+            "ret",
+        )
+    }
+    if !stream::is_glibc() || process::running().is_none() || process::is_guest() {
+        return;
+    }
+    // SAFETY: with one thread, nobody closes a stream meanwhile; the others are libc's statics.
+    unsafe {
+        if is_single_threaded().is_some_and(|flag| flag.load(core::sync::atomic::Ordering::Relaxed))
+        {
+            each_unlocked(stream::settle);
+        } else {
+            [c"_IO_2_1_stdin_", c"_IO_2_1_stdout_"]
+                .into_iter()
+                .filter_map(interpose::find_next)
+                .for_each(|standard| stream::settle(standard.as_ptr().cast()));
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use core::ffi::c_char;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::{context, delivery, root, running, vfork_parent};
+use super::{context, delivery, is_guest, root, running};
 use crate::segment::layout::state;
 use crate::sys::headroom::Headroom;
 use crate::sys::{self, thread, wait_for, workshop};
@@ -93,7 +93,7 @@ pub fn leaving() {
 
 /// To be called if that call returns.
 pub fn resume() {
-    let Some(context) = context().filter(|_| vfork_parent().is_none()) else { return };
+    let Some(context) = context().filter(|_| !is_guest()) else { return };
     let _held = workshop::hold_signals();
     workshop::run(|| context.member());
     let _ = root().stage.now.compare_exchange(REPLACING, COUNTING, SeqCst, SeqCst);
@@ -112,7 +112,7 @@ pub fn is_no_program(path: *const c_char) -> bool {
 /// Ends this process's counting, and sees its data on its way.
 fn end(next: u32) {
     let Some(context) = context().filter(|context| context.takes_part) else { return };
-    if vfork_parent().is_some() || thread::current().muted.get() {
+    if is_guest() || thread::current().muted.get() {
         return;
     }
     let (stage, _held) = (&root().stage, workshop::hold_signals());

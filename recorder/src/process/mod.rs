@@ -38,6 +38,8 @@ struct Root {
     broken: AtomicBool,
     /// Set once this process has had a segment.
     had_segment: AtomicBool,
+    /// The process whose memory this is; zero if it was made by a system call that no hook saw.
+    owner: AtomicU32,
     /// Set once this process has called `vfork`.
     has_vforked: AtomicBool,
     /// Bytes of pipes and the like, from threads that had no lane to count them in.
@@ -63,6 +65,7 @@ fn move_root_to_wiped_page() {
     // SAFETY: the page is new. Before Linux 4.14 this fails, and `forked` does the wiping.
     let _ = unsafe { rustix::mm::madvise(page.cast(), 4096, rustix::mm::Advice::LinuxWipeOnFork) };
     let _ = ROOT.compare_exchange(ptr::from_ref(&UNWIPED).cast_mut(), page, AcqRel, Acquire);
+    root().owner.store(sys::pid(), Relaxed);
 }
 
 /// To be called in the child of a fork.
@@ -72,9 +75,18 @@ pub fn forked() {
         // SAFETY: the child has one thread, and zeros are a `Root`.
         unsafe { ROOT.load(Relaxed).write_bytes(0, 1) };
     }
+    root().owner.store(sys::pid(), Relaxed);
 }
 
-/// To be called just before `vfork`. Until a hook runs in the parent again, this thread's hooks ask
+/// Whether this process runs in another's memory, so that its end is not the end of the counts.
+pub fn is_guest() -> bool {
+    vfork_parent().is_some() || ![0, sys::pid()].contains(&root().owner.load(Relaxed))
+}
+
+/// How often a parent's hooks ask the kernel before they conclude that its child ran none.
+const VFORK_DOUBTS: u16 = 4096;
+
+/// To be called just before `vfork`. Until the child is gone, this thread's hooks ask
 /// the kernel which of the two they are in.
 pub fn vforking() {
     let thread = thread::current();
@@ -82,6 +94,7 @@ pub fn vforking() {
         context();
         root().has_vforked.store(true, Relaxed);
         thread.vforker.set((sys::pid(), thread::id()));
+        thread.vfork_doubts.set(VFORK_DOUBTS);
         thread.parked.set(thread.lane.take());
     }
 }
@@ -94,7 +107,13 @@ pub fn vfork_parent() -> Option<(u32, u32)> {
         let (pid, _) = thread.vforker.get();
         // A later child of `fork` inherits the thread's state, but not the root.
         if sys::pid() != pid && root().has_vforked.load(Relaxed) {
+            thread.vfork_doubts.set(0);
             return Some(thread.vforker.get());
+        }
+        // Until the child has been seen, this may be a signal handler just before the system call.
+        if let Some(doubts) = thread.vfork_doubts.get().checked_sub(1) {
+            thread.vfork_doubts.set(doubts);
+            return None;
         }
         thread.vforker.set((0, 0));
         thread.diverged.set(false);

@@ -2,7 +2,6 @@
 
 use core::ffi::c_int;
 
-use rustix::fd::AsRawFd;
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -42,7 +41,16 @@ impl Drop for Headroom {
 /// How many too few can be opened below `limit`.
 fn missing(limit: u64) -> usize {
     let probe = || fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
-    if probe().is_some_and(|lowest| lowest.as_raw_fd() as u64 + 64 < limit) {
+    // One call tells that the highest numbers are free, as they nearly always are.
+    let top = limit.min(c_int::MAX as u64) as c_int;
+    let mut highest: [_; NEEDED] = core::array::from_fn(|below| libc::pollfd {
+        fd: top - 1 - below as c_int,
+        events: 0,
+        revents: 0,
+    });
+    // SAFETY: the call fills in the array, and does not wait.
+    unsafe { arch::syscall(libc::SYS_poll, [highest.as_mut_ptr() as usize, NEEDED, 0]) };
+    if highest.iter().all(|entry| entry.revents == libc::POLLNVAL) {
         return 0;
     }
     [(); NEEDED].map(|()| probe()).iter().filter(|spare| spare.is_none()).count()

@@ -13,6 +13,8 @@ pub struct Thread {
     pub(crate) parked: Cell<Option<&'static Lane>>,
     /// From a `vfork` until the next hook in the parent: the parent's process and thread ids.
     pub(crate) vforker: Cell<(u32, u32)>,
+    /// How many more of the parent's hooks allow for the child not having started.
+    pub(crate) vfork_doubts: Cell<u16>,
     /// Whether the `vfork` child has changed its descriptors or its working folder.
     pub(crate) diverged: Cell<bool>,
     /// Set in the workshop, so that any hook reached from there stands aside.

@@ -13,6 +13,11 @@ use crate::descriptors::{self, Binding};
 use crate::lane::{Account, Busy};
 use crate::{process, sys};
 
+/// The usual size of a stream's buffer, and a bound in ticks below which no `fscanf` gets through
+/// that many bytes and a system call.
+const FULL_BUFFER: u64 = 4096;
+const QUICK: u64 = 3000;
+
 /// A transfer that has begun.
 #[derive(Clone, Copy)]
 struct Begun<'a> {
@@ -63,9 +68,32 @@ pub unsafe fn measured(
         sys::set_errno(saved);
         position
     };
-    let (before, pointer) = (tell(), file.pointers()[direction as usize]);
+    let pointer = file.pointers()[direction as usize];
+    let counted = descriptors::get(fd).filter(|_| begun.is_plain_read()).and_then(|descriptor| {
+        descriptor.buffer.next_read().filter(|&next| Some(next) == descriptor.buffer.position())
+    });
+    let before = counted.or_else(tell);
+    let filled = begun.room + pointer.saturating_sub(file.base(direction)) as u64;
     let result = real();
     let span = begun.span();
+    let by_pointers = begun.moved_from(pointer);
+    if let Some(before) =
+        counted.filter(|_| descriptors::get(fd).is_some_and(|d| d.buffer.is_mine_anyhow()))
+    {
+        // Asking costs a system call. The pointers mislead only if the call went through a whole
+        // buffer, which a quick one cannot have.
+        let is_quick = filled >= FULL_BUFFER && span.is_some_and(|span| span.ticks() < QUICK);
+        let asked = || tell()?.checked_sub(before);
+        // Another process may have moved the descriptor meanwhile.
+        let is_plausible = |&bytes: &u64| {
+            bytes
+                .checked_sub(by_pointers)
+                .is_some_and(|more| !begun.is_shared() || more % FULL_BUFFER == 0)
+        };
+        let bytes = (!is_quick).then(asked).flatten().filter(is_plausible).unwrap_or(by_pointers);
+        begun.finish(span, bytes != 0, bytes);
+        return result;
+    }
     match (before.zip(tell()), descriptors::get(fd)) {
         (Some((before, after)), Some(descriptor)) => {
             let has_company = descriptor.tag().file().is_some_and(|open| open.is_shared());
@@ -76,14 +104,7 @@ pub unsafe fn measured(
             begun.finish(span, is_call, bytes);
         }
         // A pipe has no position. Its buffer tells, unless the call went through all of it.
-        _ => {
-            let now = file.pointers()[direction as usize];
-            let within = now.checked_sub(pointer).map(|bytes| bytes as u64);
-            let bytes = within
-                .filter(|&bytes| bytes <= begun.room)
-                .unwrap_or(begun.room + now.saturating_sub(file.base(direction)) as u64);
-            begun.finish(span, bytes != 0, bytes);
-        }
+        _ => begun.finish(span, by_pointers != 0, by_pointers),
     }
     result
 }
@@ -100,6 +121,25 @@ pub unsafe fn last_read(stream: *mut FILE) -> Option<u64> {
 }
 
 impl<'a> Begun<'a> {
+    fn is_plain_read(&self) -> bool {
+        self.call.is_some()
+            && self.direction == Direction::Read
+            && !self.file.is_wide()
+            && !self.file.is_writing()
+    }
+
+    fn is_shared(&self) -> bool {
+        descriptors::get(self.fd).and_then(|d| d.tag().file()).is_none_or(|open| open.is_shared())
+    }
+
+    /// The bytes by which the buffer's pointer has moved from `pointer`, through one refill at most.
+    fn moved_from(&self, pointer: usize) -> u64 {
+        let now = self.file.pointers()[self.direction as usize];
+        let within = now.checked_sub(pointer).map(|bytes| bytes as u64);
+        let refilled = self.room + now.saturating_sub(self.file.base(self.direction)) as u64;
+        within.filter(|&bytes| bytes <= self.room).unwrap_or(refilled)
+    }
+
     #[inline(never)]
     fn new(file: &'a File, fd: c_int, direction: Direction, access: Access) -> Begun<'a> {
         catch_up(file, fd, access);
