@@ -51,3 +51,10 @@ def test_fscanf_served_from_the_buffer_seldom_asks_the_kernel(job):
     traced = ["strace", "-e", "lseek", "-E", f"LD_PRELOAD={library()}"]
     result = job.run([*traced, job.build("corners"), "scan", "data"], preload=False)
     assert result.stderr.count("lseek(") < 50_000
+
+
+def test_a_call_that_another_preload_relays_through_syscall_counts_once(job):
+    preloads = f"{library()}:{job.build('relay', flags=['-shared', '-fPIC'])}"
+    job.calls("open data", "3* write 100", "2* pread 10 0", env={"LD_PRELOAD": preloads})
+    counters = job.files()["data"]
+    assert (counters["writes"], counters["bytes_written"], counters["reads"]) == (3, 300, 2)

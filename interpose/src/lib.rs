@@ -18,7 +18,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 pub use imports::rebind;
 pub use lookup::{
-    find_after, find_first, find_in, find_next, is_after_us, is_ours, next_imports, path_at,
+    find_after, find_first, find_in, find_next, is_after_us, is_ours, is_relayed, next_imports,
+    path_at,
 };
 pub use route::{Callers, Intercepted, Route, Words, enter};
 

@@ -184,6 +184,14 @@ pub fn next_imports(function: &CStr, name: &CStr) -> bool {
     search(function, Some(here()), |_| true).is_some_and(imports)
 }
 
+/// Whether a library between this one and libc defines one of `functions` and imports `name`.
+pub fn is_relayed(functions: &[&CStr], name: &CStr) -> bool {
+    // SAFETY: the listed objects are never unloaded.
+    listed().any(|object| unsafe {
+        object.imports(name) && functions.iter().any(|function| object.find(function).is_some())
+    })
+}
+
 fn search(
     name: &CStr,
     after: Option<usize>,

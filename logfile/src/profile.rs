@@ -157,10 +157,9 @@ impl Profile {
             .saturating_add(process[Counter::Processes]);
         let unseen = |kernel: Counter, other: Counter, files: Counter| {
             let allowed = if files == Counter::BytesRead { hidden_reads } else { 0 };
-            let gap = [process[other], seen[files], allowed.saturating_mul(8 << 10)]
-                .into_iter()
-                .fold(process[kernel], u64::saturating_sub);
-            if gap >= (process[kernel] / 5).max(1 << 20) { gap } else { 0 }
+            let gap = process[kernel].saturating_sub(process[other]).saturating_sub(seen[files]);
+            let excess = gap.saturating_sub(allowed.saturating_mul(8 << 10));
+            if excess >= (process[kernel] / 5).max(1 << 20) { gap } else { 0 }
         };
         (
             unseen(Counter::KernelBytesRead, Counter::OtherBytesRead, Counter::BytesRead),

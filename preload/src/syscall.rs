@@ -1,12 +1,12 @@
 //! `syscall`, by which programs make the calls that their libc has no function for. Each counts as
-//! its libc spelling does. libc's own functions do not come this way, so nothing counts twice.
+//! its libc spelling does. libc's own functions do not come this way.
 
 use core::ffi::{c_char, c_int, c_long, c_uint, c_void};
 use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::{find_next, real};
+use interpose::{find_next, is_relayed, real};
 use libc::*;
 use logfile::Counter::{
     Accesses, Fdatasyncs, Fsyncs, Listings, Mkdirs, OtherMetadata, Stats, Truncates, Unlinks,
@@ -19,7 +19,7 @@ use recorder::calls::path::change_folder;
 use recorder::calls::request::{linux, peek, uring};
 use recorder::calls::transfer::Position::{At, Current};
 use recorder::calls::transfer::{copy, is_aligned, transfer};
-use recorder::process::vforking;
+use recorder::process::{is_in_call, vforking};
 
 use crate::posix::descriptor::{closing_range, controlling, fresh, fresh_pair};
 use crate::posix::metadata::mapping;
@@ -107,6 +107,28 @@ extern "C" fn prepare(number: c_int, flags: c_int) -> *mut c_void {
     NEXT.load(Relaxed)
 }
 
+/// Whether this is another preload carrying out a call that a hook is already counting.
+fn is_relay(number: c_long) -> bool {
+    let stands_in = || {
+        is_relayed(
+            &[
+                c"read",
+                c"write",
+                c"pread",
+                c"pread64",
+                c"pwrite",
+                c"pwrite64",
+                c"open",
+                c"open64",
+                c"close",
+                c"fsync",
+            ],
+            c"syscall",
+        )
+    };
+    ![SYS_exit_group, SYS_execve].contains(&number) && is_in_call(Layer::POSIX) && stands_in()
+}
+
 /// Declares what each number means, and from that the list of numbers.
 macro_rules! meanings {
     (|$real:ident| $($($number:ident)|+ ($($argument:ident: $type:ty),*) => $meaning:expr,)*) => {
@@ -118,6 +140,9 @@ macro_rules! meanings {
             // the kernel has accepted it.
             unsafe {
                 let $real = || forward(number.into(), a, b, c, d, e, f);
+                if is_relay(number.into()) {
+                    return $real();
+                }
                 match c_long::from(number) {
                     $($($number)|+ => {
                         let [$($argument,)* ..] = [a, b, c, d, e, f];

@@ -203,6 +203,11 @@ impl Process {
     }
 }
 
+/// Whether this thread is inside the real call of one of a layer's hooks.
+pub fn is_in_call(layer: logfile::Layer) -> bool {
+    Lane::ready().is_some_and(|lane| lane.log.note(layer).start.get() != 0)
+}
+
 /// Adds to a counter of the process layer.
 pub fn count(counter: Counter, amount: u64) {
     if let Some(lane) = Lane::update() {

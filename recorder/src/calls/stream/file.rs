@@ -129,6 +129,11 @@ impl File {
         self.mode.load(Relaxed) > 0
     }
 
+    /// Whether it holds bytes. A new stream is neither that nor wide.
+    pub fn is_narrow(&self) -> bool {
+        self.mode.load(Relaxed) < 0
+    }
+
     /// Whether a call on it has failed.
     pub fn has_failed(&self) -> bool {
         self.flags.load(Relaxed) & HAS_FAILED != 0

@@ -124,7 +124,7 @@ impl<'a> Begun<'a> {
     fn is_plain_read(&self) -> bool {
         self.call.is_some()
             && self.direction == Direction::Read
-            && !self.file.is_wide()
+            && self.file.is_narrow()
             && !self.file.is_writing()
     }
 
