@@ -243,7 +243,8 @@ impl Buffer {
         }
         let after = self.position.load(Relaxed).checked_sub(1)?.wrapping_add(bytes);
         self.position.store(after.wrapping_add(1), Relaxed);
-        Some(after)
+        // Zero, unless this thread has lost the stream since it looked.
+        Some(after.wrapping_add(self.others_moved.load(Relaxed)))
     }
 
     /// Where the bytes counted so far end, if that is known.
