@@ -69,3 +69,29 @@ def test_other_threads_may_reap_and_free_a_block_at_once(job, run):
 def test_callbacks_that_submit_again_count_once(job, run):
     run("callbacks")
     assert written(job) == {"a": (5, 50)}
+
+
+def plugin(job, *flags):
+    return job.build("aio_namesakes", flags=["-shared", "-fPIC", *flags])
+
+
+def namesakes(job):
+    """A library with libaio's names, and a plugin that calls them."""
+    library = plugin(job, "-DLIBRARY")
+    return library, plugin(job, "-DUSER", str(library))
+
+
+def test_a_linked_library_with_the_same_names_gets_its_arguments(job):
+    library, _ = namesakes(job)
+    program = job.build("aio_namesakes", flags=["-DUSER", "-DMAIN", str(library), "-ldl"])
+    assert job.run([program]).stdout == job.run([program], preload=False).stdout == "used\n"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_libaio_and_its_namesakes_each_get_their_own_callers(job, order):
+    need_header("libaio.h")
+    plugins = [namesakes(job)[1], plugin(job, "-DLIBAIO", "-laio")][::order]
+    argv = [job.build("aio_namesakes", flags=["-DMAIN", "-ldl"]), *plugins, *plugins]
+    assert job.run(argv).stdout == job.run(argv, preload=False).stdout == "used\n" * 4
+    assert written(job) == {"a": (2, 20)}
+    assert gaps(job) == (False, 0)

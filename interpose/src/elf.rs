@@ -12,6 +12,7 @@ pub const DT_SYMTAB: usize = 6;
 const DT_SONAME: usize = 14;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
+const DT_VERDEF: usize = 0x6fff_fffc;
 const STT_GNU_IFUNC: u8 = 10;
 /// In a version index: not the default version.
 const HIDDEN: u16 = 0x8000;
@@ -61,6 +62,27 @@ impl Object {
         unsafe {
             library.names(DT_SONAME).any(|own| self.names(DT_NEEDED).any(|needed| needed == own))
         }
+    }
+
+    /// Whether this object was linked against a file with the last name in `path`.
+    ///
+    /// # Safety
+    /// It must be loaded.
+    pub unsafe fn needs_file(self, path: &CStr) -> bool {
+        fn last(path: &CStr) -> Option<&[u8]> {
+            path.to_bytes().rsplit(|&byte| byte == b'/').next()
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.names(DT_NEEDED) }.any(|needed| last(needed) == last(path))
+    }
+
+    /// Whether it gives its definitions versions.
+    ///
+    /// # Safety
+    /// It must be loaded.
+    pub unsafe fn has_versions(self) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.entries(DT_VERDEF) }.next().is_some()
     }
 
     /// Whether both are releases of one library, as `libcudart.so.11.0` and `libcudart.so.12` are.

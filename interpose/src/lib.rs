@@ -9,6 +9,7 @@
 mod elf;
 mod imports;
 mod lookup;
+mod namesake;
 mod route;
 
 use core::ffi::{CStr, c_void};
@@ -21,6 +22,7 @@ pub use lookup::{
     find_after, find_first, find_in, find_next, is_after_us, is_ours, is_relayed, next_imports,
     path_at,
 };
+pub use namesake::{Contested, sort_out};
 pub use route::{Callers, Intercepted, Route, Words, enter};
 
 #[doc(hidden)]

@@ -169,11 +169,47 @@ pub(crate) fn find_for_caller(
     // One that came with the program stands in for all others. One that came later may be private.
     let is_for_all = listed().any(|object| object == first.1.object);
     // SAFETY: the caller's object is running, and the others define what it is calling.
-    let is_linked = |other: Object| unsafe {
+    let is_linked = |&Loaded { object: other, .. }: &Loaded| unsafe {
         let is_own = other == user.object || user.object.needs(other);
         is_own && (!is_for_all || other.is_kin_of(first.1.object))
     };
     Some((pin(search(name, Some(here()), is_linked).unwrap_or(first)), user.range))
+}
+
+/// Of the unrelated definitions of `name`, the one that the code at `caller` means, and the addresses
+/// for which that answer holds. This library's own calls come from one that defines all `marks`,
+/// which has left its last call to the function.
+pub(crate) fn find_bound(
+    name: &CStr,
+    caller: usize,
+    marks: &[&CStr],
+) -> Option<(NonNull<c_void>, Range<usize>)> {
+    let first = search(name, Some(here()), |_| true)?;
+    let Some(user) = object_at(caller) else {
+        // Code that was made at run time.
+        return Some((pin(first), caller & !0xfff..(caller | 0xfff) + 1));
+    };
+    // SAFETY: each object is loaded while it is visited, and the caller's is running.
+    let is_meant = |other: &Loaded| unsafe {
+        if is_ours(caller) {
+            return marks.iter().all(|mark| other.object.find(mark).is_some());
+        }
+        other.object == user.object
+            || user.object.needs(other.object)
+            || !other.path.is_null() && user.object.needs_file(CStr::from_ptr(other.path))
+    };
+    // What came with the program and has no versions, the loader gives to everyone.
+    // SAFETY: the listed objects are never unloaded.
+    let is_for_all = listed().any(|one| one == first.1.object && unsafe { !one.has_versions() });
+    let meant = if is_for_all { None } else { search(name, Some(here()), is_meant) };
+    Some((pin(meant.unwrap_or(first)), user.range))
+}
+
+/// Whether the object that has `address`, which must stay loaded, defines all these names.
+pub(crate) fn defines_all(address: usize, names: &[&CStr]) -> bool {
+    // SAFETY: the object is loaded.
+    let defines = |object: Object| names.iter().all(|name| unsafe { object.find(name) }.is_some());
+    object_at(address).is_some_and(|loaded| defines(loaded.object))
 }
 
 /// Whether the object with the next definition of `function` takes `name` from another, so that its
@@ -195,13 +231,13 @@ pub fn is_relayed(functions: &[&CStr], name: &CStr) -> bool {
 fn search(
     name: &CStr,
     after: Option<usize>,
-    wanted: impl Fn(Object) -> bool,
+    wanted: impl Fn(&Loaded) -> bool,
 ) -> Option<(NonNull<c_void>, Loaded)> {
     let mut found = None;
     each_object(after, |loaded| {
         // SAFETY: the object is loaded while it is visited.
         let address = unsafe { loaded.object.find(name) };
-        let fits = |_: &_| !loaded.range.contains(&here()) && wanted(loaded.object);
+        let fits = |_: &_| !loaded.range.contains(&here()) && wanted(&loaded);
         found = address.filter(fits).map(|address| (address, loaded));
         found.is_some()
     });

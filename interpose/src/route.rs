@@ -7,6 +7,7 @@
 
 use core::arch::{global_asm, naked_asm};
 use core::ffi::{CStr, c_void};
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -40,6 +41,30 @@ impl Callers {
     /// None yet.
     pub const fn new() -> Self {
         Callers([const { [const { AtomicUsize::new(0) }; 3] }; CALLERS])
+    }
+
+    /// The function that was kept for code at `caller`.
+    #[inline]
+    pub(crate) fn find(&self, caller: usize) -> Option<NonNull<c_void>> {
+        // Acquire pairs with the store of the end in `keep`.
+        let holds = |[start, end, _]: &&[AtomicUsize; 3]| {
+            caller < end.load(Acquire) && caller >= start.load(Relaxed)
+        };
+        let [_, _, address] = self.0.iter().find(holds)?;
+        NonNull::new(ptr::with_exposed_provenance_mut(address.load(Relaxed)))
+    }
+
+    /// Keeps the function for the code in `range`, if there is room.
+    pub(crate) fn keep(&self, range: Range<usize>, found: NonNull<c_void>) {
+        let claim = |[_, _, address]: &&[AtomicUsize; 3]| {
+            address
+                .compare_exchange(0, found.as_ptr().expose_provenance(), Relaxed, Relaxed)
+                .is_ok()
+        };
+        if let Some([start, end, _]) = self.0.iter().find(claim) {
+            start.store(range.start, Relaxed);
+            end.store(range.end, Release);
+        }
     }
 }
 
@@ -141,30 +166,13 @@ impl Route {
     /// The function that code at `caller` would have been linked to.
     #[inline]
     fn linked_from(&self, caller: usize) -> Option<NonNull<c_void>> {
-        // Acquire pairs with the store of the end in `resolve`.
-        let holds = |[start, end, _]: &&[AtomicUsize; 3]| {
-            caller < end.load(Acquire) && caller >= start.load(Relaxed)
-        };
-        match self.callers.0.iter().find(holds) {
-            Some([_, _, address]) => {
-                NonNull::new(ptr::with_exposed_provenance_mut(address.load(Relaxed)))
-            }
-            None => self.resolve(caller),
-        }
+        self.callers.find(caller).or_else(|| self.resolve(caller))
     }
 
     #[cold]
     fn resolve(&self, caller: usize) -> Option<NonNull<c_void>> {
         let (found, range) = lookup::find_for_caller(self.name, caller)?;
-        let claim = |[_, _, address]: &&[AtomicUsize; 3]| {
-            address
-                .compare_exchange(0, found.as_ptr().expose_provenance(), Relaxed, Relaxed)
-                .is_ok()
-        };
-        if let Some([start, end, _]) = self.callers.0.iter().find(claim) {
-            start.store(range.start, Relaxed);
-            end.store(range.end, Release);
-        }
+        self.callers.keep(range, found);
         Some(found)
     }
 }

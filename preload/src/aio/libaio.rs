@@ -1,11 +1,16 @@
 //! libaio. Its functions return a negated error number, and some builds call `syscall` in turn.
+//! Other libraries have an `io_setup` or an `io_submit` of their own, and those are left alone.
 
-use core::ffi::{c_int, c_long};
+use core::ffi::{CStr, c_int, c_long};
 
-use interpose::hook;
+use interpose::hook_library;
 use recorder::calls::request::linux::{collect, created, destroying, reap, submit};
 
-hook! {
+const MARKS: &[&CStr] = &[c"io_queue_init", c"io_queue_run", c"io_submit", c"io_getevents"];
+
+hook_library! {
+    MARKS;
+
     fn io_setup | io_queue_init (events: c_int, place: usize) -> c_int {
         let result = real(events, place);
         if result == 0 {
