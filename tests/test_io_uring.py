@@ -86,6 +86,15 @@ def test_requests_with_one_tag_are_told_apart_by_their_results(job):
     assert gaps(job) == ALL_SEEN
 
 
+def test_hundreds_of_requests_may_share_a_tag(job):
+    library(job, "crowded_tags")
+    assert counted(job, "writes", "bytes_written", "reads", "bytes_read") == {
+        "a": (1280, 12800, 2560, 25600),
+        "b": (1280, 14080, 0, 0),
+    }
+    assert gaps(job) == ALL_SEEN
+
+
 def test_a_result_that_fits_two_requests_is_owned_up_to(job):
     library(job, "ambiguous_tags")
     assert gaps(job) == ONE_UNSEEN

@@ -41,6 +41,13 @@ def test_a_cancelled_request_has_failed(job):
     assert counted(job, "writes", "failed_writes") == {"a": (10 - cancelled, cancelled)}
 
 
+@pytest.mark.parametrize("in_lists", [0, 1])
+def test_a_request_is_not_settled_while_it_is_being_submitted(job, in_lists):
+    play(job, "posix_aio", "settled_meanwhile", in_lists)
+    assert written(job) == {"a": (10_001, 1_000_100)}
+    assert gaps(job) == (False, 0)
+
+
 def test_a_block_that_is_gone_unasked_makes_the_log_incomplete(job):
     play(job, "posix_aio", "unmapped_unasked")
     assert written(job) == {}

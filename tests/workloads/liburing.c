@@ -292,6 +292,21 @@ SCENARIO(lapped_without_files) {
     lap(ends[1]);
 }
 
+/* Deep batches with one tag each: writes to two files by turns, then reads that all fall short. */
+SCENARIO(crowded_tags) {
+    enum { DEEP = 512 };
+    int files[] = {create("a"), create("b")}, result = io_uring_queue_init(DEEP, &ring, 0);
+    if (result < 0) unsupported("a deep io_uring", -result);
+    for (int batch = 0; batch < 10; batch++) {
+        for (int i = 0; i < DEEP; i++) {
+            if (batch % 2) ADD(read, 0, files[0], memory, 100, 0);
+            else ADD(write, 0, files[i % 2], memory, 10 + i % 2, 0);
+            last->user_data = batch / 3;
+        }
+        run(DEEP);
+    }
+}
+
 SCENARIO(killed) {
     set_up();
     ADD(write, 0, create("a"), memory, 10, 0);

@@ -151,6 +151,30 @@ SCENARIO(cancelled) {
     printf("%d\n", count);
 }
 
+static _Atomic int writers = 4;
+static int shared;
+
+/* Each block is fresh, so until libc has it, its status is that of a write of nothing. */
+static void *write_many(void *unused) {
+    for (int i = 0; i < 2500; i++) {
+        struct aiocb block = {0}, *list[] = {prepare(&block, shared, 0)};
+        CHECK((OPTION ? lio_listio(LIO_NOWAIT, list, 1, NULL) : aio_write(&block)) == 0);
+        while (aio_error(&block) == EINPROGRESS) aio_suspend((void *)list, 1, NULL);
+        CHECK(aio_return(&block) == SIZE);
+    }
+    writers--;
+    return unused;
+}
+
+/* Has the descriptor's requests settled all the while, by cancelling one that has long ended. */
+SCENARIO(settled_meanwhile) {
+    pthread_t threads[4];
+    write_unasked(blocks, shared = create("a"), 0);
+    for (int i = 0; i < 4; i++) threads[i] = thread_of(write_many, NULL);
+    while (writers) CHECK(aio_cancel(shared, blocks) >= 0);
+    for (int i = 0; i < 4; i++) CHECK(pthread_join(threads[i], NULL) == 0);
+}
+
 SCENARIO(unmapped_unasked) {
     struct aiocb *block = forbidden();
     CHECK(mprotect(block, 4096, PROT_READ | PROT_WRITE) == 0);

@@ -66,7 +66,8 @@ impl<V: Copy> Entry<V> {
     }
 }
 
-/// Values by key. A key may stand more than once.
+/// Values by key. A key may stand a few times, but not many: its values share a bucket, which every
+/// call walks and which keeps its nodes.
 pub struct Registry<V> {
     buckets: [AtomicU32; BUCKETS],
     nodes: Sparse<Node<V>>,
@@ -126,6 +127,12 @@ impl<V: Copy + Send + 'static> Registry<V> {
         nodes.filter_map(Entry::of)
     }
 
+    /// How many nodes it has made.
+    #[cfg(test)]
+    pub fn room(&self) -> u32 {
+        self.used.load(Relaxed)
+    }
+
     fn bucket(&self, key: u64) -> &AtomicU32 {
         &self.buckets[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % BUCKETS]
     }
@@ -174,6 +181,6 @@ mod tests {
             }
         });
         assert_eq!(MAP.keys().count(), 0);
-        assert!(MAP.used.load(Relaxed) < 16_000);
+        assert!(MAP.room() < 16_000);
     }
 }

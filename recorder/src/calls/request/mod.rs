@@ -3,6 +3,7 @@
 //!
 //! Its time runs from its submission until a hook learns of its end.
 
+mod crowd;
 #[cfg(test)]
 mod layouts;
 pub mod linux;
@@ -13,7 +14,6 @@ mod queues;
 pub mod uring;
 
 use core::ffi::c_int;
-use core::mem::discriminant;
 
 use logfile::{Counter, Direction, Kind, Layer};
 
@@ -87,15 +87,17 @@ impl Request {
         Request { call: file.started(), work, owner: this_process() }
     }
 
-    /// Whether the two would add to the same counters.
-    fn is_like(&self, other: &Request) -> bool {
-        self.call.place().bits() == other.call.place().bits()
-            && match (self.work, other.work) {
-                (Work::Transfer { direction: a, .. }, Work::Transfer { direction: b, .. }) => {
-                    a == b
-                }
-                (a, b) => discriminant(&a) == discriminant(&b),
-            }
+    /// The same for requests that would add to the same counters.
+    fn likeness(&self) -> (u64, u64) {
+        let work = match self.work {
+            Work::Transfer { direction: Direction::Read, .. } => 1,
+            Work::Transfer { .. } => 2,
+            Work::Sync(_) => 3,
+            Work::Metadata(_) => 4,
+            Work::Open { .. } => 5,
+            Work::Close => 6,
+        };
+        (self.call.place().bits(), work)
     }
 
     /// Counts it: `result` is its bytes, or a negated error number.
@@ -152,7 +154,7 @@ fn this_process() -> u32 {
 pub(crate) fn settle_all() {
     if process::vfork_parent().is_none() {
         super::cufile::settle_all();
-        posix::settle(|_| true);
+        posix::settle_all();
         linux::settle_all();
         uring::settle_all();
     }

@@ -2,15 +2,15 @@
 //! glibc's `aio_error` takes a lock.
 
 use core::ffi::c_int;
-use core::sync::atomic::Ordering::Acquire;
-use core::sync::atomic::fence;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicU64, fence};
 
 use logfile::{Counter, Direction};
 
 use super::peek::{Raw, peek};
 use super::{Request, Work};
 use crate::calls::transfer::{Position, is_aligned};
-use crate::sys::registry::Registry;
+use crate::sys::registry::{Entry, Registry};
 
 /// A `struct aiocb`, as both glibc and musl lay it out.
 #[derive(Clone, Copy)]
@@ -54,13 +54,36 @@ struct Pending {
     /// None if it is counted by another hook.
     request: Option<Request>,
     is_sync: bool,
+    /// The number of the call that submitted it.
+    submission: u64,
     /// Tells the control block from whatever may have taken its place since.
     fingerprint: (c_int, usize, usize, i64),
 }
 
 static PENDING: Registry<Pending> = Registry::new();
 
+/// The numbers of the submitting calls that have not returned. Until then, a block may still have
+/// the status that it had before.
+static SUBMITTING: Registry<()> = Registry::new();
+
+/// Runs `submit` with a new number, which is in [`SUBMITTING`] meanwhile.
+fn submitting(submit: impl FnOnce(u64) -> c_int) -> c_int {
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    let submission = CALLS.fetch_add(1, Relaxed);
+    SUBMITTING.insert(submission, ());
+    let result = submit(submission);
+    SUBMITTING.remove(submission);
+    result
+}
+
 impl Pending {
+    fn is_being_submitted(&self) -> bool {
+        let found = SUBMITTING.get(self.submission).is_some();
+        // Pairs with the removal in `submitting`: the status that libc stored is seen after this.
+        fence(Acquire);
+        found
+    }
+
     /// Counts it, or owns up that its result is not known.
     fn ended(self, result: Option<isize>) {
         match (self.request, result) {
@@ -99,7 +122,7 @@ impl Block {
 ///
 /// # Safety
 /// `block` must be readable, as libc needs it to be.
-unsafe fn note(block: *const Block, purpose: Purpose, hooked: Hooked) {
+unsafe fn note(block: *const Block, purpose: Purpose, hooked: Hooked, submission: u64) {
     // SAFETY: the caller's promise.
     let given = unsafe { block.read() };
     // A request that nobody asked about has left its status, unless the block was cleared since.
@@ -126,7 +149,7 @@ unsafe fn note(block: *const Block, purpose: Purpose, hooked: Hooked) {
     };
     if let Some(request) = Request::on(given.fd, work) {
         let request = Some(request).filter(|_| !is_hooked);
-        let pending = Pending { request, is_sync, fingerprint: given.fingerprint() };
+        let pending = Pending { request, is_sync, submission, fingerprint: given.fingerprint() };
         if !PENDING.insert(block as u64, pending) {
             pending.ended(None);
         }
@@ -147,13 +170,15 @@ pub unsafe fn submit(
     if matches!(purpose, Purpose::Sync(how) if how != libc::O_SYNC && how != libc::O_DSYNC) {
         return real();
     }
-    // SAFETY: libc is about to read it.
-    unsafe { note(block, purpose, hooked) };
-    let result = real();
-    if result != 0 {
-        PENDING.remove(block as u64).inspect(|pending| pending.ended(Some(-1)));
-    }
-    result
+    submitting(|submission| {
+        // SAFETY: libc is about to read it.
+        unsafe { note(block, purpose, hooked, submission) };
+        let result = real();
+        if result != 0 {
+            PENDING.remove(block as u64).inspect(|pending| pending.ended(Some(-1)));
+        }
+        result
+    })
 }
 
 /// Follows `real`, a `lio_listio`.
@@ -172,11 +197,15 @@ pub unsafe fn submit_list(
     }
     // SAFETY: libc reads the list and its blocks, and they are still the caller's after a call that
     // waited or failed.
-    unsafe {
+    submitting(|submission| unsafe {
         for block in blocks(list, count) {
             match (*block).opcode {
-                libc::LIO_READ => note(block, Purpose::Transfer(Direction::Read), hooked),
-                libc::LIO_WRITE => note(block, Purpose::Transfer(Direction::Write), hooked),
+                libc::LIO_READ => {
+                    note(block, Purpose::Transfer(Direction::Read), hooked, submission)
+                }
+                libc::LIO_WRITE => {
+                    note(block, Purpose::Transfer(Direction::Write), hooked, submission)
+                }
                 _ => {}
             }
         }
@@ -185,7 +214,7 @@ pub unsafe fn submit_list(
             collect_list(list, count);
         }
         result
-    }
+    })
 }
 
 unsafe fn blocks(list: *const *const Block, count: c_int) -> impl Iterator<Item = *const Block> {
@@ -224,15 +253,24 @@ pub unsafe fn collect_list(list: *const *const Block, count: c_int) {
 
 /// Counts the ended requests of the descriptors that are `wanted`. Their blocks may be gone.
 pub fn settle(wanted: impl Fn(c_int) -> bool) {
-    for entry in PENDING.all().filter(|entry| wanted(entry.value.fingerprint.0)) {
-        let read = || peek::<Block>(entry.key as usize);
-        // A copy is made in no certain order, so only a second one is sure to have the result.
-        let block = match read() {
-            Some(block) if block.error & c_int::MAX == libc::EINPROGRESS => continue,
-            _ => read().filter(|block| block.fingerprint() == entry.value.fingerprint),
-        };
-        // SAFETY: the copy is readable.
-        let outcome = block.and_then(|block| unsafe { Block::outcome(&block) });
-        entry.take().inspect(|pending| pending.ended(outcome));
-    }
+    let entries = PENDING.all().filter(|entry| wanted(entry.value.fingerprint.0));
+    entries.filter(|entry| !entry.value.is_being_submitted()).for_each(settle_one);
+}
+
+/// Counts all ended requests, and gives up on those whose status may be an earlier one's.
+pub(super) fn settle_all() {
+    PENDING.all().for_each(settle_one);
+}
+
+fn settle_one(entry: Entry<Pending>) {
+    let is_current = !entry.value.is_being_submitted();
+    let read = || peek::<Block>(entry.key as usize);
+    // A copy is made in no certain order, so only a second one is sure to have the result.
+    let block = match read() {
+        Some(block) if block.error & c_int::MAX == libc::EINPROGRESS => return,
+        _ => read().filter(|block| is_current && block.fingerprint() == entry.value.fingerprint),
+    };
+    // SAFETY: the copy is readable.
+    let outcome = block.and_then(|block| unsafe { Block::outcome(&block) });
+    entry.take().inspect(|pending| pending.ended(outcome));
 }

@@ -222,7 +222,7 @@ impl Held<Ring> {
     /// that is linked to them has completed and they have not spoken.
     fn conclude_silent(&self, last: Option<(u64, u32)>) {
         let find = |link: Option<(u64, u32)>| NOTES.get(self.id, link?.0, link?.1);
-        let run = core::iter::successors(find(last), |entry| find(entry.value.extra.after_silent));
+        let run = core::iter::successors(find(last), |entry| find(entry.note().extra.after_silent));
         let mut next = run.last();
         while let Some(note) = next.and_then(|entry| entry.take()) {
             self.count_success(&note);
@@ -249,7 +249,7 @@ impl Held<Ring> {
     fn presume_success(&self, end: u32) {
         let old = NOTES
             .of(self.id)
-            .filter(|entry| entry.value.silent && precedes(entry.value.serial, end));
+            .filter(|entry| entry.note().silent && precedes(entry.note().serial, end));
         for note in old.filter_map(|entry| entry.take()) {
             let request =
                 note.request.map(|request| Request { call: request.call.started(), ..request });
@@ -277,7 +277,7 @@ impl Held<Ring> {
         }
         self.presume_success(taken);
         let is_owed = |note: &Note<Extra>| Self::matters(note) && precedes(note.serial, taken);
-        if NOTES.of(self.id).any(|entry| is_owed(&entry.value)) {
+        if NOTES.of(self.id).any(|entry| is_owed(entry.note())) {
             self.verdict.suspect();
         } else if view.is_some() {
             self.verdict.clear();
