@@ -88,7 +88,8 @@ pub unsafe fn initialise() -> bool {
         if context.spokesman && !context.settings.warnings.is_empty() {
             context.settings.warnings.iter().for_each(|warning| context.say(warning));
         }
-        context.member();
+        let follows_root = context.origin.job.root == sys::pid() && context.exports.is_empty();
+        context.member().inspect(|member| context.catch_up_on_troubles(member, follows_root));
     });
     context.takes_part
 }

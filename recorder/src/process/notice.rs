@@ -4,17 +4,21 @@ use alloc::format;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
+use once_cell::race::OnceRef;
 use rustix::io::IoSlice;
 
 use super::{Context, context, running};
 use crate::publish::{self, Failure};
 use crate::segment::harvest::{Reader, harvest};
-use crate::spool::{Member, Spool};
+use crate::spool::{JobState, Member, Spool};
 use crate::sys::dir::{Errno, Reason};
 use crate::sys::{self, workshop};
 
 /// Set once this process has told of a trouble.
 static SAID: AtomicBool = AtomicBool::new(false);
+
+/// The job's state, also while the process is leaving it.
+static FIRST_JOB: OnceRef<'static, JobState> = OnceRef::new();
 
 /// The device and inode of standard error.
 pub(super) fn stderr_identity() -> Option<(u64, u64)> {
@@ -71,10 +75,20 @@ impl Context {
         }
     }
 
-    /// As [`Context::say`], unless this process has already told of a trouble.
+    /// As [`Context::say`], unless this process or its job here has already told of a trouble.
     pub(super) fn say_once(&self, message: &str) {
-        if !SAID.swap(true, Relaxed) {
+        let is_first = |job: &JobState| job.troubled.swap(1, Relaxed) == 0;
+        if !SAID.swap(true, Relaxed) && FIRST_JOB.get().is_none_or(is_first) {
             self.say(message);
+        }
+    }
+
+    /// Lets this image know what its job has been told. For the workshop.
+    pub(super) fn catch_up_on_troubles(&self, member: &Member, follows_root: bool) {
+        let _ = FIRST_JOB.set(member.state);
+        // The image before may have closed the job, and left its data behind with a word.
+        if follows_root && member.has_stranded_part() {
+            SAID.store(true, Relaxed);
         }
     }
 

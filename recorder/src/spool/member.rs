@@ -43,6 +43,8 @@ pub struct JobState {
     pub segments: AtomicU32,
     /// Set once the user has been told that the log cannot be written.
     pub warned: AtomicU32,
+    /// Set once the user has been told of any trouble.
+    pub troubled: AtomicU32,
     /// Set once the ranks have reduced, so that the log needs no word of their ends.
     pub reduced: AtomicU32,
     /// The MPI ranks that are profiled.
