@@ -79,3 +79,27 @@ def test_dlsym_gives_each_caller_what_it_would_without_the_library(job, build_as
     for line in ("program everywhere 1 1", "before everywhere 1 2", "after everywhere 1 3"):
         assert line in bare
     assert answers(before, tools.library(), after, last) == bare
+
+
+def loading(name, role, *libraries):
+    linked = [flag for path in libraries for flag in (path, f"-Wl,-rpath,{path.parent}")]
+    return cuda.compiled(name, "loading.c", f"-D{role}", *linked, "-ldl")
+
+
+def test_a_constructor_may_wait_for_a_thread_that_calls_cuda(job):
+    plugin = loading("libwaiter.so", "WAITER", loading("libcudart.so.12", "RUNTIME=12"))
+    assert both(job, [loading("loading", "PROGRAM"), plugin]) == ["worker 12\n"] * 2
+
+
+def test_a_plugin_that_takes_the_place_of_another_gets_its_own_runtime(job):
+    runtimes = [loading(f"libcudart.so.{major}", f"RUNTIME={major}") for major in (12, 13)]
+    plugins = [loading("libuser.so", "USER", runtime) for runtime in runtimes]
+    outputs = both(job, [loading("loading", "PROGRAM"), *plugins * 20])
+    assert outputs == ["used 12\nused 13\n" * 20] * 2
+
+
+def test_another_preloads_dlsym_is_not_passed_over(job):
+    plugin = loading("libuser.so", "USER", loading("libcudart.so.12", "RUNTIME=12"))
+    setting = f"LD_PRELOAD={tools.library()} {loading('libhook.so', 'HOOK')}"
+    argv = ["env", setting, loading("loading", "PROGRAM"), plugin]
+    assert job.run(argv, preload=False).stdout == "used 42\n"

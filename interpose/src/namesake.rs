@@ -42,7 +42,7 @@ impl Contested {
 
     #[cold]
     #[inline(never)]
-    fn resolve(&self, caller: usize) -> Option<NonNull<c_void>> {
+    fn resolve(&'static self, caller: usize) -> Option<NonNull<c_void>> {
         keeping_vectors(|| {
             let (mut target, range) = find_bound(self.name, caller, self.marks)?;
             if defines_all(target.addr().get(), self.marks) {
@@ -86,7 +86,7 @@ fn keeping_vectors<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Where a call from `caller` is to go. With no function of that name, the hook fails it.
-extern "C" fn choose(function: &Contested, caller: usize) -> *mut c_void {
+extern "C" fn choose(function: &'static Contested, caller: usize) -> *mut c_void {
     let target = function.callers.find(caller).or_else(|| function.resolve(caller));
     target.map_or_else(function.hook, NonNull::as_ptr)
 }

@@ -35,12 +35,20 @@ pub struct Route {
 }
 
 /// See [`Route::callers`]. A process may hold two CUDA runtimes, each loaded for its own users.
-pub struct Callers([[AtomicUsize; 3]; CALLERS]);
+pub struct Callers {
+    entries: [[AtomicUsize; 3]; CALLERS],
+    /// The next in the list that starts at [`IN_USE`].
+    next: AtomicPtr<Callers>,
+}
+
+/// All [`Callers`] that have an entry.
+static IN_USE: AtomicPtr<Callers> = AtomicPtr::new(ptr::null_mut());
 
 impl Callers {
     /// None yet.
     pub const fn new() -> Self {
-        Callers([const { [const { AtomicUsize::new(0) }; 3] }; CALLERS])
+        let entries = [const { [const { AtomicUsize::new(0) }; 3] }; CALLERS];
+        Callers { entries, next: AtomicPtr::new(ptr::null_mut()) }
     }
 
     /// The function that was kept for code at `caller`.
@@ -50,20 +58,45 @@ impl Callers {
         let holds = |[start, end, _]: &&[AtomicUsize; 3]| {
             caller < end.load(Acquire) && caller >= start.load(Relaxed)
         };
-        let [_, _, address] = self.0.iter().find(holds)?;
+        let [_, _, address] = self.entries.iter().find(holds)?;
         NonNull::new(ptr::with_exposed_provenance_mut(address.load(Relaxed)))
     }
 
     /// Keeps the function for the code in `range`, if there is room.
-    pub(crate) fn keep(&self, range: Range<usize>, found: NonNull<c_void>) {
-        let claim = |[_, _, address]: &&[AtomicUsize; 3]| {
+    pub(crate) fn keep(&'static self, range: Range<usize>, found: NonNull<c_void>) {
+        let claim = |(_, [_, _, address]): &(usize, &[AtomicUsize; 3])| {
             address
                 .compare_exchange(0, found.as_ptr().expose_provenance(), Relaxed, Relaxed)
                 .is_ok()
         };
-        if let Some([start, end, _]) = self.0.iter().find(claim) {
-            start.store(range.start, Relaxed);
-            end.store(range.end, Release);
+        let Some((index, [start, end, _])) = self.entries.iter().enumerate().find(claim) else {
+            return;
+        };
+        start.store(range.start, Relaxed);
+        end.store(range.end, Release);
+        if index == 0 {
+            let mut first = IN_USE.load(Acquire);
+            loop {
+                self.next.store(first, Relaxed);
+                let this = ptr::from_ref(self).cast_mut();
+                match IN_USE.compare_exchange(first, this, AcqRel, Acquire) {
+                    Ok(_) => return,
+                    Err(other) => first = other,
+                }
+            }
+        }
+    }
+
+    /// Drops what was kept for code that is gone, since other code may be loaded in its place. The
+    /// entries are not used again: a reader could see half of each.
+    pub(crate) fn forget_unloaded() {
+        // SAFETY: the list holds statics alone.
+        let at = |link: &AtomicPtr<Callers>| unsafe { link.load(Acquire).as_ref() };
+        let all = core::iter::successors(at(&IN_USE), |callers| at(&callers.next));
+        for [start, end, _] in all.flat_map(|callers| &callers.entries) {
+            if end.load(Acquire) != 0 && lookup::object_at(start.load(Relaxed)).is_none() {
+                end.store(0, Relaxed);
+            }
         }
     }
 }

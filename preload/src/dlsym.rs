@@ -5,12 +5,12 @@
 //! has a route comes back wrapped, and a name that only this library defines is not found.
 
 use core::arch::naked_asm;
-use core::ffi::{CStr, c_char, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::{Route, find_after, find_first, find_next, is_after_us, is_ours, path_at};
+use interpose::{Route, find_after, find_first, find_next, hook, is_after_us, is_ours, path_at};
 use libc::{RTLD_DEFAULT, RTLD_NEXT};
 use logfile::Layer;
 use recorder::process;
@@ -39,8 +39,8 @@ extern "C" fn dlvsym()
     naked_asm!(".weak dlvsym", "mov rax, [rip + dlvsym@GOTPCREL]", "ret")
 }
 
-/// The real `dlsym`. Sanitizers call `dlsym` before their own stand-ins for libc's functions can
-/// run, so under glibc this calls none of those.
+/// The real `dlsym`. Sanitizers call `dlsym` before any constructor, when their own stand-ins for
+/// libc's functions cannot run yet, so under glibc this calls none of those.
 extern "C" fn real_dlsym() -> *mut c_void {
     if REAL.load(Relaxed).is_null() {
         // SAFETY: both are C strings.
@@ -53,6 +53,13 @@ extern "C" fn real_dlsym() -> *mut c_void {
         );
     }
     REAL.load(Relaxed)
+}
+
+/// From now on the next `dlsym` is the real one, even if it is another preloaded library's.
+pub fn start() {
+    if let Some(next) = find_next(c"dlsym") {
+        REAL.store(next.as_ptr(), Relaxed);
+    }
 }
 
 /// Asks the real `dlsym`, as this library.
@@ -177,6 +184,12 @@ unsafe fn among_own(name: &CStr, caller: usize) -> Address {
         let found = ask(library.as_ptr(), name);
         libc::dlclose(library.as_ptr());
         found.filter(|found| !is_ours(found.addr().get()))
+    }
+}
+
+hook! {
+    fn dlclose(library: *mut c_void) -> c_int {
+        interpose::closing(|| real(library))
     }
 }
 

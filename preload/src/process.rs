@@ -45,6 +45,7 @@ fn is_glibc() -> bool {
 extern "C" fn start() {
     let saved = recorder::sys::errno();
     let is_glibc = is_glibc();
+    crate::dlsym::start();
     // SAFETY: constructors run before `main`, and the handlers last as long as the process.
     unsafe {
         if is_glibc {

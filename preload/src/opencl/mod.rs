@@ -71,11 +71,11 @@ fn once(call: &Intercepted<'_>, counted: impl FnOnce() -> usize) -> usize {
     let thread = thread::current();
     let (before, function) = (thread.in_device.get(), call.address.addr().get());
     if before & INSIDE != 0 {
-        return if thread.opencl_function.get() == function {
-            returning(call)
-        } else {
-            call.real()
-        };
+        // With two loaders in a process, it is the inner one that may send a call round again.
+        let outer = thread.opencl_function.replace(function);
+        let result = if outer == function { returning(call) } else { call.real() };
+        thread.opencl_function.set(outer);
+        return result;
     }
     thread.in_device.set(before | INSIDE);
     thread.opencl_function.set(function);

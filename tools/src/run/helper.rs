@@ -24,10 +24,15 @@ impl Helper {
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         // In a group of its own it outlives a kill of the command's, and then ends in good order.
         command.process_group(0);
-        // SAFETY: `prctl` is safe after a fork.
+        let parent = std::process::id();
+        // SAFETY: these calls are safe after a fork.
         unsafe {
-            command.pre_exec(|| {
+            command.pre_exec(move || {
+                libc::signal(libc::SIGTERM, libc::SIG_DFL);
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
+                if libc::getppid() as u32 != parent {
+                    libc::_exit(0);
+                }
                 Ok(())
             });
         }
@@ -43,7 +48,6 @@ impl Drop for Helper {
                 let _ = self.0.kill();
                 return;
             }
-            // Again and again, since it may have inherited the signal as ignored and not yet listen.
             // SAFETY: it has not been waited for, so its id is its own.
             unsafe { libc::kill(self.0.id() as libc::pid_t, libc::SIGTERM) };
             thread::sleep(Duration::from_millis(5));
