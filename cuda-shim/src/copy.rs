@@ -7,7 +7,7 @@ use interpose::{Intercepted, Words};
 use logfile::{Activity, Layer, Operation};
 use recorder::calls::device::{Device, Event, Fate, Started};
 use recorder::clock::{Span, Ticks};
-use recorder::sys::{errno, set_errno, thread};
+use recorder::sys::thread;
 
 use crate::cufile;
 use crate::layouts::{BatchOp, Operand};
@@ -104,8 +104,14 @@ impl Copy {
         }
     }
 
-    #[inline(always)]
+    /// Its event, on this thread's device if its ends name none.
     fn event(self, fate: Fate) -> Event {
+        let event = self.event_by_ends(fate);
+        Event { device: numbered(event.device.number.or_else(query::current_device)), ..event }
+    }
+
+    #[inline(always)]
+    fn event_by_ends(self, fate: Fate) -> Event {
         let (from_device, from_pinned, from_number) = self.from.memory();
         let (to_device, to_pinned, to_number) = self.to.memory();
         let (activity, pinned, number) = match from_device.zip(to_device) {
@@ -121,8 +127,7 @@ impl Copy {
         } else {
             fate
         };
-        let device = numbered(number.or_else(query::current_device));
-        Event { activity, device, bytes: self.bytes, pinned, fate }
+        Event { activity, device: numbered(number), bytes: self.bytes, pinned, fate }
     }
 }
 
@@ -194,7 +199,8 @@ fn counting(
     real: impl FnOnce() -> usize,
     describe: impl FnOnce(Returned),
 ) -> usize {
-    let inside = &thread::current().in_device;
+    let thread = thread::current();
+    let inside = &thread.in_device;
     let (before, bit) = (inside.get(), if layer == Layer::CUDA { IN_DRIVER } else { IN_RUNTIME });
     let is_outermost = before & (bit | IN_DRIVER) == 0 && is_wanted(layer);
     let Some(started) = is_outermost.then(|| Started::now(layer, operation)).flatten() else {
@@ -202,13 +208,14 @@ fn counting(
     };
     inside.set(if layer == Layer::CUDA { before | bit } else { bit | operation.0 << 4 });
     let result = real();
-    let (span, saved) = (started.stop(), errno());
+    let (span, errno) = (started.stop(), thread.errno());
+    let saved = errno.get();
     let in_drivers_place = layer == Layer::CUDA_RUNTIME && inside.get() & REACHED_DRIVER == 0;
     describe(Returned { layer, succeeded: result as u32 == 0, span, in_drivers_place });
     // A runtime call may set a context up on its way, which does not make its copy counted.
     let reached = before & IN_RUNTIME != 0 && before >> 4 == operation.0;
     inside.set(if reached { before | REACHED_DRIVER } else { before });
-    set_errno(saved);
+    errno.set(saved);
     result
 }
 
@@ -255,11 +262,13 @@ pub unsafe fn common(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words)
         #[inline(always)]
         |returned| match returned.succeeded.then(|| Returned::fate(call, order)) {
             Some(fate @ (Fate::Done | Fate::Enqueued)) => {
-                let event = copy(call.words).event(fate);
-                if event.count_again(Layer::CUDA, returned.span).is_none() {
-                    let Event { activity, device, bytes, pinned, .. } = event;
-                    let Span { start, end } = returned.span;
-                    count_first(activity, device.number, bytes, pinned, event.fate, start, end);
+                let event = copy(call.words).event_by_ends(fate);
+                let Event { activity, device, bytes, pinned, fate } = event;
+                let Span { start, end } = returned.span;
+                if device.number.is_none() {
+                    count_first(activity, query::current_device(), bytes, pinned, fate, start, end);
+                } else if event.count_again(Layer::CUDA, returned.span).is_none() {
+                    count_first(activity, device.number, bytes, pinned, fate, start, end);
                 }
             }
             other => {

@@ -7,6 +7,7 @@
 
 use core::arch::{global_asm, naked_asm};
 use core::ffi::{CStr, c_void};
+use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -54,12 +55,14 @@ impl Callers {
     /// The function that was kept for code at `caller`.
     #[inline]
     pub(crate) fn find(&self, caller: usize) -> Option<NonNull<c_void>> {
+        self.entries.iter().find_map(|entry| Callers::holding(entry, caller))
+    }
+
+    #[inline(always)]
+    fn holding([start, end, address]: &[AtomicUsize; 3], caller: usize) -> Option<NonNull<c_void>> {
         // Acquire pairs with the store of the end in `keep`.
-        let holds = |[start, end, _]: &&[AtomicUsize; 3]| {
-            caller < end.load(Acquire) && caller >= start.load(Relaxed)
-        };
-        let [_, _, address] = self.entries.iter().find(holds)?;
-        NonNull::new(ptr::with_exposed_provenance_mut(address.load(Relaxed)))
+        let holds = caller < end.load(Acquire) && caller >= start.load(Relaxed);
+        NonNull::new(ptr::with_exposed_provenance_mut(holds.then(|| address.load(Relaxed))?))
     }
 
     /// Keeps the function for the code in `range`, if there is room.
@@ -197,21 +200,26 @@ impl Route {
     }
 
     /// The function that code at `caller` would have been linked to.
-    #[inline]
     fn linked_from(&self, caller: usize) -> Option<NonNull<c_void>> {
-        self.callers.find(caller).or_else(|| self.resolve(caller))
-    }
-
-    #[cold]
-    fn resolve(&self, caller: usize) -> Option<NonNull<c_void>> {
-        let (found, range) = lookup::find_for_caller(self.name, caller)?;
-        self.callers.keep(range, found);
-        Some(found)
+        self.callers.find(caller).or_else(|| {
+            let (found, range) = lookup::find_for_caller(self.name, caller)?;
+            self.callers.keep(range, found);
+            Some(found)
+        })
     }
 }
 
+/// A place in [`enter`]'s frame. With the call described there, its handler is reached by a jump.
+type Room<'a> = MaybeUninit<Intercepted<'a>>;
+const ROOM: usize = size_of::<Room<'_>>().next_multiple_of(16);
+
 /// `gate` is a stub's number, or the address of the route of an exported name.
-extern "C" fn dispatch(gate: usize, words: &Words, caller: usize) -> usize {
+extern "C" fn dispatch<'a>(
+    gate: usize,
+    words: &'a Words,
+    caller: usize,
+    room: &mut Room<'a>,
+) -> usize {
     let (route, address) = match SLOTS.get(gate) {
         Some((address, route)) => {
             (route.load(Acquire).cast_const(), NonNull::new(address.load(Relaxed)))
@@ -220,11 +228,20 @@ extern "C" fn dispatch(gate: usize, words: &Words, caller: usize) -> usize {
     };
     // SAFETY: a stub is handed out only once its slot has a route, and routes are statics.
     let route: &'static Route = unsafe { &*route };
-    match address.or_else(|| route.linked_from(caller)) {
+    match address.or_else(|| Callers::holding(&route.callers.entries[0], caller)) {
         // SAFETY: the job has called the function that the handler is for.
-        Some(address) => unsafe { (route.handler)(&Intercepted { words, route, address }) },
-        None => route.failure,
+        Some(address) => unsafe {
+            (route.handler)(room.write(Intercepted { words, route, address }))
+        },
+        None => dispatch_by_caller(route, words, caller),
     }
+}
+
+#[inline(never)]
+fn dispatch_by_caller(route: &'static Route, words: &Words, caller: usize) -> usize {
+    let Some(address) = route.linked_from(caller) else { return route.failure };
+    // SAFETY: the job has called the function that the handler is for.
+    unsafe { (route.handler)(&Intercepted { words, route, address }) }
 }
 
 /// Gathers the arguments of a call that came with its gate in `r11`.
@@ -243,7 +260,11 @@ pub unsafe extern "C" fn enter() {
         ".endr",
         ".cfi_offset rip, -64",
         "mov rdi, r11; lea rsi, [rsp + 16]; mov rdx, r10",
+        "sub rsp, {room}; mov rcx, rsp",
+        ".cfi_adjust_cfa_offset {room}",
         "call {dispatch}",
+        "add rsp, {room}",
+        ".cfi_adjust_cfa_offset -{room}",
         "mov r10, [rsp]; mov [rsp + 56], r10",
         ".cfi_offset rip, -8",
         "add rsp, 56",
@@ -251,6 +272,7 @@ pub unsafe extern "C" fn enter() {
         "ret",
         ".cfi_endproc",
         dispatch = sym dispatch,
+        room = const ROOM,
     )
 }
 

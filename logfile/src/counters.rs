@@ -49,7 +49,9 @@ pub const SIZE_BUCKET_LIMITS: [u64; 9] =
 /// The histogram bucket of a read or write of `size` bytes.
 #[inline]
 pub fn size_bucket(size: u64) -> usize {
-    SIZE_BUCKET_LIMITS.iter().take_while(|&&limit| size > limit).count()
+    let passed = |limits: &[u64]| limits.iter().take_while(|&&limit| size > limit).count();
+    let (low, high) = SIZE_BUCKET_LIMITS.split_at(4);
+    if size > low[3] { low.len() + passed(high) } else { passed(low) }
 }
 
 impl Counter {

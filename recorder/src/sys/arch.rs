@@ -12,7 +12,7 @@ pub const CYCLE_COUNTER: &[u8] = b"tsc";
 pub const SIGNAL_FRAME: usize = 1024;
 
 /// The size of each thread's block of [`thread_block`].
-pub const THREAD_BLOCK: usize = 192;
+pub const THREAD_BLOCK: usize = 208;
 
 /// Reads the cycle counter.
 #[inline(always)]

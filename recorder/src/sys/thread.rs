@@ -1,6 +1,7 @@
 //! What each thread keeps for itself. A signal handler shares it with the code that it interrupts.
 
 use core::cell::Cell;
+use core::ffi::c_int;
 
 use super::{arch, heap, workshop};
 use crate::lane::Lane;
@@ -34,6 +35,7 @@ pub struct Thread {
     /// Its visit to the workshop, while it is in there.
     pub(super) visit: Cell<*const workshop::Visit>,
     pub(super) heap: heap::Cache,
+    errno: Cell<Option<&'static Cell<c_int>>>,
 }
 
 const _: () = assert!(size_of::<Thread>() <= arch::THREAD_BLOCK);
@@ -47,6 +49,20 @@ pub fn current() -> &'static Thread {
 }
 
 impl Thread {
+    /// Its `errno`, without a call into libc.
+    #[inline(always)]
+    pub fn errno(&self) -> &Cell<c_int> {
+        #[cold]
+        #[inline(never)]
+        fn learn(thread: &Thread) -> &Cell<c_int> {
+            // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
+            let errno = unsafe { &*libc::__errno_location().cast() };
+            thread.errno.set(Some(errno));
+            errno
+        }
+        self.errno.get().unwrap_or_else(|| learn(self))
+    }
+
     /// Tells this thread from all others that are alive.
     #[inline(always)]
     pub(crate) fn address(&self) -> usize {
