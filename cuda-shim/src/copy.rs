@@ -136,6 +136,7 @@ impl Copy {
 struct Returned {
     layer: Layer,
     succeeded: bool,
+    started: Started,
     span: Span,
     /// Whether it is a runtime call that was not seen to reach the driver.
     in_drivers_place: bool,
@@ -211,7 +212,7 @@ fn counting(
     let (span, errno) = (started.stop(), thread.errno());
     let saved = errno.get();
     let in_drivers_place = layer == Layer::CUDA_RUNTIME && inside.get() & REACHED_DRIVER == 0;
-    describe(Returned { layer, succeeded: result as u32 == 0, span, in_drivers_place });
+    describe(Returned { layer, succeeded: result as u32 == 0, started, span, in_drivers_place });
     // A runtime call may set a context up on its way, which does not make its copy counted.
     let reached = before & IN_RUNTIME != 0 && before >> 4 == operation.0;
     inside.set(if reached { before | REACHED_DRIVER } else { before });
@@ -251,7 +252,7 @@ pub fn plain(call: &Intercepted<'_>, layer: Layer, order: Order, copy: Copy) -> 
 /// its name says is constant.
 ///
 /// # Safety
-/// The function must have at most six arguments.
+/// The function must have at most four arguments.
 #[inline(always)]
 pub unsafe fn common(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words) -> Copy) -> usize {
     counting(
@@ -267,7 +268,7 @@ pub unsafe fn common(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words)
                 let Span { start, end } = returned.span;
                 if device.number.is_none() {
                     count_first(activity, query::current_device(), bytes, pinned, fate, start, end);
-                } else if event.count_again(Layer::CUDA, returned.span).is_none() {
+                } else if event.count_again(returned.started, returned.span).is_none() {
                     count_first(activity, device.number, bytes, pinned, fate, start, end);
                 }
             }

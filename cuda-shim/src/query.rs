@@ -68,15 +68,17 @@ pub enum Memory {
 #[inline(always)]
 pub fn memory_at(address: usize) -> Option<Memory> {
     static QUERY: Query = Query::new(c"cuPointerGetAttributes");
-    let (mut kind, mut ordinal) = (0u32, -1);
-    let mut answers = [out(&mut kind), out(&mut ordinal)];
+    let mut found = [0, u32::MAX];
+    let mut answers = found.each_mut().map(out);
     let attributes = ATTRIBUTES.as_ptr().expose_provenance();
     // SAFETY: two attributes, and a place for each. Any address may be asked about.
-    unsafe { QUERY.ask([2, attributes, out(&mut answers), address]) }.then(|| match kind {
+    unsafe { QUERY.ask([2, attributes, out(&mut answers), address]) }.then(|| match found[0] {
         // The driver has never heard of pageable memory.
         0 => Memory::Host(false),
         memory::HOST => Memory::Host(true),
-        _ => Memory::Device(ordinal.try_into().ok()),
+        // With the bound as a branch, the checks of the number further on fall away.
+        _ if found[1] < i16::MAX as u32 => Memory::Device(Some(found[1] as u16)),
+        _ => Memory::Device(None),
     })
 }
 

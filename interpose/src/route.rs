@@ -128,16 +128,16 @@ impl Intercepted<'_> {
         unsafe { self.real_with(self.words) }
     }
 
-    /// Makes the real call of a function that has at most six arguments, which is cheaper.
+    /// Makes the real call of a function that has at most four arguments, which is cheaper.
     ///
     /// # Safety
     /// It must have no more.
     #[inline(always)]
     pub unsafe fn real_in_registers(&self) -> usize {
-        type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
-        let [a, b, c, d, e, f, ..] = *self.words;
+        type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
+        let [a, b, c, d, ..] = *self.words;
         // SAFETY: these are all the arguments that the job gave this function.
-        unsafe { core::mem::transmute::<NonNull<c_void>, Function>(self.address)(a, b, c, d, e, f) }
+        unsafe { core::mem::transmute::<NonNull<c_void>, Function>(self.address)(a, b, c, d) }
     }
 
     /// Calls the real function with other arguments.
@@ -263,12 +263,10 @@ pub unsafe extern "C" fn enter() {
         "sub rsp, {room}; mov rcx, rsp",
         ".cfi_adjust_cfa_offset {room}",
         "call {dispatch}",
-        "add rsp, {room}",
-        ".cfi_adjust_cfa_offset -{room}",
-        "mov r10, [rsp]; mov [rsp + 56], r10",
+        "mov r10, [rsp + {room}]; mov [rsp + {room} + 56], r10",
         ".cfi_offset rip, -8",
-        "add rsp, 56",
-        ".cfi_adjust_cfa_offset -56",
+        "add rsp, {room} + 56",
+        ".cfi_def_cfa_offset 8",
         "ret",
         ".cfi_endproc",
         dispatch = sym dispatch,

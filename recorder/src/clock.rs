@@ -43,7 +43,12 @@ impl Span {
 /// The ticks now.
 #[inline(always)]
 pub fn now() -> Ticks {
-    Ticks(if USES_CYCLES.load(Relaxed) { arch::cycles() } else { read(ClockId::Monotonic) })
+    #[cold]
+    #[inline(never)]
+    fn without_cycles() -> u64 {
+        read(ClockId::Monotonic)
+    }
+    Ticks(if USES_CYCLES.load(Relaxed) { arch::cycles() } else { without_cycles() })
 }
 
 /// The wall clock now.

@@ -9,6 +9,7 @@ use crate::segment::layout::DeviceTally;
 use crate::segment::tally::lose;
 
 /// A call to an accelerator that is under way. It finds its lane only once, as a copy must be cheap.
+#[derive(Clone, Copy)]
 pub struct Started {
     lane: &'static Lane,
     layer: Layer,
@@ -88,10 +89,13 @@ impl Event {
         Some(())
     }
 
-    /// As [`Event::count`], if this thread has lately counted the like. The UUID is then not needed.
+    /// As [`Event::count`], if the lane of `call` has lately counted the like. The UUID is then not
+    /// needed.
     #[inline(always)]
-    pub fn count_again(&self, layer: Layer, span: Span) -> Option<()> {
-        let (lane, key) = (Lane::ready()?, device::key(layer, self.device.number, self.activity));
+    pub fn count_again(&self, call: Started, span: Span) -> Option<()> {
+        let Started { lane, layer, .. } = call;
+        let lane = Some(lane).filter(|lane| crate::process::is_current(lane.process))?;
+        let key = device::key(layer, self.device.number, self.activity);
         let tally =
             lane.recent_devices[self.slot(layer)].get().filter(|tally| tally.key.get() == key)?;
         self.add_to(&lane.enter(), tally, span);
