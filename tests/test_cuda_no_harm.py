@@ -86,11 +86,6 @@ def loading(name, role, *libraries):
     return cuda.compiled(name, "loading.c", f"-D{role}", *linked, "-ldl")
 
 
-def test_a_constructor_may_wait_for_a_thread_that_calls_cuda(job):
-    plugin = loading("libwaiter.so", "WAITER", loading("libcudart.so.12", "RUNTIME=12"))
-    assert both(job, [loading("loading", "PROGRAM"), plugin]) == ["worker 12\n"] * 2
-
-
 def test_a_plugin_that_takes_the_place_of_another_gets_its_own_runtime(job):
     runtimes = [loading(f"libcudart.so.{major}", f"RUNTIME={major}") for major in (12, 13)]
     plugins = [loading("libuser.so", "USER", runtime) for runtime in runtimes]

@@ -11,7 +11,6 @@ mod imports;
 mod lookup;
 mod namesake;
 mod route;
-mod unload;
 
 use core::ffi::{CStr, c_void};
 use core::ptr::{self, NonNull};
@@ -25,7 +24,6 @@ pub use lookup::{
 };
 pub use namesake::{Contested, sort_out};
 pub use route::{Callers, Intercepted, Route, Words, enter};
-pub use unload::closing;
 
 #[doc(hidden)]
 pub const fn c_name(name: &'static str) -> &'static CStr {

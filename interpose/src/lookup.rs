@@ -245,8 +245,17 @@ fn search(
 }
 
 /// Keeps the object that has the definition from being unloaded, since the address will be kept.
-fn pin((address, loaded): (NonNull<c_void>, Loaded)) -> NonNull<c_void> {
-    crate::unload::keep_loaded(loaded.range.start);
+/// This cannot wait for the job's next `dlclose`: a destructor may make that call at exit, when
+/// `dlopen` would run the constructors again.
+fn pin((address, Loaded { path, .. }): (NonNull<c_void>, Loaded)) -> NonNull<c_void> {
+    // SAFETY: the path is the loader's own, of an object that the caller is about to use.
+    unsafe {
+        let errno = *libc::__errno_location();
+        if !path.is_null() && *path != 0 {
+            libc::dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        }
+        *libc::__errno_location() = errno;
+    }
     address
 }
 

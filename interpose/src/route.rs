@@ -92,7 +92,7 @@ impl Callers {
 
     /// Drops what was kept for code that is gone, since other code may be loaded in its place. The
     /// entries are not used again: a reader could see half of each.
-    pub(crate) fn forget_unloaded() {
+    pub fn forget_unloaded() {
         // SAFETY: the list holds statics alone.
         let at = |link: &AtomicPtr<Callers>| unsafe { link.load(Acquire).as_ref() };
         let all = core::iter::successors(at(&IN_USE), |callers| at(&callers.next));

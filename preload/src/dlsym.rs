@@ -189,7 +189,9 @@ unsafe fn among_own(name: &CStr, caller: usize) -> Address {
 
 hook! {
     fn dlclose(library: *mut c_void) -> c_int {
-        interpose::closing(|| real(library))
+        let result = real(library);
+        interpose::Callers::forget_unloaded();
+        result
     }
 }
 

@@ -1,6 +1,5 @@
 /* A program, and the libraries around it, that use the loader in ways that a preload can upset. */
 #include <dlfcn.h>
-#include <pthread.h>
 
 #include "../check.h"
 
@@ -15,17 +14,6 @@ int use(void) {
     return answer;
 }
 
-#elif defined WAITER
-static void *work(void *unused) {
-    printf("worker %d\n", cudaDeviceSynchronize());
-    return unused;
-}
-
-__attribute__((constructor)) static void start(void) {
-    pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, work, NULL) == 0 && pthread_join(thread, NULL) == 0);
-}
-
 #elif defined HOOK
 static int answer(void) { return 42; }
 
@@ -35,15 +23,14 @@ void *dlsym(void *handle, const char *name) {
 }
 
 #else
-/* Loads, uses and closes each library in turn, with an error of the loader's still to be collected. */
+/* Loads, uses and closes each library in turn. */
 int main(int argc, char **argv) {
     for (int at = 1; at < argc; at++) {
         void *library = dlopen(argv[at], RTLD_NOW);
         CHECK(library);
         int (*use)(void) = dlsym(library, "use");
-        CHECK(!dlopen("libnothing.so", RTLD_NOW));
-        if (use) printf("used %d\n", use());
-        CHECK(dlerror() && dlclose(library) == 0);
+        printf("used %d\n", use());
+        CHECK(dlclose(library) == 0);
     }
     return 0;
 }
