@@ -15,6 +15,7 @@ mod counters;
 mod device;
 mod error;
 mod job;
+mod layout;
 mod profile;
 mod rank;
 mod record;
@@ -22,6 +23,7 @@ mod sample;
 mod series;
 mod spread;
 mod table;
+mod trace;
 mod units;
 mod wire;
 
@@ -33,6 +35,7 @@ pub use error::Error;
 pub use job::{
     Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler, UnfinishedCall,
 };
+pub use layout::{Component, Layout};
 pub use profile::Profile;
 pub use rank::RankProfile;
 pub use record::{Kind, Owner, Record, compare_paths};
@@ -40,4 +43,5 @@ pub use sample::{Gauge, GpuSamples, Readings};
 pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width};
 pub use spread::{RankCost, Spread};
 pub use table::{Row, Table, TableBuilder};
+pub use trace::{Event, Trace};
 pub use units::{Direction, Layer, NANOS_PER_SECOND, Nanos, Operation, Rank, WallTime};

@@ -8,8 +8,8 @@ use core::mem::take;
 
 use crate::container::{self, Block, Tag};
 use crate::{
-    Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Losses, Owner, Part,
-    RECORD_BUDGET, RankProfile, Record, Resolution, Table, Timeline, budget, wire,
+    Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses, Owner,
+    Part, RECORD_BUDGET, RankProfile, Record, Resolution, Table, Timeline, Trace, budget, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -20,6 +20,8 @@ const RANKS: Tag = *b"RANK";
 const RECORDS: Tag = *b"FILE";
 const DEVICES: Tag = *b"DEVS";
 const GPUS: Tag = *b"GPUS";
+const LAYOUTS: Tag = *b"LOVS";
+const TRACES: Tag = *b"TRCE";
 const NO_JOB: Error = Error::Damaged("it has no job section");
 
 /// What a log holds.
@@ -41,6 +43,10 @@ pub struct Profile {
     pub devices: Table<DeviceRecord>,
     /// The samples of its GPUs.
     pub gpus: Table<GpuSamples>,
+    /// The layouts of its files on Lustre, by name.
+    pub layouts: Table<Layout>,
+    /// Its single calls, if it was traced, by name, then layer, then rank.
+    pub traces: Table<Trace>,
 }
 
 impl Profile {
@@ -56,10 +62,11 @@ impl Profile {
         self.parts.append(&mut other.parts);
         self.losses.merge(other.losses);
         self.timeline.merge(&other.timeline, Resolution::Job);
-        self.ranks = take(&mut self.ranks).interleave(other.ranks, RankProfile::merge).collect();
-        self.devices =
-            take(&mut self.devices).interleave(other.devices, DeviceRecord::merge).collect();
-        self.gpus = take(&mut self.gpus).interleave(other.gpus, GpuSamples::merge).collect();
+        self.ranks.merge(other.ranks, RankProfile::merge);
+        self.devices.merge(other.devices, DeviceRecord::merge);
+        self.gpus.merge(other.gpus, GpuSamples::merge);
+        self.layouts.merge(other.layouts, Layout::merge);
+        self.traces.merge(other.traces, Trace::merge);
         let world = self.job.ranks;
         let records =
             take(&mut self.records).interleave(other.records, |ours, theirs| match ours.owner {
@@ -180,10 +187,12 @@ impl Profile {
             (TIMELINE, Block::of(&self.timeline)),
         ];
         let sections: Vec<(Tag, &Block)> = (values.iter().map(|(tag, block)| (*tag, block)))
-            .chain(self.ranks.blocks().iter().map(|block| (RANKS, block)))
-            .chain(self.records.blocks().iter().map(|block| (RECORDS, block)))
-            .chain(self.devices.blocks().iter().map(|block| (DEVICES, block)))
-            .chain(self.gpus.blocks().iter().map(|block| (GPUS, block)))
+            .chain(self.ranks.sections(RANKS))
+            .chain(self.records.sections(RECORDS))
+            .chain(self.devices.sections(DEVICES))
+            .chain(self.gpus.sections(GPUS))
+            .chain(self.layouts.sections(LAYOUTS))
+            .chain(self.traces.sections(TRACES))
             .chain(extra.iter().copied())
             .collect();
         container::write(&sections, sink)
@@ -202,29 +211,27 @@ impl Profile {
     /// Reads a log, and checks all of it. Sections of later releases are passed over.
     pub fn from_bytes(file: &[u8]) -> Result<Profile, Error> {
         let mut profile = Profile::default();
-        let (mut job, mut ranks, mut records, mut devices, mut gpus) =
-            (None, Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut job, mut tables) = (None, BTreeMap::<Tag, Vec<Block>>::new());
         for section in container::read(file)? {
             match section? {
                 (JOB, block) => job = Some(block.value()?),
                 (PARTS, block) => profile.parts = block.value()?,
                 (LOSSES, block) => profile.losses = block.value()?,
                 (TIMELINE, block) => profile.timeline = block.value()?,
-                (RANKS, block) => ranks.push(block),
-                (RECORDS, block) => records.push(block),
-                (DEVICES, block) => devices.push(block),
-                (GPUS, block) => gpus.push(block),
-                _ => {}
+                (tag, block) => tables.entry(tag).or_default().push(block),
             }
         }
         if !profile.timeline.is_sound() {
             return Err(wire::MALFORMED);
         }
         profile.job = job.ok_or(NO_JOB)?;
-        profile.ranks = Table::from_blocks(ranks)?;
-        profile.records = Table::from_blocks(records)?;
-        profile.devices = Table::from_blocks(devices)?;
-        profile.gpus = Table::from_blocks(gpus)?;
+        let mut blocks = |tag| tables.remove(&tag).unwrap_or_default();
+        profile.ranks = Table::from_blocks(blocks(RANKS))?;
+        profile.records = Table::from_blocks(blocks(RECORDS))?;
+        profile.devices = Table::from_blocks(blocks(DEVICES))?;
+        profile.gpus = Table::from_blocks(blocks(GPUS))?;
+        profile.layouts = Table::from_blocks(blocks(LAYOUTS))?;
+        profile.traces = Table::from_blocks(blocks(TRACES))?;
         Ok(profile)
     }
 

@@ -21,6 +21,8 @@ open_set! {
         BLOCK_DEVICE = 3 "block_device",
         /// A regular file.
         FILE = 4 "file",
+        /// An HDF5 dataset, named by its file, a colon and its path in that.
+        DATASET = 5 "dataset",
         /// Files at or below the named folder that have no record of their own.
         POOL = 128 "pool",
         /// All excluded files together, under the empty name. They are not in the ranks' totals.
@@ -67,13 +69,9 @@ pub struct Record {
 
 /// The order of names in a log: by component, so that a folder's contents follow it directly.
 pub fn compare_paths(a: &[u8], b: &[u8]) -> Ordering {
-    let shared = shared_prefix(a, b);
+    let shared = wire::shared_prefix(a, b);
     let weight = |name: &[u8]| name.get(shared).map(|&byte| (byte != b'/', byte));
     weight(a).cmp(&weight(b))
-}
-
-fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
 impl Record {
@@ -159,10 +157,7 @@ impl Row for Record {
     }
 
     fn put(&self, out: &mut Vec<u8>, context: &mut Context) {
-        let shared = shared_prefix(&self.name, &context.name);
-        wire::put(out, shared as u64);
-        wire::put_bytes(out, &self.name[shared..]);
-        context.name.clone_from(&self.name);
+        context.put_name(out, &self.name);
         wire::put_value(out, &(self.kind, self.layer));
         match &self.owner {
             Owner::Rank(rank) => wire::put(out, u64::from(rank.0) + 1),
@@ -174,8 +169,7 @@ impl Row for Record {
     }
 
     fn take(input: &mut &[u8], context: &mut Context) -> Result<Self, Error> {
-        context.name.truncate(wire::take_as(input)?);
-        context.name.extend_from_slice(wire::take_bytes(input)?);
+        let name = context.take_name(input)?;
         let (kind, layer) = wire::take_value(input)?;
         let owner = match wire::take(input)?.checked_sub(1) {
             Some(rank) => Owner::Rank(Rank(rank.try_into().map_err(|_| wire::MALFORMED)?)),
@@ -184,7 +178,6 @@ impl Row for Record {
         let counters = Counters::take(input, context)?;
         let (sizes, strides) = wire::take_value(input)?;
         let renamed_from = wire::take_bytes(input)?.to_vec();
-        let name = context.name.clone();
         Ok(Record { name, kind, layer, owner, counters, sizes, strides, renamed_from })
     }
 }

@@ -7,7 +7,7 @@ use core::marker::PhantomData;
 use core::{fmt, iter};
 
 use crate::Error;
-use crate::container::Block;
+use crate::container::{Block, Tag};
 use crate::wire::Context;
 
 /// The size at which a block is closed, before compression.
@@ -52,8 +52,17 @@ impl<R: Row> Table<R> {
         self.blocks.into_iter().flat_map(|block| rows(&block)).map_while(Result::ok)
     }
 
-    pub(crate) fn blocks(&self) -> &[Block] {
-        &self.blocks
+    pub(crate) fn sections(&self, tag: Tag) -> impl Iterator<Item = (Tag, &Block)> {
+        self.blocks.iter().map(move |block| (tag, block))
+    }
+
+    /// Adds the rows of `other`, where `combine` joins two that are equal in the order.
+    pub fn merge(&mut self, other: Self, combine: impl Fn(&mut R, &R)) {
+        if self.is_empty() {
+            *self = other;
+        } else if !other.is_empty() {
+            *self = core::mem::take(self).interleave(other, combine).collect();
+        }
     }
 
     /// Checks every row once, so that no later pass can fail.

@@ -95,6 +95,10 @@ open_set! {
         MPIIO = 2 "mpiio",
         /// cuFile calls.
         CUFILE = 3 "cufile",
+        /// HDF5's calls on files and datasets.
+        HDF5 = 4 "hdf5",
+        /// 3FS's USRBIO requests, which bypass POSIX.
+        USRBIO = 5 "usrbio",
         /// CUDA's copies and waits, each once, by whichever interface they came.
         CUDA = 128 "cuda",
         /// Those of them that were seen as calls of CUDA's runtime, with the time in those.

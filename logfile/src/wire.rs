@@ -53,24 +53,52 @@ pub fn take_value<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, Error> {
     Ok(value)
 }
 
+/// Writes `value` as its zigzag distance from `from`.
+pub fn put_step(out: &mut Vec<u8>, from: u64, value: u64) {
+    let step = value.wrapping_sub(from) as i64;
+    put(out, ((step << 1) ^ (step >> 63)) as u64);
+}
+
+pub fn take_step(input: &mut &[u8], from: u64) -> Result<u64, Error> {
+    let zigzag = take(input)?;
+    Ok(from.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg()))
+}
+
+pub fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
 /// What a row takes over from the rows before it in its block.
 #[derive(Default)]
 pub struct Context {
-    pub name: Vec<u8>,
+    name: Vec<u8>,
     time: u64,
 }
 
 impl Context {
-    /// Writes a time stamp as its zigzag distance from the one before.
+    /// Writes a name as the length that it shares with the one before, and the rest.
+    pub fn put_name(&mut self, out: &mut Vec<u8>, name: &[u8]) {
+        let shared = shared_prefix(name, &self.name);
+        put(out, shared as u64);
+        put_bytes(out, &name[shared..]);
+        self.name.truncate(shared);
+        self.name.extend_from_slice(&name[shared..]);
+    }
+
+    pub fn take_name(&mut self, input: &mut &[u8]) -> Result<Vec<u8>, Error> {
+        self.name.truncate(take_as(input)?);
+        self.name.extend_from_slice(take_bytes(input)?);
+        Ok(self.name.clone())
+    }
+
+    /// Writes a time stamp as its distance from the one before.
     pub fn put_time(&mut self, out: &mut Vec<u8>, time: u64) {
-        let step = time.wrapping_sub(self.time) as i64;
-        put(out, ((step << 1) ^ (step >> 63)) as u64);
+        put_step(out, self.time, time);
         self.time = time;
     }
 
     pub fn take_time(&mut self, input: &mut &[u8]) -> Result<u64, Error> {
-        let zigzag = take(input)?;
-        self.time = self.time.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
+        self.time = take_step(input, self.time)?;
         Ok(self.time)
     }
 }

@@ -284,4 +284,34 @@ counters! {
     RegistrationTime "registration_time" Duration,
     /// cuFile: time in opening and closing its driver.
     DriverTime "driver_time" Duration,
+    /// HDF5: reads and writes of a regular hyperslab, or of a whole dataset.
+    RegularSelections "regular_selections" Sum "REGULAR_HYPERSLAB_SELECTS",
+    /// HDF5: those of an irregular hyperslab.
+    IrregularSelections "irregular_selections" Sum "IRREGULAR_HYPERSLAB_SELECTS",
+    /// HDF5: those of a list of points.
+    PointSelections "point_selections" Sum "POINT_SELECTS",
+    /// HDF5: 1 if the file was opened through MPI-IO.
+    UsesMpiio "uses_mpiio" Max "USE_MPIIO",
+    /// HDF5: 1 if a read or write asked to be collective.
+    UsesCollective "uses_collective" Max "USE_MPIIO_COLLECTIVE",
+    /// HDF5: 1 if the dataset was opened by a deprecated function.
+    UsesDeprecated "uses_deprecated" Max "USE_DEPRECATED",
+    /// HDF5: the dataset's number of dimensions.
+    Dimensions "dimensions" Max "DATASPACE_NDIMS",
+    /// HDF5: its number of elements.
+    Elements "elements" Max "DATASPACE_NPOINTS",
+    /// HDF5: the bytes of an element.
+    ElementSize "element_size" Max "DATATYPE_SIZE",
+    /// HDF5: a chunk's elements along the last dimension.
+    Chunk1 "chunk_1" Max "CHUNK_SIZE_D1",
+    /// HDF5: along the last but one.
+    Chunk2 "chunk_2" Max "CHUNK_SIZE_D2",
+    /// HDF5: along the last but two.
+    Chunk3 "chunk_3" Max "CHUNK_SIZE_D3",
+    /// HDF5: along the last but three.
+    Chunk4 "chunk_4" Max "CHUNK_SIZE_D4",
+    /// HDF5: along the last but four.
+    Chunk5 "chunk_5" Max "CHUNK_SIZE_D5",
+    /// Calls that a trace lacks for want of memory. They are counted all the same.
+    DroppedEvents "dropped_events" Sum,
 }
