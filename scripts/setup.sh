@@ -2,7 +2,8 @@
 # Provides what the given make targets need: scripts/setup.sh demo|test|lint|bench...
 #
 # Debian packages are installed when this runs as root or sudo asks for no password; otherwise they
-# are named. Python packages go into .venv. With nothing missing it prints and changes nothing.
+# are named. Python and conda-forge packages go into .venv. With nothing missing it prints and
+# changes nothing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -146,6 +147,33 @@ provide_nvidia_wheels() {
     fi
 }
 
+# provide_conda NAME PACKAGE...: an environment of conda-forge's packages in .venv/conda/NAME.
+provide_conda() {
+    local packages=${*:2} prefix
+    prefix=$(realpath .venv)/conda/$1
+    # The list is written last, so an install that was interrupted is done again.
+    local installed=$prefix/.installed
+    if [[ -f $installed && $(<"$installed") == "$packages" ]]; then return; fi
+    if have micromamba; then
+        say "installing $packages from conda-forge into .venv/conda/$1"
+        rm -rf "$prefix"
+        if micromamba create --yes --quiet --prefix "$prefix" --override-channels \
+            --channel conda-forge "${@:2}" >/dev/null; then
+            echo "$packages" >"$installed"
+            return
+        fi
+    else
+        say "micromamba is needed to install $packages from conda-forge"
+    fi
+    if [[ -n ${CI:-} ]]; then exit 1; fi
+    say "the tests that need $packages will be skipped"
+}
+
+provide_conda_environments() {
+    provide_conda openmpi5 openmpi=5.0.11
+    provide_conda mpich5 mpich=5.0.2
+}
+
 provide_rust_linters() {
     if cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1; then
         return
@@ -159,4 +187,5 @@ provide_rust_linters() {
 provide_packages "$@"
 if [[ " $* " == *" test "* || " $* " == *" lint "* ]]; then provide_venv; fi
 if [[ " $* " == *" test "* ]]; then provide_nvidia_wheels; fi
+if [[ " $* " == *" test "* ]]; then provide_conda_environments; fi
 if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi

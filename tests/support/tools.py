@@ -40,3 +40,11 @@ def lacking(reason: str) -> NoReturn:
 def need(tool: str) -> str:
     """The path of a program that the test cannot do without."""
     return shutil.which(tool) or lacking(f"{tool} is not installed")
+
+
+def conda(name: str) -> Path:
+    """The folder of a conda-forge environment that scripts/setup.sh provides."""
+    prefix = (ROOT / ".venv" / "conda" / name).resolve()
+    if not (prefix / ".installed").is_file():
+        lacking(f"conda-forge's {name} is not installed; `make test` does that through micromamba")
+    return prefix
