@@ -7,6 +7,7 @@ pub mod darshan;
 pub mod doctor;
 pub mod libpath;
 pub mod logs;
+pub mod output;
 pub mod recover;
 pub mod run;
 pub mod sample;
