@@ -106,6 +106,7 @@ fn version_1() -> Profile {
         gpus: [gpu].into_iter().collect(),
         timeline,
         job,
+        ..Profile::default()
     };
     profile.settle();
     profile
