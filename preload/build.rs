@@ -1,5 +1,23 @@
 //! Compiles the variadic entry points, and sets how the library is linked.
 
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::{env, fs};
+
+/// All that the library may import, by its version in glibc for x86-64. Whatever is added must be in
+/// glibc 2.17's `libc.so.6` and in musl; for anything else there are `real!` and `weak!`.
+const IMPORTS: [(&str, &str); 4] = [
+    (
+        "GLIBC_2.2.5",
+        "__cxa_finalize __errno_location abort bcmp dirfd dl_iterate_phdr environ feof ferror fork \
+         ftello memchr memcmp memmove memset mprotect stderr stdin stdout strlen wcrtomb wcslen",
+    ),
+    ("GLIBC_2.4", "__stack_chk_fail"),
+    ("GLIBC_2.14", "memcpy"),
+    ("GLIBC_2.16", "getauxval"),
+];
+const VARIABLES: [&str; 4] = ["environ", "stderr", "stdin", "stdout"];
+
 fn main() {
     let source = "src/variadic.c";
     println!("cargo::rerun-if-changed={source}");
@@ -22,4 +40,47 @@ fn main() {
     ] {
         println!("cargo::rustc-cdylib-link-arg=-Wl,{argument}");
     }
+    if env::var_os("CARGO_FEATURE_FREESTANDING").is_some() {
+        stand_in_for_libc();
+    }
+}
+
+/// Has the linker take an empty libc with only [`IMPORTS`] for this machine's. So every build loads
+/// under glibc 2.17 and musl, and an import that would prevent that is an undefined symbol here.
+fn stand_in_for_libc() {
+    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join("libc");
+    fs::create_dir_all(&folder).expect("the build folder is writable");
+    let write = |name: &str, text: &str| {
+        fs::write(folder.join(name), text).expect("the build folder is writable");
+    };
+    // aarch64's loader has the guard. With no version, it is found there without naming that file.
+    let mut source = String::from("void *__stack_chk_guard = 0;\n");
+    for name in IMPORTS.iter().flat_map(|(_, names)| names.split(' ')) {
+        let _ = if VARIABLES.contains(&name) {
+            writeln!(source, "void *{name} = 0;")
+        } else {
+            writeln!(source, "void {name}(void) {{}}")
+        };
+    }
+    let node = |(version, names): (&str, &str)| {
+        format!("{version} {{ {}; }};\n", names.replace(' ', "; "))
+    };
+    let versions = if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "aarch64") {
+        node(("GLIBC_2.17", &IMPORTS.map(|(_, names)| names).join(" ")))
+    } else {
+        IMPORTS.map(node).concat()
+    };
+    write("libc.c", &source);
+    write("versions", &versions);
+    // Before glibc 2.34 these are libraries of their own, and define some of the same names.
+    for name in ["dl", "m", "pthread", "rt", "util"] {
+        write(&format!("lib{name}.a"), "!<arch>\n");
+    }
+    let mut compiler = cc::Build::new().get_compiler().to_command();
+    compiler.args(["-w", "-fno-builtin", "-fno-lto", "-shared", "-nostdlib"]);
+    compiler.arg("-Wl,-soname,libc.so.6").arg("-Xlinker");
+    compiler.arg(format!("--version-script={}", folder.join("versions").display()));
+    compiler.arg(folder.join("libc.c")).arg("-o").arg(folder.join("libc.so"));
+    assert!(compiler.status().is_ok_and(|status| status.success()), "{compiler:?} failed");
+    println!("cargo::rustc-link-search=native={}", folder.display());
 }

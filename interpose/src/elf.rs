@@ -128,8 +128,8 @@ impl Object {
             if best?.st_info & 0xf != STT_GNU_IFUNC {
                 return NonNull::new(address);
             }
-            core::mem::transmute::<*mut c_void, extern "C" fn() -> Option<NonNull<c_void>>>(address)(
-            )
+            type Resolver = extern "C" fn(u64) -> Option<NonNull<c_void>>;
+            core::mem::transmute::<*mut c_void, Resolver>(address)(crate::arch::capabilities())
         }
     }
 

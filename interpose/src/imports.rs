@@ -7,14 +7,12 @@ use core::sync::atomic::Ordering::Release;
 
 use libc::{Elf64_Sym, PROT_READ, PROT_WRITE};
 
+use crate::arch::IMPORTS;
 use crate::elf::{DT_STRTAB, DT_SYMTAB};
 use crate::lookup::{Loaded, object_at};
 
 /// The tags of the address and the size of each table of relocations: `DT_JMPREL` and `DT_RELA`.
 const TABLES: [(usize, usize); 2] = [(23, 2), (7, 8)];
-/// `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`, which both fill in a function's address.
-const IMPORTS: [u32; 2] = [6, 7];
-const PAGE: usize = 4096;
 
 /// Makes the library that has `address` call what `stand_in` gives for the name of an import.
 ///
@@ -26,8 +24,10 @@ pub unsafe fn rebind(
     stand_in: impl Fn(&CStr) -> Option<NonNull<c_void>>,
 ) -> Option<()> {
     let Loaded { object, sealed, .. } = object_at(address)?;
+    // SAFETY: it only reads the auxiliary vector.
+    let page_size = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
     // The loader leaves the last, partial page writable.
-    let sealed = sealed.start & !(PAGE - 1)..sealed.end & !(PAGE - 1);
+    let sealed = sealed.start & !(page_size - 1)..sealed.end & !(page_size - 1);
     // SAFETY: the loader has used these same tables, and has written to each slot that they name.
     unsafe {
         let (symbols, strings) =
@@ -43,8 +43,9 @@ pub unsafe fn rebind(
                 continue;
             };
             let slot = object.base + offset;
-            let page = ptr::with_exposed_provenance_mut(slot & !(PAGE - 1));
-            let protect = |how| !sealed.contains(&slot) || libc::mprotect(page, PAGE, how) == 0;
+            let page = ptr::with_exposed_provenance_mut(slot & !(page_size - 1));
+            let protect =
+                |how| !sealed.contains(&slot) || libc::mprotect(page, page_size, how) == 0;
             if protect(PROT_READ | PROT_WRITE) {
                 // Release: whoever calls the stand-in sees what was prepared for it.
                 AtomicPtr::from_ptr(ptr::with_exposed_provenance_mut(slot))

@@ -6,24 +6,26 @@
 
 #![no_std]
 
+mod arch;
 mod elf;
 mod imports;
 mod lookup;
 mod namesake;
 mod route;
 
-use core::ffi::{CStr, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
+pub use arch::{enter, sort_out};
 pub use imports::rebind;
 pub use lookup::{
     find_after, find_first, find_in, find_next, is_after_us, is_ours, is_relayed, next_imports,
     path_at,
 };
-pub use namesake::{Contested, sort_out};
-pub use route::{Callers, Intercepted, Route, Words, enter};
+pub use namesake::Contested;
+pub use route::{Callers, Intercepted, Route, Words};
 
 #[doc(hidden)]
 pub const fn c_name(name: &'static str) -> &'static CStr {
@@ -53,7 +55,19 @@ impl Real {
     #[cold]
     #[inline(never)]
     fn find(&self) -> Option<NonNull<c_void>> {
-        find_next(self.name).inspect(|address| self.address.store(address.as_ptr(), Relaxed))
+        let found = find_next(self.name).or_else(|| self.find_plain());
+        found.inspect(|address| self.address.store(address.as_ptr(), Relaxed))
+    }
+
+    /// musl 1.2.4 and later has no `open64` and kin. Its loader binds such a name to the plain one,
+    /// but only if nothing defines it, and this library does.
+    fn find_plain(&self) -> Option<NonNull<c_void>> {
+        let name = self.name.to_bytes();
+        let at = name.windows(2).position(|pair| pair == b"64")?;
+        let mut plain = [0; 32];
+        let letters = name.iter().take(at).chain(name.iter().skip(at + 2));
+        plain.iter_mut().zip(letters).for_each(|(to, from)| *to = *from);
+        find_next(CStr::from_bytes_until_nul(&plain).ok()?)
     }
 }
 
@@ -110,6 +124,24 @@ macro_rules! real {
     )*};
 }
 
+/// Declares functions that give a C name's address, if the loader found one: `fn f = name: Pointer;`.
+/// That is how the library uses what only some libcs have.
+#[macro_export]
+macro_rules! weak {
+    ($($(#[$meta:meta])* $visibility:vis fn $function:ident = $name:ident: $pointer:ty;)*) => {$(
+        $(#[$meta])*
+        #[unsafe(naked)]
+        $visibility extern "C" fn $function() -> Option<$pointer> {
+            ::core::arch::naked_asm!($crate::asm_weak!(stringify!($name)))
+        }
+    )*};
+}
+
+weak! {
+    /// Before glibc 2.34 it is in libdl, which only the programs that load libraries have.
+    pub fn dlopen = dlopen: unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
+}
+
 /// Exports functions that stand in for the C functions of the same names.
 ///
 /// ```text
@@ -157,7 +189,7 @@ macro_rules! jump {
             unsafe extern "C" {
                 fn $target();
             }
-            ::core::arch::naked_asm!("jmp {}", sym $target)
+            ::core::arch::naked_asm!($crate::asm_jump!(), sym $target)
         }
     )*};
 }

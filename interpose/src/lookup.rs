@@ -251,8 +251,8 @@ fn pin((address, Loaded { path, .. }): (NonNull<c_void>, Loaded)) -> NonNull<c_v
     // SAFETY: the path is the loader's own, of an object that the caller is about to use.
     unsafe {
         let errno = *libc::__errno_location();
-        if !path.is_null() && *path != 0 {
-            libc::dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if let Some(dlopen) = crate::dlopen().filter(|_| !path.is_null() && *path != 0) {
+            dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
         }
         *libc::__errno_location() = errno;
     }

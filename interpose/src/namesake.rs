@@ -2,13 +2,12 @@
 //! too. The exported name first finds out which function its caller means. A call of a namesake
 //! jumps there with its registers and stack untouched, and only the library's own reach the hook.
 
-use core::arch::x86_64::__cpuid;
-use core::arch::{asm, naked_asm};
 use core::ffi::{CStr, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use crate::arch::keeping_vectors;
 use crate::lookup::{defines_all, find_bound};
 use crate::route::Callers;
 
@@ -55,68 +54,10 @@ impl Contested {
     }
 }
 
-/// Runs `work` and restores the upper parts of the vector registers. They may hold arguments, and
-/// libc's string functions clear them.
-fn keeping_vectors<T>(work: impl FnOnce() -> T) -> T {
-    const OSXSAVE: u32 = 1 << 27;
-    /// The upper halves of `ymm0` to `ymm15` and of `zmm0` to `zmm15`.
-    const PARTS: u32 = 1 << 2 | 1 << 6;
-    #[repr(align(64))]
-    struct Area(core::mem::MaybeUninit<[u8; 2048]>);
-
-    let mut area = Area(core::mem::MaybeUninit::uninit());
-    let area = area.0.as_mut_ptr();
-    // SAFETY: the system has `xsave`, and the area is aligned and holds those parts. Its header is
-    // cleared here, since the compiler would call `memset`.
-    unsafe {
-        if __cpuid(1).ecx & OSXSAVE == 0 {
-            return work();
-        }
-        asm!(
-            ".irp at, 512, 520, 528, 536, 544, 552, 560, 568",
-            "mov [rdi + \\at], rdx",
-            ".endr",
-            "xsave [rdi]",
-            in("rdi") area, in("eax") PARTS, in("rdx") 0usize,
-        );
-        let result = work();
-        asm!("xrstor [rdi]", in("rdi") area, in("eax") PARTS, in("edx") 0, clobber_abi("C"));
-        result
-    }
-}
-
 /// Where a call from `caller` is to go. With no function of that name, the hook fails it.
-extern "C" fn choose(function: &'static Contested, caller: usize) -> *mut c_void {
+pub(crate) extern "C" fn choose(function: &'static Contested, caller: usize) -> *mut c_void {
     let target = function.callers.find(caller).or_else(|| function.resolve(caller));
     target.map_or_else(function.hook, NonNull::as_ptr)
-}
-
-/// Passes on a call that came with its [`Contested`] in `r11`.
-#[doc(hidden)]
-#[unsafe(naked)]
-pub unsafe extern "C" fn sort_out() {
-    naked_asm!(
-        ".cfi_startproc",
-        // `rax` tells a variadic function how many vector registers hold arguments.
-        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax; push r10",
-        "sub rsp, 136",
-        ".cfi_adjust_cfa_offset 200",
-        ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
-        "movups [rsp + 16 * \\n], xmm\\n",
-        ".endr",
-        "mov rdi, r11; mov rsi, [rsp + 200]",
-        "call {choose}",
-        "mov r11, rax",
-        ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
-        "movups xmm\\n, [rsp + 16 * \\n]",
-        ".endr",
-        "add rsp, 136",
-        "pop r10; pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
-        ".cfi_adjust_cfa_offset -200",
-        "jmp r11",
-        ".cfi_endproc",
-        choose = sym choose,
-    )
 }
 
 /// As [`hook!`](crate::hook), for the functions of one library alone: `hook_library! { MARKS; … }`.
@@ -153,7 +94,7 @@ macro_rules! hook_library {
                 unsafe { $body }
             }
 
-            ::core::arch::naked_asm!("lea r11, [rip + {}]", "jmp {}", sym FUNCTION, sym $crate::sort_out)
+            ::core::arch::naked_asm!($crate::asm_gate!(), sym FUNCTION, sym $crate::sort_out)
         }
     };
 }

@@ -5,7 +5,7 @@
 //! All these functions take at most 14 integers or pointers and return one, so a handler sees the
 //! arguments as words, and passes all of them on whatever the function's version takes.
 
-use core::arch::{global_asm, naked_asm};
+use core::arch::global_asm;
 use core::ffi::{CStr, c_void};
 use core::mem::MaybeUninit;
 use core::ops::Range;
@@ -13,6 +13,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
+use crate::arch::enter;
 use crate::lookup::{self, is_ours};
 
 /// A call's arguments. Those that the function does not take mean nothing, and nor do the upper
@@ -211,10 +212,10 @@ impl Route {
 
 /// A place in [`enter`]'s frame. With the call described there, its handler is reached by a jump.
 type Room<'a> = MaybeUninit<Intercepted<'a>>;
-const ROOM: usize = size_of::<Room<'_>>().next_multiple_of(16);
+pub(crate) const ROOM: usize = size_of::<Room<'_>>().next_multiple_of(16);
 
 /// `gate` is a stub's number, or the address of the route of an exported name.
-extern "C" fn dispatch<'a>(
+pub(crate) extern "C" fn dispatch<'a>(
     gate: usize,
     words: &'a Words,
     caller: usize,
@@ -244,36 +245,6 @@ fn dispatch_by_caller(route: &'static Route, words: &Words, caller: usize) -> us
     unsafe { (route.handler)(&Intercepted { words, route, address }) }
 }
 
-/// Gathers the arguments of a call that came with its gate in `r11`.
-#[doc(hidden)]
-#[unsafe(naked)]
-pub unsafe extern "C" fn enter() {
-    naked_asm!(
-        ".cfi_startproc",
-        // The registers go right below the arguments on the stack, over the return address.
-        "pop r10",
-        ".cfi_adjust_cfa_offset -8",
-        ".cfi_register rip, r10",
-        ".irp word, r9, r8, rcx, rdx, rsi, rdi, r10, r10",
-        "push \\word",
-        ".cfi_adjust_cfa_offset 8",
-        ".endr",
-        ".cfi_offset rip, -64",
-        "mov rdi, r11; lea rsi, [rsp + 16]; mov rdx, r10",
-        "sub rsp, {room}; mov rcx, rsp",
-        ".cfi_adjust_cfa_offset {room}",
-        "call {dispatch}",
-        "mov r10, [rsp + {room}]; mov [rsp + {room} + 56], r10",
-        ".cfi_offset rip, -8",
-        "add rsp, {room} + 56",
-        ".cfi_def_cfa_offset 8",
-        "ret",
-        ".cfi_endproc",
-        dispatch = sym dispatch,
-        room = const ROOM,
-    )
-}
-
 unsafe extern "C" {
     fn iolens_stubs();
 }
@@ -287,8 +258,7 @@ global_asm!(
     ".cfi_startproc",
     ".set iolens_stub, 0",
     ".rept {count}",
-    "mov r11d, offset iolens_stub",
-    "jmp {enter}",
+    crate::asm_stub!(),
     ".balign {size}",
     ".set iolens_stub, iolens_stub + 1",
     ".endr",
@@ -328,7 +298,7 @@ macro_rules! routes {
         #[unsafe(naked)]
         #[unsafe(export_name = $name)]
         unsafe extern "C" fn exported() {
-            ::core::arch::naked_asm!("lea r11, [rip + {}]", "jmp {}", sym ROUTE, sym $crate::enter)
+            ::core::arch::naked_asm!($crate::asm_gate!(), sym ROUTE, sym $crate::enter)
         }
     };
 }

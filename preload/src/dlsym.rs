@@ -32,25 +32,28 @@ const PREFIXES: [&[u8]; 6] = [b"cu", b"cl", b"MPI_", b"PMPI_", b"io_", b"__io_"]
 
 static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
-/// glibc's `dlvsym`. It is imported weakly, since musl has none.
-#[unsafe(naked)]
-extern "C" fn dlvsym()
--> Option<unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> Address> {
-    naked_asm!(".weak dlvsym", "mov rax, [rip + dlvsym@GOTPCREL]", "ret")
+// musl has no `dlvsym`. Before glibc 2.34 both are in libdl, which a program need not have.
+interpose::weak! {
+    fn dlvsym = dlvsym: unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> Address;
+    fn dlerror = dlerror: unsafe extern "C" fn() -> *mut c_char;
 }
 
 /// The real `dlsym`. Sanitizers call `dlsym` before any constructor, when their own stand-ins for
 /// libc's functions cannot run yet, so under glibc this calls none of those.
 extern "C" fn real_dlsym() -> *mut c_void {
+    /// For a program without libdl that refers weakly to `dlsym`, and so has found this library's.
+    extern "C" fn find_nothing(_: *mut c_void, _: *const c_char) -> Address {
+        None
+    }
     if REAL.load(Relaxed).is_null() {
         // SAFETY: both are C strings.
         let versioned = dlvsym().and_then(|find| unsafe {
-            find(RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr())
+            find(RTLD_NEXT, c"dlsym".as_ptr(), crate::arch::FIRST_GLIBC.as_ptr())
         });
-        REAL.store(
-            versioned.or_else(|| find_next(c"dlsym")).map_or(ptr::null_mut(), NonNull::as_ptr),
-            Relaxed,
-        );
+        let Some(real) = versioned.or_else(|| find_next(c"dlsym")) else {
+            return find_nothing as *mut c_void;
+        };
+        REAL.store(real.as_ptr(), Relaxed);
     }
     REAL.load(Relaxed)
 }
@@ -83,7 +86,7 @@ unsafe extern "C" fn choose(
 ) -> *mut c_void {
     let starts_with = |prefix: &&[u8]| {
         // SAFETY: `dlsym` takes a C string. No prefix has a NUL, so no byte past its end is read.
-        (0..).zip(*prefix).all(|(at, &byte)| unsafe { *name.add(at) } as u8 == byte)
+        (0..).zip(*prefix).all(|(at, &byte)| unsafe { *name.cast::<u8>().add(at) } == byte)
     };
     // libc has `close` and `cuserid`, which a sanitizer looks up before `strlen` may be called.
     if !PREFIXES.iter().any(starts_with) || [&b"clo"[..], b"cle", b"cus"].iter().any(starts_with) {
@@ -166,7 +169,7 @@ unsafe extern "C" fn answer(handle: *mut c_void, text: *const c_char, caller: us
         };
         let Some(real) = real else { return not_found(handle, text) };
         // A look-up that failed on the way must not leave its error behind.
-        libc::dlerror();
+        dlerror().map(|take| take());
         Some(wrapped(name, real))
     }
 }
@@ -177,7 +180,7 @@ unsafe fn among_own(name: &CStr, caller: usize) -> Address {
     dlvsym()?;
     // SAFETY: the path is the loader's own, and the handle is closed after its one use.
     unsafe {
-        let library = NonNull::new(libc::dlopen(
+        let library = NonNull::new(interpose::dlopen()?(
             path_at(caller)?.as_ptr(),
             libc::RTLD_LAZY | libc::RTLD_NOLOAD,
         ))?;
@@ -198,17 +201,5 @@ hook! {
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> Address {
-    naked_asm!(
-        ".cfi_startproc",
-        "push rdi; push rsi; push rax",
-        ".cfi_adjust_cfa_offset 24",
-        "mov rdx, [rsp + 24]",
-        "call {choose}",
-        "pop rcx; pop rsi; pop rdi",
-        ".cfi_adjust_cfa_offset -24",
-        "mov rdx, [rsp]",
-        "jmp rax",
-        ".cfi_endproc",
-        choose = sym choose,
-    )
+    naked_asm!(interpose::asm_detour!(), sym choose)
 }

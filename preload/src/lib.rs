@@ -13,6 +13,7 @@ extern crate std;
 extern crate mpi_shim;
 
 mod aio;
+mod arch;
 mod dlsym;
 mod opencl;
 mod posix;

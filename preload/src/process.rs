@@ -276,5 +276,5 @@ unsafe extern "C" fn vfork() -> pid_t {
         share_all();
         REAL.get().map_or(libc::fork as *mut c_void, ptr::NonNull::as_ptr)
     }
-    core::arch::naked_asm!("push rax", "call {}", "pop rcx", "jmp rax", sym prepare)
+    core::arch::naked_asm!(interpose::asm_detour!(), sym prepare)
 }

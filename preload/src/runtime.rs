@@ -1,6 +1,7 @@
 //! What Rust and zstd need to run here: an allocator that is not the job's, and an end to panics.
 
 use core::alloc::{GlobalAlloc, Layout};
+use core::ffi::c_int;
 use core::ptr;
 
 use recorder::sys::heap::Heap;
@@ -26,17 +27,46 @@ unsafe fn allocate(size: usize, how: unsafe fn(&Heap, Layout) -> *mut u8) -> *mu
     }
 }
 
-// Hidden, or they would stand in for those of any of the job's libraries that is linked with `--wrap`.
-core::arch::global_asm!(
-    ".globl __wrap_malloc, __wrap_calloc, __wrap_free",
-    ".hidden __wrap_malloc, __wrap_calloc, __wrap_free",
-    "__wrap_malloc: jmp {}",
-    "__wrap_calloc: jmp {}",
-    "__wrap_free: jmp {}",
-    sym malloc,
-    sym calloc,
-    sym free,
-);
+/// Defines C names for the library's own objects. They are hidden, or they would stand in for those
+/// of the job's libraries.
+macro_rules! provide {
+    ($($name:literal => $function:path,)*) => {$(
+        core::arch::global_asm!(
+            concat!(".globl ", $name, "; .hidden ", $name, "; .balign 4"),
+            concat!($name, ": ", interpose::asm_jump!()),
+            sym $function,
+        );
+    )*};
+}
+
+provide! {
+    "__wrap_malloc" => malloc,
+    "__wrap_calloc" => calloc,
+    "__wrap_free" => free,
+    // Many systems' compilers fortify C by default, and musl has none of these.
+    "__memcpy_chk" => move_checked,
+    "__memmove_chk" => move_checked,
+    "__memset_chk" => set_checked,
+}
+
+unsafe extern "C" fn move_checked(
+    to: *mut u8,
+    from: *const u8,
+    len: usize,
+    room: usize,
+) -> *mut u8 {
+    assert!(len <= room);
+    // SAFETY: the contract of `memmove`.
+    unsafe { to.copy_from(from, len) };
+    to
+}
+
+unsafe extern "C" fn set_checked(to: *mut u8, byte: c_int, len: usize, room: usize) -> *mut u8 {
+    assert!(len <= room);
+    // SAFETY: the contract of `memset`.
+    unsafe { to.write_bytes(byte as u8, len) };
+    to
+}
 
 unsafe extern "C" fn malloc(size: usize) -> *mut u8 {
     // SAFETY: `alloc` asks only for a layout that is not empty.
@@ -76,13 +106,10 @@ fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
 
 // The precompiled `alloc` names these, though with `panic = "abort"` nothing reaches them.
 #[cfg(feature = "freestanding")]
-core::arch::global_asm!(
-    ".globl rust_eh_personality, _Unwind_Resume",
-    ".hidden rust_eh_personality, _Unwind_Resume",
-    "rust_eh_personality:",
-    "_Unwind_Resume:",
-    "jmp abort@PLT",
-);
+provide! {
+    "rust_eh_personality" => libc::abort,
+    "_Unwind_Resume" => libc::abort,
+}
 
 #[cfg(feature = "freestanding")]
 #[link(name = "c")]

@@ -21,16 +21,17 @@ use recorder::calls::transfer::Position::{At, Current};
 use recorder::calls::transfer::{copy, is_aligned, transfer};
 use recorder::process::{is_in_call, vforking};
 
+use crate::arch::numbers::{
+    SYS_access, SYS_creat, SYS_dup2, SYS_fork, SYS_getdents, SYS_io_pgetevents, SYS_lstat,
+    SYS_mkdir, SYS_open, SYS_pipe, SYS_rename, SYS_renameat, SYS_rmdir, SYS_stat,
+    SYS_sync_file_range, SYS_unlink, SYS_vfork,
+};
 use crate::posix::descriptor::{closing_range, controlling, fresh, fresh_pair};
 use crate::posix::metadata::mapping;
 use crate::posix::open::opening;
 use crate::posix::stat::{stating, stating_extended};
 use crate::posix::transfer::{all_aligned, began, position};
 use crate::process::{exit_now, replacing};
-
-/// The libc crate lacks it.
-#[allow(non_upper_case_globals)]
-const SYS_io_pgetevents: c_long = 333;
 
 /// What is done with a call, by its number. Zero sends it straight on.
 static ROUTES: [u8; NUMBERS] = routes();
@@ -46,16 +47,17 @@ real! {
 }
 
 const fn routes() -> [u8; NUMBERS] {
-    let mut routes = [0; NUMBERS];
-    let mut index = 0;
-    while index < COUNTED.len() {
-        routes[COUNTED[index] as usize] = COUNT;
-        index += 1;
+    const fn mark(routes: &mut [u8; NUMBERS], mut numbers: &[c_long], route: u8) {
+        while let [number, rest @ ..] = numbers {
+            if *number < crate::arch::NO_SUCH_CALL {
+                routes[*number as usize] = route;
+            }
+            numbers = rest;
+        }
     }
-    routes[SYS_fork as usize] = PREPARE;
-    routes[SYS_vfork as usize] = PREPARE;
-    routes[SYS_clone as usize] = PREPARE;
-    routes[SYS_clone3 as usize] = PREPARE;
+    let mut routes = [0; NUMBERS];
+    mark(&mut routes, COUNTED, COUNT);
+    mark(&mut routes, &[SYS_fork, SYS_vfork, SYS_clone, SYS_clone3], PREPARE);
     routes
 }
 
@@ -65,22 +67,7 @@ const fn routes() -> [u8; NUMBERS] {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn syscall() {
     core::arch::naked_asm!(
-        "mov r11d, edi",
-        "cmp r11d, {numbers}",
-        "jae 2f",
-        "lea r10, [rip + {routes}]",
-        "cmp byte ptr [r10 + r11], {count}",
-        "je {counted}",
-        "ja 3f",
-        "2: mov r11, [rip + {next}]",
-        "test r11, r11",
-        "jz 3f",
-        "jmp r11",
-        "3: push rax; push rdi; push rsi; push rdx; push rcx; push r8; push r9",
-        "call {prepare}",
-        "mov r11, rax",
-        "pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi; pop rax",
-        "jmp r11",
+        crate::arch::asm_syscall!(),
         numbers = const NUMBERS,
         count = const COUNT,
         routes = sym ROUTES,

@@ -127,10 +127,10 @@ impl Scale {
     /// The scale through a process's first anchor and a later one.
     pub fn new(first: Anchor, latest: Anchor) -> Scale {
         let ticks = latest.ticks.0.saturating_sub(first.ticks.0).max(1);
-        // No counter runs outside 20 MHz to 20 GHz. One that jumped, as when a checkpoint is restored
-        // on another node, spoils the times, and must not also make each call span millions of bins.
+        // No counter runs outside these bounds. One that jumped, as when a checkpoint is restored on
+        // another node, spoils the times, and must not also make each call span millions of bins.
         let nanos_per_tick =
-            (latest.wall.since(first.wall) as f64 / ticks as f64).clamp(0.05, 50.0);
+            (latest.wall.since(first.wall) as f64 / ticks as f64).clamp(0.05, arch::LONGEST_TICK);
         Scale { latest, nanos_per_tick }
     }
 

@@ -9,6 +9,7 @@ use logfile::{Counter, Layer, Operation};
 use recorder::calls::Call;
 use recorder::calls::open::{Request, forget, open, set_appends};
 use recorder::calls::stream::{self, Access, File, settle};
+use recorder::sys::{errno, set_errno};
 
 use super::{descriptor, each_stream};
 
@@ -32,6 +33,16 @@ unsafe fn opening(
             |stream| descriptor(stream),
             real,
         )
+    }
+}
+
+/// Another libc's streams are not counted, but the number of a closed one's descriptor is reused.
+unsafe fn forget_foreign(stream: *mut FILE) {
+    if !stream::is_glibc() && !stream.is_null() {
+        let saved = errno();
+        // SAFETY: the real call takes an open stream. One with no descriptor gives -1.
+        forget(unsafe { descriptor(stream) });
+        set_errno(saved);
     }
 }
 
@@ -68,6 +79,7 @@ hook! {
     fn freopen | freopen64 (path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE {
         stream::settle_finally(stream);
         File::of(stream).inspect(|&(_, fd)| forget(fd));
+        forget_foreign(stream);
         opening(path, mode, || real(path, mode, stream))
     }
 
@@ -90,6 +102,7 @@ hook! {
     }
 
     fn fclose | pclose | endmntent (stream: *mut FILE) -> c_int {
+        forget_foreign(stream);
         stream::close(stream, || real(stream))
     }
 

@@ -65,14 +65,9 @@ unsafe fn each_unlocked(visit: unsafe fn(*mut FILE)) {
 /// Counts what was read and written inline, before a call that a signal handler may make too. So it
 /// takes no lock, and among threads sees only to the standard streams, which are never freed.
 pub fn settle_streams() {
-    // Imported weakly, since only glibc 2.32 and later has it.
-    #[unsafe(naked)]
-    extern "C" fn is_single_threaded() -> Option<&'static core::sync::atomic::AtomicBool> {
-        core::arch::naked_asm!(
-            ".weak __libc_single_threaded",
-            "mov rax, [rip + __libc_single_threaded@GOTPCREL]",
-            "ret",
-        )
+    interpose::weak! {
+        /// Only glibc 2.32 and later has it.
+        fn is_single_threaded = __libc_single_threaded: &'static core::sync::atomic::AtomicBool;
     }
     if !stream::is_glibc() || process::running().is_none() || process::is_guest() {
         return;

@@ -287,6 +287,8 @@ fn make_file(fd: c_int, opened: Opened) -> Option<u32> {
     for index in fd as u32..c_int::MAX as u32 {
         let file = &*TABLE.force(index as usize)?.room;
         if file.references.compare_exchange(0, 1, Acquire, Relaxed).is_ok() {
+            // Pairs with the fence in `Bindings::bind`: whoever reads the new name sees the old tag gone.
+            core::sync::atomic::fence(Release);
             let known = opened.is_new && !opened.appends;
             file.private_during.store(if known { SHARES.load(Relaxed) } else { 0 }, Relaxed);
             file.stream_private_during.store(0, Relaxed);

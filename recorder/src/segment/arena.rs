@@ -16,14 +16,18 @@ use crate::spool::JobState;
 use crate::sys::{arch, memory};
 
 const CHUNKS: usize = 256;
-const FIRST_CHUNK: usize = 16 << 10;
-const PAGE: usize = 4096;
+/// A multiple of the kernel's page, whichever size that has.
+const PAGE: usize = arch::LARGEST_PAGE;
+const SMALLEST_PAGE: usize = 4096;
+const FIRST_CHUNK: usize = (16usize << 10).next_multiple_of(PAGE);
+/// As far as the offset in a [`Ref`] reaches.
+const LARGEST_CHUNK: usize = 128 << 20;
 /// Blocks start on a cache line, so that no two lanes write to one.
 const LINE: usize = 64;
 
 /// Sizes double every eight chunks, so at most an eighth of a large segment lies unused.
 fn chunk_size(index: usize) -> usize {
-    FIRST_CHUNK << (index / 8).min(13)
+    FIRST_CHUNK << (index / 8).min((LARGEST_CHUNK / FIRST_CHUNK).ilog2() as usize)
 }
 
 /// The length of the first `count` chunks.
@@ -236,7 +240,7 @@ fn reserve(start: *mut u8, len: usize) -> Option<NonNull<u8>> {
     let reserved = match unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) } {
         Ok(()) => true,
         Err(rustix::io::Errno::INVAL) => {
-            (0..len).step_by(PAGE).all(|at| touch(start.wrapping_add(at)))
+            (0..len).step_by(SMALLEST_PAGE).all(|at| touch(start.wrapping_add(at)))
         }
         Err(_) => false,
     };

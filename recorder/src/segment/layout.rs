@@ -14,8 +14,11 @@ use logfile::{Figure, Layer, WallTime};
 
 use crate::clock::{Anchor, Ticks};
 
-/// [`Header::magic`]: the letters `iolseg` and the layout's version.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0") | VERSION << 48;
+/// [`Header::magic`]: the letters `iolseg` and the layout's version. The top bit tells the larger
+/// chunks of aarch64, whose programs may run under emulation beside the node's own.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
+    | VERSION << 48
+    | (cfg!(target_arch = "aarch64") as u64) << 63;
 /// The layout's version.
 pub const VERSION: u64 = 1;
 

@@ -48,8 +48,10 @@ fn missing(limit: u64) -> usize {
         events: 0,
         revents: 0,
     });
+    let mut no_time = [0u64; 2];
+    let arguments = [highest.as_mut_ptr() as usize, NEEDED, no_time.as_mut_ptr() as usize];
     // SAFETY: the call fills in the array, and does not wait.
-    unsafe { arch::syscall(libc::SYS_poll, [highest.as_mut_ptr() as usize, NEEDED, 0]) };
+    unsafe { arch::syscall(libc::SYS_ppoll, arguments) };
     if highest.iter().all(|entry| entry.revents == libc::POLLNVAL) {
         return 0;
     }

@@ -6,7 +6,7 @@
 //! has the stream to itself, since otherwise it may be another thread's hooked call that moved them.
 //! A thread that holds the lock by `flockfile` has it to itself, and keeps marks of its own.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 
 use logfile::Direction;
@@ -169,6 +169,8 @@ impl Buffer {
             _ => Some(SEVERAL),
         };
         let (Ok(owner) | Err(owner)) = self.owner.fetch_update(SeqCst, SeqCst, next);
+        // Pairs with the fence above: libc moves the pointers with plain stores.
+        fence(Release);
         if next(owner).unwrap_or(owner) != me {
             return Since::Marked([0, 0]);
         }

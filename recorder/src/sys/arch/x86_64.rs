@@ -1,18 +1,18 @@
-//! All of the recorder's assembly.
+//! x86-64.
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("iolens supports Linux on x86-64");
-
-use core::arch::{asm, global_asm, naked_asm};
+use core::arch::{asm, naked_asm};
 
 /// The kernel's name for the counter that [`cycles`] reads.
 pub const CYCLE_COUNTER: &[u8] = b"tsc";
 
+/// The most nanoseconds that one of its ticks takes on any machine.
+pub const LONGEST_TICK: f64 = 50.0;
+
 /// The least that a signal handler's frame lies below the frame that it interrupted.
 pub const SIGNAL_FRAME: usize = 1024;
 
-/// The size of each thread's block of [`thread_block`].
-pub const THREAD_BLOCK: usize = 208;
+/// The largest page that a kernel may use.
+pub const LARGEST_PAGE: usize = 4 << 10;
 
 /// Reads the cycle counter.
 #[inline(always)]
@@ -29,20 +29,6 @@ pub fn stack_pointer() -> usize {
     unsafe { asm!("mov {}, rsp", out(reg) address, options(nomem, nostack, preserves_flags)) };
     address
 }
-
-// Initial-exec storage: `thread_local!` in a shared library goes through `__tls_get_addr`, which
-// is slower and may call `malloc`.
-global_asm!(
-    ".pushsection .tbss.iolens_thread,\"awT\",@nobits",
-    ".balign 16",
-    ".globl iolens_thread",
-    ".hidden iolens_thread",
-    ".type iolens_thread,@tls_object",
-    "iolens_thread: .zero {size}",
-    ".size iolens_thread,{size}",
-    ".popsection",
-    size = const THREAD_BLOCK,
-);
 
 /// This thread's own block of memory, which starts as zeros.
 #[inline(always)]

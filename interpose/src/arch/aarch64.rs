@@ -1,0 +1,137 @@
+//! aarch64. A gate travels in `x9`. Jumps go through `x16`, the only kind that a function with
+//! branch protection accepts.
+
+use core::arch::naked_asm;
+
+use crate::namesake::choose;
+use crate::route::{ROOM, dispatch};
+
+/// `R_AARCH64_GLOB_DAT` and `R_AARCH64_JUMP_SLOT`, which both fill in a function's address.
+pub const IMPORTS: [u32; 2] = [1025, 1026];
+
+/// What the resolver of an indirect function is told of the processor.
+pub fn capabilities() -> u64 {
+    // SAFETY: it only reads the auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_HWCAP) }
+}
+
+/// Jumps to `{}`.
+#[macro_export]
+macro_rules! asm_jump {
+    () => {
+        "b {}"
+    };
+}
+
+/// Jumps to the second `{}`, with the address of the first as the gate.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! asm_gate {
+    () => {
+        "adrp x9, {0}; add x9, x9, :lo12:{0}; b {1}"
+    };
+}
+
+/// Jumps to `{enter}`, with the number `iolens_stub` as the gate.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! asm_stub {
+    () => {
+        "mov x9, iolens_stub; b {enter}"
+    };
+}
+
+/// Returns the address of a name that need not be defined.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! asm_weak {
+    ($name:expr) => {
+        concat!(
+            ".weak ",
+            $name,
+            "; adrp x0, :got:",
+            $name,
+            "; ldr x0, [x0, :got_lo12:",
+            $name,
+            "]; ret"
+        )
+    };
+}
+
+/// Calls `{}` with the first two arguments and the return address, and then jumps with those three
+/// to the function that it has chosen. That one sees the true caller, and no frame of ours.
+#[macro_export]
+macro_rules! asm_detour {
+    () => {
+        concat!(
+            ".cfi_startproc\n",
+            "stp x29, x30, [sp, -32]!\n",
+            ".cfi_def_cfa_offset 32; .cfi_offset x29, -32; .cfi_offset x30, -24\n",
+            "mov x29, sp; stp x0, x1, [sp, 16]; mov x2, x30\n",
+            "bl {}\n",
+            "mov x16, x0; ldp x0, x1, [sp, 16]\n",
+            "ldp x29, x30, [sp], 32\n",
+            ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30\n",
+            "mov x2, x30\n",
+            "br x16\n",
+            ".cfi_endproc\n",
+        )
+    };
+}
+
+/// Gathers the arguments of a call that came with its gate.
+#[doc(hidden)]
+#[unsafe(naked)]
+pub unsafe extern "C" fn enter() {
+    naked_asm!(
+        ".cfi_startproc",
+        "sub sp, sp, {room} + 80",
+        ".cfi_def_cfa_offset {room} + 80",
+        "stp x29, x30, [sp, {room}]",
+        ".cfi_offset x29, -80; .cfi_offset x30, -72",
+        "add x29, sp, {room}",
+        // The registers go right below the arguments on the stack.
+        "stp x0, x1, [x29, 16]; stp x2, x3, [x29, 32]; stp x4, x5, [x29, 48]; stp x6, x7, [x29, 64]",
+        "mov x0, x9; add x1, x29, 16; mov x2, x30; mov x3, sp",
+        "bl {dispatch}",
+        "ldp x29, x30, [sp, {room}]",
+        "add sp, sp, {room} + 80",
+        ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+        dispatch = sym dispatch,
+        room = const ROOM,
+    )
+}
+
+/// Passes on a call that came with its [`Contested`](crate::Contested) as its gate.
+#[doc(hidden)]
+#[unsafe(naked)]
+pub unsafe extern "C" fn sort_out() {
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, -224]!",
+        ".cfi_def_cfa_offset 224; .cfi_offset x29, -224; .cfi_offset x30, -216",
+        "mov x29, sp",
+        "stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]; stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]",
+        // `x8` points at the room for a large result.
+        "str x8, [sp, 80]",
+        "stp q0, q1, [sp, 96]; stp q2, q3, [sp, 128]; stp q4, q5, [sp, 160]; stp q6, q7, [sp, 192]",
+        "mov x0, x9; mov x1, x30",
+        "bl {choose}",
+        "mov x16, x0",
+        "ldp x0, x1, [sp, 16]; ldp x2, x3, [sp, 32]; ldp x4, x5, [sp, 48]; ldp x6, x7, [sp, 64]",
+        "ldr x8, [sp, 80]",
+        "ldp q0, q1, [sp, 96]; ldp q2, q3, [sp, 128]; ldp q4, q5, [sp, 160]; ldp q6, q7, [sp, 192]",
+        "ldp x29, x30, [sp], 224",
+        ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
+        "br x16",
+        ".cfi_endproc",
+        choose = sym choose,
+    )
+}
+
+/// Runs `work`. [`sort_out`] has saved all vector arguments of the base calling convention whole.
+pub fn keeping_vectors<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
