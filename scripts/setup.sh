@@ -171,7 +171,8 @@ provide_conda() {
 
 provide_conda_environments() {
     provide_conda openmpi5 openmpi=5.0.11
-    provide_conda mpich5 mpich=5.0.2
+    # Later builds have Fortran modules that only gfortran 15 reads.
+    provide_conda mpich5 mpich=5.0.1=h6f9170e_1
 }
 
 provide_rust_linters() {
