@@ -13,6 +13,7 @@ optional=()
 
 say() { echo "setup: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
+have_daemon() { PATH=$PATH:/sbin:/usr/sbin have "$1"; }
 have_header() { echo "#include <$1>" | "${2:-cc}" -E - >/dev/null 2>&1; }
 have_library() { [[ $(PATH=$PATH:/sbin:/usr/sbin ldconfig -p) == *"$1"* ]]; }
 have_libclang() { [[ -n ${LIBCLANG_PATH:-} ]] || have_library libclang-; }
@@ -77,6 +78,10 @@ survey() {
             want opencl-c-headers have_header CL/cl.h
             want pocl-opencl-icd have_library libpocl.so
             want libjemalloc2 have_library libjemalloc.so.2
+            want slurmctld have_daemon slurmctld
+            want slurmd have_daemon slurmd
+            want slurm-client have srun
+            want iproute2 have_daemon ip
             ;;
         *)
             say "unknown target '$goal'; the targets are demo, test, lint and bench"
