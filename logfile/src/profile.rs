@@ -137,6 +137,7 @@ impl Profile {
         let process = self.totals().remove(&Layer::PROCESS).unwrap_or_default();
         process[Counter::KilledProcesses] == 0
             && process[Counter::LostCalls] == 0
+            && process[Counter::PartialModules] == 0
             && self.missing_ranks().is_empty()
             && self.pending_hosts().is_empty()
     }

@@ -29,6 +29,14 @@ impl Moments {
         Moments { sum: value.into(), squares: u128::from(value).pow(2) }
     }
 
+    /// The inverse of [`Moments::variance`].
+    fn with_variance(sum: u64, variance: f64, count: u32) -> Self {
+        let (sum, count) = (u128::from(sum), u128::from(count.max(1)));
+        let (mean, rest) = (sum / count, sum % count);
+        let centred = variance * count as f64 + (rest * rest) as f64 / count as f64;
+        Moments { sum, squares: (mean * (sum + rest)).saturating_add((centred + 0.5) as u128) }
+    }
+
     fn merge(&mut self, other: Moments) {
         self.sum = self.sum.saturating_add(other.sum);
         self.squares = self.squares.saturating_add(other.squares);
@@ -64,6 +72,19 @@ impl Spread {
         let cost = RankCost { rank, time: counters.io_time(), bytes: counters.bytes() };
         let (time, bytes) = (Moments::of(cost.time), Moments::of(cost.bytes));
         Spread { ranks: 1, fastest: cost, slowest: cost, time, bytes }
+    }
+
+    /// The spread of `ranks` ranks that together counted `counters`, given the variances as
+    /// [`Spread::time_variance`] and [`Spread::bytes_variance`] return them.
+    pub fn with_variances(
+        ranks: u32,
+        [fastest, slowest]: [RankCost; 2],
+        counters: &Counters,
+        [time, bytes]: [f64; 2],
+    ) -> Self {
+        let time = Moments::with_variance(counters.io_time(), time * 1e18, ranks);
+        let bytes = Moments::with_variance(counters.bytes(), bytes, ranks);
+        Spread { ranks, fastest, slowest, time, bytes }
     }
 
     /// The spread of a pool into which merged records were folded.

@@ -1,6 +1,7 @@
 //! From a `LOG` argument to a profile: finding the file, and reading it or saying why not.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Read};
@@ -13,10 +14,14 @@ use recorder::job::naming;
 use recorder::publish;
 use recorder::settings::{Environment, Settings};
 
+use crate::darshan::{Archive, Origin};
 use crate::{cli, darshan, text};
 
 /// What is read of a file before it is known to be a log. It holds the usual job section too.
 const START: u64 = 16 << 10;
+
+/// How the names of logs end.
+pub const ENDINGS: [&str; 2] = [".iolens", ".darshan"];
 
 /// The `LOG` argument of every command that reads a log.
 #[derive(clap::Args)]
@@ -29,13 +34,19 @@ pub struct LogArg {
 impl LogArg {
     /// Finds the log and reads it.
     pub fn open(&self) -> Result<Log> {
-        match &self.log {
+        match self.named()? {
+            Some(path) => Log::read(&path),
             None => newest_with_data(&log_folder()),
-            Some(path) => match as_job_id(path) {
-                Some(id) => newest_of_job(&log_folder(), id),
-                None => Log::read(path),
-            },
         }
+    }
+
+    /// The file that the argument stands for, if there is an argument.
+    pub fn named(&self) -> Result<Option<PathBuf>> {
+        let find = |path: &PathBuf| match as_job_id(path) {
+            Some(id) => newest_of_job(&log_folder(), id),
+            None => Ok(path.clone()),
+        };
+        self.log.as_ref().map(find).transpose()
     }
 }
 
@@ -46,29 +57,52 @@ pub struct Log {
     pub path: PathBuf,
     /// What it holds.
     pub profile: Profile,
+    /// For a Darshan log, what its reader should be told of it. Nothing for one of ours.
+    pub origin: Option<Origin>,
 }
 
 impl Log {
-    /// Reads the file at `path`. Every error names the file.
+    /// Reads the file at `path`, be it our log or Darshan's. Every error names the file.
     pub fn read(path: &Path) -> Result<Log> {
-        let name = text::path(path);
-        let unreadable = |error: io::Error| match error.kind() {
-            io::ErrorKind::NotFound => anyhow!("{name} does not exist"),
-            io::ErrorKind::IsADirectory => anyhow!("{name} is a folder, not a log"),
-            _ => anyhow!("cannot read {name}: {error}"),
-        };
-        let invalid = |error: logfile::Error| anyhow!("{name} {error}");
-        let (file, mut bytes) = read_start(path).map_err(unreadable)?;
-        ensure!(
-            !darshan::is_darshan_log(&bytes),
-            "{name} is a Darshan log, and this command reads iolens logs"
-        );
-        let length = container::declared_length(&bytes).map_err(invalid)?;
-        // One byte more shows whether anything follows the end.
-        let rest = length.saturating_add(1).saturating_sub(bytes.len() as u64);
-        file.take(rest).read_to_end(&mut bytes).map_err(unreadable)?;
-        Ok(Log { path: path.into(), profile: Profile::from_bytes(&bytes).map_err(invalid)? })
+        Log::decode(path, &read_bytes(path)?)
     }
+
+    /// Reads a log of either kind from the bytes of the file at `path`.
+    pub fn decode(path: &Path, bytes: &[u8]) -> Result<Log> {
+        let (profile, origin) = if darshan::is_darshan_log(bytes) {
+            let (profile, origin) = darshan::profile_of(bytes).map_err(|e| invalid(path, e))?;
+            (profile, Some(origin))
+        } else {
+            (Profile::from_bytes(bytes).map_err(|error| invalid(path, error))?, None)
+        };
+        Ok(Log { path: path.into(), profile, origin })
+    }
+}
+
+/// The error for a file, where `reason` completes a sentence that starts with its name.
+pub fn invalid(path: &Path, reason: impl Display) -> anyhow::Error {
+    anyhow!("{} {reason}", text::path(path))
+}
+
+/// The bytes of a log of either kind, as far as its header says that it goes.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let unreadable = |error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => invalid(path, "does not exist"),
+        io::ErrorKind::IsADirectory => invalid(path, "is a folder, not a log"),
+        _ => anyhow!("cannot read {}: {error}", text::path(path)),
+    };
+    let (file, mut bytes) = read_start(path).map_err(unreadable)?;
+    let length = if darshan::is_darshan_log(&bytes) {
+        Archive::declared_length(&bytes).map_err(|error| invalid(path, error))?
+    } else if let Some(reason) = darshan::near_miss(&bytes) {
+        return Err(invalid(path, reason));
+    } else {
+        container::declared_length(&bytes).map_err(|error| invalid(path, error))?
+    };
+    // One byte more shows whether anything follows the end.
+    let rest = length.saturating_add(1).saturating_sub(bytes.len() as u64);
+    file.take(rest).read_to_end(&mut bytes).map_err(unreadable)?;
+    Ok(bytes)
 }
 
 fn read_start(path: &Path) -> io::Result<(File, Vec<u8>)> {
@@ -124,7 +158,7 @@ fn shown(pattern: &Path) -> String {
     text::escape(&starred.collect::<Vec<_>>()).to_string()
 }
 
-/// The logs directly inside a [`log_folder`], the last written first. Parts that were left beside
+/// The logs of either kind directly inside a [`log_folder`], the last written first. Parts that were left beside
 /// them are added to them first.
 pub fn list(pattern: &Path) -> Result<Vec<PathBuf>> {
     let mut all = Vec::new();
@@ -134,7 +168,8 @@ pub fn list(pattern: &Path) -> Result<Vec<PathBuf>> {
     }
     let dated = all.into_iter().filter_map(|entry| {
         let name = entry.file_name();
-        if name.as_bytes().starts_with(b".") || !name.as_bytes().ends_with(b".iolens") {
+        let is_log = ENDINGS.iter().any(|ending| name.as_bytes().ends_with(ending.as_bytes()));
+        if name.as_bytes().starts_with(b".") || !is_log {
             return None;
         }
         let status = fs::metadata(entry.path()).ok().filter(fs::Metadata::is_file)?;
@@ -149,7 +184,7 @@ pub fn list(pattern: &Path) -> Result<Vec<PathBuf>> {
 fn as_job_id(argument: &Path) -> Option<&str> {
     let id = argument.to_str()?;
     let is_file = argument.symlink_metadata().is_ok_and(|status| !status.is_dir());
-    let like_file = id.contains('/') || id.ends_with(".iolens") || id.ends_with(".darshan");
+    let like_file = id.contains('/') || ENDINGS.iter().any(|ending| id.ends_with(ending));
     let like_flux = id.starts_with(['ƒ', 'f']) && id.chars().all(char::is_alphanumeric);
     let like_id = like_flux || id.starts_with(|c: char| c.is_ascii_digit());
     (like_id && !like_file && !is_file).then_some(id)
@@ -166,14 +201,24 @@ fn has_id(job: &Job, id: &str) -> bool {
 
 /// A log's job, mostly without reading the rest.
 pub fn job_of(path: &Path) -> Option<Job> {
-    let job = read_start(path).ok().and_then(|(_, bytes)| Profile::job_from_bytes(&bytes).ok());
+    let job = read_start(path).ok().and_then(|(_, bytes)| match darshan::is_darshan_log(&bytes) {
+        true => darshan::job_of(&bytes).ok(),
+        false => Profile::job_from_bytes(&bytes).ok(),
+    });
     job.or_else(|| read_or_pass_over(path).map(|log| log.profile.job))
 }
 
-fn newest_of_job(folder: &Path, id: &str) -> Result<Log> {
-    for path in list(folder)? {
+/// A [`list`] with our logs first: a Darshan log beside one of ours is likely a copy of it.
+fn ours_first(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = list(folder)?;
+    paths.sort_by_key(|path| path.extension().is_some_and(|ending| ending == "darshan"));
+    Ok(paths)
+}
+
+fn newest_of_job(folder: &Path, id: &str) -> Result<PathBuf> {
+    for path in ours_first(folder)? {
         if job_of(&path).is_some_and(|job| has_id(&job, id)) {
-            return Log::read(&path);
+            return Ok(path);
         }
     }
     bail!(
@@ -184,7 +229,7 @@ fn newest_of_job(folder: &Path, id: &str) -> Result<Log> {
 }
 
 fn newest_with_data(folder: &Path) -> Result<Log> {
-    let (paths, name) = (list(folder)?, shown(folder));
+    let (paths, name) = (ours_first(folder)?, shown(folder));
     ensure!(!paths.is_empty(), "there are no logs in {name}; name a log, or set IOLENS_LOG_DIR");
     let moved_data = |log: &Log| {
         let moved = [Counter::BytesRead, Counter::BytesWritten, Counter::BytesCloned];

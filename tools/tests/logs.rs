@@ -72,7 +72,6 @@ fn bad_file_is_named_with_its_cause() {
     desk.put("long", &[&good[..], b"x"].concat(), 0);
     File::create(desk.path("huge")).unwrap().set_len(1 << 40).unwrap();
     desk.put("good", &good, 0);
-    desk.run(&["darshan", "good", "-o", "theirs"], 0);
     for (name, cause) in [
         ("absent.iolens", "does not exist"),
         ("logs", "is a folder"),
@@ -83,7 +82,6 @@ fn bad_file_is_named_with_its_cause() {
         ("long", "is damaged: more bytes follow"),
         ("huge", "is not an iolens log"),
         ("/dev/zero", "is not an iolens log"),
-        ("theirs", "is a Darshan log, and this command reads iolens logs"),
     ] {
         for command in ["summary", "darshan"] {
             let (stdout, stderr) = desk.run(&[command, name], 1);

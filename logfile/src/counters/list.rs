@@ -314,4 +314,6 @@ counters! {
     Chunk5 "chunk_5" Max "CHUNK_SIZE_D5",
     /// Calls that a trace lacks for want of memory. They are counted all the same.
     DroppedEvents "dropped_events" Sum,
+    /// A Darshan log's modules that ran out of memory, and so lack an unknown number of calls.
+    PartialModules "partial_modules" Max,
 }

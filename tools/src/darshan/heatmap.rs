@@ -35,6 +35,12 @@ impl Grid {
         Grid { start: job.start, run_time, width }
     }
 
+    /// Bins of `width` that are aligned to the wall clock, as ours are, and cover the job.
+    pub fn aligned(job: &Job, width: Nanos) -> Grid {
+        let early = job.start.0 % width;
+        Grid { start: WallTime(job.start.0 - early), run_time: early + job::run_time(job), width }
+    }
+
     fn len(&self) -> usize {
         self.run_time.div_ceil(self.width) as usize
     }
@@ -67,21 +73,32 @@ impl Grid {
         bins
     }
 
-    /// Spreads `amount` evenly over a span of time, moved into the job's if it lies outside.
     fn pour(&self, bins: &mut [u64], start: WallTime, end: WallTime, amount: u64) {
+        self.shares(start, end, amount, |bin, share| bins[bin as usize] += share);
+    }
+
+    /// Spreads `amount` evenly over a span of time, moved into the job's if it lies outside, and
+    /// tells `add` of each bin's number and share.
+    pub fn shares(
+        &self,
+        start: WallTime,
+        end: WallTime,
+        amount: u64,
+        mut add: impl FnMut(u64, u64),
+    ) {
         let mut at = start.since(self.start).min(self.run_time - 1);
         let end = end.since(self.start).clamp(at + 1, self.run_time);
         let mut portion = portions(amount, end - at);
         while at < end {
             let step = (self.width - at % self.width).min(end - at);
-            bins[(at / self.width) as usize] += portion(step);
+            add(at / self.width, portion(step));
             at += step;
         }
     }
 }
 
 /// Deals out `amount` by weights that add up to `whole`, with nothing lost to rounding.
-fn portions(mut amount: u64, mut whole: u64) -> impl FnMut(u64) -> u64 {
+pub fn portions(mut amount: u64, mut whole: u64) -> impl FnMut(u64) -> u64 {
     move |weight| {
         let weight = weight.min(whole);
         let portion = (u128::from(amount) * u128::from(weight) / u128::from(whole.max(1))) as u64;

@@ -1,9 +1,12 @@
 //! `iolens darshan`, and all that iolens knows of Darshan's binary format.
 
+mod decode;
 mod heatmap;
+mod import;
 mod job;
 pub mod layout;
 mod names;
+mod origin;
 mod records;
 mod writer;
 
@@ -16,8 +19,11 @@ use logfile::{Layer, Profile};
 
 use crate::logs::LogArg;
 use crate::{cli, output, summary, text};
+pub use decode::{Archive, near_miss};
+pub use import::{job_of, profile_of};
 pub use layout::is_darshan_log;
 pub use names::record_id;
+pub use origin::{ModuleUse, Origin, TimelineSource};
 pub use writer::write;
 
 /// The arguments of `iolens darshan`.

@@ -8,8 +8,10 @@ use flate2::write::ZlibEncoder;
 use logfile::{Counter, Layer, Mount, Profile, Record};
 
 use super::heatmap::{self, Grid};
-use super::layout::{self, FILE_MODULES, HEADER_SIZE, HEATMAP, MAX_MODULES, Module};
-use super::records::Encoder;
+use super::layout::{
+    self, FILE_MODULES, HEADER_SIZE, HEATMAP, HEATMAP_MODULES, MAX_MODULES, Module,
+};
+use super::records::Codec;
 use super::{job, names};
 
 /// Higher levels take several times as long over a million records, for little gain.
@@ -21,12 +23,13 @@ type Region = [u64; 2];
 /// Whether calls were made that the log has no count of. A kill alone loses none.
 pub fn lacks_calls(profile: &Profile) -> bool {
     let process = profile.totals().remove(&Layer::PROCESS).unwrap_or_default();
-    process[Counter::LostCalls] > 0 || process[Counter::PartialSegments] > 0
+    let losses = [Counter::LostCalls, Counter::PartialSegments, Counter::PartialModules];
+    losses.iter().any(|&loss| process[loss] > 0)
 }
 
 /// Writes the profile as a Darshan log into `out`, which must be empty.
 pub fn write(profile: &Profile, out: &mut (impl Write + Seek)) -> io::Result<()> {
-    let encoders = FILE_MODULES.map(Encoder::new);
+    let encoders = FILE_MODULES.map(|of| Codec::new(of, of.module.version));
     let survey = Survey::of(profile, &encoders);
     out.write_all(&[0; HEADER_SIZE])?;
     let job = job::encode(profile, survey.ranks, &survey.mounts);
@@ -36,7 +39,8 @@ pub fn write(profile: &Profile, out: &mut (impl Write + Seek)) -> io::Result<()>
     let files = (profile.records.iter().filter(|record| is_taken(&encoders, record)))
         .map(|record| names::of_record(&record))
         .filter(|name| previous.replace(name.clone()).as_ref() != Some(name));
-    let heatmaps = FILE_MODULES.into_iter().filter(|module| survey.moved.contains(&module.layer));
+    let heatmaps =
+        HEATMAP_MODULES.into_iter().filter(|module| survey.moved.contains(&module.layer));
     let names = write_region(out, files.chain(heatmaps.map(heatmap::name)), |name, bytes| {
         bytes.extend(names::record_id(&name).to_le_bytes());
         bytes.extend(name.bytes().chain([0]));
@@ -49,9 +53,9 @@ pub fn write(profile: &Profile, out: &mut (impl Write + Seek)) -> io::Result<()>
         modules.push((encoder.module.module, write_region(out, records, encode)?));
     }
     let grid = Grid::of(&profile.job);
-    if FILE_MODULES.iter().any(|module| survey.moved.contains(&module.layer)) {
+    if HEATMAP_MODULES.iter().any(|module| survey.moved.contains(&module.layer)) {
         let region = write_region(out, profile.ranks.iter(), |rank, bytes| {
-            for module in FILE_MODULES.iter().filter(|m| heatmap::moved_bytes(&rank, m.layer)) {
+            for module in HEATMAP_MODULES.iter().filter(|m| heatmap::moved_bytes(&rank, m.layer)) {
                 grid.encode(&rank, module, bytes);
             }
         })?;
@@ -61,7 +65,7 @@ pub fn write(profile: &Profile, out: &mut (impl Write + Seek)) -> io::Result<()>
     out.write_all(&header(names, &modules, lacks_calls(profile)))
 }
 
-fn is_taken(encoders: &[Encoder], record: &Record) -> bool {
+fn is_taken(encoders: &[Codec], record: &Record) -> bool {
     encoders.iter().any(|encoder| encoder.takes(record))
 }
 
@@ -78,7 +82,7 @@ struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    fn of(profile: &'a Profile, encoders: &[Encoder]) -> Self {
+    fn of(profile: &'a Profile, encoders: &[Codec]) -> Self {
         let mut last_rank = profile.job.ranks.saturating_sub(1);
         let (mut used, mut moved) = (HashSet::new(), HashSet::new());
         for rank in profile.ranks.iter() {
