@@ -6,6 +6,7 @@ pytest.register_assert_rewrite("support")
 
 from support.job import Job  # noqa: E402
 from support.mpi import SIGNS, need_mpi  # noqa: E402
+from support.site import open_site  # noqa: E402
 from support.workloads import Workloads  # noqa: E402
 
 
@@ -19,6 +20,13 @@ def build(tmp_path_factory):
 def job(tmp_path, build):
     """Folders and an environment of the test's own."""
     return Job(tmp_path.resolve(), build)
+
+
+@pytest.fixture
+def site(build):
+    """An installed iolens with a settings file, and its `job`."""
+    with open_site(build) as site:
+        yield site
 
 
 @pytest.fixture(params=list(SIGNS))

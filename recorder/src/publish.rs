@@ -53,9 +53,20 @@ pub fn publish(parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
         return add_samples(parts);
     };
     let (destination, key) = (&first.destination, first.profile.job.identity.key);
-    let folder = Dir::make(&destination.folder)
-        .map_err(|e| Failure::Folder(destination.folder.clone(), e))?;
+    if !parts.iter().any(Bundle::is_wanted) && !has_log(destination, key) {
+        return Ok(None);
+    }
+    let folder =
+        destination.make_folder().map_err(|e| Failure::Folder(destination.folder.clone(), e))?;
     Writer::new(folder, destination, key).add(parts)
+}
+
+/// Whether the job with `key` has a log by now.
+pub fn has_log(destination: &Destination, key: u64) -> bool {
+    Dir::open(&destination.folder).is_ok_and(|folder| {
+        let writer = Writer::new(folder, destination, key);
+        matches!(writer.log_name(), Ok(Some(name)) if writer.folder.size(&name).is_ok())
+    })
 }
 
 /// Adds the samples among parts that are not worth a log, if the job has a log anyway.
@@ -67,10 +78,11 @@ fn add_samples(parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
     });
     let samples: Vec<_> = samples.collect();
     let Some(Bundle { destination, profile, .. }) = samples.first() else { return Ok(None) };
-    let Ok(folder) = Dir::open(&destination.folder) else { return Ok(None) };
-    let writer = Writer::new(folder, destination, profile.job.identity.key);
-    match writer.log_name() {
-        Ok(Some(name)) if writer.folder.size(&name).is_ok() => writer.add(&samples),
+    let key = profile.job.identity.key;
+    match Dir::open(&destination.folder) {
+        Ok(folder) if has_log(destination, key) => {
+            Writer::new(folder, destination, key).add(&samples)
+        }
         _ => Ok(None),
     }
 }
@@ -220,6 +232,7 @@ impl<'a> Writer<'a> {
                 None => name,
                 Some(sum) => {
                     let name = name.map_or_else(|| self.new_name(&sum), Ok)?;
+                    self.destination.terms.sharing.open_to_group(&file);
                     dir::write_file(file, |sink| sum.write(&[], sink))?;
                     hidden.rename(&draft, &self.folder, &name)?;
                     Some(name)

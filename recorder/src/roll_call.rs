@@ -95,7 +95,7 @@ impl Attendance {
         }
         let marker = format!("{MARKER}{:016x}-{}", self.member.state.closing_id(), present());
         let mark = || {
-            let logs = Dir::make(&job.destination.folder)?;
+            let logs = job.destination.make_folder()?;
             logs.make_private(&hidden_folder(self.member.key))?.create(&marker).map(drop)
         };
         // Without this node's marker, no node can count all ranks.

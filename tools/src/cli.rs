@@ -37,7 +37,12 @@ enum Command {
 
 /// Runs the command line of this process. Wrong usage ends it with status 2.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let command = Cli::parse().command;
+    // The doctor has to see the settings as a job without the command does.
+    if !matches!(command, Command::Doctor(_)) {
+        crate::site::resolve_log_group();
+    }
+    let outcome = match command {
         Command::Run(args) => run::run(&args),
         Command::Recover => recover::run(),
         Command::Doctor(args) => doctor::run(&args),

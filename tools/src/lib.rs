@@ -11,5 +11,6 @@ pub mod output;
 pub mod recover;
 pub mod run;
 pub mod sample;
+pub mod site;
 pub mod summary;
 pub mod text;

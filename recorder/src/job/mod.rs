@@ -8,6 +8,7 @@ mod command;
 mod launch;
 mod mounts;
 pub mod naming;
+mod terms;
 
 use alloc::format;
 use alloc::string::String;
@@ -18,9 +19,10 @@ use serde::{Deserialize, Serialize};
 
 pub use launch::scheduler;
 pub use mounts::mounts;
+pub use terms::Terms;
 
 use crate::settings::{Environment, Settings};
-use crate::sys;
+use crate::sys::{self, dir, dir::Dir};
 use command::Role;
 
 /// Carries a root's [`Membership`] to its descendants.
@@ -38,6 +40,15 @@ pub struct Destination {
     /// The log's name, where all of the job's processes know it. Otherwise the first to write the
     /// log names it, and the others find it by its key.
     pub name: Option<String>,
+    /// Whether it is wanted, and who may read it.
+    pub terms: Terms,
+}
+
+impl Destination {
+    /// Opens the log folder, making it if need be.
+    pub fn make_folder(&self) -> dir::Result<Dir> {
+        Dir::make_for(&self.folder, &self.terms.sharing)
+    }
 }
 
 /// What a root hands down.
@@ -123,10 +134,11 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
         };
         let folder = settings.log_folder(start, &identity.user, &id);
         let name = is_tree.then(|| naming::log_name(&identity, &arguments, pid, start));
+        let terms = Terms::new(settings, &identity.user, &id, launch.is_none().then_some(start));
         Membership {
             circumstances,
             identity,
-            destination: Destination { folder, name },
+            destination: Destination { folder, name, terms },
             rank: launch.as_ref().map_or(Rank(0), |launch| launch.rank),
             ranks: launch.as_ref().map_or(1, |launch| launch.ranks),
             launched: launch.is_some(),

@@ -70,7 +70,9 @@ pub fn date(time: WallTime) -> (u64, u64, u64) {
 /// The user's name. `getpwuid` would load the site's directory service into the job.
 pub fn user(env: &Environment) -> String {
     let listed = || Some(String::from_utf8_lossy(&passwd_field(0)?).into());
-    let name = env.text("USER").or_else(|| env.text("LOGNAME")).or_else(listed);
+    // enroot calls a user whom it has mapped to root `root`.
+    let mapped = env.text("SLURM_JOB_USER").filter(|_| sys::uid() == 0);
+    let name = mapped.or_else(|| env.text("USER")).or_else(|| env.text("LOGNAME")).or_else(listed);
     name.unwrap_or_else(|| format!("{}", sys::uid()))
 }
 

@@ -85,9 +85,7 @@ pub unsafe fn initialise() -> bool {
             // SAFETY: the caller's promise.
             unsafe { sys::export(name, value.as_bytes()) };
         }
-        if context.spokesman && !context.settings.warnings.is_empty() {
-            context.settings.warnings.iter().for_each(|warning| context.say(warning));
-        }
+        context.warn_of_settings();
         let follows_root = context.origin.job.root == sys::pid() && context.exports.is_empty();
         context.member().inspect(|member| context.catch_up_on_troubles(member, follows_root));
     });

@@ -47,8 +47,8 @@ pub(super) fn retire(context: &'static Context) -> Option<&'static Process> {
     Some(process)
 }
 
-/// Retires the segment and leaves the job.
-pub(super) fn finish(context: &'static Context) {
+/// Retires the segment and leaves the job, which goes on in another image if `replacing`.
+pub(super) fn finish(context: &'static Context, replacing: bool) {
     let (job, process) = (&context.origin.job, retire(context));
     match process {
         Some(process) if process.is_spilled() => deliver_alone(context, process),
@@ -77,7 +77,7 @@ pub(super) fn finish(context: &'static Context) {
         spool::fold(folder, member.state);
     }
     // A daemon may stay for days, and the user looks for the log now.
-    if !leave(context, member)
+    if !leave(context, member, replacing)
         && ends_tree
         && !context.has_changed_user()
         && let Some(member) = context.member()
@@ -86,7 +86,7 @@ pub(super) fn finish(context: &'static Context) {
         if let Ok(Some((parcel, bundle))) = Parcel::interim(member) {
             deliver(context, member, parcel, Ok(Some(bundle)));
         }
-        leave(context, member);
+        leave(context, member, replacing);
     }
 }
 
@@ -100,12 +100,20 @@ pub(super) fn give_up(context: &Context, process: Option<&Process>) {
 }
 
 /// Leaves the job, writes its log if this was its last process here, and tells whether it was.
-fn leave(context: &Context, member: &Member) -> bool {
+fn leave(context: &Context, member: &Member, replacing: bool) -> bool {
     let warned = member.state.warned.load(Relaxed);
     let Some(parcel) = member.leave() else { return false };
     member.state.warned.store(warned, Relaxed);
-    let bundle = parcel.open(None);
-    deliver(context, member, parcel, bundle);
+    match parcel.open(None) {
+        // The next image may yet run long enough, or start MPI, and its log needs these counts.
+        Ok(Some(bundle)) if replacing && !bundle.is_wanted() && bundle.is_worth_a_log() => {
+            if let Some(member) = context.member() {
+                let _ = parcel.carry_over(bundle, member);
+                context.take_member().inspect(|member| member.release());
+            }
+        }
+        bundle => deliver(context, member, parcel, bundle),
+    }
     true
 }
 
@@ -141,7 +149,11 @@ fn deliver_alone(context: &Context, process: &Process) {
         // Its file is out of reach, and will be delivered as far as it goes.
         return;
     }
-    let bundle = harvest(&process.arena, Reader::Owner).map(|bundle| label.stamp(bundle));
+    let mut bundle = harvest(&process.arena, Reader::Owner).map(|bundle| label.stamp(bundle));
+    // Nothing keeps these counts until it is known whether the job gets a log.
+    if context.origin.job.root != sys::pid() {
+        bundle.iter_mut().for_each(|bundle| bundle.destination.terms.waive());
+    }
     if send(context, None, Ok(bundle)).is_err() {
         return;
     }
@@ -162,6 +174,7 @@ pub(super) fn send(
 ) -> Result<(), Failure> {
     let sent = bundle.and_then(|bundle| publish(bundle.as_slice()));
     let path = sent.inspect_err(|failure| context.complain(keeper, failure))?;
+    path.iter().for_each(|path| context.warn_if_unshared(path));
     if let Some(path) = path.filter(|_| context.settings.verbose) {
         context.say(&format!("wrote {}", shown(&path)));
     }

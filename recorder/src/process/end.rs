@@ -120,7 +120,7 @@ fn end(next: u32) {
         return;
     }
     let (headroom, process) = (Headroom::make(next == OVER), running());
-    if workshop::run(|| delivery::finish(context)).is_none() {
+    if workshop::run(|| delivery::finish(context, next == REPLACING)).is_none() {
         delivery::give_up(context, process);
     }
     drop(headroom);

@@ -11,7 +11,7 @@ use super::{Context, context, running};
 use crate::publish::{self, Failure};
 use crate::segment::harvest::{Reader, harvest};
 use crate::spool::{JobState, Member, Spool};
-use crate::sys::dir::{Errno, Reason};
+use crate::sys::dir::{Errno, Reason, shown};
 use crate::sys::{self, workshop};
 
 /// Set once this process has told of a trouble.
@@ -54,7 +54,9 @@ pub fn before_stderr_closes() {
     }
     workshop::run(|| {
         if let Some(failure) = publish::foresee(&job.destination)
-            && harvest(&process.arena, Reader::Owner).is_some_and(|bundle| bundle.is_worth_a_log())
+            && let Some(bundle) = harvest(&process.arena, Reader::Owner)
+            && bundle.is_worth_a_log()
+            && bundle.is_wanted()
         {
             context.complain(context.joined(), &failure);
         }
@@ -115,6 +117,32 @@ impl Context {
                 format!("; the data stays in {} until `iolens recover`", member.spool.path())
             };
             self.say_once(&format!("{failure}{}", keeper.map(kept).unwrap_or_default()));
+        }
+    }
+
+    /// Says what is wrong with the settings, if this process speaks for its job. For the workshop.
+    pub(super) fn warn_of_settings(&self) {
+        let job = &self.origin.job;
+        // Each command of a batch script starts afresh, but they share a log.
+        let has_been_said =
+            || !job.launched && publish::has_log(&job.destination, job.identity.key);
+        if self.spokesman && !self.settings.warnings.is_empty() && !has_been_said() {
+            self.settings.warnings.iter().for_each(|warning| self.say(warning));
+        }
+    }
+
+    /// Says so if the group that was named cannot read the log at `path`.
+    pub(super) fn warn_if_unshared(&self, path: &[u8]) {
+        let job = &self.origin.job;
+        if let Some(group) = job.destination.terms.sharing.group
+            && (job.one_node || job.rank.0 == 0)
+            && rustix::fs::stat(path).is_ok_and(|stat| stat.st_mode & 0o040 == 0)
+        {
+            self.say_once(&format!(
+                "the log stays private: you are not in IOLENS_LOG_GROUP={group}, and {} does not \
+                 pass that group on",
+                shown(&job.destination.folder)
+            ));
         }
     }
 

@@ -11,6 +11,8 @@ use crate::sys::dir::{self, File, Result};
 
 /// The section that makes a log file a bundle's.
 const LABEL: Tag = *b"SHIP";
+/// The section with its destination's terms. A part that has none is wanted, and private.
+const TERMS: Tag = *b"TERM";
 /// A shell makes about this many look-ups along `PATH` before it has done anything.
 const INCIDENTAL_CALLS: u64 = 32;
 
@@ -30,8 +32,9 @@ pub struct Bundle {
 impl Bundle {
     /// All the bundles as one. They are of one job, and so have one destination.
     pub fn join(bundles: impl IntoIterator<Item = Bundle>) -> Option<Bundle> {
-        let (mut destination, mut owed) = (None, false);
-        let profile = Profile::merge_all(bundles.into_iter().map(|bundle| {
+        let (mut destination, mut owed) = (None::<Destination>, false);
+        let profile = Profile::merge_all(bundles.into_iter().map(|mut bundle| {
+            destination.iter().for_each(|other| bundle.destination.terms.join(&other.terms));
             destination = Some(bundle.destination);
             owed |= bundle.owed;
             bundle.profile
@@ -74,6 +77,11 @@ impl Bundle {
             || process()[Counter::LostCalls] > 0
     }
 
+    /// Whether the settings ask for a log of such a job.
+    pub fn is_wanted(&self) -> bool {
+        self.destination.terms.admit(&self.profile)
+    }
+
     /// About the length of its file.
     pub fn size(&self) -> u64 {
         let mut size = 0;
@@ -86,14 +94,20 @@ impl Bundle {
 
     /// Writes it, with the names of the files that it takes the place of, and returns the length.
     pub fn write(&self, file: File, replaces: &[String]) -> Result<u64> {
-        let label = Block::of(&(&self.destination, self.owed, self.offered_to, replaces));
-        dir::write_file(file, |sink| self.profile.write(&[(LABEL, &label)], sink))
+        let Destination { folder, name, terms } = &self.destination;
+        let label = Block::of(&(folder, name, self.owed, self.offered_to, replaces));
+        let sections = [(LABEL, &label), (TERMS, &Block::of(terms))];
+        dir::write_file(file, |sink| self.profile.write(&sections, sink))
     }
 
     /// Reads what [`Bundle::write`] wrote, unless that is damaged.
     pub fn read(bytes: &[u8]) -> Option<(Bundle, Vec<String>)> {
-        let (_, label) = container::read(bytes).ok()?.flatten().find(|(tag, _)| *tag == LABEL)?;
-        let (destination, owed, offered_to, replaces) = label.value().ok()?;
+        let section = |wanted| {
+            Some(container::read(bytes).ok()?.flatten().find(|(tag, _)| *tag == wanted)?.1)
+        };
+        let (folder, name, owed, offered_to, replaces) = section(LABEL)?.value().ok()?;
+        let terms = section(TERMS).and_then(|terms| terms.value().ok()).unwrap_or_default();
+        let destination = Destination { folder, name, terms };
         let profile = Profile::from_bytes(bytes).ok()?;
         Some((Bundle { profile, destination, owed, offered_to }, replaces))
     }

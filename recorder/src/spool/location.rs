@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use crate::settings::Settings;
 use crate::sys;
-use crate::sys::dir::{self, Dir, Errno, Result};
+use crate::sys::dir::{self, Dir, Errno, Result, Sharing};
 
 /// A smaller `/dev/shm` is a container's, and the job's data loader needs all of it.
 const ROOMY: u64 = 1 << 30;
@@ -51,7 +51,11 @@ impl Spool {
 
     /// Opens it, making it if need be.
     pub fn make(&self) -> Result<Dir> {
-        let base = if self.named_by_user { Dir::make(&self.base) } else { Dir::open(&self.base) }?;
+        let base = if self.named_by_user {
+            Dir::make_for(&self.base, &Sharing::of_last(&self.base))
+        } else {
+            Dir::open(&self.base)
+        }?;
         if !self.named_by_user && is_remote(&base) {
             return Err(Errno::NOTSUP);
         }

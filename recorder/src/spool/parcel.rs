@@ -135,7 +135,7 @@ impl Parcel {
         if let Some(folder) = last
             && let Some(bundle) = parcel.open(None)?
         {
-            if bundle.is_worth_a_log() {
+            if bundle.is_worth_a_log() && bundle.is_wanted() {
                 fold::store(&folder, &bundle.promise(), &[])?;
                 return Ok(Some((parcel, bundle)));
             }
@@ -143,6 +143,14 @@ impl Parcel {
         }
         parcel.remove(&member.spool);
         Ok(None)
+    }
+
+    /// Removes it, and makes `bundle`, its data, that of `member`'s job again.
+    pub fn carry_over(self, mut bundle: Bundle, member: &Member) -> Result<()> {
+        let folder = member.rank_folder(bundle.profile.job.command.rank)?;
+        self.remove(&member.spool);
+        bundle.profile.parts.clear();
+        fold::store(&folder, &bundle, &[]).map(|size| member.state.charge(size))
     }
 
     /// The parcel itself, and the ranks' folders in it, one open at a time.

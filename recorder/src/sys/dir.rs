@@ -10,6 +10,7 @@ use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, RawDir, 
 pub use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit};
 
+pub use super::sharing::Sharing;
 pub use super::words::{Reason, shown};
 use super::workshop;
 
@@ -65,23 +66,17 @@ impl Dir {
 
     /// As [`Dir::open`], making the folder and its parents if they are missing.
     pub fn make(path: &[u8]) -> Result<Dir> {
+        Dir::make_for(path, &Sharing::default())
+    }
+
+    /// As [`Dir::make`], for folders that others use too.
+    pub fn make_for(path: &[u8], sharing: &Sharing) -> Result<Dir> {
         match Dir::open(path) {
             Err(Errno::NOENT) => {}
+            Ok(folder) if !sharing.is_settled(path) => drop(folder),
             other => return other,
         }
-        let ends = (1..=path.len()).filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
-        let mut refusal = None;
-        for end in ends {
-            let made = fs::mkdir(&path[..end], Mode::from(0o755));
-            // The job's umask may have taken away bits that the library needs.
-            if made.is_ok()
-                && let Ok(stat) = fs::lstat(&path[..end])
-                && stat.st_mode & 0o700 != 0o700
-            {
-                let _ = fs::chmod(&path[..end], Mode::from(stat.st_mode | 0o700));
-            }
-            refusal = refusal.or(made.err().filter(|&error| error != Errno::EXIST));
-        }
+        let refusal = sharing.make_folders(path);
         Dir::open(path).map_err(|error| refusal.unwrap_or(error))
     }
 
@@ -100,7 +95,12 @@ impl Dir {
             Ok(()) => match self.enter(name) {
                 Err(Errno::ACCESS) => fs::chmodat(&self.0, name, Mode::RWXU, AtFlags::empty())
                     .and_then(|()| self.enter(name)),
-                other => other.inspect(|folder| _ = fs::fchmod(&folder.0, Mode::RWXU)),
+                // Only if need be: it clears the setgid bit, by which a log gets its folder's group.
+                Ok(folder) if fs::fstat(&folder)?.st_mode & 0o700 != 0o700 => {
+                    let _ = fs::fchmod(&folder, Mode::RWXU);
+                    Ok(folder)
+                }
+                other => other,
             },
             Err(Errno::EXIST) => self.enter(name),
             Err(error) => Err(error),
@@ -241,8 +241,13 @@ pub fn write_file(
 
 /// The first `limit` bytes of a system file, or nothing if it cannot be read.
 pub fn read_system_file(path: &str, limit: usize) -> Vec<u8> {
-    let file = fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-    file.and_then(|file| read_up_to(File::new(file).as_fd(), limit)).unwrap_or_default()
+    read_file(path.as_bytes(), limit).unwrap_or_default()
+}
+
+/// The first `limit` bytes of anyone's file.
+pub fn read_file(path: &[u8], limit: usize) -> Result<Vec<u8>> {
+    let file = fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty())?;
+    read_up_to(File::new(file).as_fd(), limit)
 }
 
 fn read_up_to(file: BorrowedFd<'_>, limit: usize) -> Result<Vec<u8>> {

@@ -7,6 +7,7 @@ pub mod headroom;
 pub mod heap;
 pub mod memory;
 pub mod registry;
+mod sharing;
 pub mod sparse;
 pub mod thread;
 mod words;

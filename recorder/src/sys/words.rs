@@ -17,6 +17,7 @@ impl fmt::Display for Reason {
             Errno::DQUOT => "Disk quota exceeded",
             Errno::FBIG => "File too large for the limit of `ulimit -f`",
             Errno::IO => "Input/output error",
+            Errno::ISDIR => "Is a directory",
             Errno::LOOP => "Is a symbolic link",
             Errno::MFILE | Errno::NFILE => "Too many open files",
             Errno::NAMETOOLONG => "File name too long",

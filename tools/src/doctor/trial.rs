@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use super::probe::{DECLINED, Route};
 use crate::logs::{self, Log};
-use crate::{recover, run, text};
+use crate::{recover, run, site, text};
 
 /// How a probe ended, and what it said.
 pub enum Ending {
@@ -58,7 +58,7 @@ impl Trials {
         let mut command = self.command(route, folder.path())?;
         command.env("LD_PRELOAD", run::preload(&self.library, env::var_os("LD_PRELOAD")));
         command.env("IOLENS_LOG_DIR", &logs).env("IOLENS_SPOOL_DIR", &spool);
-        command.env("IOLENS_INCLUDE", &self.data);
+        command.envs(site::NEUTRAL).env("IOLENS_INCLUDE", &self.data);
         let ending = self.finish(command, folder.path())?;
 
         // Inside a scheduler's job, the probe may have left its log to ranks that will never come.
