@@ -16,6 +16,9 @@ const HEADER_SIZE: usize = 24;
 const SECTION_HEADER_SIZE: usize = 16;
 /// No section unpacks to more, so a forged size cannot claim the machine's memory.
 const SECTION_LIMIT: u32 = 64 << 20;
+/// What a file may unpack to in all: this, and [`EXPANSION`] times its own size.
+const ALLOWANCE: u64 = 256 << 20;
+const EXPANSION: u64 = 1024;
 const ZSTD_LEVEL: i32 = 1;
 /// `ZSTD_error_memory_allocation`, as a call returns it.
 const ZSTD_NO_MEMORY: usize = 64usize.wrapping_neg();
@@ -88,8 +91,14 @@ pub fn write<E>(
 /// Checks the header, and then yields each section whose checksum holds.
 pub fn read(file: &[u8]) -> Result<impl Iterator<Item = Result<(Tag, Block), Error>>, Error> {
     let mut rest = check_header(file)?;
+    const EXCESS: Error = Error::Damaged("it unpacks to far more than any real log of its size");
+    let mut room = ALLOWANCE + EXPANSION * file.len() as u64;
     Ok(core::iter::from_fn(move || {
         let section = (!rest.is_empty()).then(|| take_section(&mut rest))?;
+        let section = section.and_then(|(tag, block)| {
+            room = room.checked_sub(block.size.into()).ok_or(EXCESS)?;
+            Ok((tag, block))
+        });
         if section.is_err() {
             rest = &[];
         }

@@ -111,9 +111,14 @@ impl Series {
         self.add_bins(other.level, other.first, &other.bins, resolution);
     }
 
-    /// Whether all its bins lie in representable time, as arithmetic on them assumes.
+    /// Whether it has no more bins than any series can, and they lie in representable time, as
+    /// arithmetic on them assumes.
     pub(crate) fn is_sound(&self) -> bool {
-        is_in_range(self.level, self.first.saturating_add(self.bins.len().saturating_sub(1) as u64))
+        self.bins.len() as u64 <= Resolution::Job.capacity(TOP_LEVEL)
+            && is_in_range(
+                self.level,
+                self.first.saturating_add(self.bins.len().saturating_sub(1) as u64),
+            )
     }
 
     fn add_bins(&mut self, level: u8, first: u64, amounts: &[u64], resolution: Resolution) {

@@ -67,7 +67,7 @@ proptest! {
 
     #[test]
     fn nonsense_under_good_checksums_is_refused_or_usable(
-        tag in prop::sample::select(&[b"JOB ", b"PART", b"LOSS", b"TIME", b"RANK", b"FILE", b"DEVS", b"GPUS"][..]),
+        tag in prop::sample::select(&[b"JOB ", b"PART", b"LOSS", b"TIME", b"RANK", b"FILE", b"DEVS", b"GPUS", b"LOVS", b"TRCE"][..]),
         contents in vec(prop_oneof![6 => 0..3u8, 1 => any::<u8>()], 0..24),
     ) {
         if let Ok(mut log) = Profile::from_bytes(&by_hand(1, &[(b"JOB ", JOB), (tag, &contents)])) {

@@ -25,6 +25,8 @@ enum Command {
     Summary(summary::Args),
     /// Convert a log to Darshan's binary format
     Darshan(darshan::Args),
+    /// Print a log as the rows of darshan-parser
+    Parse(darshan::parse::Args),
     /// Print the library's path, for `export LD_PRELOAD=$(iolens libpath)`
     Libpath,
     /// Write the logs of this node's jobs that were killed
@@ -49,6 +51,7 @@ pub fn main() -> ExitCode {
         Command::Sample(args) => sample::run(&args),
         Command::Summary(args) => summary::run(&args),
         Command::Darshan(args) => darshan::run(&args),
+        Command::Parse(args) => darshan::parse::run(&args),
         Command::Libpath => libpath::run(),
     };
     outcome.unwrap_or_else(|error| {

@@ -14,7 +14,7 @@ use recorder::job::naming;
 use recorder::publish;
 use recorder::settings::{Environment, Settings};
 
-use crate::darshan::{Archive, Origin};
+use crate::darshan::{Archive, Origin, RANK_LIMIT};
 use crate::{cli, darshan, text};
 
 /// What is read of a file before it is known to be a log. It holds the usual job section too.
@@ -75,6 +75,12 @@ impl Log {
         } else {
             (Profile::from_bytes(bytes).map_err(|error| invalid(path, error))?, None)
         };
+        // Readers keep something for each rank, whether or not the log has its data.
+        let ranks = profile.job.ranks;
+        ensure!(
+            ranks <= RANK_LIMIT,
+            invalid(path, format!("claims {ranks} ranks; iolens reads 1 to {RANK_LIMIT}"))
+        );
         Ok(Log { path: path.into(), profile, origin })
     }
 }

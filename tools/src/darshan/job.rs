@@ -2,7 +2,7 @@
 
 use logfile::{Job, Mount, NANOS_PER_SECOND, Nanos, Profile};
 
-use super::layout::{JOB_SIZE, METADATA_SIZE};
+use super::layout::{Format, JOB_SIZE, METADATA_SIZE};
 use crate::text;
 
 /// Leaves a third of the room to the mounts.
@@ -19,21 +19,21 @@ pub fn run_time(job: &Job) -> Nanos {
 }
 
 /// The record of a job of `ranks` ranks. `mounts` come in the order of their claim to the room.
-pub fn encode(profile: &Profile, ranks: u64, mounts: &[&Mount]) -> Vec<u8> {
+pub fn encode(profile: &Profile, format: Format, ranks: u64, mounts: &[&Mount]) -> Vec<u8> {
     let job = &profile.job;
     let (start, end) = (job.start.0, job.start.0.saturating_add(run_time(job)));
-    let numbers = [
-        job.identity.uid.into(),
-        start / NANOS_PER_SECOND,
-        start % NANOS_PER_SECOND,
-        end / NANOS_PER_SECOND,
-        end % NANOS_PER_SECOND,
-        ranks,
-        numeric_id(&job.id()),
-    ];
-    let mut record = numbers.map(u64::to_le_bytes).concat();
+    let mut numbers = vec![job.identity.uid.into()];
+    if format.is_wide() {
+        numbers
+            .extend([start, end].map(|at| [at / NANOS_PER_SECOND, at % NANOS_PER_SECOND]).concat());
+    } else {
+        // Darshan counts the last second whole.
+        numbers.extend([start, end - 1].map(|at| at / NANOS_PER_SECOND));
+    }
+    numbers.extend([ranks, numeric_id(&job.id())]);
+    let mut record: Vec<u8> = numbers.into_iter().flat_map(u64::to_le_bytes).collect();
     let metadata_end = record.len() + METADATA_SIZE;
-    record.extend(metadata(profile).bytes());
+    record.extend(metadata(profile, format).bytes());
     record.resize(metadata_end, 0);
 
     let command = match &job.command.arguments[..] {
@@ -54,10 +54,11 @@ pub fn encode(profile: &Profile, ranks: u64, mounts: &[&Mount]) -> Vec<u8> {
     record
 }
 
-fn metadata(profile: &Profile) -> String {
+fn metadata(profile: &Profile, format: Format) -> String {
+    let release = if format.is_wide() { "3.5.0" } else { "3.2.1" };
     let version = env!("CARGO_PKG_VERSION");
     let id = text::shorten(&text::escape(profile.job.id().as_bytes()), 256, "...");
-    let mut lines = format!("lib_ver=3.5.0+iolens.{version}\nh={HINTS}\niolens_job_id={id}\n");
+    let mut lines = format!("lib_ver={release}+iolens.{version}\nh={HINTS}\niolens_job_id={id}\n");
     if !profile.is_complete() {
         lines += "iolens_complete=false\n";
     }
@@ -103,7 +104,7 @@ mod tests {
     }
 
     fn trailer(profile: &Profile, mounts: &[Mount]) -> String {
-        let record = encode(profile, 1, &Vec::from_iter(mounts));
+        let record = encode(profile, Format::V3_41, 1, &Vec::from_iter(mounts));
         assert!(record.len() < JOB_SIZE);
         String::from_utf8(record[56 + METADATA_SIZE..].to_vec()).unwrap()
     }

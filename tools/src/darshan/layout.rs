@@ -84,6 +84,16 @@ impl Format {
         (if self.is_wide() { 48 } else { 40 }) + self.slots() * (16 + 4)
     }
 
+    /// The version in which iolens writes a module: that of Darshan 3.5.0 in a wide log, and else
+    /// that of 3.2.1.
+    pub fn released_version(self, newest: Module) -> u32 {
+        match TRACE_MODULES.iter().find(|of| of.module == newest) {
+            Some(trace) => trace.with_offsets,
+            None if !self.is_wide() && [H5D.module, LUSTRE].contains(&newest) => 1,
+            None => newest.version,
+        }
+    }
+
     /// The [`Module::id`] of each place in the header.
     pub fn module_ids(self) -> impl Iterator<Item = usize> {
         let later: &[usize] = match self {
@@ -120,11 +130,15 @@ impl Module {
 
     /// Whether iolens reads this module in this version.
     pub fn is_read(self) -> bool {
-        let traces = TRACE_MODULES.map(|of| of.module);
-        let all = FILE_MODULES.map(|of| of.module).into_iter().chain(traces);
-        (all.chain([LUSTRE, HEATMAP]))
+        read_modules()
             .any(|newest| newest.id == self.id && (1..=newest.version).contains(&self.version))
     }
+}
+
+/// The modules that iolens reads, each in its newest version.
+pub fn read_modules() -> impl Iterator<Item = Module> {
+    let traces = TRACE_MODULES.map(|of| of.module);
+    FILE_MODULES.map(|of| of.module).into_iter().chain(traces).chain([LUSTRE, HEATMAP])
 }
 
 /// Records of id, rank, bin width in seconds, number of bins, two unused pointers, then the bytes

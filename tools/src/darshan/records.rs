@@ -142,16 +142,14 @@ pub fn moment(seconds: f64, job: &Job) -> WallTime {
 /// Turns records into those of one module, and back.
 pub struct Codec {
     pub module: &'static FileModule,
-    /// The version that it writes.
-    pub version: u32,
-    /// Each field of the newest version, and whether `version` has it.
+    /// Each field of the newest version, and whether the version that it writes has it.
     fields: Vec<(Field, bool)>,
 }
 
 impl Codec {
     pub fn new(module: &'static FileModule, version: u32) -> Codec {
         let fields = module.fields().map(|name| (Field::of(name), module.has(name, version)));
-        Codec { module, version, fields: fields.collect() }
+        Codec { module, fields: fields.collect() }
     }
 
     /// Whether the record is of this module, and counts a call that the module has a counter for.

@@ -13,7 +13,7 @@ use anyhow::{Error, Result, anyhow, ensure};
 
 use super::layout::{self, Format, JOB_SIZE, METADATA_SIZE, Module};
 use crate::text;
-pub use modules::{Striping, TraceRecord};
+pub use modules::{Entry, FileRecord, Heatmap, Striping, TraceRecord};
 use stream::Stream;
 
 /// The most ranks of a job. Each gets a row in the model, whether or not the log has its records.
@@ -122,6 +122,15 @@ impl Header {
             sections: all.filter(|of| of.region.length > 0 || of.incomplete).collect(),
         };
         header.check().map(|()| header)
+    }
+
+    /// `zlib`, `bzip2` or `none`.
+    pub fn compression_name(&self) -> &'static str {
+        match self.compression {
+            layout::ZLIB => "zlib",
+            layout::BZIP2 => "bzip2",
+            _ => "none",
+        }
     }
 
     fn check(&self) -> Result<()> {

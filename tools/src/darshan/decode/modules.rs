@@ -23,6 +23,13 @@ pub struct Entry<T> {
     pub body: T,
 }
 
+impl<T> Entry<T> {
+    /// Its rank as Darshan has it.
+    pub fn rank_number(&self) -> i64 {
+        self.rank.map_or(layout::SHARED, |rank| rank.0.into())
+    }
+}
+
 pub struct FileRecord {
     /// The bits of each of [`FileModule::fields`]. Those that its version lacks are −1, but ids 0.
     pub values: Vec<u64>,
@@ -110,6 +117,16 @@ impl<'a> Archive<'a> {
             stream.take_if(|_| !matches!(entry, Some(Ok(_))));
             entry
         })
+    }
+
+    /// Reads every record once, so that no later pass can fail.
+    pub(in crate::darshan) fn check(&self) -> Result<()> {
+        fn drain<T>(mut entries: impl Iterator<Item = Result<T>>) -> Result<()> {
+            entries.try_for_each(|entry| entry.map(drop))
+        }
+        layout::FILE_MODULES.iter().try_for_each(|of| drain(self.file_records(of)))?;
+        layout::TRACE_MODULES.into_iter().try_for_each(|of| drain(self.traces(of)))?;
+        drain(self.stripings()).and_then(|()| drain(self.heatmaps()))
     }
 
     fn version(&self, module: Module) -> u32 {

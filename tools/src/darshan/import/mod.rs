@@ -16,7 +16,7 @@ use logfile::{
 };
 
 use super::decode::{Archive, JobRecord};
-use super::layout::{self, MPIIO};
+use super::layout::MPIIO;
 use super::names::record_id;
 use super::origin::{ModuleUse, Origin};
 use crate::text;
@@ -138,11 +138,7 @@ fn origin(archive: &Archive) -> Origin {
     Origin {
         format: header.format,
         library: job.value("lib_ver").map(text::escape),
-        compression: match header.compression {
-            layout::ZLIB => "zlib",
-            layout::BZIP2 => "bzip2",
-            _ => "none",
-        },
+        compression: header.compression_name(),
         metadata: metadata.collect(),
         modules: modules.collect(),
         whole_seconds: has_whole_seconds(archive),
