@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use crate::{darshan, doctor, libpath, recover, run, sample, summary};
+use crate::{darshan, diagnose, doctor, libpath, recover, run, sample, summary};
 
 /// An I/O profiler for HPC and AI jobs.
 #[derive(Parser)]
@@ -23,6 +23,8 @@ enum Command {
     Run(run::Args),
     /// Show a job's I/O on one screen
     Summary(summary::Args),
+    /// Say what is wrong with a job's I/O, what it costs, and what to do
+    Diagnose(diagnose::Args),
     /// Convert a log to Darshan's binary format
     Darshan(darshan::Args),
     /// Print a log as the rows of darshan-parser
@@ -50,6 +52,7 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(&args),
         Command::Sample(args) => sample::run(&args),
         Command::Summary(args) => summary::run(&args),
+        Command::Diagnose(args) => diagnose::run(&args),
         Command::Darshan(args) => darshan::run(&args),
         Command::Parse(args) => darshan::parse::run(&args),
         Command::Libpath => libpath::run(),

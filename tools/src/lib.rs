@@ -2,8 +2,10 @@
 //!
 //! Each subcommand is a module with an `Args` and a `run`, and a line in [`cli`].
 
+pub mod analysis;
 pub mod cli;
 pub mod darshan;
+pub mod diagnose;
 pub mod doctor;
 pub mod libpath;
 pub mod logs;

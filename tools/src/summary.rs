@@ -1,10 +1,8 @@
 //! `iolens summary`: one screen on a job, or the same as JSON.
 
 mod gpu;
-mod idle;
 mod json;
 mod notes;
-mod overview;
 mod screen;
 mod transfers;
 
@@ -13,9 +11,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use logfile::Profile;
 
+use crate::analysis::Analysis;
 use crate::logs::LogArg;
 use crate::{cli, text};
-use overview::Overview;
 pub use screen::title;
 
 /// The arguments of `iolens summary`.
@@ -46,5 +44,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 /// The summary as text, ending in a line break.
 pub fn render(profile: &Profile) -> String {
-    screen::render(profile, &Overview::of(profile))
+    screen::render(profile, &Analysis::of(profile))
 }

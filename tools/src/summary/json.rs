@@ -1,4 +1,4 @@
-//! The summary as JSON. Scripts depend on its names, which `docs/commands.md` lists.
+//! The summary as JSON. Scripts depend on its names, which `docs/json.md` lists.
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -8,9 +8,8 @@ use logfile::{
 };
 use serde_json::{Map, Value, json};
 
-use super::gpu::GpuUse;
-use super::overview::{LAYERS, LayerOverview, Overview, is_approximate};
-use super::transfers::{self, Transfers};
+use super::{gpu, transfers};
+use crate::analysis::{Analysis, LAYERS, LayerUse, is_approximate};
 use crate::logs::Log;
 use crate::text::{self, seconds, to_unicode};
 
@@ -20,7 +19,7 @@ type Object = Map<String, Value>;
 pub fn write(out: &mut dyn Write, log: &Log, with_files: bool) -> io::Result<()> {
     let profile = &log.profile;
     let start = profile.job.start;
-    let head = text::tame_json(serde_json::to_string_pretty(&head(log, &Overview::of(profile)))?);
+    let head = text::tame_json(serde_json::to_string_pretty(&head(log, &Analysis::of(profile)))?);
     out.write_all(head.strip_suffix("\n}").unwrap_or(&head).as_bytes())?;
     let missing = profile.missing_ranks().into_iter().flat_map(|(first, last)| first..=last);
     write_list(out, "missing_ranks", missing.map(Value::from))?;
@@ -46,17 +45,17 @@ fn write_list(
     out.write_all(if separator.is_empty() { b"]" } else { b"\n  ]" })
 }
 
-fn head(log: &Log, overview: &Overview) -> Value {
+fn head(log: &Log, analysis: &Analysis) -> Value {
     let profile = &log.profile;
     let start = profile.job.start;
     let layers: Object =
-        overview.layers.iter().map(|(&l, of)| (key(l), layer(l, of, start).into())).collect();
+        analysis.layers.iter().map(|(&l, of)| (key(l), layer(l, of, start).into())).collect();
     let none = Counters::default();
-    let excluded: Object = (LAYERS.iter().chain(overview.excluded.keys()))
-        .map(|&l| (key(l), totals(l, overview.excluded.get(&l).unwrap_or(&none), start).into()))
+    let excluded: Object = (LAYERS.iter().chain(analysis.excluded.keys()))
+        .map(|&l| (key(l), totals(l, analysis.excluded.get(&l).unwrap_or(&none), start).into()))
         .collect();
-    let (bytes_read, bytes_written) = profile.unseen_bytes();
-    let rings = overview.processes[Counter::UnseenRings];
+    let (bytes_read, bytes_written) = analysis.unseen;
+    let rings = analysis.processes[Counter::UnseenRings];
     let killed = profile.losses.killed.iter().map(|process| {
         let program = to_unicode(&process.program);
         json!({"rank": process.rank.0, "host": process.host, "pid": process.pid, "program": program})
@@ -73,24 +72,24 @@ fn head(log: &Log, overview: &Overview) -> Value {
     });
     let mut head = json!({
         "log": to_unicode(log.path.as_os_str().as_bytes()),
-        "job": job(profile, overview),
+        "job": job(profile, analysis),
         "layers": layers,
-        "transfers": Transfers::of(profile).json(),
+        "transfers": transfers::json(&analysis.transfers),
         "excluded": excluded,
-        "processes": totals(Layer::PROCESS, &overview.processes, start),
+        "processes": totals(Layer::PROCESS, &analysis.processes, start),
         "unseen": {"bytes_read": bytes_read, "bytes_written": bytes_written, "rings": rings},
         "killed": Value::from_iter(killed),
         "unfinished_calls": Value::from_iter(unfinished),
         "pending_hosts": profile.pending_hosts(),
-        "pooled": Value::from_iter(overview.pooled.iter().map(|folder| to_unicode(folder))),
+        "pooled": Value::from_iter(analysis.pooled.iter().map(|folder| to_unicode(folder))),
     });
-    if let Some(gpu) = GpuUse::of(profile) {
-        head["gpu"] = gpu.json();
+    if let Some(gpu) = &analysis.gpu {
+        head["gpu"] = gpu::json(gpu);
     }
     head
 }
 
-fn job(profile: &Profile, overview: &Overview) -> Value {
+fn job(profile: &Profile, analysis: &Analysis) -> Value {
     let job @ Job { identity, .. } = &profile.job;
     let scheduler = identity.scheduler.as_ref();
     let mounts = job.mounts.iter().map(|m| json!({"path": to_unicode(&m.path), "type": m.fs_type}));
@@ -104,7 +103,7 @@ fn job(profile: &Profile, overview: &Overview) -> Value {
         "uid": identity.uid,
         "scheduler": scheduler.map(|scheduler| &scheduler.name),
         "step": scheduler.and_then(|scheduler| scheduler.step),
-        "hosts": overview.hosts,
+        "hosts": analysis.hosts,
         "start": seconds(job.start.0),
         "end": seconds(job.end.0),
         "mpi": job.uses_mpi(),
@@ -120,7 +119,7 @@ fn name_if_any(name: &[u8]) -> Option<String> {
     (!name.is_empty()).then(|| to_unicode(name))
 }
 
-fn layer(layer: Layer, of: &LayerOverview, start: WallTime) -> Object {
+fn layer(layer: Layer, of: &LayerUse, start: WallTime) -> Object {
     let mut object = Object::new();
     object.insert("files".into(), of.files.into());
     object.insert("directories".into(), of.directories.into());

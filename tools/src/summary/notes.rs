@@ -2,58 +2,28 @@
 
 use logfile::{CommonValues, Counter, KilledProcess, Profile, UnfinishedCall};
 
-use super::overview::Overview;
 use super::screen::title;
 use super::transfers;
-use crate::text::{self, bytes, counted, duration};
-
-/// How many of a list's entries a note names.
-const NAMED: usize = 3;
-const LINE_WIDTH: usize = 100;
+use crate::analysis::Analysis;
+use crate::text::{self, bytes, counted, duration, some_of, some_of_many};
 
 /// The notes, if there are any.
-pub fn render(profile: &Profile, overview: &Overview) -> Option<String> {
+pub fn render(profile: &Profile, analysis: &Analysis) -> Option<String> {
     let notes = [
-        losses(profile, overview),
-        unseen(profile, overview),
-        transfers::notes(profile),
-        coarsened(overview),
+        losses(profile, analysis),
+        unseen(analysis),
+        transfers::notes(profile, analysis),
+        coarsened(analysis),
     ]
     .concat();
     let heading = if profile.is_complete() { "Notes" } else { "Notes: this log is incomplete" };
-    let lines: String = notes.iter().map(|note| bullet(note)).collect();
+    let lines: String = notes.iter().map(|note| text::wrap("- ", note)).collect();
     (!notes.is_empty()).then(|| format!("{heading}\n{lines}"))
 }
 
-/// `a, b, c and 5 more`.
-pub fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
-    let all = items.len() as u64;
-    some_of_many(items, all)
-}
-
-fn some_of_many(items: impl Iterator<Item = String>, all: u64) -> String {
-    let named: Vec<_> = items.take(NAMED).collect();
-    match all.saturating_sub(named.len() as u64) {
-        0 => named.join(", "),
-        _ if named.is_empty() => "not named in the log".into(),
-        more => format!("{} and {} more", named.join(", "), text::count(more)),
-    }
-}
-
-fn bullet(note: &str) -> String {
-    let mut lines = vec![String::from("-")];
-    for word in note.split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.len() + word.len() < LINE_WIDTH => line.extend([" ", word]),
-            _ => lines.push(format!("  {word}")),
-        }
-    }
-    lines.join("\n") + "\n"
-}
-
-fn losses(profile: &Profile, overview: &Overview) -> Vec<String> {
+fn losses(profile: &Profile, analysis: &Analysis) -> Vec<String> {
     let mut notes = Vec::new();
-    let (losses, processes) = (&profile.losses, &overview.processes);
+    let (losses, processes) = (&profile.losses, &analysis.processes);
     let killed = processes[Counter::KilledProcesses].max(losses.killed.len() as u64);
     if killed > 0 {
         let names = some_of_many(losses.killed.iter().map(process), killed);
@@ -109,9 +79,9 @@ fn call(profile: &Profile, call: &UnfinishedCall) -> String {
     format!("{layer} {operation} on {file} (rank {}, begun at {since})", call.rank)
 }
 
-fn unseen(profile: &Profile, overview: &Overview) -> Vec<String> {
+fn unseen(analysis: &Analysis) -> Vec<String> {
     let mut notes = Vec::new();
-    let (read, written) = profile.unseen_bytes();
+    let (read, written) = analysis.unseen;
     if read > 0 || written > 0 {
         let amounts = [(read, "read"), (written, "written")].into_iter().filter(|a| a.0 > 0);
         let amounts: Vec<_> = amounts.map(|(n, how)| format!("{} {how}", bytes(n))).collect();
@@ -121,11 +91,11 @@ fn unseen(profile: &Profile, overview: &Overview) -> Vec<String> {
             amounts.join(" and ")
         ));
     }
-    if let rings @ 1.. = overview.processes[Counter::UnseenRings] {
+    if let rings @ 1.. = analysis.processes[Counter::UnseenRings] {
         let rings = counted(rings, "io_uring ring");
         notes.push(format!("Unseen I/O: what went through {rings} is wholly or partly missing."));
     }
-    let mapped = overview.layers.values().map(|layer| layer.totals[Counter::BytesMapped]);
+    let mapped = analysis.layers.values().map(|layer| layer.totals[Counter::BytesMapped]);
     if let mapped @ 1.. = mapped.fold(0, u64::saturating_add) {
         notes.push(format!(
             "Files were mapped into memory ({}). Page faults are not seen, so that I/O is not in \
@@ -136,26 +106,26 @@ fn unseen(profile: &Profile, overview: &Overview) -> Vec<String> {
     notes
 }
 
-fn coarsened(overview: &Overview) -> Vec<String> {
+fn coarsened(analysis: &Analysis) -> Vec<String> {
     let mut notes = Vec::new();
-    if !overview.pooled.is_empty() {
+    if !analysis.pooled.is_empty() {
         notes.push(format!(
             "IOLENS_MEMORY or the log's record budget was passed, so some files under {} are \
              pooled. Totals are exact, but those files are neither named nor counted as files.",
-            some_of(overview.pooled.iter().map(|folder| text::escape(folder)))
+            some_of(analysis.pooled.iter().map(|folder| text::escape(folder)))
         ));
     }
-    if overview.pooled_failures > 0 {
+    if analysis.pooled_failures > 0 {
         notes.push(format!(
             "Only so many missing names are kept: the log counts {} by folder instead.",
-            counted(overview.pooled_failures, "failed call")
+            counted(analysis.pooled_failures, "failed call")
         ));
     }
-    if overview.approximate > 0 {
+    if analysis.approximate > 0 {
         notes.push(format!(
             "Commonest sizes or strides are approximate in {} with over {} distinct values; their \
              counts are lower bounds.",
-            counted(overview.approximate, "record"),
+            counted(analysis.approximate, "record"),
             CommonValues::CAPACITY
         ));
     }

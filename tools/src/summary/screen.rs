@@ -6,10 +6,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use logfile::{Counter, Counters, Kind, Layer, Owner, Profile, RankCost, Record, WallTime};
 
-use super::gpu::GpuUse;
-use super::notes;
-use super::overview::{LayerOverview, Overview};
-use super::transfers::Transfers;
+use super::{gpu, notes, transfers};
+use crate::analysis::Analysis;
 use crate::text::Align::{self, Left, Right};
 use crate::text::{self, Columns, bytes, count, counted, duration};
 
@@ -19,17 +17,17 @@ const SIZES_SHOWN: usize = 4;
 const FIGURES: [&str; 7] =
     ["Reads", "Writes", "Read", "Written", "Read time", "Write time", "Meta time"];
 
-pub fn render(profile: &Profile, overview: &Overview) -> String {
+pub fn render(profile: &Profile, analysis: &Analysis) -> String {
     let sections = [
-        Some(job(profile, overview)),
-        Some(layers(overview)),
-        balance(profile, overview),
-        sizes(overview),
-        costliest(overview),
-        Transfers::of(profile).render(),
-        GpuUse::of(profile).as_ref().map(GpuUse::render),
-        excluded(overview),
-        notes::render(profile, overview),
+        Some(job(profile, analysis)),
+        Some(layers(analysis)),
+        balance(profile, analysis),
+        sizes(analysis),
+        costliest(analysis),
+        transfers::render(&analysis.transfers),
+        analysis.gpu.as_ref().map(gpu::render),
+        excluded(analysis),
+        notes::render(profile, analysis),
     ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
@@ -46,7 +44,7 @@ pub fn title(layer: Layer) -> String {
     }
 }
 
-fn job(profile: &Profile, overview: &Overview) -> String {
+fn job(profile: &Profile, analysis: &Analysis) -> String {
     let job = &profile.job;
     let id = match &job.identity.scheduler {
         Some(scheduler) => {
@@ -59,9 +57,9 @@ fn job(profile: &Profile, overview: &Overview) -> String {
     let command =
         text::shorten(&text::command_line(&job.command.arguments), COMMAND_WIDTH, " ... ");
     let ranks = counted(job.ranks.into(), if job.uses_mpi() { "MPI rank" } else { "rank" });
-    let processes = counted(overview.processes[Counter::Processes], "process");
-    let hosts = notes::some_of(overview.hosts.iter().map(|host| text::escape(host.as_bytes())));
-    let hosts = match overview.hosts.len() {
+    let processes = counted(analysis.processes[Counter::Processes], "process");
+    let hosts = text::some_of(analysis.hosts.iter().map(|host| text::escape(host.as_bytes())));
+    let hosts = match analysis.hosts.len() {
         0 => String::new(),
         1 => format!(" on {hosts}"),
         many => format!(" on {} ({hosts})", counted(many as u64, "host")),
@@ -76,10 +74,6 @@ fn job(profile: &Profile, overview: &Overview) -> String {
 fn local_time(time: WallTime) -> String {
     let time = Timestamp::from_nanosecond(time.0.into()).unwrap_or(Timestamp::MAX);
     time.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string()
-}
-
-fn used_layers(overview: &Overview) -> impl Iterator<Item = (Layer, &LayerOverview)> {
-    overview.layers.iter().map(|(&layer, of)| (layer, of)).filter(|(_, of)| of.spread.is_some())
 }
 
 /// The cells under [`FIGURES`].
@@ -97,22 +91,22 @@ fn around_figures<'a>(
     [before, &FIGURES.map(|title| (title, Right)), &[last]].concat()
 }
 
-fn layers(overview: &Overview) -> String {
-    if used_layers(overview).next().is_none() {
+fn layers(analysis: &Analysis) -> String {
+    if analysis.used_layers().next().is_none() {
         return "No I/O was counted outside the excluded folders.\n".into();
     }
     let columns = around_figures(&[("Layer", Left), ("Files", Right)], ("Throughput", Right));
-    let rows = used_layers(overview).map(|(layer, of)| {
+    let rows = analysis.used_layers().map(|(layer, of)| {
         let rate = of.throughput(layer).map_or("-".into(), |rate| bytes(rate as u64) + "/s");
         [vec![title(layer), count(of.files)], figures(&of.totals), vec![rate]].concat()
     });
     text::table(&columns, rows)
 }
 
-fn balance(profile: &Profile, overview: &Overview) -> Option<String> {
+fn balance(profile: &Profile, analysis: &Analysis) -> Option<String> {
     let world = profile.job.ranks;
     let cost = |cost: RankCost| [cost.rank.to_string(), duration(cost.time), bytes(cost.bytes)];
-    let rows: Vec<_> = (overview.layers.iter())
+    let rows: Vec<_> = (analysis.layers.iter())
         .filter_map(|(&layer, of)| {
             let spread = of.spread.as_ref()?;
             let active = format!("{} of {}", count(spread.ranks.into()), count(world.into()));
@@ -127,8 +121,9 @@ fn balance(profile: &Profile, overview: &Overview) -> Option<String> {
     (world > 1 && !rows.is_empty()).then(|| text::table(&columns, rows))
 }
 
-fn sizes(overview: &Overview) -> Option<String> {
-    let rows: Vec<_> = used_layers(overview)
+fn sizes(analysis: &Analysis) -> Option<String> {
+    let rows: Vec<_> = analysis
+        .used_layers()
         .filter_map(|(layer, of)| {
             let more = if of.sizes_are_approximate() { "+" } else { "" };
             let show = |&(size, times): &(u64, u64)| {
@@ -142,7 +137,7 @@ fn sizes(overview: &Overview) -> Option<String> {
     (!rows.is_empty()).then(|| text::table(&[("Layer", Left), ("Commonest sizes", Left)], rows))
 }
 
-fn costliest(overview: &Overview) -> Option<String> {
+fn costliest(analysis: &Analysis) -> Option<String> {
     let columns = [
         ("Layer", Left),
         ("Time", Right),
@@ -150,7 +145,8 @@ fn costliest(overview: &Overview) -> Option<String> {
         ("Written", Right),
         ("Costliest files", Left),
     ];
-    let rows = overview.costliest.iter().map(|file| {
+    let rows = analysis.files.iter().take(5).map(|file| {
+        let file = file.costliest_layer();
         vec![
             title(file.layer),
             duration(file.counters.io_time()),
@@ -159,10 +155,10 @@ fn costliest(overview: &Overview) -> Option<String> {
             text::shorten(&label(file), NAME_WIDTH, "..."),
         ]
     });
-    (!overview.costliest.is_empty()).then(|| text::table(&columns, rows))
+    (!analysis.files.is_empty()).then(|| text::table(&columns, rows))
 }
 
-fn excluded(overview: &Overview) -> Option<String> {
+fn excluded(analysis: &Analysis) -> Option<String> {
     let line = |(&layer, counters): (&Layer, &Counters)| {
         format!(
             "Excluded files, not in the above: {} read {} and wrote {}, taking {}.\n",
@@ -172,7 +168,7 @@ fn excluded(overview: &Overview) -> Option<String> {
             duration(counters.io_time())
         )
     };
-    (!overview.excluded.is_empty()).then(|| overview.excluded.iter().map(line).collect())
+    (!analysis.excluded.is_empty()).then(|| analysis.excluded.iter().map(line).collect())
 }
 
 fn label(record: &Record) -> String {

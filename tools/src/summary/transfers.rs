@@ -1,4 +1,4 @@
-//! Copies to, from and within devices, and the waits for those: their totals, table and JSON.
+//! Copies to, from and within devices, and the waits for those: their table and JSON.
 
 use std::collections::BTreeMap;
 
@@ -6,78 +6,51 @@ use logfile::{Activity, Counter, DeviceRecord, Figure, Figures, Layer, Profile, 
 use serde_json::{Map, Value};
 
 use super::json::key;
-use super::notes::some_of;
 use super::screen::title;
+use crate::analysis::{Analysis, Transfers, bandwidth};
 use crate::text::Align::{Left, Right};
-use crate::text::{self, bytes, count, counted, duration, seconds};
+use crate::text::{self, bytes, count, counted, duration, seconds, some_of};
 
 /// The directions that the JSON has for every interface that was used.
 const ALWAYS: [Activity; 3] =
     [Activity::HOST_TO_DEVICE, Activity::DEVICE_TO_HOST, Activity::DEVICE_TO_DEVICE];
 
-/// All ranks' and devices' figures, by interface and activity.
-pub struct Transfers(BTreeMap<Layer, BTreeMap<Activity, Figures>>);
-
-impl Transfers {
-    pub fn of(profile: &Profile) -> Transfers {
-        let mut totals = BTreeMap::<Layer, BTreeMap<Activity, Figures>>::new();
-        for DeviceRecord { layer, activity, figures, .. } in profile.devices.iter() {
-            totals.entry(layer).or_default().entry(activity).or_default().merge(&figures);
-        }
-        Transfers(totals)
-    }
-
-    pub fn json(&self) -> Value {
-        let interface = |(&layer, used): (&Layer, &BTreeMap<Activity, Figures>)| {
-            let mut all = BTreeMap::from(ALWAYS.map(|activity| (activity, Figures::default())));
-            all.extend(used);
-            let all = all.iter().map(|(&activity, figures)| (name(activity), fields(figures)));
-            (key(layer), Value::from_iter(all))
-        };
-        self.0.iter().map(interface).collect()
-    }
-
-    /// The runtime's calls end in the driver's, so they stand in only where those were not seen.
-    fn shown(&self) -> impl Iterator<Item = (Layer, &BTreeMap<Activity, Figures>)> {
-        let is_repeat = |layer| layer == Layer::CUDA_RUNTIME && self.0.contains_key(&Layer::CUDA);
-        self.0.iter().map(|(&layer, used)| (layer, used)).filter(move |of| !is_repeat(of.0))
-    }
-
-    /// A table of the copies and a line on each interface's waits; none without a device.
-    pub fn render(&self) -> Option<String> {
-        let rows: Vec<_> = (self.shown())
-            .flat_map(|(layer, used)| used.iter().map(move |(&way, of)| (layer, way, of)))
-            .filter(|(_, way, of)| {
-                way.metric().is_some() && (of[Figure::CALLS], of[Figure::FAILURES]) != (0, 0)
-            })
-            .map(|(layer, way, figures)| row(layer, way, figures))
-            .collect();
-        let titles = ["Calls", "Async", "Moved", "Time in calls", "Pinned", "Failed", "Bandwidth"];
-        let columns = [&[("Copies", Left), ("Direction", Left)][..], &titles.map(|t| (t, Right))];
-        let mut out =
-            if rows.is_empty() { String::new() } else { text::table(&columns.concat(), rows) };
-        for (layer, used) in self.shown() {
-            let wait = |(activity, what): (Activity, &str)| {
-                let of = used.get(&activity)?;
-                let calls = counted(of[Figure::CALLS].saturating_add(of[Figure::FAILURES]), "call");
-                Some(format!("{} in {what} ({calls})", duration(of[Figure::TIME])))
-            };
-            let waits = [(Activity::SYNCHRONIZE, "synchronisation"), (Activity::SETUP, "set-up")];
-            let waits: Vec<_> = waits.into_iter().filter_map(wait).collect();
-            if !waits.is_empty() {
-                out += &format!("{} blocked for {}.\n", title(layer), waits.join(" and "));
-            }
-        }
-        (!out.is_empty()).then_some(out)
-    }
+pub fn json(transfers: &Transfers) -> Value {
+    let interface = |(&layer, used): (&Layer, &BTreeMap<Activity, Figures>)| {
+        let mut all = BTreeMap::from(ALWAYS.map(|activity| (activity, Figures::default())));
+        all.extend(used);
+        let all = all.iter().map(|(&activity, figures)| (name(activity), fields(figures)));
+        (key(layer), Value::from_iter(all))
+    };
+    transfers.0.iter().map(interface).collect()
 }
 
-/// Bytes a second of the copies that were done when their call returned.
-fn bandwidth(figures: &Figures) -> Option<f64> {
-    let moved = figures[Figure::BYTES].saturating_sub(figures[Figure::ASYNC_BYTES]);
-    let time = (figures[Figure::TIME].saturating_sub(figures[Figure::ASYNC_TIME]))
-        .saturating_sub(figures[Figure::FRUITLESS_TIME]);
-    (moved > 0 && time > 0).then(|| moved as f64 / seconds(time))
+/// A table of the copies and a line on each interface's waits; none without a device.
+pub fn render(transfers: &Transfers) -> Option<String> {
+    let rows: Vec<_> = (transfers.shown())
+        .flat_map(|(layer, used)| used.iter().map(move |(&way, of)| (layer, way, of)))
+        .filter(|(_, way, of)| {
+            way.metric().is_some() && (of[Figure::CALLS], of[Figure::FAILURES]) != (0, 0)
+        })
+        .map(|(layer, way, figures)| row(layer, way, figures))
+        .collect();
+    let titles = ["Calls", "Async", "Moved", "Time in calls", "Pinned", "Failed", "Bandwidth"];
+    let columns = [&[("Copies", Left), ("Direction", Left)][..], &titles.map(|t| (t, Right))];
+    let mut out =
+        if rows.is_empty() { String::new() } else { text::table(&columns.concat(), rows) };
+    for (layer, used) in transfers.shown() {
+        let wait = |(activity, what): (Activity, &str)| {
+            let of = used.get(&activity)?;
+            let calls = counted(of[Figure::CALLS].saturating_add(of[Figure::FAILURES]), "call");
+            Some(format!("{} in {what} ({calls})", duration(of[Figure::TIME])))
+        };
+        let waits = [(Activity::SYNCHRONIZE, "synchronisation"), (Activity::SETUP, "set-up")];
+        let waits: Vec<_> = waits.into_iter().filter_map(wait).collect();
+        if !waits.is_empty() {
+            out += &format!("{} blocked for {}.\n", title(layer), waits.join(" and "));
+        }
+    }
+    (!out.is_empty()).then_some(out)
 }
 
 fn row(layer: Layer, way: Activity, figures: &Figures) -> Vec<String> {
@@ -136,11 +109,14 @@ pub fn device(record: DeviceRecord, start: WallTime) -> Value {
 }
 
 /// Notes on copies that ran unseen, and on files that did not take the direct way.
-pub fn notes(profile: &Profile) -> Vec<String> {
+pub fn notes(profile: &Profile, analysis: &Analysis) -> Vec<String> {
     let mut notes = Vec::new();
     let mut all = Figures::default();
-    let transfers = Transfers::of(profile);
-    transfers.shown().flat_map(|(_, used)| used.values()).for_each(|figures| all.merge(figures));
+    analysis
+        .transfers
+        .shown()
+        .flat_map(|(_, used)| used.values())
+        .for_each(|figures| all.merge(figures));
     if let captured @ 1.. = all[Figure::CAPTURED_CALLS] {
         notes.push(format!(
             "Graphs captured {} to copy {}. A graph's launches are not seen, so those copies are \
@@ -149,7 +125,8 @@ pub fn notes(profile: &Profile) -> Vec<String> {
             bytes(all[Figure::CAPTURED_BYTES])
         ));
     }
-    let cufile = profile.totals().remove(&Layer::CUFILE).unwrap_or_default();
+    let cufile =
+        analysis.layers.get(&Layer::CUFILE).map(|of| of.totals.clone()).unwrap_or_default();
     if let fallback @ 1.. = cufile[Counter::FallbackBytes] {
         let records = profile.records.iter();
         let mut names: Vec<_> = (records.filter(|of| of.counters[Counter::FallbackBytes] > 0))

@@ -1,0 +1,184 @@
+//! A file as a whole, with all its ranks and layers, and what layers on top of each other cost.
+
+use std::iter;
+use std::ops::Add;
+
+use logfile::{
+    Counter, Counters, Direction, Kind, Layer, Layout, Nanos, Owner, Profile, Rank, Record, Spread,
+    compare_paths,
+};
+
+/// Time and bytes in which a call that passed through several layers counts once. Times are summed
+/// over ranks and threads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// Time in reads.
+    pub read_time: Nanos,
+    /// Time in writes, flushes and syncs.
+    pub write_time: Nanos,
+    /// Time in all other calls.
+    pub meta_time: Nanos,
+    /// Bytes read.
+    pub bytes_read: u64,
+    /// Bytes written.
+    pub bytes_written: u64,
+    /// Reads and writes.
+    pub calls: u64,
+}
+
+impl Cost {
+    /// The cost of these layers together. Streams and USRBIO pass no other layer, so they add.
+    /// The others end in POSIX: the one with the most time stands for their time, and the one with
+    /// the most bytes for their bytes.
+    pub fn of<'a>(layers: impl IntoIterator<Item = (Layer, &'a Counters)>) -> Cost {
+        let [mut apart, mut slowest, mut fullest] = [Cost::default(); 3];
+        for (layer, counters) in layers {
+            let cost = Cost::of_layer(counters);
+            if stands_apart(layer) {
+                apart = apart + cost;
+            } else if layer != Layer::PROCESS {
+                slowest = if cost.time() > slowest.time() { cost } else { slowest };
+                fullest = if cost.bytes() > fullest.bytes() { cost } else { fullest };
+            }
+        }
+        let Cost { read_time, write_time, meta_time, .. } = slowest;
+        apart + Cost { read_time, write_time, meta_time, ..fullest }
+    }
+
+    fn of_layer(counters: &Counters) -> Cost {
+        Cost {
+            read_time: counters[Counter::ReadTime],
+            write_time: counters[Counter::WriteTime],
+            meta_time: counters[Counter::MetaTime],
+            bytes_read: counters[Counter::BytesRead],
+            bytes_written: counters[Counter::BytesWritten],
+            calls: counters[Counter::Reads].saturating_add(counters[Counter::Writes]),
+        }
+    }
+
+    /// Read, write and metadata time together.
+    pub fn time(self) -> Nanos {
+        self.read_time.saturating_add(self.write_time).saturating_add(self.meta_time)
+    }
+
+    /// Bytes read and written together.
+    pub fn bytes(self) -> u64 {
+        self.bytes_read.saturating_add(self.bytes_written)
+    }
+
+    /// The bytes and the time of one direction.
+    pub fn moved(self, way: Direction) -> (u64, Nanos) {
+        way.pick((self.bytes_read, self.read_time), (self.bytes_written, self.write_time))
+    }
+}
+
+impl Add for Cost {
+    type Output = Cost;
+
+    fn add(self, other: Cost) -> Cost {
+        Cost {
+            read_time: self.read_time.saturating_add(other.read_time),
+            write_time: self.write_time.saturating_add(other.write_time),
+            meta_time: self.meta_time.saturating_add(other.meta_time),
+            bytes_read: self.bytes_read.saturating_add(other.bytes_read),
+            bytes_written: self.bytes_written.saturating_add(other.bytes_written),
+            calls: self.calls.saturating_add(other.calls),
+        }
+    }
+}
+
+/// Whether the layer's calls are in no other layer.
+pub(super) fn stands_apart(layer: Layer) -> bool {
+    matches!(layer, Layer::STDIO | Layer::USRBIO)
+}
+
+/// All that a log has under one name: a file, a folder, a dataset or a pool.
+#[derive(Clone, Debug)]
+pub struct File {
+    /// The absolute path.
+    pub name: Vec<u8>,
+    /// What the name stands for.
+    pub kind: Kind,
+    /// One record for each layer that saw it, with its ranks added up.
+    pub layers: Vec<Record>,
+    /// Each rank's time in each layer, where the log keeps the ranks apart.
+    pub times: Vec<(Layer, Rank, Nanos)>,
+    /// Its layout, if it is on Lustre.
+    pub layout: Option<Layout>,
+}
+
+impl File {
+    /// What one layer saw of it.
+    pub fn layer(&self, layer: Layer) -> Option<&Record> {
+        self.layers.iter().find(|record| record.layer == layer)
+    }
+
+    /// The layer in which it took the most time; of equals, the lowest.
+    pub fn costliest_layer(&self) -> &Record {
+        let weight = |record: &&Record| (record.counters.io_time(), record.counters.bytes());
+        self.layers.iter().rev().max_by_key(weight).expect("a file is made of records")
+    }
+
+    /// Its time and bytes.
+    pub fn cost(&self) -> Cost {
+        Cost::of(self.layers.iter().map(|record| (record.layer, &record.counters)))
+    }
+
+    /// Its time and bytes as the file system saw them: without the layers above, unless the log has
+    /// no others.
+    pub fn lowest_cost(&self) -> Cost {
+        let lowest =
+            self.layers.iter().filter(|of| !matches!(of.layer, Layer::MPIIO | Layer::HDF5));
+        let cost = Cost::of(lowest.map(|record| (record.layer, &record.counters)));
+        if cost.bytes() > 0 { cost } else { self.cost() }
+    }
+
+    /// How many ranks used it; 0 where that is not known.
+    pub fn ranks(&self) -> u32 {
+        let ranks = |record: &Record| match &record.owner {
+            Owner::Rank(_) => 1,
+            Owner::Many(spread) => spread.ranks,
+        };
+        self.layers.iter().map(ranks).max().unwrap_or(0)
+    }
+
+    /// The highest value of a counter in any layer.
+    pub fn most(&self, counter: Counter) -> u64 {
+        self.layers.iter().map(|record| record.counters[counter]).max().unwrap_or(0)
+    }
+
+    fn add(&mut self, record: Record) {
+        self.kind = self.kind.max(record.kind);
+        self.times
+            .extend(record.rank().map(|rank| (record.layer, rank, record.counters.io_time())));
+        match self.layers.last_mut().filter(|last| last.layer == record.layer) {
+            None => self.layers.push(record),
+            Some(sum) => {
+                let (mut spread, theirs) = (sum.spread(), record.spread());
+                let is_known = spread.ranks > 0 && theirs.ranks > 0;
+                spread.merge(&theirs);
+                sum.owner = Owner::Many(if is_known { spread } else { Spread::unknown() });
+                sum.add_counts(&record);
+            }
+        }
+    }
+}
+
+/// The profile's files in the order of their names, one in memory at a time.
+pub fn files(profile: &Profile) -> impl Iterator<Item = File> {
+    let mut records = profile.records.iter().peekable();
+    let mut layouts = profile.layouts.iter().peekable();
+    iter::from_fn(move || {
+        let first = records.next()?;
+        let (name, kind) = (first.name.clone(), first.kind);
+        while layouts.next_if(|layout| compare_paths(&layout.name, &name).is_lt()).is_some() {}
+        let layout = layouts.next_if(|layout| layout.name == name && !kind.is_pooled());
+        let layers = Vec::with_capacity(1);
+        let mut file = File { name, kind, layers, times: Vec::new(), layout };
+        file.add(first);
+        while let Some(record) = records.next_if(|next| next.same_file(&file.layers[0])) {
+            file.add(record);
+        }
+        Some(file)
+    })
+}

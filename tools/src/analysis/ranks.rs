@@ -1,0 +1,127 @@
+//! What each rank spent on I/O, and how much of the wall clock that is.
+
+use std::iter;
+
+use logfile::{Layer, Metric, Nanos, Rank, RankProfile, Series};
+
+use super::Cost;
+use super::files::stands_apart;
+
+/// One rank's I/O.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RankUse {
+    /// The rank.
+    pub rank: Rank,
+    /// Its time, summed over its threads, and its bytes.
+    pub cost: Cost,
+    /// The wall-clock time that it would save if its I/O took none.
+    pub waited: Nanos,
+}
+
+impl RankUse {
+    pub(super) fn of(rank: &RankProfile, run_time: Nanos) -> RankUse {
+        let cost = Cost::of(rank.totals.iter().map(|(&layer, totals)| (layer, totals)));
+        let (mut in_calls, mut waited) = (0.0, 0.0);
+        for interval in intervals(rank, narrowest_interval(rank)) {
+            in_calls += interval.in_calls;
+            waited += interval.waited(rank, 0);
+        }
+        // Without a series of time in calls, as in Darshan's logs, threads cannot be told apart.
+        let overlap = if in_calls > 0.0 { waited / in_calls } else { 1.0 };
+        let waited = (cost.time() as f64 * overlap).round() as Nanos;
+        RankUse {
+            rank: rank.rank,
+            cost,
+            waited: waited.min(rank.end.since(rank.start)).min(run_time),
+        }
+    }
+}
+
+/// The ranks that waited the least, the median and the most, of all that were heard from.
+#[derive(Clone, Copy, Debug)]
+pub struct Balance {
+    /// Of equals, the lowest.
+    pub fastest: RankUse,
+    /// Of two in the middle, the faster.
+    pub median: RankUse,
+    /// Of equals, the lowest.
+    pub slowest: RankUse,
+}
+
+impl Balance {
+    pub(super) fn of(ranks: &[RankUse]) -> Option<Balance> {
+        let fastest = *ranks.iter().min_by_key(|rank| rank.waited)?;
+        let slowest = *ranks.iter().rev().max_by_key(|rank| rank.waited)?;
+        let mut order: Vec<_> = ranks.iter().collect();
+        let middle = (ranks.len() - 1) / 2;
+        let median = **order.select_nth_unstable_by_key(middle, |of| (of.waited, of.rank)).1;
+        Some(Balance { fastest, median, slowest })
+    }
+}
+
+/// A stretch of a rank's life, with its threads' times added up.
+pub(super) struct Interval {
+    pub start: u64,
+    width: Nanos,
+    in_calls: f64,
+    writing: f64,
+    workers: f64,
+}
+
+impl Interval {
+    /// The share of it that the rank would save if its I/O took no time (`docs/findings.md`). The
+    /// rank is known to have lived for `at_least` of it.
+    pub fn share(&self, rank: &RankProfile, at_least: Nanos) -> f64 {
+        let lived = self.lived(rank, at_least);
+        let loading = (self.in_calls - self.writing).max(0.0);
+        (loading / self.workers.max(lived) + self.writing / lived).min(1.0)
+    }
+
+    fn waited(&self, rank: &RankProfile, at_least: Nanos) -> f64 {
+        self.share(rank, at_least) * self.lived(rank, at_least)
+    }
+
+    fn lived(&self, rank: &RankProfile, at_least: Nanos) -> f64 {
+        let end = rank.end.0.min(self.start.saturating_add(self.width));
+        end.saturating_sub(rank.start.0.max(self.start)).max(at_least).max(1) as f64
+    }
+}
+
+fn time_series(rank: &RankProfile) -> impl Iterator<Item = (Layer, Metric, &Series)> {
+    let metrics = [Metric::BUSY, Metric::WRITERS_BUSY, Metric::WORKER_TIME];
+    (rank.timeline.0.iter().map(|(&(layer, metric), series)| (layer, metric, series))).filter(
+        move |(layer, metric, _)| {
+            metrics.contains(metric) && (*layer < Layer::CUDA || *layer == Layer::PROCESS)
+        },
+    )
+}
+
+/// The width of the widest bins among the rank's series of time.
+pub(super) fn narrowest_interval(rank: &RankProfile) -> Nanos {
+    time_series(rank).map(|(.., series)| series.width()).max().unwrap_or(1)
+}
+
+/// The intervals of `width` that the rank's series reach into, in order.
+pub(super) fn intervals(rank: &RankProfile, width: Nanos) -> impl Iterator<Item = Interval> {
+    let mut cursors: Vec<_> = time_series(rank)
+        .map(|(layer, metric, of)| (layer, metric, of.bins().peekable()))
+        .collect();
+    iter::from_fn(move || {
+        let first = cursors.iter_mut().filter_map(|(.., bins)| Some(bins.peek()?.0.0)).min()?;
+        let start = first - first % width;
+        // For each metric, what stands apart and the most of what lies on top of each other.
+        let [mut in_calls, mut writing, mut workers] = [(0.0, 0.0_f64); 3];
+        for (layer, metric, bins) in &mut cursors {
+            let within = iter::from_fn(|| bins.next_if(|(at, _)| at.0 - start < width));
+            let amount: f64 = within.map(|(_, amount)| amount as f64).sum();
+            let (apart, stacked) = match *metric {
+                Metric::BUSY => &mut in_calls,
+                Metric::WRITERS_BUSY => &mut writing,
+                _ => &mut workers,
+            };
+            if stands_apart(*layer) { *apart += amount } else { *stacked = stacked.max(amount) }
+        }
+        let [in_calls, writing, workers] = [in_calls, writing, workers].map(|(a, b)| a + b);
+        Some(Interval { start, width, in_calls, writing, workers })
+    })
+}

@@ -1,0 +1,88 @@
+//! `iolens diagnose`: what is wrong with a job's I/O, what it costs, and what to do
+//! (`docs/findings.md`).
+//!
+//! Each rule of [`rules`] claims a part of each file's time. A tally turns a rule's claims into
+//! seconds of the wall clock, and the rule then says in words what they come to.
+
+mod finding;
+mod rules;
+mod screen;
+mod tally;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use logfile::{Kind, Profile};
+use serde_json::Value;
+
+use crate::analysis::{self, Analysis};
+use crate::logs::LogArg;
+use crate::{cli, text};
+pub use finding::{Evidence, Finding, Severity};
+use rules::{Found, Job, RULES};
+use tally::Tally;
+
+/// The arguments of `iolens diagnose`.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    log: LogArg,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Prints the findings of a log.
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let log = args.log.open()?;
+    let analysis = Analysis::of(&log.profile);
+    let findings = findings(&log.profile, &analysis);
+    let out = if args.json {
+        let list: Value = findings.iter().map(Finding::json).collect();
+        text::tame_json(serde_json::to_string_pretty(&list)?) + "\n"
+    } else {
+        screen::render(&log, &analysis, &findings)
+    };
+    cli::print(|stdout| stdout.write_all(out.as_bytes()))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What is wrong with the job: the costliest first, but a cause before what it explains.
+pub fn findings(profile: &Profile, analysis: &Analysis) -> Vec<Finding> {
+    let job = Job::new(profile, analysis);
+    // A dataset's time holds some of its file's, so the two are tallied apart and never added.
+    let [mut of_files, mut of_datasets] = [(); 2].map(|()| RULES.map(|_| Tally::default()));
+    for file in analysis::files(profile).filter(|file| file.kind != Kind::EXCLUDED) {
+        let tallies = if file.kind == Kind::DATASET { &mut of_datasets } else { &mut of_files };
+        let claims = RULES.map(|rule| (rule.claim)(&job, &file));
+        tally::enter(tallies, &claims, &file, profile.job.ranks);
+    }
+    let mut found: Vec<Found> = Vec::new();
+    for (place, (files, datasets)) in of_files.into_iter().zip(of_datasets).enumerate() {
+        let [files, datasets] = [files, datasets].map(|tally| tally.finish(analysis));
+        let mut stakes = [files, datasets];
+        stakes.sort_by_key(|stake| std::cmp::Reverse(stake.wall));
+        let next = stakes.into_iter().find_map(|stake| Found::of(place, &job, stake, &found));
+        found.extend(next);
+    }
+    ranked(found.into_iter().map(|found| found.finding).collect())
+}
+
+/// Causes come from earlier rules than what they explain, so they form no circle.
+fn ranked(mut waiting: Vec<Finding>) -> Vec<Finding> {
+    fn place(at: usize, waiting: &mut Vec<Finding>, placed: &mut Vec<Finding>) {
+        let finding = waiting.remove(at);
+        while let Some(cause) =
+            waiting.iter().position(|of| finding.explained_by.contains(&of.code))
+        {
+            place(cause, waiting, placed);
+        }
+        placed.push(finding);
+    }
+    waiting.sort_by(|a, b| b.seconds_at_stake.total_cmp(&a.seconds_at_stake));
+    let mut placed = Vec::new();
+    while !waiting.is_empty() {
+        place(0, &mut waiting, &mut placed);
+    }
+    placed
+}

@@ -1,0 +1,101 @@
+//! The rules, one for each code. To add one, write a [`Rule`] and list it in [`RULES`].
+
+mod calls;
+mod draft;
+mod model;
+
+use logfile::{Nanos, Profile};
+
+use super::tally::{Claim, Stake};
+use super::{Finding, Severity};
+use crate::analysis::{Analysis, File};
+use crate::text::{duration, seconds};
+use draft::Draft;
+
+/// Every rule, each before those that it can explain.
+pub const RULES: [Rule; 2] = [calls::SMALL_READS, calls::SMALL_WRITES];
+
+/// Below this share of the run time, and below this time, a finding is noise.
+const LEAST_SHARE: f64 = 0.01;
+const LEAST_TIME: Nanos = 2_000_000;
+
+/// How one kind of fault is found.
+#[derive(Clone, Copy)]
+pub struct Rule {
+    pub code: &'static str,
+    /// The part of a file's time that the fault costs.
+    pub claim: fn(&Job, &File) -> Option<Claim>,
+    /// The finding, if there is one, from all claims and the earlier rules' findings.
+    conclude: fn(&Job, &Stake, &[Found]) -> Option<Draft>,
+}
+
+/// What every rule may look at.
+pub struct Job<'a> {
+    profile: &'a Profile,
+    analysis: &'a Analysis,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(profile: &'a Profile, analysis: &'a Analysis) -> Self {
+        Job { profile, analysis }
+    }
+}
+
+/// A finding with the claims behind it.
+pub struct Found {
+    pub finding: Finding,
+    place: usize,
+    stake: Stake,
+}
+
+impl Found {
+    /// The finding of the rule at `place`, if it has one that is worth telling.
+    ///
+    /// No seconds are blamed twice unawares. If earlier findings claim half of this one's or more,
+    /// it is told whole and names them; if they claim less, that part is taken off.
+    pub fn of(place: usize, job: &Job, stake: Stake, earlier: &[Found]) -> Option<Found> {
+        let rule = RULES[place];
+        let mut draft = (rule.conclude)(job, &stake, earlier)?;
+        let part =
+            |cause: &Found| stake.shared.get(&cause.place).map_or(0.0, |t| t / stake.time.max(1.0));
+        let shared: f64 = earlier.iter().map(part).sum();
+        let mut time = draft.time.min(job.analysis.run_time);
+        if shared >= 0.5 {
+            let least = earlier.iter().map(part).fold(0.0, f64::max) / 4.0;
+            draft
+                .causes
+                .extend(earlier.iter().filter(|of| part(of) >= least).map(|of| of.finding.code));
+        } else {
+            time = (time as f64 * (1.0 - shared)) as Nanos;
+        }
+        let share = time as f64 / job.analysis.run_time.max(1) as f64;
+        if !draft.is_always_told && (share < LEAST_SHARE || time < LEAST_TIME) {
+            return None;
+        }
+        let Draft { sentence, mut evidence, advice, causes, firm, .. } = draft;
+        if stake.wall > 0 && evidence.ranks.is_empty() {
+            evidence.ranks.push(stake.rank);
+            if job.analysis.ranks.len() > 1 {
+                let mean = duration(stake.mean_loss(job.analysis));
+                let (rank, most) = (stake.rank, duration(stake.wall));
+                evidence.lines.push(format!("Rank {rank} lost most, {most}; the mean is {mean}."));
+            }
+        }
+        if !causes.is_empty() {
+            let causes = causes.join(" and ");
+            evidence
+                .lines
+                .push(format!("These seconds overlap with those of {causes}: mend that first."));
+        }
+        let finding = Finding {
+            code: rule.code,
+            severity: if time < LEAST_TIME { Severity::Note } else { Severity::of(share * firm) },
+            seconds_at_stake: seconds(time),
+            sentence,
+            evidence,
+            advice,
+            explained_by: causes,
+        };
+        Some(Found { finding, place, stake })
+    }
+}
