@@ -18,7 +18,7 @@ use crate::darshan::origin::TimelineSource;
 use crate::darshan::records::{known, moment, nanos};
 
 /// The most bins, over all ranks, of one series that is only the ranks' share of an estimate.
-const SHARED_BINS: u64 = 1 << 20;
+const SHARED_BINS: u64 = 1 << 16;
 
 pub struct Timelines<'a> {
     job: &'a Job,
