@@ -85,6 +85,7 @@ def test_nvidias_library_falls_back_for_every_byte(job, real, route):
     assert_has(layer, bytes_read=read, buffer_registrations=1, bytes_registered=8192)
     assert layer["registration_time_s"] > 0
     assert "GPUDirect Storage was not in use" in " ".join(job.iolens("summary").stdout.split())
+    assert job.findings()["gds-fallback"]["files"] == [str(file)]
 
 
 @ROUTES
@@ -215,6 +216,7 @@ def test_direct_transfers_have_the_detail_of_the_same_preads_and_no_fallback(dir
     )
     assert direct.files()["a"]["bytes_read"] == 18
     assert "fell back" not in direct.iolens("summary").stdout
+    assert "gds-fallback" not in direct.findings()
 
 
 @pytest.mark.parametrize(

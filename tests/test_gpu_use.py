@@ -62,6 +62,8 @@ def profiled(job, train, options):
     (gpu,) = summary["gpu"]["ranks"]
     assert gpu["idle_s"] == pytest.approx(float(result.stdout), abs=0.1 * gpu["sampled_s"])
     assert gpu["starved_by_io"] == ("the job waits for its I/O" in result.stderr)
+    severity = job.findings().get("gpu-starved", {}).get("severity", "note")
+    assert gpu["starved_by_io"] == (severity != "note")
     return gpu
 
 

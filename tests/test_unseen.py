@@ -31,6 +31,7 @@ def test_summary_says_how_much_went_unseen(job, flags):
     assert unseen["bytes_written"] == pytest.approx(8 * MIB, abs=64 * KIB)
     assert unseen["bytes_read"] == pytest.approx(4 * MIB, abs=64 * KIB)
     assert "Unseen I/O: the kernel counted" in job.iolens("summary").stdout
+    assert job.findings()["unseen-io"]["figures"]["bytes_written"] == unseen["bytes_written"]
 
 
 @pytest.mark.parametrize(
@@ -49,3 +50,4 @@ def test_summary_says_nothing_when_all_was_seen(job, command):
     job.run(["sh", "-c", command.format(python=sys.executable, calls=job.build("calls"))])
     assert job.summary()["unseen"] == {"bytes_read": 0, "bytes_written": 0, "rings": 0}
     assert "Unseen" not in job.iolens("summary").stdout
+    assert "unseen-io" not in job.findings()

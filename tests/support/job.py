@@ -104,6 +104,11 @@ class Job:
         summary: dict[str, Any] = json.loads(output)
         return summary
 
+    def findings(self, log: Path | None = None) -> dict[str, dict[str, Any]]:
+        """The findings of a log, by default the only one, in order and by code."""
+        output = self.iolens("diagnose", "--json", log or self.log()).stdout
+        return {finding["code"]: finding for finding in json.loads(output)}
+
     def files(self, layer: str = "posix", log: Path | None = None) -> dict[str, Counter[str]]:
         """A layer's counters by file, added over ranks; one that is absent reads as zero.
 

@@ -1,5 +1,7 @@
 //! `iolens summary`: one screen on a job, or the same as JSON.
 
+mod figures;
+mod glance;
 mod gpu;
 mod json;
 mod notes;
@@ -11,7 +13,6 @@ use std::process::ExitCode;
 use anyhow::Result;
 use logfile::Profile;
 
-use crate::analysis::Analysis;
 use crate::logs::LogArg;
 use crate::{cli, text};
 pub use screen::title;
@@ -36,7 +37,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         if args.json {
             return json::write(out, &log, args.files);
         }
-        write!(out, "Log      {}\n{}", text::path(&log.path), render(&log.profile))?;
+        let screen = screen::render(&log.profile, log.origin.as_ref());
+        write!(out, "Log      {}\n{screen}", text::path(&log.path))?;
         if args.files { screen::write_records(out, &log.profile) } else { Ok(()) }
     })?;
     Ok(ExitCode::SUCCESS)
@@ -44,5 +46,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 /// The summary as text, ending in a line break.
 pub fn render(profile: &Profile) -> String {
-    screen::render(profile, &Analysis::of(profile))
+    screen::render(profile, None)
 }

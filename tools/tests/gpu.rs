@@ -80,7 +80,7 @@ fn files_that_fell_back_and_layers_that_darshan_lacks_are_named() {
     slow.counters[Counter::FallbackBytes] = 2048;
     let profile = job(1, SECOND, vec![slow, read("/data/direct")]);
     assert!(
-        words(&profile).ends_with("2.00 KiB, so GPUDirect Storage was not in use for /data/slow.")
+        words(&profile).contains("2.00 KiB, so GPUDirect Storage was not in use for /data/slow.")
     );
     let desk = Desk::with(&Profile { devices: copier().devices, ..profile });
     let (_, warning) = desk.run(&["darshan"], 0);

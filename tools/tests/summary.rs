@@ -21,7 +21,9 @@ fn assert_has(actual: &Value, expected: &Value) {
 }
 
 fn notes(profile: &Profile) -> String {
-    iolens::summary::render(profile).split_once("\nNotes").unwrap().1.replace("\n  ", " ")
+    let screen = iolens::summary::render(profile);
+    let (_, rest) = screen.split_once("\nNotes").unwrap();
+    rest.split_once("\nFindings").unwrap().0.replace("\n  ", " ")
 }
 
 #[test]

@@ -46,14 +46,17 @@ int main(int argc, char **argv) {
     const char *scene = argv[1];
     OK(cuInit(0));
     if (strcmp(scene, "copies") == 0) {
-        /* Each argument is a copy of that size, a wait, a fork, a pause or a death. */
+        /* Each argument is a copy of that size, a wait, a fork, a pause or a death, or it
+         * turns to pinned memory. */
         CUdeviceptr memory = use(1);
+        void *source = host;
         for (char **word = argv + 2; *word; word++) {
             if (strcmp(*word, "wait") == 0) OK(cuCtxSynchronize());
             else if (strcmp(*word, "kill") == 0) raise(SIGKILL);
             else if (strcmp(*word, "pause") == 0) usleep(300000);
             else if (strcmp(*word, "fork") == 0) CHECK(fork() == 0 || wait(NULL) > 0);
-            else OK(cuMemcpyHtoD(memory, host, atol(*word)));
+            else if (strcmp(*word, "pin") == 0) OK(cuMemAllocHost(&source, sizeof host));
+            else OK(cuMemcpyHtoD(memory, source, atol(*word)));
         }
     } else if (strcmp(scene, "threads") == 0) {
         pthread_t threads[6];

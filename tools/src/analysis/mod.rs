@@ -6,6 +6,7 @@ mod folders;
 mod gpu;
 mod idle;
 mod layers;
+mod metadata;
 mod ranks;
 mod striping;
 mod targets;
@@ -21,6 +22,7 @@ pub use folders::{Folder, Folders};
 pub use gpu::{GpuOfRank, GpuUse};
 pub use idle::Idle;
 pub use layers::{LAYERS, LayerUse, is_approximate};
+pub use metadata::{metadata_calls, name_calls};
 pub use ranks::{Balance, RankUse};
 pub use striping::deal;
 pub use targets::{Flow, Target, TargetLoad};
@@ -110,6 +112,14 @@ impl Analysis {
     /// All ranks' time and bytes, with what passed through several layers counted once.
     pub fn cost(&self) -> Cost {
         self.ranks.iter().fold(Cost::default(), |all, rank| all + rank.cost)
+    }
+
+    /// The counters of the calls that reached the kernel: POSIX's and the streams' together.
+    pub fn lowest_totals(&self) -> Counters {
+        let mut totals = Counters::default();
+        let layers = [Layer::POSIX, Layer::STDIO].into_iter().filter_map(|of| self.layers.get(&of));
+        layers.for_each(|layer| totals.merge(&layer.totals));
+        totals
     }
 
     /// The fastest, the median and the slowest rank; none if the log has no rank.

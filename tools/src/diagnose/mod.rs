@@ -20,6 +20,7 @@ use crate::logs::LogArg;
 use crate::{cli, text};
 pub use finding::{Evidence, Finding, Severity};
 use rules::{Found, Job, RULES};
+pub use screen::brief;
 use tally::Tally;
 
 /// The arguments of `iolens diagnose`.
@@ -51,10 +52,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 pub fn findings(profile: &Profile, analysis: &Analysis) -> Vec<Finding> {
     let job = Job::new(profile, analysis);
     // A dataset's time holds some of its file's, so the two are tallied apart and never added.
-    let [mut of_files, mut of_datasets] = [(); 2].map(|()| RULES.map(|_| Tally::default()));
+    let tallies = || RULES.iter().map(|_| Tally::default()).collect::<Vec<_>>();
+    let (mut of_files, mut of_datasets, mut claims) = (tallies(), tallies(), Vec::new());
     for file in analysis::files(profile).filter(|file| file.kind != Kind::EXCLUDED) {
         let tallies = if file.kind == Kind::DATASET { &mut of_datasets } else { &mut of_files };
-        let claims = RULES.map(|rule| (rule.claim)(&job, &file));
+        claims.clear();
+        claims.extend(RULES.iter().map(|rule| (rule.claim)(&job, &file)));
         tally::enter(tallies, &claims, &file, profile.job.ranks);
     }
     let mut found: Vec<Found> = Vec::new();

@@ -8,20 +8,41 @@ use crate::text::{self, duration, percent, wrap};
 pub fn render(log: &Log, analysis: &Analysis, findings: &[Finding]) -> String {
     let mut out = format!("{}\n{}", text::path(&log.path), wrap("", &verdict(analysis, findings)));
     for (place, finding) in findings.iter().enumerate() {
-        let (code, severity) = (finding.code, finding.severity.name());
-        let stake = match finding.time() {
-            0 => "cost unknown".into(),
-            time => {
-                let share = percent(time as f64, analysis.run_time as f64);
-                format!("about {} at stake, {share} of the run", duration(time))
-            }
-        };
-        out += &format!("\n{}. {code} ({severity}): {stake}\n", place + 1);
+        out += &format!("\n{}. {}\n", place + 1, heading(finding, analysis));
         out += &wrap("   ", &finding.sentence);
         out.extend(finding.evidence.lines.iter().map(|line| wrap("   - ", line)));
         out += &wrap("   Advice: ", &finding.advice);
     }
+    let gaps = (!log.profile.is_complete()).then_some(
+        "This log is incomplete, so findings may be missing: `iolens summary` says what it lacks.",
+    );
+    out + &gaps.map_or(String::new(), |note| format!("\n{note}\n"))
+}
+
+/// The first few findings, with which a summary ends.
+pub fn brief(analysis: &Analysis, findings: &[Finding]) -> String {
+    const SHOWN: usize = 3;
+    let mut out = match findings.len() {
+        0 => "Findings: none.\n".into(),
+        1..=SHOWN => "Findings (`iolens diagnose` has evidence and advice)\n".into(),
+        all => format!("Findings (`iolens diagnose` has all {all}, with evidence and advice)\n"),
+    };
+    for (place, finding) in findings.iter().take(SHOWN).enumerate() {
+        let text = format!("{}. {}", heading(finding, analysis), finding.sentence);
+        out += &wrap(&format!("{}. ", place + 1), &text);
+    }
     out
+}
+
+fn heading(finding: &Finding, analysis: &Analysis) -> String {
+    let stake = match finding.time() {
+        0 => "cost unknown".into(),
+        time => {
+            let share = percent(time as f64, analysis.run_time as f64);
+            format!("{} at stake, {share} of the run", duration(time))
+        }
+    };
+    format!("{} ({}): {stake}", finding.code, finding.severity.name())
 }
 
 fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {

@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use logfile::Nanos;
 use serde_json::{Value, json};
 
+use super::figures::joined;
 use crate::analysis::{GpuOfRank, GpuUse, Idle};
 use crate::text::Align::{Left, Right};
-use crate::text::{self, bytes, count, duration, seconds, some_of};
+use crate::text::{self, bytes, count, duration, percent, seconds, some_of};
 
-const ROWS_SHOWN: usize = 8;
+const ROWS_SHOWN: usize = 4;
 
 pub fn json(gpu: &GpuUse) -> Value {
     let entry = |of: &GpuOfRank| {
@@ -38,7 +38,10 @@ pub fn render(gpu: &GpuUse) -> String {
         out += &format!("These lost most to I/O; --json has {} more.\n", count(more as u64));
     }
     if let Some(all) = gpu.total() {
-        let (idle, owed) = (percent(all.idle, all.sampled), percent(all.owed, all.idle));
+        let (idle, owed) = (
+            percent(all.idle as f64, all.sampled as f64),
+            percent(all.owed as f64, all.idle as f64),
+        );
         let subject = if gpu.uses.len() == 1 { "The GPU was" } else { "The GPUs were" };
         let verdict = if all.is_starved() { ": the job waits for its I/O" } else { "" };
         out += &format!(
@@ -59,15 +62,6 @@ fn time_fields(time: Option<Idle>) -> Value {
         "idle_owed_to_io_s": time.map(|time| seconds(time.owed)),
         "starved_by_io": time.map(Idle::is_starved),
     })
-}
-
-fn joined<const N: usize>(objects: [Value; N]) -> Value {
-    let fields = |object| if let Value::Object(fields) = object { Some(fields) } else { None };
-    objects.into_iter().filter_map(fields).flatten().collect()
-}
-
-fn percent(part: Nanos, whole: Nanos) -> String {
-    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
 fn row(of: &GpuOfRank) -> Vec<String> {

@@ -8,8 +8,9 @@ use logfile::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{gpu, transfers};
+use super::{figures, gpu, transfers};
 use crate::analysis::{Analysis, LAYERS, LayerUse, is_approximate};
+use crate::diagnose::{self, Finding};
 use crate::logs::Log;
 use crate::text::{self, seconds, to_unicode};
 
@@ -19,11 +20,13 @@ type Object = Map<String, Value>;
 pub fn write(out: &mut dyn Write, log: &Log, with_files: bool) -> io::Result<()> {
     let profile = &log.profile;
     let start = profile.job.start;
-    let head = text::tame_json(serde_json::to_string_pretty(&head(log, &Analysis::of(profile)))?);
+    let analysis = Analysis::of(profile);
+    let head = text::tame_json(serde_json::to_string_pretty(&head(log, &analysis))?);
     out.write_all(head.strip_suffix("\n}").unwrap_or(&head).as_bytes())?;
     let missing = profile.missing_ranks().into_iter().flat_map(|(first, last)| first..=last);
     write_list(out, "missing_ranks", missing.map(Value::from))?;
-    write_list(out, "ranks", profile.ranks.iter().map(|of| rank(&of, start)))?;
+    let ranks = profile.ranks.iter().zip(&analysis.ranks);
+    write_list(out, "ranks", ranks.map(|(of, used)| rank(&of, used.waited, start)))?;
     write_list(out, "devices", profile.devices.iter().map(|of| transfers::device(of, start)))?;
     if with_files {
         write_list(out, "files", profile.records.iter().map(|of| record(&of, start)))?;
@@ -86,7 +89,11 @@ fn head(log: &Log, analysis: &Analysis) -> Value {
     if let Some(gpu) = &analysis.gpu {
         head["gpu"] = gpu::json(gpu);
     }
-    head
+    if let Some(origin) = &log.origin {
+        head["darshan"] = figures::origin(origin);
+    }
+    let findings: Value = diagnose::findings(profile, analysis).iter().map(Finding::json).collect();
+    figures::joined([head, figures::fields(analysis), json!({"findings": findings})])
 }
 
 fn job(profile: &Profile, analysis: &Analysis) -> Value {
@@ -123,14 +130,20 @@ fn layer(layer: Layer, of: &LayerUse, start: WallTime) -> Object {
     let mut object = Object::new();
     object.insert("files".into(), of.files.into());
     object.insert("directories".into(), of.directories.into());
+    object.insert("shared_files".into(), of.shared_files.into());
+    object.extend((layer == Layer::HDF5).then(|| ("datasets".into(), of.datasets.into())));
     object.extend(totals(layer, &of.totals, start));
     object.insert("bytes_per_second".into(), of.throughput(layer).into());
     object.insert("sizes".into(), json!(of.common_sizes().ranked()));
     object.insert("approximate".into(), of.sizes_are_approximate().into());
+    object.insert("bytes_reread".into(), of.repeated[0].into());
+    object.insert("bytes_rewritten".into(), of.repeated[1].into());
+    object.insert("fastest".into(), of.spread.as_ref().map(|of| cost(of.fastest)).into());
+    object.insert("slowest".into(), of.spread.as_ref().map(|of| cost(of.slowest)).into());
     object
 }
 
-fn rank(rank: &RankProfile, start: WallTime) -> Value {
+fn rank(rank: &RankProfile, waited: u64, start: WallTime) -> Value {
     let none = Counters::default();
     let of = |layer: Layer| rank.totals.get(&layer).unwrap_or(&none);
     let brief = |layer| fields(of(layer), start, |counter| ALWAYS.contains(&counter));
@@ -140,9 +153,14 @@ fn rank(rank: &RankProfile, start: WallTime) -> Value {
         "hosts": rank.hosts,
         "start_s": seconds(rank.start.since(start)),
         "end_s": seconds(rank.end.since(start)),
+        "waited_s": seconds(waited),
         "layers": layers.map(|&layer| (key(layer), brief(layer).into())).collect::<Object>(),
         "processes": fields(of(Layer::PROCESS), start, |_| false),
     })
+}
+
+fn cost(of: RankCost) -> Value {
+    json!({"rank": of.rank.0, "time_s": seconds(of.time), "bytes": of.bytes})
 }
 
 fn record(record: &Record, start: WallTime) -> Value {
@@ -163,8 +181,6 @@ fn record(record: &Record, start: WallTime) -> Value {
     .map(|(key, value)| (key.into(), value))
     .collect();
     if let Owner::Many(spread @ Spread { ranks: 1.., .. }) = &record.owner {
-        let cost =
-            |c: RankCost| json!({"rank": c.rank.0, "time_s": seconds(c.time), "bytes": c.bytes});
         object.insert("fastest".into(), cost(spread.fastest));
         object.insert("slowest".into(), cost(spread.slowest));
         object.insert("time_variance".into(), spread.time_variance().into());
@@ -211,6 +227,12 @@ fn applies(layer: Layer, counter: Counter) -> bool {
                 || within(SlowestReadTime, SlowestWriteSize)
                 || within(ReadSize0, WriteSize9)
                 || within(FallbackBytes, CapturedTransfers)
+        }
+        Layer::HDF5 => {
+            within(Opens, SlowestWriteSize)
+                || within(ReadSize0, WriteSize9)
+                || within(RegularSelections, PointSelections)
+                || counter == Flushes
         }
         Layer::PROCESS => within(Processes, StorageBytesWritten),
         _ => one_of(&ALWAYS),

@@ -5,12 +5,14 @@ use logfile::{CommonValues, Counter, KilledProcess, Profile, UnfinishedCall};
 use super::screen::title;
 use super::transfers;
 use crate::analysis::Analysis;
+use crate::darshan::Origin;
 use crate::text::{self, bytes, counted, duration, some_of, some_of_many};
 
 /// The notes, if there are any.
-pub fn render(profile: &Profile, analysis: &Analysis) -> Option<String> {
+pub fn render(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Option<String> {
     let notes = [
         losses(profile, analysis),
+        origin.map(Origin::notes).unwrap_or_default(),
         unseen(analysis),
         transfers::notes(profile, analysis),
         coarsened(analysis),
@@ -120,6 +122,13 @@ fn coarsened(analysis: &Analysis) -> Vec<String> {
             "Only so many missing names are kept: the log counts {} by folder instead.",
             counted(analysis.pooled_failures, "failed call")
         ));
+    }
+    let dropped = analysis.layers.values().map(|layer| layer.totals[Counter::DroppedEvents]);
+    if let dropped @ 1.. =
+        dropped.fold(analysis.processes[Counter::DroppedEvents], u64::saturating_add)
+    {
+        let calls = counted(dropped, "call");
+        notes.push(format!("The trace lacks {calls} for want of memory. The counters have them."));
     }
     if analysis.approximate > 0 {
         notes.push(format!(

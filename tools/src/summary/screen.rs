@@ -4,30 +4,39 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use logfile::{Counter, Counters, Kind, Layer, Owner, Profile, RankCost, Record, WallTime};
+use logfile::{Counter, Counters, Direction, Kind, Layer, Owner, Profile, Record, WallTime};
 
-use super::{gpu, notes, transfers};
-use crate::analysis::Analysis;
+use super::{glance, gpu, notes, transfers};
+use crate::analysis::{Analysis, Cost, File, LayerUse};
+use crate::darshan::Origin;
+use crate::diagnose;
 use crate::text::Align::{self, Left, Right};
-use crate::text::{self, Columns, bytes, count, counted, duration};
+use crate::text::{self, Columns, LINE_WIDTH, bytes, count, counted, duration, percent};
 
-const COMMAND_WIDTH: usize = 180;
-const NAME_WIDTH: usize = 120;
-const SIZES_SHOWN: usize = 4;
+const COMMAND_WIDTH: usize = LINE_WIDTH - 9;
+const NAME_WIDTH: usize = 60;
+const SIZES_WIDTH: usize = 48;
+const FILES_SHOWN: usize = 5;
+/// Of folders, and of datasets.
+const OTHERS_SHOWN: usize = 2;
+/// The screen's classes of size, each with the end of its buckets in the histogram.
+const CLASSES: [(&str, usize); 5] =
+    [("≤1 KiB", 2), ("≤100 KiB", 4), ("≤1 MiB", 5), ("≤10 MiB", 7), ("More", 10)];
 const FIGURES: [&str; 7] =
     ["Reads", "Writes", "Read", "Written", "Read time", "Write time", "Meta time"];
 
-pub fn render(profile: &Profile, analysis: &Analysis) -> String {
+pub fn render(profile: &Profile, origin: Option<&Origin>) -> String {
+    let analysis = &Analysis::of(profile);
     let sections = [
-        Some(job(profile, analysis)),
+        Some(job(profile, analysis, origin)),
         Some(layers(analysis)),
-        balance(profile, analysis),
+        glance::render(analysis),
         sizes(analysis),
         costliest(analysis),
         transfers::render(&analysis.transfers),
         analysis.gpu.as_ref().map(gpu::render),
-        excluded(analysis),
-        notes::render(profile, analysis),
+        notes::render(profile, analysis, origin),
+        Some(diagnose::brief(analysis, &diagnose::findings(profile, analysis))),
     ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
@@ -44,20 +53,25 @@ pub fn title(layer: Layer) -> String {
     }
 }
 
-fn job(profile: &Profile, analysis: &Analysis) -> String {
+fn job(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> String {
     let job = &profile.job;
     let id = match &job.identity.scheduler {
         Some(scheduler) => {
             let step = scheduler.step.map(|step| format!(".{step}")).unwrap_or_default();
             format!("{}{step} ({})", scheduler.job_id, scheduler.name)
         }
+        None if origin.is_some() => job.id(),
         None => format!("{} (process id)", job.id()),
     };
     let id = text::escape(format!("{id}, user {}", job.identity.user).as_bytes());
+    let id = id + &origin.map_or(String::new(), |origin| format!("; logged by {}", origin.title()));
     let command =
         text::shorten(&text::command_line(&job.command.arguments), COMMAND_WIDTH, " ... ");
     let ranks = counted(job.ranks.into(), if job.uses_mpi() { "MPI rank" } else { "rank" });
-    let processes = counted(analysis.processes[Counter::Processes], "process");
+    let processes = match analysis.processes[Counter::Processes] {
+        0 => String::new(),
+        processes => format!(", {}", counted(processes, "process")),
+    };
     let hosts = text::some_of(analysis.hosts.iter().map(|host| text::escape(host.as_bytes())));
     let hosts = match analysis.hosts.len() {
         0 => String::new(),
@@ -66,7 +80,7 @@ fn job(profile: &Profile, analysis: &Analysis) -> String {
     };
     let (start, run_time) = (local_time(job.start), duration(job.run_time()));
     format!(
-        "Job      {id}\nCommand  {command}\nRanks    {ranks}, {processes}{hosts}\n\
+        "Job      {id}\nCommand  {command}\nRanks    {ranks}{processes}{hosts}\n\
          Time     ran for {run_time} from {start}\n"
     )
 }
@@ -93,82 +107,86 @@ fn around_figures<'a>(
 
 fn layers(analysis: &Analysis) -> String {
     if analysis.used_layers().next().is_none() {
-        return "No I/O was counted outside the excluded folders.\n".into();
+        return format!("No I/O was counted outside the excluded folders.\n{}", excluded(analysis));
     }
     let columns = around_figures(&[("Layer", Left), ("Files", Right)], ("Throughput", Right));
     let rows = analysis.used_layers().map(|(layer, of)| {
         let rate = of.throughput(layer).map_or("-".into(), |rate| bytes(rate as u64) + "/s");
         [vec![title(layer), count(of.files)], figures(&of.totals), vec![rate]].concat()
     });
-    text::table(&columns, rows)
-}
-
-fn balance(profile: &Profile, analysis: &Analysis) -> Option<String> {
-    let world = profile.job.ranks;
-    let cost = |cost: RankCost| [cost.rank.to_string(), duration(cost.time), bytes(cost.bytes)];
-    let rows: Vec<_> = (analysis.layers.iter())
-        .filter_map(|(&layer, of)| {
-            let spread = of.spread.as_ref()?;
-            let active = format!("{} of {}", count(spread.ranks.into()), count(world.into()));
-            Some(
-                [&[title(layer), active][..], &cost(spread.slowest), &cost(spread.fastest)]
-                    .concat(),
-            )
-        })
-        .collect();
-    let titles = ["Ranks", "Slowest rank", "Time", "Moved", "Fastest rank", "Time", "Moved"];
-    let columns = [&[("Layer", Left)][..], &titles.map(|title| (title, Right))].concat();
-    (world > 1 && !rows.is_empty()).then(|| text::table(&columns, rows))
+    text::table(&columns, rows) + &excluded(analysis)
 }
 
 fn sizes(analysis: &Analysis) -> Option<String> {
-    let rows: Vec<_> = analysis
-        .used_layers()
-        .filter_map(|(layer, of)| {
-            let more = if of.sizes_are_approximate() { "+" } else { "" };
-            let show = |&(size, times): &(u64, u64)| {
-                format!("{} × {}{more}", text::exact_bytes(size), count(times))
-            };
-            let sizes: Vec<_> =
-                of.common_sizes().ranked().iter().take(SIZES_SHOWN).map(show).collect();
-            (!sizes.is_empty()).then(|| vec![title(layer), sizes.join(";  ")])
-        })
-        .collect();
-    (!rows.is_empty()).then(|| text::table(&[("Layer", Left), ("Commonest sizes", Left)], rows))
+    let row = |(layer, of): (Layer, &LayerUse)| {
+        let calls = |buckets: std::ops::Range<usize>| {
+            let counters = Direction::BOTH.map(|way| &Counter::histogram(way)[buckets.clone()]);
+            counters.concat().iter().map(|&bucket| of.totals[bucket] as f64).sum::<f64>()
+        };
+        let (all, mut from) = (calls(0..10), 0);
+        let shares = CLASSES.map(|(_, end)| match calls(std::mem::replace(&mut from, end)..end) {
+            0.0 => "-".into(),
+            part => percent(part, all),
+        });
+        let more = if of.sizes_are_approximate() { "+" } else { "" };
+        let mut commonest = String::new();
+        for &(size, times) in of.common_sizes().ranked() {
+            let gap = if commonest.is_empty() { "" } else { ";  " };
+            let next = format!("{gap}{} × {}{more}", text::exact_bytes(size), count(times));
+            if commonest.len() + next.len() > SIZES_WIDTH {
+                break;
+            }
+            commonest += &next;
+        }
+        (all > 0.0 || !commonest.is_empty())
+            .then(|| [&[title(layer)][..], &shares, &[commonest]].concat())
+    };
+    let rows: Vec<_> = analysis.used_layers().filter_map(row).collect();
+    let columns = [
+        &[("Calls", Left)][..],
+        &CLASSES.map(|(title, _)| (title, Right)),
+        &[("Commonest sizes", Left)],
+    ];
+    (!rows.is_empty()).then(|| text::table(&columns.concat(), rows))
 }
 
 fn costliest(analysis: &Analysis) -> Option<String> {
+    let row = |what: String, cost: Cost, name: String| {
+        let name = text::shorten(&name, NAME_WIDTH, "...");
+        vec![what, duration(cost.time()), bytes(cost.bytes_read), bytes(cost.bytes_written), name]
+    };
+    let file = |file: &File| {
+        let record = file.costliest_layer();
+        row(title(record.layer), file.cost(), label(record))
+    };
+    // A folder with one file would repeat that file's line.
+    let folders = analysis.folders.iter().filter(|folder| folder.files > 1).map(|folder| {
+        let name = format!("{}/ ({})", text::escape(&folder.name), counted(folder.files, "name"));
+        row("Folder".into(), folder.cost, name)
+    });
+    let rows = (analysis.files.iter().take(FILES_SHOWN).map(file))
+        .chain(analysis.datasets.iter().take(OTHERS_SHOWN).map(file))
+        .chain(folders.take(OTHERS_SHOWN));
     let columns = [
         ("Layer", Left),
         ("Time", Right),
         ("Read", Right),
         ("Written", Right),
-        ("Costliest files", Left),
+        ("Costliest files and folders", Left),
     ];
-    let rows = analysis.files.iter().take(5).map(|file| {
-        let file = file.costliest_layer();
-        vec![
-            title(file.layer),
-            duration(file.counters.io_time()),
-            bytes(file.counters[Counter::BytesRead]),
-            bytes(file.counters[Counter::BytesWritten]),
-            text::shorten(&label(file), NAME_WIDTH, "..."),
-        ]
-    });
     (!analysis.files.is_empty()).then(|| text::table(&columns, rows))
 }
 
-fn excluded(analysis: &Analysis) -> Option<String> {
-    let line = |(&layer, counters): (&Layer, &Counters)| {
-        format!(
-            "Excluded files, not in the above: {} read {} and wrote {}, taking {}.\n",
-            title(layer),
-            bytes(counters[Counter::BytesRead]),
-            bytes(counters[Counter::BytesWritten]),
-            duration(counters.io_time())
-        )
-    };
-    (!analysis.excluded.is_empty()).then(|| analysis.excluded.iter().map(line).collect())
+fn excluded(analysis: &Analysis) -> String {
+    match Cost::of(analysis.excluded.iter().map(|(&layer, counters)| (layer, counters))) {
+        _ if analysis.excluded.is_empty() => String::new(),
+        cost => format!(
+            "Excluded files, not in the above: read {} and wrote {}, taking {}.\n",
+            bytes(cost.bytes_read),
+            bytes(cost.bytes_written),
+            duration(cost.time())
+        ),
+    }
 }
 
 fn label(record: &Record) -> String {
@@ -177,6 +195,7 @@ fn label(record: &Record) -> String {
         Kind::EXCLUDED => "(excluded files)".into(),
         Kind::POOL => name + " (pooled files)",
         Kind::DIRECTORY => name + " (folder)",
+        Kind::DATASET => name + " (dataset)",
         Kind::MISSING => name + " (every call failed)",
         _ => name,
     }

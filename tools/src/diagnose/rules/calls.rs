@@ -3,7 +3,7 @@
 use logfile::{Counter, Direction, Layer};
 
 use super::draft::{Draft, how_many};
-use super::model::{GOOD_CALL, MANY, Side};
+use super::model::{GOOD_CALL, MANY, Side, costliest};
 use super::{Job, Rule};
 use crate::analysis::File;
 use crate::diagnose::tally::{Claim, Stake};
@@ -33,7 +33,7 @@ pub const SMALL_WRITES: Rule = Rule {
 
 /// The claim of the layer in which small calls cost most.
 fn claim(file: &File, way: Direction) -> Option<Claim> {
-    Side::all(file, way).filter_map(small_calls).max_by(|a, b| a.time().total_cmp(&b.time()))
+    costliest(Side::all(file, way).filter_map(small_calls))
 }
 
 fn small_calls(side: Side) -> Option<Claim> {
@@ -46,9 +46,7 @@ fn small_calls(side: Side) -> Option<Claim> {
         return None;
     }
     let (small, moved) = (side.calls_up_to(SMALL), side.bytes_up_to(SMALL));
-    // Each open takes a call however small the file, and a reader one more to find its end.
-    let needed =
-        (moved / GOOD_CALL).max(counters[Counter::Opens].saturating_mul(side.way.pick(2, 1)));
+    let needed = (moved / GOOD_CALL).max(side.unavoidable());
     let spare = small.checked_sub(needed).filter(|&spare| spare > 0)?;
     let unbuffered = if side.record.layer == Layer::STDIO {
         let flushes = side.way.pick(0, counters[Counter::Flushes]);
@@ -75,7 +73,8 @@ fn conclude(job: &Job, stake: &Stake, way: Direction) -> Option<Draft> {
     let (worst, claim) = stake.worst.first().filter(|_| stake.calls >= MANY)?;
     let (calls, verb) = way.pick(("reads", "read"), ("writes", "write"));
     let sentence = format!(
-        "{} small {calls} of {} moved {} each on average, so their time went on the calls and not on the data.",
+        "{} small {calls} of {} moved {} each on average, so their time went on the calls \
+         and not on the data.",
         count(stake.calls),
         how_many(stake),
         bytes(stake.bytes / stake.calls),
@@ -90,13 +89,20 @@ fn conclude(job: &Job, stake: &Stake, way: Direction) -> Option<Draft> {
         Layer::STDIO if worst.most(Counter::Flushes) >= MANY && way == Direction::Write => {
             "Call fflush only when the data must be seen, not after each record.".into()
         }
-        Layer::STDIO => "Give the stream a buffer of 1 MiB or more with setvbuf, and move bulk data in binary blocks.".into(),
-        Layer::CUFILE | Layer::USRBIO => format!("Join neighbouring requests to {verb} 1 MiB or more at a time, or submit them in batches."),
+        Layer::STDIO => "Give the stream a buffer of 1 MiB or more with setvbuf, and \
+            move bulk data in binary blocks."
+            .into(),
+        Layer::CUFILE | Layer::USRBIO => format!(
+            "Join neighbouring requests to {verb} 1 MiB or more at a time, \
+             or submit them in batches."
+        ),
         _ if is_shared => format!(
-            "Gather 1 MiB or more for each {verb}, or let MPI-IO join the ranks' pieces with MPI_File_{verb}_all."
+            "Gather 1 MiB or more for each {verb}, or let MPI-IO join the ranks' pieces \
+             with MPI_File_{verb}_all."
         ),
         _ => format!(
-            "{} 1 MiB or more at a time through a buffer: setvbuf in C, open(..., buffering=1 << 20) in Python.",
+            "{} 1 MiB or more at a time through a buffer: setvbuf in C, \
+             open(..., buffering=1 << 20) in Python.",
             way.pick("Read", "Write")
         ),
     };

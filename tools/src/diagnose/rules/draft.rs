@@ -3,6 +3,7 @@
 use logfile::{Kind, Nanos};
 use serde_json::Value;
 
+use super::Found;
 use crate::analysis::File;
 use crate::diagnose::Evidence;
 use crate::diagnose::tally::{Claim, Stake};
@@ -61,6 +62,33 @@ impl Draft {
         }
         self
     }
+
+    /// Names the folders with the largest claims, each with its number of `calls`.
+    pub fn folders(mut self, stake: &Stake, calls: &str) -> Draft {
+        for folder in stake.folders.iter().filter(|of| of.cost.time() as f64 >= stake.time / 20.0) {
+            let (calls, share) = (
+                counted(folder.cost.calls, calls),
+                text::percent(folder.cost.time() as f64, stake.time),
+            );
+            self.evidence
+                .lines
+                .push(format!("Under {}: {calls}, {share} of this time.", name(&folder.name)));
+            self.evidence.files.push(folder.name.clone());
+        }
+        self
+    }
+}
+
+/// The earlier findings that each account for a quarter or more of `time`, as `part` has it. One
+/// that another of them explains adds nothing.
+pub fn causes(earlier: &[Found], time: Nanos, part: impl Fn(&Found) -> Nanos) -> Vec<&'static str> {
+    let mut codes = Vec::new();
+    for found in earlier.iter().filter(|found| part(found) > time / 4) {
+        if !found.finding.explained_by.iter().any(|code| codes.contains(code)) {
+            codes.push(found.finding.code);
+        }
+    }
+    codes
 }
 
 /// A file's name within a sentence.

@@ -1,8 +1,14 @@
 //! The rules, one for each code. To add one, write a [`Rule`] and list it in [`RULES`].
 
+mod blind;
 mod calls;
 mod draft;
+mod gpu;
+mod lustre;
+mod metadata;
 mod model;
+mod order;
+mod parallel;
 
 use logfile::{Nanos, Profile};
 
@@ -13,7 +19,27 @@ use crate::text::{duration, seconds};
 use draft::Draft;
 
 /// Every rule, each before those that it can explain.
-pub const RULES: [Rule; 2] = [calls::SMALL_READS, calls::SMALL_WRITES];
+pub const RULES: &[Rule] = &[
+    blind::STUCK_IO,
+    blind::UNSEEN_IO,
+    parallel::INDEPENDENT_MPIIO,
+    lustre::NARROW_STRIPING,
+    lustre::OST_IMBALANCE,
+    metadata::FREQUENT_SYNC,
+    metadata::MANY_SMALL_FILES,
+    metadata::FAILED_LOOKUPS,
+    order::RANDOM_ACCESS,
+    calls::SMALL_READS,
+    calls::SMALL_WRITES,
+    order::MISALIGNED,
+    order::REPEATED_READS,
+    gpu::GDS_FALLBACK,
+    gpu::SMALL_TRANSFERS,
+    gpu::PAGEABLE_TRANSFERS,
+    metadata::METADATA_BOUND,
+    parallel::RANK_IMBALANCE,
+    gpu::GPU_STARVED,
+];
 
 /// Below this share of the run time, and below this time, a finding is noise.
 const LEAST_SHARE: f64 = 0.01;
@@ -33,11 +59,12 @@ pub struct Rule {
 pub struct Job<'a> {
     profile: &'a Profile,
     analysis: &'a Analysis,
+    outliers: Vec<lustre::Outlier<'a>>,
 }
 
 impl<'a> Job<'a> {
     pub fn new(profile: &'a Profile, analysis: &'a Analysis) -> Self {
-        Job { profile, analysis }
+        Job { profile, analysis, outliers: lustre::outliers(&analysis.targets) }
     }
 }
 

@@ -4,13 +4,29 @@
 use logfile::{Counter, Direction, Layer, Record, SIZE_BUCKET_LIMITS};
 
 use crate::analysis::File;
+use crate::diagnose::tally::Claim;
 
 /// The bytes that could be moved for the fixed cost of a call: 64 µs at 1 GiB/s.
 pub const CALL_COST: f64 = 65_536.0;
 /// The size that small calls are advised to grow to.
 pub const GOOD_CALL: u64 = 1 << 20;
+/// From this size on, the fixed cost is a fifth of a call's time or less.
+pub const LARGE_CALL: u64 = 256 << 10;
 /// Fewer calls than this are no habit that is worth changing.
 pub const MANY: u64 = 100;
+
+/// The largest of claims on a file's layers, which lie on top of each other.
+pub fn costliest(claims: impl Iterator<Item = Claim>) -> Option<Claim> {
+    claims.max_by(|a, b| a.time().total_cmp(&b.time()))
+}
+
+/// The claim on a file's reads and writes together, in the layer where that is largest.
+pub fn both_ways(file: &File, claim: impl Fn(Side) -> Option<Claim>) -> Option<Claim> {
+    costliest(file.layers.iter().filter_map(|record| {
+        let sides = Direction::BOTH.into_iter().filter_map(|way| Side::of(record, way));
+        sides.filter_map(&claim).reduce(Claim::join)
+    }))
+}
 
 /// One direction of one record.
 #[derive(Clone, Copy)]
@@ -48,6 +64,11 @@ impl<'a> Side<'a> {
     /// The counter of its direction.
     pub fn get(&self, read: Counter, write: Counter) -> u64 {
         self.record.counters[self.way.pick(read, write)]
+    }
+
+    /// The calls that its opens take however small the file: a reader needs one more to find the end.
+    pub fn unavoidable(&self) -> u64 {
+        self.record.counters[Counter::Opens].saturating_mul(self.way.pick(2, 1))
     }
 
     pub fn mean_size(&self) -> u64 {

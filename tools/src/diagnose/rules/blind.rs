@@ -1,0 +1,166 @@
+//! Calls that hung, and I/O that no hook saw.
+
+use logfile::{Counter, Direction, Layer, NANOS_PER_SECOND, Nanos, UnfinishedCall, WallTime};
+
+use super::draft::{Draft, name};
+use super::model::{Side, both_ways};
+use super::{Found, Job, Rule};
+use crate::analysis::File;
+use crate::diagnose::tally::{Claim, Stake};
+use crate::summary::title;
+use crate::text::{bytes, counted, duration};
+
+/// A call that returned had stalled if it took this long, and moved less than so much a second.
+const STALL: Nanos = 10 * NANOS_PER_SECOND;
+const STALLED_RATE: u64 = 1 << 20;
+/// Unseen bytes are taken to move at this many a second, unless seen ones tell better.
+const USUAL_RATE: f64 = (1u64 << 30) as f64;
+
+pub const STUCK_IO: Rule =
+    Rule { code: "stuck-io", claim: |_, file| both_ways(file, stall), conclude: stuck_io };
+
+fn stall(side: Side) -> Option<Claim> {
+    let time = side.get(Counter::SlowestReadTime, Counter::SlowestWriteTime);
+    let size = side.get(Counter::SlowestReadSize, Counter::SlowestWriteSize);
+    let others = (side.time - time as f64).max(0.0) / (side.calls - 1).max(1) as f64;
+    // A collective call also waits for the other ranks' computing.
+    let is_stall = side.record.layer != Layer::MPIIO
+        && side.record.layer != Layer::HDF5
+        && time >= STALL
+        && size / (time / NANOS_PER_SECOND) < STALLED_RATE
+        && time as f64 > 100.0 * others;
+    is_stall.then(|| Claim::on(side.record, 1, size).with(side.way, time as f64))
+}
+
+const STUCK_ADVICE: &str = "A call that hangs waits for a server, a lock or a device. Give the \
+    administrators the file, the node and the time; `iolens top` shows such calls while a job runs.";
+
+fn stuck_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    let stalled = stake.worst.first().map(|(file, _)| {
+        let longest =
+            file.layers.iter().flat_map(|of| Direction::BOTH.map(|way| stall(Side::of(of, way)?)));
+        let time = longest.flatten().map(|claim| claim.time() as Nanos).max().unwrap_or(0);
+        let sentence = format!(
+            "One call on {} stalled for {} before it returned.",
+            name(&file.name),
+            duration(time)
+        );
+        let mut draft = Draft::new(time, sentence, STUCK_ADVICE)
+            .figure("calls", stake.calls)
+            .files(stake, |_, claim| {
+                format!("{} for {}", duration(claim.time() as Nanos), bytes(claim.bytes))
+            });
+        draft.evidence.ranks.push(file.costliest_layer().spread().slowest.rank);
+        draft
+    });
+    stalled.into_iter().chain(unfinished(job)).max_by_key(|draft| draft.time)
+}
+
+fn unfinished(job: &Job) -> Option<Draft> {
+    let (calls, end) = (&job.profile.losses.unfinished, job.profile.job.end);
+    let oldest = calls.iter().min_by_key(|call| call.start)?;
+    let what = |call: &UnfinishedCall| {
+        let file =
+            if call.file.is_empty() { String::new() } else { format!(" of {}", name(&call.file)) };
+        format!("{} {}{file} on rank {}", title(call.layer), call.operation.name(), call.rank)
+    };
+    let time = end.since(oldest.start);
+    let sentence = match time {
+        0 => format!(
+            "A {} had not returned when its process died; the log does not say how long it hung.",
+            what(oldest)
+        ),
+        _ => format!(
+            "A {} had not returned when its process died, and hung for up to {}.",
+            what(oldest),
+            duration(time)
+        ),
+    };
+    let line = |call: &UnfinishedCall| {
+        let since = duration(call.start.since(job.profile.job.start));
+        format!("{}, in process {}, began {since} into the run.", what(call), call.pid)
+    };
+    let all = job.analysis.processes[Counter::UnfinishedCalls].max(calls.len() as u64);
+    let mut draft = Draft::new(time, sentence, STUCK_ADVICE)
+        .figure("calls", all)
+        .lines(calls.iter().take(3).map(line))
+        .lines((all > 3).then(|| format!("In all, {} had not returned.", counted(all, "call"))));
+    draft.evidence.files = calls
+        .iter()
+        .take(3)
+        .map(|call| call.file.clone())
+        .filter(|name| !name.is_empty())
+        .collect();
+    draft.evidence.ranks.push(oldest.rank);
+    // When a process died is not known. While its rank went on with I/O, the job did not hang.
+    let rank = job.profile.ranks.iter().find(|rank| rank.rank == oldest.rank).unwrap_or_default();
+    let last =
+        rank.totals.values().map(|of| of[Counter::LastRead].max(of[Counter::LastWrite])).max();
+    draft.firm =
+        end.since(oldest.start.max(WallTime(last.unwrap_or(0)))) as f64 / time.max(1) as f64;
+    Some(Draft { is_always_told: true, ..draft })
+}
+
+pub const UNSEEN_IO: Rule = Rule { code: "unseen-io", claim: mapped, conclude: unseen_io };
+
+fn mapped(_: &Job, file: &File) -> Option<Claim> {
+    let record = file.layer(Layer::POSIX)?;
+    let length = record.counters[Counter::BytesMapped];
+    // What lies in /dev/shm is memory, as are MPI's own segments.
+    (length >= 1 << 20 && !file.name.starts_with(b"/dev/shm/"))
+        .then(|| Claim::on(record, record.counters[Counter::Mmaps], length))
+}
+
+fn unseen_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    let analysis = job.analysis;
+    let (seen, (read, written)) = (analysis.cost(), analysis.unseen);
+    let (unseen, rings) = (read.saturating_add(written), analysis.processes[Counter::UnseenRings]);
+    let is_mapped = stake.bytes > seen.bytes() / 4;
+    let (sentence, advice) = if unseen > 0 {
+        (
+            format!(
+                "The kernel counted {} read and {} written that no hook saw, so the other findings miss that I/O.",
+                bytes(read),
+                bytes(written)
+            ),
+            "Link the program dynamically and let it call libc, or look at the rest with `strace -c -f`.",
+        )
+    } else if rings > 0 {
+        (
+            format!(
+                "I/O through {} was not seen, so the other findings miss it.",
+                counted(rings, "io_uring ring")
+            ),
+            "Enter the ring through a shared liburing, or profile a run with another I/O engine.",
+        )
+    } else if is_mapped {
+        (
+            format!(
+                "{} of files were mapped into memory, where reads and writes are page faults that no hook sees.",
+                bytes(stake.bytes)
+            ),
+            "On a network file system, page faults are small reads. Compare with a run that reads the \
+             files, or ask for them ahead with madvise(MADV_WILLNEED).",
+        )
+    } else {
+        return None;
+    };
+    let per_byte = match seen.bytes() {
+        bytes if bytes >= unseen.max(1) => seen.time() as f64 / bytes as f64,
+        _ => NANOS_PER_SECOND as f64 / USUAL_RATE,
+    };
+    let time = (unseen as f64 * per_byte / analysis.ranks.len().max(1) as f64) as Nanos;
+    let draft =
+        Draft::new(time.min(analysis.run_time.saturating_sub(analysis.waited())), sentence, advice)
+            .figure("bytes_read", read)
+            .figure("bytes_written", written)
+            .figure("rings", rings)
+            .figure("bytes_mapped", stake.bytes)
+            .lines([format!(
+                "The hooks saw {} in {}.",
+                bytes(seen.bytes()),
+                counted(seen.calls, "call")
+            )])
+            .files(stake, |_, claim| format!("{} mapped", bytes(claim.bytes)));
+    Some(Draft { is_always_told: true, ..draft })
+}

@@ -1,0 +1,165 @@
+//! Time that moves no data: syncs, the opening of small files, look-ups, and metadata at large.
+
+use logfile::{Counter, Direction, Kind, Layer, NANOS_PER_SECOND, Record};
+
+use super::draft::{Draft, how_many};
+use super::model::{LARGE_CALL, MANY, Side, costliest};
+use super::{Found, Job, Rule};
+use crate::analysis::{File, metadata_calls, name_calls};
+use crate::diagnose::tally::{Claim, Part, Stake};
+use crate::text::{bytes, count, counted, duration, percent};
+
+/// The bytes that could be made durable for the fixed cost of a sync: 1 ms at 1 GiB/s.
+const SYNC_COST: f64 = 1_048_576.0;
+/// With more bytes than this to a sync, its time is that of the data.
+const RARE_SYNC: u64 = 4 << 20;
+
+pub const FREQUENT_SYNC: Rule = Rule {
+    code: "frequent-sync",
+    claim: |_, file| costliest(file.layers.iter().filter_map(syncs)),
+    conclude: frequent_sync,
+};
+
+fn syncs(record: &Record) -> Option<Claim> {
+    let counters = &record.counters;
+    let kinds: &[Counter] = match record.layer {
+        Layer::HDF5 => &[Counter::Flushes],
+        _ => &[Counter::Fsyncs, Counter::Fdatasyncs, Counter::Syncs],
+    };
+    let syncs = kinds.iter().map(|&kind| counters[kind]).fold(0, u64::saturating_add);
+    let written = counters[Counter::BytesWritten];
+    written.checked_div(syncs).filter(|&each| each < RARE_SYNC)?;
+    let fixed = syncs as f64 * SYNC_COST;
+    let share = fixed / (fixed + written as f64);
+    let claim = Claim::on(record, syncs, written);
+    // Darshan has a sync's time within that of the writes, and HDF5's flushes within metadata.
+    Some(match counters[Counter::SyncTime] {
+        0 if record.layer == Layer::HDF5 => return None,
+        0 => claim.with(Part::Write, counters[Counter::WriteTime] as f64 * share),
+        time => claim.with(Part::Sync, time as f64 * share),
+    })
+}
+
+fn frequent_sync(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    // A few for each rank are how a job makes its results durable.
+    (stake.calls >= 10 + 2 * u64::from(job.profile.job.ranks)).then(|| {
+        let sentence = format!(
+            "{} syncs of {}, one for every {} written, each waited for the storage.",
+            count(stake.calls),
+            how_many(stake),
+            bytes(stake.bytes / stake.calls),
+        );
+        let advice = "Sync once for each checkpoint or before closing, not after each record. In a \
+                      database such as SQLite, put many changes into one transaction.";
+        Draft::of(stake, sentence, advice).files(stake, |_, claim| {
+            format!("{} for {}", counted(claim.calls, "sync"), bytes(claim.bytes))
+        })
+    })
+}
+
+pub const MANY_SMALL_FILES: Rule =
+    Rule { code: "many-small-files", claim: small_file, conclude: many_small_files };
+
+fn small_file(_: &Job, file: &File) -> Option<Claim> {
+    let (opens, cost) = (file.most(Counter::Opens), file.lowest_cost());
+    let size = match file.most(Counter::ReadExtent).max(file.most(Counter::WriteExtent)) {
+        extent if extent > 0 && file.kind == Kind::FILE => extent,
+        _ => cost.bytes() / opens.max(1),
+    };
+    if !matches!(file.kind, Kind::FILE | Kind::POOL) || opens == 0 || size >= LARGE_CALL {
+        return None;
+    }
+    let record = file.costliest_layer();
+    let meta = record.counters[Counter::MetaTime]
+        .saturating_sub(record.counters[Counter::FailedLookupTime]);
+    let claim = Claim::on(record, opens, cost.bytes()).with(Part::Meta, meta as f64);
+    // Packing would also save each file's first call, and the read that finds its end.
+    let sides = Direction::BOTH.into_iter().filter_map(|way| Side::of(record, way));
+    Some(sides.fold(claim, |claim, side| claim.with(side.way, side.overhead(side.unavoidable()))))
+}
+
+fn many_small_files(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    (stake.files >= MANY).then(|| {
+        let sentence = format!(
+            "{} small files were opened {} times for {} each, so the time went on the files and \
+             not on their data.",
+            count(stake.files),
+            count(stake.calls),
+            bytes(stake.bytes / stake.calls.max(1)),
+        );
+        let advice = "Pack them into a few large files (tar or WebDataset shards, HDF5, SQLite, \
+                      SquashFS), or unpack an archive of them on the node's local disk.";
+        Draft::of(stake, sentence, advice).folders(stake, "open")
+    })
+}
+
+pub const FAILED_LOOKUPS: Rule = Rule {
+    code: "failed-lookups",
+    claim: |_, file| {
+        let failing = file.layers.iter().filter(|of| of.counters[Counter::FailedLookups] > 0);
+        costliest(failing.map(|of| {
+            let time = of.counters[Counter::FailedLookupTime] as f64;
+            Claim::on(of, of.counters[Counter::FailedLookups], 0).with(Part::Meta, time)
+        }))
+    },
+    conclude: failed_lookups,
+};
+
+fn failed_lookups(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    (stake.calls >= MANY).then(|| {
+        let sentence = format!("{} calls looked for names that do not exist.", count(stake.calls));
+        let advice = "Shorten the search paths that lead there (PYTHONPATH, LD_LIBRARY_PATH, PATH), \
+                      list a folder once instead of trying names, and do not poll for a file in a \
+                      tight loop.";
+        let draft = Draft::of(stake, sentence, advice);
+        match stake.worst.first() {
+            Some((_, claim)) if claim.calls > stake.calls / 10 => {
+                draft.files(stake, |_, claim| counted(claim.calls, "failed look-up"))
+            }
+            _ => draft.folders(stake, "failed look-up"),
+        }
+    })
+}
+
+pub const METADATA_BOUND: Rule =
+    Rule { code: "metadata-bound", claim: mostly_metadata, conclude: metadata_bound };
+
+fn mostly_metadata(_: &Job, file: &File) -> Option<Claim> {
+    let record = file.costliest_layer();
+    let meta = record.counters[Counter::MetaTime];
+    (meta > record.counters.io_time() / 3).then(|| {
+        let calls = file.layers.iter().map(|of| metadata_calls(&of.counters)).max().unwrap_or(0);
+        Claim::on(record, calls, record.counters.bytes()).with(Part::Meta, meta as f64)
+    })
+}
+
+fn metadata_bound(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    // A few calls are no habit, unless the file system took long over them.
+    let is_habit = stake.calls >= MANY * u64::from(job.profile.job.ranks.max(1));
+    (is_habit || stake.wall >= NANOS_PER_SECOND).then(|| {
+        let sentence = format!(
+            "Opening, closing, examining and other calls that move no data took {} of the time in I/O.",
+            percent(job.analysis.cost().meta_time as f64, job.analysis.cost().time() as f64)
+        );
+        let is_shared = stake.worst.first().is_some_and(|(file, _)| file.ranks() > 1);
+        let advice = match (is_habit, is_shared) {
+            (true, _) => "Keep files open instead of reopening them, remember what stat said, use \
+                          pread instead of seeks, and list a folder once.",
+            (false, true) => "Let one rank create and examine the file before the others open it, and \
+                              open it once for the whole run. A collective open or close also waits \
+                              for the last rank, so check that they arrive together.",
+            (false, false) => "Each call was slow, as when many ranks create files in one folder or the \
+                               metadata server is busy: use fewer, shared files or a folder for each \
+                               node, and tell the administrators if it persists.",
+        };
+        let calls = name_calls(&job.analysis.lowest_totals());
+        let draft = Draft::of(stake, sentence, advice).lines(calls.map(|all| format!("The job made {all}.")));
+        match stake.worst.first() {
+            Some((_, claim)) if claim.time() > stake.time / 10.0 => draft.files(stake, |file, claim| {
+                let (time, opens) = (duration(claim.time() as u64), file.most(Counter::Opens));
+                format!("{time} in {} metadata calls, with {}", crate::summary::title(claim.layer), counted(opens, "open"))
+            }),
+            _ => draft.folders(stake, "metadata call"),
+        }
+    })
+}

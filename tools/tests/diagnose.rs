@@ -1,0 +1,271 @@
+//! The analysis and the findings of profiles with known figures: the faults that need many ranks,
+//! Lustre or a steady clock, and the weighing of findings against each other.
+
+mod support;
+
+use iolens::analysis::Analysis;
+use iolens::diagnose::{Finding, Severity, findings};
+use logfile::Counter::{self, *};
+use logfile::Direction::{self, Read, Write};
+use logfile::{
+    Component, Event, Kind, Layer, Layout, Metric, NANOS_PER_SECOND as SECOND, Nanos, Profile,
+    Rank, Record, Resolution, Row, Trace, bin_width,
+};
+use support::{Desk, MILLI, START, access, job};
+
+const MIB: u64 = 1 << 20;
+
+/// Consecutive POSIX calls that take `time` together.
+fn calls(name: &str, rank: u32, way: Direction, calls: u64, size: u64, time: Nanos) -> Record {
+    let record = access(name, Layer::POSIX, rank, way, calls, size);
+    let in_order =
+        way.pick([SequentialReads, ConsecutiveReads], [SequentialWrites, ConsecutiveWrites]);
+    with(
+        record,
+        &[
+            (way.pick(ReadTime, WriteTime), time),
+            (in_order[0], calls - 1),
+            (in_order[1], calls - 1),
+        ],
+    )
+}
+
+fn with(mut record: Record, counters: &[(Counter, u64)]) -> Record {
+    counters.iter().for_each(|&(counter, value)| record.counters[counter] = value);
+    record
+}
+
+fn plain(targets: impl IntoIterator<Item = u32>) -> Component {
+    let targets = targets.into_iter().collect();
+    Component { end: u64::MAX, stripe_size: MIB, targets, ..Component::default() }
+}
+
+fn striped(
+    profile: Profile,
+    layouts: impl IntoIterator<Item = (String, Vec<Component>)>,
+) -> Profile {
+    let layout = |(name, components): (String, _)| Layout { name: name.into(), components };
+    let mut layouts: Vec<_> = layouts.into_iter().map(layout).collect();
+    layouts.sort_by(Layout::order);
+    Profile { layouts: layouts.into_iter().collect(), ..profile }
+}
+
+fn found(profile: &Profile) -> Vec<Finding> {
+    findings(profile, &Analysis::of(profile))
+}
+
+fn codes(profile: &Profile) -> Vec<&'static str> {
+    found(profile).iter().map(|finding| finding.code).collect()
+}
+
+#[track_caller]
+fn assert_stake(finding: &Finding, seconds: f64) {
+    assert!((finding.seconds_at_stake / seconds - 1.0).abs() < 0.02, "{finding:#?}");
+}
+
+#[test]
+fn empty_log_has_no_finding() {
+    assert!(codes(&Profile::default()).is_empty());
+    let desk = Desk::with(&job(4, 0, vec![]));
+    assert_eq!(desk.run(&["diagnose", "--json", "4711"], 0).0, "[]\n");
+    assert!(desk.run(&["diagnose", "4711"], 0).0.contains("Nothing to mend was found."));
+}
+
+#[test]
+fn severity_follows_the_share_of_a_second_as_of_a_day() {
+    use Severity::*;
+    for run in [SECOND, 86_400 * SECOND] {
+        let severity = |thousandths| {
+            let file = calls("/a", 0, Write, 10_000, 64, run / 1000 * thousandths);
+            found(&job(1, run, vec![file])).first().map(|finding| finding.severity)
+        };
+        assert_eq!(
+            [5, 20, 100, 500].map(severity),
+            [None, Some(Note), Some(Warning), Some(Critical)]
+        );
+    }
+}
+
+#[test]
+fn ranks_and_layers_do_not_add_up() {
+    let records = (0..8).flat_map(|rank| {
+        let posix = calls(&format!("/{rank}.h5"), rank, Write, 10_000, 64, 3 * SECOND);
+        let mpiio =
+            with(Record { layer: Layer::MPIIO, ..posix.clone() }, &[(WriteTime, 4 * SECOND)]);
+        let (name, kind) = (format!("/{rank}.h5:/x").into(), Kind::DATASET);
+        let dataset = Record { name, kind, layer: Layer::HDF5, ..posix.clone() };
+        [posix, mpiio, with(dataset, &[(WriteTime, 5 * SECOND)])]
+    });
+    let profile = job(8, 10 * SECOND, records.collect());
+    let [finding] = &found(&profile)[..] else { panic!("{:?}", codes(&profile)) };
+    assert_stake(finding, 5.0);
+    assert!(finding.sentence.contains("8 HDF5 datasets") && finding.advice.contains("chunk"));
+    let analysis = Analysis::of(&profile);
+    assert_eq!((analysis.cost().time(), analysis.cost().bytes()), (40 * SECOND, 8 * 640_000));
+}
+
+#[test]
+fn workers_that_overlap_count_once() {
+    let width = bin_width(0);
+    let mut profile = job(1, 100 * width, vec![calls("/a", 0, Read, 10_000, 64, 200 * width)]);
+    let mut rank = profile.ranks.iter().next().unwrap();
+    // Eight workers, each in reads for a quarter of its time.
+    for (channel, threads) in
+        [((Layer::POSIX, Metric::BUSY), 2), ((Layer::PROCESS, Metric::WORKER_TIME), 8)]
+    {
+        let series = rank.timeline.0.entry(channel).or_default();
+        (0..100)
+            .for_each(|n| series.add(0, START.0 / width + n, threads * width, Resolution::Rank));
+    }
+    profile.ranks = [rank].into_iter().collect();
+    assert_stake(&found(&profile)[0], 2.5);
+}
+
+#[test]
+fn independent_calls_come_before_the_small_writes_that_they_cause() {
+    let shared = |collective: bool| {
+        let records = (0..4).flat_map(|rank| {
+            let small = calls("/shared", rank, Write, 4096, 1024, 4 * SECOND);
+            let kind = if collective { CollectiveWrites } else { IndependentWrites };
+            let mpiio = with(Record { layer: Layer::MPIIO, ..small.clone() }, &[(kind, 4096)]);
+            [mpiio, if collective { calls("/shared", rank, Write, 4, MIB, SECOND) } else { small }]
+        });
+        job(4, 10 * SECOND, records.collect())
+    };
+    let planted = found(&shared(false));
+    assert_eq!(codes(&shared(false)), ["independent-mpiio", "small-writes"]);
+    assert_eq!(planted[1].explained_by, ["independent-mpiio"]);
+    assert_stake(&planted[0], 4.0 * 64.0 / 65.0);
+    assert!(codes(&shared(true)).is_empty());
+}
+
+#[test]
+fn job_waits_for_its_slowest_rank_beyond_the_median() {
+    let ranks = |slowest: u64| {
+        let time = |rank| if rank == 17 { slowest } else { 231 } * SECOND;
+        let file = |rank| calls(&format!("/{rank}"), rank, Write, 100, MIB, time(rank));
+        job(32, 700 * SECOND, (0..32).map(file).collect())
+    };
+    let [finding] = &found(&ranks(576))[..] else { panic!() };
+    assert_eq!(
+        finding.sentence,
+        "Rank 17 spent 576 s in I/O and the median rank 231 s, so the job waited about 345 s for it."
+    );
+    assert_eq!((finding.code, &finding.evidence.ranks[..]), ("rank-imbalance", &[Rank(17)][..]));
+    assert!(codes(&ranks(250)).is_empty());
+    let alone = job(4, SECOND, vec![calls("/all", 0, Write, 100, MIB, 400 * MILLI)]);
+    assert!(found(&alone)[0].advice.starts_with("Share the I/O out"));
+}
+
+#[test]
+fn large_shared_file_wants_more_than_one_target() {
+    let over = |targets| {
+        let part = |rank| {
+            with(calls("/f", rank, Write, 16, 16 * MIB, 8 * SECOND), &[(WriteExtent, 4096 * MIB)])
+        };
+        let profile = job(16, 10 * SECOND, (0..16).map(part).collect());
+        striped(profile, [("/f".into(), vec![plain(0..targets)])])
+    };
+    let [finding] = &found(&over(1))[..] else { panic!() };
+    assert_eq!(finding.code, "narrow-striping");
+    assert_stake(finding, 7.5);
+    assert!(finding.advice.contains("lfs setstripe -c 16"));
+    assert!(codes(&over(16)).is_empty());
+}
+
+/// 64 ranks with a file each on one of eight targets.
+fn file_per_rank(target: impl Fn(u32) -> u32, time: impl Fn(u32) -> Nanos) -> Profile {
+    let file = |rank| calls(&format!("/{rank}"), rank, Write, 64, MIB, time(rank));
+    let layouts = (0..64).map(|rank| (format!("/{rank}"), vec![plain([target(rank)])]));
+    striped(job(64, 100 * SECOND, (0..64).map(file).collect()), layouts)
+}
+
+#[test]
+fn slow_target_is_told_from_scatter() {
+    let scatter = |rank: u32| (9000 + u64::from(rank * 7919 % 2000)) * MILLI;
+    let slow = |rank| if rank % 8 == 5 { 40 * SECOND } else { scatter(rank) };
+    let planted = found(&file_per_rank(|rank| rank % 8, slow));
+    assert_eq!((planted[0].code, &planted[0].evidence.targets[..]), ("ost-imbalance", &[5][..]));
+    assert_stake(&planted[0], 30.0);
+    assert_eq!(planted[1].explained_by, ["ost-imbalance"]);
+    assert!(codes(&file_per_rank(|rank| rank % 8, scatter)).is_empty());
+}
+
+#[test]
+fn crowded_target_is_named() {
+    let planted =
+        found(&file_per_rank(|rank| if rank < 32 { 3 } else { rank % 8 }, |_| 10 * SECOND));
+    assert_eq!(planted[0].evidence.targets, [3]);
+    assert!(planted[0].sentence.contains("carried 9.0 times the bytes"));
+}
+
+#[test]
+fn one_stalled_call_is_stuck_and_not_small() {
+    let stalled = |slowest| {
+        let file = calls("/a", 0, Write, 1000, 4096, slowest + MILLI);
+        job(
+            1,
+            100 * SECOND,
+            vec![with(file, &[(SlowestWriteTime, slowest), (SlowestWriteSize, 4096)])],
+        )
+    };
+    let planted = found(&stalled(60 * SECOND));
+    assert_eq!((planted[0].code, planted[0].seconds_at_stake), ("stuck-io", 60.0));
+    assert!(planted[1..].iter().all(|finding| finding.explained_by == ["stuck-io"]));
+    assert!(codes(&stalled(MILLI)).is_empty());
+}
+
+fn loads(profile: &Profile) -> Vec<(u32, u64, u64)> {
+    let targets = Analysis::of(profile).targets;
+    targets.iter().map(|load| (load.target.index, load.bytes(), load.time())).collect()
+}
+
+#[test]
+fn composite_layouts_and_mirrors_are_dealt_out_by_range() {
+    let moved = |way, components: &[Component]| {
+        let profile = job(1, SECOND, vec![calls("/f", 0, way, 8, MIB, 8 * MILLI)]);
+        let loads = loads(&striped(profile, [("/f".into(), components.to_vec())]));
+        assert!(loads.iter().all(|&(_, bytes, time)| bytes / MIB == time / MILLI));
+        loads.into_iter().map(|(target, bytes, _)| (target, bytes / MIB)).collect::<Vec<_>>()
+    };
+    // The first mebibyte is on the metadata server, and stripe 3 is the second of its round.
+    let composite = [
+        Component { end: MIB, ..plain([]) },
+        Component { start: MIB, end: 3 * MIB, ..plain([9]) },
+        Component { start: 3 * MIB, ..plain([1, 2]) },
+    ];
+    assert_eq!(moved(Write, &composite), [(1, 2), (2, 3), (9, 2)]);
+    let mirror = |mirror, flags| Component { mirror, flags, ..plain([mirror]) };
+    let mirrored = [mirror(1, 1), mirror(2, 0), mirror(3, 0)];
+    assert_eq!(moved(Write, &mirrored), [(2, 8)]);
+    assert_eq!(moved(Read, &mirrored), [(2, 4), (3, 4)]);
+}
+
+#[test]
+fn whole_trace_gives_each_target_its_own_time() {
+    let event = |n: u64| {
+        let (metric, offset) = (Metric::BYTES_WRITTEN, Some(n * MIB));
+        Event { start: START, duration: (1 + n % 2 * 6) * MILLI, metric, offset, length: MIB }
+    };
+    let traced = |events| {
+        let profile = job(1, SECOND, vec![calls("/f", 0, Write, 4, MIB, 16 * MILLI)]);
+        let (name, events) = (b"/f".into(), (0..events).map(event).collect());
+        let trace = Trace { name, layer: Layer::POSIX, rank: Rank(0), pid: 0, thread: 0, events };
+        let profile = Profile { traces: [trace].into_iter().collect(), ..profile };
+        loads(&striped(profile, [("/f".into(), vec![plain([0, 1])])]))
+    };
+    assert_eq!(traced(4), [(0, 2 * MIB, 2 * MILLI), (1, 2 * MIB, 14 * MILLI)]);
+    assert_eq!(traced(3), [(0, 2 * MIB, 8 * MILLI), (1, 2 * MIB, 8 * MILLI)]);
+}
+
+#[test]
+fn folders_hold_all_below_them_and_mere_parents_are_left_out() {
+    let files = [("/p/d/a/1", 5), ("/p/d/a/2", 5), ("/p/d/ab/1", 4), ("/p/d/x", 1), ("/q/1", 2)];
+    let records = files.map(|(name, time)| calls(name, 0, Read, 1, 1, time * MILLI));
+    let folders = Analysis::of(&job(1, SECOND, records.into())).folders;
+    let folders: Vec<_> = folders
+        .iter()
+        .map(|of| (str::from_utf8(&of.name).unwrap(), of.files, of.cost.time() / MILLI))
+        .collect();
+    assert_eq!(folders, [("/p/d", 4, 15), ("/p/d/a", 2, 10), ("/p/d/ab", 1, 4), ("/q", 1, 2)]);
+}
