@@ -48,7 +48,7 @@ def test_a_planted_fault_is_named_with_its_file(job, code):
     assert f"/{FAULTS[code]}:" in finding["evidence"]
     assert 0 < finding["seconds_at_stake"] <= job.summary()["job"]["run_time_s"]
     assert finding["advice"]
-    assert f". {code} ({finding['severity']}): " in job.iolens("diagnose").stdout
+    assert f". {code} ({finding['severity']}): " in job.iolens("diagnose", job.log()).stdout
 
 
 @pytest.mark.parametrize("code", FAULTS)

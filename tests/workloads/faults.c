@@ -67,6 +67,7 @@ int main(int argc, char **argv) {
         }
     } else if (IS("failed-lookups")) {
         for (int n = 0; n < (planted ? 100000 : 1); n++) CHECK(stat("ready", &status) != 0);
+        created("done");
     } else if (IS("metadata-bound")) {
         for (int n = 0; n < (planted ? 100000 : 1); n++) CHECK(stat("in", &status) == 0);
     } else if (IS("repeated-reads")) {

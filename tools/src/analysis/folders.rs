@@ -10,9 +10,9 @@ use super::{Cost, File, Top};
 pub struct Folder {
     /// Its absolute path.
     pub name: Vec<u8>,
-    /// How many names below it were used, folders and pooled files apart.
+    /// How many files below it were used, pooled ones apart.
     pub files: u64,
-    /// Their cost, and the folders' own.
+    /// The cost of all names below it, and its own.
     pub cost: Cost,
 }
 
@@ -56,7 +56,7 @@ impl Folders {
         self.open.extend(ends.map(|length| Open { length, ..Open::default() }));
         folder.clone_into(&mut self.path);
         if let Some(open) = self.open.last_mut() {
-            open.files += u64::from(!is_folder);
+            open.files += u64::from(matches!(file.kind, Kind::FILE | Kind::BLOCK_DEVICE));
             open.cost = open.cost + cost;
         }
     }

@@ -37,7 +37,7 @@ pub const COSTLIEST: usize = 20;
 pub struct Analysis {
     /// The job's run time.
     pub run_time: Nanos,
-    /// Each layer, with [`LAYERS`] always among them. They lie on top of each other: never add them.
+    /// Each layer, with [`LAYERS`] always among them. Never add them up.
     pub layers: BTreeMap<Layer, LayerUse>,
     /// The excluded files' counters, which are in nothing else here.
     pub excluded: BTreeMap<Layer, Counters>,

@@ -54,6 +54,10 @@ fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {
         _ => format!("{who}waited {} for I/O ({share})", duration(waited)),
     };
     let outcome = match findings.iter().map(|finding| finding.severity).max() {
+        None if waited > analysis.run_time / 4 => {
+            " No fault explains that time: to shorten it, move less data or overlap I/O with \
+             computing."
+        }
         None => " Nothing to mend was found.",
         Some(Severity::Note) => " Nothing that was found calls for a warning.",
         Some(_) => "",

@@ -58,7 +58,8 @@ fn direction(analysis: &Analysis, way: Direction) -> Option<String> {
         let totals = &analysis.layers.get(&layer)?.totals;
         let part: f64 = counters.iter().map(|pair| totals[pair[way as usize]] as f64).sum();
         let calls = totals[way.pick(Reads, Writes)];
-        (calls > 0).then(|| percent(part, calls as f64))
+        // A first call follows nothing, so a few calls have no order to speak of.
+        (calls >= if layer == Layer::POSIX { 10 } else { 1 }).then(|| percent(part, calls as f64))
     };
     let in_order = share(Layer::POSIX, &[[ConsecutiveReads, ConsecutiveWrites]]);
     let forward = share(Layer::POSIX, &[[SequentialReads, SequentialWrites]]);
@@ -89,7 +90,7 @@ fn metadata(analysis: &Analysis) -> Option<String> {
 fn targets(analysis: &Analysis) -> Option<String> {
     let mut loads: Vec<_> = analysis.targets.iter().collect();
     loads.sort_by_key(|load| load.time());
-    let figures = |of: &TargetLoad| format!("{} in {}", bytes(of.bytes()), duration(of.time()));
+    let figures = |of: &TargetLoad| format!("{}, {}", bytes(of.bytes()), duration(of.time()));
     let named = |of: &TargetLoad| format!("{} ({})", of.target.index, figures(of));
     let all = counted(loads.len() as u64, "target");
     match loads[..] {
@@ -100,11 +101,7 @@ fn targets(analysis: &Analysis) -> Option<String> {
         }
         [least, .., most] => {
             let median = figures(loads[(loads.len() - 1) / 2]);
-            Some(format!(
-                "{all}; busiest {}; median {median}; least busy {}",
-                named(most),
-                named(least)
-            ))
+            Some(format!("{all}; busiest {}; median {median}; least {}", named(most), named(least)))
         }
     }
 }

@@ -56,12 +56,12 @@ pub fn title(layer: Layer) -> String {
 fn job(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> String {
     let job = &profile.job;
     let id = match &job.identity.scheduler {
-        Some(scheduler) => {
+        Some(scheduler) if !scheduler.name.is_empty() => {
             let step = scheduler.step.map(|step| format!(".{step}")).unwrap_or_default();
             format!("{}{step} ({})", scheduler.job_id, scheduler.name)
         }
-        None if origin.is_some() => job.id(),
-        None => format!("{} (process id)", job.id()),
+        _ if origin.is_some() => job.id(),
+        _ => format!("{} (process id)", job.id()),
     };
     let id = text::escape(format!("{id}, user {}", job.identity.user).as_bytes());
     let id = id + &origin.map_or(String::new(), |origin| format!("; logged by {}", origin.title()));
@@ -161,7 +161,7 @@ fn costliest(analysis: &Analysis) -> Option<String> {
     };
     // A folder with one file would repeat that file's line.
     let folders = analysis.folders.iter().filter(|folder| folder.files > 1).map(|folder| {
-        let name = format!("{}/ ({})", text::escape(&folder.name), counted(folder.files, "name"));
+        let name = format!("{}/ ({})", text::escape(&folder.name), counted(folder.files, "file"));
         row("Folder".into(), folder.cost, name)
     });
     let rows = (analysis.files.iter().take(FILES_SHOWN).map(file))

@@ -2,11 +2,11 @@
 
 use logfile::{Counter, Direction, Layer, NANOS_PER_SECOND, Nanos, UnfinishedCall, WallTime};
 
-use super::draft::{Draft, name};
-use super::model::{Side, both_ways};
+use super::draft::{Draft, how_many, name};
+use super::model::{Side, costliest};
 use super::{Found, Job, Rule};
-use crate::analysis::File;
-use crate::diagnose::tally::{Claim, Stake};
+use crate::analysis::{File, metadata_calls};
+use crate::diagnose::tally::{Claim, Part, Stake};
 use crate::summary::title;
 use crate::text::{bytes, counted, duration};
 
@@ -16,8 +16,26 @@ const STALLED_RATE: u64 = 1 << 20;
 /// Unseen bytes are taken to move at this many a second, unless seen ones tell better.
 const USUAL_RATE: f64 = (1u64 << 30) as f64;
 
-pub const STUCK_IO: Rule =
-    Rule { code: "stuck-io", claim: |_, file| both_ways(file, stall), conclude: stuck_io };
+pub const STUCK_IO: Rule = Rule { code: "stuck-io", claim: stalls, conclude: stuck_io };
+
+/// The file's longest stall.
+fn stalls(job: &Job, file: &File) -> Option<Claim> {
+    let transfers = Direction::BOTH.into_iter().flat_map(|way| Side::all(file, way));
+    let claim = costliest(transfers.filter_map(stall).chain(stalled_metadata(file)))?;
+    // With more time in calls than the run had, some threads waited while others worked.
+    let rank = file.layer(claim.layer)?.spread().slowest.rank;
+    let place = job.analysis.ranks.binary_search_by_key(&rank, |of| of.rank);
+    let time = place.map_or(0, |at| job.analysis.ranks[at].cost.time());
+    Some(claim.mild_if(time / 2 > job.analysis.run_time && claim.bytes == 0))
+}
+
+/// The log has no longest metadata call, so this goes by the mean of one rank's.
+pub fn stalled_metadata(file: &File) -> Option<Claim> {
+    let record = file.layers.iter().find(|of| matches!(of.layer, Layer::POSIX | Layer::STDIO))?;
+    let (time, calls) = (record.counters[Counter::MetaTime], metadata_calls(&record.counters));
+    (file.ranks() == 1 && time / calls.max(1) >= STALL)
+        .then(|| Claim::on(record, calls, 0).with(Part::Meta, time as f64))
+}
 
 fn stall(side: Side) -> Option<Claim> {
     let time = side.get(Counter::SlowestReadTime, Counter::SlowestWriteTime);
@@ -32,26 +50,24 @@ fn stall(side: Side) -> Option<Claim> {
     is_stall.then(|| Claim::on(side.record, 1, size).with(side.way, time as f64))
 }
 
-const STUCK_ADVICE: &str = "A call that hangs waits for a server, a lock or a device. Give the \
-    administrators the file, the node and the time; `iolens top` shows such calls while a job runs.";
+const STUCK_ADVICE: &str = "A call that hangs waits for a server, a lock or the other end of a \
+    named pipe. Give the administrators the file, the node and the time; `iolens top` shows such \
+    calls while a job runs.";
 
 fn stuck_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
-    let stalled = stake.worst.first().map(|(file, _)| {
-        let longest =
-            file.layers.iter().flat_map(|of| Direction::BOTH.map(|way| stall(Side::of(of, way)?)));
-        let time = longest.flatten().map(|claim| claim.time() as Nanos).max().unwrap_or(0);
-        let sentence = format!(
-            "One call on {} stalled for {} before it returned.",
-            name(&file.name),
-            duration(time)
-        );
-        let mut draft = Draft::new(time, sentence, STUCK_ADVICE)
-            .figure("calls", stake.calls)
-            .files(stake, |_, claim| {
-                format!("{} for {}", duration(claim.time() as Nanos), bytes(claim.bytes))
-            });
+    let stalled = stake.worst.first().map(|(file, claim)| {
+        let (time, files) = (claim.time() as Nanos, how_many(stake));
+        let sentence =
+            format!("Calls on {files} stalled for up to {} before they returned.", duration(time));
+        let mut draft = Draft::of(stake, sentence, STUCK_ADVICE).files(stake, |_, claim| {
+            let what = match claim.bytes {
+                0 => counted(claim.calls, "call") + " that moved no data",
+                moved => format!("one call of {}", bytes(moved)),
+            };
+            format!("{} in {what}", duration(claim.time() as Nanos))
+        });
         draft.evidence.ranks.push(file.costliest_layer().spread().slowest.rank);
-        draft
+        Draft { time, ..draft }
     });
     stalled.into_iter().chain(unfinished(job)).max_by_key(|draft| draft.time)
 }
@@ -119,11 +135,13 @@ fn unseen_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     let (sentence, advice) = if unseen > 0 {
         (
             format!(
-                "The kernel counted {} read and {} written that no hook saw, so the other findings miss that I/O.",
+                "The kernel counted {} read and {} written that no hook saw, so the other \
+                 findings miss that I/O.",
                 bytes(read),
                 bytes(written)
             ),
-            "Link the program dynamically and let it call libc, or look at the rest with `strace -c -f`.",
+            "Link the program dynamically and let it call libc, or look at the rest with `strace \
+             -c -f`.",
         )
     } else if rings > 0 {
         (
@@ -136,11 +154,12 @@ fn unseen_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     } else if is_mapped {
         (
             format!(
-                "{} of files were mapped into memory, where reads and writes are page faults that no hook sees.",
+                "{} of files were mapped into memory, where reads and writes are page faults that \
+                 no hook sees.",
                 bytes(stake.bytes)
             ),
-            "On a network file system, page faults are small reads. Compare with a run that reads the \
-             files, or ask for them ahead with madvise(MADV_WILLNEED).",
+            "On a network file system, page faults are small reads. Compare with a run that reads \
+             the files, or ask for them ahead with madvise(MADV_WILLNEED).",
         )
     } else {
         return None;

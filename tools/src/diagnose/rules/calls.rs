@@ -73,9 +73,10 @@ fn conclude(job: &Job, stake: &Stake, way: Direction) -> Option<Draft> {
     let (worst, claim) = stake.worst.first().filter(|_| stake.calls >= MANY)?;
     let (calls, verb) = way.pick(("reads", "read"), ("writes", "write"));
     let sentence = format!(
-        "{} small {calls} of {} moved {} each on average, so their time went on the calls \
+        "{} small {calls} {} {} moved {} each on average, so their time went on the calls \
          and not on the data.",
         count(stake.calls),
+        way.pick("from", "to"),
         how_many(stake),
         bytes(stake.bytes / stake.calls),
     );
@@ -113,9 +114,10 @@ fn conclude(job: &Job, stake: &Stake, way: Direction) -> Option<Draft> {
         let time = duration(Side::of(record, way).map_or(0, |side| side.time as u64));
         let calls = counted(claim.calls, &format!("small {} {verb}", title(claim.layer)));
         format!(
-            "{calls}{}, in {time} of {}",
+            "{calls}{}, in {time} of {}{}",
             size.unwrap_or_default(),
-            way.pick("reading", "writing")
+            way.pick("reading", "writing"),
+            if file.ranks() > 1 { " by all ranks together" } else { "" },
         )
     }))
 }

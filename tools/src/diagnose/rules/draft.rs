@@ -10,7 +10,7 @@ use crate::diagnose::tally::{Claim, Stake};
 use crate::text::{self, counted};
 
 /// The most of a name that a sentence holds.
-const NAME_WIDTH: usize = 90;
+const NAME_WIDTH: usize = 300;
 
 pub struct Draft {
     /// The wall-clock time at stake.

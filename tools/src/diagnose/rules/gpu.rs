@@ -32,13 +32,14 @@ pub const GDS_FALLBACK: Rule = Rule {
 fn gds_fallback(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     (stake.files > 0).then(|| {
         let sentence = format!(
-            "cuFile moved {} of {} through POSIX calls and host memory, and not by GPUDirect Storage.",
+            "cuFile moved {} of {} through POSIX calls and host memory, and not by GPUDirect \
+             Storage.",
             bytes(stake.bytes),
             how_many(stake),
         );
-        let advice = "Run `gdscheck -p` to see whether the driver and this file system support it, \
-                      open the files with O_DIRECT, and set allow_compat_mode to false in cufile.json \
-                      to get the reason as an error.";
+        let advice = "Run `gdscheck -p` to see whether the driver and this file system support \
+                      it, open the files with O_DIRECT, and set allow_compat_mode to false in \
+                      cufile.json to get the reason as an error.";
         let draft = Draft::of(stake, sentence, advice).files(stake, |file, claim| {
             let all = file.layer(Layer::CUFILE).map_or(0, |of| of.counters.bytes());
             format!("{} of {} took the detour", bytes(claim.bytes), bytes(all))
@@ -126,14 +127,14 @@ fn small_transfers(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
     });
     let found = found.filter(|(all, ..)| all.calls >= MANY)?;
     let sentence = format!(
-        "{} copies between host and device moved {} each on average, so their time went on the calls \
-         and not on the data.",
+        "{} copies between host and device moved {} each on average, so their time went on the \
+         calls and not on the data.",
         count(found.0.calls),
         bytes(found.0.bytes / found.0.calls),
     );
-    let advice = "Gather them into one buffer and copy that: move whole batches, not samples, and keep \
-                  scalars on the device instead of fetching each (.item() in PyTorch). A blocking copy \
-                  also waits for earlier kernels, which this cannot save.";
+    let advice = "Gather them into one buffer and copy that: move whole batches, not samples, and \
+                  keep scalars on the device instead of fetching each (.item() in PyTorch). A \
+                  blocking copy also waits for earlier kernels, which this cannot save.";
     Some(draft(found, sentence, advice))
 }
 
@@ -166,7 +167,8 @@ fn gpu_starved(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     let starved = || timed().filter(|(_, time)| time.owed > 0 && time.owed >= time.idle / 2);
     let (gpu, time) = starved().rev().max_by_key(|(_, time)| time.owed)?;
     let sentence = format!(
-        "GPU {} of rank {} stood idle for {} of the time, and waiting for I/O accounts for up to {} of that.",
+        "GPU {} of rank {} stood idle for {} of the time, and waiting for I/O accounts for up to \
+         {} of that.",
         gpu.index,
         gpu.rank,
         percent(time.idle as f64, time.sampled as f64),

@@ -173,12 +173,13 @@ fn ost_imbalance(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     let (sentence, advice) = match worst.slowness {
         Some(slowness) => (
             format!(
-                "Lustre target {index} took {slowness:.1} times as long for a byte as the median of \
-                 the job's {peers} targets, and held up every rank with data on it."
+                "Lustre target {index} took {slowness:.1} times as long for a byte as the median \
+                 of the job's {peers} targets, and held up every rank with data on it."
             ),
             format!(
-                "Tell the administrators that OST {index} (OST{index:04x}) was slow during this job. \
-                 Until it is mended, keep new files off it with `lfs setstripe -o` or a pool."
+                "Tell the administrators that OST {index} (OST{index:04x}) was slow during this \
+                 job. Until it is mended, keep new files off it with `lfs setstripe -o` or a \
+                 pool."
             ),
         ),
         None => (

@@ -2,11 +2,13 @@
 
 use logfile::{Counter, Direction, Kind, Layer, NANOS_PER_SECOND, Record};
 
+use super::blind::stalled_metadata;
 use super::draft::{Draft, how_many};
 use super::model::{LARGE_CALL, MANY, Side, costliest};
 use super::{Found, Job, Rule};
 use crate::analysis::{File, metadata_calls, name_calls};
 use crate::diagnose::tally::{Claim, Part, Stake};
+use crate::summary::title;
 use crate::text::{bytes, count, counted, duration, percent};
 
 /// The bytes that could be made durable for the fixed cost of a sync: 1 ms at 1 GiB/s.
@@ -72,6 +74,8 @@ fn small_file(_: &Job, file: &File) -> Option<Claim> {
     let record = file.costliest_layer();
     let meta = record.counters[Counter::MetaTime]
         .saturating_sub(record.counters[Counter::FailedLookupTime]);
+    // An open that takes seconds is slow for another reason than the file's size.
+    let meta = meta.min(opens.saturating_mul(NANOS_PER_SECOND));
     let claim = Claim::on(record, opens, cost.bytes()).with(Part::Meta, meta as f64);
     // Packing would also save each file's first call, and the read that finds its end.
     let sides = Direction::BOTH.into_iter().filter_map(|way| Side::of(record, way));
@@ -108,9 +112,9 @@ pub const FAILED_LOOKUPS: Rule = Rule {
 fn failed_lookups(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     (stake.calls >= MANY).then(|| {
         let sentence = format!("{} calls looked for names that do not exist.", count(stake.calls));
-        let advice = "Shorten the search paths that lead there (PYTHONPATH, LD_LIBRARY_PATH, PATH), \
-                      list a folder once instead of trying names, and do not poll for a file in a \
-                      tight loop.";
+        let advice = "Shorten the search paths that lead there (PYTHONPATH, LD_LIBRARY_PATH, \
+                      PATH), list a folder once instead of trying names, and do not poll for a \
+                      file in a tight loop.";
         let draft = Draft::of(stake, sentence, advice);
         match stake.worst.first() {
             Some((_, claim)) if claim.calls > stake.calls / 10 => {
@@ -127,38 +131,51 @@ pub const METADATA_BOUND: Rule =
 fn mostly_metadata(_: &Job, file: &File) -> Option<Claim> {
     let record = file.costliest_layer();
     let meta = record.counters[Counter::MetaTime];
-    (meta > record.counters.io_time() / 3).then(|| {
+    (meta > record.counters.io_time() / 3 && stalled_metadata(file).is_none()).then(|| {
         let calls = file.layers.iter().map(|of| metadata_calls(&of.counters)).max().unwrap_or(0);
         Claim::on(record, calls, record.counters.bytes()).with(Part::Meta, meta as f64)
     })
 }
+
+const FEWER_CALLS: &str = "Keep files open instead of reopening them, remember what stat said, use \
+    pread instead of seeks, and list a folder once.";
+const SHARED_OPEN: &str = "Let one rank create and examine the file before the others open it, and \
+    open it once for the whole run. A collective open or close also waits for the last rank, so \
+    check that they arrive together.";
+const SLOW_SERVER: &str = "Each call was slow, as when many ranks create files in one folder or \
+    the metadata server is busy. Use fewer, shared files or a folder for each node, and tell the \
+    administrators if it persists.";
 
 fn metadata_bound(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     // A few calls are no habit, unless the file system took long over them.
     let is_habit = stake.calls >= MANY * u64::from(job.profile.job.ranks.max(1));
     (is_habit || stake.wall >= NANOS_PER_SECOND).then(|| {
         let sentence = format!(
-            "Opening, closing, examining and other calls that move no data took {} of the time in I/O.",
+            "Opening, closing, examining and other calls that move no data took {} of the time in \
+             I/O.",
             percent(job.analysis.cost().meta_time as f64, job.analysis.cost().time() as f64)
         );
-        let is_shared = stake.worst.first().is_some_and(|(file, _)| file.ranks() > 1);
-        let advice = match (is_habit, is_shared) {
-            (true, _) => "Keep files open instead of reopening them, remember what stat said, use \
-                          pread instead of seeks, and list a folder once.",
-            (false, true) => "Let one rank create and examine the file before the others open it, and \
-                              open it once for the whole run. A collective open or close also waits \
-                              for the last rank, so check that they arrive together.",
-            (false, false) => "Each call was slow, as when many ranks create files in one folder or the \
-                               metadata server is busy: use fewer, shared files or a folder for each \
-                               node, and tell the administrators if it persists.",
+        let advice = match stake.worst.first() {
+            Some((file, claim)) if is_habit || claim.calls > 20 * u64::from(file.ranks()) => {
+                FEWER_CALLS
+            }
+            Some((file, _)) if file.ranks() > 1 => SHARED_OPEN,
+            _ => SLOW_SERVER,
         };
         let calls = name_calls(&job.analysis.lowest_totals());
-        let draft = Draft::of(stake, sentence, advice).lines(calls.map(|all| format!("The job made {all}.")));
+        let draft = Draft::of(stake, sentence, advice)
+            .lines(calls.map(|all| format!("The job made {all}.")));
         match stake.worst.first() {
-            Some((_, claim)) if claim.time() > stake.time / 10.0 => draft.files(stake, |file, claim| {
-                let (time, opens) = (duration(claim.time() as u64), file.most(Counter::Opens));
-                format!("{time} in {} metadata calls, with {}", crate::summary::title(claim.layer), counted(opens, "open"))
-            }),
+            Some((_, claim)) if claim.time() > stake.time / 10.0 => {
+                draft.files(stake, |file, claim| {
+                    let (time, opens) = (duration(claim.time() as u64), file.most(Counter::Opens));
+                    format!(
+                        "{time} in {} metadata calls, with {}",
+                        title(claim.layer),
+                        counted(opens, "open")
+                    )
+                })
+            }
             _ => draft.folders(stake, "metadata call"),
         }
     })

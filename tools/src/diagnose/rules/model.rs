@@ -66,7 +66,7 @@ impl<'a> Side<'a> {
         self.record.counters[self.way.pick(read, write)]
     }
 
-    /// The calls that its opens take however small the file: a reader needs one more to find the end.
+    /// The calls that its opens take however small the file: a reader's second finds the end.
     pub fn unavoidable(&self) -> u64 {
         self.record.counters[Counter::Opens].saturating_mul(self.way.pick(2, 1))
     }

@@ -143,7 +143,8 @@ fn repeated_reads(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
         "Read the data on one rank or one per node and broadcast it, or stage it once to each \
          node's local disk or /dev/shm (sbcast in Slurm)."
     } else {
-        "Keep the data in memory after the first pass, or stage it once to a local disk or /dev/shm."
+        "Keep the data in memory after the first pass, or stage it once to a local disk or \
+         /dev/shm."
     };
     Some(Draft::of(stake, sentence, advice).files(stake, |file, _| {
         let (read, extent) = (file.most(Counter::BytesRead), file.most(Counter::ReadExtent));

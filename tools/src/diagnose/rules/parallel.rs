@@ -5,7 +5,7 @@ use logfile::{Counter, Kind, Layer, NANOS_PER_SECOND};
 use super::draft::{Draft, causes, how_many, name};
 use super::model::{LARGE_CALL, MANY, Side, both_ways};
 use super::{Found, Job, Rule};
-use crate::analysis::{Balance, File, Top};
+use crate::analysis::{Balance, File, RankUse, Top};
 use crate::diagnose::tally::{Claim, Stake};
 use crate::text::{bytes, count, counted, duration, seconds, some_of_many};
 
@@ -44,7 +44,9 @@ fn independent_mpiio(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
             how_many(stake),
         );
         let is_hdf5 = stake.worst.iter().any(|(file, _)| {
-            file.layer(Layer::HDF5).is_some() || file.name.ends_with(b".h5") || file.name.ends_with(b".hdf5")
+            file.layer(Layer::HDF5).is_some()
+                || file.name.ends_with(b".h5")
+                || file.name.ends_with(b".hdf5")
         });
         let advice = if is_hdf5 {
             "Ask for collective transfers with H5Pset_dxpl_mpio(H5FD_MPIO_COLLECTIVE), and for \
@@ -56,14 +58,20 @@ fn independent_mpiio(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
                 hosts => format!("the number of nodes, {hosts}"),
             };
             format!(
-                "Use MPI_File_write_at_all and MPI_File_read_at_all, with a view that describes all \
-                 of a rank's pieces. Start with the cb_nodes hint at {nodes}."
+                "Use MPI_File_write_at_all and MPI_File_read_at_all, with a view that describes \
+                 all of a rank's pieces. Start with the cb_nodes hint at {nodes}."
             )
         };
         Draft::of(stake, sentence, advice).files(stake, |file, claim| {
-            let collective = file.most(Counter::CollectiveReads).saturating_add(file.most(Counter::CollectiveWrites));
+            let collective = file
+                .most(Counter::CollectiveReads)
+                .saturating_add(file.most(Counter::CollectiveWrites));
             let ranks = counted(file.ranks().into(), "rank");
-            format!("{} independent and {} collective calls by {ranks}", count(claim.calls), count(collective))
+            format!(
+                "{} independent and {} collective calls by {ranks}",
+                count(claim.calls),
+                count(collective)
+            )
         })
     })
 }
@@ -105,9 +113,8 @@ fn rank_imbalance(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     let laggards = job.analysis.ranks.iter().filter(|rank| rank.waited > median.waited + gap / 2);
     let many = laggards.inspect(|of| slow.offer((of.waited, 0), || of.rank)).count() as u64;
     let slow = slow.finish();
-    let work = |of: &crate::analysis::RankUse| {
-        format!("{} in {}", bytes(of.cost.bytes()), counted(of.cost.calls, "call"))
-    };
+    let work =
+        |of: &RankUse| format!("{} in {}", bytes(of.cost.bytes()), counted(of.cost.calls, "call"));
     let mut draft = Draft::new(gap, sentence, advice)
         .figure("slowest_s", seconds(slowest.waited))
         .figure("median_s", seconds(median.waited))
