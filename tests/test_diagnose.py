@@ -138,7 +138,8 @@ def test_every_sample_fits_a_screen_and_has_no_more_at_stake_than_its_run(job):
     assert len(logs) == 18
     for log in logs:
         lines = job.iolens("summary", log).stdout.splitlines()[1:]
-        assert len(lines) < 55 and max(map(len, lines)) <= 104, log
+        assert len(lines) < 50, log
+        assert max(map(len, lines)) <= 100, log
         summary = json.loads(job.iolens("summary", "--json", log).stdout)
         assert summary["darshan"]["modules"]
         for finding in summary["findings"]:
