@@ -5,7 +5,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.job import Job  # noqa: E402
-from support.mpi import SIGNS, need_mpi  # noqa: E402
+from support.mpi import EVERY_MPI, SIGNS, need_mpi  # noqa: E402
 from support.site import open_site  # noqa: E402
 from support.workloads import Workloads  # noqa: E402
 
@@ -31,7 +31,13 @@ def site(build):
 
 @pytest.fixture(params=list(SIGNS))
 def mpi(request):
-    """Runs the test once with each MPI."""
+    """Runs the test once with each of the system's two MPIs."""
+    return need_mpi(request.param)
+
+
+@pytest.fixture(params=EVERY_MPI)
+def every_mpi(request):
+    """Runs the test with conda-forge's three as well."""
     return need_mpi(request.param)
 
 

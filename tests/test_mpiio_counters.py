@@ -4,27 +4,10 @@ import pytest
 
 from support.darshan_log import ALL_RANKS
 from support.expected import SIZE_BINS, commonest
+from support.mpi import FORMS
 
 # MPI_MODE_CREATE | MPI_MODE_RDWR
 CREATE_READ_WRITE = 1 | 8
-
-# Each form of MPI_File_read and MPI_File_write, and the counter that it belongs to.
-FORMS = {
-    "{}": "INDEP",
-    "{}_at": "INDEP",
-    "{}_shared": "INDEP",
-    "{}_all": "COLL",
-    "{}_at_all": "COLL",
-    "{}_ordered": "COLL",
-    "{}_all_begin": "SPLIT",
-    "{}_at_all_begin": "SPLIT",
-    "{}_ordered_begin": "SPLIT",
-    "i{}": "NB",
-    "i{}_at": "NB",
-    "i{}_shared": "NB",
-    "i{}_all": "NB",
-    "i{}_at_all": "NB",
-}
 
 
 def test_a_files_whole_record_is_exact(job, mpi):

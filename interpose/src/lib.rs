@@ -21,8 +21,8 @@ use core::sync::atomic::Ordering::Relaxed;
 pub use arch::{enter, sort_out};
 pub use imports::rebind;
 pub use lookup::{
-    find_after, find_first, find_in, find_next, is_after_us, is_ours, is_relayed, next_imports,
-    path_at,
+    comes_with, find_after, find_first, find_in, find_next, is_after_us, is_ours, is_relayed,
+    next_imports, path_at,
 };
 pub use namesake::Contested;
 pub use route::{Callers, Intercepted, Route, Words};

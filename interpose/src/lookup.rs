@@ -155,6 +155,15 @@ pub unsafe fn find_in(name: &CStr, address: usize) -> Option<NonNull<c_void>> {
     unsafe { object_at(address)?.object.find(name) }.filter(|found| !is_ours(found.addr().get()))
 }
 
+/// Whether `name` is defined by the object that has `address`, which must stay loaded, or by one
+/// that this was linked against.
+pub fn comes_with(name: &CStr, address: usize) -> bool {
+    let Some(Loaded { object: user, .. }) = object_at(address) else { return false };
+    // SAFETY: each object is loaded while it is visited.
+    search(name, None, |other| other.object == user || unsafe { user.needs(other.object) })
+        .is_some()
+}
+
 /// As [`find_next`], but of several releases of the library that defines `name`, the one that the
 /// code at `caller` was linked against. With it come the addresses for which that answer holds.
 pub(crate) fn find_for_caller(

@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use core::ffi::{CStr, c_int, c_void};
 
-use interpose::{find_first, find_next, real};
+use interpose::{comes_with, find_first, find_next, real};
 use once_cell::race::OnceBox;
 
 /// Any of MPI's handles. Of an MPICH handle, only the low 32 bits mean anything.
@@ -14,6 +14,10 @@ pub type Status = [u64; 4];
 
 /// `MPI_SUCCESS`.
 pub const SUCCESS: c_int = 0;
+
+/// The access modes that a log holds, which are Open MPI's and MPICH's: `MPI_MODE_CREATE`, `RDONLY`,
+/// `WRONLY`, `RDWR`, `DELETE_ON_CLOSE`, `UNIQUE_OPEN`, `EXCL`, `APPEND` and `SEQUENTIAL`.
+const MODES: [c_int; 9] = [1, 2, 4, 8, 16, 32, 64, 128, 256];
 
 /// `MPI_Comm_delete_attr_function`.
 pub type OnDelete = extern "C" fn(Handle, c_int, *mut c_void, *mut c_void) -> c_int;
@@ -50,6 +54,8 @@ pub struct Abi {
     /// `MPI_STATUS_IGNORE`.
     pub no_status: usize,
     no_info: Handle,
+    /// Its access modes, in the order of [`MODES`].
+    modes: [c_int; 9],
     /// The bits of a word that a handle other than a file's has.
     mask: usize,
 }
@@ -62,8 +68,41 @@ impl Abi {
     }
 
     fn recognise() -> Option<Abi> {
-        if is_standard_abi() { None } else { Abi::open_mpi().or_else(Abi::mpich) }
+        // The sign must be in the library that takes the calls. One that translates them for an MPI
+        // that it has loaded has handles of its own.
+        let library = find_next(c"PMPI_Comm_rank")?.addr().get();
+        let has = |name| comes_with(name, library);
+        match has(c"PMPI_Abi_get_version").then(standard_version).flatten() {
+            Some(1) => Some(Abi::STANDARD),
+            Some(_) => None,
+            None if has(c"ompi_mpi_comm_world") => Abi::open_mpi(),
+            // MPICH and the MPIs that share its ABI all export this function for `MPI_DUP_FN`.
+            None => has(c"MPIR_Dup_fn").then_some(Abi::MPICH),
+        }
     }
+
+    /// MPI 5's standard ABI, whatever implements it.
+    const STANDARD: Abi = Abi {
+        world: 0x101,
+        own: 0x102,
+        byte: 0x247,
+        no_info: 0x130,
+        errors_return: 0x143,
+        no_status: 0,
+        modes: [2, 16, 256, 32, 4, 128, 8, 1, 64],
+        mask: usize::MAX,
+    };
+
+    const MPICH: Abi = Abi {
+        world: 0x4400_0000,
+        own: 0x4400_0001,
+        byte: 0x4c00_010d,
+        no_info: 0x1c00_0000,
+        errors_return: 0x5400_0001,
+        no_status: 1,
+        modes: MODES,
+        mask: u32::MAX as usize,
+    };
 
     fn open_mpi() -> Option<Abi> {
         let address = |name: &CStr| Some(find_first(name)?.as_ptr().expose_provenance());
@@ -74,21 +113,15 @@ impl Abi {
             no_info: address(c"ompi_mpi_info_null")?,
             errors_return: address(c"ompi_mpi_errors_return")?,
             no_status: 0,
+            modes: MODES,
             mask: usize::MAX,
         })
     }
 
-    /// MPICH and the MPIs that share its ABI, all of which export this function for `MPI_DUP_FN`.
-    fn mpich() -> Option<Abi> {
-        find_next(c"MPIR_Dup_fn").map(|_| Abi {
-            world: 0x4400_0000,
-            own: 0x4400_0001,
-            byte: 0x4c00_010d,
-            no_info: 0x1c00_0000,
-            errors_return: 0x5400_0001,
-            no_status: 1,
-            mask: u32::MAX as usize,
-        })
+    /// An access mode as a log holds it.
+    pub fn mode(&self, mode: c_int) -> u16 {
+        let set = self.modes.iter().zip(MODES).filter(|&(own, _)| mode & own != 0);
+        set.map(|(_, logged)| logged as u16).sum()
     }
 
     /// Whether an `MPI_Info` is not `MPI_INFO_NULL`.
@@ -97,12 +130,12 @@ impl Abi {
     }
 }
 
-/// MPI 5's standard ABI has constants of its own, whatever implements it.
-fn is_standard_abi() -> bool {
+/// The major version of the standard ABI, if the library has that ABI and not one of its own.
+fn standard_version() -> Option<c_int> {
     let (mut major, mut minor) = (-1, -1);
     // SAFETY: it may be called at any time, and stores two integers.
     unsafe { PMPI_Abi_get_version(&mut major, &mut minor) };
-    major != -1
+    (major != -1).then_some(major)
 }
 
 /// A number that MPI tells of a communicator.

@@ -129,7 +129,7 @@ hook! {
             let (result, file) = on_name(name, Operation::OPEN, real, |abi| {
                 let alone = abi::ask(abi::PMPI_Comm_size, comm) == Some(1);
                 let counters = if alone { &[IndependentOpens, Hints] } else { &[CollectiveOpens, Hints] };
-                Effect::Opened(mode as u16, with_hints(counters, abi, info))
+                Effect::Opened(abi.mode(mode), with_hints(counters, abi, info))
             });
             file.inspect(|&file| _ = FILES.insert(*out as u64, file));
             result

@@ -36,17 +36,24 @@ static SESSION: OnceBox<Session> = OnceBox::new();
 fn initialising(real: impl FnOnce() -> c_int + Copy) -> c_int {
     outermost(real, || {
         let known = keeping_errno(|| process::is_recording().then(Abi::get).flatten());
-        let Some(abi) = known.filter(|_| SESSION.get().is_none()) else { return real() };
-        let attendance = roll_call::attend();
+        let known = known.filter(|_| SESSION.get().is_none());
+        let attendance = known.and_then(|_| roll_call::attend());
         let in_runtime = &thread::current().in_runtime;
         in_runtime.set(true);
         let result = real();
         in_runtime.set(false);
-        if result == SUCCESS {
-            keeping_errno(|| begin(abi, attendance));
+        if result == SUCCESS && SESSION.get().is_none() {
+            keeping_errno(|| known.map_or_else(begin_unknown, |abi| begin(abi, attendance)));
         }
         result
     })
+}
+
+/// An MPI that is not known cannot be asked, so the launcher's word stands.
+fn begin_unknown() -> Option<()> {
+    let context = process::context()?;
+    context.set_world(context.origin.job.rank, context.origin.job.ranks);
+    Some(())
 }
 
 fn begin(abi: &'static Abi, attendance: Option<Attendance>) -> Option<()> {

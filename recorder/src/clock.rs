@@ -56,6 +56,11 @@ pub fn wall() -> WallTime {
     WallTime(read(ClockId::Realtime))
 }
 
+/// The time since this node booted.
+pub fn since_boot() -> Nanos {
+    read(ClockId::Boottime)
+}
+
 /// Straight from the vDSO: another preload may stand in for libc's function, and do I/O in it.
 #[inline(never)]
 fn read(clock: ClockId) -> Nanos {

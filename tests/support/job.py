@@ -94,8 +94,9 @@ class Job:
         return sorted(path for path in self.spool.rglob("*") if not path.is_dir())
 
     def assert_tidy(self) -> None:
-        """There is one log, and no other file in the log folder or the spool."""
-        assert [path for path in self.logs.rglob("*") if not path.is_dir()] == [self.log()]
+        """There is one log, and no other file in the log folder or the spool but tickets."""
+        files = set(self.logs.rglob("*")) - set(self.logs.glob(".launches-*/*"))
+        assert [path for path in files if not path.is_dir()] == [self.log()]
         assert self.spool_files() == []
 
     def summary(self, log: Path | None = None) -> dict[str, Any]:

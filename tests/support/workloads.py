@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from support import process
-from support.mpi import Mpi
+from support.mpi import CONDA_COMPILERS, Mpi
 from support.tools import ROOT, need
 
 SOURCES = ROOT / "tests" / "workloads"
@@ -57,6 +57,7 @@ class Workloads:
             program = self._folder / str(len(self._built)) / name
             program.parent.mkdir(exist_ok=True)
             env = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
+            env |= CONDA_COMPILERS if mpi and mpi.prefix else {}
             process.run([*argv, "-o", program], env, program.parent)
             self._built[argv] = program
         return self._built[argv]

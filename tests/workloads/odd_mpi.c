@@ -1,11 +1,17 @@
 /* MPI jobs that do something unusual before they finalize. Each rank writes 10 bytes to own.RANK. */
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <mpi.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -57,6 +63,33 @@ static void recover_by_longjmp(void) {
     MPI_File_close(&file);
 }
 
+static void count_nap(int signal, siginfo_t *info, void *context) {
+    (void)signal, (void)info;
+    static long long slept;
+#ifdef __x86_64__
+    struct timespec *nap = (void *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RDI];
+#else
+    struct timespec *nap = (void *)((ucontext_t *)context)->uc_mcontext.regs[0];
+#endif
+    if (slept >= 0) slept += nap->tv_sec * 1000000000LL + nap->tv_nsec;
+    if (slept < 300 * 1000000000LL) return;
+    slept = -1;
+    syscall(SYS_mkdirat, AT_FDCWD, "five-minutes", 0700);
+}
+
+/* From here on the library's naps end at once. When they add up to five minutes, the late rank comes. */
+static void hurry_time(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_nanosleep, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sigaction action = {.sa_sigaction = count_nap, .sa_flags = SA_SIGINFO};
+    CHECK(sigaction(SIGSYS, &action, NULL) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}) == 0);
+}
+
 int main(int argc, char **argv) {
     int rank, first_free = -1;
     MPI_Init(&argc, &argv);
@@ -68,7 +101,8 @@ int main(int argc, char **argv) {
     if (!strcmp(oddity, "write-in-finalize")) attach(MPI_COMM_SELF, write_again);
     if (!strcmp(oddity, "longjmp")) recover_by_longjmp();
     if (rank == 1 && !strcmp(oddity, "failed-exec")) execl(name, name, NULL);
-    if (rank == 1 && !strcmp(oddity, "late")) sleep(3);
+    if (rank == 0 && !strcmp(oddity, "late")) hurry_time();
+    while (rank == 1 && !strcmp(oddity, "late") && access("five-minutes", F_OK) != 0) usleep(50000);
     if (rank == 1 && !strcmp(oddity, "no-descriptors")) {
         CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, 256}) == 0);
         first_free = open("/dev/null", O_RDONLY);

@@ -37,17 +37,28 @@ pub fn role(arguments: &[Vec<u8>]) -> Role {
     let word = |index: usize| arguments.get(index).map_or(&b""[..], |word| base_name(word));
     // Debian and Intel add a suffix, as in `mpirun.openmpi` and `mpiexec.hydra`.
     match word(0).split(|&byte| byte == b'.').next().unwrap_or_default() {
-        b"mpirun" | b"mpiexec" | b"orterun" | b"prterun" => Role::Mpiexec,
-        b"srun" | b"orted" | b"prted" | b"hydra_pmi_proxy" | b"hydra_bstrap_proxy" => {
+        b"mpirun" | b"mpiexec" | b"orterun" | b"prterun" | b"prun" => Role::Mpiexec,
+        b"srun" | b"orted" | b"prte" | b"prted" | b"hydra_pmi_proxy" | b"hydra_bstrap_proxy" => {
             Role::Launcher
         }
         b"iolens" => Role::Iolens,
-        name if name.starts_with(b"python") => match (word(1), word(2)) {
-            (b"torchrun", _) | (b"-m", b"torch.distributed.run") => Role::Launcher,
-            _ => Role::Program,
-        },
+        name if name.starts_with(b"python") => {
+            let is_flag = |&index: &usize| word(index).starts_with(b"-") && word(index) != b"-m";
+            let first = 1 + (1..).take_while(is_flag).count();
+            match (word(first), word(first + 1)) {
+                (b"torchrun", _)
+                | (b"-m", b"torch.distributed.run" | b"torch.distributed.launch") => Role::Launcher,
+                _ => Role::Program,
+            }
+        }
         _ => Role::Program,
     }
+}
+
+/// Whether this process has loaded an MPI library.
+pub fn links_mpi() -> bool {
+    let maps = dir::read_system_file("/proc/self/maps", 1 << 20);
+    maps.split(|&byte| byte == b'\n').any(|line| base_name(line).starts_with(b"libmpi"))
 }
 
 /// Masks the values of arguments that are named like a secret, also inside a `sh -c` script.

@@ -1,17 +1,22 @@
 //! What schedulers and launchers say in the environment.
 
 use alloc::format;
-use alloc::string::String;
 use alloc::vec::Vec;
 
-use logfile::{Rank, Scheduler};
+use logfile::{NANOS_PER_SECOND, Nanos, Rank, Scheduler, WallTime};
 use serde::Serialize;
 
+use super::agent::Agent;
 use crate::settings::Environment;
-use crate::sys::{self, dir};
 
 /// Slurm numbers its batch, extern and interactive steps from here up.
 const SPECIAL_STEPS: u32 = 0xffff_fff0;
+/// Open MPI 4 draws this at random for each launch.
+const OPEN_MPI_SECRET: &str = "OMPI_MCA_orte_precondition_transports";
+/// How long `mpirun` may take from starting its first agent to starting its last.
+const AGENTS_SPREAD: Nanos = 120 * NANOS_PER_SECOND;
+/// An id of this length, such as the UUID that `torchrun` makes, is not used twice.
+const RANDOM_ID: usize = 32;
 
 /// The scheduler's name for the job, if it has one. Flux comes first, since it runs inside others.
 pub fn scheduler(env: &Environment) -> Option<Scheduler> {
@@ -22,7 +27,11 @@ pub fn scheduler(env: &Environment) -> Option<Scheduler> {
         ("lsf", "LSB_JOBID", "LSF_CLUSTER_NAME"),
     ];
     SCHEDULERS.iter().find_map(|&(name, id, cluster)| {
-        let job_id = env.text(id)?;
+        let mut job_id = env.text(id)?;
+        // The elements of an LSF array share an id.
+        if let Some(index @ 1..) = env.number("LSB_JOBINDEX").filter(|_| name == "lsf") {
+            job_id += &format!("[{index}]");
+        }
         let of_slurm = |variable| env.number(variable).filter(|_| name == "slurm");
         // `mpirun` starts its daemons on other nodes as a step, and its own node's ranks outside it.
         let under_mpirun = env.get("OMPI_COMM_WORLD_RANK").or(env.get("HYDI_CONTROL_FD")).is_some();
@@ -36,6 +45,18 @@ pub fn scheduler(env: &Environment) -> Option<Scheduler> {
     })
 }
 
+/// The folders in which the launcher and MPI keep their own files.
+pub fn session_folders(env: &Environment) -> Vec<Vec<u8>> {
+    // PMIx's may also be a folder that is not the launch's alone, such as `/tmp`.
+    let is_session = |path: &&[u8]| {
+        let stems = ["ompi.", "prte.", "prterun.", "dvm.", "pmix."];
+        stems.iter().any(|stem| super::command::base_name(path).starts_with(stem.as_bytes()))
+    };
+    let open_mpi = ["OMPI_MCA_orte_jobfam_session_dir", "OMPI_FILE_LOCATION"].map(|n| env.get(n));
+    let pmix = env.get("PMIX_SERVER_TMPDIR").filter(is_session);
+    open_mpi.into_iter().chain([pmix]).flatten().map(<[u8]>::to_vec).collect()
+}
+
 /// The variables by which a launcher tells a rank who it is.
 struct Launcher {
     /// Must be set besides the rank, where the rank's variable alone is no sure sign.
@@ -43,136 +64,223 @@ struct Launcher {
     rank: &'static str,
     size: &'static [&'static str],
     local_size: &'static str,
-    /// Those that are the same on all ranks, and differ between launches.
-    names: &'static [&'static str],
+    naming: Naming,
+}
+
+/// How a launcher's launches are told apart.
+#[derive(Clone, Copy)]
+enum Naming {
+    /// By these variables, which are the same on all ranks.
+    Variables(&'static [&'static str]),
+    OpenMpi,
+    /// By nothing that the ranks are told, as under Hydra.
+    Nameless,
+    Torchrun,
 }
 
 /// Innermost first: each may be started by those after it, whose variables it passes on.
-const LAUNCHERS: [Launcher; 7] = [
+const LAUNCHERS: [Launcher; 9] = [
     Launcher {
         sign: Some("TORCHELASTIC_RUN_ID"),
         rank: "RANK",
         size: &["WORLD_SIZE"],
         local_size: "LOCAL_WORLD_SIZE",
-        names: &["TORCHELASTIC_RUN_ID"],
+        naming: Naming::Torchrun,
     },
     Launcher {
         sign: None,
         rank: "OMPI_COMM_WORLD_RANK",
         size: &["OMPI_COMM_WORLD_SIZE"],
         local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
-        names: &["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"],
+        naming: Naming::OpenMpi,
     },
     Launcher {
         sign: Some("MPI_LOCALNRANKS"),
         rank: "PMI_RANK",
         size: &["PMI_SIZE"],
         local_size: "MPI_LOCALNRANKS",
-        names: &[],
+        naming: Naming::Nameless,
+    },
+    // Hydra with `-pmi-port`.
+    Launcher {
+        sign: Some("MPI_LOCALNRANKS"),
+        rank: "PMI_ID",
+        size: &[],
+        local_size: "",
+        naming: Naming::Nameless,
     },
     Launcher {
         sign: None,
         rank: "PALS_RANKID",
         size: &["PMI_SIZE"],
         local_size: "PALS_LOCAL_SIZE",
-        names: &["PALS_APID"],
+        naming: Naming::Variables(&["PALS_APID"]),
     },
     Launcher {
         sign: None,
         rank: "FLUX_TASK_RANK",
         size: &["FLUX_JOB_SIZE"],
         local_size: "",
-        names: &["FLUX_JOB_ID"],
+        naming: Naming::Variables(&["FLUX_JOB_ID"]),
     },
     Launcher {
         sign: Some("SLURM_STEP_NUM_TASKS"),
         rank: "SLURM_PROCID",
         size: &["SLURM_STEP_NUM_TASKS"],
         local_size: "SLURM_STEP_TASKS_PER_NODE",
-        names: &["SLURM_STEP_ID", "SLURM_SRUN_COMM_PORT"],
+        naming: Naming::Variables(&["SLURM_STEP_ID", "SLURM_SRUN_COMM_PORT"]),
     },
     Launcher {
         sign: Some("PMIX_NAMESPACE"),
         rank: "PMIX_RANK",
         size: &["PMI_SIZE", "SLURM_NTASKS"],
         local_size: "",
-        names: &["PMIX_NAMESPACE"],
+        naming: Naming::Variables(&["PMIX_NAMESPACE"]),
+    },
+    // MPICH's gforker, which starts all ranks on its own node.
+    Launcher {
+        sign: Some("MPI_APPNUM"),
+        rank: "PMI_RANK",
+        size: &["PMI_SIZE"],
+        local_size: "PMI_SIZE",
+        naming: Naming::Nameless,
     },
 ];
 
 /// One start of a set of ranks, as one of them sees it.
-#[derive(Debug, PartialEq, Eq, Serialize)]
+#[derive(Serialize)]
 pub struct Launch {
     pub rank: Rank,
     pub ranks: u32,
     pub one_node: bool,
+    /// The values of the variables that name it.
     names: Vec<Vec<u8>>,
+    /// Its row of [`LAUNCHERS`].
+    launcher: usize,
+}
+
+/// What a launch's ranks have in common, and no other launch that runs at the same time has.
+pub struct Name {
+    pub text: Vec<u8>,
+    /// Whether it holds only within the scheduler's job. Other names stand alone, since a launcher
+    /// that uses `ssh` may not bring the scheduler's variables to every node.
+    pub within_job: bool,
+    /// Where an earlier launch may have had the same: a time before which no rank of this one came.
+    pub reused_before: Option<WallTime>,
+    /// When the launch began, where its ranks may start long after that.
+    pub began: Option<WallTime>,
 }
 
 /// The launch that this process is a rank of, if any.
 pub fn innermost(env: &Environment) -> Option<Launch> {
-    LAUNCHERS.iter().find_map(|launcher| {
+    first_from(0, env)
+}
+
+fn first_from(row: usize, env: &Environment) -> Option<Launch> {
+    LAUNCHERS.iter().enumerate().skip(row).find_map(|(row, launcher)| {
         if launcher.sign.is_some_and(|sign| env.get(sign).is_none()) {
             return None;
         }
         let rank = env.number(launcher.rank)?;
         let size = launcher.size.iter().find_map(|name| env.number(name));
-        let names = launcher.names.iter().filter_map(|name| env.get(name));
+        let names = match launcher.naming {
+            Naming::Variables(names) => names,
+            Naming::OpenMpi => &["PMIX_NAMESPACE", OPEN_MPI_SECRET],
+            Naming::Nameless => &[],
+            Naming::Torchrun => &["TORCHELASTIC_RUN_ID"],
+        };
         Some(Launch {
             rank: Rank(rank),
             ranks: size.unwrap_or(0).max(rank.saturating_add(1)),
             one_node: size.is_some()
                 && (size == Some(1) || size == env.number(launcher.local_size)),
-            // torchrun's default id is no name.
-            names: names.filter(|&name| name != b"none").map(<[u8]>::to_vec).collect(),
+            names: names.iter().filter_map(|name| env.get(name)).map(<[u8]>::to_vec).collect(),
+            launcher: row,
         })
     })
 }
 
-impl Launch {
-    /// What tells this launch from every other, and is the same on all its ranks.
-    pub fn name(&self, env: &Environment) -> Vec<u8> {
-        if !self.names.is_empty() {
-            return self.names.join(&0);
-        }
-        // Hydra names nothing. It passes the whole environment on, so a preloaded one is named by
-        // the library; failing that, its proxy has to serve.
-        match env.get(super::LAUNCH_VARIABLE) {
-            Some(name) => name.to_vec(),
-            None => self.name_by_agent(env).into_bytes(),
-        }
+impl Name {
+    fn unique(text: Vec<u8>) -> Name {
+        Name { text, within_job: false, reused_before: None, began: None }
     }
 
-    fn name_by_agent(&self, env: &Environment) -> String {
-        let agent = env.number("PMI_FD").and_then(peer_of).unwrap_or_else(|| {
-            rustix::process::getppid().map_or(0, |pid| pid.as_raw_nonzero().get())
-        });
-        if self.one_node {
-            let stat = dir::read_system_file(&format!("/proc/{agent}/stat"), 1024);
-            let fields = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-            let started = fields.split(|&byte| byte == b' ').nth(20).unwrap_or_default();
-            let boot = dir::read_system_file("/proc/sys/kernel/random/boot_id", 64);
-            return format!("{agent} {started:?} {boot:?}");
-        }
-        let line = dir::read_system_file(&format!("/proc/{agent}/cmdline"), 4096);
-        let mut words = line.split(|&byte| byte == 0).skip_while(|&word| word != b"--control-port");
-        let master = (env.get("MASTER_ADDR"), env.get("MASTER_PORT"));
-        // A port comes round again. Outside a scheduler's job, only the hour tells such launches
-        // apart; one that starts across the hour may leave two logs, which is the lesser evil.
-        let hour = crate::clock::wall().0 / (3600 * logfile::NANOS_PER_SECOND);
-        format!("{:?} {master:?} {:?}", words.nth(1), scheduler(env).is_none().then_some(hour))
+    fn within_job(text: Vec<u8>) -> Name {
+        Name { within_job: true, ..Name::unique(text) }
+    }
+
+    /// No rank came more than `slack` before the agent on this node.
+    fn reused(text: Vec<u8>, agent: Option<&Agent>, slack: Nanos) -> Name {
+        let start = agent.map_or_else(crate::clock::wall, Agent::start);
+        Name { reused_before: Some(WallTime(start.0.saturating_sub(slack))), ..Name::unique(text) }
     }
 }
 
-/// The process at the other end of a local socket.
-fn peer_of(fd: u32) -> Option<i32> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut len = size_of_val(&peer) as libc::socklen_t;
-    let (level, option) = (libc::SOL_SOCKET as usize, libc::SO_PEERCRED as usize);
-    let arguments = [fd as usize, level, option, (&raw mut peer) as usize, (&raw mut len) as usize];
-    // SAFETY: the call writes at most `len` bytes to `peer`.
-    unsafe { sys::arch::syscall(libc::SYS_getsockopt, arguments) };
-    (peer.pid > 0).then_some(peer.pid)
+impl Launch {
+    /// Its name. An elastic launch turns out here not to be bound to one node.
+    pub fn name(&mut self, env: &Environment) -> Name {
+        let (names, launcher) = (self.names.join(&0), &LAUNCHERS[self.launcher]);
+        match launcher.naming {
+            Naming::Variables(_) if !names.is_empty() => Name::within_job(names),
+            Naming::Variables(_) | Naming::Nameless => self.name_by_agent(env, launcher.rank),
+            Naming::Torchrun => self.name_of_torchrun(env, names),
+            Naming::OpenMpi if env.get(OPEN_MPI_SECRET).is_some() => Name::unique(names),
+            // Release 5 names it by `mpirun`'s host and process id, which in a container are the
+            // same each time. Each node's server has a random port.
+            Naming::OpenMpi => match env.get("PMIX_SERVER_URI2") {
+                Some(server) if self.one_node => Name::unique([&names, server].join(&0)),
+                _ if env.get("SLURM_JOB_ID").is_some() => Name::within_job(names),
+                _ => Name::reused(names, Agent::that_set(launcher.rank).as_ref(), AGENTS_SPREAD),
+            },
+        }
+    }
+
+    /// Hydra passes the whole environment on, so a preloaded one is named by the library; failing
+    /// that, its proxy has to serve.
+    fn name_by_agent(&self, env: &Environment, rank_variable: &str) -> Name {
+        if let Some(name) = env.get(super::LAUNCH_VARIABLE) {
+            return Name::unique(name.to_vec());
+        }
+        let agent = env.number("PMI_FD").and_then(Agent::behind);
+        let agent = agent.or_else(|| Agent::that_set(rank_variable));
+        match (agent.as_ref().and_then(|agent| agent.option("--control-port")), agent) {
+            (_, Some(agent)) if self.one_node => Name::unique(agent.identity()),
+            (Some(port), agent) => Name::reused(port, agent.as_ref(), AGENTS_SPREAD),
+            // The rank is in a container that hides the proxy.
+            (None, agent) => {
+                Name { within_job: true, ..Name::reused(Vec::new(), agent.as_ref(), AGENTS_SPREAD) }
+            }
+        }
+    }
+
+    /// It must outlast restarts of the workers, which may also change their ranks and their number.
+    fn name_of_torchrun(&mut self, env: &Environment, id: Vec<u8>) -> Name {
+        let agent = Agent::that_set("TORCHELASTIC_RUN_ID");
+        let nodes = agent.as_ref().and_then(|agent| agent.option("--nnodes"));
+        let nodes = nodes.as_deref().or(env.get("PET_NNODES")).unwrap_or_default();
+        let bounds = || nodes.split(|&byte| byte == b':');
+        let is_elastic = bounds().next() != bounds().next_back();
+        self.one_node &= !is_elastic;
+
+        // With an agent for each task of `srun` or `mpirun`, the workers are what that launch is for.
+        let agents = env.number("GROUP_WORLD_SIZE");
+        let is_carrier =
+            |outer: &Launch| outer.ranks > 1 && (is_elastic || agents == Some(outer.ranks));
+        let carrier = first_from(self.launcher + 1, env).filter(is_carrier);
+        // The store of a worker, unlike an agent's, moves to another port at a restart.
+        let store = ["MASTER_ADDR", "MASTER_PORT"].map(|name| env.get(name).unwrap_or_default());
+        let has_store = env.get("TORCHELASTIC_USE_AGENT_STORE") == Some(b"True") && !is_elastic;
+        let text = if has_store { [&id, store[0], store[1]].join(&0) } else { id.clone() };
+        let name = match (carrier, &agent) {
+            (Some(mut carrier), _) => carrier.name(env),
+            (_, Some(agent)) if self.one_node => Name::unique(agent.identity()),
+            // A node may join an elastic launch at any time, so no ticket is too old for it.
+            _ if id.len() >= RANDOM_ID || is_elastic && id != b"none" => Name::within_job(text),
+            // Workers start once all agents have met, so only the nodes' clocks need slack.
+            _ => Name::reused(text, agent.as_ref(), NANOS_PER_SECOND),
+        };
+        Name { began: agent.as_ref().map(Agent::start), ..name }
+    }
 }
 
 #[cfg(test)]
@@ -202,6 +310,6 @@ mod tests {
     #[test]
     fn a_batch_script_is_no_launch() {
         let env = Environment::of(&["SLURM_JOB_ID=7", "SLURM_PROCID=0", "SLURM_NTASKS=4"]);
-        assert_eq!(innermost(&env), None);
+        assert!(innermost(&env).is_none());
     }
 }

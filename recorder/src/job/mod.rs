@@ -4,11 +4,13 @@
 //! the launcher left in the environment. It hands the answer down in `IOLENS_JOB`, which holds
 //! until a descendant finds itself in another launch.
 
+mod agent;
 mod command;
 mod launch;
 mod mounts;
 pub mod naming;
 mod terms;
+mod ticket;
 
 use alloc::format;
 use alloc::string::String;
@@ -17,7 +19,7 @@ use alloc::vec::Vec;
 use logfile::{Command, Identity, Rank, WallTime};
 use serde::{Deserialize, Serialize};
 
-pub use launch::scheduler;
+pub use launch::{scheduler, session_folders};
 pub use mounts::mounts;
 pub use terms::Terms;
 
@@ -108,7 +110,7 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
     let pid = sys::pid();
     let arguments = command::arguments();
     let role = command::role(&arguments);
-    let (scheduler, launch) = (launch::scheduler(env), launch::innermost(env));
+    let (scheduler, mut launch) = (launch::scheduler(env), launch::innermost(env));
     let folders = [env.get("IOLENS_LOG_DIR"), env.get("IOLENS_SPOOL_DIR"), env.get(RUN_VARIABLE)];
     let circumstances = hash(&(&scheduler, &launch, folders));
 
@@ -119,26 +121,36 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
         let run = env.text(RUN_VARIABLE).and_then(|tag| u64::from_str_radix(&tag, 16).ok());
         let run = run.unwrap_or(0);
         let is_tree = launch.is_none() && scheduler.is_none();
-        let key = match &launch {
+        let launch_name = launch.as_mut().map(|launch| launch.name(env));
+        let key = match &launch_name {
             _ if is_tree => sys::random(),
-            Some(launch) => hash(&(&scheduler, launch.name(env), folders[0])),
+            Some(name) => {
+                hash(&(scheduler.as_ref().filter(|_| name.within_job), &name.text, folders[0]))
+            }
             None => hash(&(&scheduler, run, folders[0])),
         };
         let user = naming::user(env);
-        let identity = Identity { key, scheduler, user, uid: sys::uid(), run };
+        let mut identity = Identity { key, scheduler, user, uid: sys::uid(), run };
         // A launch without a scheduler has no id that its ranks share, but for its key.
         let id = match &identity.scheduler {
             Some(scheduler) => scheduler.job_id.clone(),
             None if is_tree => format!("{pid}"),
             None => format!("{key:016x}"),
         };
-        let folder = settings.log_folder(start, &identity.user, &id);
+        let began = launch_name.as_ref().and_then(|name| name.began);
+        let folder = settings.log_folder(began.unwrap_or(start), &identity.user, &id);
         let name = is_tree.then(|| naming::log_name(&identity, &arguments, pid, start));
         let terms = Terms::new(settings, &identity.user, &id, launch.is_none().then_some(start));
+        let destination = Destination { folder, name, terms };
+        if let Some(since) = launch_name.and_then(|name| name.reused_before)
+            && !settings.disable
+        {
+            identity.key = hash(&(key, ticket::take(&destination, key, since)));
+        }
         Membership {
             circumstances,
             identity,
-            destination: Destination { folder, name, terms },
+            destination,
             rank: launch.as_ref().map_or(Rank(0), |launch| launch.rank),
             ranks: launch.as_ref().map_or(1, |launch| launch.ranks),
             launched: launch.is_some(),
@@ -149,6 +161,10 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
         }
     });
 
+    // Of a launcher whose variables are not known, this is how a rank differs from a helper.
+    let is_rank = job.below_launcher && role == Role::Program && command::links_mpi();
+    job.below_launcher &= !is_rank;
+
     let program = arguments.first().map(|path| command::base_name(path));
     let skipped = settings.skipped_programs.iter().any(|name| Some(&name[..]) == program);
     let recorded = role == Role::Program && !job.below_launcher && !skipped;
@@ -156,7 +172,7 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
     job.spawned = env.number("PMI_SPAWNED") == Some(1);
     job.below_launcher |= matches!(role, Role::Mpiexec | Role::Launcher);
     let mut exports = Vec::new();
-    if role != Role::Iolens && (founder || role != Role::Program) {
+    if role != Role::Iolens && (founder || is_rank || role != Role::Program) {
         exports.push((JOB_VARIABLE, encode(&job)));
     }
     if role == Role::Mpiexec {

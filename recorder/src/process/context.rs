@@ -103,7 +103,6 @@ impl Context {
             standing.exports.clear();
         }
         let job = &standing.origin.job;
-        let sessions = ["OMPI_MCA_orte_jobfam_session_dir", "OMPI_FILE_LOCATION"];
         Context {
             recorded: standing.recorded,
             takes_part: standing.takes_part,
@@ -113,10 +112,7 @@ impl Context {
             ),
             spokesman: standing.recorded && standing.founder && job.rank == Rank(0),
             exports: standing.exports,
-            runtime_folders: sessions
-                .iter()
-                .filter_map(|name| Some(env.get(name)?.to_vec()))
-                .collect(),
+            runtime_folders: job::session_folders(&env),
             stderr: stderr_identity(),
             member: AtomicPtr::default(),
             homeless: AtomicBool::new(false),

@@ -12,9 +12,11 @@
  *     sleep MS
  *     clock LABEL    print the label, the rank, the wall clock and this thread's CPU time
  *     exit STATUS
+ *     raise SIGNAL
  *
  * Built with MPI, it starts and ends MPI around the script, unless that has `init` and `finalize`.
  */
+#include <signal.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -74,6 +76,7 @@ static bool own_step(const struct step *step) {
     else if (is(step, "sleep")) CHECK(usleep(number(step, 0) * 1000) == 0);
     else if (is(step, "clock")) print_clock(step->words[0]);
     else if (is(step, "exit")) exit(number(step, 0));
+    else if (is(step, "raise")) raise(number(step, 0));
     else return false;
     return true;
 }

@@ -1,6 +1,6 @@
 /* The MPI verbs of `calls`.
  *
- *     init, finalize, barrier
+ *     init, finalize, barrier, abort STATUS
  *     mpi_open|mpi_open_self NAME [hints]    by all ranks or by one; to create, read and write
  *     mpi_open_missing NAME                  must fail
  *     mpi_close, mpi_sync
@@ -10,6 +10,8 @@
  *     mpi_view BLOCK [hints]                 the ranks take turns at BLOCK bytes
  *     mpi_ignore_status                      pass MPI_STATUS_IGNORE from now on
  *     mpi_moved COUNT                        the last status must say so
+ *
+ * With LARGE_COUNTS defined, reads and writes are the `_c` functions.
  *
  * Open MPI 4 cannot open a name of one letter.
  */
@@ -80,21 +82,27 @@ static char *room_for(long count) {
 #define HERE file, DATA, number(step, 0), type
 #define AT file, number(step, 1), DATA, number(step, 0), type
 
+#ifdef LARGE_COUNTS
+#define SPELLING(call) MPI_File_##call##_c
+#else
+#define SPELLING(call) MPI_File_##call
+#endif
+
 #define BLOCKING(call, arguments)                                                                 \
     if (is(step, "mpi_" #call)) {                                                                 \
-        OK(MPI_File_##call(arguments, status));                                                   \
+        OK(SPELLING(call)(arguments, status));                                                    \
         return true;                                                                              \
     }
 #define SPLIT(call, arguments)                                                                    \
     if (is(step, "mpi_" #call "_begin")) {                                                        \
-        OK(MPI_File_##call##_begin(arguments));                                                   \
+        OK(SPELLING(call##_begin)(arguments));                                                    \
         OK(MPI_File_##call##_end(file, DATA, status));                                            \
         return true;                                                                              \
     }
 #define NONBLOCKING(call, arguments)                                                              \
     if (is(step, "mpi_" #call)) {                                                                 \
         MPI_Request request;                                                                      \
-        OK(MPI_File_##call(arguments, &request));                                                 \
+        OK(SPELLING(call)(arguments, &request));                                                  \
         OK(MPI_Wait(&request, status));                                                           \
         return true;                                                                              \
     }
@@ -116,6 +124,7 @@ bool mpi_step(const struct step *step) {
     if (is(step, "init")) init();
     else if (is(step, "finalize")) OK(MPI_Finalize());
     else if (is(step, "barrier")) OK(MPI_Barrier(MPI_COMM_WORLD));
+    else if (is(step, "abort")) MPI_Abort(MPI_COMM_WORLD, number(step, 0));
     else if (is(step, "mpi_open")) open_on(MPI_COMM_WORLD, step);
     else if (is(step, "mpi_open_self")) open_on(MPI_COMM_SELF, step);
     else if (is(step, "mpi_open_missing"))
