@@ -25,10 +25,33 @@ pub(crate) struct Loaded {
     pub object: Object,
     /// What the loader made read-only once it had relocated it.
     pub sealed: Range<usize>,
-    /// From its lowest address to its highest.
-    range: Range<usize>,
+    /// The loader's own, which last as long as the object.
+    headers: &'static [libc::Elf64_Phdr],
     /// Empty for the program.
     path: *const c_char,
+}
+
+impl Loaded {
+    /// Its segment that has `address`. The gaps between segments are not its own: other libraries
+    /// are loaded into those of an old system's loader.
+    fn segment_at(&self, address: usize) -> Option<Range<usize>> {
+        of_type(self.headers, self.object.base, libc::PT_LOAD).find(|one| one.contains(&address))
+    }
+
+    fn has(&self, address: usize) -> bool {
+        self.segment_at(address).is_some()
+    }
+}
+
+fn of_type(
+    headers: &[libc::Elf64_Phdr],
+    base: usize,
+    kind: u32,
+) -> impl Iterator<Item = Range<usize>> {
+    let range = move |h: &libc::Elf64_Phdr| {
+        base + h.p_vaddr as usize..base + (h.p_vaddr + h.p_memsz) as usize
+    };
+    headers.iter().filter(move |header| header.p_type == kind).map(range)
 }
 
 /// Calls `visit` with each loaded object until it returns true. With `after`, it starts after the
@@ -44,22 +67,15 @@ fn each_object(mut after: Option<usize>, mut visit: impl FnMut(Loaded) -> bool) 
         let headers =
             unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
         let base = info.dlpi_addr as usize;
-        let of_type = |kind| {
-            let range = move |h: &libc::Elf64_Phdr| {
-                base + h.p_vaddr as usize..base + (h.p_vaddr + h.p_memsz) as usize
-            };
-            headers.iter().filter(move |header| header.p_type == kind).map(range)
-        };
-        let range =
-            of_type(libc::PT_LOAD).reduce(|first, later| first.start..later.end).unwrap_or(0..0);
+        let of_type = |kind| of_type(headers, base, kind);
         if let Some(address) = after {
-            after = after.filter(|_| !range.contains(&address));
+            after = after.filter(|_| !of_type(libc::PT_LOAD).any(|one| one.contains(&address)));
             return false;
         }
         let object =
             of_type(libc::PT_DYNAMIC).next().map(|dynamic| Object { base, dynamic: dynamic.start });
         let sealed = of_type(libc::PT_GNU_RELRO).next().unwrap_or(0..0);
-        object.is_some_and(|object| visit(Loaded { object, sealed, range, path: info.dlpi_name }))
+        object.is_some_and(|object| visit(Loaded { object, sealed, headers, path: info.dlpi_name }))
     };
     // SAFETY: `step` takes `visit` for what it is, and only during this call.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visit).cast()) };
@@ -83,7 +99,7 @@ pub fn is_ours(address: usize) -> bool {
 pub fn is_after_us(address: usize) -> bool {
     let mut found = false;
     each_object(Some(here()), |loaded| {
-        found = loaded.range.contains(&address);
+        found = loaded.has(address);
         found
     });
     found
@@ -92,7 +108,7 @@ pub fn is_after_us(address: usize) -> bool {
 pub(crate) fn object_at(address: usize) -> Option<Loaded> {
     let mut found = None;
     each_object(None, |loaded| {
-        found = Some(loaded).filter(|loaded| loaded.range.contains(&address));
+        found = Some(loaded).filter(|loaded| loaded.has(address));
         found.is_some()
     });
     found
@@ -182,7 +198,7 @@ pub(crate) fn find_for_caller(
         let is_own = other == user.object || user.object.needs(other);
         is_own && (!is_for_all || other.is_kin_of(first.1.object))
     };
-    Some((pin(search(name, Some(here()), is_linked).unwrap_or(first)), user.range))
+    Some((pin(search(name, Some(here()), is_linked).unwrap_or(first)), user.segment_at(caller)?))
 }
 
 /// Of the unrelated definitions of `name`, the one that the code at `caller` means, and the addresses
@@ -211,7 +227,7 @@ pub(crate) fn find_bound(
     // SAFETY: the listed objects are never unloaded.
     let is_for_all = listed().any(|one| one == first.1.object && unsafe { !one.has_versions() });
     let meant = if is_for_all { None } else { search(name, Some(here()), is_meant) };
-    Some((pin(meant.unwrap_or(first)), user.range))
+    Some((pin(meant.unwrap_or(first)), user.segment_at(caller)?))
 }
 
 /// Whether the object that has `address`, which must stay loaded, defines all these names.
@@ -246,7 +262,7 @@ fn search(
     each_object(after, |loaded| {
         // SAFETY: the object is loaded while it is visited.
         let address = unsafe { loaded.object.find(name) };
-        let fits = |_: &_| !loaded.range.contains(&here()) && wanted(&loaded);
+        let fits = |_: &_| !loaded.has(here()) && wanted(&loaded);
         found = address.filter(fits).map(|address| (address, loaded));
         found.is_some()
     });

@@ -11,7 +11,7 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use interpose::{Route, find_after, find_first, find_next, hook, is_after_us, is_ours, path_at};
-use libc::{RTLD_DEFAULT, RTLD_NEXT};
+use libc::{RTLD_DEFAULT, RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
 use logfile::Layer;
 use recorder::process;
 
@@ -129,8 +129,18 @@ fn is_only_ours(handle: *mut c_void, name: &CStr) -> bool {
 
 /// Fails, and leaves `dlerror` something to say.
 unsafe extern "C" fn not_found(_: *mut c_void, name: *const c_char) -> Address {
-    // SAFETY: `dlsym` takes a C string. Whatever this finds is not the caller's to have.
-    unsafe { ask(RTLD_NEXT, CStr::from_ptr(name)) };
+    // SAFETY: `dlsym` takes a C string, and libc is never unloaded. Whatever this finds is not the
+    // caller's to have.
+    unsafe {
+        let name = CStr::from_ptr(name);
+        ask(RTLD_NEXT, name);
+        // Older glibc gives a reason only for a look-up in a library, and the caller may take the
+        // lack of one for success. Asking for the reason clears it.
+        let is_explained = dlerror().is_none_or(|take| !take().is_null());
+        let libc =
+            || interpose::dlopen().map(|open| open(c"libc.so.6".as_ptr(), RTLD_LAZY | RTLD_NOLOAD));
+        ask(if is_explained { RTLD_NEXT } else { libc()? }, name);
+    }
     None
 }
 
@@ -180,10 +190,8 @@ unsafe fn among_own(name: &CStr, caller: usize) -> Address {
     dlvsym()?;
     // SAFETY: the path is the loader's own, and the handle is closed after its one use.
     unsafe {
-        let library = NonNull::new(interpose::dlopen()?(
-            path_at(caller)?.as_ptr(),
-            libc::RTLD_LAZY | libc::RTLD_NOLOAD,
-        ))?;
+        let library =
+            NonNull::new(interpose::dlopen()?(path_at(caller)?.as_ptr(), RTLD_LAZY | RTLD_NOLOAD))?;
         let found = ask(library.as_ptr(), name);
         libc::dlclose(library.as_ptr());
         found.filter(|found| !is_ours(found.addr().get()))

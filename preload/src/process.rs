@@ -220,6 +220,10 @@ hook! {
     fn clone | __clone (
         body: Body, stack: usize, flags: c_int, argument: usize, parent_id: usize, tls: usize, child_id: usize,
     ) -> c_int {
+        // Before glibc 2.34, `pthread_create` comes this way. A thread shares no file with another process.
+        if flags & libc::CLONE_THREAD != 0 && flags & libc::CLONE_FILES != 0 {
+            return real(body, stack, flags, argument, parent_id, tls, child_id);
+        }
         let start = |body, argument| spawning(|| real(body, stack, flags, argument, parent_id, tls, child_id));
         if flags & libc::CLONE_VM == 0 && body.is_some() {
             settle_streams();

@@ -10,7 +10,12 @@ static void ask(const char *asker, const char *name) {
     printf("%s %s", asker, name);
     for (int next = 0; next < 2; next++) {
         int (*found)(void) = (int (*)(void))dlsym(next ? RTLD_NEXT : RTLD_DEFAULT, name);
-        CHECK(!found == !!dlerror());
+        int is_explained = !!dlerror();
+#if __GLIBC__ && __GLIBC_MINOR__ <= 17
+        /* It gives no reason when RTLD_NEXT finds nothing. */
+        is_explained |= next && !found;
+#endif
+        CHECK((!found) == is_explained);
         printf(" %d", found ? found() : 0);
     }
     printf("\n");

@@ -51,8 +51,9 @@ pub struct Hooked {
 
 #[derive(Clone, Copy)]
 struct Pending {
-    /// None if it is counted by another hook.
-    request: Option<Request>,
+    request: Request,
+    /// Whether another hook counts it, once libc has accepted it.
+    is_hooked: bool,
     is_sync: bool,
     /// The number of the call that submitted it.
     submission: u64,
@@ -86,10 +87,10 @@ impl Pending {
 
     /// Counts it, or owns up that its result is not known.
     fn ended(self, result: Option<isize>) {
-        match (self.request, result) {
-            (Some(request), Some(result)) => request.completed(result),
-            (Some(request), None) => request.lost(),
-            (None, _) => {}
+        match result {
+            _ if self.is_hooked => {}
+            Some(result) => self.request.completed(result),
+            None => self.request.lost(),
         }
     }
 }
@@ -148,8 +149,8 @@ unsafe fn note(block: *const Block, purpose: Purpose, hooked: Hooked, submission
         Purpose::Sync(_) => (true, hooked.syncs),
     };
     if let Some(request) = Request::on(given.fd, work) {
-        let request = Some(request).filter(|_| !is_hooked);
-        let pending = Pending { request, is_sync, submission, fingerprint: given.fingerprint() };
+        let pending =
+            Pending { request, is_hooked, is_sync, submission, fingerprint: given.fingerprint() };
         if !PENDING.insert(block as u64, pending) {
             pending.ended(None);
         }
@@ -175,7 +176,7 @@ pub unsafe fn submit(
         unsafe { note(block, purpose, hooked, submission) };
         let result = real();
         if result != 0 {
-            PENDING.remove(block as u64).inspect(|pending| pending.ended(Some(-1)));
+            PENDING.remove(block as u64).inspect(|pending| pending.request.completed(-1));
         }
         result
     })
