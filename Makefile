@@ -3,6 +3,7 @@
 PREFIX ?= /usr/local
 DESTDIR ?=
 CARGO ?= cargo
+SYSROOT ?=
 PEER ?=
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
@@ -11,13 +12,16 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LIBRARY := $(TARGET)/preload/libiolens.so
 COMMAND := $(TARGET)/release/iolens
 SOURCES := $(shell find Cargo.toml Cargo.lock $(dir $(wildcard */Cargo.toml)) -type f)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+DIST := $(TARGET)/dist
+OLD_GLIBC := $(or $(SYSROOT),.venv/conda/glibc217/$(shell uname -m)-conda-linux-gnu/sysroot)
 VENV := .venv/bin
 DEMO := --manifest-path tests/demo/Cargo.toml
 DEMO_BUILD := --locked $(DEMO) --target-dir '$(TARGET)/demo-build'
 SUITE_ARGS := --library '$(LIBRARY)' --iolens '$(COMMAND)' --dir '$(TARGET)/suites'
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall demo test test-suites lint bench clean help FORCE
+.PHONY: all install uninstall dist demo test test-release test-suites lint bench clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -38,17 +42,40 @@ $(COMMAND): $(SOURCES) $(ASK_CARGO)
 
 # Running jobs have the old file mapped, and would crash if it changed under them.
 define install-by-rename
-mkdir -p '$(2)'
 install -m 755 '$(1)' '$(2)/.$(notdir $(1)).new'
 mv -f '$(2)/.$(notdir $(1)).new' '$(2)/$(notdir $(1))'
 endef
 
-install: $(LIBRARY) $(COMMAND) ## Install into DESTDIR/PREFIX/{bin,lib} (PREFIX is /usr/local)
-	$(call install-by-rename,$(LIBRARY),$(DESTDIR)$(PREFIX)/lib)
-	$(call install-by-rename,$(COMMAND),$(DESTDIR)$(PREFIX)/bin)
+BASH_COMPLETION := share/bash-completion/completions/iolens
+ZSH_COMPLETION := share/zsh/site-functions/_iolens
+FISH_COMPLETION := share/fish/vendor_completions.d/iolens.fish
+MODULEFILE := share/modulefiles/iolens/$(VERSION)
+SHARED := $(BASH_COMPLETION) $(ZSH_COMPLETION) $(FISH_COMPLETION) $(MODULEFILE)
+
+# All users must be able to read it, whatever the administrator's umask.
+define install-into
+umask 022 && mkdir -p $(foreach folder,bin lib $(dir $(SHARED)),'$(1)/$(folder)')
+$(call install-by-rename,$(LIBRARY),$(1)/lib)
+$(call install-by-rename,$(COMMAND),$(1)/bin)
+install -m 644 packaging/modulefile '$(1)/$(MODULEFILE)'
+umask 022 && '$(COMMAND)' completions bash >'$(1)/$(BASH_COMPLETION)'
+umask 022 && '$(COMMAND)' completions zsh >'$(1)/$(ZSH_COMPLETION)'
+umask 022 && '$(COMMAND)' completions fish >'$(1)/$(FISH_COMPLETION)'
+umask 022 && '$(COMMAND)' man-pages '$(1)/share/man/man1'
+endef
+
+install: $(LIBRARY) $(COMMAND) ## Install into DESTDIR/PREFIX/{bin,lib,share} (PREFIX is /usr/local)
+	$(call install-into,$(DESTDIR)$(PREFIX))
 
 uninstall: ## Remove what install put there
-	rm -f '$(DESTDIR)$(PREFIX)/bin/iolens' '$(DESTDIR)$(PREFIX)/lib/libiolens.so'
+	rm -f $(foreach file,bin/iolens lib/libiolens.so $(SHARED),'$(DESTDIR)$(PREFIX)/$(file)') \
+		'$(DESTDIR)$(PREFIX)'/share/man/man1/iolens.1 '$(DESTDIR)$(PREFIX)'/share/man/man1/iolens-*.1
+
+dist: all ## Pack a relocatable tarball and a wheel for glibc 2.17 into target/dist
+	$(if $(SYSROOT),,@scripts/setup.sh dist)
+	rm -rf '$(DIST)/iolens-$(VERSION)'
+	$(call install-into,$(DIST)/iolens-$(VERSION))
+	packaging/dist.sh '$(DIST)/iolens-$(VERSION)' '$(dir $(COMMAND))' '$(abspath $(OLD_GLIBC))'
 
 demo: all ## Profile a small MPI-IO job, print its summary and convert its log
 	@scripts/setup.sh demo
@@ -59,6 +86,10 @@ test: all ## Run all tests (PYTEST_ARGS='-k stdio' picks among the end-to-end on
 	@scripts/setup.sh test
 	$(CARGO) test --locked --workspace
 	$(VENV)/pytest $(PYTEST_ARGS)
+
+test-release: all ## Test the installs and the aarch64 build from cold (slow; needs micromamba)
+	@scripts/setup.sh test release
+	$(VENV)/pytest -m release $(PYTEST_ARGS)
 
 test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; needs micromamba)
 	python3 tests/suites/cpython.py $(SUITE_ARGS)
@@ -74,7 +105,7 @@ lint: ## Check the format, lints and types of the Rust, Python and shell code
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh packaging/*.sh tests/systems/*/cc
 
 bench: all ## Measure the time added per call (PEER=path/to/lib.so compares another preload)
 	@scripts/setup.sh bench

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Provides what the given make targets need: scripts/setup.sh demo|test|lint|bench...
+# Provides what the given make targets need: scripts/setup.sh demo|test|lint|bench|dist|release...
 #
 # Debian packages are installed when this runs as root or sudo asks for no password; otherwise they
 # are named. Python and conda-forge packages go into .venv. With nothing missing it prints and
@@ -47,6 +47,12 @@ survey() {
     for goal; do
         case $goal in
         demo) require_mpi_crate ;;
+        dist) require python3 have python3 ;;
+        release)
+            require gcc-aarch64-linux-gnu have aarch64-linux-gnu-gcc
+            require libc6-dev-arm64-cross have_header stdio.h aarch64-linux-gnu-gcc
+            require qemu-user have qemu-aarch64
+            ;;
         bench) require python3 have python3 ;;
         lint)
             require_mpi_crate
@@ -72,6 +78,11 @@ survey() {
             want sqlite3 have sqlite3
             want git have git
             want musl-tools have musl-gcc
+            if [[ $(uname -m) == x86_64 ]]; then want libc6-i386 test -e /lib32/libc.so.6; fi
+            want environment-modules have modulecmd
+            want man-db have man
+            want zsh have zsh
+            want fish have fish
             want libaio-dev have_header libaio.h
             want liburing-dev have_header liburing.h
             want ocl-icd-opencl-dev have_library libOpenCL.so
@@ -84,7 +95,7 @@ survey() {
             want iproute2 have_daemon ip
             ;;
         *)
-            say "unknown target '$goal'; the targets are demo, test, lint and bench"
+            say "unknown target '$goal'; the targets are demo, test, lint, bench, dist and release"
             exit 2
             ;;
         esac
@@ -175,9 +186,22 @@ provide_conda() {
 }
 
 provide_conda_environments() {
+    provide_old_glibc
     provide_conda openmpi5 openmpi=5.0.11
     # Later builds have Fortran modules that only gfortran 15 reads.
     provide_conda mpich5 mpich=5.0.1=h6f9170e_1
+}
+
+# glibc 2.17 with its loader, and a libgcc_s that runs on it.
+provide_old_glibc() {
+    local platform
+    platform=linux-$(uname -m)
+    provide_conda glibc217 "sysroot_${platform/x86_64/64}=2.17" libgcc
+}
+
+# rustup's own targets would do as well, but not every machine can fetch them.
+provide_cross_rust() {
+    provide_conda rust-aarch64 --no-deps rust=1.94.0 rust-std-{aarch64,x86_64}-unknown-linux-gnu=1.94.0
 }
 
 provide_rust_linters() {
@@ -195,3 +219,5 @@ if [[ " $* " == *" test "* || " $* " == *" lint "* ]]; then provide_venv; fi
 if [[ " $* " == *" test "* ]]; then provide_nvidia_wheels; fi
 if [[ " $* " == *" test "* ]]; then provide_conda_environments; fi
 if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi
+if [[ " $* " == *" dist "* ]] && have micromamba; then provide_old_glibc; fi
+if [[ " $* " == *" release "* ]]; then provide_cross_rust; fi

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from support.packaging import assert_profiles
 from support.tools import ROOT, command, library, need
 
 
@@ -35,6 +36,7 @@ def make(job):
     for name in ("Makefile", "Cargo.toml", "Cargo.lock"):
         shutil.copy(ROOT / name, checkout)
         os.utime(checkout / name, (0, 0))
+    shutil.copytree(ROOT / "packaging", checkout / "packaging")
     for product in (library(), command()):
         (checkout / "target" / product.parent.name).mkdir(parents=True)
         shutil.copy(product, checkout / "target" / product.parent.name)
@@ -49,17 +51,15 @@ def files_below(folder):
 def test_an_installed_iolens_profiles_with_its_own_library(job, make):
     prefix = job.root / "prefix"
     make("install", f"PREFIX={prefix}")
-    installed = prefix / "bin/iolens"
-    assert job.run([installed, "libpath"], preload=False).stdout == f"{prefix}/lib/libiolens.so\n"
-    argv = [installed, "run", "--", job.build("calls"), "open a; write 100; close"]
-    job.run(argv, preload=False, may_warn=True)
-    assert job.files()["a"]["bytes_written"] == 100
+    assert assert_profiles(job, prefix / "bin/iolens") == prefix / "lib/libiolens.so"
 
 
 def test_destdir_stages_the_files_and_uninstall_removes_them(job, make):
     stage = job.root / "a stage"
     make("install", "PREFIX=/opt/iolens", f"DESTDIR={stage}")
-    assert files_below(stage) == ["opt/iolens/bin/iolens", "opt/iolens/lib/libiolens.so"]
+    programs = [name for name in files_below(stage) if not name.startswith("opt/iolens/share/")]
+    assert programs == ["opt/iolens/bin/iolens", "opt/iolens/lib/libiolens.so"]
+    assert (stage / "opt/iolens/share/man/man1/iolens.1").is_file()
     make("uninstall", "PREFIX=/opt/iolens", f"DESTDIR={stage}")
     assert files_below(stage) == []
 

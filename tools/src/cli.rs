@@ -5,9 +5,9 @@ use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{darshan, diagnose, doctor, libpath, recover, run, sample, summary};
+use crate::{darshan, diagnose, doctor, libpath, manual, recover, run, sample, summary};
 
 /// An I/O profiler for HPC and AI jobs.
 #[derive(Parser)]
@@ -31,6 +31,10 @@ enum Command {
     Parse(darshan::parse::Args),
     /// Print the library's path, for `export LD_PRELOAD=$(iolens libpath)`
     Libpath,
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Write the manual pages
+    ManPages(manual::ManPages),
     /// Write the logs of this node's jobs that were killed
     Recover,
     /// Check that iolens counts rightly on this machine
@@ -55,6 +59,8 @@ pub fn main() -> ExitCode {
         Command::Diagnose(args) => diagnose::run(&args),
         Command::Darshan(args) => darshan::run(&args),
         Command::Parse(args) => darshan::parse::run(&args),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::ManPages(args) => manual::man_pages(&args, Cli::command()),
         Command::Libpath => libpath::run(),
     };
     outcome.unwrap_or_else(|error| {

@@ -9,6 +9,7 @@ pub mod diagnose;
 pub mod doctor;
 pub mod libpath;
 pub mod logs;
+pub mod manual;
 pub mod output;
 pub mod recover;
 pub mod run;

@@ -1,5 +1,7 @@
 //! `iolens libpath`: where the library that belongs to this command is.
 
+mod carried;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,6 +9,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::{cli, text};
+
+const NAME: &str = "libiolens.so";
 
 /// Prints the library's path.
 pub fn run() -> Result<ExitCode> {
@@ -18,12 +22,20 @@ pub fn run() -> Result<ExitCode> {
 /// The absolute path of `libiolens.so`, fit for `LD_PRELOAD`.
 pub fn find_library() -> Result<PathBuf> {
     let executable = std::env::current_exe().and_then(std::fs::canonicalize);
-    library_beside(&executable.context("cannot tell where the iolens command is")?)
+    let executable = executable.context("cannot tell where the iolens command is")?;
+    match carried::LIBRARY {
+        [] => library_beside(&executable),
+        library => carried::unpack(library, &executable, std::env::home_dir().as_deref()),
+    }
+}
+
+fn prefix_of(executable: &Path) -> &Path {
+    executable.ancestors().nth(2).unwrap_or(Path::new("/"))
 }
 
 fn library_beside(executable: &Path) -> Result<PathBuf> {
-    let prefix = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
-    let [installed, built] = ["lib", "preload"].map(|dir| prefix.join(dir).join("libiolens.so"));
+    let [installed, built] =
+        ["lib", "preload"].map(|dir| prefix_of(executable).join(dir).join(NAME));
     let Some(library) = [&installed, &built].into_iter().find(|path| path.is_file()) else {
         bail!(
             "the library is neither at {} nor at {}; run `make`, or `make install` again",
@@ -31,12 +43,17 @@ fn library_beside(executable: &Path) -> Result<PathBuf> {
             text::path(&built)
         );
     };
+    check_preloadable(library)?;
+    Ok(library.clone())
+}
+
+fn check_preloadable(library: &Path) -> Result<()> {
     ensure!(
         !library.as_os_str().as_bytes().iter().any(|b| b.is_ascii_whitespace() || *b == b':'),
         "{} has a space or a colon, which LD_PRELOAD cannot carry; install iolens elsewhere",
         text::path(library)
     );
-    Ok(library.clone())
+    Ok(())
 }
 
 #[cfg(test)]
