@@ -73,7 +73,8 @@ fn timeline_comes_from_heat_maps_else_a_whole_trace_else_time_stamps() {
         (Format::V3_21, 800, TimelineSource::Estimate, estimate),
     ] {
         let (start, metric) = (WallTime(START.0 + 510 * MILLI), Metric::BYTES_WRITTEN);
-        let events = vec![Event { start, duration: MILLI, metric, offset: Some(0), length: traced }];
+        let events =
+            vec![Event { start, duration: MILLI, metric, offset: Some(0), length: traced }];
         let (name, layer) = (b"/f".into(), Layer::POSIX);
         let trace = Trace { name, layer, rank: Rank(1), pid: 0, thread: 0, events };
         profile.traces = [trace].into_iter().collect();

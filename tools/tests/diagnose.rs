@@ -105,6 +105,29 @@ fn ranks_and_layers_do_not_add_up() {
 }
 
 #[test]
+fn seconds_that_an_earlier_finding_holds_are_taken_off() {
+    let jumping = with(
+        calls("/a", 0, Read, 10_000, 64, SECOND),
+        &[(SequentialReads, 4999), (ConsecutiveReads, 0)],
+    );
+    let profile = job(1, 10 * SECOND, vec![jumping, calls("/b", 0, Read, 10_000, 64, 3 * SECOND)]);
+    let [small, random] = &found(&profile)[..] else { panic!("{:?}", codes(&profile)) };
+    assert_eq!((small.code, random.code), ("small-reads", "random-access"));
+    assert_stake(small, 3.0);
+    assert_stake(random, 1.0);
+    assert!(small.explained_by.is_empty());
+}
+
+#[test]
+fn small_reads_are_found_in_any_layer() {
+    for layer in [Layer::POSIX, Layer::STDIO, Layer::CUFILE, Layer::USRBIO] {
+        let file = |size| Record { layer, ..calls("/a", 0, Read, 10_000, size, SECOND) };
+        assert_eq!(codes(&job(1, 2 * SECOND, vec![file(512)])), ["small-reads"], "{layer:?}");
+        assert!(codes(&job(1, 2 * SECOND, vec![file(MIB)])).is_empty(), "{layer:?}");
+    }
+}
+
+#[test]
 fn workers_that_overlap_count_once() {
     let width = bin_width(0);
     let mut profile = job(1, 100 * width, vec![calls("/a", 0, Read, 10_000, 64, 200 * width)]);

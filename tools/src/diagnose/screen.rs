@@ -8,7 +8,7 @@ use crate::text::{self, duration, percent, wrap};
 pub fn render(log: &Log, analysis: &Analysis, findings: &[Finding]) -> String {
     let mut out = format!("{}\n{}", text::path(&log.path), wrap("", &verdict(analysis, findings)));
     for (place, finding) in findings.iter().enumerate() {
-        out += &format!("\n{}. {}\n", place + 1, heading(finding, analysis));
+        out += &format!("\n{}", wrap(&format!("{}. ", place + 1), &heading(finding, analysis)));
         out += &wrap("   ", &finding.sentence);
         out.extend(finding.evidence.lines.iter().map(|line| wrap("   - ", line)));
         out += &wrap("   Advice: ", &finding.advice);
@@ -42,7 +42,11 @@ fn heading(finding: &Finding, analysis: &Analysis) -> String {
             format!("{} at stake, {share} of the run", duration(time))
         }
     };
-    format!("{} ({}): {stake}", finding.code, finding.severity.name())
+    let overlap = match &finding.explained_by[..] {
+        [] => String::new(),
+        causes => format!(", shared with {}", causes.join(" and ")),
+    };
+    format!("{} ({}): {stake}{overlap}", finding.code, finding.severity.name())
 }
 
 fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {

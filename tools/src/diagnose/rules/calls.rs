@@ -103,7 +103,7 @@ fn conclude(job: &Job, stake: &Stake, way: Direction) -> Option<Draft> {
         ),
         _ => format!(
             "{} 1 MiB or more at a time through a buffer: setvbuf in C, \
-             open(..., buffering=1 << 20) in Python.",
+             open(buffering=2**20) in Python.",
             way.pick("Read", "Write")
         ),
     };

@@ -45,6 +45,9 @@ pub const RULES: &[Rule] = &[
 const LEAST_SHARE: f64 = 0.01;
 const LEAST_TIME: Nanos = 2_000_000;
 
+const MILD: &str =
+    "Its severity is lower than its share, since this form of it often does no harm.";
+
 /// How one kind of fault is found.
 #[derive(Clone, Copy)]
 pub struct Rule {
@@ -114,9 +117,13 @@ impl Found {
                 .lines
                 .push(format!("These seconds overlap with those of {causes}: mend that first."));
         }
+        let severity = if time < LEAST_TIME { Severity::Note } else { Severity::of(share * firm) };
+        if time >= LEAST_TIME && severity < Severity::of(share) {
+            evidence.lines.push(MILD.into());
+        }
         let finding = Finding {
             code: rule.code,
-            severity: if time < LEAST_TIME { Severity::Note } else { Severity::of(share * firm) },
+            severity,
             seconds_at_stake: seconds(time),
             sentence,
             evidence,
