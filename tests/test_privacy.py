@@ -1,5 +1,6 @@
 """Another user can neither read what we record nor steer our writes."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -140,3 +141,15 @@ def test_a_root_that_changes_its_user_leaves_its_counts_to_recover(job):
     assert writes(job) == {"a": (2, 11)}
     assert job.summary()["job"]["complete"]
     job.assert_tidy()
+
+
+def test_top_shows_root_everybodys_jobs_and_a_user_only_their_own(job):
+    command = shutil.copy(tools.command(), job.root)
+    top = [command, "top", "--json", "-d", "0.1"]
+    with job.start(family_as_nobody(job, "tree"), preload=False) as process:
+        process.read_line()
+        (seen,) = json.loads(job.run(top, preload=False).stdout)["jobs"]
+        assert (seen["processes"], seen["bytes_written"]) == (4, 31)
+        stranger = ["setpriv", "--reuid=1234", "--regid=1234", "--clear-groups"]
+        assert json.loads(job.run([*stranger, *top], preload=False).stdout)["jobs"] == []
+        process.wait()

@@ -25,6 +25,14 @@ enum Command {
     Summary(summary::Args),
     /// Say what is wrong with a job's I/O, what it costs, and what to do
     Diagnose(diagnose::Args),
+    /// Write tables of one log or many as Parquet, CSV or JSON, or a Perfetto trace
+    Export(crate::export::Args),
+    /// Show what changed between two runs
+    Diff(crate::diff::Args),
+    /// List a folder's logs, and flag runs that were far slower than earlier ones
+    Jobs(crate::jobs::Args),
+    /// Watch this node's running jobs, and their calls that have not returned
+    Top(crate::top::Args),
     /// Convert a log to Darshan's binary format
     Darshan(darshan::Args),
     /// Print a log as the rows of darshan-parser
@@ -57,6 +65,10 @@ pub fn main() -> ExitCode {
         Command::Sample(args) => sample::run(&args),
         Command::Summary(args) => summary::run(&args),
         Command::Diagnose(args) => diagnose::run(&args),
+        Command::Export(args) => crate::export::run(&args),
+        Command::Diff(args) => crate::diff::run(&args),
+        Command::Jobs(args) => crate::jobs::run(&args),
+        Command::Top(args) => crate::top::run(&args),
         Command::Darshan(args) => darshan::run(&args),
         Command::Parse(args) => darshan::parse::run(&args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
@@ -81,4 +93,15 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()>
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome.context("cannot write the output"),
     }
+}
+
+/// Prints a JSON document for people to read too.
+pub fn print_json(document: &serde_json::Value) -> Result<()> {
+    print(|out| writeln!(out, "{}", crate::text::tame_json(format!("{document:#}"))))
+}
+
+/// Ends the process as a command line that cannot be parsed does.
+pub fn wrong_usage(message: impl Display) -> ! {
+    warn(message);
+    std::process::exit(2)
 }

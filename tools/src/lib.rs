@@ -3,10 +3,14 @@
 //! Each subcommand is a module with an `Args` and a `run`, and a line in [`cli`].
 
 pub mod analysis;
+pub mod archive;
 pub mod cli;
 pub mod darshan;
 pub mod diagnose;
+pub mod diff;
 pub mod doctor;
+pub mod export;
+pub mod jobs;
 pub mod libpath;
 pub mod logs;
 pub mod manual;
@@ -17,3 +21,4 @@ pub mod sample;
 pub mod site;
 pub mod summary;
 pub mod text;
+pub mod top;

@@ -31,6 +31,12 @@ pub struct LogArg {
     log: Option<PathBuf>,
 }
 
+impl From<Option<PathBuf>> for LogArg {
+    fn from(log: Option<PathBuf>) -> LogArg {
+        LogArg { log }
+    }
+}
+
 impl LogArg {
     /// Finds the log and reads it.
     pub fn open(&self) -> Result<Log> {
@@ -158,7 +164,7 @@ pub fn folders(pattern: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// A [`log_folder`] for a message.
-fn shown(pattern: &Path) -> String {
+pub fn shown(pattern: &Path) -> String {
     let starred =
         pattern.as_os_str().as_bytes().iter().map(|&byte| if byte == 0 { b'*' } else { byte });
     text::escape(&starred.collect::<Vec<_>>()).to_string()

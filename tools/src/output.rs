@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
 use crate::text;
 
@@ -19,36 +20,65 @@ pub fn named_after(log: &Path, extension: &str) -> PathBuf {
     name.into()
 }
 
-/// Lets `write` fill a private file, which then takes the place of `output`. It refuses to replace
-/// one of `logs`, or anything but a regular file. The file is not buffered.
+/// Lets `write` fill a [`Draft`], which then takes the place of `output`.
 pub fn replace<E: Into<anyhow::Error>>(
     output: &Path,
     logs: &[impl AsRef<Path>],
     write: impl FnOnce(&mut File) -> Result<(), E>,
 ) -> Result<()> {
-    let name = text::path(output);
-    if let Ok(existing) = fs::metadata(output) {
-        let same = |log: fs::Metadata| (log.dev(), log.ino()) == (existing.dev(), existing.ino());
-        ensure!(
-            !logs.iter().any(|log| fs::metadata(log).is_ok_and(same)),
-            "{name} is the log itself; name another file with -o"
-        );
-        ensure!(!existing.is_dir(), "{name} is a folder; name a file with -o");
-        // The rename would put a file in the place of a device such as /dev/null.
-        ensure!(existing.is_file(), "{name} is not a regular file; name one with -o");
-    }
-    write_and_rename(output, |file| write(file).map_err(Into::into))
-        .with_context(|| format!("cannot write {name}"))
+    let mut draft = Draft::new(output, logs)?;
+    write(draft.file()).map_err(Into::into).with_context(|| cannot_write(output))?;
+    draft.commit()
 }
 
-fn write_and_rename(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    // A link keeps its place and its target is replaced: it may be /dev/stdout.
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let folder = path.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
-    let mut file = tempfile::Builder::new().prefix(".iolens-").make_in(folder, create_private)?;
-    write(file.as_file_mut())?;
-    file.persist(path).map_err(|failure| failure.error)?;
-    Ok(())
+/// The start of the message for a failed write.
+pub fn cannot_write(output: &Path) -> String {
+    format!("cannot write {}", text::path(output))
+}
+
+/// A private, hidden file that is to take another's place. It is removed unless it is committed.
+pub struct Draft {
+    file: NamedTempFile,
+    output: PathBuf,
+    target: PathBuf,
+}
+
+impl Draft {
+    /// It refuses to replace one of `logs`, or anything but a regular file.
+    pub fn new(output: &Path, logs: &[impl AsRef<Path>]) -> Result<Draft> {
+        let name = text::path(output);
+        if let Ok(existing) = fs::metadata(output) {
+            let same =
+                |log: fs::Metadata| (log.dev(), log.ino()) == (existing.dev(), existing.ino());
+            ensure!(
+                !logs.iter().any(|log| fs::metadata(log).is_ok_and(same)),
+                "{name} is the log itself; name another file with -o"
+            );
+            ensure!(!existing.is_dir(), "{name} is a folder; name a file with -o");
+            // The rename would put a file in the place of a device such as /dev/null.
+            ensure!(existing.is_file(), "{name} is not a regular file; name one with -o");
+        }
+        // A link keeps its place and its target is replaced: it may be /dev/stdout.
+        let target = fs::canonicalize(output).unwrap_or_else(|_| output.into());
+        let folder = target.parent().filter(|it| it != &Path::new("")).unwrap_or(Path::new("."));
+        let file = tempfile::Builder::new().prefix(".iolens-").make_in(folder, create_private);
+        Ok(Draft {
+            file: file.with_context(|| cannot_write(output))?,
+            output: output.into(),
+            target,
+        })
+    }
+
+    /// The file, which is not buffered.
+    pub fn file(&mut self) -> &mut File {
+        self.file.as_file_mut()
+    }
+
+    /// Puts it in its place.
+    pub fn commit(self) -> Result<()> {
+        let placed = self.file.persist(self.target).map_err(|failure| failure.error);
+        placed.map(drop).with_context(|| cannot_write(&self.output))
+    }
 }
 
 /// In place of tempfile's own opening, whose errors name the hidden file.

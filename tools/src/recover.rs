@@ -51,22 +51,26 @@ fn as_other_users(settings: &Settings) -> Result<bool> {
     let mut succeeded = true;
     for spool in Spool::candidates(settings) {
         let base = OsStr::from_bytes(&spool.base);
-        for entry in fs::read_dir(base).into_iter().flatten().flatten() {
-            let Ok(owner) = entry.metadata() else { continue };
-            let is_theirs = entry.file_name() == *format!("{}{}", Spool::PREFIX, owner.uid());
-            if is_theirs && owner.is_dir() && owner.uid() != 0 {
-                // Not by its own path, which the owner may have no right to follow.
-                let mut command = Command::new("/proc/self/exe");
-                become_user(command.arg0("iolens").arg("recover"), owner.uid());
-                command.env_clear().env("IOLENS_SPOOL_DIR", base).current_dir("/");
-                let status = command
-                    .status()
-                    .with_context(|| format!("cannot act as user {}", owner.uid()))?;
-                succeeded &= status.success();
-            }
+        for uid in other_owners(&spool) {
+            // Not by its own path, which the owner may have no right to follow.
+            let mut command = Command::new("/proc/self/exe");
+            become_user(command.arg0("iolens").arg("recover"), uid);
+            command.env_clear().env("IOLENS_SPOOL_DIR", base).current_dir("/");
+            let status = command.status().with_context(|| format!("cannot act as user {uid}"))?;
+            succeeded &= status.success();
         }
     }
     Ok(succeeded)
+}
+
+/// The users, root apart, who have a spool beside this one.
+pub fn other_owners(spool: &Spool) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(OsStr::from_bytes(&spool.base)).into_iter().flatten().flatten();
+    entries.filter_map(|entry| {
+        let owner = entry.metadata().ok()?;
+        let is_theirs = entry.file_name() == *format!("{}{}", Spool::PREFIX, owner.uid());
+        (is_theirs && owner.is_dir() && owner.uid() != 0).then_some(owner.uid())
+    })
 }
 
 /// The groups of a user, the primary one first. A project's log folder is often open to a group only.

@@ -15,7 +15,8 @@ use logfile::Profile;
 
 use crate::logs::LogArg;
 use crate::{cli, text};
-pub use screen::title;
+pub use json::key;
+pub use screen::{local_time, title};
 
 /// The arguments of `iolens summary`.
 #[derive(clap::Args)]

@@ -20,7 +20,7 @@ use super::layout::{
 };
 use super::names::{Place, name_of};
 use super::tally::{self, MEMORY_ALIGNMENT};
-use crate::clock::{Scale, Ticks};
+use crate::clock::{Anchor, Scale};
 use crate::job::{Destination, Membership, Origin};
 use crate::spool::Bundle;
 
@@ -149,6 +149,24 @@ pub fn sight(arena: &Arena) -> Option<Sighting> {
     Some(Sighting { job, destination, host, visible_devices, devices })
 }
 
+/// The calls that a running process is in, with their starts by the clock that read `now`.
+///
+/// The process's own anchors may be close together and long past, so its rate serves only where its
+/// ticks are not the onlooker's, as in a container that hides the clock source.
+pub fn calls_in_progress(arena: &Arena, now: Anchor) -> Vec<UnfinishedCall> {
+    let (header, walker) = (arena.header(), Walker { arena, steps: Cell::new(arena.size() / 8) });
+    let lanes: Vec<&LaneLog> = walker.list(&header.lanes, |lane| &lane.next).collect();
+    let anchors = lanes.iter().flat_map(|lane| &lane.anchors).map(|anchor| anchor.get());
+    let (first, latest) =
+        (header.first_anchor.get(), anchors.fold(header.last_anchor.get(), Ord::max));
+    let [own, ours] = [latest, now].map(|later| Scale::new(first, later));
+    let [slower, faster] =
+        [Ord::max, Ord::min].map(|of| of(own.nanos(1 << 20), ours.nanos(1 << 20)));
+    let scale = if slower < faster + faster / 4 { ours } else { own };
+    let (rank, pid) = (Rank(header.world[0].get()), header.pid.get());
+    lanes.iter().flat_map(|lane| walker.unfinished(lane, &scale, rank, pid)).collect()
+}
+
 fn origin_of(arena: &Arena) -> Option<Origin> {
     let header = arena.header();
     let (at, len) = (header.origin.get()?.cast::<()>(), header.origin_len.get() as usize);
@@ -217,15 +235,14 @@ impl<'a> Walker<'a> {
             .map(Layer)
             .chain(DEVICE_LAYERS)
             .zip(&lane.notes)
-            .filter(|(_, note)| note.start.get() != 0);
-        let calls = notes.map(|(layer, note)| {
-            let place = Place::from_bits(note.what.get());
+            .filter_map(|(layer, note)| Some((layer, note.call()?)));
+        let calls = notes.map(|(layer, (start, what))| {
+            let place = Place::from_bits(what);
             let mut file = place.map(|place| self.path(place.node())).unwrap_or_default();
             if place.is_some_and(|place| place.below() > 0) && !file.is_empty() {
                 file.extend(b"/...");
             }
-            let (start, operation) =
-                (scale.wall(Ticks(note.start.get())), (note.what.get() >> 56) as u8);
+            let (start, operation) = (scale.wall(start), (what >> 56) as u8);
             UnfinishedCall { start, rank, pid, layer, operation: Operation(operation), file }
         });
         calls.collect()

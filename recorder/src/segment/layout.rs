@@ -436,6 +436,15 @@ impl LaneLog {
     }
 }
 
+impl Note {
+    /// Its start and its `what`, unless there is no call or that returns during the reading.
+    pub fn call(&self) -> Option<(Ticks, u64)> {
+        // Acquire keeps the three loads in this order.
+        let (start, what) = (self.start.0.load(Acquire), self.what.0.load(Acquire));
+        (start != 0 && self.start.get() == start).then_some((Ticks(start), what))
+    }
+}
+
 impl Node {
     /// The block size that the file last had, or zero.
     #[inline]

@@ -17,11 +17,11 @@ use crate::sys::dir::{Dir, Errno, Locked, Result};
 
 /// How the name of a segment ends.
 pub const SEGMENT: &str = ".segment";
-const PIECE: &str = ".piece";
+pub(super) const PIECE: &str = ".piece";
 /// A piece that is being written.
 const DRAFT: &str = ".draft";
 /// A piece that is whole, while the files that it replaces may still be there.
-const FRESH: &str = ".fresh";
+pub(super) const FRESH: &str = ".fresh";
 
 /// The calling process's own segment, which it reads from memory, private chunks and all.
 #[derive(Clone, Copy)]

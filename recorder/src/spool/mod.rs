@@ -14,6 +14,7 @@
 
 mod bundle;
 mod fold;
+mod glimpse;
 mod location;
 mod member;
 mod parcel;
@@ -23,6 +24,7 @@ mod watch;
 
 pub use bundle::Bundle;
 pub use fold::{Own, SEGMENT, fold};
+pub use glimpse::{Glimpse, Running, glimpse};
 pub use location::Spool;
 pub use member::{JobState, Member};
 pub use parcel::{Label, Parcel};

@@ -11,7 +11,8 @@ use crate::text::seconds;
 pub struct Transfers(pub BTreeMap<Layer, BTreeMap<Activity, Figures>>);
 
 impl Transfers {
-    pub(super) fn of(profile: &Profile) -> Transfers {
+    /// Adds up a profile's device records.
+    pub fn of(profile: &Profile) -> Transfers {
         let mut totals = BTreeMap::<Layer, BTreeMap<Activity, Figures>>::new();
         for DeviceRecord { layer, activity, figures, .. } in profile.devices.iter() {
             totals.entry(layer).or_default().entry(activity).or_default().merge(&figures);

@@ -3,7 +3,7 @@
 
 mod job;
 mod nvml;
-mod stop;
+pub(crate) mod stop;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;

@@ -118,6 +118,7 @@ fn job(profile: &Profile, analysis: &Analysis) -> Value {
     })
 }
 
+/// A layer's name in JSON.
 pub fn key(layer: Layer) -> String {
     if Layer::KNOWN.contains(&layer) { layer.name().into() } else { format!("layer_{}", layer.0) }
 }

@@ -85,7 +85,8 @@ fn job(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Strin
     )
 }
 
-fn local_time(time: WallTime) -> String {
+/// A moment in the machine's time zone, to the second.
+pub fn local_time(time: WallTime) -> String {
     let time = Timestamp::from_nanosecond(time.0.into()).unwrap_or(Timestamp::MAX);
     time.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string()
 }

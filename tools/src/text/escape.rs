@@ -15,6 +15,17 @@ pub fn to_unicode(name: &[u8]) -> String {
     escape_where(name, |_| false)
 }
 
+/// Text whose stray bytes are escaped already, with `\xNN` for control characters too.
+pub fn tame(text: &str) -> String {
+    text.chars().fold(String::with_capacity(text.len()), |mut tame, c| {
+        match is_hazard(c) {
+            true => push_hex(&mut tame, c.encode_utf8(&mut [0; 4]).as_bytes()),
+            false => tame.push(c),
+        }
+        tame
+    })
+}
+
 /// The same JSON, with `\uNNNN` for the hazards to a terminal that JSON allows in strings.
 pub fn tame_json(json: String) -> String {
     let is_raw = |c: char| c > ' ' && is_hazard(c);

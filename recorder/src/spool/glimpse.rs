@@ -1,0 +1,107 @@
+//! What a running job has counted on this node so far, for a live view.
+//!
+//! It writes nothing, and takes no lock that a process of the job could want: it may be stopped at
+//! any point. A fold may therefore replace files under it, and then it starts again.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use logfile::{Profile, Table, UnfinishedCall, WallTime};
+use rustix::fs::OFlags;
+
+use super::fold::{FRESH, PIECE};
+use super::member::{STATE, job_name};
+use super::{Bundle, SEGMENT, Spool, segment_file};
+use crate::clock::Anchor;
+use crate::segment::arena::Arena;
+use crate::segment::harvest::{Reader, calls_in_progress, harvest};
+use crate::segment::layout::{MAGIC, state};
+use crate::sys::dir::{Dir, Locked, Result};
+
+const ATTEMPTS: usize = 5;
+
+/// One folder of a job, which as a rule is one rank's.
+pub struct Glimpse {
+    /// The folder's name.
+    pub folder: String,
+    /// What its processes have counted, ended ones too. Only the job, the ranks' file layers, the
+    /// records and the devices mean anything. None if there is nothing or it kept changing.
+    pub profile: Option<Profile>,
+    /// Its processes that are running.
+    pub running: Vec<Running>,
+}
+
+/// A running process.
+pub struct Running {
+    /// The name of its segment's file, which it has mapped.
+    pub segment: String,
+    /// The calls that its threads are in.
+    pub calls: Vec<UnfinishedCall>,
+    /// When that was so.
+    pub seen: WallTime,
+}
+
+/// The folders of the job with `key`, each read when it is asked for. The clock must be started.
+pub fn glimpse(spool: &Spool, key: u64) -> impl Iterator<Item = Glimpse> + use<> {
+    let job = spool.open().and_then(|user| user.enter(&job_name(key))).ok();
+    let names = job.as_ref().and_then(|job| job.list(|name| name != STATE).ok());
+    names.into_iter().flatten().filter_map(move |name| {
+        let folder = job.as_ref()?.enter(&name).ok()?;
+        let held = (0..ATTEMPTS).find_map(|_| Held::take(&folder).ok()).unwrap_or_default();
+        let counted = held.segments.iter().filter_map(|view| harvest(view, Reader::Survivor));
+        let profiles = counted.chain(held.pieces).map(|bundle| bundle.profile);
+        let profile =
+            Profile::merge_all(profiles.map(|it| Profile { traces: Table::default(), ..it }));
+        Some(Glimpse { folder: name, profile, running: held.running })
+    })
+}
+
+/// A folder's contents at one time, which stay readable whatever becomes of their files.
+#[derive(Default)]
+struct Held {
+    segments: Vec<Arena>,
+    pieces: Vec<Bundle>,
+    running: Vec<Running>,
+}
+
+impl Held {
+    fn take(folder: &Dir) -> Result<Held> {
+        let (mut held, mut names, mut pieces) =
+            (Held::default(), folder.list(|_| true)?, Vec::new());
+        if let Some(fresh) = names.iter().find(|name| name.ends_with(FRESH))
+            && let Some((piece, replaced)) = Bundle::read(&folder.read(fresh)?)
+        {
+            names.retain(|name| !replaced.contains(name));
+            held.pieces.push(piece);
+        }
+        for name in names {
+            if name.ends_with(PIECE) {
+                pieces.push(folder.read(&name)?);
+            } else if name.ends_with(SEGMENT) {
+                held.add_segment(folder, name)?;
+            }
+        }
+        held.pieces.extend(pieces.iter().filter_map(|bytes| Some(Bundle::read(bytes)?.0)));
+        Ok(held)
+    }
+
+    fn add_segment(&mut self, folder: &Dir, name: String) -> Result<()> {
+        let file = folder.file(&name, OFlags::RDONLY)?;
+        let header = segment_file::peek(&file)?;
+        // Without its magic it is being made, and trying its lock would keep its maker out.
+        if header.magic != MAGIC {
+            return Ok(());
+        }
+        let Some(view) = segment_file::sound_view(&file, header.chunks) else {
+            return Ok(());
+        };
+        // The lock is free only once its process is dead.
+        if header.state != state::ENDED && Locked::alone(&file).is_none() {
+            let now = Anchor::now();
+            let calls = calls_in_progress(&view, now);
+            self.running.push(Running { segment: name, calls, seen: now.wall });
+        }
+        self.segments.push(view);
+        Ok(())
+    }
+}

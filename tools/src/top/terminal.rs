@@ -1,0 +1,98 @@
+//! The terminal while the view is on it, and its return to what it was.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use crossterm::cursor::{Hide, MoveTo, Show};
+use crossterm::terminal::{
+    self, Clear, ClearType, DisableLineWrap, EnableLineWrap, EnterAlternateScreen,
+    LeaveAlternateScreen,
+};
+use crossterm::{execute, queue};
+
+const CONTROL_C: u8 = 0x03;
+const CONTROL_D: u8 = 0x04;
+const CONTROL_Z: u8 = 0x1a;
+const CONTROL_BACKSLASH: u8 = 0x1c;
+
+/// The terminal of stdin and stdout, in raw mode and on its second screen until this is dropped.
+pub struct Terminal(());
+
+/// What the user asked for.
+pub enum Wish {
+    Nothing,
+    Redraw,
+    Quit,
+}
+
+impl Terminal {
+    pub fn enter() -> io::Result<Terminal> {
+        // A panic aborts, and drops nothing.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            give_back();
+            report(panic);
+        }));
+        let terminal = Terminal(());
+        take_over().map(|()| terminal)
+    }
+
+    /// Its columns and rows. A serial line or a bare pty has none to tell.
+    pub fn size(&self) -> (usize, usize) {
+        let size = terminal::window_size().ok().filter(|size| size.columns > 0 && size.rows > 0);
+        size.map_or((80, 24), |size| (size.columns.into(), size.rows.into()))
+    }
+
+    /// Shows as much of `text` as fits.
+    pub fn draw(&self, text: &str) -> io::Result<()> {
+        let mut frame = Vec::new();
+        // Line by line, since clearing the whole screen flickers.
+        for (row, line) in (0..self.size().1 as u16).zip(text.lines().chain(std::iter::repeat("")))
+        {
+            queue!(frame, MoveTo(0, row), Clear(ClearType::CurrentLine))?;
+            frame.extend(line.as_bytes());
+        }
+        let mut out = io::stdout().lock();
+        out.write_all(&frame).and_then(|()| out.flush())
+    }
+
+    /// Waits for a key or a signal. crossterm's reader of keys would spin on a terminal that hung up.
+    pub fn wait(&self, time: Duration) -> io::Result<Wish> {
+        let mut input = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
+        let mut key = 0u8;
+        // SAFETY: each call is given one object of this frame.
+        let read = unsafe {
+            if libc::poll(&mut input, 1, time.as_millis() as libc::c_int + 1) <= 0 {
+                return Ok(Wish::Nothing);
+            }
+            libc::read(input.fd, (&raw mut key).cast(), 1)
+        };
+        Ok(match key {
+            _ if read <= 0 => Wish::Quit,
+            b'q' | b'Q' | CONTROL_C | CONTROL_D | CONTROL_BACKSLASH => Wish::Quit,
+            CONTROL_Z => {
+                give_back();
+                // SAFETY: it stops this process's group, as the key would, until that is continued.
+                unsafe { libc::kill(0, libc::SIGTSTP) };
+                take_over().map(|()| Wish::Redraw)?
+            }
+            _ => Wish::Redraw,
+        })
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        give_back();
+    }
+}
+
+fn take_over() -> io::Result<()> {
+    terminal::enable_raw_mode()?;
+    execute!(io::stdout(), EnterAlternateScreen, Hide, DisableLineWrap)
+}
+
+fn give_back() {
+    let _ = execute!(io::stdout(), EnableLineWrap, Show, LeaveAlternateScreen);
+    let _ = terminal::disable_raw_mode();
+}
