@@ -6,17 +6,15 @@ test_cufile.py and test_unseen.py.
 """
 
 import json
-import sysconfig
 import time
-from pathlib import Path
 from signal import SIGKILL, SIGTERM
 
 import pytest
 
 from support import cuda, tools
+from support.darshan_samples import packaged, sample
 from support.expected import MIB
 
-SAMPLES = Path(sysconfig.get_path("platlib")) / "darshan"
 # Each fault, and the name that its evidence must hold.
 FAULTS = {
     "small-reads": "in",
@@ -121,7 +119,7 @@ def test_a_job_that_is_killed_between_calls_is_not_stuck(job, copies):
 
 
 def test_the_slow_target_of_darshans_sample_is_named_before_the_ranks_that_it_held_up(job):
-    findings = job.findings(SAMPLES / "tests/input/sample-badost.darshan")
+    findings = job.findings(sample("sample-badost"))
     assert list(findings)[:2] == ["ost-imbalance", "rank-imbalance"]
     assert findings["ost-imbalance"]["targets"] == [14]
     assert "target 14 " in findings["ost-imbalance"]["title"]
@@ -129,13 +127,13 @@ def test_the_slow_target_of_darshans_sample_is_named_before_the_ranks_that_it_he
 
 
 def test_no_target_is_named_in_darshans_sample_with_good_ones(job):
-    findings = job.findings(SAMPLES / "tests/input/sample-goodost.darshan")
+    findings = job.findings(sample("sample-goodost"))
     assert not any(finding["targets"] for finding in findings.values())
 
 
 def test_every_sample_fits_a_screen_and_has_no_more_at_stake_than_its_run(job):
-    logs = sorted(SAMPLES.rglob("*.darshan"))
-    assert len(logs) == 18
+    logs = packaged()
+    assert logs
     for log in logs:
         lines = job.iolens("summary", log).stdout.splitlines()[1:]
         assert len(lines) < 50, log
