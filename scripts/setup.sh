@@ -83,6 +83,7 @@ survey() {
             want man-db have man
             want zsh have zsh
             want fish have fish
+            want bubblewrap have bwrap
             want libaio-dev have_header libaio.h
             want liburing-dev have_header liburing.h
             want ocl-icd-opencl-dev have_library libOpenCL.so

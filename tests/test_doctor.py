@@ -86,5 +86,5 @@ def test_no_device_is_a_failure_that_says_why(job):
 
 
 def test_bad_usage_is_named(job):
-    assert "--gpu" in job.iolens("doctor", status=2).stderr
+    assert "--gpu" in job.iolens("doctor", "--dir", ".", status=2).stderr
     assert "absent" in job.iolens("doctor", "--gpu", "--dir", "absent", status=1).stderr

@@ -147,6 +147,12 @@ def test_dated_folders_that_one_user_makes_serve_the_next(site):
     assert {mode(folder) for folder in [*logs[0].parents[1:3], job.spool]} == {0o1777}
 
 
+def test_the_date_is_that_on_which_slurm_started_the_job(site):
+    site.configure(f"IOLENS_LOG_DIR={site.job.logs}/%Y-%m-%d")
+    site.run(*write(), env={"SLURM_JOB_ID": "7", "SLURM_JOB_START_TIME": "1709251199"})
+    assert [log.parent.name for log in site.job.logs.rglob("*.iolens")] == ["2024-02-29"]
+
+
 def test_a_folder_without_a_date_is_not_opened_to_others(site):
     site.configure(f"IOLENS_LOG_DIR={site.job.logs}/mine/%Y")
     site.run(*write())

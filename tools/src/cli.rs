@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{darshan, diagnose, doctor, libpath, manual, recover, run, sample, summary};
+use crate::{darshan, diagnose, doctor, enroot, libpath, manual, recover, run, sample, summary};
 
 /// An I/O profiler for HPC and AI jobs.
 #[derive(Parser)]
@@ -45,8 +45,10 @@ enum Command {
     ManPages(manual::ManPages),
     /// Write the logs of this node's jobs that were killed
     Recover,
-    /// Check that iolens counts rightly on this machine
+    /// Check the set-up on this machine, and say how to mend it
     Doctor(doctor::Args),
+    /// Print the hook that puts the library into every enroot container
+    EnrootHook(enroot::Args),
     /// Sample the GPUs of your jobs on this node, until SIGTERM
     Sample(sample::Args),
 }
@@ -62,6 +64,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Recover => recover::run(),
         Command::Doctor(args) => doctor::run(&args),
+        Command::EnrootHook(args) => enroot::run(&args),
         Command::Sample(args) => sample::run(&args),
         Command::Summary(args) => summary::run(&args),
         Command::Diagnose(args) => diagnose::run(&args),

@@ -9,6 +9,7 @@ pub mod darshan;
 pub mod diagnose;
 pub mod diff;
 pub mod doctor;
+pub mod enroot;
 pub mod export;
 pub mod jobs;
 pub mod libpath;

@@ -1,8 +1,16 @@
-//! What the command can do about the settings that the library, inside a job, cannot.
+//! What the commands do with the settings that the library, inside a job, cannot or need not.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Result, anyhow, ensure};
+use recorder::job::{Destination, naming};
+use recorder::publish;
 use recorder::settings::{Environment, LOG_GROUP, Settings};
+use recorder::sys::dir::{Dir, Reason, Sharing};
+
+use crate::text;
 
 /// Variables that undo whatever the site's file says against recording a short program in full.
 pub const NEUTRAL: [(&str, &str); 6] = [
@@ -28,6 +36,36 @@ pub fn resolve_log_group() {
         // SAFETY: the command has started no thread yet.
         unsafe { std::env::set_var(LOG_GROUP, id.to_string()) };
     }
+}
+
+/// As much of the log folder as is the same for all of this user's jobs.
+pub fn fixed_log_folder(settings: &Settings) -> PathBuf {
+    let pattern = settings.any_log_folder(&naming::user(&Environment::current()));
+    let parts = Path::new(OsStr::from_bytes(&pattern)).iter();
+    parts.take_while(|part| !part.as_bytes().contains(&0)).collect()
+}
+
+/// Makes the [`fixed_log_folder`], for a container to mount.
+pub fn make_log_folder(settings: &Settings) -> Result<PathBuf> {
+    let (folder, env) = (fixed_log_folder(settings), Environment::current());
+    ensure!(
+        folder.parent().is_some(),
+        "IOLENS_LOG_DIR starts with a field, so no folder can be mounted for it; set another"
+    );
+    let user = naming::user(&env);
+    let sharing =
+        Sharing { components: settings.shared_components(&user, "0"), group: settings.log_group };
+    Dir::make_for(folder.as_os_str().as_bytes(), &sharing)
+        .map_err(|error| anyhow!("cannot make {}: {}", text::path(&folder), Reason(error)))?;
+    Ok(folder)
+}
+
+/// Fails if a log that is begun now is bound not to be written.
+pub fn check_log_folder(settings: &Settings) -> Result<()> {
+    let user = naming::user(&Environment::current());
+    let folder = settings.log_folder(recorder::clock::wall(), &user, "0");
+    let failure = publish::foresee(&Destination { folder, ..Destination::default() });
+    failure.map_or(Ok(()), |failure| Err(anyhow!("{failure}")))
 }
 
 /// The setting that may have kept a command from leaving a log, as a reason for a message.

@@ -137,7 +137,10 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
             None if is_tree => format!("{pid}"),
             None => format!("{key:016x}"),
         };
-        let began = launch_name.as_ref().and_then(|name| name.began);
+        // Ranks and commands that start on both sides of midnight must meet in one folder.
+        let began = env.number("SLURM_JOB_START_TIME").map(u64::from);
+        let began = began.map(|seconds| WallTime(seconds * logfile::NANOS_PER_SECOND));
+        let began = began.or(launch_name.as_ref().and_then(|name| name.began));
         let folder = settings.log_folder(began.unwrap_or(start), &identity.user, &id);
         let name = is_tree.then(|| naming::log_name(&identity, &arguments, pid, start));
         let terms = Terms::new(settings, &identity.user, &id, launch.is_none().then_some(start));

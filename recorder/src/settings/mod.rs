@@ -23,6 +23,9 @@ use values::{parse_group, parse_paths, parse_seconds, parse_size, parse_skipped,
 const LOG_DIR: &str = "IOLENS_LOG_DIR";
 /// The variable that names the group that may read the logs.
 pub const LOG_GROUP: &str = "IOLENS_LOG_GROUP";
+/// Set by the hook for enroot: only Slurm's tasks are recorded, and not the shell with which pyxis
+/// opens their container on each node.
+pub const TASKS_ONLY: &str = "IOLENS_TASKS_ONLY";
 
 /// A copy of an environment, and the settings file that lies under it.
 pub struct Environment(Vec<Vec<u8>>, File);
@@ -106,6 +109,7 @@ impl Settings {
         let log_dir = reader.parse(LOG_DIR, "", any);
         let spool_dir = reader.parse("IOLENS_SPOOL_DIR", "", any);
         let min_time = reader.parse("IOLENS_MIN_SECONDS", "a number of seconds", parse_seconds);
+        let is_no_task = env.get(TASKS_ONLY).is_some() && env.get("SLURM_PROCID").is_none();
         Settings {
             skipped_layers,
             skipped_programs,
@@ -117,7 +121,8 @@ impl Settings {
             min_time: min_time.unwrap_or(0),
             log_group: reader.parse(LOG_GROUP, group, parse_group).flatten(),
             mpi_only: reader.parse("IOLENS_MPI_ONLY", switch, parse_switch).unwrap_or(false),
-            disable: reader.parse("IOLENS_DISABLE", switch, parse_switch).unwrap_or(false),
+            disable: reader.parse("IOLENS_DISABLE", switch, parse_switch).unwrap_or(false)
+                || is_no_task,
             verbose: reader.parse("IOLENS_VERBOSE", switch, parse_switch).unwrap_or(false),
             warnings: reader.warnings(),
         }

@@ -62,6 +62,11 @@ impl Spool {
         base.make_private(&self.name)
     }
 
+    /// Whether a spool in `base` would not be on this node.
+    pub fn is_remote(base: &[u8]) -> bool {
+        Dir::open(base).is_ok_and(|base| is_remote(&base))
+    }
+
     /// Removes it if it is empty.
     pub fn prune(&self) {
         if let Ok(base) = Dir::open(&self.base) {

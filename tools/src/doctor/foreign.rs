@@ -1,4 +1,4 @@
-//! Loading NVIDIA's libraries, and calling their functions, all of which take and return words.
+//! Loading NVIDIA's and MPI's libraries, and calling their functions, all of which take and return words.
 
 use std::ffi::{CStr, CString, c_char, c_void};
 

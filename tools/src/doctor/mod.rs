@@ -1,119 +1,54 @@
-//! `iolens doctor --gpu`: known copies and reads by each route, compared with what the log says.
-//!
-//! Each route is tried by a process of its own, so that a driver's crash or hang costs one line.
+//! `iolens doctor`: probes whose calls are known, run under the library and compared with their logs.
 
+mod child;
 mod foreign;
-mod probe;
-mod trial;
+mod gpu;
+mod setup;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use logfile::{Activity, Counter, Figure, Figures, Layer, Profile};
-
-use crate::{cli, libpath};
-use probe::{COPIES, READ_SIZE, READS, Route};
-use trial::{Ending, Trials};
+use anyhow::Result;
 
 /// The arguments of `iolens doctor`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Make known CUDA copies and cuFile reads, and check that they are counted
-    #[arg(long, required = true)]
+    /// Instead, make known CUDA copies and cuFile reads, and check that they are counted
+    #[arg(long)]
     gpu: bool,
     /// The folder in which cuFile reads a temporary file
-    #[arg(long, value_name = "DIR", default_value = ".")]
+    #[arg(long, value_name = "DIR", default_value = ".", requires = "gpu")]
     dir: PathBuf,
-    /// How long each route may take
+    /// The launcher of the MPI to check [default: mpirun or mpiexec]
+    #[arg(long, value_name = "PROGRAM", conflicts_with = "gpu")]
+    mpirun: Option<OsString>,
+    /// How long each probe may take
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     timeout: u64,
     /// Be the process that tries one route
     #[arg(long, hide = true)]
-    probe: Option<Route>,
+    probe: Option<gpu::Route>,
+    /// Be the process that writes a known file
+    #[arg(long, hide = true)]
+    workload: Option<setup::Workload>,
+    /// The libraries of which that process loads the first that it can
+    #[arg(long, hide = true)]
+    mpi_library: Vec<String>,
 }
 
-enum Verdict {
-    Right,
-    Wrong(String),
-    NotTried(String),
+impl Args {
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout)
+    }
 }
 
-/// Prints a line per route. Fails if one is wrong, or if none could be tried.
+/// Prints a line per check, and fails if one has found a fault.
 pub fn run(args: &Args) -> Result<ExitCode> {
-    if let Some(route) = args.probe {
-        return Ok(probe::run(route, &args.dir));
+    match args.workload {
+        Some(workload) => workload.run(&args.mpi_library),
+        None if args.gpu => gpu::run(args),
+        None => setup::run(args),
     }
-    let timeout = Duration::from_secs(args.timeout);
-    let trials = Trials::new(libpath::find_library()?, &args.dir, timeout)?;
-    match trials.bare(Route::Device)? {
-        Ending::Done(name) => cli::print(|out| writeln!(out, "{:<18}{name}", "device 0"))?,
-        Ending::Failed(why) => bail!("no CUDA device to test: {why}"),
-    }
-    let (mut right, mut wrong) = (0, 0);
-    for (route, title) in Route::TITLES {
-        let words = match judge(&trials, route)? {
-            Verdict::Right => {
-                right += 1;
-                "ok".into()
-            }
-            Verdict::Wrong(how) => {
-                wrong += 1;
-                format!("wrong: {how}")
-            }
-            Verdict::NotTried(why) => format!("not tried: {why}"),
-        };
-        cli::print(|out| writeln!(out, "{title:<18}{words}"))?;
-    }
-    ensure!(right + wrong > 0, "no route could be tried");
-    Ok(if wrong == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn judge(trials: &Trials, route: Route) -> Result<Verdict> {
-    Ok(match trials.profiled(route)? {
-        (Ending::Done(_), profile) => match differences(route, &profile)[..] {
-            [] => Verdict::Right,
-            ref found => Verdict::Wrong(found.join("; ")),
-        },
-        (Ending::Failed(how), _) => match trials.bare(route)? {
-            Ending::Done(_) => Verdict::Wrong(format!("only under iolens, {how}")),
-            Ending::Failed(why) => Verdict::NotTried(why),
-        },
-    })
-}
-
-/// Each figure that the log has otherwise than the probe made it.
-fn differences(route: Route, profile: &Profile) -> Vec<String> {
-    let mut found = Vec::new();
-    let mut compare = |what: String, logged: u64, made: u64| {
-        if logged != made {
-            found.push(format!("{what} {logged} logged, {made} made"));
-        }
-    };
-    if route == Route::Cufile {
-        let records = || profile.records.iter().filter(|record| record.layer == Layer::CUFILE);
-        let sum = |counter: Counter| records().map(|record| record.counters[counter]).sum();
-        compare("reads".into(), sum(Counter::Reads), READS as u64);
-        compare("bytes_read".into(), sum(Counter::BytesRead), (READS * READ_SIZE) as u64);
-        return found;
-    }
-    for &activity in Activity::KNOWN.iter().filter(|activity| activity.metric().is_some()) {
-        let mut logged = Figures::default();
-        (profile.devices.iter())
-            .filter(|record| (record.layer, record.activity) == (Layer::CUDA, activity))
-            .for_each(|record| logged.merge(&record.figures));
-        let made = || COPIES.iter().filter(|copy| copy.activity() == activity);
-        let name = |figure: Figure| format!("{} {}", activity.name(), figure.name());
-        compare(name(Figure::CALLS), logged[Figure::CALLS], made().count() as u64);
-        for (figure, host) in [
-            (Figure::BYTES, None),
-            (Figure::PINNED_BYTES, Some(probe::Memory::Pinned)),
-            (Figure::PAGEABLE_BYTES, Some(probe::Memory::Pageable)),
-        ] {
-            let copies = made().filter(|copy| host.is_none_or(|host| copy.ends.contains(&host)));
-            compare(name(figure), logged[figure], copies.map(|copy| copy.bytes as u64).sum());
-        }
-    }
-    found
 }

@@ -1,12 +1,11 @@
 //! Running one probe, with a time limit, and with logs and a spool of its own.
 
-use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -16,6 +15,7 @@ use recorder::spool::Scope;
 use tempfile::TempDir;
 
 use super::probe::{DECLINED, Route};
+use crate::doctor::child::{self, Ended, private_folder};
 use crate::logs::{self, Log};
 use crate::{recover, run, site, text};
 
@@ -85,26 +85,12 @@ impl Trials {
         Ok(command)
     }
 
-    fn finish(&self, mut command: Command, folder: &Path) -> Result<Ending> {
-        let output = folder.join("output");
-        let file = File::create(&output).context("cannot make a temporary file")?;
-        command.stdin(Stdio::null()).stdout(file).stderr(Stdio::null());
-        let mut child = command.spawn().context("cannot start a second iolens")?;
-        let started = Instant::now();
-        let status = loop {
-            match child.try_wait()? {
-                Some(status) => break status,
-                None if started.elapsed() < self.timeout => thread::sleep(Duration::from_millis(5)),
-                None => {
-                    child.kill()?;
-                    child.wait()?;
-                    let seconds = self.timeout.as_secs();
-                    return Ok(Ending::Failed(format!("it had not finished after {seconds} s")));
-                }
-            }
+    fn finish(&self, command: Command, folder: &Path) -> Result<Ending> {
+        let (status, output) = match child::finish(command, folder, self.timeout)? {
+            Ended { status: Ok(status), stdout, .. } => (status, stdout),
+            Ended { status: Err(late), .. } => return Ok(Ending::Failed(late)),
         };
         // A library may have printed lines before the probe's own.
-        let output = fs::read(output)?;
         let last = output.trim_ascii().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
         Ok(match status.code() {
             Some(0) => Ending::Done(text::escape(last)),
@@ -112,8 +98,4 @@ impl Trials {
             _ => Ending::Failed(format!("it ended with {status}")),
         })
     }
-}
-
-fn private_folder() -> Result<TempDir> {
-    tempfile::tempdir().context("cannot make a temporary folder")
 }

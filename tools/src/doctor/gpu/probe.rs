@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use logfile::Activity;
 
-use super::foreign::{Function, Library, out};
+use crate::doctor::foreign::{Function, Library, out};
 use Memory::{Device, Pageable, Pinned};
 
 /// The status of a probe that has printed why it could not go on.
