@@ -19,6 +19,7 @@ CASES = int(os.environ.get("IOLENS_FUZZ", 150))
 READERS = [
     ["summary", "--files"],
     ["summary", "--json", "--files"],
+    ["diagnose"],
     ["parse", "--all"],
     ["darshan", "-o", "out"],
 ]

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use logfile::{Counter, Figure, Job, Profile, container};
-use recorder::job::naming;
+use recorder::job::{RANK_LIMIT, naming};
 use recorder::publish;
 use recorder::settings::{Environment, Settings};
 
-use crate::darshan::{Archive, Origin, RANK_LIMIT};
+use crate::darshan::{Archive, Origin};
 use crate::{cli, darshan, text};
 
 /// What is read of a file before it is known to be a log. It holds the usual job section too.
@@ -81,7 +81,6 @@ impl Log {
         } else {
             (Profile::from_bytes(bytes).map_err(|error| invalid(path, error))?, None)
         };
-        // Readers keep something for each rank, whether or not the log has its data.
         let ranks = profile.job.ranks;
         ensure!(
             ranks <= RANK_LIMIT,
@@ -109,7 +108,10 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     } else if let Some(reason) = darshan::near_miss(&bytes) {
         return Err(invalid(path, reason));
     } else {
-        container::declared_length(&bytes).map_err(|error| invalid(path, error))?
+        container::declared_length(&bytes).map_err(|error| match error {
+            logfile::Error::Foreign => invalid(path, "is not an iolens log, nor a Darshan log"),
+            _ => invalid(path, error),
+        })?
     };
     // One byte more shows whether anything follows the end.
     let rest = length.saturating_add(1).saturating_sub(bytes.len() as u64);

@@ -27,6 +27,9 @@ use crate::settings::{Environment, Settings};
 use crate::sys::{self, dir, dir::Dir};
 use command::Role;
 
+/// The most ranks of a job. Readers keep something for each, whether or not a log has its data.
+pub const RANK_LIMIT: u32 = 1 << 21;
+
 /// Carries a root's [`Membership`] to its descendants.
 const JOB_VARIABLE: &str = "IOLENS_JOB";
 /// Names a launch whose launcher gives it no name of its own.

@@ -21,7 +21,7 @@ use super::layout::{
 use super::names::{Place, name_of};
 use super::tally::{self, MEMORY_ALIGNMENT};
 use crate::clock::{Anchor, Scale};
-use crate::job::{Destination, Membership, Origin};
+use crate::job::{Destination, Membership, Origin, RANK_LIMIT};
 use crate::spool::Bundle;
 
 /// What a pool's offsets are measured against: its files may have any block size.
@@ -95,7 +95,9 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
     of_rank.timeline.merge(&timeline, Resolution::Rank);
 
     let command = logfile::Command { without_mpi: flags & flag::MPI == 0, rank, ..origin.command };
-    let ranks = header.world[1].get().max(1);
+    // One damaged segment must not make the whole job's log unreadable.
+    let ranks =
+        Some(header.world[1].get()).filter(|&ranks| ranks <= RANK_LIMIT).unwrap_or(1).max(1);
     let job = Job { identity: origin.job.identity, command, ranks, start, end, ..<_>::default() };
     let ranks = [of_rank].into_iter().collect();
     let profile = Profile {

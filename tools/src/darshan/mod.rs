@@ -23,7 +23,7 @@ use logfile::{Layer, Profile};
 
 use crate::logs::LogArg;
 use crate::{cli, output, summary, text};
-pub use decode::{Archive, RANK_LIMIT, near_miss};
+pub use decode::{Archive, near_miss};
 pub use import::{job_of, profile_of};
 use layout::Format;
 pub use layout::is_darshan_log;

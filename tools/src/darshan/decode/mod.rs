@@ -10,14 +10,13 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 use anyhow::{Error, Result, anyhow, ensure};
+use recorder::job::RANK_LIMIT;
 
 use super::layout::{self, Format, JOB_SIZE, METADATA_SIZE, Module};
 use crate::text;
 pub use modules::{Entry, FileRecord, Heatmap, Striping, TraceRecord};
 use stream::Stream;
 
-/// The most ranks of a job. Each gets a row in the model, whether or not the log has its records.
-pub const RANK_LIMIT: u32 = 1 << 21;
 /// The longest name.
 const NAME_LIMIT: usize = 64 << 10;
 /// The most bytes of the job's region in the file: compression adds little to [`JOB_SIZE`].
