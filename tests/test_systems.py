@@ -30,7 +30,15 @@ CORE = [
     "test_cuda_copies.py::test_every_call_of_the_driver_counts_once[handle-13]",
     "test_cuda_copies.py::test_every_call_of_the_driver_counts_once[linking-12]",
 ]
-FURTHER = []
+FURTHER = [
+    "test_no_harm.py::test_io_in_a_handler_under_a_fast_timer_is_exact",
+    "test_no_harm.py::test_a_whole_life_on_a_small_signal_stack",
+    "test_no_harm.py::test_a_program_has_no_descriptor_left",
+    "test_stdio_counters.py::test_each_way_to_read_counts_its_bytes",
+    "test_stdio_counters.py::test_each_way_to_write_counts_its_bytes",
+    "test_every_process.py::test_forked_children_and_grandchildren_count_only_their_own_writes",
+    "test_systems.py::test_calls_through_syscall_count_on_any_processor",
+]
 
 
 def rerun(job, system, tests, **settings):
@@ -88,6 +96,12 @@ def test_a_vfork_child_that_only_execs_is_counted(job):
     # The one use of vfork that holds under qemu, which makes a fork of it.
     job.run([job.build("portable"), "vfork"])
     assert_whole(job, {"a": (3, 111), "last": (2, 10)})
+
+
+def test_calls_through_syscall_count_on_any_processor(job):
+    job.run([job.build("portable"), "syscalls"])
+    assert_whole(job, {"a": (2, 11), "last": (1, 5)})
+    assert job.files()["b"]["rename_targets"] == 1
 
 
 def test_static_programs_run_unprofiled_below_a_profiled_shell(job):

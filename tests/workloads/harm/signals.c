@@ -37,7 +37,7 @@ static void on_tick(int number) {
 
 /* The kernel's frame, and 4 KiB for the handler, above a page that faults. */
 static void use_small_signal_stack(void) {
-    size_t size = (getauxval(AT_MINSIGSTKSZ) ?: 2048) + 4096;
+    size_t size = (getauxval(AT_MINSIGSTKSZ) ?: (size_t)MINSIGSTKSZ) + 4096;
     char *low = mmap(NULL, 4096 + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(mprotect(low, 4096, PROT_NONE) == 0);
     CHECK(sigaltstack(&(stack_t){.ss_sp = low + 4096, .ss_size = size}, NULL) == 0);
