@@ -58,11 +58,11 @@ fn list(folder: &Path, logs: &mut Vec<PathBuf>, folders: &mut Vec<PathBuf>) -> R
 /// Reads the logs and lets `digest` work on them in parallel; `take` gets the results in order. A
 /// file that is no sound log is named on stderr, and is among those returned. If stderr is a
 /// terminal, it shows a progress bar.
-pub fn read<'a, T: Send>(
-    paths: &'a [PathBuf],
+pub fn read<T: Send>(
+    paths: &[PathBuf],
     digest: impl Fn(Log) -> T + Sync,
     mut take: impl FnMut(T) -> Result<()>,
-) -> Result<Vec<&'a Path>> {
+) -> Result<Vec<&Path>> {
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(THREADS);
     // Where no thread can be started, this one does the work.
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok();

@@ -15,8 +15,10 @@ const FIGURES: [&str; 6] = ["Read/s", "Written/s", "Calls/s", "Meta/s", "Read", 
 /// The lines that a list takes besides its rows: a gap, its titles, and what it leaves out.
 const FRAME: usize = 3;
 
+type Column = (&'static str, Align);
+
 struct List {
-    columns: Vec<(&'static str, Align)>,
+    columns: Vec<Column>,
     rows: Vec<Vec<String>>,
 }
 
@@ -49,7 +51,7 @@ fn id(view: &JobView) -> String {
 
 /// A list with the figures of a flow in each row, those of devices only if any was busy.
 fn of_flows(
-    (before, after): (&[(&'static str, Align)], &[(&'static str, Align)]),
+    (before, after): (&[Column], &[Column]),
     mut rows: Vec<(Vec<String>, &Flow, Vec<String>)>,
 ) -> List {
     rows.sort_by_key(|(_, flow, _)| Reverse(flow.activity()));
