@@ -57,6 +57,12 @@ pub fn session_folders(env: &Environment) -> Vec<Vec<u8>> {
     open_mpi.into_iter().chain([pmix]).flatten().map(<[u8]>::to_vec).collect()
 }
 
+/// Whether this may be srun's prolog or epilog, which has the step's id but is none of its tasks.
+pub fn is_script_of_srun(env: &Environment) -> bool {
+    env.get("SLURM_SCRIPT_CONTEXT").is_some_and(|context| context.ends_with(b"_srun"))
+        && env.number("SLURM_STEP_ID").is_some_and(|step| step < SPECIAL_STEPS)
+}
+
 /// The variables by which a launcher tells a rank who it is.
 struct Launcher {
     /// Must be set besides the rank, where the rank's variable alone is no sure sign.
@@ -128,7 +134,7 @@ const LAUNCHERS: [Launcher; 9] = [
         rank: "SLURM_PROCID",
         size: &["SLURM_STEP_NUM_TASKS"],
         local_size: "SLURM_STEP_TASKS_PER_NODE",
-        naming: Naming::Variables(&["SLURM_STEP_ID", "SLURM_SRUN_COMM_PORT"]),
+        naming: Naming::Variables(&["SLURM_STEP_ID"]),
     },
     Launcher {
         sign: Some("PMIX_NAMESPACE"),

@@ -163,7 +163,7 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
             one_node: launch.as_ref().is_none_or(|launch| launch.one_node),
             spawned: false,
             root: pid,
-            below_launcher: false,
+            below_launcher: launch.is_none() && launch::is_script_of_srun(env),
         }
     });
 
