@@ -105,7 +105,7 @@ lint: ## Check the format, lints and types of the Rust, Python and shell code
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
-	shellcheck .ci/run scripts/*.sh packaging/*.sh tests/systems/*/cc
+	shellcheck .ci/run scripts/*.sh contrib/*.sh packaging/*.sh tests/systems/*/cc
 
 bench: all ## Measure the time added per call (PEER=path/to/lib.so compares another preload)
 	@scripts/setup.sh bench

@@ -7,7 +7,7 @@ import pytest
 from support.container import Contract, Enroot, bubblewrap, make_image, real
 from support.life import assert_whole, run_after_mounting, writes
 from support.site import as_user
-from support.slurm import Cluster, User
+from support.slurm import User, with_pyxis
 
 WRITE = "dd if=/dev/zero of=a bs=100 count=3 status=none"
 WRITTEN = {"/work/a": (3, 300)}
@@ -165,10 +165,7 @@ def test_under_pyxis_only_tasks_are_recorded_and_all_preloads_are_kept(site, ima
 
 
 def test_a_plain_srun_with_real_pyxis_leaves_one_log(site, image):
-    job, enroot = site.job, Path(real("enroot"))
-    plugin = enroot.parents[1] / "lib/slurm/spank_pyxis.so"
-    if not plugin.exists():
-        pytest.skip(f"{plugin} is not installed")
+    job, cluster = site.job, with_pyxis(site.job)
     own = add_own_preload(image)
     (image / "root").mkdir()
     (image / "root/.profile").write_text(": read by the shell that opens the container\n")
@@ -178,18 +175,8 @@ def test_a_plain_srun_with_real_pyxis_leaves_one_log(site, image):
     hook.write_text(site.iolens("enroot-hook").stdout)
     hook.chmod(0o755)
     site.file.write_text(f"IOLENS_LOG_DIR={job.logs}\n")
-    # The nodes share their files, and pyxis gives a step's containers one name.
-    wrapper = job.root / "wrappers/enroot"
-    wrapper.parent.mkdir()
-    own_folders = (
-        f"ENROOT_{kind}_PATH={job.root}/$HOSTNAME/{kind}" for kind in ("RUNTIME", "DATA")
-    )
-    wrapper.write_text(f'#!/bin/bash\n{" ".join(own_folders)} exec {enroot} "$@"\n')
-    wrapper.chmod(0o755)
     job.env["ENROOT_CONFIG_PATH"] = str(hook.parents[1])
-    (job.root / "slurm").mkdir()
-    plugstack = f"required {plugin} runtime_path={job.root}/pyxis\n"
-    with Cluster(job.root / "slurm", plugstack=plugstack, path=str(wrapper.parent)) as cluster:
+    with cluster:
         line = ["srun", "-N2", "-n4", f"--container-image={squashed}", "--container-workdir=/work"]
         line += [f"--container-mounts={job.data}:/work", f"--export=ALL,LD_PRELOAD={own}"]
         result = User(cluster, job).run([*line, "/bin/sh", "-c", f"{WRITE}; cat /proc/self/maps"])

@@ -172,6 +172,23 @@ def test_a_helper_that_is_stopped_first_leaves_its_samples_with_the_job(job, tra
     job.assert_tidy()
 
 
+def test_samples_that_come_before_any_other_nodes_data_are_kept(job, train):
+    step = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+    with helper(job) as process:
+        with job.start([train, "stay=1"], env={**step, "SLURM_PROCID": "1"}) as trainer:
+            trainer.read_line()
+            process.signal(signal.SIGSTOP)
+            trainer.wait()
+        # As if the rank had handed its data to a reduction that is still under way.
+        job.log().unlink()
+        process.signal(signal.SIGCONT)
+        stop(process)
+    for rank in "01":
+        job.calls("open a; write 1", env={**step, "SLURM_PROCID": rank})
+    assert [place[0] for place in places(job)] == [1]
+    assert job.files()["a"]["writes"] == 2
+
+
 def test_two_helpers_do_not_both_sample_a_job(job, train):
     with helper(job) as process:
         job.iolens("run", "--", train, "steps=30")
@@ -194,7 +211,8 @@ def test_a_gpu_that_is_only_given_is_sampled_but_makes_no_log(job, train, script
 @pytest.mark.parametrize("start", [None, DRIVER_NOT_LOADED, UNKNOWN_ERROR])
 def test_without_a_working_nvml_there_is_no_section_and_no_message(job, train, start):
     job.env.update({"STANDIN_NVML_START": str(start)} if start else cuda.environment())
-    alone = job.iolens("sample", status=int(start == UNKNOWN_ERROR)) if start else None
+    # As under `iolens run`, it ends with its input.
+    alone = job.iolens("sample", "--run=1", status=int(start == UNKNOWN_ERROR)) if start else None
     result = job.iolens("run", "--", train, "sampled=0")
     assert result.warnings == [f"iolens: the log is {job.log()}"]
     if "gpu" in job.summary() and not start:

@@ -112,6 +112,18 @@ pub(crate) fn first_section(start: &[u8]) -> Result<(Tag, Block), Error> {
     take_section(&mut &start[HEADER_SIZE..])
 }
 
+/// The first section with `tag`, given the first bytes of a file as far as that section's end.
+pub(crate) fn early_section(start: &[u8], tag: Tag) -> Result<Block, Error> {
+    declared_length(start)?;
+    let mut rest = &start[HEADER_SIZE..];
+    loop {
+        match take_section(&mut rest)? {
+            (found, block) if found == tag => return Ok(block),
+            _ => {}
+        }
+    }
+}
+
 /// Checks the header, given a file or its first bytes, and returns the length that it declares.
 pub fn declared_length(file: &[u8]) -> Result<u64, Error> {
     if file.is_empty() {

@@ -125,6 +125,11 @@ impl Profile {
         missing
     }
 
+    /// How many ranks those are.
+    pub fn missing_rank_count(&self) -> usize {
+        self.missing_ranks().iter().map(|(first, last)| (last - first) as usize + 1).sum()
+    }
+
     /// The nodes on which processes were still running when they were last heard from.
     pub fn pending_hosts(&self) -> BTreeSet<&str> {
         let ids: BTreeSet<u64> = self.parts.iter().map(|part| part.id).collect();
@@ -234,6 +239,11 @@ impl Profile {
         profile.layouts = Table::from_blocks(blocks(LAYOUTS))?;
         profile.traces = Table::from_blocks(blocks(TRACES))?;
         Ok(profile)
+    }
+
+    /// Reads only a log's parts, which follow its job.
+    pub fn parts_from_bytes(file: &[u8]) -> Result<BTreeSet<Part>, Error> {
+        container::early_section(file, PARTS)?.value()
     }
 
     /// Reads only a log's job, which is quick however large the log. The log's first bytes are

@@ -5,17 +5,22 @@
 //! meanwhile, the draft is gone and the rename fails, so no update is ever lost, and a writer that
 //! died holds nobody up. One that is overtaken leaves its parts in the folder for whoever wins.
 
+pub(crate) mod saves;
+
+use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use logfile::Profile;
+use logfile::{Part, Profile};
 use rustix::fs::{self, Access, FileType};
 
 use crate::job::{self, Destination, naming};
 use crate::spool::Bundle;
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno, Reason, shown};
+use saves::{CLAIMED, Summands};
+pub use saves::{Occasion, join_saves};
 
 const DRAFT: &str = ".draft";
 const PART: &str = ".part";
@@ -110,13 +115,15 @@ fn with_spares<'a>(name: &'a str, ending: &'a str) -> impl Iterator<Item = Strin
     [name.into()].into_iter().chain((1..SPARE_NAMES).map(move |n| format!("{stem}-{n}{ending}")))
 }
 
-/// Adds the parts that were left beside the logs in `path` to their logs.
+/// Adds the parts that were left beside the logs in `path` to their logs, and the saves of jobs that
+/// seem to be over.
 pub fn join_leftovers(path: &[u8]) {
     let Ok(folder) = Dir::open(path) else { return };
     for name in
         folder.list(|name| name.starts_with('.') && name.ends_with(HIDDEN)).unwrap_or_default()
     {
         let leftover = folder.enter(&name).ok().and_then(|hidden| {
+            saves::join_if_over(path, &hidden);
             let part = hidden.list(|name| name.ends_with(PART)).ok()?.pop()?;
             Some(Bundle::read(&hidden.read(&part).ok()?)?.0)
         });
@@ -169,7 +176,8 @@ impl<'a> Writer<'a> {
             if !matches!(result, Err(Setback::System(Errno::NOENT | Errno::STALE))) {
                 break;
             }
-            left = left.or_else(|| self.leave(parts).ok());
+            // A writer of saves alone has nothing to wait for, and tries again.
+            left = left.or_else(|| self.leave(parts).ok().filter(|names| !names.is_empty()));
             sys::sleep(sys::random() % (1000 << (attempt / 4)));
         }
         self.folder.prune(&self.hidden);
@@ -216,29 +224,33 @@ impl<'a> Writer<'a> {
         let draft = format!("{:016x}{DRAFT}", sys::random());
         let file = hidden.create(&draft)?;
         let result = (|| {
-            let mut waiting = hidden.list(|name| name != draft)?;
-            for rival in waiting.iter().filter(|name| name.ends_with(DRAFT)) {
+            let names = hidden.list(|name| name != draft)?;
+            let ending_in = |ending| names.iter().filter(move |name| name.ends_with(ending));
+            for rival in ending_in(DRAFT) {
                 hidden
                     .remove(rival)
                     .or_else(|e| if e == Errno::NOENT { Ok(()) } else { Err(e) })?;
             }
-            waiting.retain(|name| name.ends_with(PART));
             let mut parts = parts.to_vec();
-            for name in &waiting {
+            for name in ending_in(PART) {
                 parts.extend(Bundle::read(&hidden.read(name)?).map(|(part, _)| part));
             }
-            let (name, log) = self.read_log()?.unzip();
-            let name = match sum(log, parts) {
-                None => name,
-                Some(sum) => {
-                    let name = name.map_or_else(|| self.new_name(&sum), Ok)?;
-                    self.destination.terms.sharing.open_to_group(&file);
-                    dir::write_file(file, |sink| sum.write(&[], sink))?;
-                    hidden.rename(&draft, &self.folder, &name)?;
-                    Some(name)
-                }
-            };
-            waiting.iter().for_each(|part| _ = hidden.remove(part));
+            let (mut name, log) = self.read_log()?.unzip();
+            let mut log = log.unwrap_or_default();
+            let new = add_parts(&mut log.parts, parts);
+            let mut has_changed = !new.is_empty();
+            for name in ending_in(CLAIMED) {
+                has_changed |= log.add_save(hidden.read(name)?);
+            }
+            if has_changed && let Some(sum) = log.sum() {
+                let target = name.map_or_else(|| self.new_name(&sum.profile), Ok)?;
+                self.destination.terms.sharing.open_to_group(&file);
+                sum.write(file)?;
+                hidden.rename(&draft, &self.folder, &target)?;
+                name = Some(target);
+            }
+            ending_in(PART).chain(ending_in(CLAIMED)).for_each(|part| _ = hidden.remove(part));
+            saves::discard(&hidden, &names, &new);
             Ok(name)
         })();
         let _ = hidden.remove(&draft);
@@ -259,9 +271,9 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn read_log(&self) -> Result<Option<(String, Profile)>, Setback> {
+    fn read_log(&self) -> Result<Option<(String, Summands)>, Setback> {
         let Some(name) = self.log_name()? else { return Ok(None) };
-        match self.folder.read(&name).map(|bytes| Profile::from_bytes(&bytes)) {
+        match self.folder.read(&name).map(|bytes| Summands::of(&bytes)) {
             Err(Errno::NOENT) => Ok(None),
             Err(error) => Err(error.into()),
             Ok(Err(error)) => Err(Setback::Log(name, error)),
@@ -278,19 +290,21 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// The log with those parts that it does not have yet; none if it has them all.
-fn sum(log: Option<Profile>, mut parts: Vec<Bundle>) -> Option<Profile> {
+/// Adds to the log those parts that it does not have yet, and returns them.
+fn add_parts(log: &mut Option<Profile>, mut parts: Vec<Bundle>) -> BTreeSet<Part> {
     let ids = |profile: &Profile| profile.parts.iter().map(|part| part.id).collect::<Vec<_>>();
-    let mut held: alloc::collections::BTreeSet<u64> = log.iter().flat_map(ids).collect();
+    let mut held: BTreeSet<u64> = log.iter().flat_map(ids).collect();
     // A reduction goes before the parts that were offered to it.
     parts.sort_by_key(|part| part.offered_to);
     parts.retain(|part| {
         let in_reduction = part.offered_to.is_some_and(|id| held.contains(&id));
         !in_reduction && ids(&part.profile).into_iter().all(|id| held.insert(id))
     });
-    let mut sum = Bundle::join(parts)?.profile;
+    let Some(Bundle { profile: mut sum, .. }) = Bundle::join(parts) else { return BTreeSet::new() };
+    let new = sum.parts.clone();
     sum.job.mounts.append(&mut job::mounts());
-    log.into_iter().for_each(|log| sum.merge(log));
+    log.take().into_iter().for_each(|log| sum.merge(log));
     sum.settle();
-    Some(sum)
+    *log = Some(sum);
+    new
 }

@@ -12,7 +12,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import pytest
+
 from support import process
+from support.container import real
 from support.job import Job
 from support.process import TIMEOUT, Argument, Process, Result
 from support.tools import lacking, need
@@ -31,7 +34,7 @@ _MPI = {
     "OMPI_MCA_oob_tcp_if_include": "wire",
     "HYDRA_IFACE": "wire",
     "UCX_TLS": "self,tcp",
-    "UCX_NET_DEVICES": "wire",
+    "UCX_NET_DEVICES": "lo",
 }
 
 _CONFIGURATION = """
@@ -47,7 +50,7 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 MessageTimeout=60
 ReturnToService=2
 KillWait=60
@@ -86,6 +89,14 @@ unshare --pid --fork --mount-proc sh -c '
     done
     cat; true'
 true
+"""
+
+_SSH = """#!/bin/sh
+while [ "${{1#-}}" != "$1" ]; do shift; done
+host=$1
+shift
+exec env -i PATH="$PATH" HOME="$HOME" TMPDIR="$TMPDIR" unshare --uts --mount sh -c "
+    hostname $host && mount --bind {root}/node${{host#far}}/shm /dev/shm && cd && $*"
 """
 
 T = TypeVar("T")
@@ -200,6 +211,23 @@ class Cluster:
             shutil.rmtree(folder)
 
 
+def with_pyxis(job: Job) -> Cluster:
+    """A cluster with real enroot, from the PATH, and the pyxis that is installed beside it."""
+    enroot = Path(real("enroot"))
+    plugin = enroot.parents[1] / "lib/slurm/spank_pyxis.so"
+    if not plugin.exists():
+        pytest.skip(f"{plugin} is not installed")
+    # The nodes share their files, and pyxis gives a step's containers one name.
+    wrapper = job.root / "wrappers/enroot"
+    wrapper.parent.mkdir()
+    own = (f"ENROOT_{kind}_PATH={job.root}/$HOSTNAME/{kind}" for kind in ("RUNTIME", "DATA"))
+    wrapper.write_text(f'#!/bin/bash\n{" ".join(own)} exec {enroot} "$@"\n')
+    wrapper.chmod(0o755)
+    (job.root / "slurm").mkdir()
+    plugstack = f"required {plugin} runtime_path={job.root}/pyxis\n"
+    return Cluster(job.root / "slurm", plugstack=plugstack, path=str(wrapper.parent))
+
+
 class User:
     """A test's `job` on a cluster, with each host's default spool. Nothing is preloaded."""
 
@@ -223,3 +251,18 @@ class User:
         line = ["sbatch", "--parsable", f"--output={self.job.root}/output", "--open-mode=append"]
         text = f"#!/bin/bash\nset -e\n{script}\n"
         return self.run([*line, *options], stdin=text.encode()).stdout.strip()
+
+    def use_pretend_ssh(self) -> list[str]:
+        """Give the launchers a stand-in for ssh, and return its hosts.
+
+        Like ssh, it hands on no variable. Its hosts have the spools of the first two nodes, and
+        names without an address, or the launchers would take them for the local host.
+        """
+        ssh = self.job.root / "bin/ssh"
+        ssh.parent.mkdir()
+        ssh.write_text(_SSH.format(root=self.cluster.root))
+        ssh.chmod(0o755)
+        for name in ("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent", "HYDRA_LAUNCHER_EXEC"):
+            self.job.env[name] = str(ssh)
+        self.job.env["PATH"] = f"{ssh.parent}:{self.job.env['PATH']}"
+        return ["far1", "far2"]

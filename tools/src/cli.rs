@@ -7,7 +7,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{darshan, diagnose, doctor, enroot, libpath, manual, recover, run, sample, summary};
+use crate::{
+    darshan, diagnose, doctor, enroot, libpath, manual, recover, run, sample, snapshot, srun,
+    summary,
+};
 
 /// An I/O profiler for HPC and AI jobs.
 #[derive(Parser)]
@@ -21,6 +24,8 @@ struct Cli {
 enum Command {
     /// Run a program, or a whole mpirun line, profiled
     Run(run::Args),
+    /// Run srun with the library, and with the helper on each node
+    Srun(srun::Args),
     /// Show a job's I/O on one screen
     Summary(summary::Args),
     /// Say what is wrong with a job's I/O, what it costs, and what to do
@@ -50,11 +55,20 @@ enum Command {
     /// Print the hook that puts the library into every enroot container
     EnrootHook(enroot::Args),
     /// Sample the GPUs of your jobs on this node, until SIGTERM
+    /// Sample and save your jobs on this node, until SIGTERM
     Sample(sample::Args),
+    /// Write the log of a job that is still running
+    Snapshot(snapshot::Args),
+    /// What `iolens run` has mpirun start on other hosts
+    #[command(hide = true)]
+    Agent(run::agent::Args),
 }
 
 /// Runs the command line of this process. Wrong usage ends it with status 2.
 pub fn main() -> ExitCode {
+    if let Some(status) = srun::crew::as_prolog() {
+        return status;
+    }
     let command = Cli::parse().command;
     // The doctor has to see the settings as a job without the command does.
     if !matches!(command, Command::Doctor(_)) {
@@ -62,6 +76,9 @@ pub fn main() -> ExitCode {
     }
     let outcome = match command {
         Command::Run(args) => run::run(&args),
+        Command::Srun(args) => srun::run(&args),
+        Command::Agent(args) => run::agent::run(&args),
+        Command::Snapshot(args) => snapshot::run(&args),
         Command::Recover => recover::run(),
         Command::Doctor(args) => doctor::run(&args),
         Command::EnrootHook(args) => enroot::run(&args),

@@ -20,6 +20,8 @@ pub mod recover;
 pub mod run;
 pub mod sample;
 pub mod site;
+pub mod snapshot;
+pub mod srun;
 pub mod summary;
 pub mod text;
 pub mod top;

@@ -205,7 +205,7 @@ fn as_job_id(argument: &Path) -> Option<&str> {
 }
 
 /// Whether `id` is the job's id, that with its step, or that without PBS's server.
-fn has_id(job: &Job, id: &str) -> bool {
+pub fn has_id(job: &Job, id: &str) -> bool {
     let own = job.id();
     let step = job.identity.scheduler.as_ref().and_then(|scheduler| scheduler.step);
     own == id

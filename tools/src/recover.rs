@@ -8,6 +8,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+use logfile::Job;
+use recorder::job::naming;
+use recorder::publish;
 use recorder::settings::{Environment, Settings};
 use recorder::spool::{self, Outcome, Scope, Spool};
 
@@ -25,7 +28,10 @@ pub fn run() -> Result<ExitCode> {
     let (mut written, mut live, mut succeeded) = (Vec::new(), 0, true);
     for outcome in sweep(&settings, Scope::default()) {
         match outcome {
-            Outcome::Written(path) => written.push(text::escape(&path).to_string()),
+            Outcome::Written(path) => {
+                add_saves(&path);
+                written.push(text::escape(&path));
+            }
             Outcome::Live => live += 1,
             Outcome::Failed(failure) => {
                 cli::warn(failure);
@@ -44,6 +50,13 @@ pub fn run() -> Result<ExitCode> {
         succeeded &= as_other_users(&settings)?;
     }
     Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Lets what the job's other nodes saved stand in for them until they are heard from.
+fn add_saves(log: &[u8]) {
+    let folder = &log[..log.iter().rposition(|&byte| byte == b'/').unwrap_or(0)];
+    let is_its = |job: &Job| log.ends_with(naming::log_suffix(job.identity.key).as_bytes());
+    publish::join_saves(folder, is_its);
 }
 
 /// A segment names the folder that its log goes to, so root reads and writes only as its owner.

@@ -34,6 +34,8 @@ pub enum Reader {
     Owner,
     /// It is not, and the owner is dead.
     Survivor,
+    /// It is not, and the owner is running.
+    Onlooker,
 }
 
 /// The data of a segment, unless its description is damaged.
@@ -68,13 +70,14 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
         process.add(Counter::OtherBytesRead, lane.other[0].get());
         process.add(Counter::OtherBytesWritten, lane.other[1].get());
     }
-    if reader == Reader::Survivor && flags & flag::SPILLED != 0 {
+    if reader != Reader::Owner && flags & flag::SPILLED != 0 {
         process[Counter::PartialSegments] = 1;
         process.add(Counter::LostCalls, 1);
     }
 
     let mut losses = Losses::default();
-    if header.state.get() == state::RUNNING {
+    let is_open = header.state.get() == state::RUNNING;
+    if is_open && reader != Reader::Onlooker {
         let unfinished: Vec<_> =
             lanes.iter().flat_map(|lane| walker.unfinished(lane, &scale, rank, pid)).collect();
         process[Counter::KilledProcesses] = 1;
@@ -112,18 +115,24 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
     Some(Bundle {
         profile,
         destination: origin.job.destination,
-        owed: flags & flag::OWED != 0,
+        // Without word of a killed rank, the log would wait for it for good.
+        owed: flags & flag::OWED != 0 || (is_open && !origin.job.one_node),
         offered_to: None,
     })
 }
 
 /// What an onlooker learns of a running process.
+#[derive(Clone)]
 pub struct Sighting {
     /// Its job, so told that merging it into the job's log changes nothing there. The command has
     /// the process's rank.
     pub job: Job,
     /// The job's log.
     pub destination: Destination,
+    /// The job's number of ranks.
+    pub ranks: u32,
+    /// Whether all of them are known to be on this node.
+    pub one_node: bool,
     /// Its node.
     pub host: String,
     /// Its `CUDA_VISIBLE_DEVICES`.
@@ -144,11 +153,15 @@ pub fn sight(arena: &Arena) -> Option<Sighting> {
         walker.list(&lane.devices, |tally| &tally.next).for_each(|of| devices.add(of, &scale));
     }
     let devices = devices.records.into_values().collect();
-    let Origin { job: Membership { identity, destination, .. }, host, visible_devices, .. } =
-        origin;
+    let Origin {
+        job: Membership { identity, destination, ranks, one_node, .. },
+        host,
+        visible_devices,
+        ..
+    } = origin;
     let command = logfile::Command { without_mpi: true, rank, ..origin.command };
     let job = Job { identity, command, ranks: 1, start, end: start, ..<_>::default() };
-    Some(Sighting { job, destination, host, visible_devices, devices })
+    Some(Sighting { job, destination, ranks, one_node, host, visible_devices, devices })
 }
 
 /// The calls that a running process is in, with their starts by the clock that read `now`.

@@ -94,10 +94,20 @@ impl Bundle {
 
     /// Writes it, with the names of the files that it takes the place of, and returns the length.
     pub fn write(&self, file: File, replaces: &[String]) -> Result<u64> {
+        self.write_with(file, replaces, &[])
+    }
+
+    /// As [`Bundle::write`], with `more` sections.
+    pub fn write_with(
+        &self,
+        file: File,
+        replaces: &[String],
+        more: &[(Tag, &Block)],
+    ) -> Result<u64> {
         let Destination { folder, name, terms } = &self.destination;
         let label = Block::of(&(folder, name, self.owed, self.offered_to, replaces));
         let sections = [(LABEL, &label), (TERMS, &Block::of(terms))];
-        dir::write_file(file, |sink| self.profile.write(&sections, sink))
+        dir::write_file(file, |sink| self.profile.write(&[&sections, more].concat(), sink))
     }
 
     /// Reads what [`Bundle::write`] wrote, unless that is damaged.

@@ -131,10 +131,31 @@ pub fn fold(folder: Dir, job: &JobState) {
 }
 
 fn fold_once(folder: &Dir, job: &JobState) -> Result<bool> {
-    let (mut taken, mut pieces): (Vec<_>, Vec<_>) =
+    let (taken, pieces): (Vec<_>, Vec<_>) =
         survey(folder, false)?.into_iter().partition(|source| source.name.ends_with(SEGMENT));
     let (Some(new), damaged) = gather(folder, &taken, None)? else { return Ok(false) };
+    let [read, written] = absorb(folder, job, (new, damaged), taken, pieces)?;
+    job.own_io[0].fetch_add(read, Relaxed);
+    job.own_io[1].fetch_add(written, Relaxed);
+    Ok(true)
+}
 
+/// Adds data from outside the job to a locked folder.
+pub(super) fn add(folder: &Dir, job: &JobState, bundle: Bundle) -> Result<()> {
+    let mut pieces = survey(folder, false)?;
+    pieces.retain(|source| source.name.ends_with(PIECE));
+    absorb(folder, job, (bundle, 0), Vec::new(), pieces).map(drop)
+}
+
+/// Stores the data that was gathered from the sources `taken`, in place of those and of the smaller
+/// `pieces`. Returns the bytes that it read and wrote.
+fn absorb(
+    folder: &Dir,
+    job: &JobState,
+    (new, damaged): (Bundle, u64),
+    mut taken: Vec<Source>,
+    mut pieces: Vec<Source>,
+) -> Result<[u64; 2]> {
     // Only pieces that are not much larger are merged in, so that a small process never pays for
     // rewriting a large job's data, and there are logarithmically few pieces.
     pieces.sort_unstable_by_key(|piece| piece.size);
@@ -146,15 +167,14 @@ fn fold_once(folder: &Dir, job: &JobState) -> Result<bool> {
     };
     pieces.truncate(pieces.iter().take_while(fits).count());
     let (old, also_damaged) = gather(folder, &pieces, None)?;
-    let Some(mut bundle) = Bundle::join([new].into_iter().chain(old)) else { return Ok(false) };
+    let Some(mut bundle) = Bundle::join([new].into_iter().chain(old)) else { return Ok([0; 2]) };
     bundle.admit_loss(damaged + also_damaged);
 
-    job.own_io[0].fetch_add(pieces.iter().map(|piece| piece.size).sum(), Relaxed);
+    let read = pieces.iter().map(|piece| piece.size).sum();
     taken.append(&mut pieces);
     let names: Vec<String> = taken.iter().map(|source| source.name.clone()).collect();
     let written = store(folder, &bundle, &names)?;
-    job.own_io[1].fetch_add(written, Relaxed);
     job.charge(written);
     job.refund(taken.iter().map(|source| source.size).sum());
-    Ok(true)
+    Ok([read, written])
 }

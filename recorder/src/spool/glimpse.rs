@@ -1,24 +1,27 @@
-//! What a running job has counted on this node so far, for a live view.
+//! What a running job has counted on this node so far, for a live view or a save.
 //!
 //! It writes nothing, and takes no lock that a process of the job could want: it may be stopped at
 //! any point. A fold may therefore replace files under it, and then it starts again.
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Profile, Table, UnfinishedCall, WallTime};
+use logfile::{Losses, NANOS_PER_SECOND, Nanos, Profile, Table, UnfinishedCall, WallTime};
 use rustix::fs::OFlags;
 
 use super::fold::{FRESH, PIECE};
 use super::member::{STATE, job_name};
 use super::{Bundle, SEGMENT, Spool, segment_file};
 use crate::clock::Anchor;
-use crate::segment::arena::Arena;
+use crate::segment::arena::{self, Arena};
 use crate::segment::harvest::{Reader, calls_in_progress, harvest};
 use crate::segment::layout::{MAGIC, state};
 use crate::sys::dir::{Dir, Locked, Result};
 
 const ATTEMPTS: usize = 5;
+/// A running process is always in some call. One that has taken this long is worth naming.
+const STUCK: Nanos = 10 * NANOS_PER_SECOND;
 
 /// One folder of a job, which as a rule is one rank's.
 pub struct Glimpse {
@@ -48,7 +51,7 @@ pub fn glimpse(spool: &Spool, key: u64) -> impl Iterator<Item = Glimpse> + use<>
     names.into_iter().flatten().filter_map(move |name| {
         let folder = job.as_ref()?.enter(&name).ok()?;
         let held = (0..ATTEMPTS).find_map(|_| Held::take(&folder).ok()).unwrap_or_default();
-        let counted = held.segments.iter().filter_map(|view| harvest(view, Reader::Survivor));
+        let counted = held.segments.iter().filter_map(|(view, _)| harvest(view, Reader::Survivor));
         let profiles = counted.chain(held.pieces).map(|bundle| bundle.profile);
         let profile =
             Profile::merge_all(profiles.map(|it| Profile { traces: Table::default(), ..it }));
@@ -56,10 +59,41 @@ pub fn glimpse(spool: &Spool, key: u64) -> impl Iterator<Item = Glimpse> + use<>
     })
 }
 
+/// All that has been counted in a folder, as a log is to have it.
+pub(super) fn so_far(folder: &Dir) -> Result<Vec<Bundle>> {
+    let mut attempts = 1..ATTEMPTS;
+    loop {
+        let Held { segments, pieces: mut bundles, running } = Held::take(folder)?;
+        let mut running = running.into_iter();
+        for (view, is_running) in &segments {
+            let Some(Running { mut calls, seen, .. }) =
+                is_running.then(|| running.next()).flatten()
+            else {
+                bundles.extend(harvest(view, Reader::Survivor));
+                continue;
+            };
+            calls.retain(|call| seen.since(call.start) > STUCK);
+            bundles.extend(harvest(view, Reader::Onlooker).map(|mut bundle| {
+                bundle.profile.job.end = bundle.profile.job.end.max(seen);
+                bundle.profile.losses.merge(Losses { killed: Vec::new(), unfinished: calls });
+                bundle
+            }));
+        }
+        // What a segment links to beyond the view is missed, and so is all that is linked from there.
+        let has_grown = |(view, _): &(Arena, bool)| {
+            arena::extent(view.header().shared_chunks.load(Relaxed) as usize) > view.size()
+        };
+        if !segments.iter().any(has_grown) || attempts.next().is_none() {
+            return Ok(bundles);
+        }
+    }
+}
+
 /// A folder's contents at one time, which stay readable whatever becomes of their files.
 #[derive(Default)]
 struct Held {
-    segments: Vec<Arena>,
+    /// Each with whether its process is running.
+    segments: Vec<(Arena, bool)>,
     pieces: Vec<Bundle>,
     running: Vec<Running>,
 }
@@ -96,12 +130,13 @@ impl Held {
             return Ok(());
         };
         // The lock is free only once its process is dead.
-        if header.state != state::ENDED && Locked::alone(&file).is_none() {
+        let is_running = header.state != state::ENDED && Locked::alone(&file).is_none();
+        if is_running {
             let now = Anchor::now();
             let calls = calls_in_progress(&view, now);
             self.running.push(Running { segment: name, calls, seen: now.wall });
         }
-        self.segments.push(view);
+        self.segments.push((view, is_running));
         Ok(())
     }
 }

@@ -47,6 +47,8 @@ pub struct JobState {
     pub troubled: AtomicU32,
     /// Set once the ranks have reduced, so that the log needs no word of their ends.
     pub reduced: AtomicU32,
+    /// One more than `reduced` was when the node's data was last saved, or zero.
+    saved: AtomicU32,
     /// The MPI ranks that are profiled.
     pub roll: Roll,
 }
@@ -80,12 +82,14 @@ impl JobState {
     }
 }
 
-/// The first words of a [`JobState`], read without joining the job.
+/// Some words of a [`JobState`], read without joining the job.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Glance {
     pub run: u64,
-    closing_id: u64,
+    pub closing_id: u64,
     pub lost: u64,
+    reduced: u32,
+    saved: u32,
 }
 
 impl Glance {
@@ -97,12 +101,31 @@ impl Glance {
                 .and_then(<[u8]>::first_chunk)
                 .map_or(0, |word| u64::from_ne_bytes(*word))
         };
+        let half = |offset: usize| {
+            let half = bytes.get(offset..).and_then(<[u8]>::first_chunk);
+            half.map_or(0, |half| u32::from_ne_bytes(*half))
+        };
         Glance {
+            reduced: half(core::mem::offset_of!(JobState, reduced)),
+            saved: half(core::mem::offset_of!(JobState, saved)),
             run: word(core::mem::offset_of!(JobState, run)),
             closing_id: word(core::mem::offset_of!(JobState, closing_id)),
             lost: word(core::mem::offset_of!(JobState, lost)),
         }
     }
+
+    /// Whether a save waits for the job's last part to replace it. A later reduction has done that.
+    pub fn has_save(&self) -> bool {
+        self.saved > self.reduced
+    }
+}
+
+/// Notes in the `job`'s folder that its data is being saved, and returns its state. `Errno::NOENT`
+/// means that it was closed too soon to learn of that.
+pub(super) fn mark_saved(user: &Dir, key: u64, job: &Dir) -> Result<File> {
+    let (state, mark) = (job.file(STATE, OFlags::RDWR)?, Glance::at(job).reduced + 1);
+    rustix::io::pwrite(&state, &mark.to_ne_bytes(), core::mem::offset_of!(JobState, saved) as u64)?;
+    check_current(user, key, &state).map(|()| state).map_err(|_| Errno::NOENT)
 }
 
 /// A process's hold on its job.
@@ -193,7 +216,7 @@ fn open_state(user: &Dir, key: u64) -> Result<File> {
 }
 
 /// Fails if the job was closed between the opening of `state` and its locking.
-fn check_current(user: &Dir, key: u64, state: &File) -> Result<()> {
+pub(super) fn check_current(user: &Dir, key: u64, state: &File) -> Result<()> {
     let named = fs::statat(user, format!("{}/{STATE}", job_name(key)), AtFlags::SYMLINK_NOFOLLOW)?;
     if named.st_ino == fs::fstat(state)?.st_ino { Ok(()) } else { Err(Errno::AGAIN) }
 }

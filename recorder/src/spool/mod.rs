@@ -19,6 +19,7 @@ mod location;
 mod member;
 mod parcel;
 mod recover;
+mod save;
 mod segment_file;
 mod watch;
 
@@ -29,7 +30,8 @@ pub use location::Spool;
 pub use member::{JobState, Member};
 pub use parcel::{Label, Parcel};
 pub use recover::{Outcome, Scope, recover};
+pub use save::save;
 pub use segment_file::with_checksum;
-pub use watch::{Watch, open_jobs};
+pub use watch::{Pulse, Watch, open_jobs};
 
 pub use crate::segment::harvest::Sighting;

@@ -162,7 +162,8 @@ impl Parcel {
 
     /// Its data and that of `own`, as its part; none if it is empty.
     pub fn open(&self, own: Option<Own<'_>>) -> Result<Option<Bundle>> {
-        let (mut bundles, mut lost) = (Vec::new(), Glance::at(&self.folder).lost);
+        let glance = Glance::at(&self.folder);
+        let (mut bundles, mut lost) = (Vec::new(), glance.lost);
         self.each_folder(|folder| {
             let own = own.filter(|_| core::ptr::eq(folder, &*self.folder));
             let (bundle, damaged) = fold::gather(folder, &fold::survey(folder, true)?, own)?;
@@ -174,6 +175,7 @@ impl Parcel {
             None if lost > 0 => Err(Errno::BADMSG),
             bundle => Ok(bundle.map(|mut bundle| {
                 bundle.admit_loss(lost);
+                bundle.owed |= glance.has_save();
                 self.label.stamp(bundle)
             })),
         }

@@ -7,11 +7,12 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::{Profile, Rank, WallTime};
-use rustix::fs::{self, FlockOperation, OFlags};
+use rustix::fd::{AsFd, AsRawFd};
+use rustix::fs::OFlags;
 
-use super::member::{Glance, STATE, job_name};
+use super::member::{Glance, STATE, check_current, job_name};
 use super::{Bundle, Label, Member, Outcome, SEGMENT, Scope, Spool, fold, recover, segment_file};
-use crate::publish::Failure;
+use crate::publish::{Failure, Occasion};
 use crate::segment::harvest::{Sighting, sight};
 use crate::segment::layout::{MAGIC, state};
 use crate::settings::Settings;
@@ -24,13 +25,34 @@ pub fn open_jobs(spool: &Spool) -> BTreeSet<u64> {
     names.iter().flatten().filter_map(|name| u64::from_str_radix(name, 16).ok()).collect()
 }
 
-/// The right to sample one job on this node.
+/// The right to serve one job on this node.
 pub struct Watch {
     spool: Spool,
     key: u64,
-    /// Under a record lock, which is apart from the members' locks. Closing any descriptor of the
-    /// file lets it go, so nothing else in this process may open it meanwhile.
-    _state: File,
+    /// Under a record lock, which is apart from the members' locks.
+    state: File,
+}
+
+/// How a watched job is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pulse {
+    /// It has a process on this node.
+    Running,
+    /// It has none, and nobody has taken its data yet.
+    Dead,
+    /// Somebody has.
+    Closed,
+}
+
+/// Tries to lock the whole file for this open file, and tells whether another has it so.
+fn is_taken(file: &File) -> bool {
+    // SAFETY: zeros are a lock from the start to the end.
+    let whole = libc::flock { l_type: libc::F_WRLCK as _, ..unsafe { core::mem::zeroed() } };
+    let fd = file.as_fd().as_raw_fd() as usize;
+    let arguments = [fd, libc::F_OFD_SETLK as usize, (&raw const whole).expose_provenance()];
+    // SAFETY: the kernel only reads the lock.
+    let result = unsafe { sys::arch::syscall(libc::SYS_fcntl, arguments) };
+    matches!(-result as i32, libc::EAGAIN | libc::EACCES)
 }
 
 impl Watch {
@@ -41,9 +63,16 @@ impl Watch {
             return None;
         }
         let state = job.file(STATE, OFlags::RDWR).ok()?;
-        let lock = fs::fcntl_lock(&state, FlockOperation::NonBlockingLockExclusive);
-        let is_taken = matches!(lock, Err(Errno::AGAIN | Errno::ACCESS));
-        (!is_taken).then(|| Watch { spool: spool.clone(), key, _state: state })
+        (!is_taken(&state)).then(|| Watch { spool: spool.clone(), key, state })
+    }
+
+    /// How the job is.
+    pub fn pulse(&self) -> Pulse {
+        match self.spool.open().and_then(|user| check_current(&user, self.key, &self.state)) {
+            Ok(()) if Locked::alone(&self.state).is_some() => Pulse::Dead,
+            Ok(()) => Pulse::Running,
+            Err(_) => Pulse::Closed,
+        }
     }
 
     /// The job's processes that are running and counting.
@@ -60,34 +89,42 @@ impl Watch {
         seen
     }
 
-    /// Puts `more` with the data of the process that was `seen`. Whoever delivers the job then takes
-    /// it along. If the job is over, having last been seen at `alive`, it is delivered here and now.
-    pub fn hand_over(
-        self,
+    /// Puts `more` with the data of the process that was `seen`. Whoever saves or delivers the job
+    /// then takes it along.
+    pub fn deposit(
+        &self,
         seen: &Sighting,
         more: Profile,
-        alive: WallTime,
         settings: &Settings,
-    ) -> Vec<Outcome> {
+    ) -> core::result::Result<(), Failure> {
         let bundle = Bundle {
             profile: Profile { job: seen.job.clone(), ..more },
             destination: seen.destination.clone(),
-            owed: false,
+            // A job on several nodes always gets a log, but it may come of another node, and later.
+            owed: !seen.one_node,
             offered_to: None,
         };
         let member = Member::join(&self.spool, self.key, seen.job.identity.run, settings);
         let stored = member.and_then(|member| {
-            let stored = store(&member, seen.job.command.rank, &bundle);
+            let stored = store(&member, seen.job.command.rank, bundle);
             member.release();
             stored
         });
-        // The log that the data is to be added to may be on its way just now.
+        stored.map_err(|error| Failure::Spool(self.spool.path(), error))
+    }
+
+    /// Copies what the spool has of the job to its log folder.
+    pub fn save(&self, occasion: Occasion) -> core::result::Result<(), Failure> {
+        super::save(&self.spool, self.key, occasion, |_| true).map(drop)
+    }
+
+    /// Stops watching. If the job is over, having last been seen at `alive`, what is left of it is
+    /// delivered here and now.
+    pub fn close(self, alive: WallTime, settings: &Settings) -> Vec<Outcome> {
+        // The log that samples are to be added to may be on its way just now.
         wait_for(2000, || !self.is_being_delivered());
         let scope = Scope { key: Some(self.key), ended: Some(alive), ..Scope::default() };
-        let mut outcomes = recover(&self.spool, scope, settings);
-        outcomes
-            .extend(stored.err().map(|e| Outcome::Failed(Failure::Spool(self.spool.path(), e))));
-        outcomes
+        recover(&self.spool, scope, settings)
     }
 
     fn is_being_delivered(&self) -> bool {
@@ -108,11 +145,11 @@ fn sight_if_running(folder: &Dir, name: &str) -> Option<Sighting> {
     sight(&segment_file::sound_view(&file, header.chunks)?)
 }
 
-fn store(member: &Member, rank: Rank, bundle: &Bundle) -> Result<()> {
+fn store(member: &Member, rank: Rank, bundle: Bundle) -> Result<()> {
     // A fold holds the folder, and is short.
     for _ in 0..500 {
         if let Some(folder) = Locked::alone(member.rank_folder(rank)?) {
-            return fold::store(&folder, bundle, &[]).map(|size| member.state.charge(size));
+            return fold::add(&folder, member.state, bundle);
         }
         sys::sleep(2000);
     }

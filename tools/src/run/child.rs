@@ -1,11 +1,15 @@
 //! Standing between a command and whoever started `iolens`, so that neither notices.
 
-use std::io;
+use std::ffi::OsStr;
 use std::mem::zeroed;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
+use std::{fs, io};
 
 use libc::c_int;
+
+use crate::{cli, text};
 
 const FORWARDED: [c_int; 8] = [
     libc::SIGHUP,
@@ -77,4 +81,28 @@ pub fn end_like(status: ExitStatus) -> ExitCode {
         libc::raise(signal);
     }
     ExitCode::from(128 + signal as u8)
+}
+
+/// Says why a program could not be started, and returns the status that a shell would.
+pub fn cannot_run(program: &OsStr, error: &io::Error) -> ExitCode {
+    cli::warn(format_args!("cannot run {}: {error}", text::escape(program.as_bytes())));
+    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+}
+
+/// Makes the command start in a session of its own, with no signal blocked and none of this
+/// process's descriptors: a launcher takes one that stays open for a sign of life.
+pub fn detach(command: &mut Command) -> &mut Command {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let inherited: Vec<c_int> = numbers.filter(|&fd| fd > 2).collect();
+    let no_signals = set_of([]);
+    // SAFETY: the child makes only calls that are safe after a fork, on data that it owns.
+    unsafe {
+        command.pre_exec(move || {
+            libc::setsid();
+            libc::sigprocmask(libc::SIG_SETMASK, &no_signals, std::ptr::null_mut());
+            inherited.iter().for_each(|&fd| _ = libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC));
+            Ok(())
+        })
+    }
 }

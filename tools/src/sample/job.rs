@@ -1,103 +1,106 @@
-//! One job under the helper's eye: which GPUs are its own, and their samples so far.
+//! One job under the helper's eye: its clock, its saves, and the delivery of what a kill left.
 
-use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use logfile::{Activity, GpuSamples, NANOS_PER_SECOND, Nanos, Profile, WallTime};
+use logfile::{NANOS_PER_SECOND, Nanos, Profile, WallTime};
+use recorder::publish::{Failure, Occasion};
 use recorder::settings::Settings;
-use recorder::spool::{Outcome, Sighting, Watch};
+use recorder::spool::{Outcome, Pulse, Sighting, Watch};
 
-use super::nvml::{Gpus, Round};
-use crate::cli;
+use super::source::{Source, Turn};
+use crate::snapshot::Listener;
 
 /// The longest time that one reading stands for. More has passed only if the helper was held up.
 const LONGEST: Nanos = 5 * NANOS_PER_SECOND;
+const RESPITE: Nanos = NANOS_PER_SECOND;
 
 pub struct Watched {
     watch: Watch,
+    key: u64,
     /// The first process that was seen, which names the job and its log.
-    first: Sighting,
-    /// When that was, by both clocks. As in the job's processes, a later step of the wall clock is
-    /// ignored.
+    first: Option<Sighting>,
+    /// When the job was first seen, by both clocks. As in the job's processes, a later step of the
+    /// wall clock is ignored.
     since: (WallTime, Instant),
-    /// When it last had a running process, and how far the samples reach.
+    /// When it was last seen to run.
     alive: WallTime,
-    recorded: WallTime,
-    gpus: BTreeMap<u32, GpuSamples>,
+    /// How far the samples reach; none while it has no process to sample for.
+    recorded: Option<WallTime>,
+    next_save: Instant,
+    snapshots: Listener,
 }
 
 impl Watched {
-    /// None if the job has no running process.
-    pub fn new(watch: Watch) -> Option<Watched> {
-        let (first, now) = (watch.processes().pop()?, recorder::clock::wall());
-        let since = (now, Instant::now());
-        Some(Watched { watch, first, since, alive: now, recorded: now, gpus: BTreeMap::new() })
+    /// The first save comes up to a tenth early, so that not all nodes write at once.
+    pub fn new(watch: Watch, key: u64, save_every: Duration) -> Watched {
+        let since = (recorder::clock::wall(), Instant::now());
+        let next_save = since.1 + save_every / 1000 * (900 + recorder::sys::random() as u32 % 100);
+        let (first, recorded, snapshots) = Default::default();
+        Watched { watch, key, first, since, alive: since.0, recorded, next_save, snapshots }
     }
 
     /// For how long it has been watched.
-    pub fn age(&self) -> Nanos {
-        self.since.1.elapsed().as_nanos() as Nanos
+    pub fn age(&self) -> Duration {
+        self.since.1.elapsed()
     }
 
-    /// Learns which GPUs its processes have, and tells whether it has any process.
-    pub fn look(&mut self, gpus: &Gpus<'_>) -> bool {
-        let processes = self.watch.processes();
-        for process in &processes {
-            let rank = process.job.command.rank;
-            let listed = process.visible_devices.iter().flat_map(|list| list.split(','));
-            // CUDA reads the list as far as its first entry that names no device.
-            let given = listed.map_while(|name| gpus.find(name.trim())).map(|gpu| (gpu, false));
-            let touched = process.devices.iter().filter_map(|record| {
-                Some((gpus.find(&record.identity)?, record.activity != Activity::SETUP))
-            });
-            for ((index, uuid), is_used) in given.chain(touched) {
-                let gpu = self.gpus.entry(index).or_insert_with(|| {
-                    let (host, uuid) = (process.host.clone(), uuid.into());
-                    GpuSamples { host, index, uuid, ..GpuSamples::default() }
-                });
-                if is_used { &mut gpu.users } else { &mut gpu.holders }.insert(rank);
-            }
+    /// Whether it is over on this node. Unless the helper is in a `hurry`, a job gets a moment to
+    /// come back: it has no process between two images, and its last one may be about to deliver it.
+    pub fn is_over(&mut self, hurry: bool) -> bool {
+        let now = WallTime(self.since.0.0 + self.age().as_nanos() as Nanos);
+        let pulse = self.watch.pulse();
+        if pulse == Pulse::Running {
+            self.alive = now;
         }
-        if !processes.is_empty() {
-            self.alive = WallTime(self.since.0.0 + self.age());
-        }
-        !processes.is_empty()
+        pulse == Pulse::Closed || pulse == Pulse::Dead && (hurry || now.since(self.alive) > RESPITE)
     }
 
-    /// The numbers of the GPUs to sample for it.
-    pub fn gpus(&self) -> impl Iterator<Item = u32> {
-        self.gpus.keys().copied()
+    /// Its part in a round of sampling; none if no process of it is counting. Where there is nothing
+    /// to sample, it looks only until it knows the job.
+    pub fn turn(&mut self, has_sources: bool) -> Option<Turn> {
+        let looks = has_sources || self.first.is_none();
+        let processes = if looks { self.watch.processes() } else { Vec::new() };
+        let recorded = self.recorded.take();
+        if self.first.is_none() {
+            self.first = processes.last().cloned();
+        }
+        processes.first()?;
+        let earliest = WallTime(self.alive.0.saturating_sub(LONGEST));
+        let from = recorded.map_or(self.alive, |recorded| recorded.max(earliest));
+        self.recorded = Some(self.alive);
+        Some(Turn { key: self.key, processes, from, until: self.alive })
     }
 
-    /// Lets a round's values stand for the time since the round before.
-    pub fn record(&mut self, round: &Round) {
-        let from = self.recorded.max(WallTime(self.alive.0.saturating_sub(LONGEST)));
-        for (index, gpu) in self.gpus.iter_mut().filter(|_| from < self.alive) {
-            for &(gauge, value) in round.get(index).into_iter().flatten() {
-                gpu.gauges.entry(gauge).or_default().add(from, self.alive, value);
-            }
+    /// Whether it is time for a save, by the clock or because a snapshot was asked for.
+    pub fn is_due(&mut self, save_every: Duration) -> bool {
+        let is_time = Instant::now() >= self.next_save;
+        if is_time {
+            self.next_save = Instant::now() + save_every;
         }
-        self.recorded = self.alive;
+        self.first.as_ref().is_some_and(|first| self.snapshots.has_request(first)) || is_time
     }
 
-    /// Sends the samples on their way to the log, and tells whether that went well.
-    pub fn hand_over(mut self, settings: &Settings) -> bool {
-        // A job is often shown more GPUs than it uses, and the others may be another job's.
-        let uses_any = self.gpus.values().any(|gpu| !gpu.users.is_empty());
-        self.gpus.retain(|_, gpu| !gpu.gauges.is_empty() && gpu.users.is_empty() != uses_any);
-        if self.gpus.is_empty() {
-            return true;
+    /// Puts its samples so far into the spool, where they share the fate of its own data.
+    pub fn deposit(
+        &self,
+        sources: &mut [Box<dyn Source>],
+        settings: &Settings,
+    ) -> Result<(), Failure> {
+        let mut samples = Profile::default();
+        let any = sources.iter_mut().fold(false, |any, it| it.take(self.key, &mut samples) | any);
+        match &self.first {
+            Some(first) if any => self.watch.deposit(first, samples, settings),
+            _ => Ok(()),
         }
-        let mut rows: Vec<_> = self.gpus.into_values().collect();
-        rows.sort_by(logfile::Row::order);
-        let samples = Profile { gpus: rows.into_iter().collect(), ..Profile::default() };
-        let mut succeeded = true;
-        for outcome in self.watch.hand_over(&self.first, samples, self.alive, settings) {
-            if let Outcome::Failed(failure) = outcome {
-                cli::warn(failure);
-                succeeded = false;
-            }
-        }
-        succeeded
+    }
+
+    /// Copies what the spool has of it to the log folder.
+    pub fn save(&self, occasion: Occasion) -> Result<(), Failure> {
+        self.watch.save(occasion)
+    }
+
+    /// Delivers what is left of it, if it is over.
+    pub fn close(self, settings: &Settings) -> Vec<Outcome> {
+        self.watch.close(self.alive, settings)
     }
 }

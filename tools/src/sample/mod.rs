@@ -1,69 +1,203 @@
-//! `iolens sample`: the per-node helper. It finds this user's jobs in the spool, samples their GPUs
-//! from outside, and adds the samples to their logs.
+//! `iolens sample`: the per-node helper. It finds this user's jobs in the spool, samples each
+//! [`source`] for them, saves their data to the log folder now and then, and delivers those that
+//! were killed.
 
+mod gpu;
 mod job;
 mod nvml;
+mod source;
 pub(crate) mod stop;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use recorder::publish::{Failure, Occasion};
 use recorder::settings::{Environment, Settings};
-use recorder::spool::{self, Spool, Watch};
+use recorder::spool::{self, Outcome, Scope, Spool, Watch};
 
+use crate::run::session::GRACE;
+use crate::{cli, recover};
 use job::Watched;
-use nvml::Gpus;
+use source::Source;
+use stop::Lifeline;
 
-/// The pause between two rounds, in milliseconds: a tenth of a second while a job is young and its
-/// bins are narrow, and a second for old jobs.
-const PAUSE: std::ops::RangeInclusive<u64> = 100..=1000;
+/// The pause between two rounds: a tenth of a second while a job is young and its bins are narrow,
+/// and a second for old jobs.
+const SHORT_PAUSE: Duration = Duration::from_millis(100);
+const LONG_PAUSE: Duration = Duration::from_secs(1);
+/// For this long after `SIGTERM`, a job may be writing its last checkpoint, and is saved this often.
+const RISK: Duration = Duration::from_secs(120);
+const SAVES_AT_RISK: Duration = Duration::from_secs(5);
+
+/// The line that a remote helper prints when it has started.
+pub const READY: &str = "ready";
+/// The line that it prints when it has done all that it can.
+pub const DONE: &str = "done";
 
 /// The arguments of `iolens sample`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the jobs under the `iolens run` with this tag
+    /// How often each job's data is saved to its log folder
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    save_every: u32,
+    /// Only the jobs under the `iolens run` with this tag, and only until standard input ends
     #[arg(long, hide = true)]
     run: Option<u64>,
+    /// That `iolens run` is not on this node, and cannot finish the jobs here
+    #[arg(long, hide = true)]
+    remote: bool,
+    /// Until this process ends, whatever standard input does
+    #[arg(long = "while", hide = true)]
+    parent: Option<u32>,
 }
 
-/// Whether this node has anything that the helper could sample. It takes a search for a library.
-pub fn has_work() -> bool {
-    nvml::is_installed()
+struct Helper {
+    settings: Settings,
+    spools: Vec<Spool>,
+    run: Option<u64>,
+    save_every: Duration,
+    sources: Vec<Box<dyn Source>>,
+    jobs: BTreeMap<u64, Watched>,
+    succeeded: bool,
 }
 
-/// Samples until a signal says to stop.
+/// Serves the jobs until it is told to stop.
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let Some(library) = nvml::start()? else { return Ok(ExitCode::SUCCESS) };
-    let mut gpus = Gpus::of(&library);
-    let settings = Settings::read(&Environment::current());
-    let spools = Spool::candidates(&settings);
-    let mut jobs = BTreeMap::<u64, Watched>::new();
-    let mut succeeded = true;
     stop::listen();
-    loop {
-        for spool in &spools {
-            for key in spool::open_jobs(spool) {
-                if !jobs.contains_key(&key)
-                    && let Some(job) = Watch::begin(spool, key, args.run).and_then(Watched::new)
+    recorder::clock::start();
+    let settings = Settings::read(&Environment::current());
+    let (spools, (sources, succeeded)) = (Spool::candidates(&settings), source::open());
+    let (save_every, jobs) = (Duration::from_secs(args.save_every.into()), BTreeMap::new());
+    let mut helper =
+        Helper { settings, spools, run: args.run, save_every, sources, jobs, succeeded };
+    let say = |line| args.remote.then(|| cli::print(|out| writeln!(out, "{line}")));
+    if args.remote && helper.settings.spool_dir.is_some() {
+        // A container can mount only a folder that is there.
+        helper.spools.iter().for_each(|spool| spool.make().map_or((), |_| spool.prune()));
+    }
+    say(READY);
+    helper.serve(match (args.parent, args.run) {
+        (Some(id), _) => Lifeline::Process(id),
+        (None, Some(_)) => Lifeline::Input,
+        (None, None) => Lifeline::None,
+    });
+    helper.wind_up(args.remote || args.run.is_none());
+    say(DONE);
+    Ok(if helper.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Helper {
+    fn serve(&mut self, lifeline: Lifeline) {
+        let (mut warned, mut saved) = (None::<Instant>, Instant::now());
+        loop {
+            self.round(warned.is_some());
+            // A kill may follow at any time. Or the job may go on for long, and need its helper.
+            let is_signalled = stop::was_signalled();
+            warned = is_signalled.then(Instant::now).or(warned);
+            let is_at_risk = warned.is_some_and(|time| time.elapsed() < RISK);
+            if is_signalled || (is_at_risk && saved.elapsed() > SAVES_AT_RISK) {
+                self.save_all();
+                saved = Instant::now();
+            }
+            if warned.is_some() && (self.jobs.is_empty() || matches!(lifeline, Lifeline::None)) {
+                return;
+            }
+            let youngest = self.jobs.values().map(Watched::age).min().filter(|_| !is_at_risk);
+            let pause = (youngest.unwrap_or_default() / 256).clamp(SHORT_PAUSE, LONG_PAUSE);
+            if !lifeline.holds_after(pause) {
+                return;
+            }
+        }
+    }
+
+    /// Lets go of all jobs. If nobody else on this node will `see_to_them`, it first gives the dying
+    /// a moment, and saves the rest.
+    fn wind_up(&mut self, see_to_them: bool) {
+        let deadline = Instant::now() + GRACE;
+        self.round(true);
+        while see_to_them && !self.jobs.is_empty() && Instant::now() < deadline {
+            stop::pause(25);
+            stop::was_signalled();
+            self.round(true);
+        }
+        if see_to_them {
+            self.save_all();
+        }
+        while let Some((key, job)) = self.jobs.pop_first() {
+            self.close(key, job);
+        }
+        if see_to_them {
+            // A process may have been killed while it delivered its job.
+            let scope = Scope { run: self.run, ..Scope::default() };
+            self.heed(recover::sweep(&self.settings, scope));
+        }
+    }
+
+    fn round(&mut self, hurry: bool) {
+        self.find_jobs();
+        let ended: Vec<_> = self.jobs.extract_if(.., |_, job| job.is_over(hurry)).collect();
+        ended.into_iter().for_each(|(key, job)| self.close(key, job));
+        let (mut turns, mut results) = (Vec::new(), Vec::new());
+        for job in self.jobs.values_mut() {
+            match job.turn(!self.sources.is_empty()) {
+                Some(turn) => turns.push(turn),
+                // Its last process may be about to deliver it, and so take the samples along.
+                None => results.push(job.deposit(&mut self.sources, &self.settings)),
+            }
+        }
+        self.sources.iter_mut().for_each(|source| source.sample(&turns));
+        for job in self.jobs.values_mut() {
+            if job.is_due(self.save_every) {
+                results.push(job.deposit(&mut self.sources, &self.settings));
+                results.push(job.save(Occasion::Routine));
+            }
+        }
+        results.into_iter().for_each(|result| self.check(result));
+    }
+
+    fn find_jobs(&mut self) {
+        for spool in self.spools.clone() {
+            for key in spool::open_jobs(&spool) {
+                if !self.jobs.contains_key(&key)
+                    && let Some(watch) = Watch::begin(&spool, key, self.run)
                 {
-                    jobs.insert(key, job);
+                    self.jobs.insert(key, Watched::new(watch, key, self.save_every));
                 }
             }
         }
-        let is_last = stop::is_requested();
-        let ended: Vec<u64> =
-            jobs.iter_mut().filter_map(|(&key, job)| (!job.look(&gpus)).then_some(key)).collect();
-        let readings = gpus.read(&jobs.values().flat_map(Watched::gpus).collect());
-        jobs.values_mut().for_each(|job| job.record(&readings));
-        let leaving = if is_last { jobs.keys().copied().collect() } else { ended };
-        for job in leaving.iter().filter_map(|key| jobs.remove(key)) {
-            succeeded &= job.hand_over(&settings);
+    }
+
+    fn save_all(&mut self) {
+        let mut results = Vec::new();
+        for job in self.jobs.values() {
+            results.push(job.deposit(&mut self.sources, &self.settings));
+            results.push(job.save(Occasion::Farewell));
         }
-        if is_last {
-            return Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        results.into_iter().for_each(|result| self.check(result));
+    }
+
+    fn close(&mut self, key: u64, job: Watched) {
+        let deposited = job.deposit(&mut self.sources, &self.settings);
+        self.check(deposited);
+        self.sources.iter_mut().for_each(|source| source.forget(key));
+        self.heed(job.close(&self.settings));
+    }
+
+    fn heed(&mut self, outcomes: Vec<Outcome>) {
+        for outcome in outcomes {
+            if let Outcome::Failed(failure) = outcome {
+                self.check(Err(failure));
+            }
         }
-        let youngest = jobs.values().map(Watched::age).min().unwrap_or(0);
-        stop::pause((youngest / 1_000_000 / 256).clamp(*PAUSE.start(), *PAUSE.end()));
+    }
+
+    fn check(&mut self, result: Result<(), Failure>) {
+        if let Err(failure) = result {
+            cli::warn(format_args!("on {}: {failure}", recorder::sys::host()));
+            self.succeeded = false;
+        }
     }
 }

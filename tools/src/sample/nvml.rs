@@ -19,12 +19,6 @@ const PCIE_PERIOD: Duration = Duration::from_secs(1);
 /// The values of one round, by the GPU's number.
 pub type Round = BTreeMap<u32, Vec<(Gauge, u64)>>;
 
-/// Whether the library is there.
-pub fn is_installed() -> bool {
-    // SAFETY: the name is a C string. The library stays loaded, unused.
-    !unsafe { libc::dlopen(LIBRARY.as_ptr(), libc::RTLD_LAZY) }.is_null()
-}
-
 /// Starts the library; none if it or its driver is not there.
 pub fn start() -> Result<Option<Nvml>> {
     match Nvml::builder().lib_path(OsStr::from_bytes(LIBRARY.to_bytes())).init() {

@@ -1,0 +1,36 @@
+//! What the helper samples. To add a source, implement [`Source`] and list it in [`open`].
+
+use logfile::{Profile, WallTime};
+use recorder::spool::Sighting;
+
+use super::gpu;
+use crate::cli;
+
+/// A job with running processes, in one round.
+pub struct Turn {
+    /// The job's key.
+    pub key: u64,
+    /// Its processes on this node.
+    pub processes: Vec<Sighting>,
+    /// The time that this round's readings stand for. It is empty in a job's first round.
+    pub from: WallTime,
+    pub until: WallTime,
+}
+
+/// Something on the node that is read now and then, on behalf of each job.
+pub trait Source {
+    /// Reads it once, and credits the readings to the jobs.
+    fn sample(&mut self, turns: &[Turn]);
+    /// Moves a job's samples so far into `profile`, and tells whether there were any.
+    fn take(&mut self, key: u64, profile: &mut Profile) -> bool;
+    /// Drops all that it knows of a job.
+    fn forget(&mut self, key: u64);
+}
+
+/// The sources that this node has, and whether all of them could be opened.
+pub fn open() -> (Vec<Box<dyn Source>>, bool) {
+    let opened = [gpu::open()];
+    let failures = opened.iter().filter_map(|source| source.as_ref().err());
+    let failures = failures.map(|error| cli::warn(format_args!("{error:#}"))).count();
+    (opened.into_iter().flatten().flatten().collect(), failures == 0)
+}
