@@ -13,10 +13,35 @@ use std::process::ExitCode;
 use anyhow::Result;
 use logfile::Profile;
 
+use crate::analysis::Analysis;
 use crate::logs::LogArg;
 use crate::{cli, text};
 pub use json::key;
+pub use notes::notes;
 pub use screen::{local_time, title};
+
+/// A table with sentences below it, which the report shows too.
+pub struct Block {
+    /// The headings.
+    pub columns: Vec<(&'static str, text::Align)>,
+    /// The cells.
+    pub rows: Vec<Vec<String>>,
+    /// The sentences.
+    pub remarks: Vec<String>,
+}
+
+impl Block {
+    /// Those on device copies and on the use of GPUs, where the log has any.
+    pub fn of_devices(analysis: &Analysis, most_gpus: usize) -> Vec<Block> {
+        let gpus = analysis.gpu.as_ref().map(|of| gpu::block(of, most_gpus));
+        transfers::block(&analysis.transfers).into_iter().chain(gpus).collect()
+    }
+
+    fn render(self) -> String {
+        let table = (!self.rows.is_empty()).then(|| text::table(&self.columns, self.rows));
+        table.into_iter().chain(self.remarks.into_iter().map(|remark| remark + "\n")).collect()
+    }
+}
 
 /// The arguments of `iolens summary`.
 #[derive(clap::Args)]

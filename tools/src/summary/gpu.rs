@@ -4,12 +4,11 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
+use super::Block;
 use super::figures::joined;
 use crate::analysis::{GpuOfRank, GpuUse, Idle};
 use crate::text::Align::{Left, Right};
 use crate::text::{self, bytes, count, duration, percent, seconds, some_of};
-
-const ROWS_SHOWN: usize = 4;
 
 pub fn json(gpu: &GpuUse) -> Value {
     let entry = |of: &GpuOfRank| {
@@ -26,16 +25,19 @@ pub fn json(gpu: &GpuUse) -> Value {
     joined([time_fields(gpu.total()), json!({"unsampled_hosts": gpu.unsampled, "ranks": ranks})])
 }
 
-pub fn render(gpu: &GpuUse) -> String {
+pub fn block(gpu: &GpuUse, most_rows: usize) -> Block {
     let titles = ["GPU", "Sampled", "Idle", "Owed to I/O", "Peak memory", "PCIe in", "PCIe out"];
     let columns = [&[("Rank", Right), ("Host", Left)][..], &titles.map(|t| (t, Right))].concat();
     let mut shown: Vec<_> = gpu.uses.iter().collect();
-    if shown.len() > ROWS_SHOWN {
+    if shown.len() > most_rows {
         shown.sort_by_key(|of| Reverse(of.time.map(|time| (time.owed, time.idle))));
     }
-    let mut out = text::table(&columns, shown.into_iter().take(ROWS_SHOWN).map(row));
-    if let more @ 1.. = gpu.uses.len().saturating_sub(ROWS_SHOWN) {
-        out += &format!("These lost most to I/O; --json has {} more.\n", count(more as u64));
+    let (rows, mut remarks) = (shown.into_iter().take(most_rows).map(row).collect(), Vec::new());
+    if let more @ 1.. = gpu.uses.len().saturating_sub(most_rows) {
+        remarks.push(format!(
+            "These lost most to I/O; summary --json has {} more.",
+            count(more as u64)
+        ));
     }
     if let Some(all) = gpu.total() {
         let (idle, owed) = (
@@ -44,15 +46,15 @@ pub fn render(gpu: &GpuUse) -> String {
         );
         let subject = if gpu.uses.len() == 1 { "The GPU was" } else { "The GPUs were" };
         let verdict = if all.is_starved() { ": the job waits for its I/O" } else { "" };
-        out += &format!(
-            "{subject} idle for {idle} of the time, and I/O accounts for up to {owed} of that{verdict}.\n"
-        );
+        remarks.push(format!(
+            "{subject} idle for {idle} of the time, and I/O accounts for up to {owed} of that{verdict}."
+        ));
     }
     if !gpu.unsampled.is_empty() {
         let hosts = some_of(gpu.unsampled.iter().map(|host| text::escape(host.as_bytes())));
-        out += &format!("Not sampled: {hosts}. Run `iolens sample` on each node.\n");
+        remarks.push(format!("Not sampled: {hosts}. Run `iolens sample` on each node."));
     }
-    out
+    Block { columns, rows, remarks }
 }
 
 fn time_fields(time: Option<Idle>) -> Value {

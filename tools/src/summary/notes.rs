@@ -8,16 +8,21 @@ use crate::analysis::Analysis;
 use crate::darshan::Origin;
 use crate::text::{self, bytes, counted, duration, some_of, some_of_many};
 
-/// The notes, if there are any.
-pub fn render(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Option<String> {
-    let notes = [
+/// The notes, the gravest first.
+pub fn notes(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Vec<String> {
+    [
         losses(profile, analysis),
         origin.map(Origin::notes).unwrap_or_default(),
         unseen(analysis),
         transfers::notes(profile, analysis),
         coarsened(analysis),
     ]
-    .concat();
+    .concat()
+}
+
+/// The notes, if there are any.
+pub fn render(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Option<String> {
+    let notes = notes(profile, analysis, origin);
     let heading = if profile.is_complete() { "Notes" } else { "Notes: this log is incomplete" };
     let lines: String = notes.iter().map(|note| text::wrap("- ", note)).collect();
     (!notes.is_empty()).then(|| format!("{heading}\n{lines}"))

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use logfile::{Counter, Counters, Direction, Kind, Layer, Owner, Profile, Record, WallTime};
 
-use super::{glance, gpu, notes, transfers};
+use super::{Block, glance, gpu, notes, transfers};
 use crate::analysis::{Analysis, Cost, File, LayerUse};
 use crate::darshan::Origin;
 use crate::diagnose;
@@ -16,6 +16,7 @@ use crate::text::{self, Columns, LINE_WIDTH, bytes, count, counted, duration, pe
 const COMMAND_WIDTH: usize = LINE_WIDTH - 9;
 const NAME_WIDTH: usize = 60;
 const SIZES_WIDTH: usize = 48;
+const GPUS_SHOWN: usize = 4;
 const FILES_SHOWN: usize = 5;
 /// Of folders, and of datasets.
 const OTHERS_SHOWN: usize = 2;
@@ -33,8 +34,8 @@ pub fn render(profile: &Profile, origin: Option<&Origin>) -> String {
         glance::render(analysis),
         sizes(analysis),
         costliest(analysis),
-        transfers::render(&analysis.transfers),
-        analysis.gpu.as_ref().map(gpu::render),
+        transfers::block(&analysis.transfers).map(Block::render),
+        analysis.gpu.as_ref().map(|of| gpu::block(of, GPUS_SHOWN).render()),
         notes::render(profile, analysis, origin),
         Some(diagnose::brief(analysis, &diagnose::findings(profile, analysis))),
     ];

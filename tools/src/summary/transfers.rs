@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use logfile::{Activity, Counter, DeviceRecord, Figure, Figures, Layer, Profile, WallTime};
 use serde_json::{Map, Value};
 
+use super::Block;
 use super::json::key;
 use super::screen::title;
 use crate::analysis::{Analysis, Transfers, bandwidth};
@@ -26,7 +27,7 @@ pub fn json(transfers: &Transfers) -> Value {
 }
 
 /// A table of the copies and a line on each interface's waits; none without a device.
-pub fn render(transfers: &Transfers) -> Option<String> {
+pub fn block(transfers: &Transfers) -> Option<Block> {
     let rows: Vec<_> = (transfers.shown())
         .flat_map(|(layer, used)| used.iter().map(move |(&way, of)| (layer, way, of)))
         .filter(|(_, way, of)| {
@@ -36,8 +37,7 @@ pub fn render(transfers: &Transfers) -> Option<String> {
         .collect();
     let titles = ["Calls", "Async", "Moved", "Time in calls", "Pinned", "Failed", "Bandwidth"];
     let columns = [&[("Copies", Left), ("Direction", Left)][..], &titles.map(|t| (t, Right))];
-    let mut out =
-        if rows.is_empty() { String::new() } else { text::table(&columns.concat(), rows) };
+    let mut remarks = Vec::new();
     for (layer, used) in transfers.shown() {
         let wait = |(activity, what): (Activity, &str)| {
             let of = used.get(&activity)?;
@@ -47,10 +47,10 @@ pub fn render(transfers: &Transfers) -> Option<String> {
         let waits = [(Activity::SYNCHRONIZE, "synchronisation"), (Activity::SETUP, "set-up")];
         let waits: Vec<_> = waits.into_iter().filter_map(wait).collect();
         if !waits.is_empty() {
-            out += &format!("{} blocked for {}.\n", title(layer), waits.join(" and "));
+            remarks.push(format!("{} blocked for {}.", title(layer), waits.join(" and ")));
         }
     }
-    (!out.is_empty()).then_some(out)
+    (rows.len() + remarks.len() > 0).then(|| Block { columns: columns.concat(), rows, remarks })
 }
 
 fn row(layer: Layer, way: Activity, figures: &Figures) -> Vec<String> {
