@@ -73,6 +73,8 @@ survey() {
             want g++ have g++
             want gfortran have gfortran
             want strace have strace
+            want chromium have chromium
+            want chromium-driver have chromedriver
             want fio have fio
             want valgrind have valgrind
             want sqlite3 have sqlite3

@@ -4,6 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support import cuda  # noqa: E402
 from support.job import Job  # noqa: E402
 from support.mpi import EVERY_MPI, SIGNS, need_mpi  # noqa: E402
 from support.site import open_site  # noqa: E402
@@ -45,3 +46,18 @@ def every_mpi(request):
 def any_mpi():
     """One MPI, for a test in which it makes no difference."""
     return need_mpi(*SIGNS)
+
+
+@pytest.fixture
+def train(job):
+    """The training program. The job has a driver, NVML, and slow files under `iolens run`."""
+    include = f"-isystem{cuda.installed('nvidia/cu13/include/nvml.h').parent}"
+    nvml = cuda.compiled("libnvidia-ml.so.1", include, "training/nvml.c")
+    job.env.update(cuda.environment())
+    job.env["LD_LIBRARY_PATH"] += f":{nvml.parent}"
+    job.env["LD_PRELOAD"] = str(cuda.compiled("libslow.so", "training/slow.c"))
+    job.env["STANDIN_BOARD"] = str(job.root / "board")
+    job.env["IOLENS_EXCLUDE"] = f"/usr:/etc:/proc:/sys:{job.root / 'board'}"
+    (job.root / "board").write_bytes(bytes(32))
+    (job.data / "samples").write_bytes(bytes(8192))
+    return cuda.compiled("train", "training/train.c", *cuda.flags())

@@ -12,21 +12,6 @@ from support.process import TIMEOUT
 DRIVER_NOT_LOADED, UNKNOWN_ERROR = 9, 999
 
 
-@pytest.fixture
-def train(job):
-    """The training program. The job has a driver, NVML, and slow files under `iolens run`."""
-    include = f"-isystem{cuda.installed('nvidia/cu13/include/nvml.h').parent}"
-    nvml = cuda.compiled("libnvidia-ml.so.1", include, "training/nvml.c")
-    job.env.update(cuda.environment())
-    job.env["LD_LIBRARY_PATH"] += f":{nvml.parent}"
-    job.env["LD_PRELOAD"] = str(cuda.compiled("libslow.so", "training/slow.c"))
-    job.env["STANDIN_BOARD"] = str(job.root / "board")
-    job.env["IOLENS_EXCLUDE"] = f"/usr:/etc:/proc:/sys:{job.root / 'board'}"
-    (job.root / "board").write_bytes(bytes(32))
-    (job.data / "samples").write_bytes(bytes(8192))
-    return cuda.compiled("train", "training/train.c", *cuda.flags())
-
-
 def queries(job):
     """How often each GPU was asked for its utilisation."""
     return struct.unpack("4q", (job.root / "board").read_bytes())[1::2]

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    darshan, diagnose, doctor, enroot, libpath, manual, recover, run, sample, snapshot, srun,
-    summary,
+    darshan, diagnose, doctor, enroot, libpath, manual, recover, report, run, sample, snapshot,
+    srun, summary,
 };
 
 /// An I/O profiler for HPC and AI jobs.
@@ -30,6 +30,8 @@ enum Command {
     Summary(summary::Args),
     /// Say what is wrong with a job's I/O, what it costs, and what to do
     Diagnose(diagnose::Args),
+    /// Write one HTML page on a job, which needs no network
+    Report(report::Args),
     /// Write tables of one log or many as Parquet, CSV or JSON, or a Perfetto trace
     Export(crate::export::Args),
     /// Show what changed between two runs
@@ -85,6 +87,7 @@ pub fn main() -> ExitCode {
         Command::Sample(args) => sample::run(&args),
         Command::Summary(args) => summary::run(&args),
         Command::Diagnose(args) => diagnose::run(&args),
+        Command::Report(args) => report::run(&args),
         Command::Export(args) => crate::export::run(&args),
         Command::Diff(args) => crate::diff::run(&args),
         Command::Jobs(args) => crate::jobs::run(&args),

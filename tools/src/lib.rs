@@ -17,6 +17,7 @@ pub mod logs;
 pub mod manual;
 pub mod output;
 pub mod recover;
+pub mod report;
 pub mod run;
 pub mod sample;
 pub mod site;
