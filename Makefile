@@ -107,7 +107,7 @@ lint: ## Check the format, lints and types of the Rust, Python and shell code
 	$(VENV)/mypy
 	shellcheck .ci/run scripts/*.sh contrib/*.sh packaging/*.sh tests/systems/*/cc
 
-bench: all ## Measure the time added per call (PEER=path/to/lib.so compares another preload)
+bench: all ## Measure the time added per call, and the readers (PEER=path/to/lib.so compares another preload)
 	@scripts/setup.sh bench
 	python3 tests/bench/bench.py --iolens '$(COMMAND)' --dir '$(TARGET)/bench' \
 		$(if $(PEER),--peer '$(PEER)') $(BENCH_ARGS)

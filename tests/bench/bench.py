@@ -6,6 +6,8 @@ with two threads need two idle cores: threads that take turns on one never conte
 Copies go to driver.c. After a copy, iolens asks the driver what its two ends are, and after an
 asynchronous one, whether its stream is being captured. Those queries cost what the driver makes
 them cost, so the rows "less queries" have them on the bare side too, and show iolens's own part.
+
+The last rows, from readers.py, are the time that it takes to read a log.
 """
 
 import argparse
@@ -18,6 +20,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+
+import readers
 
 HERE = Path(__file__).resolve().parent
 
@@ -165,6 +169,34 @@ def measure_row(bench: Bench, case: Case, repeats: int) -> str:
     return row(case.title, f"{median(bare):.0f}", cells)
 
 
+def print_calls(arguments: argparse.Namespace, cases: Sequence[Case], folder: Path) -> None:
+    peer = arguments.peer and arguments.peer.resolve()
+    bench = Bench(arguments.iolens, peer, folder)
+    print(f"Nanoseconds added to a call: median (least..most) of {arguments.repeats} runs")
+    print(row("", "bare", [*bench.preloads, *(["iolens / peer"] if peer else [])]))
+    for case in cases:
+        print(measure_row(bench, case, arguments.repeats), flush=True)
+
+
+def print_readers(arguments: argparse.Namespace, titles: Sequence[str], folder: Path) -> None:
+    package = readers.pydarshan_folder(arguments.python)
+    log = arguments.log or (package and package / readers.SAMPLE)
+    if not log:
+        print(f"Readers skipped: {arguments.python} has no PyDarshan to take a log from; use --log")
+        return
+    races = readers.races(arguments.iolens, log, arguments.darshan_parser, arguments.python, folder)
+    print(f"Milliseconds to read {log.name}: median (least..most) of {arguments.repeats} runs")
+    print(row("", "", ["iolens", "Darshan", "iolens / Darshan"]))
+    for title in titles:
+        race = races[title]
+        if race.theirs is None:
+            print(f"{title:<25}skipped: {race.lacking}")
+            continue
+        pairs = readers.measure(race.ours, race.theirs, arguments.repeats)
+        cells = [with_range(times, 0) for times in zip(*pairs, strict=True)]
+        print(row(title, "", [*cells, with_range([a / b for a, b in pairs], 3)]), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--iolens", type=Path, required=True, help="the iolens command")
@@ -172,9 +204,14 @@ def main() -> None:
     parser.add_argument("--dir", type=Path, required=True, help="where the files are made")
     parser.add_argument("--repeats", type=int, default=5, help="runs for each figure")
     parser.add_argument("--only", default="", help="only the rows whose title has this text")
+    parser.add_argument("--log", type=Path, help="a Darshan log, in place of PyDarshan's sample")
+    parser.add_argument("--darshan-parser", default="darshan-parser", help="where that is")
+    venv = HERE.parents[1] / ".venv/bin/python"
+    parser.add_argument("--python", type=Path, default=venv, help="one that has PyDarshan")
     arguments = parser.parse_args()
     cases = [case for case in CASES if arguments.only in case.title]
-    if not cases:
+    titles = [title for title in readers.TITLES if arguments.only in title]
+    if not cases and not titles:
         parser.error(f"no row's title has {arguments.only!r}")
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -183,12 +220,10 @@ def main() -> None:
 
     arguments.dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
-        peer = arguments.peer and arguments.peer.resolve()
-        bench = Bench(arguments.iolens, peer, Path(folder).resolve())
-        print(f"Nanoseconds added to a call: median (least..most) of {arguments.repeats} runs")
-        print(row("", "bare", [*bench.preloads, *(["iolens / peer"] if peer else [])]))
-        for case in cases:
-            print(measure_row(bench, case, arguments.repeats), flush=True)
+        if cases:
+            print_calls(arguments, cases, Path(folder).resolve())
+        if titles:
+            print_readers(arguments, titles, Path(folder).resolve())
 
 
 if __name__ == "__main__":
