@@ -10,13 +10,12 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use recorder::job::naming;
-use recorder::settings::{self, Environment};
-use recorder::sys::dir::{Dir, Reason, Sharing};
+use recorder::settings;
+use recorder::sys::dir::{Dir, Reason};
 
 use super::options::Component;
 use crate::run::session::Session;
-use crate::{logs, text};
+use crate::{site, text};
 
 /// The spool that the library prefers.
 const SITE_SPOOL: &str = "/run/iolens";
@@ -46,7 +45,7 @@ impl Container {
 
     /// Adds our mounts to the user's. It makes the log folder, and the list of preloads in it.
     pub fn mount(&self, component: &mut Component, session: &Session) -> Result<()> {
-        let (library, logs) = (&session.library, make_log_folder(session)?);
+        let (library, logs) = (&session.library, site::make_log_folder(&session.settings)?);
         let settings = settings::file_path_for(library.as_os_str().as_bytes());
         let settings = Path::new(OsStr::from_bytes(&settings));
         let list = preload_list(&logs, library)?;
@@ -85,22 +84,6 @@ impl Container {
 
 fn target_of(mount: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(mount.split(|&b| b == b':').take(2).last().unwrap_or_default()))
-}
-
-/// Makes as much of the log folder as is the same for all of this user's jobs.
-fn make_log_folder(session: &Session) -> Result<PathBuf> {
-    let (settings, pattern) = (&session.settings, logs::log_folder());
-    let folder: PathBuf = pattern.iter().take_while(|part| !part.as_bytes().contains(&0)).collect();
-    ensure!(
-        folder.parent().is_some(),
-        "IOLENS_LOG_DIR starts with a field, so no folder can be mounted for it; set another"
-    );
-    let user = naming::user(&Environment::current());
-    let sharing =
-        Sharing { components: settings.shared_components(&user, "0"), group: settings.log_group };
-    Dir::make_for(folder.as_os_str().as_bytes(), &sharing)
-        .map_err(|error| anyhow!("cannot make {}: {}", text::path(&folder), Reason(error)))?;
-    Ok(folder)
 }
 
 /// A file that names the library. It is in the log folder, which all nodes see, and out of the reach
