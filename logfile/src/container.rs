@@ -42,6 +42,10 @@ impl Block {
         Block { packed, size: bytes.len() as u32 }
     }
 
+    pub(crate) fn size(&self) -> u64 {
+        self.size.into()
+    }
+
     pub(crate) fn unpack(&self) -> Result<Vec<u8>, Error> {
         let mut bytes = alloc::vec![0; self.size as usize];
         match zstd_safe::decompress(&mut bytes[..], &self.packed) {

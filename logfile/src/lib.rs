@@ -43,5 +43,5 @@ pub use sample::{Gauge, GpuSamples, Readings};
 pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width};
 pub use spread::{RankCost, Spread};
 pub use table::{Row, Table, TableBuilder};
-pub use trace::{Event, Trace};
+pub use trace::{Event, TRACE_BUDGET, Trace};
 pub use units::{Direction, Layer, NANOS_PER_SECOND, Nanos, Operation, Rank, WallTime};

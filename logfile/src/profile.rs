@@ -9,7 +9,8 @@ use core::mem::take;
 use crate::container::{self, Block, Tag};
 use crate::{
     Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses, Owner,
-    Part, RECORD_BUDGET, RankProfile, Record, Resolution, Table, Timeline, Trace, budget, wire,
+    Part, RECORD_BUDGET, RankProfile, Record, Resolution, TRACE_BUDGET, Table, Timeline, Trace,
+    budget, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -67,6 +68,7 @@ impl Profile {
         self.gpus.merge(other.gpus, GpuSamples::merge);
         self.layouts.merge(other.layouts, Layout::merge);
         self.traces.merge(other.traces, Trace::merge);
+        self.fit_traces(TRACE_BUDGET);
         let world = self.job.ranks;
         let records =
             take(&mut self.records).interleave(other.records, |ours, theirs| match ours.owner {
@@ -74,6 +76,19 @@ impl Profile {
                 Owner::Many(_) => ours.add_ranks(theirs, world),
             });
         self.records = budget::fit(budget::gather(records, world), budget, world);
+    }
+
+    /// Leaves at most `budget` bytes of traces, and counts the events that go as dropped.
+    pub fn fit_traces(&mut self, budget: u64) {
+        let dropped = trace::fit(&mut self.traces, budget);
+        if !dropped.is_empty() {
+            let charged = take(&mut self.ranks).into_rows().map(|mut rank| {
+                let events = dropped.get(&rank.rank).copied().unwrap_or(0);
+                rank.totals.entry(Layer::PROCESS).or_default().add(Counter::DroppedEvents, events);
+                rank
+            });
+            self.ranks = charged.collect();
+        }
     }
 
     /// Merges many profiles pairwise, so that each record is rewritten only a few times.

@@ -42,6 +42,11 @@ impl<R: Row> Table<R> {
         self.len == 0
     }
 
+    /// The bytes of its rows before compression.
+    pub fn size(&self) -> u64 {
+        self.blocks.iter().map(Block::size).sum()
+    }
+
     /// The rows, in order. Each pass decodes them anew.
     pub fn iter(&self) -> impl Iterator<Item = R> {
         self.blocks.iter().flat_map(rows).map_while(Result::ok)

@@ -1,16 +1,17 @@
 //! Single reads, writes and device copies, which a log has only if the job was traced.
 
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::cmp::Ordering;
 
 use crate::table::Row;
 use crate::wire::{self, Context};
-use crate::{Error, Layer, Metric, Nanos, Rank, WallTime, compare_paths};
+use crate::{Error, Layer, Metric, Nanos, Rank, Table, TableBuilder, WallTime, compare_paths};
 
 /// One call that succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Event {
-    /// When it began.
+    /// When it began. For a call that was not timed, the last moment known to lie before it.
     pub start: WallTime,
     /// How long it took; 0 for a call that was not timed.
     pub duration: Nanos,
@@ -22,7 +23,7 @@ pub struct Event {
     pub length: u64,
 }
 
-/// Some of one thread's calls on one file or device, in the order in which they began.
+/// Some of one thread's calls on one file or device, in the order in which they returned.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace {
     /// The file's absolute path. For a device, its number, or nothing if that is unknown.
@@ -46,8 +47,54 @@ impl Trace {
     /// Adds the events of a row of the same thread that starts with the same event.
     pub fn merge(&mut self, other: &Trace) {
         self.events.extend(&other.events);
-        self.events.sort_unstable();
+        self.events.get_mut(1..).unwrap_or_default().sort_unstable();
     }
+
+    /// Appends all of a thread's `events` on a file to `table`, as rows like this empty one.
+    pub fn fill(mut self, events: impl Iterator<Item = Event>, table: &mut TableBuilder<Trace>) {
+        for event in events {
+            // Rows ascend by their first events, and a request may return after later ones. Only
+            // in damaged data does that go on for long.
+            if self.events.len() >= Trace::LIMIT && event > self.events[0] {
+                table.push(&self);
+                self.events.clear();
+            }
+            if self.events.len() < 16 * Trace::LIMIT {
+                self.events.push(event);
+            }
+        }
+        if !self.events.is_empty() {
+            table.push(&self);
+        }
+    }
+}
+
+/// The most bytes of traces that a merge leaves, before compression: about thirty million events.
+pub const TRACE_BUDGET: u64 = 256 << 20;
+
+/// Brings traces within `budget` by dropping the rows that begin last, and returns how many events
+/// of each rank went.
+pub(crate) fn fit(traces: &mut Table<Trace>, budget: u64) -> BTreeMap<Rank, u64> {
+    let mut dropped = BTreeMap::new();
+    let begins = |row: &Trace| row.events.first().map(|event| event.start);
+    while traces.size() > budget {
+        let mut rows: Vec<_> = traces.iter().map(|row| (begins(&row), row.events.len())).collect();
+        rows.sort_unstable();
+        // Some room to spare, so that the next merge need not do this again.
+        let events: usize = rows.iter().map(|row| row.1).sum();
+        let mut room = (events as f64 * 0.9 * budget as f64 / traces.size() as f64) as usize;
+        let over = rows.iter().find(|row| room.checked_sub(row.1).map(|r| room = r).is_none());
+        let cut = over.and_then(|row| row.0);
+        let keeps = |row: &Trace| {
+            let keeps = begins(row) < cut;
+            if !keeps {
+                *dropped.entry(row.rank).or_default() += row.events.len() as u64;
+            }
+            keeps
+        };
+        *traces = core::mem::take(traces).into_rows().filter(keeps).collect();
+    }
+    dropped
 }
 
 impl Row for Trace {

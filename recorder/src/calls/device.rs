@@ -7,6 +7,7 @@ use crate::lane::{Busy, Lane, RECENT_DEVICES};
 use crate::segment::device;
 use crate::segment::layout::DeviceTally;
 use crate::segment::tally::lose;
+use crate::segment::trace::Subject;
 
 /// A call to an accelerator that is under way. It finds its lane only once, as a copy must be cheap.
 #[derive(Clone, Copy)]
@@ -85,7 +86,7 @@ impl Event {
             device::find(lane.arena(), lane.slab(), &lane.log.devices, key, self.device.uuid);
         let tally = tally.or_else(|| lose(lane.arena()))?;
         lane.recent_devices[self.slot(layer)].set(Some(tally));
-        self.add_to(&lane, tally, span);
+        self.add_to(&lane, layer, tally, span);
         Some(())
     }
 
@@ -98,7 +99,7 @@ impl Event {
         let key = device::key(layer, self.device.number, self.activity);
         let tally =
             lane.recent_devices[self.slot(layer)].get().filter(|tally| tally.key.get() == key)?;
-        self.add_to(&lane.enter(), tally, span);
+        self.add_to(&lane.enter(), layer, tally, span);
         Some(())
     }
 
@@ -109,7 +110,7 @@ impl Event {
     }
 
     #[inline(always)]
-    fn add_to(&self, lane: &Busy, tally: &DeviceTally, span: Span) {
+    fn add_to(&self, lane: &Busy, layer: Layer, tally: &DeviceTally, span: Span) {
         let add = |figure: Figure, amount| tally.figures[usize::from(figure.0)].add(amount);
         let copy = |calls, bytes| {
             add(calls, 1);
@@ -124,7 +125,12 @@ impl Event {
         let ran = matches!(self.fate, Fate::Done | Fate::Enqueued);
         if !ran {
             add(Figure::FRUITLESS_TIME, span.ticks());
-        } else if self.activity.metric().is_some() {
+        } else if let Some(metric) = self.activity.metric() {
+            // The runtime's layer is a second view of the driver's copies.
+            if lane.is_traced && layer != Layer::CUDA_RUNTIME {
+                let subject = Subject::device(layer, self.device.number);
+                lane.trace_call(subject, metric, None, self.bytes, Some(span));
+            }
             add(Figure::bucket(size_bucket(self.bytes)), 1);
             if self.fate == Fate::Enqueued {
                 copy(Figure::ASYNC_CALLS, Figure::ASYNC_BYTES);

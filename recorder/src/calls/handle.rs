@@ -33,8 +33,8 @@ pub struct Timed {
 pub enum Effect<'a> {
     /// It opened the file with this mode, and counts in these counters too.
     Opened(u16, &'a [Counter]),
-    /// It moved these bytes, and counts in this counter too.
-    Transferred(Direction, u64, Counter),
+    /// It moved these bytes, and counts in this counter too. The offset is only for a trace.
+    Transferred(Direction, u64, Counter, Option<u64>),
     /// It waited for a transfer that was counted when it began.
     Waited(Direction),
     /// It synced the file, and counts in this counter.
@@ -147,6 +147,7 @@ impl File {
             let cursor = [access.previous; 2].map(|last| U64(AtomicU64::new(last)));
             super::transfer::follow(writer, flow, direction, &cursor, block, access.offset, bytes);
             lane.chart(account, span, ticks, direction.into(), bytes);
+            lane.trace(&account, direction, Some(access.offset), bytes, Some(span));
             Some(())
         });
     }
@@ -159,11 +160,12 @@ impl File {
         let add =
             |counters: &[Counter]| counters.iter().for_each(|&counter| writer.add(counter, 1));
         match effect {
-            Effect::Transferred(direction, bytes, counter) => {
+            Effect::Transferred(direction, bytes, counter, offset) => {
                 let ticks =
                     writer.transferred(writer.flow::<Flow>(direction)?, direction, bytes, span);
                 add(&[counter]);
                 lane.chart(account, span, ticks, direction.into(), bytes);
+                lane.trace(&account, direction, offset, bytes, Some(span));
             }
             Effect::Waited(direction) => {
                 let ticks = writer.flow::<Flow>(direction)?.effort.spend(span);

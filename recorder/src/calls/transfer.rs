@@ -124,10 +124,12 @@ impl Call {
                 if !aligned {
                     writer.pattern(flow, direction, Pattern::MemoryUnaligned);
                 }
-                if let Some((offset, cursor)) = locate(fd, bound, direction, position, bytes) {
+                let located = locate(fd, bound, direction, position, bytes);
+                if let Some((offset, cursor)) = located {
                     follow(writer, flow, direction, cursor, bound.block, offset, bytes);
                 }
                 lane.chart(bound.account, span, ticks, direction.into(), bytes);
+                lane.trace(&bound.account, direction, located.map(|at| at.0), bytes, Some(span));
             },
         );
     }

@@ -5,6 +5,7 @@
 //! ended. A signal handler that interrupts an update counts in a second lane, nested in the first.
 
 mod timing;
+mod tracing;
 mod workers;
 
 use core::cell::Cell;
@@ -23,6 +24,7 @@ use crate::segment::last_folder::LastFolder;
 use crate::segment::layout::{DeviceTally, LaneLog, METRICS, U64, rule};
 use crate::segment::names::{Names, Place};
 use crate::segment::tally::{Writer, lose};
+use crate::segment::trace::{Subject, Tracer};
 use crate::sys::{arch, memory, thread};
 
 /// How many other threads a new one asks the kernel about before it takes a new lane.
@@ -41,6 +43,9 @@ pub struct Lane {
     pub(crate) bindings: Bindings,
     /// The ticks that lie in the time bin of `log`.
     window: Cell<(Ticks, Ticks)>,
+    /// Whether the job is traced.
+    pub(crate) is_traced: bool,
+    tracer: Tracer,
     /// Records of accelerators that were used lately, by a hash of their key.
     pub(crate) recent_devices: [Cell<Option<&'static DeviceTally>>; RECENT_DEVICES],
     id: u32,
@@ -197,6 +202,8 @@ impl Lane {
         lane.holder.store(tid, core::sync::atomic::Ordering::Release);
         lane.busy.store(0, Relaxed);
         lane.log.notes.iter().for_each(|note| note.start.set(0));
+        let nested = core::iter::successors(Some(lane), |lane| lane.nested.get());
+        nested.for_each(|lane| lane.tracer.hand_over());
         Some(lane)
     }
 
@@ -214,6 +221,8 @@ impl Lane {
                 log,
                 bindings: Bindings::default(),
                 window: Cell::default(),
+                is_traced: process::is_traced(),
+                tracer: Tracer::default(),
                 recent_devices: Default::default(),
                 id: process.lanes.count.fetch_add(1, Relaxed),
                 slab: Slab::default(),
@@ -287,7 +296,8 @@ impl Busy {
         let excluded = self.names().rules(place) & rule::EXCLUDED != 0;
         let rows = &self.0.log.amounts;
         let amounts = &rows[if excluded { rows.len() - 1 } else { layer.0.into() }];
-        Some(Account { writer, amounts })
+        let subject = (self.is_traced && !excluded).then(|| Subject::file(layer, place));
+        Some(Account { writer, amounts, subject })
     }
 
     /// The place here of `place` in the segment of `process`, which may be a parent.
@@ -314,4 +324,6 @@ pub struct Account {
     pub writer: Writer<'static>,
     /// Its row of the lane's current time bin.
     pub amounts: &'static [U64; METRICS],
+    /// What its calls are traced as, if they are.
+    pub subject: Option<Subject>,
 }

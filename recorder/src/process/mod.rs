@@ -166,6 +166,11 @@ pub fn skips(layer: logfile::Layer) -> bool {
     context().is_none_or(|context| context.settings.skipped_layers.contains(&layer))
 }
 
+/// Whether the user has asked for traces.
+pub fn is_traced() -> bool {
+    context().is_some_and(|context| context.settings.trace)
+}
+
 /// Where this process counts; none if it does not.
 pub fn current() -> Option<&'static Process> {
     if !is_recording() {

@@ -142,6 +142,11 @@ impl Arena {
         Room { files: used <= budget / 4 * 3, folders: used <= budget / 8 * 7 }
     }
 
+    /// Takes `len` bytes for a trace, if the job's traces are within their share of its budget.
+    pub fn take_for_trace<T>(&self, len: usize) -> Option<Ref<T>> {
+        (self.room().files && self.job?.grant_trace(len as u64)).then(|| self.take(len))?
+    }
+
     /// Takes `len` zeroed bytes, on cache lines of their own.
     pub fn take<T>(&self, len: usize) -> Option<Ref<T>> {
         let len = len.next_multiple_of(LINE);

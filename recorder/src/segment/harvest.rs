@@ -1,6 +1,8 @@
 //! Turning a segment into a profile. The segment may be another process's, and damaged, so no link
 //! is trusted: each is checked against the mapping, and the walk has a bounded number of steps.
 
+mod traces;
+
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -69,6 +71,7 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
     for lane in &lanes {
         process.add(Counter::OtherBytesRead, lane.other[0].get());
         process.add(Counter::OtherBytesWritten, lane.other[1].get());
+        process.add(Counter::DroppedEvents, lane.dropped_events.get());
     }
     if reader != Reader::Owner && flags & flag::SPILLED != 0 {
         process[Counter::PartialSegments] = 1;
@@ -110,6 +113,7 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
         ranks,
         records: records.finish(),
         devices,
+        traces: traces::read(&walker, &scale, rank, pid),
         ..<_>::default()
     };
     Some(Bundle {
@@ -239,6 +243,15 @@ impl<'a> Walker<'a> {
         path
     }
 
+    /// The name of a place. One that has no node is its folder's and three dots.
+    fn place(&self, place: Place) -> Vec<u8> {
+        let mut path = self.path(place.node());
+        if place.below() > 0 && !path.is_empty() {
+            path.extend(b"/...");
+        }
+        path
+    }
+
     fn unfinished(
         &self,
         lane: &LaneLog,
@@ -252,11 +265,7 @@ impl<'a> Walker<'a> {
             .zip(&lane.notes)
             .filter_map(|(layer, note)| Some((layer, note.call()?)));
         let calls = notes.map(|(layer, (start, what))| {
-            let place = Place::from_bits(what);
-            let mut file = place.map(|place| self.path(place.node())).unwrap_or_default();
-            if place.is_some_and(|place| place.below() > 0) && !file.is_empty() {
-                file.extend(b"/...");
-            }
+            let file = Place::from_bits(what).map(|at| self.place(at)).unwrap_or_default();
             let (start, operation) = (scale.wall(start), (what >> 56) as u8);
             UnfinishedCall { start, rank, pid, layer, operation: Operation(operation), file }
         });

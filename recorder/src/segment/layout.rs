@@ -23,7 +23,7 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
 pub const VERSION: u64 = 2;
 
 /// The number of layers that have records, which are numbered from zero.
-pub const LAYERS: usize = 4;
+pub const LAYERS: usize = 6;
 /// The layers of accelerators, whose calls in progress are noted after those of the others.
 pub const DEVICE_LAYERS: [Layer; 3] = [Layer::CUDA, Layer::CUDA_RUNTIME, Layer::OPENCL];
 /// The number of metrics in a layer's time series, rounded up to a power of two.
@@ -221,6 +221,8 @@ plain! {
         pub counters: Link<Extra>,
         /// Calls that found no memory to be counted in. Any thread adds to it, atomically.
         pub lost_calls: U64,
+        /// The blocks of all threads' traces, newest first.
+        pub traces: Link<TraceBlock>,
     }
 
     /// An [`Anchor`].
@@ -365,6 +367,20 @@ plain! {
         pub other: [U64; 2],
         /// The lane's records of accelerators.
         pub devices: Link<DeviceTally>,
+        /// Events that its traces had no room for.
+        pub dropped_events: U64,
+    }
+
+    /// Events of one thread; their bytes follow it.
+    pub struct TraceBlock {
+        /// The block begun before.
+        pub next: Link<TraceBlock>,
+        /// The thread's id.
+        pub thread: U32,
+        /// When it was begun, in ticks.
+        pub start: U64,
+        /// The bytes of its whole events, stored with release.
+        pub used: U32,
     }
 
     /// One activity of one lane on one accelerator.

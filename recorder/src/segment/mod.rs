@@ -10,4 +10,5 @@ pub mod last_folder;
 pub mod layout;
 pub mod names;
 pub mod tally;
+pub mod trace;
 mod values;

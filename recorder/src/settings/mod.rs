@@ -88,6 +88,8 @@ pub struct Settings {
     pub log_group: Option<u32>,
     /// Whether a job that never starts MPI leaves no log.
     pub mpi_only: bool,
+    /// Whether every read, write and copy is kept.
+    pub trace: bool,
     /// Whether the library stands aside.
     pub disable: bool,
     /// Whether it says where each log went.
@@ -120,6 +122,7 @@ impl Settings {
             exclude: reader.parse("IOLENS_EXCLUDE", paths, parse_paths).unwrap_or_default(),
             min_time: min_time.unwrap_or(0),
             log_group: reader.parse(LOG_GROUP, group, parse_group).flatten(),
+            trace: reader.parse("IOLENS_TRACE", switch, parse_switch).unwrap_or(false),
             mpi_only: reader.parse("IOLENS_MPI_ONLY", switch, parse_switch).unwrap_or(false),
             disable: reader.parse("IOLENS_DISABLE", switch, parse_switch).unwrap_or(false)
                 || is_no_task,

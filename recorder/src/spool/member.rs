@@ -37,6 +37,8 @@ pub struct JobState {
     pub lost: AtomicU64,
     used: AtomicU64,
     budget: AtomicU64,
+    /// Bytes that traces have taken.
+    traced: AtomicU64,
     /// Bytes that the library itself read and wrote, which the kernel counts as the job's.
     pub own_io: [AtomicU64; 2],
     /// Segments made so far.
@@ -69,6 +71,13 @@ impl JobState {
     /// Accounts for bytes taken.
     pub fn charge(&self, bytes: u64) {
         self.used.fetch_add(bytes, Relaxed);
+    }
+
+    /// Whether traces may take `bytes` more. They get half of the budget, and no more than a log keeps.
+    pub fn grant_trace(&self, bytes: u64) -> bool {
+        let limit = (self.budget.load(Relaxed) / 2).min(logfile::TRACE_BUDGET);
+        let grant = |traced: u64| traced.checked_add(bytes).filter(|&sum| sum <= limit);
+        self.traced.fetch_update(Relaxed, Relaxed, grant).is_ok()
     }
 
     /// Accounts for bytes given back.

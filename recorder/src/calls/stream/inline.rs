@@ -7,7 +7,7 @@ use libc::FILE;
 use logfile::{Direction, Layer, Metric};
 
 use super::buffer::Since;
-use super::{Access, Buffer, File, count};
+use super::{Access, Buffer, File, Moved, count};
 use crate::calls::Call;
 use crate::descriptors::{self, Descriptor, OpenFile};
 use crate::process;
@@ -62,8 +62,9 @@ fn count_inline(call: Option<Call>, buffer: &Buffer, moved: [u64; 2]) {
             process::count_other(direction, bytes);
             continue;
         };
-        call.finish(|_, binding, bound| {
-            let bytes = count(binding, Some(buffer), direction, bytes, bytes).unwrap_or(0);
+        call.finish(|lane, binding, bound| {
+            let moved = Moved::untimed(bytes, bytes);
+            let bytes = count(lane, binding, Some(buffer), direction, moved).unwrap_or(0);
             bound.account.amounts[usize::from(Metric::from(direction).0)].add(bytes);
         });
     }

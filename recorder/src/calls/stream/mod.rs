@@ -20,8 +20,9 @@ use timed::timed;
 pub use timed::{last_read, measured};
 
 use super::Call;
+use crate::clock::Span;
 use crate::descriptors::Binding;
-use crate::lane::Lane;
+use crate::lane::{Busy, Lane};
 
 /// A stream's read or write.
 #[derive(Clone, Copy)]
@@ -64,8 +65,8 @@ pub unsafe fn transfer<R: Copy>(
     let bytes = moved(result);
     // Only a signal handler can have changed anything meanwhile.
     let lane = Lane::ready().map(Lane::enter);
-    match lane.as_ref().and_then(|lane| lane.bindings.get(fd, Layer::STDIO)) {
-        Some(binding) => _ = count_buffered(binding, file, direction, bytes),
+    match lane.as_ref().and_then(|lane| Some((lane, lane.bindings.get(fd, Layer::STDIO)?))) {
+        Some((lane, binding)) => _ = count_buffered(lane, binding, file, direction, bytes),
         None => {
             drop(lane);
             count_late(fd, file, direction, bytes);
@@ -75,10 +76,22 @@ pub unsafe fn transfer<R: Copy>(
 }
 
 #[inline(always)]
-fn count_buffered(binding: &Binding, file: &File, direction: Direction, bytes: u64) -> Option<()> {
+fn count_buffered(
+    lane: &Busy,
+    binding: &Binding,
+    file: &File,
+    direction: Direction,
+    bytes: u64,
+) -> Option<()> {
     let buffer = &*binding.descriptor()?.buffer;
     buffer.mark(file);
-    let bytes = count(binding, Some(buffer), direction, u64::from(bytes != 0), bytes)?;
+    let bytes = count(
+        lane,
+        binding,
+        Some(buffer),
+        direction,
+        Moved::untimed(u64::from(bytes != 0), bytes),
+    )?;
     binding.bound()?.account.amounts[usize::from(Metric::from(direction).0)].add(bytes);
     Some(())
 }
@@ -87,17 +100,32 @@ fn count_buffered(binding: &Binding, file: &File, direction: Direction, bytes: u
 #[inline(never)]
 fn count_late(fd: c_int, file: &File, direction: Direction, bytes: u64) -> Option<()> {
     Call::on(fd, Layer::STDIO)?
-        .finish(|_, binding, _| _ = count_buffered(binding, file, direction, bytes))
+        .finish(|lane, binding, _| _ = count_buffered(lane, binding, file, direction, bytes))
+}
+
+/// What went through a stream: one call, or a run of inlined ones, which a trace has as one event.
+#[derive(Clone, Copy)]
+struct Moved {
+    calls: u64,
+    bytes: u64,
+    span: Option<Span>,
+}
+
+impl Moved {
+    #[inline(always)]
+    fn untimed(calls: u64, bytes: u64) -> Moved {
+        Moved { calls, bytes, span: None }
+    }
 }
 
 /// Counts calls and their bytes, and returns those of the bytes that were not counted before.
 #[inline(always)]
 fn count(
+    lane: &Busy,
     binding: &Binding,
     buffer: Option<&Buffer>,
     direction: Direction,
-    calls: u64,
-    bytes: u64,
+    Moved { calls, bytes, span }: Moved,
 ) -> Option<u64> {
     let flow = binding.stream_flow(direction)?;
     let bytes = buffer
@@ -105,8 +133,13 @@ fn count(
         .map_or(bytes, |buffer| buffer.newly_read(bytes));
     flow.calls.add(calls);
     flow.bytes.add(bytes);
-    if let Some(end) = buffer.and_then(|buffer| buffer.advance(bytes)).filter(|_| bytes != 0) {
+    let end = buffer.and_then(|buffer| buffer.advance(bytes));
+    if let Some(end) = end.filter(|_| bytes != 0) {
         flow.effort.reach(end);
+    }
+    if calls | bytes != 0 {
+        let offset = end.and_then(|end| end.checked_sub(bytes));
+        lane.trace(&binding.bound()?.account, direction, offset, bytes, span);
     }
     Some(bytes)
 }

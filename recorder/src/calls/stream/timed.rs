@@ -6,7 +6,7 @@ use libc::FILE;
 use logfile::{Counter, Direction, Layer, Metric};
 
 use super::inline::catch_up;
-use super::{Access, File, Transfer, count};
+use super::{Access, File, Moved, Transfer, count};
 use crate::calls::Call;
 use crate::clock::Span;
 use crate::descriptors::{self, Binding};
@@ -178,7 +178,8 @@ impl<'a> Begun<'a> {
             }
             let is_first =
                 binding.stream_flow(direction).is_some_and(|flow| flow.effort.active[0].get() == 0);
-            let Some(bytes) = count(binding, buffer, direction, is_call.into(), bytes) else {
+            let moved = Moved { calls: is_call.into(), bytes, span: Some(span) };
+            let Some(bytes) = count(lane, binding, buffer, direction, moved) else {
                 return;
             };
             if is_first || !buffered {
