@@ -85,22 +85,6 @@ impl Object {
         unsafe { self.entries(DT_VERDEF) }.next().is_some()
     }
 
-    /// Whether both are releases of one library, as `libcudart.so.11.0` and `libcudart.so.12` are.
-    ///
-    /// # Safety
-    /// Both must be loaded.
-    pub unsafe fn is_kin_of(self, other: Object) -> bool {
-        let stem = |object: Object| {
-            // SAFETY: the caller's promise.
-            unsafe { object.names(DT_SONAME) }
-                .next()?
-                .to_bytes()
-                .split(|byte| b".-".contains(byte))
-                .next()
-        };
-        stem(self).is_some() && stem(self) == stem(other)
-    }
-
     /// Where the object defines `name`: in its default version, or else in any.
     ///
     /// # Safety

@@ -22,6 +22,7 @@ pub use arch::{enter, sort_out};
 pub use imports::rebind;
 pub use lookup::{
     comes_with, find_after, find_first, find_in, find_next, is_after_us, is_ours, is_relayed,
+    keep_loaded,
     next_imports, path_at,
 };
 pub use namesake::Contested;
@@ -116,7 +117,7 @@ macro_rules! real {
                 // SAFETY: the function of this name has this signature, and the caller passes what
                 // it expects.
                 Some(address) => unsafe {
-                    ::core::mem::transmute::<_, Function>(address)($($argument),*)
+                    ::core::mem::transmute::<::core::ptr::NonNull<::core::ffi::c_void>, Function>(address)($($argument),*)
                 },
                 None => $crate::absent(),
             }

@@ -191,14 +191,32 @@ pub(crate) fn find_for_caller(
         // Code that was made at run time.
         return Some((pin(first), caller & !0xf_ffff..(caller | 0xf_ffff) + 1));
     };
-    // One that came with the program stands in for all others. One that came later may be private.
-    let is_for_all = listed().any(|object| object == first.1.object);
     // SAFETY: the caller's object is running, and the others define what it is calling.
-    let is_linked = |&Loaded { object: other, .. }: &Loaded| unsafe {
-        let is_own = other == user.object || user.object.needs(other);
-        is_own && (!is_for_all || other.is_kin_of(first.1.object))
+    let is_linked =
+        |other: &Loaded| other.object == user.object || unsafe { user.object.needs(other.object) };
+    // As in the loader, a global definition comes before the caller's own unless versions part them.
+    let stands = |(_, own): &(_, Loaded)| {
+        // SAFETY: as above.
+        let are_versioned = unsafe { own.object.has_versions() && first.1.object.has_versions() };
+        own.object == first.1.object || are_versioned || !is_global(name, &first)
     };
-    Some((pin(search(name, Some(here()), is_linked).unwrap_or(first)), user.segment_at(caller)?))
+    let own = search(name, Some(here()), is_linked).filter(stands);
+    Some((pin(own.unwrap_or(first)), user.segment_at(caller)?))
+}
+
+/// Whether the loader offers this definition of `name` to every object.
+fn is_global(name: &CStr, (address, loaded): &(NonNull<c_void>, Loaded)) -> bool {
+    crate::real! {
+        fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+        fn dlerror() -> *mut c_char;
+    }
+    // SAFETY: the name is a C string. The error of a look-up that failed is taken back.
+    listed().any(|object| object == loaded.object)
+        || unsafe {
+            let found = dlsym(libc::RTLD_NEXT, name.as_ptr());
+            dlerror();
+            found == address.as_ptr()
+        }
 }
 
 /// Of the unrelated definitions of `name`, the one that the code at `caller` means, and the addresses
@@ -267,6 +285,11 @@ fn search(
         found.is_some()
     });
     found
+}
+
+/// Keeps the object that has this address from being unloaded.
+pub fn keep_loaded(address: NonNull<c_void>) {
+    object_at(address.addr().get()).map(|loaded| pin((address, loaded)));
 }
 
 /// Keeps the object that has the definition from being unloaded, since the address will be kept.

@@ -5,7 +5,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::iter;
 
-use crate::{Kind, Layer, Owner, Rank, Record, Row, Spread, Table};
+use crate::{Kind, Layer, Owner, Rank, Record, Row, Spread, Table, compare_paths};
 
 /// The most records that a merge leaves.
 pub const RECORD_BUDGET: usize = 1_500_000;
@@ -72,6 +72,23 @@ pub fn fit(mut table: Table<Record>, budget: usize, world: u32) -> Table<Record>
         (table, progress) = fold_cheapest(table, budget, world);
     }
     table
+}
+
+/// Once a table of facts about files has outgrown `budget`, drops those of files that were folded.
+pub fn prune<R: Row>(
+    facts: &mut Table<R>,
+    name: fn(&R) -> &[u8],
+    records: &Table<Record>,
+    budget: usize,
+) {
+    if facts.len() > budget {
+        let mut records = records.iter().peekable();
+        let has_record = |fact: &R| {
+            while records.next_if(|r| compare_paths(&r.name, name(fact)).is_lt()).is_some() {}
+            records.peek().is_some_and(|record| record.name == name(fact))
+        };
+        *facts = core::mem::take(facts).into_rows().filter(has_record).collect();
+    }
 }
 
 fn can_fold(record: &Record) -> bool {

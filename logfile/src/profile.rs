@@ -9,8 +9,8 @@ use core::mem::take;
 use crate::container::{self, Block, Tag};
 use crate::{
     Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses, Owner,
-    Part, RECORD_BUDGET, RankProfile, Record, Resolution, TRACE_BUDGET, Table, Timeline, Trace,
-    budget, trace, wire,
+    Part, RECORD_BUDGET, RankProfile, Record, Resolution, Selections, TRACE_BUDGET, Table,
+    Timeline, Trace, budget, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -22,6 +22,7 @@ const RECORDS: Tag = *b"FILE";
 const DEVICES: Tag = *b"DEVS";
 const GPUS: Tag = *b"GPUS";
 const LAYOUTS: Tag = *b"LOVS";
+const SELECTIONS: Tag = *b"H5SL";
 const TRACES: Tag = *b"TRCE";
 const NO_JOB: Error = Error::Damaged("it has no job section");
 
@@ -46,6 +47,8 @@ pub struct Profile {
     pub gpus: Table<GpuSamples>,
     /// The layouts of its files on Lustre, by name.
     pub layouts: Table<Layout>,
+    /// The shapes in which its HDF5 datasets were read and written, by name.
+    pub selections: Table<Selections>,
     /// Its single calls, if it was traced, by name, then layer, then rank.
     pub traces: Table<Trace>,
 }
@@ -67,6 +70,7 @@ impl Profile {
         self.devices.merge(other.devices, DeviceRecord::merge);
         self.gpus.merge(other.gpus, GpuSamples::merge);
         self.layouts.merge(other.layouts, Layout::merge);
+        self.selections.merge(other.selections, Selections::merge);
         self.traces.merge(other.traces, Trace::merge);
         self.fit_traces(TRACE_BUDGET);
         let world = self.job.ranks;
@@ -76,6 +80,8 @@ impl Profile {
                 Owner::Many(_) => ours.add_ranks(theirs, world),
             });
         self.records = budget::fit(budget::gather(records, world), budget, world);
+        budget::prune(&mut self.layouts, |layout| &layout.name, &self.records, budget);
+        budget::prune(&mut self.selections, |shapes| &shapes.name, &self.records, budget);
     }
 
     /// Leaves at most `budget` bytes of traces, and counts the events that go as dropped.
@@ -213,6 +219,7 @@ impl Profile {
             .chain(self.devices.sections(DEVICES))
             .chain(self.gpus.sections(GPUS))
             .chain(self.layouts.sections(LAYOUTS))
+            .chain(self.selections.sections(SELECTIONS))
             .chain(self.traces.sections(TRACES))
             .chain(extra.iter().copied())
             .collect();
@@ -252,6 +259,7 @@ impl Profile {
         profile.devices = Table::from_blocks(blocks(DEVICES))?;
         profile.gpus = Table::from_blocks(blocks(GPUS))?;
         profile.layouts = Table::from_blocks(blocks(LAYOUTS))?;
+        profile.selections = Table::from_blocks(blocks(SELECTIONS))?;
         profile.traces = Table::from_blocks(blocks(TRACES))?;
         Ok(profile)
     }

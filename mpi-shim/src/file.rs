@@ -74,7 +74,7 @@ unsafe fn on_name<'a>(
             // SAFETY: MPI has read the name, as a C string.
             let file = File::named(
                 Layer::MPIIO,
-                path_of(unsafe { CStr::from_ptr(name) }.to_bytes()),
+                without_driver(unsafe { CStr::from_ptr(name) }.to_bytes()),
                 result == SUCCESS,
             )?;
             file.count(
@@ -92,7 +92,7 @@ unsafe fn on_name<'a>(
 }
 
 /// A name less the prefix by which it may choose a driver, as in `lustre:/scratch/x`.
-fn path_of(name: &[u8]) -> &[u8] {
+pub fn without_driver(name: &[u8]) -> &[u8] {
     const DRIVERS: [&str; 14] = [
         "bglockless",
         "daos",

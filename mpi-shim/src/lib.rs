@@ -13,6 +13,7 @@ mod session;
 mod transfer;
 mod transport;
 
+pub use file::without_driver;
 use recorder::sys::thread;
 
 /// Runs `count` unless this call is inside another MPI hook: `MPI_X` may reach `PMPI_X` through

@@ -78,7 +78,7 @@ impl Spelling {
                 // SAFETY: the real call has filled the status in.
                 unsafe { abi::PMPI_Get_elements_x(status, abi.byte, &mut got) };
             }
-            Effect::Transferred(self.direction, asked.min(got as u64), self.counter, None)
+            Effect::Transferred(self.direction, asked.min(got as u64), Some(self.counter), None)
         };
         // SAFETY: the caller passes what the real function expects.
         on_file(words[0], self.direction.into(), || unsafe { self.call(words) }, effect)

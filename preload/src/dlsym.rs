@@ -25,10 +25,11 @@ const TABLES: &[(Layer, &[&Route])] = &[
     (Layer::CUFILE, cuda_shim::CUFILE_TRANSFERS),
     (Layer::OPENCL, crate::opencl::COMMANDS),
     (Layer::OPENCL, crate::opencl::MAKERS),
+    (Layer::HDF5, crate::hdf5::ROUTES),
 ];
 
 /// How the names start that this library exports and libc does not define.
-const PREFIXES: [&[u8]; 6] = [b"cu", b"cl", b"MPI_", b"PMPI_", b"io_", b"__io_"];
+const PREFIXES: [&[u8]; 7] = [b"cu", b"cl", b"H5", b"MPI_", b"PMPI_", b"io_", b"__io_"];
 
 static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
@@ -95,7 +96,8 @@ unsafe extern "C" fn choose(
     // SAFETY: as above.
     let name = unsafe { CStr::from_ptr(name) };
     // MPI's and libaio's hooks find the real functions by themselves, wherever those are.
-    let is_only_ours = || !name.to_bytes().starts_with(b"c") && is_only_ours(handle, name);
+    let is_only_ours =
+        || !matches!(name.to_bytes(), [b'c' | b'H', ..]) && is_only_ours(handle, name);
     if has_route(name) {
         if needs_answer(handle, name, caller) { answer as *mut c_void } else { real_dlsym() }
     } else if is_only_ours() {

@@ -9,12 +9,12 @@
 #[cfg(not(feature = "freestanding"))]
 extern crate std;
 
-// Its hooks are exported only if something refers to it.
-extern crate mpi_shim;
+extern crate alloc;
 
 mod aio;
 mod arch;
 mod dlsym;
+mod hdf5;
 mod opencl;
 mod posix;
 mod process;

@@ -284,7 +284,7 @@ counters! {
     RegistrationTime "registration_time" Duration,
     /// cuFile: time in opening and closing its driver.
     DriverTime "driver_time" Duration,
-    /// HDF5: reads and writes of a regular hyperslab, or of a whole dataset.
+    /// HDF5: reads and writes of a regular hyperslab.
     RegularSelections "regular_selections" Sum "REGULAR_HYPERSLAB_SELECTS",
     /// HDF5: those of an irregular hyperslab.
     IrregularSelections "irregular_selections" Sum "IRREGULAR_HYPERSLAB_SELECTS",

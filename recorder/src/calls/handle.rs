@@ -17,9 +17,16 @@ use crate::segment::tally::{Pattern, extra};
 /// A file that such a layer has open.
 #[derive(Clone, Copy)]
 pub struct File {
-    layer: Layer,
-    process: &'static Process,
-    place: Place,
+    pub(super) layer: Layer,
+    pub(super) process: &'static Process,
+    pub(super) place: Place,
+}
+
+impl PartialEq for File {
+    fn eq(&self, other: &File) -> bool {
+        (self.layer, self.place) == (other.layer, other.place)
+            && core::ptr::eq(self.process, other.process)
+    }
 }
 
 /// A call of such a layer that is under way.
@@ -34,7 +41,7 @@ pub enum Effect<'a> {
     /// It opened the file with this mode, and counts in these counters too.
     Opened(u16, &'a [Counter]),
     /// It moved these bytes, and counts in this counter too. The offset is only for a trace.
-    Transferred(Direction, u64, Counter, Option<u64>),
+    Transferred(Direction, u64, Option<Counter>, Option<u64>),
     /// It waited for a transfer that was counted when it began.
     Waited(Direction),
     /// It synced the file, and counts in this counter.
@@ -110,7 +117,10 @@ impl File {
         Some(File { layer, process: lane.process, place: lane.place_of_descriptor(fd)? })
     }
 
-    fn update<T>(self, work: impl FnOnce(&Busy, Place, Account) -> Option<T>) -> Option<T> {
+    pub(super) fn update<T>(
+        self,
+        work: impl FnOnce(&Busy, Place, Account) -> Option<T>,
+    ) -> Option<T> {
         let lane = Lane::current()?.enter();
         let place = lane.adopt(self.process, self.place)?;
         work(&lane, place, lane.record(place, self.layer)?)
@@ -163,7 +173,7 @@ impl File {
             Effect::Transferred(direction, bytes, counter, offset) => {
                 let ticks =
                     writer.transferred(writer.flow::<Flow>(direction)?, direction, bytes, span);
-                add(&[counter]);
+                add(counter.as_slice());
                 lane.chart(account, span, ticks, direction.into(), bytes);
                 lane.trace(&account, direction, offset, bytes, Some(span));
             }

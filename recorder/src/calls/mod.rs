@@ -7,6 +7,7 @@
 
 mod call;
 pub mod cufile;
+mod dataset;
 pub mod device;
 pub mod handle;
 pub mod meta;

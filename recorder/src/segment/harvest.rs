@@ -11,17 +11,17 @@ use core::sync::atomic::Ordering::Acquire;
 
 use logfile::{
     Counter, Counters, DeviceRecord, Job, KilledProcess, Kind, Layer, Losses, Metric, Operation,
-    Profile, Rank, RankProfile, Record, Resolution, TableBuilder, Timeline, UnfinishedCall,
-    WallTime,
+    Profile, Rank, RankProfile, Record, Resolution, Selections, TableBuilder, Timeline,
+    UnfinishedCall, WallTime,
 };
 
 use super::arena::Arena;
-use super::device;
 use super::layout::{
     DEVICE_LAYERS, LAYERS, LaneLog, Link, Node, Plain, Ref, SPECIAL, flag, rule, state,
 };
 use super::names::{Place, name_of};
 use super::tally::{self, MEMORY_ALIGNMENT};
+use super::{device, shapes};
 use crate::clock::{Anchor, Scale};
 use crate::job::{Destination, Membership, Origin, RANK_LIMIT};
 use crate::spool::Bundle;
@@ -53,14 +53,20 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
     let latest = anchors.map(|anchor| anchor.get()).max()?;
     let scale = Scale::new(header.first_anchor.get(), latest);
 
-    let mut gleaner =
-        Gleaner { walker, scale, rank, totals: <_>::default(), records: <_>::default() };
+    let mut gleaner = Gleaner {
+        walker,
+        scale,
+        rank,
+        totals: <_>::default(),
+        records: <_>::default(),
+        selections: <_>::default(),
+    };
     gleaner.glean_all();
     let visible = origin.visible_devices.as_deref();
     let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
     let timeline = gleaner.timeline(&lanes, &mut devices);
     let devices = devices.finish();
-    let Gleaner { walker, mut totals, records, .. } = gleaner;
+    let Gleaner { walker, mut totals, records, selections, .. } = gleaner;
 
     let mut process: Counters = tally::extras(arena, &header.counters)
         .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))
@@ -113,6 +119,7 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
         ranks,
         records: records.finish(),
         devices,
+        selections: selections.finish(),
         traces: traces::read(&walker, &scale, rank, pid),
         ..<_>::default()
     };
@@ -279,6 +286,7 @@ struct Gleaner<'a> {
     rank: Rank,
     totals: BTreeMap<Layer, Counters>,
     records: TableBuilder<Record>,
+    selections: TableBuilder<Selections>,
 }
 
 impl Gleaner<'_> {
@@ -312,7 +320,7 @@ impl Gleaner<'_> {
 
     /// Joins the lanes' records of one name.
     fn glean(&mut self, node: &Node, name: &[u8]) {
-        let mut records: Vec<Record> = Vec::new();
+        let (mut records, mut shapes) = (Vec::<Record>::new(), Vec::new());
         for tally in self.walker.list(&node.tallies, |tally| &tally.next) {
             let (pooled, layer) = tally.subject();
             let kind = match node.kind.get() {
@@ -321,6 +329,9 @@ impl Gleaner<'_> {
                 SPECIAL.. => Kind::UNEXAMINED,
                 kind => Kind(kind),
             };
+            if kind == Kind::DATASET {
+                shapes.extend(shapes::read(self.walker.arena, tally));
+            }
             let known = records
                 .iter()
                 .position(|r| (r.kind.is_pooled(), r.layer) == (kind.is_pooled(), layer));
@@ -333,6 +344,9 @@ impl Gleaner<'_> {
             {
                 records[index].renamed_from = self.walker.path(source);
             }
+        }
+        if !shapes.is_empty() {
+            self.selections.push(&Selections::new(name, shapes));
         }
         records.sort_unstable_by_key(|record| (record.kind.is_pooled(), record.layer));
         for mut record in

@@ -10,7 +10,7 @@ use core::num::NonZeroU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use logfile::{Figure, Layer, WallTime};
+use logfile::{Figure, Layer, Shape, WallTime};
 
 use crate::clock::{Anchor, Ticks};
 
@@ -343,10 +343,24 @@ plain! {
     pub struct Extra {
         /// The next.
         pub next: Link<Extra>,
-        /// A `Counter`'s number, or `RENAMED_FROM`.
+        /// A `Counter`'s number, or `RENAMED_FROM` or `SHAPES`.
         pub counter: U32,
         /// Its value; durations are in ticks.
         pub value: U64,
+    }
+
+    /// One shape of a record's HDF5 selections.
+    pub struct Selection {
+        /// The next.
+        pub next: Link<Selection>,
+        /// How often it was used.
+        pub count: U64,
+        /// As in [`Shape`].
+        pub bytes: U64,
+        /// As in [`Shape`].
+        pub lengths: [U64; Shape::DIMENSIONS],
+        /// As in [`Shape`].
+        pub strides: [U64; Shape::DIMENSIONS],
     }
 
     /// The part of a lane that has to survive a kill.
@@ -428,6 +442,8 @@ pub const SPECIAL: u8 = 127;
 pub const EXAMINED: u32 = 1 << 31;
 /// The [`Extra::counter`] whose value is the node that was renamed to this one.
 pub const RENAMED_FROM: u32 = u32::MAX;
+/// The [`Extra::counter`] whose value is the record's first [`Selection`].
+pub const SHAPES: u32 = u32::MAX - 1;
 
 impl AnchorCell {
     /// Its value.

@@ -9,6 +9,7 @@ pub mod harvest;
 pub mod last_folder;
 pub mod layout;
 pub mod names;
+pub mod shapes;
 pub mod tally;
 pub mod trace;
 mod values;

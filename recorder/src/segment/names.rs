@@ -194,8 +194,21 @@ impl<'a> Names<'a> {
         Some(ours)
     }
 
+    /// The place called `name` beside one that has a node. It is excluded if that one is.
+    pub fn sibling(self, place: Place, name: &[u8]) -> Place {
+        if self.rules(place) & rule::EXCLUDED != 0 {
+            return place;
+        }
+        // The folder is excluded if the file alone was included.
+        let grow = if self.arena.room().folders { Grow::Always } else { Grow::Never };
+        let sibling = self.step(self.parent(place), name, grow, false);
+        self.node(sibling).inspect(|node| node.flags.set(0));
+        sibling
+    }
+
+    /// Follows one component, whatever it is.
     #[inline]
-    pub(super) fn step(self, place: Place, name: &[u8], grow: Grow, is_last: bool) -> Place {
+    pub fn step(self, place: Place, name: &[u8], grow: Grow, is_last: bool) -> Place {
         let child = self.node(place).and_then(|folder| {
             let hash = xxhash_rust::xxh3::xxh3_64(name) as u32;
             let mut fresh = None;

@@ -251,7 +251,7 @@ pub fn extras<'a>(
     list: &'a Link<Extra>,
 ) -> impl Iterator<Item = (u32, u64)> + 'a {
     let cells = core::iter::successors(arena.follow(list), |extra| arena.follow(&extra.next));
-    cells.take(Counter::ALL.len() + 1).map(|extra| (extra.counter.get(), extra.value.get()))
+    cells.take(Counter::ALL.len() + 2).map(|extra| (extra.counter.get(), extra.value.get()))
 }
 
 /// Adds what `tally` counted to `record`, and returns the node that it was renamed from.
@@ -274,7 +274,8 @@ pub fn read(arena: &Arena, tally: &Tally, scale: &Scale, record: &mut Record) ->
     for (id, value) in extras(arena, &tally.extras) {
         match Counter::ALL.get(id as usize) {
             Some(&counter) => counters.add(counter, value),
-            None => renamed_from = Ref::new(value as u32),
+            None if id == RENAMED_FROM => renamed_from = Ref::new(value as u32),
+            None => {}
         }
     }
     let mut common = [Vec::new(), Vec::new()];

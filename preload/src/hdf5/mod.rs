@@ -1,0 +1,300 @@
+//! HDF5's files and datasets. No HDF5 is linked: each call goes to the library that its caller was
+//! linked with, of which a process may hold several, and questions go to that same library.
+
+mod library;
+mod objects;
+
+use core::ffi::{CStr, c_int};
+use core::ptr::with_exposed_provenance as pointer;
+
+use interpose::{Intercepted, Route, routes};
+use logfile::Direction::{self, Read, Write};
+use logfile::{Counter, Layer, Operation, Shape};
+use recorder::calls::handle::{Effect, File, Timed};
+use recorder::clock::{Span, Ticks};
+use recorder::process;
+use recorder::sys::{errno, set_errno};
+
+use self::Naming::{Deprecated, Nameless, Path};
+use self::library::{Id, Library, Selected};
+use self::objects::{Object, Sort};
+
+const LAYER: Layer = Layer::HDF5;
+/// A plain function's own arguments come first.
+const PLAIN: usize = 0;
+/// An asynchronous one's follow its caller's file, function and line.
+const ASYNC: usize = 3;
+
+/// The routes of HDF5's functions.
+pub static ROUTES: &[&Route] = routes! {
+    usize::MAX;
+    "H5Fcreate" => |call| open_file(call, PLAIN, 3),
+    "H5Fcreate_async" => |call| open_file(call, ASYNC, 3),
+    "H5Fopen" => |call| open_file(call, PLAIN, 2),
+    "H5Fopen_async" => |call| open_file(call, ASYNC, 2),
+    "H5Freopen" => |call| reopen_file(call, PLAIN),
+    "H5Freopen_async" => |call| reopen_file(call, ASYNC),
+    "H5Fflush" => |call| flush_file(call, PLAIN),
+    "H5Fflush_async" => |call| flush_file(call, ASYNC),
+    "H5Dcreate2" "H5Dopen2" "H5Oopen" "H5Oopen_by_idx" => |call| open_object(call, PLAIN, Path),
+    "H5Dcreate_async" "H5Dopen_async" "H5Oopen_async" "H5Oopen_by_idx_async" =>
+        |call| open_object(call, ASYNC, Path),
+    "H5Dcreate1" "H5Dopen1" => |call| open_object(call, PLAIN, Deprecated),
+    "H5Dcreate_anon" "H5Oopen_by_addr" "H5Oopen_by_token" "H5Rdereference" "H5Rdereference1"
+        "H5Rdereference2" "H5Ropen_object" => |call| open_object(call, PLAIN, Nameless),
+    "H5Olink" => link,
+    "H5Dread" => |call| transfer(call, PLAIN, Read),
+    "H5Dread_async" => |call| transfer(call, ASYNC, Read),
+    "H5Dwrite" => |call| transfer(call, PLAIN, Write),
+    "H5Dwrite_async" => |call| transfer(call, ASYNC, Write),
+    "H5Dread_multi" => |call| transfer_many(call, PLAIN, Read),
+    "H5Dread_multi_async" => |call| transfer_many(call, ASYNC, Read),
+    "H5Dwrite_multi" => |call| transfer_many(call, PLAIN, Write),
+    "H5Dwrite_multi_async" => |call| transfer_many(call, ASYNC, Write),
+    "H5Dread_chunk" "H5Dread_chunk1" => |call| read_chunk(call, None),
+    "H5Dread_chunk2" => |call| read_chunk(call, Some(5)),
+    "H5Dwrite_chunk" => write_chunk,
+    "H5Dset_extent" "H5Dextend" => |call| resize(call, PLAIN),
+    "H5Dset_extent_async" => |call| resize(call, ASYNC),
+    "H5Dflush" "H5Oflush" => |call| flush_dataset(call, PLAIN),
+    "H5Oflush_async" => |call| flush_dataset(call, ASYNC),
+    // h5py closes everything by dropping its last reference.
+    "H5Fclose" "H5Dclose" "H5Oclose" "H5Idec_ref" => |call| close(call, PLAIN),
+    "H5Fclose_async" "H5Dclose_async" "H5Oclose_async" => |call| close(call, ASYNC),
+    "H5close" => |call| {
+        let result = call.real();
+        objects::forget_all();
+        result
+    },
+};
+
+/// How a call finds the object that it opens.
+#[derive(Clone, Copy, PartialEq)]
+enum Naming {
+    Path,
+    Deprecated,
+    Nameless,
+}
+
+/// A call that has returned.
+struct Done<'a> {
+    library: &'static Library,
+    /// Its own arguments.
+    words: &'a [usize],
+    /// The object that the first of them stood for before the call, if that is known.
+    subject: Option<Object>,
+    result: usize,
+    span: Span,
+    is_async: bool,
+}
+
+/// Makes the real call, and then lets `count` put its questions and count it.
+fn timed(
+    call: &Intercepted<'_>,
+    first: usize,
+    operation: Operation,
+    count: impl FnOnce(&Done<'_>) -> Option<()>,
+) -> usize {
+    let (words, before) = (&call.words[first..], errno());
+    let is_wanted = process::is_recording() && !process::skips(LAYER);
+    let begun = is_wanted.then(|| Library::of(call)).flatten().and_then(|library| {
+        let subject = objects::get(library, library.id(words[0]));
+        // Most ids that are let go of are neither files nor datasets.
+        let is_timed = subject.is_some() || operation != Operation::CLOSE;
+        let record = subject.map(|object| object.record);
+        Some((library, subject, is_timed.then(|| Timed::begin(LAYER, operation, record))??))
+    });
+    set_errno(before);
+    let result = call.real();
+    if let Some((library, subject, timed)) = begun {
+        let (span, after) = (timed.stop(), errno());
+        count(&Done { library, words, subject, result, span, is_async: first == ASYNC });
+        set_errno(after);
+    }
+    result
+}
+
+impl Done<'_> {
+    fn id(&self, index: usize) -> Id {
+        self.library.id(self.words[index])
+    }
+
+    /// For a call that returns a status.
+    fn succeeded(&self) -> bool {
+        self.result as c_int >= 0
+    }
+
+    /// For a call that returns an id.
+    fn opened(&self) -> Option<Id> {
+        Some(self.library.id(self.result)).filter(|&id| id >= 0)
+    }
+
+    /// Whether questions about `id` would not make an asynchronous call wait.
+    fn may_ask(&self, id: Id) -> bool {
+        !self.is_async || self.library.quietly(|| self.library.is_native(id))
+    }
+
+    /// Counts a call on its subject, which does what `effect` says if it has succeeded.
+    fn count(&self, effect: Effect<'_>) -> Option<()> {
+        let effect = if self.succeeded() { effect } else { Effect::Failed(None) };
+        self.subject?.record.count(self.span, effect)
+    }
+
+    /// The dataset that a read or write was on, with the bytes of its elements, if it succeeded.
+    fn dataset(&self, id: Id, span: Span, direction: Direction) -> Option<(File, u64)> {
+        let known = objects::get(self.library, id);
+        if !self.succeeded() {
+            known?.record.count(span, Effect::Failed(Some(direction)));
+            return None;
+        }
+        let learn = || self.may_ask(id).then(|| objects::add_dataset(self.library, id, false))?;
+        match known.or_else(learn)? {
+            Object { record, sort: Sort::Dataset { element_size } } => Some((record, element_size)),
+            _ => None,
+        }
+    }
+
+    /// Counts a read or write of a dataset, by its memory and file dataspaces and transfer list.
+    fn moved(&self, [id, memory, file, list]: [Id; 4], span: Span, way: Direction) -> Option<()> {
+        let (library, (record, element_size)) = (self.library, self.dataset(id, span, way)?);
+        let Selected { elements, kind, shape } = library.selected(memory, file);
+        // Any of a dataset's ids may have changed its extent.
+        let whole = || self.may_ask(id).then(|| library.quietly(|| library.extent(id).1));
+        let bytes = elements.or_else(whole)?.saturating_mul(element_size);
+        if let Some(shape) = shape {
+            record.selected(&Shape { bytes, ..shape });
+        }
+        if library.asks_for_collective(list) {
+            record.describe(&[(Counter::UsesCollective, 1)]);
+        }
+        record.count(span, Effect::Transferred(way, bytes, kind, None))
+    }
+}
+
+fn open_file(call: &Intercepted<'_>, first: usize, access_list: usize) -> usize {
+    timed(call, first, Operation::OPEN, |done| {
+        // SAFETY: HDF5 reads any name but a null one, as a C string.
+        let name = (done.words[0] != 0).then(|| unsafe { CStr::from_ptr(pointer(done.words[0])) });
+        let name = name.map(CStr::to_bytes).filter(|name| !name.is_empty())?;
+        let record = File::named(LAYER, mpi_shim::without_driver(name), done.opened().is_some())?;
+        let Some(id) = done.opened() else { return record.count(done.span, Effect::Failed(None)) };
+        objects::add_file(done.library, id, name, record);
+        let is_parallel = done.library.asks_for_mpiio(done.id(access_list));
+        record.describe(&[(Counter::UsesMpiio, is_parallel.into())]);
+        record.count(done.span, Effect::Opened(0, &[]))
+    })
+}
+
+fn reopen_file(call: &Intercepted<'_>, first: usize) -> usize {
+    timed(call, first, Operation::OPEN, |done| {
+        let (library, id) = (done.library, done.opened().filter(|&id| done.may_ask(id))?);
+        let add = |name: &[u8]| {
+            objects::file_named(name)
+                .inspect(|&record| objects::add_file(library, id, name, record))
+        };
+        library.quietly(|| library.file_name(id, add))?.count(done.span, Effect::Opened(0, &[]))
+    })
+}
+
+fn flush_file(call: &Intercepted<'_>, first: usize) -> usize {
+    timed(call, first, Operation::SYNC, |done| {
+        let effect = Effect::Other(&[Counter::Flushes]);
+        if !done.succeeded() || !done.may_ask(done.id(0)) {
+            return done.count(effect);
+        }
+        objects::file_of(done.library, done.id(0))?.count(done.span, effect)
+    })
+}
+
+fn flush_dataset(call: &Intercepted<'_>, first: usize) -> usize {
+    timed(call, first, Operation::SYNC, |done| done.count(Effect::Other(&[Counter::Flushes])))
+}
+
+fn open_object(call: &Intercepted<'_>, first: usize, naming: Naming) -> usize {
+    timed(call, first, Operation::OPEN, |done| {
+        let Some(id) = done.opened() else {
+            return done.subject?.record.count(done.span, Effect::Failed(None));
+        };
+        (done.library.is_dataset(id) && done.may_ask(id)).then_some(())?;
+        let record = objects::add_dataset(done.library, id, naming != Nameless)?.record;
+        record.describe(&[(Counter::UsesDeprecated, (naming == Deprecated).into())]);
+        record.count(done.span, Effect::Opened(0, &[]))
+    })
+}
+
+/// A dataset that was made without a name gets one.
+fn link(call: &Intercepted<'_>) -> usize {
+    timed(call, PLAIN, Operation::METADATA, |done| {
+        done.subject.filter(|_| done.succeeded() && done.library.is_dataset(done.id(0)))?;
+        let record = objects::add_dataset(done.library, done.id(0), true)?.record;
+        record.count(done.span, Effect::Other(&[Counter::OtherMetadata]))
+    })
+}
+
+fn resize(call: &Intercepted<'_>, first: usize) -> usize {
+    timed(call, first, Operation::METADATA, |done| {
+        let (library, id) = (done.library, done.id(0));
+        if done.succeeded() && done.may_ask(id) {
+            let (_, elements) = library.quietly(|| library.extent(id));
+            done.subject?.record.describe(&[(Counter::Elements, elements)]);
+        }
+        done.count(Effect::Other(&[Counter::Truncates]))
+    })
+}
+
+fn transfer(call: &Intercepted<'_>, first: usize, direction: Direction) -> usize {
+    timed(call, first, direction.into(), |done| {
+        done.moved([0, 2, 3, 4].map(|index| done.id(index)), done.span, direction)
+    })
+}
+
+/// One call on several datasets, each of which is charged an equal part of its time.
+fn transfer_many(call: &Intercepted<'_>, first: usize, direction: Direction) -> usize {
+    timed(call, first, direction.into(), |done| {
+        let count = Some(done.words[0]).filter(|_| done.succeeded())?;
+        let edge = |n: usize| {
+            let part = u128::from(done.span.ticks()) * n as u128 / count as u128;
+            Ticks(done.span.start.0 + part as u64)
+        };
+        for n in 0..count {
+            // SAFETY: the call has read `count` ids from each array. These functions have wide ones.
+            let [id, memory, file] =
+                [1, 3, 4].map(|array| unsafe { pointer::<Id>(done.words[array]).add(n).read() });
+            let span = Span { start: edge(n), end: edge(n + 1) };
+            done.moved([id, memory, file, done.id(5)], span, direction);
+        }
+        Some(())
+    })
+}
+
+/// With `room`, that argument points at the buffer's size, and a buffer too small is left alone.
+unsafe fn read_chunk(call: &Intercepted<'_>, room: Option<usize>) -> usize {
+    // SAFETY: the function reads through that pointer unless it is null.
+    let size = || room.filter(|&at| call.words[at] != 0).map(|at| unsafe { call.read::<u64>(at) });
+    let offered = size();
+    timed(call, PLAIN, Read.into(), |done| {
+        let (record, _) = done.dataset(done.id(0), done.span, Read)?;
+        let bytes = size().unwrap_or_else(|| done.library.chunk_size(done.id(0), done.words[2]));
+        let is_read = done.words[4] != 0 && offered.is_none_or(|offered| offered >= bytes);
+        let read = Effect::Transferred(Read, bytes, None, None);
+        record.count(done.span, if is_read { read } else { Effect::Other(&[Counter::Stats]) })
+    })
+}
+
+fn write_chunk(call: &Intercepted<'_>) -> usize {
+    timed(call, PLAIN, Write.into(), |done| {
+        let (record, _) = done.dataset(done.id(0), done.span, Write)?;
+        record.count(done.span, Effect::Transferred(Write, done.words[4] as u64, None, None))
+    })
+}
+
+fn close(call: &Intercepted<'_>, first: usize) -> usize {
+    timed(call, first, Operation::CLOSE, |done| {
+        if done.succeeded() {
+            // The id lives on while it has other references.
+            (!done.library.is_valid(done.id(0)))
+                .then(|| objects::forget(done.library, done.id(0)))?;
+        }
+        done.count(Effect::Closed)
+    })
+}
