@@ -91,6 +91,9 @@ survey() {
             want ocl-icd-opencl-dev have_library libOpenCL.so
             want opencl-c-headers have_header CL/cl.h
             want pocl-opencl-icd have_library libpocl.so
+            want pkg-config have pkg-config
+            want libhdf5-dev pkg-config --silence-errors --exists hdf5-serial
+            want libhdf5-openmpi-dev pkg-config --silence-errors --exists hdf5-openmpi
             want libjemalloc2 have_library libjemalloc.so.2
             want slurmctld have_daemon slurmctld
             want slurmd have_daemon slurmd

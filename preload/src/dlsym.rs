@@ -26,10 +26,12 @@ const TABLES: &[(Layer, &[&Route])] = &[
     (Layer::OPENCL, crate::opencl::COMMANDS),
     (Layer::OPENCL, crate::opencl::MAKERS),
     (Layer::HDF5, crate::hdf5::ROUTES),
+    (Layer::USRBIO, crate::usrbio::ROUTES),
+    (Layer::USRBIO, crate::usrbio::REGISTRATION),
 ];
 
 /// How the names start that this library exports and libc does not define.
-const PREFIXES: [&[u8]; 7] = [b"cu", b"cl", b"H5", b"MPI_", b"PMPI_", b"io_", b"__io_"];
+const PREFIXES: [&[u8]; 8] = [b"cu", b"cl", b"H5", b"hf3fs_", b"MPI_", b"PMPI_", b"io_", b"__io_"];
 
 static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
@@ -97,7 +99,7 @@ unsafe extern "C" fn choose(
     let name = unsafe { CStr::from_ptr(name) };
     // MPI's and libaio's hooks find the real functions by themselves, wherever those are.
     let is_only_ours =
-        || !matches!(name.to_bytes(), [b'c' | b'H', ..]) && is_only_ours(handle, name);
+        || !matches!(name.to_bytes(), [b'c' | b'H' | b'h', ..]) && is_only_ours(handle, name);
     if has_route(name) {
         if needs_answer(handle, name, caller) { answer as *mut c_void } else { real_dlsym() }
     } else if is_only_ours() {

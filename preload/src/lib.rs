@@ -21,3 +21,4 @@ mod process;
 mod runtime;
 mod stdio;
 mod syscall;
+mod usrbio;

@@ -262,11 +262,11 @@ counters! {
     StreamTransfers "stream_transfers" Sum,
     /// Their bytes. How long those took is not seen, so no time goes with them.
     StreamBytes "stream_bytes" Sum,
-    /// cuFile: reads and writes whose result was never seen, and which count as they were requested.
+    /// cuFile, USRBIO: reads and writes whose result was never seen, and which count as they were requested.
     UnconfirmedTransfers "unconfirmed_transfers" Sum,
     /// Their bytes.
     UnconfirmedBytes "unconfirmed_bytes" Sum,
-    /// cuFile: requests that were in flight when their process died. They are in no other count.
+    /// cuFile, USRBIO: requests that were in flight when their process died. They are in no other count.
     PendingTransfers "pending_transfers" Sum,
     /// The bytes that they asked for.
     PendingBytes "pending_bytes" Sum,

@@ -23,8 +23,11 @@ pub unsafe fn stating<R: Outcome>(
     // SAFETY: the buffer is read once the kernel has filled it in; the rest is the caller's promise.
     unsafe {
         let facts = || {
-            Some(buffer.read_unaligned())
-                .map(|s| Facts { mode: s.st_mode, block: s.st_blksize as u64 })
+            Some(buffer.read_unaligned()).map(|s| Facts {
+                mode: s.st_mode,
+                block: s.st_blksize as u64,
+                device: s.st_dev,
+            })
         };
         meta::stat(path, facts, real)
     }
@@ -45,7 +48,13 @@ pub unsafe fn stating_extended<R: Outcome>(
             || Some(buffer.read_unaligned()).filter(|s| s.stx_mask & libc::STATX_TYPE != 0);
         meta::stat(
             path,
-            || filled().map(|s| Facts { mode: s.stx_mode.into(), block: s.stx_blksize.into() }),
+            || {
+                filled().map(|s| Facts {
+                    mode: s.stx_mode.into(),
+                    block: s.stx_blksize.into(),
+                    device: libc::makedev(s.stx_dev_major, s.stx_dev_minor),
+                })
+            },
             real,
         )
     }

@@ -8,14 +8,17 @@
 mod call;
 pub mod cufile;
 mod dataset;
+pub mod deferred;
 pub mod device;
 pub mod handle;
+mod lustre;
 pub mod meta;
 pub mod open;
 pub mod path;
 pub mod request;
 pub mod stream;
 pub mod transfer;
+pub mod usrbio;
 
 use core::ffi::c_int;
 

@@ -6,7 +6,7 @@ use logfile::{Counter, Layer, Operation};
 
 use super::meta::on_name;
 use super::path::{Facts, Path, has_diverged};
-use super::{Call, Outcome};
+use super::{Call, Outcome, lustre};
 use crate::clock::Span;
 use crate::descriptors::{self, Opened};
 pub use crate::descriptors::{forget, forget_range, set_appends, share_all};
@@ -86,7 +86,11 @@ impl Busy {
         // SAFETY: the caller's promise.
         let file = unsafe { self.file_of(request, fd) };
         descriptors::opened(fd, file);
-        if let Some(account) = file.and_then(|file| self.record(file.place, layer)) {
+        let place = file.map(|file| file.place);
+        if let Some((place, account)) = place.and_then(|at| Some((at, self.record(at, layer)?))) {
+            if self.names().node(place).is_some_and(lustre::is_wanted) {
+                self.read_layout(fd, place, account.writer);
+            }
             let creates = flags & libc::O_CREAT != 0 || flags & libc::O_TMPFILE == libc::O_TMPFILE;
             account.writer.add(Counter::Opens, 1);
             account.writer.opened(span, if creates { mode as u16 } else { 0 });
@@ -163,6 +167,9 @@ pub fn close<R: Outcome>(fd: c_int, layer: Layer, real: impl FnOnce() -> R) -> R
     let name = descriptors::get(fd).and_then(|descriptor| descriptor.tag().file()?.name());
     let is_known = |_: &_| process::running().is_some() && !has_diverged();
     let call = name.filter(is_known).and_then(|(process, place)| {
+        if process.arena.get(place.node()).is_some_and(lustre::is_wanted) {
+            read_last_layout(fd, layer, process, place);
+        }
         let lane = Lane::current()?;
         let noted = if core::ptr::eq(process, lane.process) { place.bits() } else { 0 };
         Some((process, place, lane.note(layer, Operation::CLOSE, noted)))
@@ -175,4 +182,13 @@ pub fn close<R: Outcome>(fd: c_int, layer: Layer, real: impl FnOnce() -> R) -> R
         Lane::update().inspect(|lane| lane.closed(process, place, layer, span, result.failed()));
     }
     result
+}
+
+/// A composite layout has grown with its file.
+#[cold]
+#[inline(never)]
+fn read_last_layout(fd: c_int, layer: Layer, process: &Process, place: Place) -> Option<()> {
+    let lane = Lane::update()?;
+    let place = lane.adopt(process, place)?;
+    lane.read_layout(fd, place, lane.record(place, layer)?.writer)
 }

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU64};
 use rustix::fd::BorrowedFd;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
-use super::layout::{Header, Link, Plain, Ref, U8, flag};
+use super::layout::{Header, Link, Plain, Ref, Text, U8, flag};
 use crate::spool::JobState;
 use crate::sys::{arch, memory};
 
@@ -132,6 +132,11 @@ impl Arena {
         let cells = self.slice(at.cast::<U8>(), size_of::<T>() + len)?;
         // SAFETY: a `U8` is a byte, and nothing writes these any more.
         Some(unsafe { core::slice::from_raw_parts(cells[size_of::<T>()..].as_ptr().cast(), len) })
+    }
+
+    /// The bytes of the text at `at`.
+    pub fn text(&self, at: Ref<Text>) -> Option<&[u8]> {
+        self.bytes_after(at, self.get(at)?.len.get() as usize)
     }
 
     /// Whether the job has room for more names, and for more folders. The last quarter of its

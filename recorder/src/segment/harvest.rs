@@ -10,14 +10,14 @@ use core::cell::Cell;
 use core::sync::atomic::Ordering::Acquire;
 
 use logfile::{
-    Counter, Counters, DeviceRecord, Job, KilledProcess, Kind, Layer, Losses, Metric, Operation,
-    Profile, Rank, RankProfile, Record, Resolution, Selections, TableBuilder, Timeline,
+    Counter, Counters, DeviceRecord, Job, KilledProcess, Kind, Layer, Layout, Losses, Metric,
+    Operation, Profile, Rank, RankProfile, Record, Resolution, Selections, TableBuilder, Timeline,
     UnfinishedCall, WallTime,
 };
 
 use super::arena::Arena;
 use super::layout::{
-    DEVICE_LAYERS, LAYERS, LaneLog, Link, Node, Plain, Ref, SPECIAL, flag, rule, state,
+    DEVICE_LAYERS, LAYERS, LAYOUT, LaneLog, Link, Node, Plain, Ref, SPECIAL, flag, rule, state,
 };
 use super::names::{Place, name_of};
 use super::tally::{self, MEMORY_ALIGNMENT};
@@ -60,13 +60,14 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
         totals: <_>::default(),
         records: <_>::default(),
         selections: <_>::default(),
+        layouts: <_>::default(),
     };
     gleaner.glean_all();
     let visible = origin.visible_devices.as_deref();
     let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
     let timeline = gleaner.timeline(&lanes, &mut devices);
     let devices = devices.finish();
-    let Gleaner { walker, mut totals, records, selections, .. } = gleaner;
+    let Gleaner { walker, mut totals, records, selections, layouts, .. } = gleaner;
 
     let mut process: Counters = tally::extras(arena, &header.counters)
         .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))
@@ -119,6 +120,7 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
         ranks,
         records: records.finish(),
         devices,
+        layouts: layouts.finish(),
         selections: selections.finish(),
         traces: traces::read(&walker, &scale, rank, pid),
         ..<_>::default()
@@ -287,6 +289,7 @@ struct Gleaner<'a> {
     totals: BTreeMap<Layer, Counters>,
     records: TableBuilder<Record>,
     selections: TableBuilder<Selections>,
+    layouts: TableBuilder<Layout>,
 }
 
 impl Gleaner<'_> {
@@ -321,6 +324,7 @@ impl Gleaner<'_> {
     /// Joins the lanes' records of one name.
     fn glean(&mut self, node: &Node, name: &[u8]) {
         let (mut records, mut shapes) = (Vec::<Record>::new(), Vec::new());
+        let (arena, mut layout) = (self.walker.arena, Layout::default());
         for tally in self.walker.list(&node.tallies, |tally| &tally.next) {
             let (pooled, layer) = tally.subject();
             let kind = match node.kind.get() {
@@ -330,7 +334,11 @@ impl Gleaner<'_> {
                 kind => Kind(kind),
             };
             if kind == Kind::DATASET {
-                shapes.extend(shapes::read(self.walker.arena, tally));
+                shapes.extend(shapes::read(arena, tally));
+            }
+            let text = tally::attachment(arena, tally, LAYOUT).and_then(|at| arena.text(at));
+            if let Some(components) = text.and_then(|text| postcard::from_bytes(text).ok()) {
+                layout.merge(&Layout { name: Vec::new(), components });
             }
             let known = records
                 .iter()
@@ -345,6 +353,9 @@ impl Gleaner<'_> {
                 records[index].renamed_from = self.walker.path(source);
             }
         }
+        if !layout.components.is_empty() {
+            self.layouts.push(&Layout { name: name.into(), ..layout });
+        }
         if !shapes.is_empty() {
             self.selections.push(&Selections::new(name, shapes));
         }
@@ -352,7 +363,8 @@ impl Gleaner<'_> {
         for mut record in
             records.into_iter().filter(|record| record.counters.nonzero().next().is_some())
         {
-            if matches!(record.layer, Layer::POSIX | Layer::CUFILE) && record.kind != Kind::MISSING
+            if matches!(record.layer, Layer::POSIX | Layer::CUFILE | Layer::USRBIO)
+                && record.kind != Kind::MISSING
             {
                 let block = if record.kind.is_pooled() { POOL_BLOCK } else { node.block_size() };
                 record.counters[Counter::MemoryAlignment] = MEMORY_ALIGNMENT as u64;

@@ -174,7 +174,7 @@ pub mod flag {
     pub const SEQUEL: u32 = 8;
 }
 
-/// Bits of [`Node::flags`], which children inherit but for `SHARED_MEMORY`.
+/// Bits of [`Node::flags`].
 pub mod rule {
     /// Calls here go to the one total of excluded files.
     pub const EXCLUDED: u8 = 1;
@@ -182,6 +182,12 @@ pub mod rule {
     pub const ALIAS: u8 = 2;
     /// This is `/dev/shm`, where runtimes keep memory under names of their own.
     pub const SHARED_MEMORY: u8 = 4;
+    /// This file may be on Lustre, and its layout is not known for good.
+    pub const LAYOUT_WANTED: u8 = 8;
+    /// With that, which of the process's devices it is on.
+    pub const DEVICE: u8 = 0xf0;
+    /// Those that a folder's children have too.
+    pub const INHERITED: u8 = EXCLUDED | ALIAS;
 }
 
 plain! {
@@ -343,10 +349,16 @@ plain! {
     pub struct Extra {
         /// The next.
         pub next: Link<Extra>,
-        /// A `Counter`'s number, or `RENAMED_FROM` or `SHAPES`.
+        /// A `Counter`'s number, or `RENAMED_FROM`, `SHAPES` or `LAYOUT`.
         pub counter: U32,
         /// Its value; durations are in ticks.
         pub value: U64,
+    }
+
+    /// Bytes, which follow it.
+    pub struct Text {
+        /// Their number.
+        pub len: U32,
     }
 
     /// One shape of a record's HDF5 selections.
@@ -444,6 +456,8 @@ pub const EXAMINED: u32 = 1 << 31;
 pub const RENAMED_FROM: u32 = u32::MAX;
 /// The [`Extra::counter`] whose value is the record's first [`Selection`].
 pub const SHAPES: u32 = u32::MAX - 1;
+/// The [`Extra::counter`] whose value is a [`Text`] of the file's `Component`s, in postcard.
+pub const LAYOUT: u32 = u32::MAX - 2;
 
 impl AnchorCell {
     /// Its value.

@@ -23,9 +23,10 @@ const ALIASES: [&str; 7] = [
     "/proc/self/fd",
     "/proc/self/root",
 ];
-/// How MPI, OpenMP, NCCL, PyTorch, Python and libc begin the names of their shared memory in `/dev/shm`.
-const RUNTIME_MEMORY: [&str; 14] = [
+/// How MPI, OpenMP, NCCL, 3FS, PyTorch, Python and libc begin the names of their shared memory in `/dev/shm`.
+const RUNTIME_MEMORY: [&str; 15] = [
     "__KMP_REGISTERED_LIB_",
+    "hf3fs-iov-",
     "mpich_shar_tmp",
     "mpich_shm_",
     "nccl-",
@@ -190,6 +191,8 @@ impl<'a> Names<'a> {
             let original = theirs.get(place.node())?;
             node.kind.set(node.kind.get().max(original.kind.get()));
             node.block.set(original.block.get());
+            let lustre = original.flags.get() & (rule::LAYOUT_WANTED | rule::DEVICE);
+            node.flags.set(node.flags.get() & !rule::DEVICE | lustre);
         }
         Some(ours)
     }
@@ -244,7 +247,7 @@ impl<'a> Names<'a> {
         grow: Grow,
         is_last: bool,
     ) -> Option<Ref<Node>> {
-        let flags = self.arena.get(folder)?.flags.get() & !rule::SHARED_MEMORY;
+        let flags = self.arena.get(folder)?.flags.get() & rule::INHERITED;
         let room = self.arena.room();
         let fits = flags & rule::EXCLUDED == 0 && if is_last { room.files } else { room.folders };
         if grow == Grow::Never || (grow == Grow::IfRoom && !fits) {

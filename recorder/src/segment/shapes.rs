@@ -9,8 +9,8 @@ use super::tally::{self, Writer};
 /// How many distinct shapes a lane keeps of a dataset. They only describe its commonest sizes.
 const LIMIT: usize = 16;
 
-fn list(arena: &Arena, first: u64) -> impl Iterator<Item = &Selection> {
-    let first = Ref::new(first as u32).and_then(|at| arena.get(at));
+fn list(arena: &Arena, first: Option<Ref<Selection>>) -> impl Iterator<Item = &Selection> {
+    let first = first.and_then(|at| arena.get(at));
     core::iter::successors(first, |known: &&Selection| arena.follow(&known.next)).take(LIMIT)
 }
 
@@ -25,15 +25,16 @@ fn shape_of(selection: &Selection) -> Shape {
 /// Counts a selection of this shape.
 pub fn count(Writer { arena, slab, tally }: Writer<'_>, shape: &Shape) -> Option<()> {
     let head = tally::extra(arena, slab, &tally.extras, SHAPES)?;
-    if let Some(known) = list(arena, head.get()).find(|known| shape_of(known) == *shape) {
+    let known = || list(arena, Ref::new(head.get() as u32));
+    if let Some(known) = known().find(|known| shape_of(known) == *shape) {
         known.count.add(1);
-    } else if list(arena, head.get()).count() < LIMIT && arena.room().files {
+    } else if known().count() < LIMIT && arena.room().files {
         let (at, new) = slab.take::<Selection>(arena, 0)?;
         new.count.set(1);
         new.bytes.set(shape.bytes);
         let cells = new.lengths.iter().chain(&new.strides);
         cells.zip(shape.lengths.iter().chain(&shape.strides)).for_each(|(cell, &n)| cell.set(n));
-        match list(arena, head.get()).last() {
+        match known().last() {
             Some(last) => last.next.set(at),
             // Release, as in a link.
             None => head.0.store(at.0.get().into(), core::sync::atomic::Ordering::Release),
@@ -44,7 +45,6 @@ pub fn count(Writer { arena, slab, tally }: Writer<'_>, shape: &Shape) -> Option
 
 /// The shapes of a record, with their counts.
 pub fn read<'a>(arena: &'a Arena, tally: &'a Tally) -> impl Iterator<Item = (Shape, u64)> + 'a {
-    let head = tally::extras(arena, &tally.extras).find(|&(id, _)| id == SHAPES);
-    let selections = list(arena, head.map_or(0, |(_, first)| first));
+    let selections = list(arena, tally::attachment(arena, tally, SHAPES));
     selections.map(|selection| (shape_of(selection), selection.count.get()))
 }

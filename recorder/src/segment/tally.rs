@@ -251,7 +251,12 @@ pub fn extras<'a>(
     list: &'a Link<Extra>,
 ) -> impl Iterator<Item = (u32, u64)> + 'a {
     let cells = core::iter::successors(arena.follow(list), |extra| arena.follow(&extra.next));
-    cells.take(Counter::ALL.len() + 2).map(|extra| (extra.counter.get(), extra.value.get()))
+    cells.take(Counter::ALL.len() + 3).map(|extra| (extra.counter.get(), extra.value.get()))
+}
+
+/// The object that a record keeps under `id` among its counters.
+pub fn attachment<T>(arena: &Arena, tally: &Tally, id: u32) -> Option<Ref<T>> {
+    Ref::new(extras(arena, &tally.extras).find(|extra| extra.0 == id)?.1 as u32)
 }
 
 /// Adds what `tally` counted to `record`, and returns the node that it was renamed from.

@@ -2,7 +2,7 @@
 
 use logfile::{
     CommonValues, Counter, Counters, Direction, Job, Kind, Layer, Nanos, Owner, Rank, RankCost,
-    Record, Rule, Spread, WallTime,
+    Record, Rule, Selections, Shape, Spread, WallTime,
 };
 
 use super::layout::{FileModule, SHARED};
@@ -29,8 +29,12 @@ enum Field {
         place: usize,
         is_count: bool,
     },
-    /// A length or a stride of an HDF5 selection, which the model lacks.
-    Shape,
+    /// A length or a stride of the HDF5 selection of one of the commonest sizes.
+    Shape {
+        of_strides: bool,
+        place: usize,
+        dimension: usize,
+    },
     /// These three are of the fastest rank (0) or the slowest (1).
     Rank(usize),
     RankBytes(usize),
@@ -66,7 +70,12 @@ impl Field {
         let (of_strides, place) = (list == "STRIDE", place.parse::<usize>().ok()? - 1);
         Some(match part == list || part == "COUNT" {
             true => Field::Common { of_strides, place, is_count: part == "COUNT" },
-            false => Field::Shape,
+            false => {
+                // Darshan numbers them backwards: `D5` is the first dimension.
+                let (what, number) = part.split_once("_D")?;
+                let dimension = Shape::DIMENSIONS.checked_sub(number.parse().ok()?)?;
+                Field::Shape { of_strides: what == "STRIDE", place, dimension }
+            }
         })
     }
 
@@ -78,7 +87,13 @@ impl Field {
     }
 
     /// The bits of the value. Integer zero and float zero have the same.
-    fn value(self, record: &Record, spread: Option<&Spread>, start: WallTime) -> u64 {
+    fn value(
+        self,
+        record: &Record,
+        spread: Option<&Spread>,
+        shapes: Option<&Selections>,
+        start: WallTime,
+    ) -> u64 {
         let integer = |value: u64| value.min(i64::MAX as u64);
         let cost = |spread: &Spread, which: usize| [spread.fastest, spread.slowest][which];
         match (self, spread) {
@@ -97,7 +112,12 @@ impl Field {
                 let (value, count) = list.ranked().get(place).copied().unwrap_or_default();
                 integer(if is_count { count } else { value })
             }
-            (Field::Shape, _) | (_, None) => 0,
+            (Field::Shape { of_strides, place, dimension }, _) => {
+                let size = record.sizes.ranked().get(place);
+                let shape = size.and_then(|size| shapes?.of_size(size.0)).unwrap_or_default();
+                integer(if of_strides { shape.strides } else { shape.lengths }[dimension])
+            }
+            (_, None) => 0,
             // Darshan's value for a counter that could not be measured.
             (Field::Rank(_), Some(Spread { ranks: 0, .. })) => (-1i64).cast_unsigned(),
             (Field::Rank(which), Some(spread)) => cost(spread, which).rank.0.into(),
@@ -165,13 +185,19 @@ impl Codec {
     }
 
     /// Appends the record's bytes to `out`.
-    pub fn encode(&self, record: &Record, job: &Job, out: &mut Vec<u8>) {
+    pub fn encode(
+        &self,
+        record: &Record,
+        shapes: Option<&Selections>,
+        job: &Job,
+        out: &mut Vec<u8>,
+    ) {
         let rank = rank_of(record, job);
         let spread = (rank == SHARED).then(|| record.spread());
         out.extend(names::record_id(&names::of_record(record)).to_le_bytes());
         out.extend(rank.to_le_bytes());
         for (field, _) in self.fields.iter().filter(|(_, is_there)| *is_there) {
-            out.extend(field.value(record, spread.as_ref(), job.start).to_le_bytes());
+            out.extend(field.value(record, spread.as_ref(), shapes, job.start).to_le_bytes());
         }
     }
 
@@ -202,7 +228,7 @@ impl Codec {
                 }
                 Field::LastByte(way) => counters[extent(way)] = known(bits),
                 Field::RenamedFrom => renamed_from = bits,
-                Field::File | Field::Shape => {}
+                Field::File | Field::Shape { .. } => {}
                 Field::Common { of_strides, place, is_count } => {
                     let (value, count) = &mut common[usize::from(of_strides)][place];
                     *if is_count { count } else { value } = known(bits);

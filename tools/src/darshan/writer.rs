@@ -5,7 +5,7 @@ use std::io::{self, Seek, SeekFrom, Write};
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
-use logfile::{Counter, Layer, Mount, Profile, Rank, Record};
+use logfile::{Counter, Layer, Mount, Profile, Rank, Record, compare_paths};
 
 use super::heatmap::{self, Grid};
 use super::layout::{
@@ -60,7 +60,13 @@ pub fn write_as(
         let region = if let Some(codec) = codecs.iter().find(|codec| codec.module.module.id == id) {
             let records = survey.used.contains(&id).then(|| profile.records.iter());
             let records = records.into_iter().flatten().filter(|record| codec.takes(record));
-            write_region(out, records, |record, bytes| codec.encode(&record, &profile.job, bytes))?
+            let mut shapes = profile.selections.iter().peekable();
+            write_region(out, records, |record, bytes| {
+                while shapes.next_if(|of| compare_paths(&of.name, &record.name).is_lt()).is_some() {
+                }
+                let own = shapes.peek().filter(|of| of.name == record.name);
+                codec.encode(&record, own, &profile.job, bytes);
+            })?
         } else if let Some(of) = TRACE_MODULES.iter().find(|of| of.module.id == id) {
             write_region(out, dxt::by_file_and_rank(profile, of.layer), |trace, bytes| {
                 let host = survey.hosts.get(&trace.rank).map_or("", String::as_str);

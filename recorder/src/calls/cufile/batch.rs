@@ -3,7 +3,7 @@
 
 use logfile::Counter;
 
-use super::{End, Handle, Request, Transfer};
+use super::{Carrier, End, Handle, Request, Transfer};
 use crate::clock::Ticks;
 use crate::process;
 use crate::sys::registry::{Entry, Registry};
@@ -22,7 +22,7 @@ static NOTES: Registry<Note> = Registry::new();
 
 /// Notes a request that the call which began at `call` is about to submit.
 pub fn submitting(batch: u64, call: Ticks, cookie: usize, on: Handle, what: Transfer, size: u64) {
-    let request = Request::new(on, what, size, true);
+    let request = on.request(what, size, Carrier::Batch);
     if !NOTES.insert(batch, Note { request, cookie, call, canceled: false }) {
         request.finish(End::Unseen);
     }

@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::Direction;
 
-use super::{End, Handle, Request, Transfer};
+use super::{Carrier, End, Handle, Request, Transfer};
 use crate::calls::request::peek::{Raw, peek};
 use crate::clock::Ticks;
 use crate::segment::tally::MEMORY_ALIGNMENT;
@@ -78,7 +78,7 @@ pub fn enqueued(handle: Handle, direction: Direction, queue: Queue, arguments: A
     let inputs = arguments.inputs.map(|address| word(address).unwrap_or(0));
     let [within, offset, size] = inputs;
     let transfer = Transfer { direction, offset, aligned: is_aligned(arguments.buffer, within) };
-    let request = Request::new(handle, transfer, size, false);
+    let request = handle.request(transfer, size, Carrier::Stream);
     IN_FLIGHT.fetch_add(1, Relaxed);
     if !NOTES.insert(arguments.result as u64, Note { request, queue, arguments, inputs }) {
         IN_FLIGHT.fetch_sub(1, Relaxed);

@@ -32,7 +32,7 @@ impl Busy {
     /// Asks the kernel which file a descriptor is; none if its calls are not counted.
     #[cold]
     pub(in crate::calls) fn identify(&self, fd: c_int, stat: &fs::Stat) -> Option<Opened> {
-        let facts = Facts { mode: stat.st_mode, block: stat.st_blksize as u64 };
+        let facts = Facts::from(stat);
         if facts.kind() == SPECIAL {
             return None;
         }
@@ -67,7 +67,7 @@ impl Busy {
 #[cold]
 pub(in crate::calls) fn identify(fd: c_int) -> Option<Option<Opened>> {
     let stat = fs::fstat(sys::borrow(fd)?).ok()?;
-    if (Facts { mode: stat.st_mode, block: 0 }).kind() == SPECIAL {
+    if Facts::from(&stat).kind() == SPECIAL {
         return Some(None);
     }
     Some(Lane::update()?.identify(fd, &stat))

@@ -5,6 +5,7 @@ use core::ffi::c_int;
 use logfile::Kind;
 use rustix::fs::{self, FileType};
 
+use crate::calls::lustre;
 use crate::segment::layout::{EXAMINED, Node, SPECIAL};
 use crate::sys;
 
@@ -15,14 +16,20 @@ pub struct Facts {
     pub mode: u32,
     /// Its block size.
     pub block: u64,
+    /// Its file system.
+    pub device: u64,
+}
+
+impl From<&fs::Stat> for Facts {
+    fn from(stat: &fs::Stat) -> Facts {
+        Facts { mode: stat.st_mode, block: stat.st_blksize as u64, device: stat.st_dev }
+    }
 }
 
 impl Facts {
     /// What the kernel says of a descriptor.
     pub(in crate::calls) fn of(fd: c_int) -> Option<Facts> {
-        fs::fstat(sys::borrow(fd)?)
-            .ok()
-            .map(|stat| Facts { mode: stat.st_mode, block: stat.st_blksize as u64 })
+        fs::fstat(sys::borrow(fd)?).ok().as_ref().map(Facts::from)
     }
 
     /// The kind of a file whose calls are counted, or `SPECIAL`.
@@ -45,6 +52,9 @@ impl Facts {
         {
             node.kind.set(self.kind());
             node.block.set(block);
+            if self.kind() == Kind::FILE.0 {
+                lustre::note_file(node, self.device);
+            }
         }
     }
 }

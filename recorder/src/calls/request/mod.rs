@@ -154,6 +154,7 @@ fn this_process() -> u32 {
 pub(crate) fn settle_all() {
     if process::vfork_parent().is_none() {
         super::cufile::settle_all();
+        super::usrbio::give_up(|_| true);
         posix::settle_all();
         linux::settle_all();
         uring::settle_all();

@@ -62,7 +62,7 @@ impl Target {
 fn examine(folder: c_int, path: &core::ffi::CStr) -> Option<Facts> {
     let folder: BorrowedFd<'_> = crate::sys::borrow(folder).unwrap_or(fs::CWD);
     let stat = fs::statat(folder, path, AtFlags::empty()).ok()?;
-    Some(Facts { mode: stat.st_mode, block: stat.st_blksize as u64 })
+    Some(Facts::from(&stat))
 }
 
 /// The table of the ring with this id. A slot stays with its file when the descriptor is closed.
