@@ -1,6 +1,7 @@
 //! HDF5's files and datasets. No HDF5 is linked: each call goes to the library that its caller was
 //! linked with, of which a process may hold several, and questions go to that same library.
 
+mod held;
 mod library;
 mod objects;
 
@@ -9,13 +10,14 @@ use core::ptr::with_exposed_provenance as pointer;
 
 use interpose::{Intercepted, Route, routes};
 use logfile::Direction::{self, Read, Write};
-use logfile::{Counter, Layer, Operation, Shape};
+use logfile::{Counter, Layer, Operation};
 use recorder::calls::handle::{Effect, File, Timed};
 use recorder::clock::{Span, Ticks};
 use recorder::process;
 use recorder::sys::{errno, set_errno};
 
-use self::Naming::{Deprecated, Nameless, Path};
+use self::Naming::{Anonymous, Deprecated, Nameless, Path};
+use self::held::Transfer;
 use self::library::{Id, Library, Selected};
 use self::objects::{Object, Sort};
 
@@ -40,7 +42,8 @@ pub static ROUTES: &[&Route] = routes! {
     "H5Dcreate_async" "H5Dopen_async" "H5Oopen_async" "H5Oopen_by_idx_async" =>
         |call| open_object(call, ASYNC, Path),
     "H5Dcreate1" "H5Dopen1" => |call| open_object(call, PLAIN, Deprecated),
-    "H5Dcreate_anon" "H5Oopen_by_addr" "H5Oopen_by_token" "H5Rdereference" "H5Rdereference1"
+    "H5Dcreate_anon" => |call| open_object(call, PLAIN, Anonymous),
+    "H5Oopen_by_addr" "H5Oopen_by_token" "H5Rdereference" "H5Rdereference1"
         "H5Rdereference2" "H5Ropen_object" => |call| open_object(call, PLAIN, Nameless),
     "H5Olink" => link,
     "H5Dread" => |call| transfer(call, PLAIN, Read),
@@ -73,6 +76,9 @@ pub static ROUTES: &[&Route] = routes! {
 enum Naming {
     Path,
     Deprecated,
+    /// It has no name yet.
+    Anonymous,
+    /// By a reference or an address.
     Nameless,
 }
 
@@ -147,11 +153,13 @@ impl Done<'_> {
             known?.record.count(span, Effect::Failed(Some(direction)));
             return None;
         }
-        let learn = || self.may_ask(id).then(|| objects::add_dataset(self.library, id, false))?;
-        match known.or_else(learn)? {
-            Object { record, sort: Sort::Dataset { element_size } } => Some((record, element_size)),
-            _ => None,
+        if let Some(Object { record, sort: Sort::Dataset { element_size } }) = known {
+            return Some((record, element_size));
         }
+        let (record, like) =
+            self.may_ask(id).then(|| objects::add_dataset(self.library, id, false))??;
+        held::describe(record, like);
+        Some((record, like.element_size))
     }
 
     /// Counts a read or write of a dataset, by its memory and file dataspaces and transfer list.
@@ -161,13 +169,9 @@ impl Done<'_> {
         // Any of a dataset's ids may have changed its extent.
         let whole = || self.may_ask(id).then(|| library.quietly(|| library.extent(id).1));
         let bytes = elements.or_else(whole)?.saturating_mul(element_size);
-        if let Some(shape) = shape {
-            record.selected(&Shape { bytes, ..shape });
-        }
-        if library.asks_for_collective(list) {
-            record.describe(&[(Counter::UsesCollective, 1)]);
-        }
-        record.count(span, Effect::Transferred(way, bytes, kind, None))
+        let is_collective = library.asks_for_collective(list);
+        Transfer { span, direction: way, bytes, kind, shape, is_collective }
+            .count(library.key(id), record)
     }
 }
 
@@ -216,7 +220,12 @@ fn open_object(call: &Intercepted<'_>, first: usize, naming: Naming) -> usize {
             return done.subject?.record.count(done.span, Effect::Failed(None));
         };
         (done.library.is_dataset(id) && done.may_ask(id)).then_some(())?;
-        let record = objects::add_dataset(done.library, id, naming != Nameless)?.record;
+        let has_path = matches!(naming, Path | Deprecated);
+        let (record, description) = objects::add_dataset(done.library, id, has_path)?;
+        if naming == Anonymous && held::hold(done.library.key(id), done.span, description) {
+            return Some(());
+        }
+        held::describe(record, description);
         record.describe(&[(Counter::UsesDeprecated, (naming == Deprecated).into())]);
         record.count(done.span, Effect::Opened(0, &[]))
     })
@@ -226,7 +235,8 @@ fn open_object(call: &Intercepted<'_>, first: usize, naming: Naming) -> usize {
 fn link(call: &Intercepted<'_>) -> usize {
     timed(call, PLAIN, Operation::METADATA, |done| {
         done.subject.filter(|_| done.succeeded() && done.library.is_dataset(done.id(0)))?;
-        let record = objects::add_dataset(done.library, done.id(0), true)?.record;
+        let (record, description) = objects::add_dataset(done.library, done.id(0), true)?;
+        held::describe(record, description);
         record.count(done.span, Effect::Other(&[Counter::OtherMetadata]))
     })
 }
@@ -275,16 +285,18 @@ unsafe fn read_chunk(call: &Intercepted<'_>, room: Option<usize>) -> usize {
     timed(call, PLAIN, Read.into(), |done| {
         let (record, _) = done.dataset(done.id(0), done.span, Read)?;
         let bytes = size().unwrap_or_else(|| done.library.chunk_size(done.id(0), done.words[2]));
-        let is_read = done.words[4] != 0 && offered.is_none_or(|offered| offered >= bytes);
-        let read = Effect::Transferred(Read, bytes, None, None);
-        record.count(done.span, if is_read { read } else { Effect::Other(&[Counter::Stats]) })
+        if done.words[4] == 0 || offered.is_some_and(|offered| offered < bytes) {
+            return record.count(done.span, Effect::Other(&[Counter::Stats]));
+        }
+        Transfer::plain(done.span, Read, bytes).count(done.library.key(done.id(0)), record)
     })
 }
 
 fn write_chunk(call: &Intercepted<'_>) -> usize {
     timed(call, PLAIN, Write.into(), |done| {
         let (record, _) = done.dataset(done.id(0), done.span, Write)?;
-        record.count(done.span, Effect::Transferred(Write, done.words[4] as u64, None, None))
+        Transfer::plain(done.span, Write, done.words[4] as u64)
+            .count(done.library.key(done.id(0)), record)
     })
 }
 

@@ -1,15 +1,14 @@
 //! The files and datasets that the job has open, by their ids.
 
-use logfile::{Counter, Layer};
+use logfile::Layer;
 use recorder::calls::handle::File;
 use recorder::sys::registry::Registry;
 
+use super::held;
 use super::library::{Description, Id, Library};
 
 /// The path of a dataset that has none, or that was reached by a reference or an address.
 const UNNAMED: &[u8] = b"<unnamed>";
-const CHUNK: [Counter; 5] =
-    [Counter::Chunk1, Counter::Chunk2, Counter::Chunk3, Counter::Chunk4, Counter::Chunk5];
 
 static OBJECTS: Registry<Object> = Registry::new();
 /// The open files by a hash of the name that they were opened by, each with its key. That name is all
@@ -48,8 +47,12 @@ pub fn forget(library: &Library, id: Id) {
 }
 
 fn forget_key(key: u64) {
-    if let Some(Object { sort: Sort::File { name_hash }, .. }) = OBJECTS.remove(key) {
-        BY_NAME.entries(name_hash).find(|entry| entry.value.0 == key).map(|entry| entry.take());
+    match OBJECTS.remove(key) {
+        Some(Object { sort: Sort::File { name_hash }, .. }) => {
+            BY_NAME.entries(name_hash).find(|entry| entry.value.0 == key).map(|entry| entry.take());
+        }
+        Some(Object { record, .. }) => held::release(key, record),
+        None => {}
     }
 }
 
@@ -82,23 +85,17 @@ pub fn file_of(library: &Library, id: Id) -> Option<File> {
     }
 }
 
-/// Notes a dataset, and records what it is like.
-pub fn add_dataset(library: &Library, id: Id, has_path: bool) -> Option<Object> {
+/// Notes a dataset. What was held back for its id until it had a name is counted now.
+pub fn add_dataset(library: &Library, id: Id, has_path: bool) -> Option<(File, Description)> {
     let (record, description) = library.quietly(|| {
         let file = library.file_name(id, file_named)?;
         let named = |path: &[u8]| (!path.is_empty()).then(|| file.dataset(path))?;
         let record = has_path.then(|| library.path(id, named)).flatten();
         Some((record.or_else(|| file.dataset(UNNAMED))?, library.describe(id)))
     })?;
-    let Description { element_size, dimensions, elements, chunk } = description;
-    record.describe(&[
-        (Counter::ElementSize, element_size),
-        (Counter::Dimensions, dimensions),
-        (Counter::Elements, elements),
-    ]);
-    record.describe(&core::array::from_fn::<_, 5, _>(|n| (CHUNK[n], chunk[n])));
-    let object = Object { record, sort: Sort::Dataset { element_size } };
-    forget(library, id);
-    OBJECTS.insert(library.key(id), object);
-    Some(object)
+    let (key, element_size) = (library.key(id), description.element_size);
+    held::release(key, record);
+    forget_key(key);
+    OBJECTS.insert(key, Object { record, sort: Sort::Dataset { element_size } });
+    Some((record, description))
 }
