@@ -125,7 +125,7 @@ with h5py.File("out.h5", "w") as file:
 
 
 def test_a_killed_jobs_datasets_are_recovered(job):
-    script = "import h5py, os; file = h5py.File('out.h5', 'w'); file['x'] = [1] * 9; os.kill(os.getpid(), 9)"
+    script = "import h5py, os; h5py.File('out.h5', 'w')['x'] = [1] * 9; os.kill(os.getpid(), 9)"
     job.run([sys.executable, "-c", script], status=-9)
     job.iolens("recover")
     # h5py names this dataset only once it is written.

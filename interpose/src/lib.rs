@@ -22,8 +22,7 @@ pub use arch::{enter, sort_out};
 pub use imports::rebind;
 pub use lookup::{
     comes_with, find_after, find_first, find_in, find_next, is_after_us, is_ours, is_relayed,
-    keep_loaded,
-    next_imports, path_at,
+    keep_loaded, next_imports, path_at,
 };
 pub use namesake::Contested;
 pub use route::{Callers, Intercepted, Route, Words};

@@ -16,6 +16,7 @@ mod device;
 mod error;
 mod job;
 mod layout;
+mod node;
 mod profile;
 mod rank;
 mod record;
@@ -37,6 +38,7 @@ pub use job::{
     Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler, UnfinishedCall,
 };
 pub use layout::{Component, Layout};
+pub use node::{Level, Meter, NodeSamples, Rpcs};
 pub use profile::Profile;
 pub use rank::RankProfile;
 pub use record::{Kind, Owner, Record, compare_paths};

@@ -8,9 +8,9 @@ use core::mem::take;
 
 use crate::container::{self, Block, Tag};
 use crate::{
-    Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses, Owner,
-    Part, RECORD_BUDGET, RankProfile, Record, Resolution, Selections, TRACE_BUDGET, Table,
-    Timeline, Trace, budget, trace, wire,
+    Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses,
+    NodeSamples, Owner, Part, RECORD_BUDGET, RankProfile, Record, Resolution, Rpcs, Selections,
+    TRACE_BUDGET, Table, Timeline, Trace, budget, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -21,6 +21,8 @@ const RANKS: Tag = *b"RANK";
 const RECORDS: Tag = *b"FILE";
 const DEVICES: Tag = *b"DEVS";
 const GPUS: Tag = *b"GPUS";
+const NODES: Tag = *b"NODE";
+const RPCS: Tag = *b"RPCS";
 const LAYOUTS: Tag = *b"LOVS";
 const SELECTIONS: Tag = *b"H5SL";
 const TRACES: Tag = *b"TRCE";
@@ -45,6 +47,10 @@ pub struct Profile {
     pub devices: Table<DeviceRecord>,
     /// The samples of its GPUs.
     pub gpus: Table<GpuSamples>,
+    /// The samples of its nodes.
+    pub nodes: Table<NodeSamples>,
+    /// The requests that its nodes sent to Lustre's targets.
+    pub rpcs: Table<Rpcs>,
     /// The layouts of its files on Lustre, by name.
     pub layouts: Table<Layout>,
     /// The shapes in which its HDF5 datasets were read and written, by name.
@@ -69,6 +75,8 @@ impl Profile {
         self.ranks.merge(other.ranks, RankProfile::merge);
         self.devices.merge(other.devices, DeviceRecord::merge);
         self.gpus.merge(other.gpus, GpuSamples::merge);
+        self.nodes.merge(other.nodes, NodeSamples::merge);
+        self.rpcs.merge(other.rpcs, Rpcs::merge);
         self.layouts.merge(other.layouts, Layout::merge);
         self.selections.merge(other.selections, Selections::merge);
         self.traces.merge(other.traces, Trace::merge);
@@ -218,6 +226,8 @@ impl Profile {
             .chain(self.records.sections(RECORDS))
             .chain(self.devices.sections(DEVICES))
             .chain(self.gpus.sections(GPUS))
+            .chain(self.nodes.sections(NODES))
+            .chain(self.rpcs.sections(RPCS))
             .chain(self.layouts.sections(LAYOUTS))
             .chain(self.selections.sections(SELECTIONS))
             .chain(self.traces.sections(TRACES))
@@ -258,6 +268,8 @@ impl Profile {
         profile.records = Table::from_blocks(blocks(RECORDS))?;
         profile.devices = Table::from_blocks(blocks(DEVICES))?;
         profile.gpus = Table::from_blocks(blocks(GPUS))?;
+        profile.nodes = Table::from_blocks(blocks(NODES))?;
+        profile.rpcs = Table::from_blocks(blocks(RPCS))?;
         profile.layouts = Table::from_blocks(blocks(LAYOUTS))?;
         profile.selections = Table::from_blocks(blocks(SELECTIONS))?;
         profile.traces = Table::from_blocks(blocks(TRACES))?;

@@ -56,7 +56,11 @@ impl Readings {
         (seconds > 0.0).then(|| self.integral.total() as f64 / seconds)
     }
 
-    fn merge(&mut self, other: &Readings) {
+    pub(crate) fn is_sound(&self) -> bool {
+        self.covered.is_sound() && self.integral.is_sound()
+    }
+
+    pub(crate) fn merge(&mut self, other: &Readings) {
         self.covered.merge(&other.covered, Resolution::Rank);
         self.integral.merge(&other.integral, Resolution::Rank);
         self.peak = self.peak.max(other.peak);
@@ -102,7 +106,6 @@ impl Row for GpuSamples {
 
     fn take(input: &mut &[u8], _: &mut Context) -> Result<Self, Error> {
         let row: GpuSamples = wire::take_value(input)?;
-        let is_sound = |of: &Readings| of.covered.is_sound() && of.integral.is_sound();
-        if row.gauges.values().all(is_sound) { Ok(row) } else { Err(wire::MALFORMED) }
+        if row.gauges.values().all(Readings::is_sound) { Ok(row) } else { Err(wire::MALFORMED) }
     }
 }

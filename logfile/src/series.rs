@@ -106,6 +106,18 @@ impl Series {
         }
     }
 
+    /// Shares `amount` out evenly over the time from `from` until `until`. The total stays exact.
+    pub fn spread(&mut self, from: WallTime, until: WallTime, amount: u64, resolution: Resolution) {
+        let (level, length, mut given) = (self.level, until.since(from).max(1), 0);
+        let (width, end) = (bin_width(level), from.0.saturating_add(length));
+        for bin in (from.0 / width..end.div_ceil(width)).filter(|_| amount != 0) {
+            let elapsed = end.min((bin + 1).saturating_mul(width)) - from.0;
+            let due = (u128::from(amount) * u128::from(elapsed) / u128::from(length)) as u64;
+            self.add(level, bin, due - given, resolution);
+            given = due;
+        }
+    }
+
     /// Adds all of `other`.
     pub fn merge(&mut self, other: &Series, resolution: Resolution) {
         self.add_bins(other.level, other.first, &other.bins, resolution);

@@ -37,6 +37,10 @@ real! {
     pub fn PMPI_Irecv(buf: *mut u8, count: c_int, of: Handle, from: c_int, tag: c_int, comm: Handle, request: *mut Handle) -> c_int;
     pub fn PMPI_Test(request: *mut Handle, done: *mut c_int, status: *mut Status) -> c_int;
     pub fn PMPI_Type_size_x(datatype: Handle, size: *mut i64) -> c_int;
+    pub fn PMPI_Type_get_extent_x(datatype: Handle, lower: *mut i64, extent: *mut i64) -> c_int;
+    pub fn PMPI_Type_get_true_extent_x(datatype: Handle, lower: *mut i64, extent: *mut i64) -> c_int;
+    pub fn PMPI_File_get_position(file: Handle, offset: *mut i64) -> c_int;
+    pub fn PMPI_File_get_byte_offset(file: Handle, offset: i64, byte: *mut i64) -> c_int;
     pub fn PMPI_Get_elements_x(status: *const Status, datatype: Handle, count: *mut i64) -> c_int;
     fn PMPI_Abi_get_version(major: *mut c_int, minor: *mut c_int) -> c_int;
 }
@@ -116,6 +120,11 @@ impl Abi {
             modes: MODES,
             mask: usize::MAX,
         })
+    }
+
+    /// Whether it is of MPICH's family.
+    pub fn is_mpich(&self) -> bool {
+        self.world == Abi::MPICH.world
     }
 
     /// An access mode as a log holds it.

@@ -12,7 +12,7 @@ use recorder::calls::handle::{Effect, File, Timed};
 use recorder::sys::registry::Registry;
 
 use crate::abi::{self, Abi, Handle, SUCCESS};
-use crate::{keeping_errno, outermost};
+use crate::{keeping_errno, outermost, view};
 
 /// The open files by their `MPI_File`, which is a pointer in every MPI.
 static FILES: Registry<File> = Registry::new();
@@ -131,7 +131,10 @@ hook! {
                 let counters = if alone { &[IndependentOpens, Hints] } else { &[CollectiveOpens, Hints] };
                 Effect::Opened(abi.mode(mode), with_hints(counters, abi, info))
             });
-            file.inspect(|&file| _ = FILES.insert(*out as u64, file));
+            if let Some(file) = file {
+                FILES.insert(*out as u64, file);
+                view::opened(*out);
+            }
             result
         })
     }
@@ -139,7 +142,10 @@ hook! {
     fn MPI_File_close | PMPI_File_close (handle: *mut Handle) -> c_int {
         let real = || real(handle);
         outermost(real, || match handle.as_ref().and_then(|&handle| FILES.remove(handle as u64)) {
-            Some(file) => counting(file, Operation::CLOSE, real, |_| Effect::Closed),
+            Some(file) => {
+                view::closed(*handle);
+                counting(file, Operation::CLOSE, real, |_| Effect::Closed)
+            }
             None => real(),
         })
     }
@@ -157,7 +163,10 @@ hook! {
         file: Handle, start: i64, element: Handle, layout: Handle, encoding: *const c_char, info: Handle,
     ) -> c_int {
         let real = || real(file, start, element, layout, encoding, info);
-        on_file(file, Operation::METADATA, real, |abi| Effect::Other(with_hints(&[Views, Hints], abi, info)))
+        on_file(file, Operation::METADATA, real, |abi| {
+            view::changed(abi, file, start, element, layout);
+            Effect::Other(with_hints(&[Views, Hints], abi, info))
+        })
     }
 
     // Darshan's count of hints is of opens and views alone.

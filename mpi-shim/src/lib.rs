@@ -12,6 +12,7 @@ mod file;
 mod session;
 mod transfer;
 mod transport;
+mod view;
 
 pub use file::without_driver;
 use recorder::sys::thread;

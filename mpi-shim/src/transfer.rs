@@ -17,16 +17,25 @@ use recorder::calls::handle::Effect;
 use crate::abi::{self, Abi, Handle, SUCCESS, Status};
 use crate::file::on_file;
 use crate::keeping_errno;
+use crate::view::{self, View};
 
 /// `MPI_ERR_COUNT`, in every MPI.
 const BAD_COUNT: c_int = 2;
+
+/// Where a function's transfers go.
+#[derive(Clone, Copy, PartialEq)]
+enum Target {
+    OwnPointer,
+    SharedPointer,
+    /// To its second argument.
+    Offset,
+}
 
 /// One name of a function.
 struct Spelling {
     direction: Direction,
     counter: Counter,
-    /// Where the count stands among the arguments; the datatype and the status follow it.
-    count_at: usize,
+    target: Target,
     /// The real function that takes an `int`.
     narrow: Real,
     /// For a `_c` name, the real function that takes a large count.
@@ -35,8 +44,25 @@ struct Spelling {
 }
 
 impl Spelling {
+    /// Where the count stands among the arguments; the datatype and the status follow it.
+    fn count_at(&self) -> usize {
+        2 + usize::from(self.target == Target::Offset)
+    }
+
+    /// The view and the offset in it at which a traced call is about to begin.
+    fn start(&self, words: &[usize; 6]) -> Option<(View, i64)> {
+        let view = View::of(words[0])?;
+        let offset = match self.target {
+            Target::Offset => words[1] as i64,
+            Target::OwnPointer => keeping_errno(|| view::position(words[0]))?,
+            // Asking for it takes a lock among all ranks.
+            Target::SharedPointer => return None,
+        };
+        Some((view, offset))
+    }
+
     fn count(&self, words: &[usize; 6]) -> i64 {
-        let word = words[self.count_at];
+        let word = words[self.count_at()];
         if self.large.is_some() { word as i64 } else { (word as c_int).into() }
     }
 
@@ -63,7 +89,7 @@ impl Spelling {
     #[inline(never)]
     unsafe fn transfer(&self, mut words: [usize; 6]) -> c_int {
         let (count, datatype, status_at) =
-            (self.count(&words), words[self.count_at + 1], self.count_at + 2);
+            (self.count(&words), words[self.count_at() + 1], self.count_at() + 2);
         // Only the status tells that a read ended early, so one is lent where the job wants none.
         let (mut own, may_be_short) = (Status::default(), self.counter == IndependentReads);
         if may_be_short
@@ -71,6 +97,7 @@ impl Spelling {
         {
             words[status_at] = (&raw mut own).expose_provenance();
         }
+        let (file, start) = (words[0], self.start(&words));
         let effect = |abi: &Abi| {
             let (asked, mut got) = (bytes_of(count, datatype), -1);
             if may_be_short && asked != 0 {
@@ -78,7 +105,8 @@ impl Spelling {
                 // SAFETY: the real call has filled the status in.
                 unsafe { abi::PMPI_Get_elements_x(status, abi.byte, &mut got) };
             }
-            Effect::Transferred(self.direction, asked.min(got as u64), Some(self.counter), None)
+            let offset = start.and_then(|(view, offset)| view.byte(file, offset));
+            Effect::Transferred(self.direction, asked.min(got as u64), Some(self.counter), offset)
         };
         // SAFETY: the caller passes what the real function expects.
         on_file(words[0], self.direction.into(), || unsafe { self.call(words) }, effect)
@@ -93,12 +121,13 @@ fn bytes_of(count: i64, datatype: Handle) -> u64 {
     if known { (size.max(0) as u64).saturating_mul(count as u64) } else { 0 }
 }
 
-/// Exports the four names of each function: those that go by a file pointer, then those that take
-/// an offset.
+/// Exports the four names of each function: those that go by the rank's own file pointer, by the
+/// shared one, and by an offset.
 macro_rules! transfers {
-    ($($direction:ident $counter:ident [$($plain:literal)+] [$($at:literal)+];)*) => {$(
-        $(transfers!(@names $direction $counter 2 $plain);)+
-        $(transfers!(@names $direction $counter 3 $at);)+
+    ($($direction:ident $counter:ident [$($own:literal)+] [$($shared:literal)+] [$($at:literal)+];)*) => {$(
+        $(transfers!(@names $direction $counter OwnPointer $own);)+
+        $(transfers!(@names $direction $counter SharedPointer $shared);)+
+        $(transfers!(@names $direction $counter Offset $at);)+
     )*};
     (@names $($row:tt)*) => {
         transfers!(@one "MPI_File_" "" false $($row)*);
@@ -106,12 +135,12 @@ macro_rules! transfers {
         transfers!(@one "PMPI_File_" "" false $($row)*);
         transfers!(@one "PMPI_File_" "_c" true $($row)*);
     };
-    (@one $prefix:literal $suffix:literal $is_large:literal $direction:ident $counter:ident $count_at:literal $stem:literal) => {
+    (@one $prefix:literal $suffix:literal $is_large:literal $direction:ident $counter:ident $target:ident $stem:literal) => {
         const _: () = {
             static SPELLING: Spelling = Spelling {
                 direction: $direction,
                 counter: $counter,
-                count_at: $count_at,
+                target: Target::$target,
                 narrow: Real::new(concat!($prefix, $stem, "\0")),
                 large: if $is_large { Some(Real::new(concat!($prefix, $stem, "_c\0"))) } else { None },
                 lacks_large: AtomicBool::new(false),
@@ -127,14 +156,14 @@ macro_rules! transfers {
 }
 
 transfers! {
-    Read IndependentReads ["read" "read_shared"] ["read_at"];
-    Read CollectiveReads ["read_all" "read_ordered"] ["read_at_all"];
-    Read SplitReads ["read_all_begin" "read_ordered_begin"] ["read_at_all_begin"];
-    Read NonblockingReads ["iread" "iread_all" "iread_shared"] ["iread_at" "iread_at_all"];
-    Write IndependentWrites ["write" "write_shared"] ["write_at"];
-    Write CollectiveWrites ["write_all" "write_ordered"] ["write_at_all"];
-    Write SplitWrites ["write_all_begin" "write_ordered_begin"] ["write_at_all_begin"];
-    Write NonblockingWrites ["iwrite" "iwrite_all" "iwrite_shared"] ["iwrite_at" "iwrite_at_all"];
+    Read IndependentReads ["read"] ["read_shared"] ["read_at"];
+    Read CollectiveReads ["read_all"] ["read_ordered"] ["read_at_all"];
+    Read SplitReads ["read_all_begin"] ["read_ordered_begin"] ["read_at_all_begin"];
+    Read NonblockingReads ["iread" "iread_all"] ["iread_shared"] ["iread_at" "iread_at_all"];
+    Write IndependentWrites ["write"] ["write_shared"] ["write_at"];
+    Write CollectiveWrites ["write_all"] ["write_ordered"] ["write_at_all"];
+    Write SplitWrites ["write_all_begin"] ["write_ordered_begin"] ["write_at_all_begin"];
+    Write NonblockingWrites ["iwrite" "iwrite_all"] ["iwrite_shared"] ["iwrite_at" "iwrite_at_all"];
 }
 
 hook! {

@@ -7,7 +7,7 @@
 mod agent;
 mod command;
 mod launch;
-mod mounts;
+pub mod mounts;
 pub mod naming;
 mod terms;
 mod ticket;

@@ -34,7 +34,7 @@ fn holds_data(path: &[u8], fs_type: &[u8]) -> bool {
 }
 
 /// The kernel writes a space, tab, newline or backslash as three octal digits.
-fn unescape(mut text: &[u8]) -> Vec<u8> {
+pub fn unescape(mut text: &[u8]) -> Vec<u8> {
     let mut path = Vec::new();
     loop {
         let (byte, rest) = match text {
