@@ -76,9 +76,10 @@ pub fn has_log(destination: &Destination, key: u64) -> bool {
 
 /// Adds the samples among parts that are not worth a log, if the job has a log anyway.
 fn add_samples(parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
-    let samples = parts.iter().filter(|part| !part.profile.gpus.is_empty()).map(|part| {
-        let Profile { job, parts, gpus, .. } = part.profile.clone();
-        let profile = Profile { job, parts, gpus, ..Profile::default() };
+    let has_samples = |of: &Profile| !of.gpus.is_empty() || !of.nodes.is_empty();
+    let samples = parts.iter().filter(|part| has_samples(&part.profile)).map(|part| {
+        let Profile { job, parts, gpus, nodes, rpcs, .. } = part.profile.clone();
+        let profile = Profile { job, parts, gpus, nodes, rpcs, ..Profile::default() };
         Bundle { profile, offered_to: part.offered_to, ..part.promise() }
     });
     let samples: Vec<_> = samples.collect();

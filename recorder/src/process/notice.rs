@@ -9,7 +9,7 @@ use rustix::io::IoSlice;
 
 use super::{Context, context, running};
 use crate::publish::{self, Failure};
-use crate::segment::harvest::{Reader, harvest};
+use crate::segment::harvest::{Reader, harvest_counts};
 use crate::spool::{JobState, Member, Spool};
 use crate::sys::dir::{Errno, Reason, shown};
 use crate::sys::{self, workshop};
@@ -54,7 +54,7 @@ pub fn before_stderr_closes() {
     }
     workshop::run(|| {
         if let Some(failure) = publish::foresee(&job.destination)
-            && let Some(bundle) = harvest(&process.arena, Reader::Owner)
+            && let Some(bundle) = harvest_counts(&process.arena, Reader::Owner)
             && bundle.is_worth_a_log()
             && bundle.is_wanted()
         {

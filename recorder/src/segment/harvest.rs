@@ -42,6 +42,15 @@ pub enum Reader {
 
 /// The data of a segment, unless its description is damaged.
 pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
+    read(arena, reader, true)
+}
+
+/// The same without its traces, which take long to read.
+pub fn harvest_counts(arena: &Arena, reader: Reader) -> Option<Bundle> {
+    read(arena, reader, false)
+}
+
+fn read(arena: &Arena, reader: Reader, with_traces: bool) -> Option<Bundle> {
     let (header, origin) = (arena.header(), origin_of(arena)?);
     let flags = header.flags.load(Acquire);
     let (rank, pid) = (Rank(header.world[0].get()), header.pid.get());
@@ -122,7 +131,7 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
         devices,
         layouts: layouts.finish(),
         selections: selections.finish(),
-        traces: traces::read(&walker, &scale, rank, pid),
+        traces: if with_traces { traces::read(&walker, &scale, rank, pid) } else { <_>::default() },
         ..<_>::default()
     };
     Some(Bundle {

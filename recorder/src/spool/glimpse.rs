@@ -15,7 +15,7 @@ use super::member::{STATE, job_name};
 use super::{Bundle, SEGMENT, Spool, segment_file};
 use crate::clock::Anchor;
 use crate::segment::arena::{self, Arena};
-use crate::segment::harvest::{Reader, calls_in_progress, harvest};
+use crate::segment::harvest::{Reader, calls_in_progress, harvest, harvest_counts};
 use crate::segment::layout::{MAGIC, state};
 use crate::sys::dir::{Dir, Locked, Result};
 
@@ -51,7 +51,8 @@ pub fn glimpse(spool: &Spool, key: u64) -> impl Iterator<Item = Glimpse> + use<>
     names.into_iter().flatten().filter_map(move |name| {
         let folder = job.as_ref()?.enter(&name).ok()?;
         let held = (0..ATTEMPTS).find_map(|_| Held::take(&folder).ok()).unwrap_or_default();
-        let counted = held.segments.iter().filter_map(|(view, _)| harvest(view, Reader::Survivor));
+        let counted =
+            held.segments.iter().filter_map(|(view, _)| harvest_counts(view, Reader::Survivor));
         let profiles = counted.chain(held.pieces).map(|bundle| bundle.profile);
         let profile =
             Profile::merge_all(profiles.map(|it| Profile { traces: Table::default(), ..it }));

@@ -21,6 +21,9 @@ pub(crate) use session::preload;
 /// The arguments of `iolens run`.
 #[derive(clap::Args)]
 pub struct Args {
+    /// Also keep every read, write and device copy, as IOLENS_TRACE=1 does
+    #[arg(long)]
+    trace: bool,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -28,6 +31,10 @@ pub struct Args {
 
 /// Runs the command, reports its logs, and ends as it did.
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.trace {
+        // SAFETY: this process has no other thread yet.
+        unsafe { env::set_var("IOLENS_TRACE", "1") };
+    }
     let (program, arguments) = (&args.command[0], &args.command[1..]);
     if Path::new(program).file_name().is_some_and(|name| name == "srun") {
         return srun::launch(program, arguments, false);
