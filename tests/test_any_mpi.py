@@ -46,13 +46,14 @@ def test_every_call_counts_and_only_the_jobs_files_do_under_a_preloaded_launcher
         script += [f"mpi_open {write} hints", f"mpi_{write} 300 {offset}", "mpi_close; barrier"]
         script += [f"mpi_open {write}", f"mpi_{read} 200 {offset}", "mpi_close"]
     script += ["mpi_ignore_status; mpi_open_self short; mpi_read_at 5000 940; mpi_close"]
-    script += ["finalize", "open after.%r; write 30; close"]
+    script += ["finalize", "open after.%r; write 3000000; close"]
     # MPICH has MPI 4's large-count functions. Its second rank uses those.
     large = ["-DLARGE_COUNTS"] * ("openmpi" not in every_mpi.name)
     first, second = (job.build("calls", every_mpi, flags=flags) for flags in ([], large))
     wrapper = ["sh", "-c", '"$@"; echo done >"wrapper.$PMI_RANK$OMPI_COMM_WORLD_RANK"', "sh"]
     line = ["-n", 1, *wrapper, first, *script, ":", "-n", 1, *wrapper, second, *script]
-    job.run([every_mpi.tool("mpirun"), *line])
+    # The kernel charges this shell with the ranks' I/O too, which must not earn it a log.
+    job.run(["sh", "-c", '"$@"; exit', "sh", every_mpi.tool("mpirun"), *line])
 
     log = job.darshan()
     for form, kind in FORMS.items():
@@ -62,7 +63,7 @@ def test_every_call_counts_and_only_the_jobs_files_do_under_a_preloaded_launcher
         assert record.pick("BYTES_WRITTEN", "BYTES_READ") == (600, 400), form
     assert log.record("short", "MPI-IO").pick("INDEP_OPENS", "BYTES_READ") == (2, 120)
     for rank in range(2):
-        for name, size in [("before", 10), ("after", 30), ("wrapper", 5)]:
+        for name, size in [("before", 10), ("after", 3_000_000), ("wrapper", 5)]:
             record = log.record(f"{name}.{rank}")
             assert (record.rank, record["BYTES_WRITTEN"]) == (rank, size)
     summary = job.summary()

@@ -9,6 +9,7 @@ command has RANK and ATTEMPT replaced. In all attempts but the last, the workers
 import argparse
 import os
 import subprocess
+import sys
 
 parser = argparse.ArgumentParser()
 for option in ("--nnodes", "--attempts"):
@@ -18,6 +19,8 @@ parser.add_argument("--master-port", default="29500")
 parser.add_argument("command", nargs=argparse.REMAINDER)
 options = parser.parse_args()
 
+# No worker starts before all agents have, which is when the test closes this.
+sys.stdin.read()
 attempts = options.attempts.split()
 for attempt, plan in enumerate(attempts):
     ranks, world = plan.split("/")

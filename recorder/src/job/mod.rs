@@ -32,7 +32,7 @@ pub const RANK_LIMIT: u32 = 1 << 21;
 
 /// Carries a root's [`Membership`] to its descendants.
 const JOB_VARIABLE: &str = "IOLENS_JOB";
-/// Names a launch whose launcher gives it no name of its own.
+/// Names a launch whose launcher gives it no name of its own. It ends in the launcher's process id.
 const LAUNCH_VARIABLE: &str = "IOLENS_LAUNCH";
 /// The tag by which `iolens run` finds the jobs of its command, in hexadecimal.
 pub const RUN_VARIABLE: &str = "IOLENS_RUN";
@@ -174,7 +174,13 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
     let program = arguments.first().map(|path| command::base_name(path));
     let skipped = settings.skipped_programs.iter().any(|name| Some(&name[..]) == program);
     let recorded = role == Role::Program && !job.below_launcher && !skipped;
-    let takes_part = !job.below_launcher && (role == Role::Program || !founder);
+    // Open MPI 5's `mpirun` becomes `prterun`, which then has the launch's I/O to answer for.
+    let launcher_mark = format!("-{pid}");
+    let was_mpiexec = env.text(LAUNCH_VARIABLE).is_some_and(|name| name.ends_with(&launcher_mark));
+    let takes_part = match role {
+        Role::Mpiexec if was_mpiexec => job.root != pid,
+        _ => !job.below_launcher && (role == Role::Program || !founder),
+    };
     job.spawned = env.number("PMI_SPAWNED") == Some(1);
     job.below_launcher |= matches!(role, Role::Mpiexec | Role::Launcher);
     let mut exports = Vec::new();
@@ -182,7 +188,7 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
         exports.push((JOB_VARIABLE, encode(&job)));
     }
     if role == Role::Mpiexec {
-        exports.push((LAUNCH_VARIABLE, format!("{:016x}", sys::random())));
+        exports.push((LAUNCH_VARIABLE, format!("{:016x}{launcher_mark}", sys::random())));
     }
     let command = Command { without_mpi: true, rank: job.rank, start, pid, arguments };
     let origin = Origin {
