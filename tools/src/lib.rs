@@ -11,6 +11,7 @@ pub mod diff;
 pub mod doctor;
 pub mod enroot;
 pub mod export;
+pub mod job_stats;
 pub mod jobs;
 pub mod libpath;
 pub mod logs;

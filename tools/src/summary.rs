@@ -6,6 +6,7 @@ mod gpu;
 mod json;
 mod notes;
 mod screen;
+mod servers;
 mod transfers;
 
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ use anyhow::Result;
 use logfile::Profile;
 
 use crate::analysis::Analysis;
+use crate::job_stats::JobStatsArg;
 use crate::logs::LogArg;
 use crate::{cli, text};
 pub use json::key;
@@ -54,16 +56,19 @@ pub struct Args {
     /// Also list every record
     #[arg(long)]
     files: bool,
+    #[command(flatten)]
+    job_stats: JobStatsArg,
 }
 
 /// Prints the summary of a log.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let log = args.log.open()?;
+    let job_stats = args.job_stats.read()?;
     cli::print(|out| {
         if args.json {
-            return json::write(out, &log, args.files);
+            return json::write(out, &log, args.files, job_stats.as_ref());
         }
-        let screen = screen::render(&log.profile, log.origin.as_ref());
+        let screen = screen::render(&log.profile, log.origin.as_ref(), job_stats.as_ref());
         write!(out, "Log      {}\n{screen}", text::path(&log.path))?;
         if args.files { screen::write_records(out, &log.profile) } else { Ok(()) }
     })?;
@@ -72,5 +77,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 /// The summary as text, ending in a line break.
 pub fn render(profile: &Profile) -> String {
-    screen::render(profile, None)
+    screen::render(profile, None, None)
 }

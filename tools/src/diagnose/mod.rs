@@ -7,6 +7,7 @@
 mod finding;
 mod rules;
 mod screen;
+mod servers;
 mod tally;
 
 use std::process::ExitCode;
@@ -16,11 +17,13 @@ use logfile::{Kind, Profile};
 use serde_json::Value;
 
 use crate::analysis::{self, Analysis};
+use crate::job_stats::JobStatsArg;
 use crate::logs::LogArg;
 use crate::{cli, text};
 pub use finding::{Evidence, Finding, Severity};
 use rules::{Found, Job, RULES};
 pub use screen::brief;
+pub use servers::with_servers;
 use tally::Tally;
 
 /// The arguments of `iolens diagnose`.
@@ -31,18 +34,24 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    job_stats: JobStatsArg,
 }
 
 /// Prints the findings of a log.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let log = args.log.open()?;
     let analysis = Analysis::of(&log.profile);
-    let findings = findings(&log.profile, &analysis);
+    let job_stats = args.job_stats.read()?;
+    let servers = job_stats.as_ref().map(|of| of.compare(&log.profile, &analysis));
+    let findings = with_servers(findings(&log.profile, &analysis), servers.as_ref());
     let out = if args.json {
+        servers.iter().flat_map(|of| &of.absence).for_each(cli::warn);
         let list: Value = findings.iter().map(Finding::json).collect();
         text::tame_json(serde_json::to_string_pretty(&list)?) + "\n"
     } else {
         screen::render(&log, &analysis, &findings)
+            + &servers.as_ref().map(servers::render).unwrap_or_default()
     };
     cli::print(|stdout| stdout.write_all(out.as_bytes()))?;
     Ok(ExitCode::SUCCESS)

@@ -9,6 +9,7 @@ mod perfetto;
 mod plan;
 mod protobuf;
 mod schema;
+mod servers;
 mod tables;
 
 use std::collections::HashSet;
@@ -18,11 +19,13 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use logfile::Profile;
 
 use crate::analysis::Analysis;
+use crate::job_stats::{Comparison, JobStats};
 use crate::logs::{Log, LogArg};
 use crate::output::{self, Draft};
 use crate::{archive, cli, text};
@@ -38,16 +41,21 @@ struct Source {
     path: PathBuf,
     profile: Profile,
     analysis: Analysis,
+    job_stats: Option<Arc<JobStats>>,
 }
 
 impl Source {
-    fn of(Log { path, profile, .. }: Log) -> Source {
+    fn of(Log { path, profile, .. }: Log, job_stats: Option<Arc<JobStats>>) -> Source {
         let (job, name) = (&profile.job, path.file_name().unwrap_or_default());
         let facts = [job.identity.key, job.start.0, job.end.0, job.identity.uid.into()];
         let facts = [facts.map(u64::to_le_bytes).as_flattened(), name.as_bytes()].concat();
         // With the prefix, no reader of CSV takes it for a number.
         let id = format!("log-{:016x}", xxhash_rust::xxh3::xxh3_64(&facts));
-        Source { id, path, analysis: Analysis::of(&profile), profile }
+        Source { id, path, analysis: Analysis::of(&profile), profile, job_stats }
+    }
+
+    fn servers(&self) -> Option<Comparison<'_>> {
+        Some(self.job_stats.as_ref()?.compare(&self.profile, &self.analysis))
     }
 }
 
@@ -91,12 +99,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         cli::wrong_usage("this format is not for a terminal; name a file with -o");
     }
     let (paths, named) = find(&args.logs)?;
+    let job_stats = args.job_stats.read()?.map(Arc::new);
     if let Some(folder) = &plan.folder {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot make the folder {}", text::path(folder)))?;
     }
     let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    let skipped = match export(&plan, &paths) {
+    let skipped = match export(&plan, &paths, job_stats) {
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => Vec::new(),
         outcome => outcome?,
     };
@@ -126,7 +135,11 @@ fn find(arguments: &[PathBuf]) -> Result<(Vec<PathBuf>, HashSet<PathBuf>)> {
 }
 
 /// Returns the files that were no sound logs.
-fn export<'a>(plan: &Plan, paths: &'a [PathBuf]) -> Result<Vec<&'a Path>> {
+fn export<'a>(
+    plan: &Plan,
+    paths: &'a [PathBuf],
+    job_stats: Option<Arc<JobStats>>,
+) -> Result<Vec<&'a Path>> {
     let (mut drafts, mut writers) = (Vec::new(), Vec::new());
     for (path, table) in &plan.outputs {
         let failure =
@@ -145,7 +158,8 @@ fn export<'a>(plan: &Plan, paths: &'a [PathBuf]) -> Result<Vec<&'a Path>> {
         writers.push((writer.context(failure.clone())?, failure));
     }
     let (mut ids, mut has_calls) = (HashSet::new(), false);
-    let skipped = archive::read(paths, Source::of, |log| {
+    let digest = |log| Source::of(log, job_stats.clone());
+    let skipped = archive::read(paths, digest, |log| {
         if !ids.insert(log.id.clone()) {
             cli::warn(format_args!("skipped: {} is there twice", text::path(&log.path)));
             return Ok(());

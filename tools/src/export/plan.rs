@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::PossibleValuesParser;
 
 use super::tables::{self, Entry};
+use crate::job_stats::JobStatsArg;
 
 /// What is written where one table is wanted and none is named.
 const USUAL_TABLE: &str = "files";
@@ -26,6 +27,8 @@ pub struct Args {
     #[arg(short, long, value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(tables::ALL.iter().map(|&(name, _)| name)))]
     table: Vec<String>,
+    #[command(flatten)]
+    pub(super) job_stats: JobStatsArg,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -85,8 +88,9 @@ impl Plan {
         if folder.is_none() && args.table.len() > 1 {
             return Err("several tables need a folder; name one with -o");
         }
+        let usual = if args.job_stats.paths().is_empty() { USUAL_TABLE } else { "job_stats" };
         let is_wanted = |&(name, _): &Entry| match args.table.is_empty() {
-            true => folder.is_some() || name == USUAL_TABLE,
+            true => folder.is_some() || name == usual,
             false => args.table.iter().any(|wanted| wanted == name),
         };
         let tables = tables::ALL.iter().copied().filter(is_wanted).map(Some);

@@ -31,6 +31,7 @@ pub const ALL: &[Entry] = &[
     ("gpus", gpus),
     ("layouts", layouts),
     ("targets", targets),
+    ("job_stats", super::servers::job_stats),
     ("findings", findings),
     ("traces", traces),
 ];
@@ -353,7 +354,10 @@ fn findings() -> Table {
         .column("title", |(_, finding)| finding.sentence.clone())
         .column("evidence", |(_, finding)| name(finding.evidence.lines.join("\n")))
         .column("advice", |(_, finding)| finding.advice.clone())
-        .listing(|log| Box::new((1..).zip(crate::diagnose::findings(&log.profile, &log.analysis))))
+        .listing(|log| {
+            let findings = crate::diagnose::findings(&log.profile, &log.analysis);
+            Box::new((1..).zip(crate::diagnose::with_servers(findings, log.servers().as_ref())))
+        })
 }
 
 fn traces() -> Table {

@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::Value;
 
+use crate::job_stats::JobStatsArg;
 use crate::logs::LogArg;
 use crate::{cli, output, text};
 pub use page::render;
@@ -57,14 +58,17 @@ pub struct Args {
     /// The file to write or replace [default: the log's name with .html, in this folder]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    job_stats: JobStatsArg,
 }
 
 /// Writes the report of a log, and prints its path.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let log = args.log.open()?;
     let output = args.output.clone().unwrap_or_else(|| output::named_after(&log.path, "html"));
+    let job_stats = args.job_stats.read()?;
     output::replace(&output, &[&log.path], |file| {
-        anyhow::Ok(file.write_all(render(&log)?.as_bytes())?)
+        anyhow::Ok(file.write_all(page::render_with(&log, job_stats.as_ref())?.as_bytes())?)
     })?;
     cli::print(|out| writeln!(out, "{}", text::path(&output)))?;
     Ok(ExitCode::SUCCESS)

@@ -16,11 +16,14 @@ use super::{Figure, bins, columns, embed, tracks};
 use crate::analysis::{self, Analysis};
 use crate::darshan::{Origin, TimelineSource};
 use crate::diagnose::{self, Finding};
+use crate::job_stats::JobStats;
 use crate::logs::Log;
 use crate::summary::{self, Block};
 use crate::text::{Align, duration, percent, seconds};
 
 const MOST_GPUS: usize = 16;
+/// Of the servers' targets, and of the other jobs on them.
+const MOST_SHARED: usize = 20;
 
 #[derive(Template)]
 #[template(path = "report/html/page.html")]
@@ -40,6 +43,7 @@ struct Page {
     layers: Vec<Panels>,
     devices: Vec<(Table, Vec<String>)>,
     targets: Option<Figure>,
+    servers: Vec<(Table, Vec<String>)>,
     file_systems: Table,
     files: Option<Figure>,
     data: String,
@@ -54,6 +58,11 @@ impl Page {
 
 /// The page of a log.
 pub fn render(log: &Log) -> askama::Result<String> {
+    render_with(log, None)
+}
+
+/// The same, with the view of Lustre's servers.
+pub fn render_with(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String> {
     let profile = &log.profile;
     let analysis = Analysis::of(profile);
     let (mut census, mut entries) = (Census::new(&profile.job), Entries::default());
@@ -76,11 +85,13 @@ pub fn render(log: &Log) -> askama::Result<String> {
         "targets": take(&mut targets),
         "files": take(&mut files),
     });
+    let servers = job_stats.map(|of| of.compare(profile, &analysis));
+    let blocks = servers.iter().flat_map(|of| Block::of_servers(of, MOST_SHARED));
     let page = Page {
         nonce: nonce(),
         run_time_s,
         about: About::of(log, &analysis),
-        findings: diagnose::findings(profile, &analysis),
+        findings: diagnose::with_servers(diagnose::findings(profile, &analysis), servers.as_ref()),
         notes: summary::notes(profile, &analysis, log.origin.as_ref()),
         has_heat: heat.is_some(),
         has_tracks,
@@ -95,6 +106,7 @@ pub fn render(log: &Log) -> askama::Result<String> {
             .map(table_and_remarks)
             .collect(),
         targets,
+        servers: blocks.map(table_and_remarks).collect(),
         file_systems: census.file_systems(),
         files,
         data: embed(&data),

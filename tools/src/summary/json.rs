@@ -8,20 +8,26 @@ use logfile::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{figures, gpu, transfers};
+use super::{figures, gpu, servers, transfers};
 use crate::analysis::{Analysis, LAYERS, LayerUse, is_approximate};
 use crate::diagnose::{self, Finding};
+use crate::job_stats::JobStats;
 use crate::logs::Log;
 use crate::text::{self, seconds, to_unicode};
 
 type Object = Map<String, Value>;
 
 /// Writes one object. The lists that grow with the job are streamed, an entry to a line.
-pub fn write(out: &mut dyn Write, log: &Log, with_files: bool) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    log: &Log,
+    with_files: bool,
+    job_stats: Option<&JobStats>,
+) -> io::Result<()> {
     let profile = &log.profile;
     let start = profile.job.start;
     let analysis = Analysis::of(profile);
-    let head = text::tame_json(serde_json::to_string_pretty(&head(log, &analysis))?);
+    let head = text::tame_json(serde_json::to_string_pretty(&head(log, &analysis, job_stats))?);
     out.write_all(head.strip_suffix("\n}").unwrap_or(&head).as_bytes())?;
     let missing = profile.missing_ranks().into_iter().flat_map(|(first, last)| first..=last);
     write_list(out, "missing_ranks", missing.map(Value::from))?;
@@ -48,7 +54,7 @@ fn write_list(
     out.write_all(if separator.is_empty() { b"]" } else { b"\n  ]" })
 }
 
-fn head(log: &Log, analysis: &Analysis) -> Value {
+fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
     let profile = &log.profile;
     let start = profile.job.start;
     let layers: Object =
@@ -92,7 +98,12 @@ fn head(log: &Log, analysis: &Analysis) -> Value {
     if let Some(origin) = &log.origin {
         head["darshan"] = figures::origin(origin);
     }
-    let findings: Value = diagnose::findings(profile, analysis).iter().map(Finding::json).collect();
+    let servers = job_stats.map(|of| of.compare(profile, analysis));
+    if let Some(servers) = &servers {
+        head["job_stats"] = servers::json(servers);
+    }
+    let findings = diagnose::with_servers(diagnose::findings(profile, analysis), servers.as_ref());
+    let findings: Value = findings.iter().map(Finding::json).collect();
     figures::joined([head, figures::fields(analysis), json!({"findings": findings})])
 }
 

@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use logfile::{Counter, Counters, Direction, Kind, Layer, Owner, Profile, Record, WallTime};
 
-use super::{Block, glance, gpu, notes, transfers};
+use super::{Block, glance, gpu, notes, servers, transfers};
 use crate::analysis::{Analysis, Cost, File, LayerUse};
 use crate::darshan::Origin;
 use crate::diagnose;
+use crate::job_stats::JobStats;
 use crate::text::Align::{self, Left, Right};
 use crate::text::{self, Columns, LINE_WIDTH, bytes, count, counted, duration, percent};
 
@@ -26,7 +27,7 @@ const CLASSES: [(&str, usize); 5] =
 const FIGURES: [&str; 7] =
     ["Reads", "Writes", "Read", "Written", "Read time", "Write time", "Meta time"];
 
-pub fn render(profile: &Profile, origin: Option<&Origin>) -> String {
+pub fn render(profile: &Profile, origin: Option<&Origin>, job_stats: Option<&JobStats>) -> String {
     let analysis = &Analysis::of(profile);
     let sections = [
         Some(job(profile, analysis, origin)),
@@ -36,6 +37,7 @@ pub fn render(profile: &Profile, origin: Option<&Origin>) -> String {
         costliest(analysis),
         transfers::block(&analysis.transfers).map(Block::render),
         analysis.gpu.as_ref().map(|of| gpu::block(of, GPUS_SHOWN).render()),
+        job_stats.map(|of| servers::render(&of.compare(profile, analysis))),
         notes::render(profile, analysis, origin),
         Some(diagnose::brief(analysis, &diagnose::findings(profile, analysis))),
     ];

@@ -17,6 +17,7 @@ use super::{Finding, Severity};
 use crate::analysis::{Analysis, File};
 use crate::text::{duration, seconds};
 use draft::Draft;
+pub(super) use lustre::median;
 
 /// Every rule, each before those that it can explain.
 pub const RULES: &[Rule] = &[

@@ -1,0 +1,87 @@
+//! The servers' view of a job: what Lustre's `job_stats` say of it, and of the jobs beside it
+//! (`docs/layers.md`).
+//!
+//! [`lines`] undoes what terminals and editors did to a file, [`syntax`] tells what one line is,
+//! and [`parser`] gathers the lines into a [`Dump`], whose size follows its entries and not its
+//! text. A [`Comparison`] sets a dump beside one log.
+
+mod compare;
+mod dump;
+mod ids;
+mod lines;
+mod ours;
+mod parser;
+mod remarks;
+mod syntax;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use logfile::Profile;
+
+use crate::analysis::Analysis;
+use crate::logs::invalid;
+use crate::text;
+pub use compare::{Comparison, Neighbour, Row, SharedTarget};
+pub use dump::{Dump, Kind, Overlap, Usage};
+pub use ours::CALLS;
+
+/// The options of every command that shows the servers' view.
+#[derive(clap::Args)]
+pub struct JobStatsArg {
+    /// Lustre's view too: the output of `lctl get_param '*.*.job_stats'`, or - for stdin; repeatable
+    #[arg(long = "job-stats", value_name = "FILE")]
+    job_stats: Vec<PathBuf>,
+    /// How the job's ids start in that output; repeatable [default: its scheduler id]
+    #[arg(long, value_name = "ID", requires = "job_stats")]
+    job_stats_id: Vec<OsString>,
+}
+
+/// What the options brought.
+pub struct JobStats {
+    dump: Dump,
+    ids: Vec<Vec<u8>>,
+}
+
+impl JobStatsArg {
+    /// The files that were named.
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.job_stats
+    }
+
+    /// Reads the files, if any were named. An error names the file and the line.
+    pub fn read(&self) -> Result<Option<JobStats>> {
+        if self.job_stats.is_empty() {
+            return Ok(None);
+        }
+        let mut parser = parser::Parser::default();
+        for (place, path) in self.job_stats.iter().enumerate() {
+            if self.job_stats[..place].contains(path) {
+                continue;
+            }
+            if path == Path::new("-") {
+                parser.read("the standard input", io::stdin().lock())?;
+                continue;
+            }
+            let file = File::open(path).map_err(|error| match error.kind() {
+                ErrorKind::NotFound => invalid(path, "does not exist"),
+                _ => anyhow!("cannot read {}: {error}", text::path(path)),
+            })?;
+            parser.read(&text::path(path), file)?;
+        }
+        let ids = self.job_stats_id.iter().map(|id| id.as_bytes().into()).collect();
+        Ok(Some(JobStats { dump: parser.finish()?, ids }))
+    }
+}
+
+impl JobStats {
+    /// Finds a log's job, and the jobs that used the same targets.
+    pub fn compare(&self, profile: &Profile, analysis: &Analysis) -> Comparison<'_> {
+        let found = ids::find(&self.dump.ids, &profile.job, &self.ids);
+        Comparison::of(&self.dump, found, profile, analysis)
+    }
+}
