@@ -176,6 +176,7 @@ def test_a_wrong_line_is_named(job, servers):
         line.replace("3145728", "9" * 30) + after: "sum is not a count",
         "  write_bytes: lots\n" + after: "nor a counter",
         "And then \x1b[2Jit rained\n" + line + after: "no line of job_stats",
+        "lost\n" + "".join(lines): "no line of job_stats",
         lines[at - 1] + line + after: "has one already",
         "- job_id: 47": "no counters",
         "obdfilter.fs-1-OSTzz.job_stats=\n": "names no target",
@@ -230,6 +231,7 @@ def test_a_job_that_is_not_there_gets_the_reasons_and_can_be_named(job, servers)
     named = view(job, text, "--job-stats-id", "1000.4711")
     assert named["servers"]["bytes_written"] == MIB
     assert "only 1 of the job's 2 OSTs" in " ".join(named["notes"])
+    assert "caches hide" not in " ".join(named["notes"])
     assert "jobid_var" in view(job, dump({"fs-OST0000": []}))["notes"][0]
     stale = dump({"fs-OST0000": [Entry("4711", START, END, written=MIB)]})
     assert "before this log starts" in view(job, stale)["notes"][0]
@@ -295,16 +297,21 @@ def test_every_command_shows_who_loaded_the_slow_target_of_a_darshan_log(job):
 
 
 def test_a_metadata_finding_names_the_jobs_on_the_same_metadata_server(job):
-    job.calls("3000* open f%i; write 10; close", env={"SLURM_JOB_ID": "5"})
-    entries = [Entry("5", 1, 2, operations={"open": 3000})]
+    entries = [Entry("2568372269", 1, 2, operations={"open": 3000})]
     entries += [Entry("=find.0", 1, 2, operations={"getattr": 900_000})]
-    (job.data / "saved").write_text(dump({"fs-MDT0000": entries}))
-    findings = json.loads(job.iolens("diagnose", "--json", "--job-stats", "saved").stdout)
-    (finding,) = (of for of in findings if of["code"] == "many-small-files")
+    failure = "pdsh@admin: oss3: ssh exited with exit code 255\n"
+    (job.data / "saved").write_text(dump({"fs-MDT0000": entries}) + failure)
+    arguments = [sample("noposixopens"), "--job-stats", "saved"]
+    diagnosed, exported = (
+        job.iolens("diagnose", "--json", *arguments),
+        job.iolens("export", *arguments),
+    )
+    (finding,) = (of for of in json.loads(diagnosed.stdout) if of["code"] == "metadata-bound")
     assert "3,000 operations for the job" in finding["evidence"]
     assert "job =find.0 (900,000 operations" in finding["evidence"]
-    rows = csv.DictReader(job.iolens("export", "--job-stats", "saved").stdout.splitlines())
+    rows = csv.DictReader(exported.stdout.splitlines())
     assert [(row["job_id"], row["operations"]) for row in rows] == [
-        ("5", "3000"),
+        ("2568372269", "3000"),
         ("'=find.0", "900000"),
     ]
+    assert all("Targets may be missing" in result.stderr for result in (diagnosed, exported))

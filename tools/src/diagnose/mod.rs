@@ -46,6 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let servers = job_stats.as_ref().map(|of| of.compare(&log.profile, &analysis));
     let findings = with_servers(findings(&log.profile, &analysis), servers.as_ref());
     let out = if args.json {
+        job_stats.iter().for_each(|of| of.warn());
         servers.iter().flat_map(|of| &of.absence).for_each(cli::warn);
         let list: Value = findings.iter().map(Finding::json).collect();
         text::tame_json(serde_json::to_string_pretty(&list)?) + "\n"

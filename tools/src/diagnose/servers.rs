@@ -100,10 +100,7 @@ fn on_one(servers: &Comparison<'_>, target: &SharedTarget) -> Vec<String> {
     };
     let label = &target.label;
     let crowd = match &servers.neighbours([target])[..] {
-        [] => format!(
-            "The servers have no other job on {label} that met this run, which points to the \
-             target or its server."
-        ),
+        [] => format!("The servers remember no other job on {label} that met this run."),
         jobs => {
             let beside = usual(rest().map(|of| of.others.moved()).collect()).map(|usual| {
                 format!(", and the median of the job's other targets {}", bytes(usual))

@@ -99,7 +99,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         cli::wrong_usage("this format is not for a terminal; name a file with -o");
     }
     let (paths, named) = find(&args.logs)?;
-    let job_stats = args.job_stats.read()?.map(Arc::new);
+    let job_stats = args.job_stats.read()?.inspect(JobStats::warn).map(Arc::new);
     if let Some(folder) = &plan.folder {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot make the folder {}", text::path(folder)))?;

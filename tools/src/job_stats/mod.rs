@@ -25,7 +25,7 @@ use logfile::Profile;
 
 use crate::analysis::Analysis;
 use crate::logs::invalid;
-use crate::text;
+use crate::{cli, text};
 pub use compare::{Comparison, Neighbour, Row, SharedTarget};
 pub use dump::{Dump, Kind, Overlap, Usage};
 pub use ours::CALLS;
@@ -79,6 +79,11 @@ impl JobStatsArg {
 }
 
 impl JobStats {
+    /// Says on stderr what is odd about the files, for output that has no place for it.
+    pub fn warn(&self) {
+        self.dump.remarks.iter().for_each(cli::warn);
+    }
+
     /// Finds a log's job, and the jobs that used the same targets.
     pub fn compare(&self, profile: &Profile, analysis: &Analysis) -> Comparison<'_> {
         let found = ids::find(&self.dump.ids, &profile.job, &self.ids);

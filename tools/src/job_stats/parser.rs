@@ -14,6 +14,8 @@ use super::syntax::{self, Aside, Counter, Line};
 use crate::text::{self, counted};
 
 const COMMAND: &str = "`lctl get_param '*.*.job_stats'`";
+const STRAY: &str = "it is among a target's jobs, and is no line of job_stats";
+const TWICE: &str = "its entry has one already, so a line is lost or servers' lines are mixed";
 
 #[derive(Default)]
 pub struct Parser {
@@ -37,6 +39,12 @@ struct Stream {
     usual_counters: u32,
     /// A line of unknown text, which is wrong if the same target goes on after it.
     stray: Option<Place>,
+}
+
+impl Stream {
+    fn short_entry(&self) -> Option<&Open> {
+        self.open.as_ref().filter(|open| open.seen.count_ones() < self.usual_counters)
+    }
 }
 
 /// An entry that is being read.
@@ -103,8 +111,7 @@ impl Parser {
             ));
         }
         for mut stream in file.streams.into_values() {
-            let is_short = |open: &&Open| open.seen.count_ones() < stream.usual_counters;
-            if let Some(open) = stream.open.as_ref().filter(is_short) {
+            if let Some(open) = stream.short_entry() {
                 self.dump.remarks.push(format!(
                     "{name} may be cut short: its last entry, on {}, lacks some counters.",
                     open.place.quoted()
@@ -167,6 +174,10 @@ impl Parser {
         const NO_JOB: Fault = (None, "no `- job_id:` line comes before it");
         let elsewhere = |(place, why)| (Some(place), why);
         let stray = stream.stray.take();
+        // Text in the place of an entry's last counters is no title of the next server's.
+        if stray.is_some() && stream.short_entry().is_some() {
+            return Err((stray, STRAY));
+        }
         match line {
             Line::Parameter(name, rest) => {
                 let rest = syntax::line(rest).map_err(|why| (None, why))?;
@@ -188,9 +199,7 @@ impl Parser {
                 *stream = Stream { target: Some(self.target(None)), ..Stream::default() };
             }
             Line::Other => {}
-            _ if stray.is_some() => {
-                return Err((stray, "it is among a target's jobs, and is no line of job_stats"));
-            }
+            _ if stray.is_some() => return Err((stray, STRAY)),
             Line::Job(_) if stream.target.is_none() => {
                 return Err((
                     None,
@@ -294,8 +303,6 @@ impl Parser {
         Ok(())
     }
 }
-
-const TWICE: &str = "its entry has one already, so a line is lost or servers' lines are mixed";
 
 impl File {
     fn take_aside(

@@ -17,7 +17,7 @@ pub fn of(comparison: &Comparison<'_>, analysis: &Analysis) -> Vec<String> {
     let mut remarks = Vec::from_iter(age(comparison));
     if comparison.absence.is_none() {
         remarks.extend(coverage(comparison, analysis));
-        remarks.extend(differences(comparison));
+        remarks.extend(differences(comparison, analysis));
     }
     let guessed = (comparison.mounts.iter()).filter(|(name, mount)| {
         !mount.is_empty() && !mount.split(|&byte| byte == b'/').any(|part| part == **name)
@@ -56,14 +56,19 @@ fn age(comparison: &Comparison<'_>) -> Option<String> {
     })
 }
 
+/// How many of the log's targets the dump has, and how many there are on its file systems.
+fn targets_present(comparison: &Comparison<'_>, analysis: &Analysis) -> (usize, usize) {
+    let is_paired = |mount: &Vec<u8>| comparison.mounts.values().any(|paired| paired == mount);
+    let used = analysis.targets.iter().filter(|load| is_paired(&load.target.mount)).count();
+    (comparison.targets.iter().filter(|target| target.ours.is_some()).count(), used)
+}
+
 fn coverage(comparison: &Comparison<'_>, analysis: &Analysis) -> Vec<String> {
     let mut remarks = Vec::new();
     if !comparison.ours.is_on_lustre {
         remarks.push("The log shows no file on Lustre, so its side counts all its files.".into());
     }
-    let is_paired = |mount: &Vec<u8>| comparison.mounts.values().any(|paired| paired == mount);
-    let used = analysis.targets.iter().filter(|load| is_paired(&load.target.mount)).count();
-    let present = comparison.targets.iter().filter(|target| target.ours.is_some()).count();
+    let (present, used) = targets_present(comparison, analysis);
     if !comparison.has(Kind::Object) {
         remarks.push("There is no OST in the job_stats, so the servers' bytes are missing.".into());
     } else if present < used {
@@ -80,7 +85,7 @@ fn coverage(comparison: &Comparison<'_>, analysis: &Analysis) -> Vec<String> {
 }
 
 /// A sentence for each direction in which the bytes differ by over a tenth.
-fn differences(comparison: &Comparison<'_>) -> Vec<String> {
+fn differences(comparison: &Comparison<'_>, analysis: &Analysis) -> Vec<String> {
     const UNSEEN: &str = "mapped files, or the job's processes that were not profiled";
     let causes = [
         ("read", "the clients' caches hide reads from them", "read-ahead"),
@@ -91,10 +96,11 @@ fn differences(comparison: &Comparison<'_>) -> Vec<String> {
             "mirrors",
         ),
     ];
+    let (present, used) = targets_present(comparison, analysis);
     let sides = comparison.ours.bytes.into_iter().zip(comparison.theirs.bytes);
     let explain = |((ours, theirs), (verb, fewer, more)): ((u64, u64), (&str, &str, &str))| {
         let (ours, theirs) = (ours as f64, theirs as f64);
-        if theirs < 0.9 * ours {
+        if theirs < 0.9 * ours && present == used {
             let share = percent(theirs, ours);
             Some(format!("The servers {verb} {share} of the log's bytes: {fewer}."))
         } else {
@@ -118,8 +124,8 @@ fn others(comparison: &Comparison<'_>) -> Option<String> {
     let kept = match near.is_empty() {
         true => "No other job on these targets met this run, of those that the servers remember.",
         false => {
-            "Other jobs' figures are totals since their entries began. Only for one `within` this \
-             run did all of it come meanwhile."
+            "Other jobs' figures are totals since their entries began. Unless a job lies `within` \
+             this run, any part of its load may have come at another time."
         }
     };
     (!comparison.targets.is_empty()).then(|| format!("{kept}{left_out}"))
