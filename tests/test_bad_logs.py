@@ -22,6 +22,9 @@ READERS = [
     ["diagnose"],
     ["parse", "--all"],
     ["darshan", "-o", "out"],
+    ["report", "-o", "out"],
+    ["export", "-o", "tables"],
+    ["export", "-o", "out.pftrace"],
 ]
 EXTREMES = [0, 1, -1, 2**31, 2**32, 2**62, 2**63 - 1, -(2**63)]
 EXTREMES += [1e-300, 1e9, 1e300, -1.0, float("inf"), float("nan")]

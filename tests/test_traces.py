@@ -49,7 +49,7 @@ def assert_traces_match_the_counters(job):
         for row in rows:
             traced[layer, name, row["operation"]] += int(row["bytes"])
     counted = Counter()
-    for layer in ("posix", "stdio"):
+    for layer in ("posix", "stdio", "mpiio"):
         for name, counters in job.files(layer).items():
             counted[layer, name, "read"] = counters["bytes_read"]
             counted[layer, name, "write"] = counters["bytes_written"]
@@ -162,7 +162,7 @@ def test_mpiio_is_traced_through_the_reduction(job, mpi):
 
 
 def test_device_copies_are_traced_with_their_direction_and_device(job):
-    result = job.run([driver_program(), "linking", "run"], env={**TRACED, **cuda.environment()})
+    result = job.run([driver_program(), "handle", "run"], env={**TRACED, **cuda.environment()})
     copies = [
         call for call in calls(result.stdout) if call.activity not in ("synchronize", "setup")
     ]

@@ -35,6 +35,7 @@ class Case:
     threads: int = 1
     files: str = "own"
     less_queries: bool = False
+    traced: bool = False
 
 
 CASES = [
@@ -46,6 +47,10 @@ CASES = [
     Case("fread, 2 threads", "fread", 2),
     Case("pread, 2 threads, 1 file", "pread", 2, "shared"),
     Case("fread, 2 threads, 1 file", "fread", 2, "shared"),
+    Case("pread, traced", "pread", traced=True),
+    Case("write, traced", "write", traced=True),
+    Case("buffered fread, traced", "fread", traced=True),
+    Case("copy, traced", "copy", traced=True),
     Case("copy", "copy"),
     Case("copy, less queries", "copy", less_queries=True),
     Case("async copy", "enqueue"),
@@ -116,6 +121,8 @@ class Bench:
                 "IOLENS_INCLUDE": str(data),
                 "DARSHAN_EXCLUDE_DIRS": "none",
             }
+            if case.traced:
+                env |= {"IOLENS_TRACE": "1", "DXT_ENABLE_IO_TRACE": "1"}
             if case.less_queries and preload == "iolens":
                 env["PERCALL_QUERIES"] = "1"
             argv: list[str | Path] = [self.percall, case.call, str(case.threads), case.files, data]
@@ -132,6 +139,8 @@ class Bench:
         if len(found) != 1:
             sys.exit(f"bench: {case.title}: iolens left {len(found)} logs instead of one")
         section = json.loads(output_of([self.iolens, "summary", "--json", found[0]]))
+        if section["processes"].get("dropped_events"):
+            sys.exit(f"bench: {case.title}: the trace was full, and so cost less than it should")
         *path, counter = COUNTERS[case.call]
         for key in path:
             section = section.get(key, {})

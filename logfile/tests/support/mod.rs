@@ -3,9 +3,10 @@
 #![allow(dead_code, reason = "each test file uses a part of it")]
 
 use logfile::{
-    Activity, Command, CommonValues, Counter, Counters, DeviceRecord, Figure, Figures, Gauge,
-    GpuSamples, Job, KilledProcess, Kind, Layer, Metric, Mount, Part, Profile, Rank, RankProfile,
-    Record, Resolution, Row, Series, WallTime,
+    Activity, Command, CommonValues, Component, Counter, Counters, DeviceRecord, Event, Figure,
+    Figures, Gauge, GpuSamples, Job, KilledProcess, Kind, Layer, Layout, Meter, Metric, Mount,
+    NodeSamples, Part, Profile, Rank, RankProfile, Record, Resolution, Row, Rpcs, Selections,
+    Series, Shape, Trace, WallTime,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -94,15 +95,51 @@ fn gpu_samples() -> impl Strategy<Value = GpuSamples> {
     )
 }
 
+/// What the other tables may have of one file, thread and node.
+fn other_rows() -> impl Strategy<Value = Profile> {
+    let event = (any::<u64>(), any::<u64>(), proptest::option::of(0..u64::MAX), any::<u64>());
+    let parts = (select(&NAMES[..]), vec(0..4u32, 0..3), 0..3u64, vec(event, 1..4), series());
+    parts.prop_map(|(name, targets, small, events, series)| {
+        let components = vec![Component { targets, stripe_size: small, ..<_>::default() }];
+        let shape = Shape { bytes: small, ..Shape::default() };
+        let event = |(start, duration, offset, length)| Event {
+            start: WallTime(start),
+            duration,
+            metric: Metric::BYTES_READ,
+            offset,
+            length,
+        };
+        let (events, layer) = (events.into_iter().map(event).collect(), Layer::POSIX);
+        let trace = Trace { name: name.into(), layer, rank: Rank(0), pid: 1, thread: 1, events };
+        let meters = [((Meter(small as u8), name.into()), series.clone())].into();
+        let node =
+            NodeSamples { host: small.to_string(), covered: series, meters, ..<_>::default() };
+        Profile {
+            layouts: [Layout { name: name.into(), components }].into_iter().collect(),
+            selections: [Selections::new(name, vec![(shape, 2)])].into_iter().collect(),
+            traces: [trace].into_iter().collect(),
+            nodes: [node].into_iter().collect(),
+            rpcs: [Rpcs { target: name.into(), count: small, ..<_>::default() }]
+                .into_iter()
+                .collect(),
+            ..Profile::default()
+        }
+    })
+}
+
 /// What one process of some rank delivers, and at times a node's helper with it.
 pub fn delivery() -> impl Strategy<Value = Profile> {
-    (files_of_a_process(), vec(device_record(), 0..2), vec(gpu_samples(), 0..2)).prop_map(
-        |(profile, devices, gpus)| Profile {
+    (files_of_a_process(), vec(device_record(), 0..2), vec(gpu_samples(), 0..2), other_rows())
+        .prop_map(|(profile, devices, gpus, other)| Profile {
+            layouts: other.layouts,
+            selections: other.selections,
+            traces: other.traces,
+            nodes: other.nodes,
+            rpcs: other.rpcs,
             devices: devices.into_iter().collect(),
             gpus: gpus.into_iter().collect(),
             ..profile
-        },
-    )
+        })
 }
 
 fn files_of_a_process() -> impl Strategy<Value = Profile> {
