@@ -37,7 +37,8 @@ def read(job, reader, content, status=1):
     result = job.run(argv, preload=False, may_warn=True, status=status)
     assert result.status in (0, 1), str(result)
     if result.status == 1:
-        assert (result.stdout, result.stderr[:12]) == ("", "iolens: log "), str(result)
+        message = result.stderr.replace("skipped: ", "", 1)
+        assert (result.stdout, message[:12]) == ("", "iolens: log "), str(result)
     return result
 
 

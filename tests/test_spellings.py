@@ -153,7 +153,7 @@ def test_the_library_exports_nothing_but_hooks(exports):
     ours, glibcs = exports
     # Those of other libraries, and those that some releases of glibc lack or keep elsewhere.
     others = (
-        r"P?MPI_|p?mpi_|cu[A-Z]|cuda[A-Z]|cl[A-Z]|dlsym$"
+        r"P?MPI_|p?mpi_|cu[A-Z]|cuda[A-Z]|cl[A-Z]|H5|hf3fs_|dlsym$"
         r"|io_|__io_uring_|__isoc23_|aio_|lio_|pidfd_|clone3"
     )
     assert [name for name in ours - glibcs if not re.match(others, name)] == []

@@ -27,14 +27,14 @@ PLUGINS = {"openmpi": "pmix", "mpich": "pmi2"}
 # The cluster's only address, from the range for documentation.
 ADDRESS = "192.0.2.1"
 
-# In place of those in mpi.env: ranks on different nodes share no memory.
+# In place of those in mpi.env: ranks on different nodes share no `/dev/shm`. Over TCP, MPICH 4.0
+# hangs in about a third of all finalizes, profiled or not, so it gets System V's shared memory.
 _MPI = {
     "OMPI_MCA_btl": "self,tcp",
     "OMPI_MCA_btl_tcp_if_include": "wire",
     "OMPI_MCA_oob_tcp_if_include": "wire",
     "HYDRA_IFACE": "wire",
-    "UCX_TLS": "self,tcp",
-    "UCX_NET_DEVICES": "lo",
+    "UCX_TLS": "self,sysv",
 }
 
 _CONFIGURATION = """
