@@ -155,7 +155,9 @@ def test_a_program_with_hardly_any_address_space_left(job, harm, when):
 
 
 def test_a_limit_on_address_space_from_the_start(job, harm):
-    for limit_kib in range(6000, 12001, 400):
+    # Below this, the loader has no room for the library and libc.
+    least = 2500 + int(job.run([need("size"), library()], preload=False).stdout.split()[9]) // 1024
+    for limit_kib in range(least, least + 6001, 400):
         empty(job)
         limited = f'ulimit -v {limit_kib}; exec "$@"'
         unharmed(job, ["sh", "-c", limited, "sh", harm, "plain"], may_warn=True)

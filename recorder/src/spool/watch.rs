@@ -118,12 +118,12 @@ impl Watch {
         super::save(&self.spool, self.key, occasion, |_| true).map(drop)
     }
 
-    /// Stops watching. If the job is over, having last been seen at `alive`, what is left of it is
+    /// Stops watching. If the job is over, as it was seen to be at `ended`, what is left of it is
     /// delivered here and now.
-    pub fn close(self, alive: WallTime, settings: &Settings) -> Vec<Outcome> {
+    pub fn close(self, ended: WallTime, settings: &Settings) -> Vec<Outcome> {
         // The log that samples are to be added to may be on its way just now.
         wait_for(2000, || !self.is_being_delivered());
-        let scope = Scope { key: Some(self.key), ended: Some(alive), ..Scope::default() };
+        let scope = Scope { key: Some(self.key), ended: Some(ended), ..Scope::default() };
         recover(&self.spool, scope, settings)
     }
 

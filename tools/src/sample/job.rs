@@ -24,6 +24,8 @@ pub struct Watched {
     since: (WallTime, Instant),
     /// When it was last seen to run.
     alive: WallTime,
+    /// When it was first seen not to, since then.
+    gone: Option<WallTime>,
     /// How far the samples reach; none while it has no process to sample for.
     recorded: Option<WallTime>,
     next_save: Instant,
@@ -36,7 +38,17 @@ impl Watched {
         let since = (recorder::clock::wall(), Instant::now());
         let next_save = since.1 + save_every / 1000 * (900 + recorder::sys::random() as u32 % 100);
         let (first, recorded, snapshots) = Default::default();
-        Watched { watch, key, first, since, alive: since.0, recorded, next_save, snapshots }
+        Watched {
+            watch,
+            key,
+            first,
+            since,
+            alive: since.0,
+            gone: None,
+            recorded,
+            next_save,
+            snapshots,
+        }
     }
 
     /// For how long it has been watched.
@@ -50,7 +62,9 @@ impl Watched {
         let now = WallTime(self.since.0.0 + self.age().as_nanos() as Nanos);
         let pulse = self.watch.pulse();
         if pulse == Pulse::Running {
-            self.alive = now;
+            (self.alive, self.gone) = (now, None);
+        } else {
+            self.gone.get_or_insert(now.min(WallTime(self.alive.0 + LONGEST)));
         }
         pulse == Pulse::Closed || pulse == Pulse::Dead && (hurry || now.since(self.alive) > RESPITE)
     }
@@ -101,6 +115,6 @@ impl Watched {
 
     /// Delivers what is left of it, if it is over.
     pub fn close(self, settings: &Settings) -> Vec<Outcome> {
-        self.watch.close(self.alive, settings)
+        self.watch.close(self.gone.unwrap_or(self.alive), settings)
     }
 }
