@@ -119,7 +119,7 @@ fn other_rows() -> impl Strategy<Value = Profile> {
             selections: [Selections::new(name, vec![(shape, 2)])].into_iter().collect(),
             traces: [trace].into_iter().collect(),
             nodes: [node].into_iter().collect(),
-            rpcs: [Rpcs { target: name.into(), count: small, ..<_>::default() }]
+            rpcs: [Rpcs { target: format!("{name:?}"), count: small, ..<_>::default() }]
                 .into_iter()
                 .collect(),
             ..Profile::default()
