@@ -7,6 +7,7 @@ SYSROOT ?=
 PEER ?=
 PYTEST_ARGS ?=
 BENCH_ARGS ?=
+EXAMPLES_ARGS ?=
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LIBRARY := $(TARGET)/preload/libiolens.so
@@ -21,7 +22,7 @@ DEMO_BUILD := --locked $(DEMO) --target-dir '$(TARGET)/demo-build'
 SUITE_ARGS := --library '$(LIBRARY)' --iolens '$(COMMAND)' --dir '$(TARGET)/suites'
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo test test-release test-suites lint bench clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-release test-suites lint bench clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -81,6 +82,11 @@ demo: all ## Profile a small MPI-IO job, print its summary and convert its log
 	@scripts/setup.sh demo
 	$(CARGO) build $(DEMO_BUILD)
 	@scripts/demo.sh '$(COMMAND)' '$(TARGET)/demo-build/debug/iolens-demo' '$(TARGET)/demo'
+
+examples: all ## Diagnose and time the slow and the fast form of each example (EXAMPLES_ARGS=loader picks one)
+	@scripts/setup.sh examples
+	@env $$(grep '^[A-Z]' tests/support/mpi.env) \
+		python3 examples/run.py --iolens '$(COMMAND)' --dir '$(TARGET)/examples' $(EXAMPLES_ARGS)
 
 test: all ## Run all tests (PYTEST_ARGS='-k stdio' picks among the end-to-end ones)
 	@scripts/setup.sh test

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Provides what the given make targets need: scripts/setup.sh demo|test|lint|bench|dist|release...
+# Provides what the given make targets need: scripts/setup.sh demo|examples|test|lint|bench|dist|release...
 #
 # Debian packages are installed when this runs as root or sudo asks for no password; otherwise they
 # are named. Python and conda-forge packages go into .venv. With nothing missing it prints and
@@ -47,6 +47,10 @@ survey() {
     for goal; do
         case $goal in
         demo) require_mpi_crate ;;
+        examples)
+            require python3 have python3
+            require_mpi
+            ;;
         dist) require python3 have python3 ;;
         release)
             require gcc-aarch64-linux-gnu have aarch64-linux-gnu-gcc
@@ -101,7 +105,7 @@ survey() {
             want iproute2 have_daemon ip
             ;;
         *)
-            say "unknown target '$goal'; the targets are demo, test, lint, bench, dist and release"
+            say "unknown target '$goal'; the targets are demo, examples, test, lint, bench, dist and release"
             exit 2
             ;;
         esac
