@@ -138,8 +138,13 @@ impl Helper {
 
     fn round(&mut self, hurry: bool) {
         self.find_jobs();
-        let ended: Vec<_> = self.jobs.extract_if(.., |_, job| job.is_over(hurry)).collect();
-        ended.into_iter().for_each(|(key, job)| self.close(key, job));
+        for (key, mut job) in std::mem::take(&mut self.jobs) {
+            if job.is_over(hurry) {
+                self.close(key, job);
+            } else {
+                self.jobs.insert(key, job);
+            }
+        }
         let (mut turns, mut results) = (Vec::new(), Vec::new());
         for job in self.jobs.values_mut() {
             match job.turn(!self.sources.is_empty()) {

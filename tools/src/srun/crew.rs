@@ -16,6 +16,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
@@ -114,7 +115,7 @@ fn count(said: &str, word: &str) -> usize {
 fn deploy(folder: &Path, job: &str, groups: &[Nodes]) -> io::Result<bool> {
     let tag = fs::read_to_string(folder.join("tag"))?;
     let output = File::options().create(true).append(true).open(folder.join("said"))?;
-    let _ = output.lock_shared();
+    is_refused(&output, libc::LOCK_SH);
     fs::write(folder.join("job"), job)?;
     let before = count(&said(folder), READY);
     let start = |nodes: &Nodes| {
@@ -136,6 +137,13 @@ fn deploy(folder: &Path, job: &str, groups: &[Nodes]) -> io::Result<bool> {
     }
 }
 
+/// Tries to lock a file for as long as it is open, and tells whether another's lock is in the way.
+fn is_refused(file: &File, kind: libc::c_int) -> bool {
+    // SAFETY: the descriptor is open.
+    let failed = unsafe { libc::flock(file.as_raw_fd(), kind | libc::LOCK_NB) } != 0;
+    failed && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
+}
+
 /// The reading end. While this process is a writer too, it opens at once.
 fn open_lifeline(folder: &Path) -> io::Result<File> {
     let _writer = File::options().read(true).write(true).open(folder.join("lifeline"))?;
@@ -146,7 +154,7 @@ fn open_lifeline(folder: &Path) -> io::Result<File> {
 fn await_end(folder: &Path) -> bool {
     let Ok(output) = File::options().append(true).open(folder.join("said")) else { return true };
     let (mut length, mut since) = (0, Instant::now());
-    while let Err(fs::TryLockError::WouldBlock) = output.try_lock() {
+    while is_refused(&output, libc::LOCK_EX) {
         let now = output.metadata().map_or(length, |status| status.len());
         if now != length {
             (length, since) = (now, Instant::now());
