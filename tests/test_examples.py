@@ -45,17 +45,17 @@ def total(job, log, suffix, layer="posix"):
 
 
 def test_loader_reads_the_same_samples_from_a_few_shards_as_from_many_files(job):
-    _, result, slow, fast = both_forms(job, "loader", 2000)
-    assert result.startswith("2000 samples, ")
+    _, result, slow, fast = both_forms(job, "loader", 1000)
+    assert result.startswith("1000 samples, ")
 
     images = total(job, slow, ".img")
-    assert (images["opens"], images["bytes_read"]) == (2000, 2000 * 12 * KIB)
+    assert (images["opens"], images["bytes_read"]) == (1000, 1000 * 12 * KIB)
     assert "many-small-files" in faults(job, slow)
 
     shards = total(job, fast, ".tar")
     # Each member has a header, and an archive has an end and is padded to 10 KiB.
     shard = -(-(500 * (512 + 12 * KIB) + KIB) // (10 * KIB)) * 10 * KIB
-    assert (shards["opens"], shards["bytes_read"]) == (4, 4 * shard)
+    assert (shards["opens"], shards["bytes_read"]) == (2, 2 * shard)
     assert not total(job, fast, ".img")
     assert not faults(job, fast)
 
