@@ -179,3 +179,10 @@ def test_the_ranks_of_an_unknown_mpirun_share_one_log_without_its_helpers(job, f
     job.run([job.root / "mpirun", "-c", script, foreign])
     assert_only_posix_counted(job)
     assert "helpers" not in job.files()
+
+
+def test_open_mpi_5s_session_files_are_not_the_jobs_without_a_launcher_either(job):
+    mpi = need_mpi("openmpi5")
+    job.run([job.build("calls", mpi), "mpi_open out; mpi_write_at_all 100 0; mpi_close"])
+    assert job.files("mpiio")["out"]["bytes_written"] == 100
+    assert [one["name"] for one in job.summary()["files"] if "/ompi." in one["name"]] == []

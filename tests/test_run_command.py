@@ -81,3 +81,28 @@ def test_a_missing_program_is_status_127(job):
 
 def test_no_program_is_wrong_usage(job):
     assert "usage" in job.iolens("run", status=2).stderr.lower()
+
+
+def stand_in(job, **scripts):
+    """Puts shell scripts with these names first on the job's PATH."""
+    folder = job.root / "stand-ins"
+    folder.mkdir()
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    job.env["PATH"] = f"{folder}:{job.env['PATH']}"
+
+
+def test_the_folder_of_sruns_prolog_is_private_under_any_umask(job):
+    stand_in(
+        job, srun='for a; do case $a in --prolog=*) a=${a#*=}; stat -c %a "${a%/*}"; esac; done'
+    )
+    line = ["sh", "-c", 'umask 0; exec "$@"', "sh", command(), "run", "--", "srun", "true"]
+    assert job.run(line, preload=False).stdout == "700\n"
+
+
+def test_steps_of_our_own_find_a_relative_spool(job):
+    stand_in(job, squeue="echo 7 7 1", srun='echo "$IOLENS_SPOOL_DIR" > told')
+    job.env["IOLENS_SPOOL_DIR"] = "spool"
+    job.iolens("snapshot", "7", status=1)
+    assert (job.data / "told").read_text() == f"{job.data}/spool\n"

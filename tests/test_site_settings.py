@@ -54,6 +54,20 @@ def test_the_environment_overrides_the_file(site):
     assert writes(site.job) == {"a": (1, 100)}
 
 
+def test_a_strangers_file_in_a_prefix_that_anyone_can_write_in_is_ignored(site):
+    ada, job = as_user(ADA), site.job
+    env = {"IOLENS_LOG_DIR": str(job.logs), "IOLENS_SPOOL_DIR": str(job.spool)}
+    site.configure("IOLENS_DISABLE=yes")
+    os.chown(site.file.parent, BOB, BOB)
+    site.run(*write(), user=ada, env=env)
+    site.prefix.chmod(0o1777)
+    (warning,) = site.run(*write(), user=ada, env=env, may_warn=True).warnings
+    assert f"{site.file} is another user's" in warning
+    os.chown(site.library, BOB, BOB)
+    site.run(*write(), user=ada, env=env)
+    assert writes(job) == {"a": (1, 100)}
+
+
 def test_links_to_the_library_and_the_command_lead_to_the_file(site):
     (site.job.root / "view/links").mkdir(parents=True)
     for name in ("library", "command"):
@@ -183,9 +197,10 @@ def test_the_log_group_reads_logs_and_others_do_not(site, member, ending):
     assert "Permission denied" in site.iolens("summary", log, user=as_user(BOB), status=1).stderr
 
 
-def test_a_log_that_cannot_be_given_to_the_group_stays_private_and_says_so(site):
+@pytest.mark.parametrize("program", [script("echo > a"), write()], ids=["sh", "closes_stderr"])
+def test_a_log_that_cannot_be_given_to_the_group_stays_private_and_says_so(site, program):
     site.configure(f"IOLENS_LOG_GROUP={STAFF}")
-    (warning,) = site.run(*script("echo > a"), user=as_user(ADA), may_warn=True).warnings
+    (warning,) = site.run(*program, user=as_user(ADA), may_warn=True).warnings
     assert f"stays private: you are not in IOLENS_LOG_GROUP={STAFF}" in warning
     assert mode(site.job.log()) == 0o600
 

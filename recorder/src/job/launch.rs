@@ -54,7 +54,17 @@ pub fn session_folders(env: &Environment) -> Vec<Vec<u8>> {
     };
     let open_mpi = ["OMPI_MCA_orte_jobfam_session_dir", "OMPI_FILE_LOCATION"].map(|n| env.get(n));
     let pmix = env.get("PMIX_SERVER_TMPDIR").filter(is_session);
-    open_mpi.into_iter().chain([pmix]).flatten().map(<[u8]>::to_vec).collect()
+    let named: Vec<_> = open_mpi.into_iter().chain([pmix]).flatten().map(<[u8]>::to_vec).collect();
+    if named.is_empty() { unnamed_session_folders(env) } else { named }
+}
+
+/// Where Open MPI 5 keeps them if no launcher has named a folder. It may drop the host's domain.
+fn unnamed_session_folders(env: &Environment) -> Vec<Vec<u8>> {
+    let base = ["TMPDIR", "TEMP", "TMP"].iter().find_map(|name| env.get(name)).unwrap_or(b"/tmp");
+    let (host, uid) = (crate::sys::host(), crate::sys::uid());
+    let hosts = [&host[..]].into_iter().chain(host.split_once('.').map(|(short, _)| short));
+    let folders = hosts.map(|host| [base, format!("/ompi.{host}.{uid}").as_bytes()].concat());
+    folders.filter(|folder| folder.starts_with(b"/")).collect()
 }
 
 /// Whether this may be srun's prolog or epilog, which has the step's id but is none of its tasks.

@@ -44,8 +44,8 @@ pub fn report_panic(info: &core::panic::PanicInfo<'_>) {
     }
 }
 
-/// Many programs close standard error just before they exit. If the log is bound to fail, this is
-/// the last chance to say so.
+/// Many programs close standard error just before they exit. If the log is bound to fail, or to
+/// stay private, this is the last chance to say so.
 pub fn before_stderr_closes() {
     let (Some(context), Some(process)) = (context(), running()) else { return };
     let job = &context.origin.job;
@@ -53,12 +53,17 @@ pub fn before_stderr_closes() {
         return;
     }
     workshop::run(|| {
-        if let Some(failure) = publish::foresee(&job.destination)
+        let failure = publish::foresee(&job.destination);
+        let sharing = &job.destination.terms.sharing;
+        if (failure.is_some() || sharing.is_bound_to_fail(&job.destination.folder))
             && let Some(bundle) = harvest_counts(&process.arena, Reader::Owner)
             && bundle.is_worth_a_log()
             && bundle.is_wanted()
         {
-            context.complain(context.joined(), &failure);
+            match failure {
+                Some(failure) => context.complain(context.joined(), &failure),
+                None => context.say_that_log_is_private(),
+            }
         }
     });
 }
@@ -134,14 +139,21 @@ impl Context {
     /// Says so if the group that was named cannot read the log at `path`.
     pub(super) fn warn_if_unshared(&self, path: &[u8]) {
         let job = &self.origin.job;
-        if let Some(group) = job.destination.terms.sharing.group
+        if job.destination.terms.sharing.group.is_some()
             && (job.one_node || job.rank.0 == 0)
             && rustix::fs::stat(path).is_ok_and(|stat| stat.st_mode & 0o040 == 0)
         {
+            self.say_that_log_is_private();
+        }
+    }
+
+    fn say_that_log_is_private(&self) {
+        let destination = &self.origin.job.destination;
+        if let Some(group) = destination.terms.sharing.group {
             self.say_once(&format!(
                 "the log stays private: you are not in IOLENS_LOG_GROUP={group}, and {} does not \
                  pass that group on",
-                shown(&job.destination.folder)
+                shown(&destination.folder)
             ));
         }
     }

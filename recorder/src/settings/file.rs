@@ -7,6 +7,8 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
+use rustix::fs;
+
 use crate::sys::dir::{self, Errno, Reason, shown};
 
 /// A longer file is something else.
@@ -42,17 +44,33 @@ pub struct File {
 
 /// The path of the settings file that belongs to this library, or to this command.
 pub fn file_path() -> Vec<u8> {
+    file_path_for(own_path())
+}
+
+fn own_path() -> &'static [u8] {
     let own = interpose::path_at((file_path as fn() -> Vec<u8>) as usize);
     // SAFETY: the loader's name of an object is a C string that lasts as long as the object.
     let own = own.map_or(c"/proc/self/exe", |path| unsafe { CStr::from_ptr(path.as_ptr()) });
-    file_path_for(own.to_bytes())
+    own.to_bytes()
+}
+
+/// Whether a stranger has made the `etc` of the file at `path`. A library that was copied to
+/// `/tmp/NAME` has `/tmp` for its prefix.
+fn is_planted(path: &[u8]) -> bool {
+    let etc = path.strip_suffix(b"/iolens.conf").unwrap_or_default();
+    let is_trusted = |uid| {
+        [0, crate::sys::uid()].contains(&uid)
+            || fs::stat(own_path()).is_ok_and(|it| it.st_uid == uid)
+    };
+    fs::stat([split(etc).0, b"."].concat()).is_ok_and(|prefix| prefix.st_mode & 0o002 != 0)
+        && fs::lstat(etc).is_ok_and(|etc| !is_trusted(etc.st_uid))
 }
 
 /// The path of the settings file of the library or command at `path`, which may be a link to it.
 pub fn file_path_for(path: &[u8]) -> Vec<u8> {
     let mut path = path.to_vec();
     for _ in 0..LINKS {
-        let Ok(target) = rustix::fs::readlink(&path[..], Vec::new()) else { break };
+        let Ok(target) = fs::readlink(&path[..], Vec::new()) else { break };
         path = match target.into_bytes() {
             target if target.starts_with(b"/") => target,
             target => [split(&path).0, &target].concat(),
@@ -75,6 +93,9 @@ impl File {
     /// Reads the file at `path`, which need not exist.
     pub fn read(path: Vec<u8>) -> File {
         let file = match dir::read_file(&path, LIMIT + 1) {
+            Ok(_) if is_planted(&path) => {
+                File::unusable("is another user's, below a folder that anyone can write in".into())
+            }
             Ok(bytes) => File::parse(&bytes),
             Err(Errno::NOENT | Errno::NOTDIR) => File::default(),
             Err(error) => File::unusable(format!("cannot be read: {}", Reason(error))),

@@ -86,6 +86,16 @@ impl Sharing {
         }
     }
 
+    /// Whether a file in the folder at `path`, which may yet be made, is sure not to get the group.
+    pub fn is_bound_to_fail(&self, path: &[u8]) -> bool {
+        let Some(group) = self.group else { return false };
+        let may_give = super::uid() == 0
+            || rustix::process::getegid().as_raw() == group
+            || rustix::process::getgroups().map_or(true, |all| all.contains(&Gid::from_raw(group)));
+        let nearest = || steps(path).map_while(|step| fs::stat(step).ok()).last();
+        !may_give && nearest().is_some_and(|it| it.st_gid != group && it.st_mode & SETGID == 0)
+    }
+
     /// Lets the group read a file, if the user is in that group or the file's folder passed it on.
     pub fn open_to_group(&self, file: impl AsFd) {
         let Some(group) = self.group else { return };

@@ -52,5 +52,9 @@ fn wait(child: &mut Child, timeout: Duration) -> Result<Option<ExitStatus>> {
 
 /// A folder that is removed when it is dropped.
 pub fn private_folder() -> Result<TempDir> {
-    tempfile::tempdir().context("cannot make a temporary folder")
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new()
+        .permissions(private)
+        .tempdir()
+        .context("cannot make a temporary folder")
 }

@@ -6,7 +6,7 @@
 use std::fs::{self, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -44,7 +44,7 @@ fn place(library: &[u8], folder: &Path, owners: [u32; 2]) -> Result<PathBuf> {
     let path = folder.join(NAME);
     check_preloadable(&path)?;
     let attempt = || -> Result<()> {
-        fs::create_dir_all(folder)?;
+        fs::DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
         // Its owner decides what code the job runs.
         ensure!(owners.contains(&folder.symlink_metadata()?.uid()), "it is another user's folder");
         let is_there = || fs::read(&path).is_ok_and(|found| found == library);

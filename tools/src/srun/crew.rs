@@ -15,10 +15,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CString, OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode};
@@ -49,8 +49,10 @@ pub struct Crew {
 impl Crew {
     /// Gets ready for srun to run [`Crew::prolog`], which then runs the `chained` one.
     pub fn prepare(tag: u64, chained: Option<&OsStr>) -> io::Result<Crew> {
-        let temporary = tempfile::Builder::new().prefix("iolens.").tempdir();
-        let folder = temporary.or_else(|_| tempfile::tempdir_in("/tmp"))?;
+        // srun runs what is in it, so the umask must not open it to the user's group.
+        let mut private = tempfile::Builder::new();
+        private.prefix("iolens.").permissions(Permissions::from_mode(0o700));
+        let folder = private.tempdir().or_else(|_| private.tempdir_in("/tmp"))?;
         let inside = |name| folder.path().join(name);
         symlink(env::current_exe()?, inside(PROLOG))?;
         fs::write(inside("tag"), tag.to_string())?;

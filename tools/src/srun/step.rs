@@ -1,8 +1,11 @@
 //! Steps of our own: one task on each node of a running Slurm job, beside the job's own steps.
 
 use std::env;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
+
+use recorder::settings::{Environment, Settings};
 
 /// The variables that say which cluster is meant. Slurm's others would be taken for options.
 const CLUSTER: [&str; 5] =
@@ -74,6 +77,12 @@ impl Nodes {
         let mut command = slurm("srun");
         command.args(&self.options).args(MANNERS.split(' '));
         command.args([format!("--nodes={}", self.count), format!("--ntasks={}", self.count)]);
+        // The step starts in `/`, where a relative spool would be another.
+        if env::var_os("IOLENS_SPOOL_DIR").is_some_and(|spool| !spool.is_empty())
+            && let Some(spool) = Settings::read(&Environment::current()).spool_dir
+        {
+            command.env("IOLENS_SPOOL_DIR", OsStr::from_bytes(&spool));
+        }
         command.arg(env::current_exe().unwrap_or_else(|_| "iolens".into()));
         command
     }
