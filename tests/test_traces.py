@@ -141,7 +141,7 @@ def test_past_the_limit_events_are_counted_as_dropped_and_the_counters_stay_exac
     )
     kept = events(job)["posix", "a"]
     assert brief(kept) == [("write", 2 * i, 2) for i in range(len(kept))]
-    assert MIB / 2 / 16 < len(kept) < 200_000
+    assert MIB / 3 / 16 < len(kept) < 200_000
     dropped = job.summary()["processes"]["dropped_events"]
     assert dropped == 200_001 - len(kept)
     assert {name: of["bytes_written"] for name, of in job.files().items()} == {"a": 400_000, "b": 5}

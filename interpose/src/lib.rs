@@ -25,7 +25,7 @@ pub use lookup::{
     keep_loaded, next_imports, path_at,
 };
 pub use namesake::Contested;
-pub use route::{Callers, Intercepted, Route, Words};
+pub use route::{Callers, Intercepted, Route, Words, set_directory};
 
 #[doc(hidden)]
 pub const fn c_name(name: &'static str) -> &'static CStr {

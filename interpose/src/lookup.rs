@@ -180,43 +180,71 @@ pub fn comes_with(name: &CStr, address: usize) -> bool {
         .is_some()
 }
 
-/// As [`find_next`], but of several releases of the library that defines `name`, the one that the
-/// code at `caller` was linked against. With it come the addresses for which that answer holds.
-pub(crate) fn find_for_caller(
-    name: &CStr,
-    caller: usize,
-) -> Option<(NonNull<c_void>, Range<usize>)> {
-    let first = search(name, Some(here()), |_| true)?;
-    let Some(user) = object_at(caller) else {
-        // Code that was made at run time.
-        return Some((pin(first), caller & !0xf_ffff..(caller | 0xf_ffff) + 1));
-    };
-    // SAFETY: the caller's object is running, and the others define what it is calling.
-    let is_linked =
-        |other: &Loaded| other.object == user.object || unsafe { user.object.needs(other.object) };
-    // As in the loader, a global definition comes before the caller's own unless versions part them.
-    let stands = |(_, own): &(_, Loaded)| {
-        // SAFETY: as above.
-        let are_versioned = unsafe { own.object.has_versions() && first.1.object.has_versions() };
-        own.object == first.1.object || are_versioned || !is_global(name, &first)
-    };
-    let own = search(name, Some(here()), is_linked).filter(stands);
-    Some((pin(own.unwrap_or(first)), user.segment_at(caller)?))
+/// The function that the loader would have given some code.
+pub(crate) struct Choice {
+    pub address: NonNull<c_void>,
+    /// The addresses of the code for which that holds.
+    pub range: Range<usize>,
+    /// Whether it is the first of its name, which code that has no library of its own gets too.
+    pub is_first: bool,
 }
 
-/// Whether the loader offers this definition of `name` to every object.
-fn is_global(name: &CStr, (address, loaded): &(NonNull<c_void>, Loaded)) -> bool {
+/// As [`find_next`], but of several releases of the library that defines `name`, the one that the
+/// loader would have given the code at `caller`.
+pub(crate) fn find_for_caller(name: &CStr, caller: usize) -> Option<Choice> {
+    let first = search(name, Some(here()), |_| true)?;
+    let user = object_at(caller);
+    let has_rival = || search(name, Some(here()), |other| other.object != first.1.object).is_some();
+    let chosen = user.as_ref().filter(|_| has_rival()).and_then(|user| among_rivals(name, user));
+    let is_first = chosen.as_ref().is_none_or(|chosen| chosen.0 == first.0);
+    // Code that was made at run time is in no object.
+    let around = caller & !0xf_ffff..(caller | 0xf_ffff) + 1;
+    let range = user.and_then(|user| user.segment_at(caller)).unwrap_or(around);
+    Some(Choice { address: pin(chosen.unwrap_or(first)), range, is_first })
+}
+
+fn among_rivals(name: &CStr, user: &Loaded) -> Option<(NonNull<c_void>, Loaded)> {
+    let find = |wanted: &dyn Fn(&Loaded) -> bool| search(name, Some(here()), wanted);
+    // The loader has bound the library's other names, which start as this one does.
+    let is_bound = |other: &Loaded| {
+        let is_kin = |import: &CStr| import.to_bytes().get(..2) == name.to_bytes().get(..2);
+        // SAFETY: the caller's object is running.
+        let mut kin = unsafe { crate::imports::slots(user.object) }.filter(|slot| is_kin(slot.0));
+        other.object != user.object && kin.any(|(_, slot)| other.has(slot.load(Relaxed).addr()))
+    };
+    find(&is_bound).or_else(|| {
+        // SAFETY: each object is loaded while it is visited.
+        let is_linked =
+            |to: &Loaded| to.object == user.object || unsafe { user.object.needs(to.object) };
+        let (own, global) = (find(&is_linked), global(name));
+        // A global definition comes before the caller's own, unless versions part them.
+        // SAFETY: both define what the caller is calling.
+        let are_parted = |(_, a): &(_, Loaded), (_, b): &(_, Loaded)| unsafe {
+            a.object.has_versions() && b.object.has_versions()
+        };
+        let is_later = |global: NonNull<c_void>| {
+            search(name, Some(user.object.dynamic), |other| other.has(global.addr().get()))
+                .is_some()
+                && !listed().any(|object| object == user.object)
+        };
+        match (own, global) {
+            (Some(own), Some(global)) if are_parted(&own, &global) || is_later(global.0) => {
+                Some(own)
+            }
+            (own, global) => global.or(own),
+        }
+    })
+}
+
+/// The definition of `name` that the loader offers to every object.
+fn global(name: &CStr) -> Option<(NonNull<c_void>, Loaded)> {
     crate::real! {
         fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
         fn dlerror() -> *mut c_char;
     }
     // SAFETY: the name is a C string. The error of a look-up that failed is taken back.
-    listed().any(|object| object == loaded.object)
-        || unsafe {
-            let found = dlsym(libc::RTLD_NEXT, name.as_ptr());
-            dlerror();
-            found == address.as_ptr()
-        }
+    let found = unsafe { (dlsym(libc::RTLD_NEXT, name.as_ptr()), dlerror()).0 };
+    NonNull::new(found).zip(object_at(found.addr()))
 }
 
 /// Of the unrelated definitions of `name`, the one that the code at `caller` means, and the addresses
@@ -295,7 +323,11 @@ pub fn keep_loaded(address: NonNull<c_void>) {
 /// Keeps the object that has the definition from being unloaded, since the address will be kept.
 /// This cannot wait for the job's next `dlclose`: a destructor may make that call at exit, when
 /// `dlopen` would run the constructors again.
-fn pin((address, Loaded { path, .. }): (NonNull<c_void>, Loaded)) -> NonNull<c_void> {
+fn pin((address, Loaded { path, object, .. }): (NonNull<c_void>, Loaded)) -> NonNull<c_void> {
+    // These stay anyway, and `dlopen` would drop the job's pending `dlerror`.
+    if listed().any(|lasting| lasting == object) {
+        return address;
+    }
     // SAFETY: the path is the loader's own, of an object that the caller is about to use.
     unsafe {
         let errno = *libc::__errno_location();

@@ -14,7 +14,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use crate::arch::enter;
-use crate::lookup::{self, is_ours};
+use crate::lookup::{self, Choice, is_ours};
 
 /// A call's arguments. Those that the function does not take mean nothing, and nor do the upper
 /// bits of an `int`.
@@ -203,11 +203,43 @@ impl Route {
     /// The function that code at `caller` would have been linked to.
     fn linked_from(&self, caller: usize) -> Option<NonNull<c_void>> {
         self.callers.find(caller).or_else(|| {
-            let (found, range) = lookup::find_for_caller(self.name, caller)?;
-            self.callers.keep(range, found);
-            Some(found)
+            let Choice { address, range, is_first } = lookup::find_for_caller(self.name, caller)?;
+            self.callers.keep(range, address);
+            if !is_first {
+                tie(caller, address);
+            }
+            Some(address)
         })
     }
+}
+
+/// Finds the route of a name.
+pub type Directory = fn(&CStr) -> Option<&'static Route>;
+
+static DIRECTORY: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+
+/// Makes all routes known, which those of one library need in order to be tied together.
+pub fn set_directory(directory: Directory) {
+    DIRECTORY.store(directory as *mut (), Relaxed);
+}
+
+/// Points the imports of the object at `caller` straight at the stubs of the library that has
+/// `function`. A tail call has another object's return address, and would go to the first library.
+#[cold]
+fn tie(caller: usize, function: NonNull<c_void>) {
+    // Taking it keeps two threads from changing one page's protection at once.
+    let taken = DIRECTORY.swap(ptr::null_mut(), Acquire);
+    // SAFETY: it is null or a `Directory`.
+    let Some(directory) = (unsafe { core::mem::transmute::<*mut (), Option<Directory>>(taken) })
+    else {
+        return;
+    };
+    let library = function.addr().get();
+    // SAFETY: the caller is running, the library stays loaded, and a stub does what its function does.
+    unsafe {
+        crate::rebind(caller, |name| Some(directory(name)?.wrap(lookup::find_in(name, library)?)))
+    };
+    DIRECTORY.store(taken, Release);
 }
 
 /// A place in [`enter`]'s frame. With the call described there, its handler is reached by a jump.

@@ -54,6 +54,8 @@ impl Spelling {
         let view = View::of(words[0])?;
         let offset = match self.target {
             Target::Offset => words[1] as i64,
+            // ROMIO would walk the view from its start.
+            Target::OwnPointer if matches!(view, View::Gapped) => return None,
             Target::OwnPointer => keeping_errno(|| view::position(words[0]))?,
             // Asking for it takes a lock among all ranks.
             Target::SharedPointer => return None,

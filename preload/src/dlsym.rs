@@ -63,6 +63,7 @@ extern "C" fn real_dlsym() -> *mut c_void {
 
 /// From now on the next `dlsym` is the real one, even if it is another preloaded library's.
 pub fn start() {
+    interpose::set_directory(route_of);
     if let Some(next) = find_next(c"dlsym") {
         REAL.store(next.as_ptr(), Relaxed);
     }
@@ -100,7 +101,7 @@ unsafe extern "C" fn choose(
     // MPI's and libaio's hooks find the real functions by themselves, wherever those are.
     let is_only_ours =
         || !matches!(name.to_bytes(), [b'c' | b'H' | b'h', ..]) && is_only_ours(handle, name);
-    if has_route(name) {
+    if route_of(name).is_some() {
         if needs_answer(handle, name, caller) { answer as *mut c_void } else { real_dlsym() }
     } else if is_only_ours() {
         not_found as *mut c_void
@@ -148,8 +149,8 @@ unsafe extern "C" fn not_found(_: *mut c_void, name: *const c_char) -> Address {
     None
 }
 
-fn has_route(name: &CStr) -> bool {
-    TABLES.iter().any(|(_, routes)| routes.iter().any(|route| route.name == name))
+fn route_of(name: &CStr) -> Option<&'static Route> {
+    TABLES.iter().flat_map(|(_, routes)| *routes).copied().find(|route| route.name == name)
 }
 
 /// `address`, which stands for the function `name`, by way of its route if it has one.

@@ -91,11 +91,13 @@ extern "C" fn at_exit() {
     if process::is_recording() {
         crate::stdio::each_stream(stream::settle_finally);
     }
+    crate::hdf5::settle();
     process::exiting();
 }
 
 extern "C" fn at_quick_exit() {
     settle_streams();
+    crate::hdf5::settle();
     process::exiting();
 }
 
@@ -127,6 +129,7 @@ unsafe extern "C" fn cloned(task: usize) -> c_int {
 /// For a call that replaces the image if it succeeds.
 pub fn replacing<R>(real: impl FnOnce() -> R) -> R {
     settle_streams();
+    crate::hdf5::settle();
     process::leaving();
     let result = real();
     process::resume();
@@ -149,6 +152,7 @@ pub fn exit_now() {
     // A signal that came while the log is written would change the exit status.
     core::mem::forget(workshop::hold_signals());
     settle_streams();
+    crate::hdf5::settle();
     process::exiting();
 }
 

@@ -263,6 +263,7 @@ counters! {
     /// Their bytes. How long those took is not seen, so no time goes with them.
     StreamBytes "stream_bytes" Sum,
     /// cuFile, USRBIO: reads and writes whose result was never seen, and which count as they were requested.
+    /// HDF5: those whose size could not be told, and which count with no bytes.
     UnconfirmedTransfers "unconfirmed_transfers" Sum,
     /// Their bytes.
     UnconfirmedBytes "unconfirmed_bytes" Sum,

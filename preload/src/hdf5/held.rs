@@ -6,6 +6,7 @@
 use logfile::{Counter, Direction, Shape};
 use recorder::calls::handle::{Deposit, Effect, File};
 use recorder::clock::Span;
+use recorder::sys::pid;
 use recorder::sys::registry::Registry;
 
 use super::library::Description;
@@ -17,6 +18,8 @@ static HELD: Registry<Held> = Registry::new();
 
 #[derive(Clone, Copy)]
 struct Held {
+    /// A forked child inherits the note, but made none of the calls.
+    owner: u32,
     made: Span,
     description: Description,
     first: Option<(Transfer, [Option<Deposit>; 2])>,
@@ -42,10 +45,10 @@ impl Transfer {
 
     /// Counts it in the `record` of the dataset with `key`, or holds it back.
     pub fn count(self, key: u64, record: File) -> Option<()> {
-        if let Some(held) = HELD.get(key).filter(|held| held.first.is_none()) {
+        if let Some(held) = HELD.get(key).filter(|held| held.first.is_none() && held.owner == pid())
+        {
             let pending = [(Counter::PendingTransfers, 1), (Counter::PendingBytes, self.bytes)]
                 .map(|(counter, amount)| record.deposit(counter, amount));
-            // The room of the one is the other's.
             HELD.remove(key);
             return HELD.insert(key, Held { first: Some((self, pending)), ..held }).then_some(());
         }
@@ -66,7 +69,7 @@ impl Transfer {
 /// Records what a dataset is like.
 pub fn describe(
     record: File,
-    Description { element_size, dimensions, elements, chunk }: Description,
+    Description { element_size, dimensions, elements, chunk, .. }: Description,
 ) {
     use Counter::*;
     record.describe(&[(ElementSize, element_size), (Dimensions, dimensions), (Elements, elements)]);
@@ -75,16 +78,25 @@ pub fn describe(
 
 /// Holds back the making of an anonymous dataset, and tells whether there was room to.
 pub fn hold(key: u64, made: Span, description: Description) -> bool {
-    HELD.insert(key, Held { made, description, first: None })
+    HELD.insert(key, Held { owner: pid(), made, description, first: None })
 }
 
 /// Counts in `record` what was held back for `key`.
 pub fn release(key: u64, record: File) {
-    let Some(Held { made, description, first }) = HELD.remove(key) else { return };
+    let Some(Held { made, description, first, .. }) =
+        HELD.remove(key).filter(|held| held.owner == pid())
+    else {
+        return;
+    };
     describe(record, description);
     record.count(made, Effect::Opened(0, &[]));
     if let Some((transfer, pending)) = first {
         pending.into_iter().flatten().for_each(Deposit::withdraw);
         transfer.enter(record);
     }
+}
+
+/// The datasets that something is held back for.
+pub fn keys() -> impl Iterator<Item = u64> {
+    HELD.keys()
 }

@@ -18,11 +18,12 @@ pub type Id = i64;
 
 /// `H5P_DEFAULT`, `H5E_DEFAULT` and `H5S_ALL`.
 pub const DEFAULT: Id = 0;
-/// The highest value that stands in for a dataspace: `H5S_BLOCK` is 1, and `H5S_PLIST` 2.
-const LAST_PSEUDO_SPACE: Id = 2;
+/// The highest value that stands in for a dataspace. It says that the transfer list has the selection.
+pub const H5S_PLIST: Id = 2;
 const MAX_RANK: usize = 32;
 const H5I_DATASET: c_int = 5;
 const H5D_CHUNKED: c_int = 2;
+const H5D_VIRTUAL: c_int = 3;
 const H5S_SEL_POINTS: c_int = 1;
 const H5S_SEL_HYPERSLABS: c_int = 2;
 const H5FD_MPIO_COLLECTIVE: c_int = 1;
@@ -53,7 +54,7 @@ macro_rules! functions {
 functions! {
     required: H5get_libversion H5Iget_type H5Iis_valid H5Iget_name H5Fget_name H5Dget_type
         H5Dget_space H5Dget_create_plist H5Tget_size H5Tclose H5Sclose H5Pclose H5Pget_layout
-        H5Pget_chunk H5Sget_simple_extent_ndims H5Sget_simple_extent_npoints H5Sget_select_npoints
+        H5Pget H5Pget_chunk H5Sget_simple_extent_ndims H5Sget_simple_extent_npoints H5Sget_select_npoints
         H5Sget_select_type H5Eauto_is_v2 H5Eget_auto2 H5Eset_auto2 H5Eclear2;
     optional: H5Eget_auto1 H5Eset_auto1 H5Sis_regular_hyperslab H5Sget_regular_hyperslab
         H5Pget_fapl_mpio H5Pget_dxpl_mpio H5Dget_chunk_storage_size H5VLobject_is_native;
@@ -75,7 +76,7 @@ static LIBRARIES: Registry<Option<&'static Library>> = Registry::new();
 /// An HDF5.
 pub struct Library {
     functions: Functions,
-    has_narrow_ids: bool,
+    version: [c_uint; 3],
 }
 
 /// What a read or write selected.
@@ -96,6 +97,8 @@ pub struct Description {
     pub elements: u64,
     /// A chunk's lengths, last dimension first.
     pub chunk: [u64; Shape::DIMENSIONS],
+    /// Whether it is made of other datasets. Its dimensions and elements are then left at zero.
+    pub is_virtual: bool,
 }
 
 impl Library {
@@ -109,12 +112,9 @@ impl Library {
         })
     }
 
-    /// The function at `address` may be another tool's stand-in for HDF5's.
     #[cold]
     fn behind(address: usize) -> Option<Library> {
-        const MARK: &CStr = c"H5Iis_valid";
-        // SAFETY: the job is calling into that object.
-        let home = unsafe { find_in(MARK, address) }.or_else(|| find_after(MARK, address))?;
+        let home = home(address)?;
         interpose::keep_loaded(home);
         let functions = Functions::find(|name| {
             // SAFETY: the library stays loaded, and these are functions.
@@ -125,12 +125,12 @@ impl Library {
         let mut version: [c_uint; 3] = [0; 3];
         let [major, minor, release] = version.each_mut().map(core::ptr::from_mut);
         call!(functions.H5get_libversion, major, minor, release);
-        Some(Library { functions, has_narrow_ids: version < [1, 10, 0] })
+        Some(Library { functions, version })
     }
 
     /// An argument or a result that is an id.
     pub fn id(&self, word: usize) -> Id {
-        if self.has_narrow_ids { (word as i32).into() } else { word as Id }
+        if self.version < [1, 10, 0] { (word as i32).into() } else { word as Id }
     }
 
     /// Tells an id from all others of the process: two libraries hand out the same numbers.
@@ -216,13 +216,29 @@ impl Library {
         answer
     }
 
-    /// A dataset's dimensions and elements, as it is now.
+    /// Whether it is the same HDF5, whichever function it was found by.
+    pub fn is(&self, other: &Library) -> bool {
+        self.key(0) == other.key(0)
+    }
+
+    /// Whether this function is of it. That is told without calling it, which would start it again.
+    pub fn has(&self, function: NonNull<core::ffi::c_void>) -> bool {
+        home(function.addr().get())
+            .is_some_and(|mark| mark.addr().get() == self.functions.H5Iis_valid as usize)
+    }
+
+    /// A dataspace's dimensions and elements.
+    pub fn measure(&self, space: Id) -> (u64, u64) {
+        let of = &self.functions;
+        let dimensions = call!(of.H5Sget_simple_extent_ndims, space) as c_int;
+        (dimensions.max(0) as u64, call!(of.H5Sget_simple_extent_npoints, space).max(0) as u64)
+    }
+
+    /// Those of a dataset as it is now. It must not be virtual: the question would make it grow with
+    /// its sources, and the program's next read of all of it would overrun its buffer.
     pub fn extent(&self, dataset: Id) -> (u64, u64) {
         let of = &self.functions;
-        self.part([of.H5Dget_space, of.H5Sclose], dataset, |space| {
-            let dimensions = call!(of.H5Sget_simple_extent_ndims, space) as c_int;
-            (dimensions.max(0) as u64, call!(of.H5Sget_simple_extent_npoints, space).max(0) as u64)
-        })
+        self.part([of.H5Dget_space, of.H5Sclose], dataset, |space| self.measure(space))
     }
 
     /// What a dataset is like.
@@ -230,24 +246,40 @@ impl Library {
         let of = &self.functions;
         let size = |datatype| call!(of.H5Tget_size, datatype) as u64;
         let element_size = self.part([of.H5Dget_type, of.H5Tclose], dataset, size);
-        let (dimensions, elements) = self.extent(dataset);
-        let chunk = self.part([of.H5Dget_create_plist, of.H5Pclose], dataset, |list| {
-            let mut lengths = [0u64; MAX_RANK];
-            if call!(of.H5Pget_layout, list) as c_int == H5D_CHUNKED {
+        let (layout, chunk) = self.part([of.H5Dget_create_plist, of.H5Pclose], dataset, |list| {
+            let (layout, mut lengths) = (call!(of.H5Pget_layout, list) as c_int, [0u64; MAX_RANK]);
+            if layout == H5D_CHUNKED {
                 call!(of.H5Pget_chunk, list, MAX_RANK, &raw mut lengths);
             }
             let mut last_first = lengths.into_iter().rev().filter(|&length| length != 0);
-            core::array::from_fn(|_| last_first.next().unwrap_or(0))
+            (Some(layout), core::array::from_fn(|_| last_first.next().unwrap_or(0)))
         });
-        Description { element_size, dimensions, elements, chunk }
+        let is_virtual = layout.is_none_or(|layout| !(0..H5D_VIRTUAL).contains(&layout));
+        let (dimensions, elements) = if is_virtual { (0, 0) } else { self.extent(dataset) };
+        Description { element_size, dimensions, elements, chunk, is_virtual }
+    }
+
+    /// Before 1.10.3, a raw chunk goes through `H5Dwrite` or `H5Dread`, as told by the transfer list.
+    /// This gives its bytes, which only a write tells.
+    pub fn raw_chunk(&self, list: Id) -> Option<Option<u64>> {
+        (self.version < [1, 10, 3] && list != DEFAULT).then_some(())?;
+        let get = |name: &CStr| {
+            let mut value = 0u64;
+            self.quietly(|| call!(self.functions.H5Pget, list, name.as_ptr(), &raw mut value));
+            value
+        };
+        if get(c"direct_chunk_flag") != 0 {
+            return Some(Some(get(c"direct_chunk_datasize")));
+        }
+        (get(c"direct_chunk_read_flag") != 0).then_some(None)
     }
 
     /// What a read or write with these dataspaces selected. Both have as many elements.
     pub fn selected(&self, memory: Id, file: Id) -> Selected {
         let of = &self.functions;
-        let space = [file, memory].into_iter().find(|&space| space > LAST_PSEUDO_SPACE);
+        let space = [file, memory].into_iter().find(|&space| space > H5S_PLIST);
         let elements = space.map(|space| call!(of.H5Sget_select_npoints, space).max(0) as u64);
-        let sort = (file > LAST_PSEUDO_SPACE).then(|| call!(of.H5Sget_select_type, file) as c_int);
+        let sort = (file > H5S_PLIST).then(|| call!(of.H5Sget_select_type, file) as c_int);
         let (kind, shape) = match sort {
             Some(H5S_SEL_POINTS) => (Some(Counter::PointSelections), None),
             Some(H5S_SEL_HYPERSLABS) => self.hyperslab(file).unzip(),
@@ -282,6 +314,13 @@ impl Library {
         self.functions.H5Dget_chunk_storage_size.map(ask);
         size
     }
+}
+
+/// The `H5Iis_valid` of the HDF5 behind the function at `address`, which may be another tool's stand-in.
+fn home(address: usize) -> Option<NonNull<core::ffi::c_void>> {
+    const MARK: &CStr = c"H5Iis_valid";
+    // SAFETY: the job is calling into that object.
+    unsafe { find_in(MARK, address) }.or_else(|| find_after(MARK, address))
 }
 
 fn name<T>(function: Function, id: Id, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {

@@ -18,8 +18,8 @@ use recorder::sys::{errno, set_errno};
 
 use self::Naming::{Anonymous, Deprecated, Nameless, Path};
 use self::held::Transfer;
-use self::library::{Id, Library, Selected};
-use self::objects::{Object, Sort};
+use self::library::{H5S_PLIST, Id, Library, Selected};
+use self::objects::{Extent, Object, Sort};
 
 const LAYER: Layer = Layer::HDF5;
 /// A plain function's own arguments come first.
@@ -45,7 +45,10 @@ pub static ROUTES: &[&Route] = routes! {
     "H5Dcreate_anon" => |call| open_object(call, PLAIN, Anonymous),
     "H5Oopen_by_addr" "H5Oopen_by_token" "H5Rdereference" "H5Rdereference1"
         "H5Rdereference2" "H5Ropen_object" => |call| open_object(call, PLAIN, Nameless),
+    "H5Gopen1" "H5Gopen2" "H5Gcreate1" "H5Gcreate2" => |call| open_object(call, PLAIN, Path),
+    "H5Gcreate_anon" => |call| open_object(call, PLAIN, Nameless),
     "H5Olink" => link,
+    "H5Dget_space" => overhear,
     "H5Dread" => |call| transfer(call, PLAIN, Read),
     "H5Dread_async" => |call| transfer(call, ASYNC, Read),
     "H5Dwrite" => |call| transfer(call, PLAIN, Write),
@@ -62,14 +65,22 @@ pub static ROUTES: &[&Route] = routes! {
     "H5Dflush" "H5Oflush" => |call| flush_dataset(call, PLAIN),
     "H5Oflush_async" => |call| flush_dataset(call, ASYNC),
     // h5py closes everything by dropping its last reference.
-    "H5Fclose" "H5Dclose" "H5Oclose" "H5Idec_ref" => |call| close(call, PLAIN),
+    "H5Fclose" "H5Dclose" "H5Gclose" "H5Oclose" "H5Idec_ref" => |call| close(call, PLAIN),
     "H5Fclose_async" "H5Dclose_async" "H5Oclose_async" => |call| close(call, ASYNC),
     "H5close" => |call| {
         let result = call.real();
-        objects::forget_all();
+        // Once it starts again, it hands out the same ids.
+        objects::forget_all(|library| library.has(call.address));
         result
     },
 };
+
+/// Counts what was held back. To be called before the image may end.
+pub fn settle() {
+    if !process::is_guest() {
+        held::keys().for_each(objects::release);
+    }
+}
 
 /// How a call finds the object that it opens.
 #[derive(Clone, Copy, PartialEq)]
@@ -147,28 +158,37 @@ impl Done<'_> {
     }
 
     /// The dataset that a read or write was on, with the bytes of its elements, if it succeeded.
-    fn dataset(&self, id: Id, span: Span, direction: Direction) -> Option<(File, u64)> {
+    fn dataset(&self, id: Id, span: Span, direction: Direction) -> Option<(File, u64, Extent)> {
         let known = objects::get(self.library, id);
         if !self.succeeded() {
             known?.record.count(span, Effect::Failed(Some(direction)));
             return None;
         }
-        if let Some(Object { record, sort: Sort::Dataset { element_size } }) = known {
-            return Some((record, element_size));
+        if let Some(Object { record, sort: Sort::Dataset { element_size, extent }, .. }) = known {
+            return Some((record, element_size, extent));
         }
         let (record, like) =
             self.may_ask(id).then(|| objects::add_dataset(self.library, id, false))??;
         held::describe(record, like);
-        Some((record, like.element_size))
+        let extent = if like.is_virtual { Extent::Overheard(None) } else { Extent::Asked };
+        Some((record, like.element_size, extent))
     }
 
     /// Counts a read or write of a dataset, by its memory and file dataspaces and transfer list.
     fn moved(&self, [id, memory, file, list]: [Id; 4], span: Span, way: Direction) -> Option<()> {
-        let (library, (record, element_size)) = (self.library, self.dataset(id, span, way)?);
+        let (library, (record, element_size, extent)) =
+            (self.library, self.dataset(id, span, way)?);
         let Selected { elements, kind, shape } = library.selected(memory, file);
-        // Any of a dataset's ids may have changed its extent.
-        let whole = || self.may_ask(id).then(|| library.quietly(|| library.extent(id).1));
-        let bytes = elements.or_else(whole)?.saturating_mul(element_size);
+        let whole = || match extent {
+            _ if file == H5S_PLIST => None,
+            Extent::Asked => self.may_ask(id).then(|| library.quietly(|| library.extent(id).1)),
+            Extent::Overheard(elements) => elements,
+        };
+        let selected = || Some(elements.or_else(whole)?.saturating_mul(element_size));
+        let bytes = library.raw_chunk(list).unwrap_or_else(selected).unwrap_or_else(|| {
+            record.add(&[(Counter::UnconfirmedTransfers, 1)]);
+            0
+        });
         let is_collective = library.asks_for_collective(list);
         Transfer { span, direction: way, bytes, kind, shape, is_collective }
             .count(library.key(id), record)
@@ -219,8 +239,19 @@ fn open_object(call: &Intercepted<'_>, first: usize, naming: Naming) -> usize {
         let Some(id) = done.opened() else {
             return done.subject?.record.count(done.span, Effect::Failed(None));
         };
-        (done.library.is_dataset(id) && done.may_ask(id)).then_some(())?;
-        let has_path = matches!(naming, Path | Deprecated);
+        let is_relative = || {
+            // SAFETY: HDF5 has read the name.
+            (unsafe { pointer::<u8>(done.words[1]).read() }) != b'/'
+        };
+        let is_below_nameless = matches!(done.subject, Some(Object { sort: Sort::Nameless, .. }));
+        let has_path = matches!(naming, Path | Deprecated) && !(is_below_nameless && is_relative());
+        if !done.library.is_dataset(id) {
+            let file =
+                (!has_path && done.may_ask(id)).then(|| objects::file_of(done.library, id))??;
+            objects::add(done.library, id, file, Sort::Nameless);
+            return Some(());
+        }
+        done.may_ask(id).then_some(())?;
         let (record, description) = objects::add_dataset(done.library, id, has_path)?;
         if naming == Anonymous && held::hold(done.library.key(id), done.span, description) {
             return Some(());
@@ -231,11 +262,18 @@ fn open_object(call: &Intercepted<'_>, first: usize, naming: Naming) -> usize {
     })
 }
 
-/// A dataset that was made without a name gets one.
+/// An object that was made without a name gets one.
 fn link(call: &Intercepted<'_>) -> usize {
     timed(call, PLAIN, Operation::METADATA, |done| {
-        done.subject.filter(|_| done.succeeded() && done.library.is_dataset(done.id(0)))?;
-        let (record, description) = objects::add_dataset(done.library, done.id(0), true)?;
+        let (library, id) = (done.library, done.id(0));
+        let subject = done.subject.filter(|_| done.succeeded())?;
+        let place = objects::get(library, done.id(1));
+        matches!(place, None | Some(Object { sort: Sort::File { .. }, .. })).then_some(())?;
+        if let Sort::Nameless = subject.sort {
+            objects::forget(library, id);
+            return Some(());
+        }
+        let (record, description) = objects::add_dataset(library, id, true)?;
         held::describe(record, description);
         record.count(done.span, Effect::Other(&[Counter::OtherMetadata]))
     })
@@ -244,11 +282,27 @@ fn link(call: &Intercepted<'_>) -> usize {
 fn resize(call: &Intercepted<'_>, first: usize) -> usize {
     timed(call, first, Operation::METADATA, |done| {
         let (library, id) = (done.library, done.id(0));
-        if done.succeeded() && done.may_ask(id) {
+        let is_asked = matches!(done.subject?.sort, Sort::Dataset { extent: Extent::Asked, .. });
+        if done.succeeded() && is_asked && done.may_ask(id) {
             let (_, elements) = library.quietly(|| library.extent(id));
             done.subject?.record.describe(&[(Counter::Elements, elements)]);
         }
         done.count(Effect::Other(&[Counter::Truncates]))
+    })
+}
+
+/// Notes what the program is told of a virtual dataset's extent.
+fn overhear(call: &Intercepted<'_>) -> usize {
+    timed(call, PLAIN, Operation::METADATA, |done| {
+        let Object { record, sort, .. } = done.subject?;
+        let Sort::Dataset { element_size, extent: Extent::Overheard(_) } = sort else {
+            return None;
+        };
+        let (dimensions, elements) = done.library.measure(done.opened()?);
+        let extent = Extent::Overheard(Some(elements));
+        objects::add(done.library, done.id(0), record, Sort::Dataset { element_size, extent });
+        record.describe(&[(Counter::Dimensions, dimensions), (Counter::Elements, elements)]);
+        Some(())
     })
 }
 
@@ -283,7 +337,7 @@ unsafe fn read_chunk(call: &Intercepted<'_>, room: Option<usize>) -> usize {
     let size = || room.filter(|&at| call.words[at] != 0).map(|at| unsafe { call.read::<u64>(at) });
     let offered = size();
     timed(call, PLAIN, Read.into(), |done| {
-        let (record, _) = done.dataset(done.id(0), done.span, Read)?;
+        let (record, ..) = done.dataset(done.id(0), done.span, Read)?;
         let bytes = size().unwrap_or_else(|| done.library.chunk_size(done.id(0), done.words[2]));
         if done.words[4] == 0 || offered.is_some_and(|offered| offered < bytes) {
             return record.count(done.span, Effect::Other(&[Counter::Stats]));
@@ -294,7 +348,7 @@ unsafe fn read_chunk(call: &Intercepted<'_>, room: Option<usize>) -> usize {
 
 fn write_chunk(call: &Intercepted<'_>) -> usize {
     timed(call, PLAIN, Write.into(), |done| {
-        let (record, _) = done.dataset(done.id(0), done.span, Write)?;
+        let (record, ..) = done.dataset(done.id(0), done.span, Write)?;
         Transfer::plain(done.span, Write, done.words[4] as u64)
             .count(done.library.key(done.id(0)), record)
     })
@@ -306,6 +360,11 @@ fn close(call: &Intercepted<'_>, first: usize) -> usize {
             // The id lives on while it has other references.
             (!done.library.is_valid(done.id(0)))
                 .then(|| objects::forget(done.library, done.id(0)))?;
+        }
+        match done.subject?.sort {
+            Sort::Nameless => return None,
+            Sort::File { .. } if done.succeeded() => objects::sweep(done.library),
+            _ => {}
         }
         done.count(Effect::Closed)
     })

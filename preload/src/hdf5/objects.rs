@@ -1,5 +1,8 @@
 //! The files and datasets that the job has open, by their ids.
 
+use core::sync::atomic::AtomicIsize;
+use core::sync::atomic::Ordering::Relaxed;
+
 use logfile::Layer;
 use recorder::calls::handle::File;
 use recorder::sys::registry::Registry;
@@ -15,19 +18,48 @@ static OBJECTS: Registry<Object> = Registry::new();
 /// that HDF5 tells of a dataset's file, and the working folder may have changed since.
 static BY_NAME: Registry<(u64, File)> = Registry::new();
 
-/// An open file or dataset.
+/// How many more ids may be added before those that HDF5 has closed by itself are looked for.
+static UNTIL_SWEEP: AtomicIsize = AtomicIsize::new(SWEEP);
+const SWEEP: isize = 1024;
+
+/// An open file, dataset or group.
 #[derive(Clone, Copy)]
 pub struct Object {
-    /// Its record.
+    /// Its record; for a group, its file's.
     pub record: File,
     /// What it is.
     pub sort: Sort,
+    library: &'static Library,
+    id: Id,
 }
 
 #[derive(Clone, Copy)]
 pub enum Sort {
-    File { name_hash: u64 },
-    Dataset { element_size: u64 },
+    File {
+        name_hash: u64,
+    },
+    Dataset {
+        element_size: u64,
+        extent: Extent,
+    },
+    /// A group whose path HDF5 does not know, nor that of anything opened from it.
+    Nameless,
+}
+
+/// How a dataset's number of elements is found.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// By asking, since any of its ids may have changed it.
+    Asked,
+    /// It is virtual, and this is what the program was last told.
+    Overheard(Option<u64>),
+}
+
+/// Notes an object, in the place of any that had its id.
+pub fn add(library: &'static Library, id: Id, record: File, sort: Sort) {
+    forget(library, id);
+    OBJECTS.insert(library.key(id), Object { record, sort, library, id });
+    UNTIL_SWEEP.fetch_sub(1, Relaxed);
 }
 
 fn hash(name: &[u8]) -> u64 {
@@ -46,6 +78,11 @@ pub fn forget(library: &Library, id: Id) {
     forget_key(library.key(id));
 }
 
+/// Counts what was held back for the dataset with `key`, under no name.
+pub fn release(key: u64) {
+    OBJECTS.get(key).inspect(|object| held::release(key, object.record));
+}
+
 fn forget_key(key: u64) {
     match OBJECTS.remove(key) {
         Some(Object { sort: Sort::File { name_hash }, .. }) => {
@@ -56,18 +93,29 @@ fn forget_key(key: u64) {
     }
 }
 
-/// Drops all ids, since a library that was closed hands out the same again. Another library's are
-/// learned anew when they are next used.
-pub fn forget_all() {
-    OBJECTS.keys().for_each(forget_key);
+/// Drops the ids of the libraries that `is_over` picks.
+pub fn forget_all(is_over: impl Fn(&Library) -> bool) {
+    OBJECTS
+        .all()
+        .filter(|entry| is_over(entry.value.library))
+        .for_each(|entry| forget_key(entry.key));
+}
+
+/// Now and then drops the ids that a file's close has taken with it.
+pub fn sweep(library: &Library) {
+    if UNTIL_SWEEP.load(Relaxed) < 0 {
+        let own = OBJECTS.all().filter(|entry| entry.value.library.is(library));
+        own.filter(|entry| !library.is_valid(entry.value.id))
+            .for_each(|entry| forget_key(entry.key));
+        UNTIL_SWEEP.store(SWEEP + OBJECTS.all().count() as isize, Relaxed);
+    }
 }
 
 /// Notes a file that has been opened by `name`.
-pub fn add_file(library: &Library, id: Id, name: &[u8], record: File) {
-    let (key, name_hash) = (library.key(id), hash(name));
-    forget_key(key);
-    OBJECTS.insert(key, Object { record, sort: Sort::File { name_hash } });
-    BY_NAME.insert(name_hash, (key, record));
+pub fn add_file(library: &'static Library, id: Id, name: &[u8], record: File) {
+    let name_hash = hash(name);
+    add(library, id, record, Sort::File { name_hash });
+    BY_NAME.insert(name_hash, (library.key(id), record));
 }
 
 /// The file that was opened by `name`. The working folder decides where two were.
@@ -80,22 +128,25 @@ pub fn file_named(name: &[u8]) -> Option<File> {
 /// The file of any object.
 pub fn file_of(library: &Library, id: Id) -> Option<File> {
     match get(library, id) {
-        Some(Object { record, sort: Sort::File { .. } }) => Some(record),
+        Some(Object { record, sort: Sort::File { .. } | Sort::Nameless, .. }) => Some(record),
         _ => library.quietly(|| library.file_name(id, file_named)),
     }
 }
 
 /// Notes a dataset. What was held back for its id until it had a name is counted now.
-pub fn add_dataset(library: &Library, id: Id, has_path: bool) -> Option<(File, Description)> {
+pub fn add_dataset(
+    library: &'static Library,
+    id: Id,
+    has_path: bool,
+) -> Option<(File, Description)> {
     let (record, description) = library.quietly(|| {
         let file = library.file_name(id, file_named)?;
         let named = |path: &[u8]| (!path.is_empty()).then(|| file.dataset(path))?;
         let record = has_path.then(|| library.path(id, named)).flatten();
         Some((record.or_else(|| file.dataset(UNNAMED))?, library.describe(id)))
     })?;
-    let (key, element_size) = (library.key(id), description.element_size);
-    held::release(key, record);
-    forget_key(key);
-    OBJECTS.insert(key, Object { record, sort: Sort::Dataset { element_size } });
+    let extent = if description.is_virtual { Extent::Overheard(None) } else { Extent::Asked };
+    held::release(library.key(id), record);
+    add(library, id, record, Sort::Dataset { element_size: description.element_size, extent });
     Some((record, description))
 }

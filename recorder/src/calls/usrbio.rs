@@ -15,10 +15,10 @@ use crate::clock::Ticks;
 use crate::process;
 use crate::sys::registry::{Entry, Registry};
 
-/// The registered files by descriptor, each with the descriptor and 3FS's copy of it, which serves too.
-static FILES: Registry<(File, [c_int; 2])> = Registry::new();
-/// The requests in flight, with their rings.
-static NOTES: Registry<(usize, Request)> = Registry::new();
+/// The registered files by descriptor, and by 3FS's copy of it, each with the first of the two.
+static FILES: Registry<(File, c_int)> = Registry::new();
+/// The requests in flight, with their rings. That of a file which is not counted only takes its result.
+static NOTES: Registry<(usize, Option<Request>)> = Registry::new();
 /// Results that came before their notes, with their rings.
 static EARLY: Registry<(usize, End)> = Registry::new();
 
@@ -33,19 +33,19 @@ fn cursor_id(fd: c_int) -> u64 {
 
 /// Notes that `fd` and `copy` stand for its file, even after `fd` is closed, and returns that file.
 pub fn register(fd: c_int, copy: c_int) -> Option<File> {
-    let file = File::of_descriptor(Layer::USRBIO, fd)?;
+    let file = File::of_descriptor(Layer::USRBIO, fd);
     for one in [fd, copy] {
         FILES.remove(one as u64);
-        FILES.insert(one as u64, (file, [fd, copy]));
+        file.inspect(|&file| _ = FILES.insert(one as u64, (file, fd)));
     }
-    Some(file)
+    file
 }
 
-/// Notes that `fd` stands for nothing any more, and returns the file that it stood for.
+/// Returns the file that the job is done with. It stays known until its number is registered again,
+/// since 3FS ignores this for a descriptor that has been closed.
 pub fn deregister(fd: c_int) -> Option<File> {
-    let (file, descriptors) = FILES.get(fd as u64)?;
-    descriptors.into_iter().for_each(|one| _ = FILES.remove(one as u64));
-    forget_cursors(cursor_id(descriptors[0]));
+    let (file, first) = FILES.get(fd as u64)?;
+    forget_cursors(cursor_id(first));
     Some(file)
 }
 
@@ -56,22 +56,29 @@ pub fn file(fd: c_int) -> Option<File> {
 
 /// Notes a request whose preparation began at `start`.
 pub fn prepared(ring: usize, slot: c_int, fd: c_int, what: Transfer, size: u64, start: Ticks) {
-    let Some((file, [fd, _])) = FILES.get(fd.unsigned_abs().into()) else { return };
-    let mut request = Request::new(file, what.advance(cursor_id(fd), size), size, Carrier::Ring);
-    request.submitted = start;
+    let request = FILES.get(fd.unsigned_abs().into()).map(|(file, fd)| {
+        let mut request =
+            Request::new(file, what.advance(cursor_id(fd), size), size, Carrier::Ring);
+        request.submitted = start;
+        request
+    });
     if NOTES.insert(key(ring, slot), (ring, request)) {
         pair(key(ring, slot));
     } else {
-        request.finish(End::Unseen);
+        finish(request, End::Unseen);
     }
+}
+
+fn finish(request: Option<Request>, end: End) {
+    request.into_iter().for_each(|request| request.finish(end));
 }
 
 /// Counts the request that a result is of.
 pub fn collected(ring: usize, slot: c_int, end: End) {
     let key = key(ring, slot);
     match take_oldest(key) {
-        Some(request) => request.finish(end),
-        // It may also be of a file that is not counted, and must then not pile up.
+        Some(request) => finish(request, end),
+        // It may also be of a request that no hook saw, and must then not pile up.
         None => {
             EARLY.remove(key);
             if !EARLY.insert(key, (ring, end)) {
@@ -83,8 +90,9 @@ pub fn collected(ring: usize, slot: c_int, end: End) {
 }
 
 /// A slot is free again before its result has reached the hook, so it may have two notes.
-fn take_oldest(key: u64) -> Option<Request> {
-    let oldest = || NOTES.entries(key).min_by_key(|note| note.value.1.submitted);
+fn take_oldest(key: u64) -> Option<Option<Request>> {
+    let oldest =
+        || NOTES.entries(key).min_by_key(|note| note.value.1.map(|request| request.submitted));
     core::iter::from_fn(oldest).find_map(Entry::take).map(|(_, request)| request)
 }
 
@@ -94,13 +102,13 @@ fn pair(key: u64) {
     if NOTES.get(key).is_some()
         && let Some((_, end)) = EARLY.remove(key)
     {
-        take_oldest(key).inspect(|request| request.finish(end));
+        finish(take_oldest(key).flatten(), end);
     }
 }
 
 /// Counts what the job has not collected of the rings that `is_over` picks, as it was requested.
 pub fn give_up(is_over: impl Fn(usize) -> bool) {
     let notes = NOTES.all().filter(|note| is_over(note.value.0)).filter_map(Entry::take);
-    notes.for_each(|(_, request)| request.finish(End::Unseen));
+    notes.for_each(|(_, request)| finish(request, End::Unseen));
     EARLY.all().filter(|result| is_over(result.value.0)).for_each(|result| _ = result.take());
 }

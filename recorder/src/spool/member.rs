@@ -73,9 +73,10 @@ impl JobState {
         self.used.fetch_add(bytes, Relaxed);
     }
 
-    /// Whether traces may take `bytes` more. They get half of the budget, and no more than a log keeps.
+    /// Whether traces may take `bytes` more. They get a third of the budget, since reading them at
+    /// the end takes twice as much again, and half of what a log keeps.
     pub fn grant_trace(&self, bytes: u64) -> bool {
-        let limit = (self.budget.load(Relaxed) / 2).min(logfile::TRACE_BUDGET);
+        let limit = (self.budget.load(Relaxed) / 3).min(logfile::TRACE_BUDGET / 2);
         let grant = |traced: u64| traced.checked_add(bytes).filter(|&sum| sum <= limit);
         self.traced.fetch_update(Relaxed, Relaxed, grant).is_ok()
     }

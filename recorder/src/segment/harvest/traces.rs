@@ -13,7 +13,8 @@ use crate::clock::{Scale, Span, Ticks};
 use crate::segment::layout::U8;
 use crate::segment::trace::{Coder, EVENT_ROOM, Step, Subject, Target};
 
-/// One thread's events on one subject. All have times, which for an untimed one are a single tick.
+/// One thread's events on one subject. An untimed one has a single tick, unless that is where the one
+/// before it ended.
 #[derive(Default)]
 struct Run {
     coder: Coder,
@@ -39,7 +40,8 @@ pub(super) fn read(walker: &Walker<'_>, scale: &Scale, rank: Rank, pid: u32) -> 
         let (mut coder, mut input, mut latest) = (Coder::default(), &bytes[..], WallTime(0));
         let events = core::iter::from_fn(|| {
             let Step { metric, offset, length, span, .. } = coder.take(&mut input)?;
-            let (mut start, duration) = (scale.wall(span?.start), scale.nanos(span?.ticks()));
+            let span = span.unwrap_or(Span { start: coder.time, end: coder.time });
+            let (mut start, duration) = (scale.wall(span.start), scale.nanos(span.ticks()));
             // Untimed calls get a nanosecond each, which keeps their order.
             if duration == 0 {
                 start = start.max(WallTime(latest.0.saturating_add(1)));
@@ -73,8 +75,10 @@ fn sort_out(walker: &Walker<'_>) -> BTreeMap<(Subject, u32), Run> {
         *clock = Ticks(block.start.get()).max(*clock);
         while let Some(mut step) = input.as_mut().and_then(|input| coder.take(input)) {
             *clock = coder.time.max(*clock);
-            step.span.get_or_insert(Span { start: *clock, end: *clock });
             let run = runs.entry((step.subject, thread)).or_default();
+            if run.coder.time != *clock {
+                step.span.get_or_insert(Span { start: *clock, end: *clock });
+            }
             let len = run.coder.put(step, &out);
             run.bytes.extend(out[..len].iter().map(U8::get));
         }
