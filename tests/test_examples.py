@@ -71,6 +71,8 @@ def test_checkpoint_writes_the_same_file_in_one_call_a_rank_as_in_one_a_row(job,
     rows, whole = (total(job, log, "fields.bin", "mpiio") for log in (slow, fast))
     assert [rows[name] for name in counted] == [fields * 64**2, 0, fields * ranks, fields * MIB]
     assert [whole[name] for name in counted] == [0, ranks, ranks, fields * MIB]
+    # One rank writes for all, and the others' bytes must not count again.
+    assert job.summary(fast)["io"]["bytes_written"] == fields * MIB
     # Where a sync costs nothing, as on tmpfs, `frequent-sync` is rightly left out.
     assert faults(job, slow) - {"frequent-sync"} == {"independent-mpiio", "small-writes"}
     assert not faults(job, fast)

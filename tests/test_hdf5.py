@@ -145,3 +145,57 @@ def test_a_program_that_probes_for_hdf5_or_3fs_finds_none(job):
         "import ctypes; print([hasattr(ctypes.CDLL(None), n) for n in ('H5Fopen', 'hf3fs_reg_fd')])"
     )
     assert job.run([sys.executable, "-c", script]).stdout == "[False, False]\n"
+
+
+def test_a_tail_call_reaches_the_callers_own_hdf5(job, build):
+    module = build(
+        "hdf5_module",
+        flags=["-O2", "-shared", "-fPIC", *pkg_config("serial", "--cflags", "--libs")],
+    )
+    script = f"""
+import ctypes, h5py
+module = ctypes.CDLL("{module}")
+print(module.begin(b"out.h5"), module.end())
+"""
+    assert job.run([sys.executable, "-c", script]).stdout == "0 0\n"
+    assert job.files("hdf5")["out.h5"]["last_close_s"] > 0
+
+
+def test_a_virtual_dataset_does_not_grow_under_the_program(job):
+    script = """
+import h5py, numpy
+from h5py.h5s import ALL, UNLIMITED
+with h5py.File("out.h5", "w") as file:
+    source = file.create_dataset("source", data=[1] * 4, maxshape=(None,))
+    layout = h5py.VirtualLayout((4,), source.dtype, maxshape=(None,))
+    layout[:UNLIMITED] = h5py.VirtualSource(source)[:UNLIMITED]
+    virtual = file.create_virtual_dataset("virtual", layout).id
+    assert virtual.shape == (4,)
+    source.resize((32,))
+    source[:] = 1
+    for _ in range(2):
+        room = numpy.zeros(64, source.dtype)
+        virtual.read(ALL, ALL, room)
+        print(room.sum())
+"""
+    argv = [sys.executable, "-c", script]
+    assert job.run(argv).stdout == job.run(argv, preload=False).stdout == "4\n4\n"
+    assert pick(job.files("hdf5")["out.h5:/virtual"], "reads", "bytes_read") == (2, 64)
+
+
+def test_datasets_without_a_known_path_count_once_as_unnamed(job):
+    script = """
+import h5py, os
+file = h5py.File("out.h5", "w")
+file["group/x"] = [1, 2]
+assert file[file["group"].ref]["x"][...].sum() == 3
+anonymous = file.create_dataset(None, data=[1, 2, 3])
+if os.fork() == 0:
+    del anonymous
+    os._exit(0)
+os.wait()
+os._exit(0)
+"""
+    job.run([sys.executable, "-c", script])
+    unnamed = job.files("hdf5")["out.h5:/<unnamed>"]
+    assert pick(unnamed, "opens", "bytes_read", "bytes_written", "pending_bytes") == (2, 16, 24, 0)

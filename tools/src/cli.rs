@@ -56,7 +56,6 @@ enum Command {
     Doctor(doctor::Args),
     /// Print the hook that puts the library into every enroot container
     EnrootHook(enroot::Args),
-    /// Sample the GPUs of your jobs on this node, until SIGTERM
     /// Sample and save your jobs on this node, until SIGTERM
     Sample(sample::Args),
     /// Write the log of a job that is still running

@@ -111,7 +111,11 @@ impl Analysis {
 
     /// All ranks' time and bytes, with what passed through several layers counted once.
     pub fn cost(&self) -> Cost {
-        self.ranks.iter().fold(Cost::default(), |all, rank| all + rank.cost)
+        let times = self.ranks.iter().fold(Cost::default(), |all, rank| all + rank.cost);
+        // A collective call's bytes pass POSIX on another rank, so the ranks' own do not add up.
+        let Cost { bytes_read, bytes_written, calls, .. } =
+            Cost::of(self.layers.iter().map(|(&layer, of)| (layer, &of.totals)));
+        Cost { bytes_read, bytes_written, calls, ..times }
     }
 
     /// The counters of the calls that reached the kernel: POSIX's and the streams' together.

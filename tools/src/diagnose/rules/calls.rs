@@ -4,7 +4,7 @@ use logfile::{Counter, Direction, Layer};
 
 use super::draft::{Draft, how_many};
 use super::model::{GOOD_CALL, MANY, Side, costliest};
-use super::{Job, Rule};
+use super::{Found, Job, Rule};
 use crate::analysis::File;
 use crate::diagnose::tally::{Claim, Stake};
 use crate::summary::title;
@@ -22,13 +22,13 @@ const BUFFERED_BYTE: f64 = 1e9 / (50 << 20) as f64;
 pub const SMALL_READS: Rule = Rule {
     code: "small-reads",
     claim: |_, file| claim(file, Direction::Read),
-    conclude: |job, stake, _| conclude(job, stake, Direction::Read),
+    conclude: |job, stake, earlier| conclude(job, stake, earlier, Direction::Read),
 };
 
 pub const SMALL_WRITES: Rule = Rule {
     code: "small-writes",
     claim: |_, file| claim(file, Direction::Write),
-    conclude: |job, stake, _| conclude(job, stake, Direction::Write),
+    conclude: |job, stake, earlier| conclude(job, stake, earlier, Direction::Write),
 };
 
 /// The claim of the layer in which small calls cost most.
@@ -69,7 +69,7 @@ fn small_calls(side: Side) -> Option<Claim> {
     (time > 0.0).then(|| Claim::on(side.record, small, moved).with(side.way, time))
 }
 
-fn conclude(job: &Job, stake: &Stake, way: Direction) -> Option<Draft> {
+fn conclude(job: &Job, stake: &Stake, earlier: &[Found], way: Direction) -> Option<Draft> {
     let (worst, claim) = stake.worst.first().filter(|_| stake.calls >= MANY)?;
     let (calls, verb) = way.pick(("reads", "read"), ("writes", "write"));
     let sentence = format!(
@@ -81,6 +81,9 @@ fn conclude(job: &Job, stake: &Stake, way: Direction) -> Option<Draft> {
         bytes(stake.bytes / stake.calls),
     );
     let is_shared = worst.ranks() > 1 && job.profile.job.uses_mpi();
+    let is_scattered = earlier.iter().any(|found| {
+        found.finding.code == "random-access" && found.finding.evidence.files.contains(&worst.name)
+    });
     let advice = match claim.layer {
         Layer::HDF5 => format!(
             "{} whole chunks or large hyperslabs in each call, and enlarge the chunk cache \
@@ -100,6 +103,10 @@ fn conclude(job: &Job, stake: &Stake, way: Direction) -> Option<Draft> {
         _ if is_shared => format!(
             "Gather 1 MiB or more for each {verb}, or let MPI-IO join the ranks' pieces \
              with MPI_File_{verb}_all."
+        ),
+        _ if is_scattered => format!(
+            "Store together what is used together, so that one {verb} of 1 MiB or more serves it. \
+             A larger buffer alone would only move unwanted bytes."
         ),
         _ => format!(
             "{} 1 MiB or more at a time through a buffer: setvbuf in C, \

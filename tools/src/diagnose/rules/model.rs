@@ -94,8 +94,15 @@ impl<'a> Side<'a> {
             Counter::histogram(self.way).iter().map(|&bucket| self.record.counters[bucket]);
         let within = counts.zip(SIZE_BUCKET_LIMITS).filter(|&(_, most)| most <= limit);
         let middling = within.map(|(count, most)| count.saturating_mul(most / 2));
+        // The commonest sizes are of both directions together.
+        let sizes = self.record.sizes.ranked().iter().filter(|&&(size, _)| size <= limit);
         if calls == self.calls {
             self.bytes
+        } else if self.bytes == self.record.counters.bytes()
+            && !self.record.sizes.is_approximate()
+            && sizes.clone().map(|of| of.1).fold(0, u64::saturating_add) == calls
+        {
+            sizes.map(|&(size, count)| size.saturating_mul(count)).fold(0, u64::saturating_add)
         } else {
             middling.fold(0, u64::saturating_add).min(self.bytes)
         }
