@@ -205,11 +205,14 @@ pub(crate) fn find_for_caller(name: &CStr, caller: usize) -> Option<Choice> {
 
 fn among_rivals(name: &CStr, user: &Loaded) -> Option<(NonNull<c_void>, Loaded)> {
     let find = |wanted: &dyn Fn(&Loaded) -> bool| search(name, Some(here()), wanted);
+    // SAFETY: the caller's object is running.
+    let imports = || unsafe { crate::imports::slots(user.object) };
+    // Else this is a tail call, from an object that was not tied to its own, and so has the first.
+    imports().find(|(import, _)| *import == name)?;
     // The loader has bound the library's other names, which start as this one does.
     let is_bound = |other: &Loaded| {
         let is_kin = |import: &CStr| import.to_bytes().get(..2) == name.to_bytes().get(..2);
-        // SAFETY: the caller's object is running.
-        let mut kin = unsafe { crate::imports::slots(user.object) }.filter(|slot| is_kin(slot.0));
+        let mut kin = imports().filter(|slot| is_kin(slot.0));
         other.object != user.object && kin.any(|(_, slot)| other.has(slot.load(Relaxed).addr()))
     };
     find(&is_bound).or_else(|| {
