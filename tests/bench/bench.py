@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import helper
 import readers
 
 HERE = Path(__file__).resolve().parent
@@ -206,6 +207,13 @@ def print_readers(arguments: argparse.Namespace, titles: Sequence[str], folder: 
         print(row(title, "", [*cells, with_range([a / b for a, b in pairs], 3)]), flush=True)
 
 
+def print_helper(arguments: argparse.Namespace, folder: Path) -> None:
+    runs = range(min(arguments.repeats, 3))
+    shares = [100 * helper.share_of_a_core(arguments.iolens.resolve(), folder) for _ in runs]
+    print(f"\nPercent of a core, beside {helper.PROCESSES} processes for {helper.SECONDS} s")
+    print(row(helper.TITLE, "", [with_range(shares, 2)]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--iolens", type=Path, required=True, help="the iolens command")
@@ -220,7 +228,8 @@ def main() -> None:
     arguments = parser.parse_args()
     cases = [case for case in CASES if arguments.only in case.title]
     titles = [title for title in readers.TITLES if arguments.only in title]
-    if not cases and not titles:
+    with_helper = arguments.only in helper.TITLE
+    if not cases and not titles and not with_helper:
         parser.error(f"no row's title has {arguments.only!r}")
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -233,6 +242,8 @@ def main() -> None:
             print_calls(arguments, cases, Path(folder).resolve())
         if titles:
             print_readers(arguments, titles, Path(folder).resolve())
+        if with_helper:
+            print_helper(arguments, Path(folder).resolve())
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ mod figures;
 mod glance;
 mod gpu;
 mod json;
+mod node;
 mod notes;
 mod screen;
 mod servers;
@@ -19,6 +20,7 @@ use crate::job_stats::JobStatsArg;
 use crate::logs::LogArg;
 use crate::{cli, text};
 pub use json::key;
+pub use node::lines as node_lines;
 pub use notes::notes;
 pub use screen::{local_time, title};
 

@@ -56,7 +56,7 @@ impl Idle {
 }
 
 /// A series's amounts in wider bins, by their start.
-fn regroup(series: &Series, width: Nanos) -> BTreeMap<u64, u64> {
+pub fn regroup(series: &Series, width: Nanos) -> BTreeMap<u64, u64> {
     let mut bins = BTreeMap::<u64, u64>::new();
     for (start, amount) in series.bins() {
         let bin = bins.entry(start.0 - start.0 % width).or_default();

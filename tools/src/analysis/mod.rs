@@ -1,12 +1,15 @@
 //! The figures that every view of a job shares, gathered in one streaming pass over each of a
 //! profile's tables. Memory grows with ranks and targets, by a few words each, and not with files.
 
+mod cache;
 mod files;
 mod folders;
 mod gpu;
 mod idle;
 mod layers;
 mod metadata;
+mod mounts;
+mod node;
 mod ranks;
 mod striping;
 mod targets;
@@ -15,14 +18,17 @@ mod transfers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use logfile::{Counter, Counters, Kind, Layer, Nanos, Profile, RankProfile, Rule};
+use logfile::{Counter, Counters, Kind, Layer, Mount, Nanos, Profile, RankProfile, Rule};
 
+pub use cache::{Cache, has_kernel_totals};
 pub use files::{Cost, File, files};
 pub use folders::{Folder, Folders};
 pub use gpu::{GpuOfRank, GpuUse};
-pub use idle::Idle;
+pub use idle::{Idle, regroup};
 pub use layers::{LAYERS, LayerUse, is_approximate};
 pub use metadata::{metadata_calls, name_calls};
+pub use mounts::{HF3FS, MountUse, Mounts};
+pub use node::{NodeUse, Requests, RpcUse};
 pub use ranks::{Balance, RankUse};
 pub use striping::deal;
 pub use targets::{Flow, Target, TargetLoad};
@@ -59,6 +65,14 @@ pub struct Analysis {
     pub transfers: Transfers,
     /// What the GPUs' samples say, if there are any.
     pub gpu: Option<GpuUse>,
+    /// What the nodes' samples say, if there are any.
+    pub node: Option<NodeUse>,
+    /// The nodes' requests to Lustre, if there were any.
+    pub rpcs: Option<RpcUse>,
+    /// How much of the reading came from the page cache, if that is known.
+    pub cache: Option<Cache>,
+    /// The file systems that hold its files.
+    pub mounts: BTreeMap<Mount, MountUse>,
     /// The bytes, read and written, that passed no hook, as [`Profile::unseen_bytes`] has them.
     pub unseen: (u64, u64),
     /// The folders with pooled files.
@@ -77,6 +91,8 @@ impl Analysis {
             layers: LAYERS.into_iter().map(|layer| (layer, LayerUse::default())).collect(),
             transfers: Transfers::of(profile),
             gpu: GpuUse::of(profile),
+            node: NodeUse::of(profile),
+            rpcs: RpcUse::of(profile),
             unseen: profile.unseen_bytes(),
             ..Analysis::default()
         };
@@ -85,6 +101,7 @@ impl Analysis {
         let (mut costliest, mut datasets) = (Top::new(COSTLIEST), Top::new(COSTLIEST));
         let mut folders = Folders::new(COSTLIEST);
         let mut targets = targets::Targets::new(profile);
+        let (mounts, mut by_mount) = (Mounts::of(&profile.job), BTreeMap::<_, MountUse>::new());
         for file in files(profile) {
             analysis.add_file(&file);
             let cost = file.cost();
@@ -95,12 +112,17 @@ impl Analysis {
                 _ => {
                     folders.add(&file, cost);
                     targets.add(&file);
+                    if let Some(mount) = mounts.holding(&file.name) {
+                        by_mount.entry(mount).or_default().add(&file);
+                    }
                     costliest.offer(weight, || file);
                 }
             }
         }
         (analysis.files, analysis.datasets) = (costliest.finish(), datasets.finish());
         (analysis.folders, analysis.targets) = (folders.finish(), targets.finish());
+        analysis.mounts = by_mount.into_iter().map(|(mount, of)| (mount.clone(), of)).collect();
+        analysis.cache = Cache::of(profile, &analysis);
         analysis
     }
 

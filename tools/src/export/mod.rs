@@ -4,6 +4,7 @@
 
 mod columnar;
 mod lines;
+mod node;
 mod packets;
 mod perfetto;
 mod plan;

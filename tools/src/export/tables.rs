@@ -29,6 +29,8 @@ pub const ALL: &[Entry] = &[
     ("rank_timeline", rank_timeline),
     ("devices", devices),
     ("gpus", gpus),
+    ("nodes", super::node::nodes),
+    ("rpcs", super::node::rpcs),
     ("layouts", layouts),
     ("targets", targets),
     ("job_stats", super::servers::job_stats),

@@ -1,12 +1,12 @@
 //! Files counted by how they were used, and by the file system that they are on.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use logfile::{Counter, Counters, Job, Kind, Layer};
 
 use super::widgets::Table;
-use crate::analysis::{Cost, File};
+use crate::analysis::{Cost, File, HF3FS, Mounts};
 use crate::text::{bytes, count, counted, duration};
 
 const MOST_FILE_SYSTEMS: usize = 12;
@@ -51,7 +51,7 @@ impl Traffic {
 
 /// Adds up a job's files.
 pub struct Census<'a> {
-    mounts: HashMap<&'a [u8], &'a str>,
+    mounts: Mounts<'a>,
     by_mount: BTreeMap<(&'a [u8], &'a str), Traffic>,
     /// For each layer, those of each of [`USES`], and then all.
     by_use: BTreeMap<Layer, [Sizes; 5]>,
@@ -61,11 +61,8 @@ pub struct Census<'a> {
 
 impl<'a> Census<'a> {
     pub fn new(job: &'a Job) -> Self {
-        // An automounter shares its mount point with the file system that it mounts.
-        let mounts =
-            job.mounts.iter().filter(|mount| !matches!(&*mount.fs_type, "autofs" | "rootfs"));
         Census {
-            mounts: mounts.map(|mount| (&mount.path[..], &mount.fs_type[..])).collect(),
+            mounts: Mounts::of(job),
             by_mount: BTreeMap::new(),
             by_use: BTreeMap::new(),
             datasets: Counters::default(),
@@ -111,10 +108,11 @@ impl<'a> Census<'a> {
         if let Some(stream) = STREAMS.into_iter().find(|&stream| stream == name) {
             return (stream, "");
         }
-        let ends = (0..=name.len()).rev().filter(|&at| matches!(name.get(at), None | Some(b'/')));
-        (ends.filter_map(|end| name.get(..end.max(1))))
-            .find_map(|folder| self.mounts.get_key_value(folder))
-            .map_or((b"(not known)", ""), |(&path, &fs_type)| (path, fs_type))
+        match self.mounts.holding(name) {
+            Some(mount) if mount.fs_type == HF3FS => (&mount.path, "3FS"),
+            Some(mount) => (&mount.path, &mount.fs_type),
+            None => (b"(not known)", ""),
+        }
     }
 
     /// A layer's files by their use, with the sizes that the highest offsets imply.

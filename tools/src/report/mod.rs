@@ -11,6 +11,7 @@ mod heat;
 mod layers;
 mod listing;
 mod page;
+mod rpcs;
 mod tracks;
 mod widgets;
 

@@ -12,7 +12,7 @@ use super::heat::Heat;
 use super::layers::{self, Panels};
 use super::listing::Entries;
 use super::widgets::{Bars, Table};
-use super::{Figure, bins, columns, embed, tracks};
+use super::{Figure, bins, columns, embed, rpcs, tracks};
 use crate::analysis::{self, Analysis};
 use crate::darshan::{Origin, TimelineSource};
 use crate::diagnose::{self, Finding};
@@ -44,6 +44,8 @@ struct Page {
     devices: Vec<(Table, Vec<String>)>,
     targets: Option<Figure>,
     servers: Vec<(Table, Vec<String>)>,
+    node: Vec<(&'static str, String)>,
+    rpcs: Vec<Table>,
     file_systems: Table,
     files: Option<Figure>,
     data: String,
@@ -107,6 +109,8 @@ pub fn render_with(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<St
             .collect(),
         targets,
         servers: blocks.map(table_and_remarks).collect(),
+        node: summary::node_lines(&analysis),
+        rpcs: rpcs::tables(&analysis),
         file_systems: census.file_systems(),
         files,
         data: embed(&data),

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use logfile::{Activity, Gauge, Layer, Metric, Profile, Readings, Resolution, Series};
+use logfile::{
+    Activity, Gauge, Layer, Level, Meter, Metric, Profile, Readings, Resolution, Series,
+};
 use serde_json::{Value, json};
 
 use super::bins::{Bins, pack};
@@ -12,7 +14,8 @@ use crate::summary::title;
 use crate::text::{count, seconds};
 
 /// In the page's order. Lines and tracks with nothing in them are left out.
-const SOURCES: [fn(&Profile, &Analysis) -> Vec<Track>; 4] = [throughput, in_calls, copies, gpus];
+const SOURCES: [fn(&Profile, &Analysis) -> Vec<Track>; 5] =
+    [throughput, in_calls, copies, gpus, nodes];
 /// The most values of all lines together. A few lines of a week-long job keep all their bins.
 const MOST_VALUES: usize = 250_000;
 
@@ -149,5 +152,55 @@ fn gpus(profile: &Profile, analysis: &Analysis) -> Vec<Track> {
         track("GPU use", SHARE, &[("A kernel runs", Gauge::UTILIZATION)]),
         track("GPU memory", BYTES, &[("In use", Gauge::MEMORY)]),
         track("PCIe traffic", BYTES_PER_SECOND, &pcie),
+    ]
+}
+
+fn nodes(_: &Profile, analysis: &Analysis) -> Vec<Track> {
+    let Some(node) = &analysis.node else { return Vec::new() };
+    let track = |title: &str, unit, lines: Vec<Line>| {
+        let title = match node.hosts {
+            1 => format!("Node: {title}"),
+            many => format!("Mean of {} nodes: {title}", count(many)),
+        };
+        Track { title, unit, lines }
+    };
+    let lines = |per: Option<&Series>, lines: &[(&str, Colour, Meter)]| {
+        let line = |&(label, colour, meter): &(&str, Colour, Meter)| {
+            let amounts = node.meters.get(&meter).filter(|of| of.total() > 0)?.clone();
+            Some(Line { label: label.into(), colour, amounts, covered: Some(per?.clone()) })
+        };
+        lines.iter().filter_map(line).collect::<Vec<_>>()
+    };
+    let rates = |title, of: &[_]| track(title, BYTES_PER_SECOND, lines(Some(&node.covered), of));
+    let both = |read, written| [("Read", READ, read), ("Written", WRITE, written)];
+    let [first, second, third, fourth, ..] = COLOURS;
+    let cgroup = [
+        ("Read by the cgroup", first, Meter::CGROUP_READ),
+        ("Written by the cgroup", second, Meter::CGROUP_WRITTEN),
+    ];
+    let network =
+        [("Received", READ, Meter::NETWORK_RECEIVED), ("Sent", WRITE, Meter::NETWORK_SENT)];
+    let cores = [("Working", first, Meter::CPU_BUSY), ("Waiting for I/O", second, Meter::IO_WAIT)];
+    let stalls = [
+        ("On I/O", second, Meter::IO_PRESSURE),
+        ("On I/O, in the cgroup", WRITE, Meter::CGROUP_IO_PRESSURE),
+        ("On memory", third, Meter::MEMORY_PRESSURE),
+        ("For a core", fourth, Meter::CPU_PRESSURE),
+    ];
+    let memory = [
+        ("Page cache", READ, Level::PAGE_CACHE),
+        ("Dirty", WRITE, Level::DIRTY),
+        ("The cgroup's", first, Level::CGROUP_MEMORY),
+        ("The cgroup's page cache", second, Level::CGROUP_CACHE),
+    ]
+    .map(|(label, colour, level)| Line::mean(label, colour, node.levels.get(&level)));
+    vec![
+        rates("disks", &[both(Meter::DISK_READ, Meter::DISK_WRITTEN), cgroup].concat()),
+        rates("Lustre", &both(Meter::LUSTRE_READ, Meter::LUSTRE_WRITTEN)),
+        rates("NFS", &both(Meter::NFS_READ, Meter::NFS_WRITTEN)),
+        rates("network", &network),
+        track("cores", SHARE, lines(node.meters.get(&Meter::CPU), &cores)),
+        track("time in which a task stalled", SHARE, lines(Some(&node.covered), &stalls)),
+        track("memory", BYTES, memory.into()),
     ]
 }

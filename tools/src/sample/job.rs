@@ -69,16 +69,18 @@ impl Watched {
         pulse == Pulse::Closed || pulse == Pulse::Dead && (hurry || now.since(self.alive) > RESPITE)
     }
 
-    /// Its part in a round of sampling; none if no process of it is counting. Where there is nothing
-    /// to sample, it looks only until it knows the job.
-    pub fn turn(&mut self, has_sources: bool) -> Option<Turn> {
-        let looks = has_sources || self.first.is_none();
+    /// Its part in a round of sampling; none if no process of it is counting. Unless a source
+    /// `wants_processes`, it looks only until it knows the job.
+    pub fn turn(&mut self, wants_processes: bool) -> Option<Turn> {
+        let looks = wants_processes || self.first.is_none();
         let processes = if looks { self.watch.processes() } else { Vec::new() };
         let recorded = self.recorded.take();
         if self.first.is_none() {
             self.first = processes.last().cloned();
         }
-        processes.first()?;
+        if looks && processes.is_empty() {
+            return None;
+        }
         let earliest = WallTime(self.alive.0.saturating_sub(LONGEST));
         let from = recorded.map_or(self.alive, |recorded| recorded.max(earliest));
         self.recorded = Some(self.alive);

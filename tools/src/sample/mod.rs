@@ -4,11 +4,14 @@
 
 mod gpu;
 mod job;
+mod node;
 mod nvml;
 mod source;
 pub(crate) mod stop;
 
 use std::collections::BTreeMap;
+use std::env;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -43,6 +46,9 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     save_every: u32,
+    /// Where the node's /proc and /sys lie [default: $IOLENS_SYSTEM_ROOT, or /]
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
     /// Only the jobs under the `iolens run` with this tag, and only until standard input ends
     #[arg(long, hide = true)]
     run: Option<u64>,
@@ -69,7 +75,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     stop::listen();
     recorder::clock::start();
     let settings = Settings::read(&Environment::current());
-    let (spools, (sources, succeeded)) = (Spool::candidates(&settings), source::open());
+    let root = env::var_os("IOLENS_SYSTEM_ROOT").filter(|root| !root.is_empty()).map(PathBuf::from);
+    let root = args.root.clone().or(root).unwrap_or("/".into());
+    let (spools, (sources, succeeded)) = (Spool::candidates(&settings), source::open(&root));
     let (save_every, jobs) = (Duration::from_secs(args.save_every.into()), BTreeMap::new());
     let mut helper =
         Helper { settings, spools, run: args.run, save_every, sources, jobs, succeeded };
@@ -146,8 +154,9 @@ impl Helper {
             }
         }
         let (mut turns, mut results) = (Vec::new(), Vec::new());
+        let wants_processes = self.sources.iter().any(|source| source.wants_processes());
         for job in self.jobs.values_mut() {
-            match job.turn(!self.sources.is_empty()) {
+            match job.turn(wants_processes) {
                 Some(turn) => turns.push(turn),
                 // Its last process may be about to deliver it, and so take the samples along.
                 None => results.push(job.deposit(&mut self.sources, &self.settings)),

@@ -1,16 +1,18 @@
 //! What the helper samples. To add a source, implement [`Source`] and list it in [`open`].
 
+use std::path::Path;
+
 use logfile::{Profile, WallTime};
 use recorder::spool::Sighting;
 
-use super::gpu;
+use super::{gpu, node};
 use crate::cli;
 
 /// A job with running processes, in one round.
 pub struct Turn {
     /// The job's key.
     pub key: u64,
-    /// Its processes on this node.
+    /// Its processes on this node. After its first round, none unless a source wants them.
     pub processes: Vec<Sighting>,
     /// The time that this round's readings stand for. It is empty in a job's first round.
     pub from: WallTime,
@@ -19,6 +21,10 @@ pub struct Turn {
 
 /// Something on the node that is read now and then, on behalf of each job.
 pub trait Source {
+    /// Whether it needs each job's processes in every round. Finding them maps all their segments.
+    fn wants_processes(&self) -> bool {
+        true
+    }
     /// Reads it once, and credits the readings to the jobs.
     fn sample(&mut self, turns: &[Turn]);
     /// Moves a job's samples so far into `profile`, and tells whether there were any.
@@ -27,9 +33,9 @@ pub trait Source {
     fn forget(&mut self, key: u64);
 }
 
-/// The sources that this node has, and whether all of them could be opened.
-pub fn open() -> (Vec<Box<dyn Source>>, bool) {
-    let opened = [gpu::open()];
+/// The sources of the node whose `/proc` and `/sys` lie in `root`, and whether all could be opened.
+pub fn open(root: &Path) -> (Vec<Box<dyn Source>>, bool) {
+    let opened = [gpu::open(), Ok(Some(node::open(root)))];
     let failures = opened.iter().filter_map(|source| source.as_ref().err());
     let failures = failures.map(|error| cli::warn(format_args!("{error:#}"))).count();
     (opened.into_iter().flatten().flatten().collect(), failures == 0)

@@ -15,8 +15,10 @@ pub fn render(analysis: &Analysis) -> Option<String> {
         ("Metadata", metadata(analysis)),
         ("Lustre", targets(analysis)),
     ];
-    let line = |(label, text): (&str, Option<String>)| Some(wrap(&format!("{label:9}"), &text?));
-    Some(lines.into_iter().filter_map(line).collect()).filter(|all: &String| !all.is_empty())
+    let lines = lines.into_iter().filter_map(|(label, text)| Some((label, text?)));
+    let line = |(label, text): (&str, String)| wrap(&format!("{label:9}"), &text);
+    Some(lines.chain(super::node::lines(analysis)).map(line).collect())
+        .filter(|all: &String| !all.is_empty())
 }
 
 fn waited(analysis: &Analysis) -> Option<String> {

@@ -8,7 +8,7 @@ use logfile::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{figures, gpu, servers, transfers};
+use super::{figures, gpu, node, servers, transfers};
 use crate::analysis::{Analysis, LAYERS, LayerUse, is_approximate};
 use crate::diagnose::{self, Finding};
 use crate::job_stats::JobStats;
@@ -104,7 +104,12 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
     }
     let findings = diagnose::with_servers(diagnose::findings(profile, analysis), servers.as_ref());
     let findings: Value = findings.iter().map(Finding::json).collect();
-    figures::joined([head, figures::fields(analysis), json!({"findings": findings})])
+    figures::joined([
+        head,
+        figures::fields(analysis),
+        node::json(analysis),
+        json!({"findings": findings}),
+    ])
 }
 
 fn job(profile: &Profile, analysis: &Analysis) -> Value {

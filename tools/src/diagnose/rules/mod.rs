@@ -7,14 +7,15 @@ mod gpu;
 mod lustre;
 mod metadata;
 mod model;
+mod neighbours;
 mod order;
 mod parallel;
 
-use logfile::{Nanos, Profile};
+use logfile::{Layer, Nanos, Profile};
 
 use super::tally::{Claim, Stake};
 use super::{Finding, Severity};
-use crate::analysis::{Analysis, File};
+use crate::analysis::{Analysis, File, HF3FS, Mounts};
 use crate::text::{duration, seconds};
 use draft::Draft;
 pub(super) use lustre::median;
@@ -23,6 +24,7 @@ pub(super) use lustre::median;
 pub const RULES: &[Rule] = &[
     blind::STUCK_IO,
     blind::UNSEEN_IO,
+    neighbours::NOISY_NEIGHBOUR,
     parallel::INDEPENDENT_MPIIO,
     lustre::NARROW_STRIPING,
     lustre::OST_IMBALANCE,
@@ -49,6 +51,12 @@ const LEAST_TIME: Nanos = 2_000_000;
 const MILD: &str =
     "Its severity is lower than its share, since this form of it often does no harm.";
 
+/// The faults that FUSE's cost for a call makes worse, and what 3FS has against them.
+const WORSE_THROUGH_FUSE: [Rule; 3] =
+    [order::RANDOM_ACCESS, calls::SMALL_READS, calls::SMALL_WRITES];
+const USRBIO: &str = " These files are on 3FS, where each call passes through FUSE: its USRBIO \
+    interface (hf3fs_prep_io) takes many requests at once and bypasses that.";
+
 /// How one kind of fault is found.
 #[derive(Clone, Copy)]
 pub struct Rule {
@@ -64,11 +72,23 @@ pub struct Job<'a> {
     profile: &'a Profile,
     analysis: &'a Analysis,
     outliers: Vec<lustre::Outlier<'a>>,
+    mounts: Mounts<'a>,
+    crowds: neighbours::Crowds,
 }
 
 impl<'a> Job<'a> {
     pub fn new(profile: &'a Profile, analysis: &'a Analysis) -> Self {
-        Job { profile, analysis, outliers: lustre::outliers(&analysis.targets) }
+        let (mounts, crowds) =
+            (Mounts::of(&profile.job), neighbours::Crowds::of(profile, analysis));
+        Job { profile, analysis, outliers: lustre::outliers(&analysis.targets), mounts, crowds }
+    }
+
+    /// Whether the largest of the claims is on calls that reached 3FS through FUSE.
+    fn is_through_fuse(&self, stake: &Stake) -> bool {
+        stake.worst.first().is_some_and(|(file, _)| {
+            file.layer(Layer::USRBIO).is_none()
+                && self.mounts.holding(&file.name).is_some_and(|mount| mount.fs_type == HF3FS)
+        })
     }
 }
 
@@ -103,7 +123,10 @@ impl Found {
         if !draft.is_always_told && (share < LEAST_SHARE || time < LEAST_TIME) {
             return None;
         }
-        let Draft { sentence, mut evidence, advice, causes, firm, .. } = draft;
+        let Draft { sentence, mut evidence, mut advice, causes, firm, .. } = draft;
+        if WORSE_THROUGH_FUSE.iter().any(|of| of.code == rule.code) && job.is_through_fuse(&stake) {
+            advice += USRBIO;
+        }
         if stake.wall > 0 && evidence.ranks.is_empty() {
             evidence.ranks.push(stake.rank);
             if job.analysis.ranks.len() > 1 {
