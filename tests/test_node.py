@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import pyarrow.parquet as pq
@@ -12,12 +13,13 @@ import pytest
 from support.darshan_forge import Forge
 from support.expected import MIB
 from support.kernel import SAMPLED, Kernel, mount_of
+from support.slurm import wait_until
 
 WRITE_AND_WAIT = "echo x > out; read line"
 SYNCING = """
 import os, select
 file = os.open("out", os.O_WRONLY | os.O_CREAT)
-while not select.select([0], [], [], 0.005)[0]:
+while not select.select([0], [], [], 0.0005)[0]:
     os.pwrite(file, bytes(4096), 0)
     os.fsync(file)
 """
@@ -158,9 +160,10 @@ def test_others_traffic_is_blamed_only_on_the_disk_that_the_job_waits_for(job, f
     kernel.disks((0, 0, 0))
     program = {
         "its-own": "open('own', 'wb').write(bytes(64 << 20))",
-        "not-waiting": "open('out', 'w').write('x'); open(0).read(); raise SystemExit",
+        "not-waiting": "open('out', 'w'); open(0).read(); raise SystemExit",
     }.get(form, "")
-    with kernel.running("python3", "-IS", "-c", program + SYNCING):
+    with kernel.running(sys.executable, "-IS", "-c", program + SYNCING):
+        wait_until((job.data / "out").exists, 0.01)
         start = time.monotonic()
         while (elapsed := time.monotonic() - start) < SAMPLED:
             rate = 80 * MIB if form == "its-own" else 4096 * MIB

@@ -5,11 +5,13 @@ import shlex
 import shutil
 import signal
 import sys
+import time
 
 import pytest
 
 from support import tools
 from support.container import make_image, real
+from support.kernel import SAMPLED
 from support.mpi import need_mpi
 from support.site import as_user, open_site
 from support.slurm import NODES, PLUGINS, Cluster, User, wait_until, with_pyxis
@@ -147,6 +149,7 @@ def test_the_tasks_get_what_srun_would_give_them_and_the_library(user, job, opti
     expected = seen(["srun", *argv])
     expected["LD_PRELOAD"] = ":".join(filter(None, [str(library()), expected.get("LD_PRELOAD")]))
     expected |= {"IOLENS_LOG_DIR": str(job.logs), "IOLENS_SKIP": "a,b"}
+    expected["IOLENS_SYSTEM_ROOT"] = job.env["IOLENS_SYSTEM_ROOT"]
     assert seen(srun(*argv)) == expected
     assert seen(["bash", "-c", user.run(srun("--dry-run", *argv), env=env).stdout]) == expected
 
@@ -360,8 +363,13 @@ def test_a_snapshot_reaches_remote_hosts_through_their_helpers(user, job, name):
         await_ranks(user)
         assert user.run([command(), "snapshot"]).warnings == []
         check_snapshot(job, ["far1", "far2", "login"], [10] * 6)
+        # Long enough for each node's samples to be kept.
+        time.sleep(SAMPLED)
         (job.data / "go").touch()
         assert running.wait().status == 0
+    # The remote helpers add their samples once their daemons have ended.
+    wait_until(lambda: job.summary().get("node", {}).get("hosts") == 3)
+    wait_until(lambda: not user.cluster.spool_files())
     check(user, 15, complete=True)
 
 

@@ -26,11 +26,6 @@ class Job:
         self.build = build
         for folder in (self.data, self.spool, root / "home", root / "tmp"):
             folder.mkdir(parents=True)
-        # The helper sees the real cores and memory but no disk, so that parallel tests are not each
-        # other's noisy neighbours.
-        (root / "system/proc").mkdir(parents=True)
-        for name in ("stat", "meminfo"):
-            (root / "system/proc" / name).symlink_to(f"/proc/{name}")
         self.env = {
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             **ENVIRONMENT,
@@ -39,7 +34,7 @@ class Job:
             "LC_ALL": "C",
             "IOLENS_LOG_DIR": str(self.logs),
             "IOLENS_SPOOL_DIR": str(self.spool),
-            "IOLENS_SYSTEM_ROOT": str(root / "system"),
+            "IOLENS_SYSTEM_ROOT": str(build.diskless_system),
         }
 
     def _environment(self, preload: bool, extra: Mapping[str, str] | None) -> dict[str, str]:

@@ -28,6 +28,12 @@ class Workloads:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._built: dict[tuple[str, ...], Path] = {}
+        # The helper sees the real cores and memory here but no disk, so that parallel tests are
+        # not each other's noisy neighbours.
+        self.diskless_system = folder / "diskless"
+        (self.diskless_system / "proc").mkdir(parents=True)
+        for name in ("stat", "meminfo"):
+            (self.diskless_system / "proc" / name).symlink_to(f"/proc/{name}")
 
     def __call__(
         self, name: str, mpi: Mpi | None = None, *, flags: Sequence[str] = (), compiler: str = ""
