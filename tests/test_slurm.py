@@ -207,6 +207,8 @@ def test_a_requeued_job_overwrites_nothing(user, job):
     check(user, 10, complete=False)
     first = job.log()
     (job.data / "go").touch()
+    # Slurm's times are whole seconds, and it can drop a start in the second of the requeue.
+    time.sleep(1.1)
     user.cluster.ask("scontrol", "update", f"JobId={job_id}", "StartTime=now")
     user.cluster.wait_for_job(job_id)
     (second,) = set(job.all_logs()) - {first}
