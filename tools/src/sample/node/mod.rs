@@ -25,7 +25,7 @@ use mounts::Mounts;
 /// The shortest time between two readings. Cores are counted in hundredths of a second.
 const SHORTEST: Duration = Duration::from_millis(190);
 /// How many times as long as it took a reading waits for the next.
-const THRIFT: u32 = 500;
+const THRIFT: u32 = 1000;
 /// How long the mounts are taken to stay as they are.
 const MOUNTS_LAST: Duration = Duration::from_secs(60);
 const LONGEST_FILE: u64 = 64 << 20;
