@@ -70,6 +70,11 @@ struct Helper {
     succeeded: bool,
 }
 
+/// Whether the helper has anything to do on this node. It always has, since it also saves the jobs.
+pub fn has_work() -> bool {
+    true
+}
+
 /// Serves the jobs until it is told to stop.
 pub fn run(args: &Args) -> Result<ExitCode> {
     stop::listen();
