@@ -6,6 +6,7 @@ CARGO ?= cargo
 SYSROOT ?=
 PEER ?=
 PYTEST_ARGS ?=
+WORKERS ?= 3
 BENCH_ARGS ?=
 EXAMPLES_ARGS ?=
 
@@ -90,8 +91,10 @@ examples: all ## Diagnose and time the slow and the fast form of each example (E
 
 test: all ## Run all tests (PYTEST_ARGS='-k stdio' picks among the end-to-end ones)
 	@scripts/setup.sh test
-	$(CARGO) test --locked --workspace
-	$(VENV)/pytest $(PYTEST_ARGS)
+	$(CARGO) test --locked --release --config tests/cargo.toml --workspace --exclude iolens-preload
+	@# That has put its own build of the command in the optimised one's place.
+	$(CARGO) build --locked --release -p iolens
+	$(VENV)/pytest --numprocesses $(WORKERS) --dist loadfile $(PYTEST_ARGS)
 
 test-release: all ## Test the installs and the aarch64 build from cold (slow; needs micromamba)
 	@scripts/setup.sh test release
@@ -105,8 +108,8 @@ lint: ## Check the format, lints and types of the Rust, Python and shell code
 	@scripts/setup.sh lint
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt $(DEMO) --check
-	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	$(CARGO) clippy --locked $(FREESTANDING) -- -D warnings
+	$(CARGO) clippy --locked --release --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --profile preload $(FREESTANDING) -- -D warnings
 	$(CARGO) clippy $(DEMO_BUILD) --all-targets -- -D warnings
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
