@@ -94,10 +94,11 @@ test: all ## Run all tests (PYTEST_ARGS='-k stdio' picks among the end-to-end on
 	$(CARGO) test --locked --release --config tests/cargo.toml --workspace --exclude iolens-preload
 	@# That has put its own build of the command in the optimised one's place.
 	$(CARGO) build --locked --release -p iolens
-	$(VENV)/pytest --numprocesses $(WORKERS) --dist loadfile $(PYTEST_ARGS)
+	$(VENV)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
-test-release: all ## Test the installs and the aarch64 build from cold (slow; needs micromamba)
+test-release: all ## Test cold installs, aarch64 and a million files' report (slow; needs micromamba)
 	@scripts/setup.sh test release
+	$(CARGO) test --locked --release -p iolens --test report
 	$(VENV)/pytest -m release $(PYTEST_ARGS)
 
 test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; needs micromamba)

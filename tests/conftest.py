@@ -10,6 +10,13 @@ from support.mpi import EVERY_MPI, SIGNS, need_mpi  # noqa: E402
 from support.site import open_site  # noqa: E402
 from support.workloads import Workloads  # noqa: E402
 
+# These mostly wait, so they start first, and the rest runs beside them.
+SLOW_FILES = {"test_slurm.py", "test_packages.py"}
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+
 
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):

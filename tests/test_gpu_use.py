@@ -2,12 +2,11 @@
 
 import signal
 import struct
-import time
 
 import pytest
 
 from support import cuda, tools
-from support.process import TIMEOUT
+from support.process import wait_until
 
 DRIVER_NOT_LOADED, UNKNOWN_ERROR = 9, 999
 
@@ -15,13 +14,6 @@ DRIVER_NOT_LOADED, UNKNOWN_ERROR = 9, 999
 def queries(job):
     """How often each GPU was asked for its utilisation."""
     return struct.unpack("4q", (job.root / "board").read_bytes())[1::2]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + TIMEOUT
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def helper(job):
@@ -127,8 +119,7 @@ def test_samples_join_a_log_that_mpi_reduced(job, train, any_mpi):
 def test_a_killed_job_keeps_its_samples_even_if_run_dies_with_it(job, train):
     with job.start([tools.command(), "run", "--", train, "stay=1"], preload=False) as run:
         run.read_line()
-        run.signal_group(signal.SIGKILL)
-        run.wait()
+        run.kill_group()
     # The helper delivers the job, unless it was quicker than the kill.
     wait_until(lambda: job.iolens("recover") and job.all_logs() and "gpu" in job.summary())
     assert places(job) == [(0, 0, cuda.IDENTITIES[0])]

@@ -33,8 +33,7 @@ def kill_tree(job, family):
     """Leaves the segments of four processes, which wrote 31 bytes."""
     with job.start([family, "tree"]) as process:
         process.read_line()
-        process.signal_group(SIGKILL)
-        process.wait()
+        process.kill_group()
 
 
 @DEATHS

@@ -13,7 +13,7 @@ import pytest
 from support.darshan_forge import Forge
 from support.expected import MIB
 from support.kernel import SAMPLED, Kernel, mount_of
-from support.slurm import wait_until
+from support.process import wait_until
 
 WRITE_AND_WAIT = "echo x > out; read line"
 SYNCING = """

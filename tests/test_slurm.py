@@ -13,8 +13,9 @@ from support import tools
 from support.container import make_image, real
 from support.kernel import SAMPLED
 from support.mpi import need_mpi
+from support.process import wait_until
 from support.site import as_user, open_site
-from support.slurm import NODES, PLUGINS, Cluster, User, wait_until, with_pyxis
+from support.slurm import NODES, PLUGINS, Cluster, User, with_pyxis
 from support.tools import command, library
 
 SIX = ["-N3", "-n6", "--ntasks-per-node=2"]

@@ -127,8 +127,7 @@ def test_a_million_writes_are_all_kept_in_little_memory_and_survive_a_kill(job):
     with job.start([job.build("calls"), *script], env=TRACED) as process:
         process.read_line()
         assert spool_bytes(job) < 16 * 1_000_000
-        process.signal_group(9)
-        process.wait()
+        process.kill_group()
     job.iolens("recover")
     assert job.summary()["processes"].get("dropped_events", 0) == 0
     [(written, _)] = dxt(job, "DXT_POSIX").values()

@@ -6,10 +6,11 @@ import select
 import shlex
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Self, TypeVar
 
 import pytest
 
@@ -19,6 +20,17 @@ Argument = str | bytes | int | Path
 TIMEOUT = 120.0
 # The time that a launcher gets to end its ranks, which are in groups of their own.
 GRACE = 10.0
+
+T = TypeVar("T")
+
+
+def wait_until(condition: Callable[[], T], pause: float = 0.05) -> T:
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(pause)
+    return value
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,12 @@ class Process:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, number)
 
+    def kill_group(self) -> None:
+        """Kill them, and wait until they hold no lock. Their output closes sooner than that."""
+        self.signal_group(signal.SIGKILL)
+        self.wait()
+        wait_until(lambda: not _group_is_alive(self.pid))
+
     def read_line(self, timeout: float = TIMEOUT) -> str:
         """Wait for a line on stdout, by which a workload says that it has got somewhere."""
         stdout = self._popen.stdout
@@ -116,6 +134,16 @@ class Process:
                 output = (expired.stdout, expired.stderr)
         self._popen.wait()
         return self._result(*output)
+
+
+def _group_is_alive(group: int) -> bool:
+    """Whether it has a member other than zombies, which a container's init may never reap."""
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, _, member_of = path.read_bytes().rpartition(b")")[2].split()[:3]
+            if int(member_of) == group and state != b"Z":
+                return True
+    return False
 
 
 def _read_byte(stream: IO[bytes], timeout: float) -> bytes:

@@ -7,17 +7,16 @@ has its own host name and its own `/dev/shm`, and so its own spool. All share th
 import os
 import shutil
 import subprocess
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import pytest
 
 from support import process
 from support.container import real
 from support.job import Job
-from support.process import TIMEOUT, Argument, Process, Result
+from support.process import TIMEOUT, Argument, Process, Result, wait_until
 from support.tools import lacking, need
 
 NODES = ("node1", "node2", "node3")
@@ -98,17 +97,6 @@ shift
 exec env -i PATH="$PATH" HOME="$HOME" TMPDIR="$TMPDIR" unshare --uts --mount sh -c "
     hostname $host && mount --bind {root}/node${{host#far}}/shm /dev/shm && cd && $*"
 """
-
-T = TypeVar("T")
-
-
-def wait_until(condition: Callable[[], T], pause: float = 0.1) -> T:
-    """The first true value of `condition`."""
-    deadline = time.monotonic() + TIMEOUT
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(pause)
-    return value
 
 
 class Cluster:
