@@ -17,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -163,7 +163,7 @@ def row(title: str, bare: str, cells: Sequence[str]) -> str:
 
 def measure_row(bench: Bench, case: Case, repeats: int) -> str:
     added: dict[str, list[float]] = {preload: [] for preload in bench.preloads}
-    bare = []
+    bare, untraced = [], []
     # The preloads take turns, so that a slow spell of the machine falls on all of them.
     for _ in range(repeats):
         for preload in bench.preloads:
@@ -171,12 +171,18 @@ def measure_row(bench: Bench, case: Case, repeats: int) -> str:
             added[preload].append(sample.added)
             if preload == "floor":
                 bare.append(sample.bare)
+            elif preload == "iolens" and case.traced:
+                untraced.append(bench.measure(replace(case, traced=False), preload).added)
     cells = [with_range(values, 1) for values in added.values()]
     if "peer" in added:
         pairs = list(zip(added["iolens"], added["peer"], strict=True))
         measurable = all(theirs >= 1 for _, theirs in pairs)
         cells.append(with_range([a / b for a, b in pairs], 3) if measurable else "-")
-    return row(case.title, f"{median(bare):.0f}", cells)
+    rows = [row(case.title, f"{median(bare):.0f}", cells)]
+    if untraced:
+        ratios = [a / b for a, b in zip(added["iolens"], untraced, strict=True)]
+        rows.append(row("  traced / untraced", "", ["", with_range(ratios, 2)]))
+    return "\n".join(rows)
 
 
 def print_calls(arguments: argparse.Namespace, cases: Sequence[Case], folder: Path) -> None:
