@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use interpose::find_next;
-use recorder::calls::device::Device;
+use recorder::calls::device::{Device, UNKNOWN_DEVICE};
 
 use crate::layouts::{ArrayDescriptor, memory};
 
@@ -77,7 +77,7 @@ pub fn memory_at(address: usize) -> Option<Memory> {
         0 => Memory::Host(false),
         memory::HOST => Memory::Host(true),
         // With the bound as a branch, the checks of the number further on fall away.
-        _ if found[1] < i16::MAX as u32 => Memory::Device(Some(found[1] as u16)),
+        _ if found[1] < u32::from(UNKNOWN_DEVICE) => Memory::Device(Some(found[1] as u16)),
         _ => Memory::Device(None),
     })
 }

@@ -5,6 +5,7 @@ use logfile::{Activity, Figure, Layer, Operation, size_bucket};
 use crate::clock::{Span, Ticks};
 use crate::lane::{Busy, Lane, RECENT_DEVICES};
 use crate::segment::device;
+pub use crate::segment::device::UNKNOWN_DEVICE;
 use crate::segment::layout::DeviceTally;
 use crate::segment::tally::lose;
 use crate::segment::trace::Subject;

@@ -15,7 +15,8 @@ use crate::clock::Scale;
 
 /// Set in every key, which tells a device's [`Page`](super::layout::Page) from a layer's.
 pub const MARK: u32 = 1 << 31;
-const UNKNOWN_DEVICE: u16 = 0x7fff;
+/// Stands for a device without a number. Every number that a record can hold is below it.
+pub const UNKNOWN_DEVICE: u16 = 0x7fff;
 
 /// The [`DeviceTally::key`] of a record.
 #[inline]
