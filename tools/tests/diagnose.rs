@@ -71,6 +71,30 @@ fn empty_log_has_no_finding() {
     assert!(desk.run(&["diagnose", "4711"], 0).0.contains("Nothing to mend was found."));
 }
 
+/// 300 files of 30 bytes in one folder, each opened `opens` times.
+fn small_files(opens: u64) -> Vec<Finding> {
+    let file = |n: u64| {
+        let record = calls(&format!("/set/{n:03}"), 0, Write, 1, 30, MILLI / 3);
+        with(record, &[(Opens, opens), (MetaTime, 2 * MILLI)])
+    };
+    found(&job(1, SECOND, (0..300).map(file).collect()))
+}
+
+#[test]
+fn folder_that_holds_every_file_has_all_of_the_time() {
+    let finding = &small_files(1)[0];
+    assert_eq!(finding.code, "many-small-files");
+    assert_eq!(finding.evidence.lines[0], "Under /set: 300 opens, 100% of this time.");
+}
+
+#[test]
+fn only_a_job_that_reopens_files_is_told_to_keep_them_open() {
+    for (opens, advice) in [(1, "use fewer files"), (50, "Keep files open")] {
+        let finding = small_files(opens).into_iter().find(|of| of.code == "metadata-bound");
+        assert!(finding.unwrap().advice.contains(advice), "{opens} opens");
+    }
+}
+
 #[test]
 fn severity_follows_the_share_of_a_second_as_of_a_day() {
     use Severity::*;

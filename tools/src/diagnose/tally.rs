@@ -162,7 +162,8 @@ pub fn enter(tallies: &mut [Tally], claims: &[Option<Claim>], file: &File, world
         || claims.iter().enumerate().filter_map(|(place, claim)| Some((place, claim.as_ref()?)));
     for (place, claim) in made() {
         let Tally { stake, worst, folders } = &mut tallies[place];
-        let time = claim.time();
+        // In whole nanoseconds, as the folders have it, so that one that holds all has 100%.
+        let time = claim.time().floor();
         stake.files = stake.files.saturating_add(match file.kind {
             Kind::POOL => file.most(logfile::Counter::Opens).max(1),
             _ => 1,

@@ -139,6 +139,10 @@ fn mostly_metadata(_: &Job, file: &File) -> Option<Claim> {
 
 const FEWER_CALLS: &str = "Keep files open instead of reopening them, remember what stat said, use \
     pread instead of seeks, and list a folder once.";
+const FEWER_FILES: &str = "Each file has few such calls, so use fewer files: pack small ones \
+    together, and keep temporary ones in memory or on the node's local disk.";
+/// The metadata calls that it takes to use a file once, with a library's stats and seeks.
+const ONE_USE: u64 = 8;
 const SHARED_OPEN: &str = "Let one rank create and examine the file before the others open it, and \
     open it once for the whole run. A collective open or close also waits for the last rank, so \
     check that they arrive together.";
@@ -155,7 +159,11 @@ fn metadata_bound(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
              I/O.",
             percent(job.analysis.cost().meta_time as f64, job.analysis.cost().time() as f64)
         );
+        let calls_each = stake.calls / stake.files.max(1);
         let advice = match stake.worst.first() {
+            Some((file, _)) if is_habit && calls_each <= ONE_USE * u64::from(file.ranks()) => {
+                FEWER_FILES
+            }
             Some((file, claim)) if is_habit || claim.calls > 20 * u64::from(file.ranks()) => {
                 FEWER_CALLS
             }
