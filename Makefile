@@ -8,6 +8,7 @@ PEER ?=
 PYTEST_ARGS ?=
 WORKERS ?= 3
 BENCH_ARGS ?=
+SCALE_ARGS ?=
 EXAMPLES_ARGS ?=
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
@@ -23,7 +24,7 @@ DEMO_BUILD := --locked $(DEMO) --target-dir '$(TARGET)/demo-build'
 SUITE_ARGS := --library '$(LIBRARY)' --iolens '$(COMMAND)' --dir '$(TARGET)/suites'
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo examples test test-release test-suites lint bench clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-release test-suites lint bench scale clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -121,6 +122,11 @@ bench: all ## Measure the time added per call, and the readers (PEER=path/to/lib
 	@scripts/setup.sh bench
 	python3 tests/bench/bench.py --iolens '$(COMMAND)' --dir '$(TARGET)/bench' \
 		$(if $(PEER),--peer '$(PEER)') $(BENCH_ARGS)
+
+scale: all ## Measure many files, many ranks and long jobs (slow; SCALE_ARGS=--only=NAME picks one)
+	@scripts/setup.sh bench
+	python3 tests/bench/scale.py --iolens '$(COMMAND)' --dir '$(TARGET)/scale' \
+		$(if $(PEER),--peer '$(PEER)') $(SCALE_ARGS)
 
 clean: ## Remove what was built, and the Python environment
 	$(CARGO) clean
