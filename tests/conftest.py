@@ -8,10 +8,11 @@ from support import cuda  # noqa: E402
 from support.job import Job  # noqa: E402
 from support.mpi import EVERY_MPI, SIGNS, need_mpi  # noqa: E402
 from support.site import open_site  # noqa: E402
+from support.slurm import Cluster, User  # noqa: E402
 from support.workloads import Workloads  # noqa: E402
 
 # These mostly wait, so they start first, and the rest runs beside them.
-SLOW_FILES = {"test_slurm.py", "test_packages.py"}
+SLOW_FILES = {"test_slurm.py", "test_saves.py", "test_packages.py"}
 
 
 def pytest_collection_modifyitems(items):
@@ -35,6 +36,26 @@ def site(build):
     """An installed iolens with a settings file, and its `job`."""
     with open_site(build) as site:
         yield site
+
+
+@pytest.fixture(scope="module")
+def cluster(build):
+    """A real Slurm with three nodes."""
+    # Not below pytest's folders, which only root can enter.
+    with open_site(build) as site:
+        (site.job.root / "slurm").mkdir()
+        prolog = site.job.root / "prolog"
+        prolog.write_text('#!/bin/sh\n[ -z "$TELL_PROLOG" ] || echo "site $*"\n')
+        prolog.chmod(0o755)
+        with Cluster(site.job.root / "slurm", configuration=f"SrunProlog={prolog}\n") as cluster:
+            yield cluster
+
+
+@pytest.fixture
+def user(cluster, job):
+    """The test's `job` on that cluster."""
+    yield User(cluster, job)
+    cluster.clear()
 
 
 @pytest.fixture(params=list(SIGNS))

@@ -1,7 +1,6 @@
-"""Jobs on three nodes of a real Slurm: `iolens srun`, remote `mpirun`, `snapshot`, and kills."""
+"""Jobs on three nodes of a real Slurm: `iolens srun`, a plain `srun`, and kills."""
 
 import contextlib
-import shlex
 import shutil
 import signal
 import sys
@@ -10,73 +9,12 @@ import time
 import pytest
 
 from support import tools
-from support.container import make_image, real
-from support.kernel import SAMPLED
 from support.mpi import need_mpi
 from support.process import wait_until
 from support.site import as_user, open_site
-from support.slurm import NODES, PLUGINS, Cluster, User, with_pyxis
+from support.slurm import NODES, PLUGINS, User
+from support.steps import SIX, await_ranks, check, line, plain_srun, running_job, srun, written
 from support.tools import command, library
-
-SIX = ["-N3", "-n6", "--ntasks-per-node=2"]
-
-
-@pytest.fixture(scope="module")
-def cluster(build):
-    # Not below pytest's folders, which only root can enter.
-    with open_site(build) as site:
-        (site.job.root / "slurm").mkdir()
-        prolog = site.job.root / "prolog"
-        prolog.write_text('#!/bin/sh\n[ -z "$TELL_PROLOG" ] || echo "site $*"\n')
-        prolog.chmod(0o755)
-        with Cluster(site.job.root / "slurm", configuration=f"SrunProlog={prolog}\n") as cluster:
-            yield cluster
-
-
-@pytest.fixture
-def user(cluster, job):
-    yield User(cluster, job)
-    cluster.clear()
-
-
-def srun(*arguments):
-    return [command(), "srun", *arguments]
-
-
-def plain_srun(*arguments):
-    return ["srun", f"--export=ALL,LD_PRELOAD={library()}", *arguments]
-
-
-def line(words):
-    return shlex.join(map(str, words))
-
-
-def written(job, log=None):
-    """The bytes in each rank's own file, of which no other rank may have a record."""
-    records = [one for one in job.summary(log)["files"] if "/own." in one["name"]]
-    assert all(one["name"].endswith(f"/own.{one['rank']}") for one in records)
-    return [one["counters"]["bytes_written"] for one in sorted(records, key=lambda r: r["rank"])]
-
-
-def check(user, each, *, complete, ranks=6):
-    """There is one log with `each` bytes from every rank, and nothing is left anywhere."""
-    summary = user.job.summary()
-    assert written(user.job) == [each] * ranks
-    assert summary["layers"]["posix"]["bytes_written"] == each * ranks
-    assert (summary["missing_ranks"], summary["pending_hosts"]) == ([], [])
-    assert (summary["job"]["ranks"], summary["job"]["complete"]) == (ranks, complete)
-    files = [path for path in user.job.logs.rglob("*") if path.is_file()]
-    assert [path for path in files if "ld.so.preload" not in path.name] == [user.job.log()]
-    assert user.cluster.spool_files() == []
-    return summary
-
-
-def await_ranks(user, ranks=6):
-    wait_until(lambda: len(list(user.job.data.glob("ready.*"))) == ranks)
-
-
-def running_job(user):
-    return user.cluster.ask("squeue", "-h", "-o%A").strip()
 
 
 def recover_at_once(user):
@@ -275,178 +213,8 @@ def test_the_epilog_example_delivers_another_users_cancelled_job(cluster, build)
         cluster.clear()
 
 
-def test_what_a_node_saved_stands_in_for_it_if_it_is_lost(user, job):
-    with user.start(srun(*SIX, job.build("step"), "stubborn")) as running:
-        await_ranks(user)
-        # Warnings, such as `--signal` asks for. The helpers save, and stay.
-        for name in ("USR1", "TERM"):
-            user.cluster.ask("scancel", f"--signal={name}", running_job(user))
-        wait_until(lambda: len(list(job.logs.glob(".*/*.last"))) == 3)
-        shutil.rmtree(user.cluster.shm("node3") / "iolens-0")
-        user.cluster.ask("scancel", f"{running_job(user)}.0")
-        assert "node3" in running.wait().stderr.partition("Notes")[2]
-    summary = job.summary()
-    assert written(job) == [10] * 6
-    assert (summary["pending_hosts"], len(summary["killed"])) == (["node3"], 4)
-    job.assert_tidy()
-
-
-def test_a_helper_by_itself_saves_now_and_then_and_at_sigterm(user, job):
-    with user.start([job.build("step"), "wait"], env={"LD_PRELOAD": str(library())}) as program:
-        await_ranks(user, 1)
-        with user.start([command(), "sample", "--save-every=1"]) as helper:
-            save = wait_until(lambda: next(job.logs.glob(".*/*.save"), None))
-            first = save.stat().st_mtime_ns
-            wait_until(lambda: save.stat().st_mtime_ns > first)
-            # A job that goes on does not pass for the newest finished one.
-            assert "no logs" in job.iolens("summary", status=1).stderr
-            helper.signal(signal.SIGTERM)
-            assert helper.wait().status == 0
-        assert "still running on login" in job.iolens("summary").stdout
-        assert written(job) == [10]
-        (job.data / "go").touch()
-        program.wait()
-    check(user, 15, complete=True, ranks=1)
-
-
-def check_snapshot(job, hosts, bytes_by_rank):
-    summary = job.summary()
-    assert written(job) == bytes_by_rank
-    assert (summary["pending_hosts"], summary["killed"]) == (hosts, [])
-    assert not summary["job"]["complete"]
-
-
-def test_snapshots_of_a_slurm_job_are_not_counted_twice(user, job):
-    with user.start(plain_srun(*SIX, job.build("step"), "wait")) as running:
-        await_ranks(user)
-        assert user.run([command(), "snapshot"]).stdout == f"{job.log()}\n"
-        user.run([command(), "snapshot", f"{running_job(user)}.0", "-o", "copy"], "node2")
-        check_snapshot(job, list(NODES), [10] * 6)
-        assert "999" in user.run([command(), "snapshot", "999"], status=1).stderr
-        (job.data / "go").touch()
-        assert running.wait().status == 0
-    check(user, 15, complete=True)
-    assert written(job, job.data / "copy") == [10] * 6
-
-
-def test_a_snapshot_has_the_ranks_that_wait_in_finalize_and_the_reduction_replaces_it(user, job):
-    mpi = need_mpi("openmpi")
-    with user.start(srun(*SIX, "--mpi=pmix", job.build("step", mpi), "late")) as running:
-        await_ranks(user)
-        waiting = [10] + [15] * 5
-        snapshot = [command(), "snapshot", running_job(user)]
-        wait_until(lambda: user.run(snapshot) and written(job) == waiting)
-        check_snapshot(job, list(NODES), waiting)
-        (job.data / "go").touch()
-        assert running.wait().status == 0
-    check(user, 15, complete=True)
-
-
-def over_ssh(user, name, how):
-    """Two ranks on this host, and two on each of two others."""
-    mpi, hosts = need_mpi(name), ["login", *user.use_pretend_ssh()]
-    user.job.env["PBS_JOBID"] = "17.pbs"
-    slots = ",".join(f"{host}:2" for host in hosts)
-    options = ["--host", slots, "--map-by", "node"] if "openmpi" in name else ["-hosts", slots]
-    return [command(), "run", "--", *mpi.launcher(6), *options, user.job.build("step", mpi), how]
-
-
-@pytest.mark.parametrize("name", ["openmpi", "openmpi5", "mpich"])
-def test_run_brings_the_library_and_the_helper_to_remote_hosts(user, job, name):
-    result = user.run(over_ssh(user, name, "abort"), status=None)
-    assert f"iolens: the log is {job.log()}" in result.warnings
-    wait_until(lambda: not user.cluster.spool_files())
-    facts = check(user, 10, complete=False)["job"]
-    assert (facts["hosts"], facts["id"]) == (["far1", "far2", "login"], "17.pbs")
-
-
-@pytest.mark.parametrize("name", ["openmpi", "mpich"])
-def test_a_snapshot_reaches_remote_hosts_through_their_helpers(user, job, name):
-    with user.start(over_ssh(user, name, "wait")) as running:
-        await_ranks(user)
-        assert user.run([command(), "snapshot"]).warnings == []
-        check_snapshot(job, ["far1", "far2", "login"], [10] * 6)
-        # Long enough for each node's samples to be kept.
-        time.sleep(SAMPLED)
-        (job.data / "go").touch()
-        assert running.wait().status == 0
-    # The remote helpers add their samples once their daemons have ended.
-    wait_until(lambda: job.summary().get("node", {}).get("hosts") == 3)
-    wait_until(lambda: not user.cluster.spool_files())
-    check(user, 15, complete=True)
-
-
 def test_run_with_mpirun_in_a_batch_job_has_helpers_on_all_nodes(user, job, mpi):
     user.cluster.set_epilog("/bin/rm -rf /dev/shm/iolens-*")
     argv = [command(), "run", "--", *mpi.launcher(6), job.build("step", mpi), "abort"]
     user.cluster.wait_for_job(user.sbatch(line(argv), "-N3", "--ntasks-per-node=2"))
     assert check(user, 10, complete=False)["job"]["hosts"] == list(NODES)
-
-
-@pytest.mark.parametrize(
-    ("options", "env"),
-    [
-        (
-            ["--container-im", "a#b", "--container-mounts=/old", "--container-mounts", "/u:/v:ro"],
-            {},
-        ),
-        ([], {"PYXIS_CONTAINER_IMAGE": "a#b", "PYXIS_CONTAINER_MOUNTS": "/u:/v:ro"}),
-        (["--container-name=kept", "--container-mounts=/u:/v:ro"], {}),
-    ],
-    ids=["image", "variables", "name"],
-)
-def test_a_container_is_given_the_users_mounts_and_ours(site, options, env):
-    job = site.job
-    site.configure(f"IOLENS_LOG_DIR={job.logs}/%Y/%m")
-    words = shlex.split(site.iolens("srun", "--dry-run", *options, "app", env=env).stdout)
-    (mounts,) = [word.partition("=")[2] for word in words if word.startswith("--container-mounts")]
-    (preloads,) = job.logs.glob(".*/ld.so.preload*")
-    assert preloads.read_text() == f"{site.library}\n"
-    assert mounts.split(",") == [
-        "/u:/v:ro",
-        f"{job.logs}:{job.logs}",
-        f"{job.spool}:{job.spool}",
-        f"{site.library}:{site.library}:ro",
-        f"{preloads}:/etc/ld.so.preload:ro",
-        f"{site.file}:{site.file}:ro",
-    ]
-    # A container of that name may be running, and is then not given any mounts.
-    assert ("LD_PRELOAD" in " ".join(words)) == ("--container-name=kept" not in options)
-    assert words[-1] == "app"
-
-
-def test_real_pyxis_keeps_the_images_preload_and_runs_musl(site):
-    real("enroot")
-    job, program = site.job, site.job.build("step")
-    site.file.write_text(f"IOLENS_LOG_DIR={job.logs}\nIOLENS_VERBOSE=1\n")
-    musl = shutil.copy(job.build("step", compiler="musl-gcc"), job.root / "musl")
-    image = make_image(job, "sh", "cat", program, musl)
-    (libc,) = image.glob("**/libc.so.6")
-    shutil.copy(f"/{libc.relative_to(image).with_name('libm.so.6')}", image / "libown.so")
-    for name, variables in {"plain": "", "own": "LD_PRELOAD=/libown.so\n"}.items():
-        (image / "etc/environment").write_text(f"PATH=/bin\n{variables}")
-        job.run([real("mksquashfs"), image, job.root / f"{name}.sqsh", "-quiet"], preload=False)
-
-    with with_pyxis(job) as cluster:
-        user = User(cluster, job)
-        start = [site.command, "srun", *SIX, "-K", f"--container-mounts={job.data}:/work"]
-        start += ["--container-workdir=/work"]
-        script = "cat /proc/self/maps >&2; exec step end"
-        result = user.run([*start, f"--container-image={job.root}/own.sqsh", "sh", "-c", script])
-        assert "/libown.so" in result.stderr
-        assert f"iolens: wrote {job.log()}" in result.warnings
-        check(user, 15, complete=True)
-
-        job.log().unlink()
-        user.run([*start, f"--container-image={job.root}/plain.sqsh", "/bin/musl", "end"])
-        check(user, 15, complete=True)
-
-        job.log().unlink()
-        for folder in job.data.glob("ready.*"):
-            folder.rmdir()
-        named = [f"--container-image={job.root}/own.sqsh", "--container-name=kept"]
-        with user.start([*start, *named, "/bin/step", "wait"]) as running:
-            await_ranks(user)
-            cluster.ask("scancel", f"{running_job(user)}.0")
-            running.wait()
-        check(user, 10, complete=False)
