@@ -1,14 +1,17 @@
-//! Looking a name up in one loaded object's dynamic symbol table.
+//! One loaded object's dynamic tables: what it defines, and what it imports.
 
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
 
 use libc::Elf64_Sym;
 
+use crate::arch::{IMPORTS, capabilities};
+
 const DT_NEEDED: usize = 1;
 const DT_HASH: usize = 4;
-pub const DT_STRTAB: usize = 5;
-pub const DT_SYMTAB: usize = 6;
+const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
 const DT_SONAME: usize = 14;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
@@ -16,6 +19,9 @@ const DT_VERDEF: usize = 0x6fff_fffc;
 const STT_GNU_IFUNC: u8 = 10;
 /// In a version index: not the default version.
 const HIDDEN: u16 = 0x8000;
+
+/// The tags of the address and the size of each table of relocations: `DT_JMPREL` and `DT_RELA`.
+const RELOCATIONS: [(usize, usize); 2] = [(23, 2), (7, 8)];
 
 /// A loaded object.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,7 +34,7 @@ pub struct Object {
 
 impl Object {
     /// The values of the dynamic section's entries that have this tag.
-    pub unsafe fn entries(self, wanted: usize) -> impl Iterator<Item = usize> {
+    unsafe fn entries(self, wanted: usize) -> impl Iterator<Item = usize> {
         let first: *const [usize; 2] = ptr::with_exposed_provenance(self.dynamic);
         // SAFETY: the section is a run of pairs that ends with a tag of zero.
         let all =
@@ -37,7 +43,7 @@ impl Object {
     }
 
     /// The address of a table that the dynamic section names.
-    pub unsafe fn table<T>(self, tag: usize) -> Option<*const T> {
+    unsafe fn table<T>(self, tag: usize) -> Option<*const T> {
         // SAFETY: the object is loaded.
         let at = unsafe { self.entries(tag) }.next()?;
         // glibc has relocated the entries, unless they are read-only; musl has not.
@@ -113,7 +119,7 @@ impl Object {
                 return NonNull::new(address);
             }
             type Resolver = extern "C" fn(u64) -> Option<NonNull<c_void>>;
-            core::mem::transmute::<*mut c_void, Resolver>(address)(crate::arch::capabilities())
+            core::mem::transmute::<*mut c_void, Resolver>(address)(capabilities())
         }
     }
 
@@ -132,6 +138,29 @@ impl Object {
                     symbol.st_shndx == 0
                         && CStr::from_ptr(strings.add(symbol.st_name as usize)) == name
                 })
+            })
+        }
+    }
+
+    /// The name of each function or variable that it imports, and the slot that has its address.
+    ///
+    /// # Safety
+    /// It must stay loaded.
+    pub unsafe fn slots<'a>(self) -> impl Iterator<Item = (&'a CStr, &'a AtomicPtr<c_void>)> {
+        // SAFETY: the loader has used these same tables, and has written to each slot that they name.
+        unsafe {
+            let tables = self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<c_char>(DT_STRTAB));
+            let relocations = RELOCATIONS.into_iter().filter_map(move |(start, size)| {
+                let count = self.entries(size).next()? / size_of::<[usize; 3]>();
+                Some(core::slice::from_raw_parts(self.table::<[usize; 3]>(start)?, count))
+            });
+            relocations.flatten().filter_map(move |&[offset, info, _]| {
+                let (symbols, strings) = tables.filter(|_| IMPORTS.contains(&(info as u32)))?;
+                let name = CStr::from_ptr(strings.add((*symbols.add(info >> 32)).st_name as usize));
+                Some((
+                    name,
+                    AtomicPtr::from_ptr(ptr::with_exposed_provenance_mut(self.base + offset)),
+                ))
             })
         }
     }

@@ -7,6 +7,7 @@
 #![no_std]
 
 mod arch;
+mod callers;
 mod elf;
 mod imports;
 mod lookup;
@@ -18,14 +19,14 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
-pub use arch::{enter, sort_out};
+pub use callers::Callers;
 pub use imports::rebind;
 pub use lookup::{
     comes_with, find_after, find_first, find_in, find_next, is_after_us, is_ours, is_relayed,
     keep_loaded, next_imports, path_at,
 };
-pub use namesake::Contested;
-pub use route::{Callers, Intercepted, Route, Words, set_directory};
+pub use namesake::{Contested, sort_out};
+pub use route::{Intercepted, Route, Words, enter, set_directory};
 
 #[doc(hidden)]
 pub const fn c_name(name: &'static str) -> &'static CStr {

@@ -114,6 +114,18 @@ pub(crate) fn object_at(address: usize) -> Option<Loaded> {
     found
 }
 
+/// A bit for each of up to 64 addresses that lies in a loaded object.
+pub(crate) fn still_loaded(addresses: impl Iterator<Item = usize> + Clone) -> u64 {
+    let mut found = 0;
+    each_object(None, |loaded| {
+        for (bit, address) in addresses.clone().enumerate() {
+            found |= u64::from(found >> bit & 1 == 0 && loaded.has(address)) << bit;
+        }
+        false
+    });
+    found
+}
+
 /// The loader's name of the library that has this address; none for the program.
 pub fn path_at(address: usize) -> Option<NonNull<c_char>> {
     // SAFETY: the loader's names are C strings.
@@ -206,7 +218,7 @@ pub(crate) fn find_for_caller(name: &CStr, caller: usize) -> Option<Choice> {
 fn among_rivals(name: &CStr, user: &Loaded) -> Option<(NonNull<c_void>, Loaded)> {
     let find = |wanted: &dyn Fn(&Loaded) -> bool| search(name, Some(here()), wanted);
     // SAFETY: the caller's object is running.
-    let imports = || unsafe { crate::imports::slots(user.object) };
+    let imports = || unsafe { user.object.slots() };
     // Else this is a tail call, from an object that was not tied to its own, and so has the first.
     imports().find(|(import, _)| *import == name)?;
     // The loader has bound the library's other names, which start as this one does.

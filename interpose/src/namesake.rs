@@ -7,9 +7,9 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::arch::keeping_vectors;
+use crate::arch::{asm_sort_out, keeping_vectors};
+use crate::callers::Callers;
 use crate::lookup::{defines_all, find_bound};
-use crate::route::Callers;
 
 /// A function that may have namesakes. See [`hook_library!`](crate::hook_library).
 pub struct Contested {
@@ -54,8 +54,15 @@ impl Contested {
     }
 }
 
+/// Passes on a call that came with its [`Contested`] as its gate.
+#[doc(hidden)]
+#[unsafe(naked)]
+pub unsafe extern "C" fn sort_out() {
+    asm_sort_out!(choose)
+}
+
 /// Where a call from `caller` is to go. With no function of that name, the hook fails it.
-pub(crate) extern "C" fn choose(function: &'static Contested, caller: usize) -> *mut c_void {
+extern "C" fn choose(function: &'static Contested, caller: usize) -> *mut c_void {
     let target = function.callers.find(caller).or_else(|| function.resolve(caller));
     target.map_or_else(function.hook, NonNull::as_ptr)
 }

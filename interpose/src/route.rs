@@ -8,12 +8,13 @@
 use core::arch::global_asm;
 use core::ffi::{CStr, c_void};
 use core::mem::MaybeUninit;
-use core::ops::Range;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use crate::arch::enter;
+use crate::arch::asm_enter;
+use crate::callers::Callers;
+use crate::imports::rebind;
 use crate::lookup::{self, Choice, is_ours};
 
 /// A call's arguments. Those that the function does not take mean nothing, and nor do the upper
@@ -22,7 +23,6 @@ pub type Words = [usize; 14];
 
 const STUBS: usize = 1024;
 const STUB_SIZE: usize = 16;
-const CALLERS: usize = 16;
 
 /// One function.
 pub struct Route {
@@ -32,83 +32,8 @@ pub struct Route {
     pub handler: unsafe fn(&Intercepted<'_>) -> usize,
     /// What its exported name returns if there is no real function.
     pub failure: usize,
-    /// The real function per calling object: the object's start and end, and the address.
+    /// The real function for each object that calls it.
     pub callers: &'static Callers,
-}
-
-/// See [`Route::callers`]. A process may hold two CUDA runtimes, each loaded for its own users.
-pub struct Callers {
-    entries: [[AtomicUsize; 3]; CALLERS],
-    /// The next in the list that starts at [`IN_USE`].
-    next: AtomicPtr<Callers>,
-}
-
-/// All [`Callers`] that have an entry.
-static IN_USE: AtomicPtr<Callers> = AtomicPtr::new(ptr::null_mut());
-
-impl Callers {
-    /// None yet.
-    pub const fn new() -> Self {
-        let entries = [const { [const { AtomicUsize::new(0) }; 3] }; CALLERS];
-        Callers { entries, next: AtomicPtr::new(ptr::null_mut()) }
-    }
-
-    /// The function that was kept for code at `caller`.
-    #[inline]
-    pub(crate) fn find(&self, caller: usize) -> Option<NonNull<c_void>> {
-        self.entries.iter().find_map(|entry| Callers::holding(entry, caller))
-    }
-
-    #[inline(always)]
-    fn holding([start, end, address]: &[AtomicUsize; 3], caller: usize) -> Option<NonNull<c_void>> {
-        // Acquire pairs with the store of the end in `keep`.
-        let holds = caller < end.load(Acquire) && caller >= start.load(Relaxed);
-        NonNull::new(ptr::with_exposed_provenance_mut(holds.then(|| address.load(Relaxed))?))
-    }
-
-    /// Keeps the function for the code in `range`, if there is room.
-    pub(crate) fn keep(&'static self, range: Range<usize>, found: NonNull<c_void>) {
-        let claim = |(_, [_, _, address]): &(usize, &[AtomicUsize; 3])| {
-            address
-                .compare_exchange(0, found.as_ptr().expose_provenance(), Relaxed, Relaxed)
-                .is_ok()
-        };
-        let Some((index, [start, end, _])) = self.entries.iter().enumerate().find(claim) else {
-            return;
-        };
-        start.store(range.start, Relaxed);
-        end.store(range.end, Release);
-        if index == 0 {
-            let mut first = IN_USE.load(Acquire);
-            loop {
-                self.next.store(first, Relaxed);
-                let this = ptr::from_ref(self).cast_mut();
-                match IN_USE.compare_exchange(first, this, AcqRel, Acquire) {
-                    Ok(_) => return,
-                    Err(other) => first = other,
-                }
-            }
-        }
-    }
-
-    /// Drops what was kept for code that is gone, since other code may be loaded in its place. The
-    /// entries are not used again: a reader could see half of each.
-    pub fn forget_unloaded() {
-        // SAFETY: the list holds statics alone.
-        let at = |link: &AtomicPtr<Callers>| unsafe { link.load(Acquire).as_ref() };
-        let all = core::iter::successors(at(&IN_USE), |callers| at(&callers.next));
-        for [start, end, _] in all.flat_map(|callers| &callers.entries) {
-            if end.load(Acquire) != 0 && lookup::object_at(start.load(Relaxed)).is_none() {
-                end.store(0, Relaxed);
-            }
-        }
-    }
-}
-
-impl Default for Callers {
-    fn default() -> Self {
-        Self::new()
-    }
 }
 
 /// A call on its way to the real function.
@@ -236,18 +161,23 @@ fn tie(caller: usize, function: NonNull<c_void>) {
     };
     let library = function.addr().get();
     // SAFETY: the caller is running, the library stays loaded, and a stub does what its function does.
-    unsafe {
-        crate::rebind(caller, |name| Some(directory(name)?.wrap(lookup::find_in(name, library)?)))
-    };
+    unsafe { rebind(caller, |name| Some(directory(name)?.wrap(lookup::find_in(name, library)?))) };
     DIRECTORY.store(taken, Release);
+}
+
+/// Gathers the arguments of a call that came with its gate.
+#[doc(hidden)]
+#[unsafe(naked)]
+pub unsafe extern "C" fn enter() {
+    asm_enter!(dispatch, ROOM)
 }
 
 /// A place in [`enter`]'s frame. With the call described there, its handler is reached by a jump.
 type Room<'a> = MaybeUninit<Intercepted<'a>>;
-pub(crate) const ROOM: usize = size_of::<Room<'_>>().next_multiple_of(16);
+const ROOM: usize = size_of::<Room<'_>>().next_multiple_of(16);
 
 /// `gate` is a stub's number, or the address of the route of an exported name.
-pub(crate) extern "C" fn dispatch<'a>(
+extern "C" fn dispatch<'a>(
     gate: usize,
     words: &'a Words,
     caller: usize,
@@ -261,7 +191,7 @@ pub(crate) extern "C" fn dispatch<'a>(
     };
     // SAFETY: a stub is handed out only once its slot has a route, and routes are statics.
     let route: &'static Route = unsafe { &*route };
-    match address.or_else(|| Callers::holding(&route.callers.entries[0], caller)) {
+    match address.or_else(|| route.callers.find_first(caller)) {
         // SAFETY: the job has called the function that the handler is for.
         Some(address) => unsafe {
             (route.handler)(room.write(Intercepted { words, route, address }))

@@ -1,11 +1,6 @@
 //! aarch64. A gate travels in `x9`. Jumps go through `x16`, the only kind that a function with
 //! branch protection accepts.
 
-use core::arch::naked_asm;
-
-use crate::namesake::choose;
-use crate::route::{ROOM, dispatch};
-
 /// `R_AARCH64_GLOB_DAT` and `R_AARCH64_JUMP_SLOT`, which both fill in a function's address.
 pub const IMPORTS: [u32; 2] = [1025, 1026];
 
@@ -79,59 +74,62 @@ macro_rules! asm_detour {
     };
 }
 
-/// Gathers the arguments of a call that came with its gate.
-#[doc(hidden)]
-#[unsafe(naked)]
-pub unsafe extern "C" fn enter() {
-    naked_asm!(
-        ".cfi_startproc",
-        "sub sp, sp, {room} + 80",
-        ".cfi_def_cfa_offset {room} + 80",
-        "stp x29, x30, [sp, {room}]",
-        ".cfi_offset x29, -80; .cfi_offset x30, -72",
-        "add x29, sp, {room}",
-        // The registers go right below the arguments on the stack.
-        "stp x0, x1, [x29, 16]; stp x2, x3, [x29, 32]; stp x4, x5, [x29, 48]; stp x6, x7, [x29, 64]",
-        "mov x0, x9; add x1, x29, 16; mov x2, x30; mov x3, sp",
-        "bl {dispatch}",
-        "ldp x29, x30, [sp, {room}]",
-        "add sp, sp, {room} + 80",
-        ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
-        "ret",
-        ".cfi_endproc",
-        dispatch = sym dispatch,
-        room = const ROOM,
-    )
+/// Calls `$dispatch` with the gate, the arguments, the return address and `$room` bytes of stack.
+macro_rules! asm_enter {
+    ($dispatch:path, $room:expr) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            "sub sp, sp, {room} + 80",
+            ".cfi_def_cfa_offset {room} + 80",
+            "stp x29, x30, [sp, {room}]",
+            ".cfi_offset x29, -80; .cfi_offset x30, -72",
+            "add x29, sp, {room}",
+            // The registers go right below the arguments on the stack.
+            "stp x0, x1, [x29, 16]; stp x2, x3, [x29, 32]; stp x4, x5, [x29, 48]; stp x6, x7, [x29, 64]",
+            "mov x0, x9; add x1, x29, 16; mov x2, x30; mov x3, sp",
+            "bl {dispatch}",
+            "ldp x29, x30, [sp, {room}]",
+            "add sp, sp, {room} + 80",
+            ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
+            "ret",
+            ".cfi_endproc",
+            dispatch = sym $dispatch,
+            room = const $room,
+        )
+    };
 }
+pub(crate) use asm_enter;
 
-/// Passes on a call that came with its [`Contested`](crate::Contested) as its gate.
-#[doc(hidden)]
-#[unsafe(naked)]
-pub unsafe extern "C" fn sort_out() {
-    naked_asm!(
-        ".cfi_startproc",
-        "stp x29, x30, [sp, -224]!",
-        ".cfi_def_cfa_offset 224; .cfi_offset x29, -224; .cfi_offset x30, -216",
-        "mov x29, sp",
-        "stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]; stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]",
-        // `x8` points at the room for a large result.
-        "str x8, [sp, 80]",
-        "stp q0, q1, [sp, 96]; stp q2, q3, [sp, 128]; stp q4, q5, [sp, 160]; stp q6, q7, [sp, 192]",
-        "mov x0, x9; mov x1, x30",
-        "bl {choose}",
-        "mov x16, x0",
-        "ldp x0, x1, [sp, 16]; ldp x2, x3, [sp, 32]; ldp x4, x5, [sp, 48]; ldp x6, x7, [sp, 64]",
-        "ldr x8, [sp, 80]",
-        "ldp q0, q1, [sp, 96]; ldp q2, q3, [sp, 128]; ldp q4, q5, [sp, 160]; ldp q6, q7, [sp, 192]",
-        "ldp x29, x30, [sp], 224",
-        ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
-        "br x16",
-        ".cfi_endproc",
-        choose = sym choose,
-    )
+/// Calls `$choose` with the gate and the return address, and jumps to its choice with every argument
+/// untouched.
+macro_rules! asm_sort_out {
+    ($choose:path) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            "stp x29, x30, [sp, -224]!",
+            ".cfi_def_cfa_offset 224; .cfi_offset x29, -224; .cfi_offset x30, -216",
+            "mov x29, sp",
+            "stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]; stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]",
+            // `x8` points at the room for a large result.
+            "str x8, [sp, 80]",
+            "stp q0, q1, [sp, 96]; stp q2, q3, [sp, 128]; stp q4, q5, [sp, 160]; stp q6, q7, [sp, 192]",
+            "mov x0, x9; mov x1, x30",
+            "bl {choose}",
+            "mov x16, x0",
+            "ldp x0, x1, [sp, 16]; ldp x2, x3, [sp, 32]; ldp x4, x5, [sp, 48]; ldp x6, x7, [sp, 64]",
+            "ldr x8, [sp, 80]",
+            "ldp q0, q1, [sp, 96]; ldp q2, q3, [sp, 128]; ldp q4, q5, [sp, 160]; ldp q6, q7, [sp, 192]",
+            "ldp x29, x30, [sp], 224",
+            ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
+            "br x16",
+            ".cfi_endproc",
+            choose = sym $choose,
+        )
+    };
 }
+pub(crate) use asm_sort_out;
 
-/// Runs `work`. [`sort_out`] has saved all vector arguments of the base calling convention whole.
+/// Runs `work`. `asm_sort_out!` has saved all vector arguments of the base calling convention whole.
 pub fn keeping_vectors<T>(work: impl FnOnce() -> T) -> T {
     work()
 }

@@ -1,10 +1,7 @@
 //! x86-64. A gate travels in `r11`.
 
+use core::arch::asm;
 use core::arch::x86_64::__cpuid;
-use core::arch::{asm, naked_asm};
-
-use crate::namesake::choose;
-use crate::route::{ROOM, dispatch};
 
 /// `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`, which both fill in a function's address.
 pub const IMPORTS: [u32; 2] = [6, 7];
@@ -69,63 +66,66 @@ macro_rules! asm_detour {
     };
 }
 
-/// Gathers the arguments of a call that came with its gate.
-#[doc(hidden)]
-#[unsafe(naked)]
-pub unsafe extern "C" fn enter() {
-    naked_asm!(
-        ".cfi_startproc",
-        // The registers go right below the arguments on the stack, over the return address.
-        "pop r10",
-        ".cfi_adjust_cfa_offset -8",
-        ".cfi_register rip, r10",
-        ".irp word, r9, r8, rcx, rdx, rsi, rdi, r10, r10",
-        "push \\word",
-        ".cfi_adjust_cfa_offset 8",
-        ".endr",
-        ".cfi_offset rip, -64",
-        "mov rdi, r11; lea rsi, [rsp + 16]; mov rdx, r10",
-        "sub rsp, {room}; mov rcx, rsp",
-        ".cfi_adjust_cfa_offset {room}",
-        "call {dispatch}",
-        "mov r10, [rsp + {room}]; mov [rsp + {room} + 56], r10",
-        ".cfi_offset rip, -8",
-        "add rsp, {room} + 56",
-        ".cfi_def_cfa_offset 8",
-        "ret",
-        ".cfi_endproc",
-        dispatch = sym dispatch,
-        room = const ROOM,
-    )
+/// Calls `$dispatch` with the gate, the arguments, the return address and `$room` bytes of stack.
+macro_rules! asm_enter {
+    ($dispatch:path, $room:expr) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            // The registers go right below the arguments on the stack, over the return address.
+            "pop r10",
+            ".cfi_adjust_cfa_offset -8",
+            ".cfi_register rip, r10",
+            ".irp word, r9, r8, rcx, rdx, rsi, rdi, r10, r10",
+            "push \\word",
+            ".cfi_adjust_cfa_offset 8",
+            ".endr",
+            ".cfi_offset rip, -64",
+            "mov rdi, r11; lea rsi, [rsp + 16]; mov rdx, r10",
+            "sub rsp, {room}; mov rcx, rsp",
+            ".cfi_adjust_cfa_offset {room}",
+            "call {dispatch}",
+            "mov r10, [rsp + {room}]; mov [rsp + {room} + 56], r10",
+            ".cfi_offset rip, -8",
+            "add rsp, {room} + 56",
+            ".cfi_def_cfa_offset 8",
+            "ret",
+            ".cfi_endproc",
+            dispatch = sym $dispatch,
+            room = const $room,
+        )
+    };
 }
+pub(crate) use asm_enter;
 
-/// Passes on a call that came with its [`Contested`](crate::Contested) as its gate.
-#[doc(hidden)]
-#[unsafe(naked)]
-pub unsafe extern "C" fn sort_out() {
-    naked_asm!(
-        ".cfi_startproc",
-        // `rax` tells a variadic function how many vector registers hold arguments.
-        "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax; push r10",
-        "sub rsp, 136",
-        ".cfi_adjust_cfa_offset 200",
-        ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
-        "movups [rsp + 16 * \\n], xmm\\n",
-        ".endr",
-        "mov rdi, r11; mov rsi, [rsp + 200]",
-        "call {choose}",
-        "mov r11, rax",
-        ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
-        "movups xmm\\n, [rsp + 16 * \\n]",
-        ".endr",
-        "add rsp, 136",
-        "pop r10; pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
-        ".cfi_adjust_cfa_offset -200",
-        "jmp r11",
-        ".cfi_endproc",
-        choose = sym choose,
-    )
+/// Calls `$choose` with the gate and the return address, and jumps to its choice with every argument
+/// untouched.
+macro_rules! asm_sort_out {
+    ($choose:path) => {
+        core::arch::naked_asm!(
+            ".cfi_startproc",
+            // `rax` tells a variadic function how many vector registers hold arguments.
+            "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax; push r10",
+            "sub rsp, 136",
+            ".cfi_adjust_cfa_offset 200",
+            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
+            "movups [rsp + 16 * \\n], xmm\\n",
+            ".endr",
+            "mov rdi, r11; mov rsi, [rsp + 200]",
+            "call {choose}",
+            "mov r11, rax",
+            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
+            "movups xmm\\n, [rsp + 16 * \\n]",
+            ".endr",
+            "add rsp, 136",
+            "pop r10; pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+            ".cfi_adjust_cfa_offset -200",
+            "jmp r11",
+            ".cfi_endproc",
+            choose = sym $choose,
+        )
+    };
 }
+pub(crate) use asm_sort_out;
 
 /// Runs `work` and restores the upper parts of the vector registers. They may hold arguments, and
 /// libc's string functions clear them.
