@@ -42,5 +42,10 @@ def test_jobs_lists_both_kinds_in_dated_folders_and_names_what_it_skips(job):
     with Terminal(job, [tools.command(), "jobs"]) as terminal:
         assert terminal.wait() == 0
         assert f"/{len(samples) + 2} logs".encode() in terminal.output
+        # The progress bar is wiped off its line before a warning, and before the table.
+        lines = [line.rpartition(b"\x1b[2K")[2] for line in terminal.output.split(b"\r\n")]
+        assert lines[0].startswith(b"iolens: skipped: ")
+        assert lines[1].startswith(b"Start ")
+        assert not any(b" logs, " in line for line in lines)
     assert "cannot list absent" in job.iolens("jobs", "absent", status=1).stderr
     assert job.iolens("jobs", "--json", job.data).stdout == "[]\n"

@@ -8,7 +8,6 @@
 mod copy;
 mod cufile;
 mod driver;
-mod entry_points;
 mod layouts;
 mod query;
 mod runtime;

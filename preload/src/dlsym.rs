@@ -154,7 +154,7 @@ fn route_of(name: &CStr) -> Option<&'static Route> {
 }
 
 /// `address`, which stands for the function `name`, by way of its route if it has one.
-pub fn wrapped(name: &CStr, address: NonNull<c_void>) -> NonNull<c_void> {
+fn wrapped(name: &CStr, address: NonNull<c_void>) -> NonNull<c_void> {
     let route = TABLES.iter().find_map(|&(layer, routes)| {
         routes
             .iter()

@@ -1,107 +1,12 @@
-//! The command line, and how a subcommand's outcome becomes an exit status.
+//! How every subcommand talks to its caller: output, warnings, and wrong usage.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{
-    darshan, diagnose, doctor, enroot, libpath, manual, recover, report, run, sample, snapshot,
-    srun, summary,
-};
-
-/// An I/O profiler for HPC and AI jobs.
-#[derive(Parser)]
-#[command(name = "iolens", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Run a program, or a whole mpirun line, profiled
-    Run(run::Args),
-    /// Run srun with the library, and with the helper on each node
-    Srun(srun::Args),
-    /// Show a job's I/O on one screen
-    Summary(summary::Args),
-    /// Say what is wrong with a job's I/O, what it costs, and what to do
-    Diagnose(diagnose::Args),
-    /// Write one HTML page on a job, which needs no network
-    Report(report::Args),
-    /// Write tables of one log or many as Parquet, CSV or JSON, or a Perfetto trace
-    Export(crate::export::Args),
-    /// Show what changed between two runs
-    Diff(crate::diff::Args),
-    /// List a folder's logs, and flag runs that were far slower than earlier ones
-    Jobs(crate::jobs::Args),
-    /// Watch this node's running jobs, and their calls that have not returned
-    Top(crate::top::Args),
-    /// Convert a log to Darshan's binary format
-    Darshan(darshan::Args),
-    /// Print a log as the rows of darshan-parser
-    Parse(darshan::parse::Args),
-    /// Print the library's path, for `export LD_PRELOAD=$(iolens libpath)`
-    Libpath,
-    /// Print a shell's completion script
-    Completions(manual::Completions),
-    /// Write the manual pages
-    ManPages(manual::ManPages),
-    /// Write the logs of this node's jobs that were killed
-    Recover,
-    /// Check the set-up on this machine, and say how to mend it
-    Doctor(doctor::Args),
-    /// Print the hook that puts the library into every enroot container
-    EnrootHook(enroot::Args),
-    /// Sample and save your jobs on this node, until SIGTERM
-    Sample(sample::Args),
-    /// Write the log of a job that is still running
-    Snapshot(snapshot::Args),
-    /// What `iolens run` has mpirun start on other hosts
-    #[command(hide = true)]
-    Agent(run::agent::Args),
-}
-
-/// Runs the command line of this process. Wrong usage ends it with status 2.
-pub fn main() -> ExitCode {
-    if let Some(status) = srun::crew::as_prolog() {
-        return status;
-    }
-    let command = Cli::parse().command;
-    // The doctor has to see the settings as a job without the command does.
-    if !matches!(command, Command::Doctor(_)) {
-        crate::site::resolve_log_group();
-    }
-    let outcome = match command {
-        Command::Run(args) => run::run(&args),
-        Command::Srun(args) => srun::run(&args),
-        Command::Agent(args) => run::agent::run(&args),
-        Command::Snapshot(args) => snapshot::run(&args),
-        Command::Recover => recover::run(),
-        Command::Doctor(args) => doctor::run(&args),
-        Command::EnrootHook(args) => enroot::run(&args),
-        Command::Sample(args) => sample::run(&args),
-        Command::Summary(args) => summary::run(&args),
-        Command::Diagnose(args) => diagnose::run(&args),
-        Command::Report(args) => report::run(&args),
-        Command::Export(args) => crate::export::run(&args),
-        Command::Diff(args) => crate::diff::run(&args),
-        Command::Jobs(args) => crate::jobs::run(&args),
-        Command::Top(args) => crate::top::run(&args),
-        Command::Darshan(args) => darshan::run(&args),
-        Command::Parse(args) => darshan::parse::run(&args),
-        Command::Completions(args) => manual::completions(&args, Cli::command()),
-        Command::ManPages(args) => manual::man_pages(&args, Cli::command()),
-        Command::Libpath => libpath::run(),
-    };
-    outcome.unwrap_or_else(|error| {
-        warn(format_args!("{error:#}"));
-        ExitCode::FAILURE
-    })
-}
+#[doc(hidden)]
+pub use crate::commands::main;
 
 /// Writes one line to stderr. A closed stderr is no reason to fail.
 pub fn warn(message: impl Display) {

@@ -1,5 +1,5 @@
 //! The `iolens` command.
 
 fn main() -> std::process::ExitCode {
-    iolens::cli::main()
+    iolens::commands::main()
 }

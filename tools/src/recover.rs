@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use logfile::Job;
@@ -15,6 +16,10 @@ use recorder::settings::{Environment, Settings};
 use recorder::spool::{self, Outcome, Scope, Spool};
 
 use crate::{cli, logs, text};
+
+/// How long processes that outlive the command get to end. `mpirun` returns before aborted ranks
+/// have died; a daemon is not waited for.
+pub(crate) const GRACE: Duration = Duration::from_secs(2);
 
 /// Goes through each spool that this user's jobs may have used.
 pub fn sweep(settings: &Settings, scope: Scope) -> Vec<Outcome> {

@@ -1,10 +1,17 @@
 //! The list of counters. A counter's place in it is its number in logs and segments, so a new one
 //! goes at the end.
+//!
+//! Each has its variant, its name in JSON, its [`Rule`], and as far as they apply: Darshan's name for
+//! it, the layers that it is kept `in`, and what one metadata `call` that it counts is called.
 
 use super::Rule;
+use crate::Layer;
 
 macro_rules! counters {
-    ($($(#[$doc:meta])* $counter:ident $name:literal $rule:ident $($darshan:literal)?,)*) => {
+    ($(
+        $(#[$doc:meta])* $counter:ident $name:literal $rule:ident $($darshan:literal)?
+        $(in [$($layer:ident)+])? $(call $call:literal)?,
+    )*) => {
         /// A counter. All layers draw on the one list, and leave at zero those that do not apply.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[repr(u16)]
@@ -37,244 +44,259 @@ macro_rules! counters {
                     _ => None,
                 }
             }
+
+            /// The layers whose totals always have it, so that zero means "none" and not "not counted".
+            pub fn layers(self) -> &'static [Layer] {
+                match self {
+                    $(Counter::$counter => &[$($(Layer::$layer),+)?],)*
+                }
+            }
+
+            /// If it counts a kind of call that moves no data, the noun for one.
+            pub fn metadata_call(self) -> Option<&'static str> {
+                match self {
+                    $($(Counter::$counter => Some($call),)?)*
+                    _ => None,
+                }
+            }
         }
     };
 }
 
 counters! {
     /// Successful opens. As in Darshan, POSIX includes `dup` and `fileno`, and STDIO `fdopen`.
-    Opens "opens" Sum "OPENS",
+    Opens "opens" Sum "OPENS" in [POSIX STDIO MPIIO HDF5 CUFILE] call "open",
     /// Successful reads, those of no bytes included.
-    Reads "reads" Sum "READS",
+    Reads "reads" Sum "READS" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Successful writes.
-    Writes "writes" Sum "WRITES",
+    Writes "writes" Sum "WRITES" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Bytes that reads returned.
-    BytesRead "bytes_read" Sum "BYTES_READ",
+    BytesRead "bytes_read" Sum "BYTES_READ" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Bytes that writes accepted.
-    BytesWritten "bytes_written" Sum "BYTES_WRITTEN",
+    BytesWritten "bytes_written" Sum "BYTES_WRITTEN" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Time in reads.
-    ReadTime "read_time" Duration "F_READ_TIME",
+    ReadTime "read_time" Duration "F_READ_TIME" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Time in writes, flushes and syncs.
-    WriteTime "write_time" Duration "F_WRITE_TIME",
+    WriteTime "write_time" Duration "F_WRITE_TIME" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Time in all other calls.
-    MetaTime "meta_time" Duration "F_META_TIME",
+    MetaTime "meta_time" Duration "F_META_TIME" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Start of the first open.
-    FirstOpen "first_open" First "F_OPEN_START_TIMESTAMP",
+    FirstOpen "first_open" First "F_OPEN_START_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// End of the last open.
-    LastOpen "last_open" Last "F_OPEN_END_TIMESTAMP",
+    LastOpen "last_open" Last "F_OPEN_END_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Start of the first read.
-    FirstRead "first_read" First "F_READ_START_TIMESTAMP",
+    FirstRead "first_read" First "F_READ_START_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// End of the last timed read.
-    LastRead "last_read" Last "F_READ_END_TIMESTAMP",
+    LastRead "last_read" Last "F_READ_END_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Start of the first write.
-    FirstWrite "first_write" First "F_WRITE_START_TIMESTAMP",
+    FirstWrite "first_write" First "F_WRITE_START_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// End of the last timed write.
-    LastWrite "last_write" Last "F_WRITE_END_TIMESTAMP",
+    LastWrite "last_write" Last "F_WRITE_END_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Start of the first close.
-    FirstClose "first_close" First "F_CLOSE_START_TIMESTAMP",
+    FirstClose "first_close" First "F_CLOSE_START_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// End of the last close.
-    LastClose "last_close" Last "F_CLOSE_END_TIMESTAMP",
+    LastClose "last_close" Last "F_CLOSE_END_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
     /// Time of the slowest read.
-    SlowestReadTime "slowest_read_time" Longest "F_MAX_READ_TIME",
+    SlowestReadTime "slowest_read_time" Longest "F_MAX_READ_TIME" in [POSIX MPIIO HDF5 CUFILE],
     /// Bytes of the slowest read.
-    SlowestReadSize "slowest_read_size" OfLongest "MAX_READ_TIME_SIZE",
+    SlowestReadSize "slowest_read_size" OfLongest "MAX_READ_TIME_SIZE" in [POSIX MPIIO HDF5 CUFILE],
     /// Time of the slowest write.
-    SlowestWriteTime "slowest_write_time" Longest "F_MAX_WRITE_TIME",
+    SlowestWriteTime "slowest_write_time" Longest "F_MAX_WRITE_TIME" in [POSIX MPIIO HDF5 CUFILE],
     /// Bytes of the slowest write.
-    SlowestWriteSize "slowest_write_size" OfLongest "MAX_WRITE_TIME_SIZE",
+    SlowestWriteSize "slowest_write_size" OfLongest "MAX_WRITE_TIME_SIZE" in [POSIX MPIIO HDF5 CUFILE],
     /// One more than the highest offset read.
-    ReadExtent "read_extent" Max,
+    ReadExtent "read_extent" Max in [POSIX STDIO],
     /// One more than the highest offset written.
-    WriteExtent "write_extent" Max,
+    WriteExtent "write_extent" Max in [POSIX STDIO],
     /// Reads that start beyond the last byte of the read before.
-    SequentialReads "sequential_reads" Sum "SEQ_READS",
+    SequentialReads "sequential_reads" Sum "SEQ_READS" in [POSIX],
     /// Writes that start beyond the last byte of the write before.
-    SequentialWrites "sequential_writes" Sum "SEQ_WRITES",
+    SequentialWrites "sequential_writes" Sum "SEQ_WRITES" in [POSIX],
     /// Reads that start where the read before ended.
-    ConsecutiveReads "consecutive_reads" Sum "CONSEC_READS",
+    ConsecutiveReads "consecutive_reads" Sum "CONSEC_READS" in [POSIX],
     /// Writes that start where the write before ended.
-    ConsecutiveWrites "consecutive_writes" Sum "CONSEC_WRITES",
+    ConsecutiveWrites "consecutive_writes" Sum "CONSEC_WRITES" in [POSIX],
     /// Changes from reading to writing or back.
-    Switches "read_write_switches" Sum "RW_SWITCHES",
+    Switches "read_write_switches" Sum "RW_SWITCHES" in [POSIX MPIIO],
     /// Reads and writes with a buffer that is not aligned.
-    MemoryUnaligned "memory_unaligned" Sum "MEM_NOT_ALIGNED",
+    MemoryUnaligned "memory_unaligned" Sum "MEM_NOT_ALIGNED" in [POSIX],
     /// What an aligned buffer's address is a multiple of.
-    MemoryAlignment "memory_alignment" Max "MEM_ALIGNMENT",
+    MemoryAlignment "memory_alignment" Max "MEM_ALIGNMENT" in [POSIX],
     /// Reads and writes at an offset that is not aligned.
-    FileUnaligned "file_unaligned" Sum "FILE_NOT_ALIGNED",
+    FileUnaligned "file_unaligned" Sum "FILE_NOT_ALIGNED" in [POSIX],
     /// What an aligned offset is a multiple of: the file's block size.
-    FileAlignment "file_alignment" Max "FILE_ALIGNMENT",
+    FileAlignment "file_alignment" Max "FILE_ALIGNMENT" in [POSIX],
     /// POSIX: the permissions asked for at creation. MPI-IO: the access mode, in Open MPI's and MPICH's bits.
-    Mode "mode" Max "MODE",
+    Mode "mode" Max "MODE" in [POSIX MPIIO],
     /// Seeks.
-    Seeks "seeks" Sum "SEEKS",
+    Seeks "seeks" Sum "SEEKS" in [POSIX STDIO] call "seek",
     /// Calls of the `stat` family.
-    Stats "stats" Sum "STATS",
+    Stats "stats" Sum "STATS" in [POSIX] call "stat",
     /// Reads of up to 100 bytes.
-    ReadSize0 "reads_0_100" Sum "SIZE_READ_0_100",
+    ReadSize0 "reads_0_100" Sum "SIZE_READ_0_100" in [POSIX MPIIO HDF5 CUFILE],
     /// Reads of up to 1 KiB.
-    ReadSize1 "reads_100_1k" Sum "SIZE_READ_100_1K",
+    ReadSize1 "reads_100_1k" Sum "SIZE_READ_100_1K" in [POSIX MPIIO HDF5 CUFILE],
     /// Reads of up to 10 KiB.
-    ReadSize2 "reads_1k_10k" Sum "SIZE_READ_1K_10K",
+    ReadSize2 "reads_1k_10k" Sum "SIZE_READ_1K_10K" in [POSIX MPIIO HDF5 CUFILE],
     /// Reads of up to 100 KiB.
-    ReadSize3 "reads_10k_100k" Sum "SIZE_READ_10K_100K",
+    ReadSize3 "reads_10k_100k" Sum "SIZE_READ_10K_100K" in [POSIX MPIIO HDF5 CUFILE],
     /// Reads of up to 1 MiB.
-    ReadSize4 "reads_100k_1m" Sum "SIZE_READ_100K_1M",
+    ReadSize4 "reads_100k_1m" Sum "SIZE_READ_100K_1M" in [POSIX MPIIO HDF5 CUFILE],
     /// Reads of up to 4 MiB.
-    ReadSize5 "reads_1m_4m" Sum "SIZE_READ_1M_4M",
+    ReadSize5 "reads_1m_4m" Sum "SIZE_READ_1M_4M" in [POSIX MPIIO HDF5 CUFILE],
     /// Reads of up to 10 MiB.
-    ReadSize6 "reads_4m_10m" Sum "SIZE_READ_4M_10M",
+    ReadSize6 "reads_4m_10m" Sum "SIZE_READ_4M_10M" in [POSIX MPIIO HDF5 CUFILE],
     /// Reads of up to 100 MiB.
-    ReadSize7 "reads_10m_100m" Sum "SIZE_READ_10M_100M",
+    ReadSize7 "reads_10m_100m" Sum "SIZE_READ_10M_100M" in [POSIX MPIIO HDF5 CUFILE],
     /// Reads of up to 1 GiB.
-    ReadSize8 "reads_100m_1g" Sum "SIZE_READ_100M_1G",
+    ReadSize8 "reads_100m_1g" Sum "SIZE_READ_100M_1G" in [POSIX MPIIO HDF5 CUFILE],
     /// Reads of over 1 GiB.
-    ReadSize9 "reads_1g_plus" Sum "SIZE_READ_1G_PLUS",
+    ReadSize9 "reads_1g_plus" Sum "SIZE_READ_1G_PLUS" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of up to 100 bytes.
-    WriteSize0 "writes_0_100" Sum "SIZE_WRITE_0_100",
+    WriteSize0 "writes_0_100" Sum "SIZE_WRITE_0_100" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of up to 1 KiB.
-    WriteSize1 "writes_100_1k" Sum "SIZE_WRITE_100_1K",
+    WriteSize1 "writes_100_1k" Sum "SIZE_WRITE_100_1K" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of up to 10 KiB.
-    WriteSize2 "writes_1k_10k" Sum "SIZE_WRITE_1K_10K",
+    WriteSize2 "writes_1k_10k" Sum "SIZE_WRITE_1K_10K" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of up to 100 KiB.
-    WriteSize3 "writes_10k_100k" Sum "SIZE_WRITE_10K_100K",
+    WriteSize3 "writes_10k_100k" Sum "SIZE_WRITE_10K_100K" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of up to 1 MiB.
-    WriteSize4 "writes_100k_1m" Sum "SIZE_WRITE_100K_1M",
+    WriteSize4 "writes_100k_1m" Sum "SIZE_WRITE_100K_1M" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of up to 4 MiB.
-    WriteSize5 "writes_1m_4m" Sum "SIZE_WRITE_1M_4M",
+    WriteSize5 "writes_1m_4m" Sum "SIZE_WRITE_1M_4M" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of up to 10 MiB.
-    WriteSize6 "writes_4m_10m" Sum "SIZE_WRITE_4M_10M",
+    WriteSize6 "writes_4m_10m" Sum "SIZE_WRITE_4M_10M" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of up to 100 MiB.
-    WriteSize7 "writes_10m_100m" Sum "SIZE_WRITE_10M_100M",
+    WriteSize7 "writes_10m_100m" Sum "SIZE_WRITE_10M_100M" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of up to 1 GiB.
-    WriteSize8 "writes_100m_1g" Sum "SIZE_WRITE_100M_1G",
+    WriteSize8 "writes_100m_1g" Sum "SIZE_WRITE_100M_1G" in [POSIX MPIIO HDF5 CUFILE],
     /// Writes of over 1 GiB.
-    WriteSize9 "writes_1g_plus" Sum "SIZE_WRITE_1G_PLUS",
+    WriteSize9 "writes_1g_plus" Sum "SIZE_WRITE_1G_PLUS" in [POSIX MPIIO HDF5 CUFILE],
     /// Duplications of a descriptor.
-    Dups "dups" Sum "DUPS",
+    Dups "dups" Sum "DUPS" in [POSIX],
     /// `fileno` calls.
-    Filenos "filenos" Sum "FILENOS",
+    Filenos "filenos" Sum "FILENOS" in [POSIX],
     /// `fdopen` calls.
-    Fdopens "fdopens" Sum "FDOPENS",
+    Fdopens "fdopens" Sum "FDOPENS" in [STDIO],
     /// `fflush` calls.
-    Flushes "flushes" Sum "FLUSHES",
+    Flushes "flushes" Sum "FLUSHES" in [STDIO HDF5],
     /// `fsync` calls.
-    Fsyncs "fsyncs" Sum "FSYNCS",
+    Fsyncs "fsyncs" Sum "FSYNCS" in [POSIX],
     /// `fdatasync` and `sync_file_range` calls.
-    Fdatasyncs "fdatasyncs" Sum "FDSYNCS",
+    Fdatasyncs "fdatasyncs" Sum "FDSYNCS" in [POSIX],
     /// The part of the write time that flushes and syncs took.
-    SyncTime "sync_time" Duration,
+    SyncTime "sync_time" Duration in [POSIX STDIO MPIIO],
     /// Mappings made.
-    Mmaps "mmaps" Sum "MMAPS",
+    Mmaps "mmaps" Sum "MMAPS" in [POSIX],
     /// Their length. How much of it was touched is not seen.
-    BytesMapped "bytes_mapped" Sum,
+    BytesMapped "bytes_mapped" Sum in [POSIX],
     /// Renames from this name.
-    RenameSources "rename_sources" Sum "RENAME_SOURCES",
+    RenameSources "rename_sources" Sum "RENAME_SOURCES" in [POSIX] call "rename",
     /// Renames to this name.
-    RenameTargets "rename_targets" Sum "RENAME_TARGETS",
+    RenameTargets "rename_targets" Sum "RENAME_TARGETS" in [POSIX],
     /// Removals of a file or a folder.
-    Unlinks "unlinks" Sum,
+    Unlinks "unlinks" Sum in [POSIX] call "removal",
     /// Folders made.
-    Mkdirs "mkdirs" Sum,
+    Mkdirs "mkdirs" Sum in [POSIX] call "mkdir",
     /// Changes of length, and allocations of space.
-    Truncates "truncates" Sum,
+    Truncates "truncates" Sum in [POSIX] call "truncation",
     /// Calls of the `access` family.
-    Accesses "accesses" Sum,
+    Accesses "accesses" Sum in [POSIX] call "access check",
     /// Calls that read a folder's entries.
-    Listings "listings" Sum,
+    Listings "listings" Sum in [POSIX] call "listing",
     /// Links, locks, advice, extended attributes, and changes of owner, mode or times.
-    OtherMetadata "other_metadata" Sum,
+    OtherMetadata "other_metadata" Sum in [POSIX] call "other call",
     /// Clones into this file, which move no data.
-    Clones "clones" Sum,
+    Clones "clones" Sum in [POSIX],
     /// Their length.
-    BytesCloned "bytes_cloned" Sum,
+    BytesCloned "bytes_cloned" Sum in [POSIX],
     /// Calls that failed because the name does not exist.
-    FailedLookups "failed_lookups" Sum,
+    FailedLookups "failed_lookups" Sum in [POSIX STDIO MPIIO CUFILE] call "failed look-up",
     /// The part of the metadata time that those took.
-    FailedLookupTime "failed_lookup_time" Duration,
+    FailedLookupTime "failed_lookup_time" Duration in [POSIX STDIO MPIIO CUFILE],
     /// Reads that failed.
-    FailedReads "failed_reads" Sum,
+    FailedReads "failed_reads" Sum in [POSIX STDIO MPIIO CUFILE],
     /// Writes that failed.
-    FailedWrites "failed_writes" Sum,
+    FailedWrites "failed_writes" Sum in [POSIX STDIO MPIIO CUFILE],
     /// All other calls that failed.
-    FailedOther "failed_other" Sum,
+    FailedOther "failed_other" Sum in [POSIX STDIO MPIIO CUFILE],
     /// MPI-IO opens by one rank.
-    IndependentOpens "independent_opens" Sum "INDEP_OPENS",
+    IndependentOpens "independent_opens" Sum "INDEP_OPENS" in [MPIIO],
     /// MPI-IO opens by several ranks.
-    CollectiveOpens "collective_opens" Sum "COLL_OPENS",
+    CollectiveOpens "collective_opens" Sum "COLL_OPENS" in [MPIIO],
     /// Blocking independent reads.
-    IndependentReads "independent_reads" Sum "INDEP_READS",
+    IndependentReads "independent_reads" Sum "INDEP_READS" in [MPIIO],
     /// Blocking independent writes.
-    IndependentWrites "independent_writes" Sum "INDEP_WRITES",
+    IndependentWrites "independent_writes" Sum "INDEP_WRITES" in [MPIIO],
     /// Blocking collective reads.
-    CollectiveReads "collective_reads" Sum "COLL_READS",
+    CollectiveReads "collective_reads" Sum "COLL_READS" in [MPIIO],
     /// Blocking collective writes.
-    CollectiveWrites "collective_writes" Sum "COLL_WRITES",
+    CollectiveWrites "collective_writes" Sum "COLL_WRITES" in [MPIIO],
     /// Split collective reads.
-    SplitReads "split_reads" Sum "SPLIT_READS",
+    SplitReads "split_reads" Sum "SPLIT_READS" in [MPIIO],
     /// Split collective writes.
-    SplitWrites "split_writes" Sum "SPLIT_WRITES",
+    SplitWrites "split_writes" Sum "SPLIT_WRITES" in [MPIIO],
     /// Non-blocking reads.
-    NonblockingReads "nonblocking_reads" Sum "NB_READS",
+    NonblockingReads "nonblocking_reads" Sum "NB_READS" in [MPIIO],
     /// Non-blocking writes.
-    NonblockingWrites "nonblocking_writes" Sum "NB_WRITES",
+    NonblockingWrites "nonblocking_writes" Sum "NB_WRITES" in [MPIIO],
     /// `MPI_File_sync` calls.
-    Syncs "syncs" Sum "SYNCS",
+    Syncs "syncs" Sum "SYNCS" in [MPIIO],
     /// Calls that passed hints.
-    Hints "hints" Sum "HINTS",
+    Hints "hints" Sum "HINTS" in [MPIIO],
     /// `MPI_File_set_view` calls.
-    Views "views" Sum "VIEWS",
+    Views "views" Sum "VIEWS" in [MPIIO] call "view",
     /// Program images that made a counted call.
-    Processes "processes" Sum,
+    Processes "processes" Sum in [PROCESS],
     /// Those that died without exiting.
-    KilledProcesses "killed_processes" Sum,
+    KilledProcesses "killed_processes" Sum in [PROCESS],
     /// Calls that had not returned when they died.
-    UnfinishedCalls "unfinished_calls" Sum,
+    UnfinishedCalls "unfinished_calls" Sum in [PROCESS],
     /// Calls that were not counted for want of memory.
-    LostCalls "lost_calls" Sum,
+    LostCalls "lost_calls" Sum in [PROCESS],
     /// Killed processes whose counters had outgrown the spool, and were partly lost.
-    PartialSegments "partial_segments" Sum,
+    PartialSegments "partial_segments" Sum in [PROCESS],
     /// io_uring rings whose I/O was wholly or partly not seen.
-    UnseenRings "unseen_rings" Sum,
+    UnseenRings "unseen_rings" Sum in [PROCESS],
     /// Bytes read from pipes, sockets and devices, and by iolens itself.
-    OtherBytesRead "other_bytes_read" Sum,
+    OtherBytesRead "other_bytes_read" Sum in [PROCESS],
     /// Bytes written to them.
-    OtherBytesWritten "other_bytes_written" Sum,
+    OtherBytesWritten "other_bytes_written" Sum in [PROCESS],
     /// The kernel's count of bytes that read calls of any kind returned (`rchar`).
-    KernelBytesRead "kernel_bytes_read" Sum,
+    KernelBytesRead "kernel_bytes_read" Sum in [PROCESS],
     /// The same for writes (`wchar`).
-    KernelBytesWritten "kernel_bytes_written" Sum,
+    KernelBytesWritten "kernel_bytes_written" Sum in [PROCESS],
     /// The kernel's count of read calls (`syscr`).
-    KernelReads "kernel_reads" Sum,
+    KernelReads "kernel_reads" Sum in [PROCESS],
     /// The same for writes (`syscw`).
-    KernelWrites "kernel_writes" Sum,
+    KernelWrites "kernel_writes" Sum in [PROCESS],
     /// The kernel's count of bytes fetched from storage (`read_bytes`).
-    StorageBytesRead "storage_bytes_read" Sum,
+    StorageBytesRead "storage_bytes_read" Sum in [PROCESS],
     /// The same for bytes bound for storage (`write_bytes`).
-    StorageBytesWritten "storage_bytes_written" Sum,
+    StorageBytesWritten "storage_bytes_written" Sum in [PROCESS],
     /// cuFile: bytes that it moved by POSIX calls, and so not by GPUDirect Storage.
-    FallbackBytes "fallback_bytes" Sum,
+    FallbackBytes "fallback_bytes" Sum in [CUFILE],
     /// cuFile: vectored reads and writes.
-    VectoredTransfers "vectored_transfers" Sum,
+    VectoredTransfers "vectored_transfers" Sum in [CUFILE],
     /// cuFile: reads and writes that were part of a batch.
-    BatchTransfers "batch_transfers" Sum,
+    BatchTransfers "batch_transfers" Sum in [CUFILE],
     /// cuFile: stream-ordered reads and writes.
-    StreamTransfers "stream_transfers" Sum,
+    StreamTransfers "stream_transfers" Sum in [CUFILE],
     /// Their bytes. How long those took is not seen, so no time goes with them.
-    StreamBytes "stream_bytes" Sum,
+    StreamBytes "stream_bytes" Sum in [CUFILE],
     /// cuFile, USRBIO: reads and writes whose result was never seen, and which count as they were requested.
     /// HDF5: those whose size could not be told, and which count with no bytes.
-    UnconfirmedTransfers "unconfirmed_transfers" Sum,
+    UnconfirmedTransfers "unconfirmed_transfers" Sum in [CUFILE],
     /// Their bytes.
-    UnconfirmedBytes "unconfirmed_bytes" Sum,
+    UnconfirmedBytes "unconfirmed_bytes" Sum in [CUFILE],
     /// cuFile, USRBIO: requests that were in flight when their process died. They are in no other count.
-    PendingTransfers "pending_transfers" Sum,
+    PendingTransfers "pending_transfers" Sum in [CUFILE],
     /// The bytes that they asked for.
-    PendingBytes "pending_bytes" Sum,
+    PendingBytes "pending_bytes" Sum in [CUFILE],
     /// cuFile: requests that were canceled. They are in no other count.
-    CanceledTransfers "canceled_transfers" Sum,
+    CanceledTransfers "canceled_transfers" Sum in [CUFILE],
     /// cuFile: requests that were captured into a graph, which runs unseen. They are in no other count.
-    CapturedTransfers "captured_transfers" Sum,
+    CapturedTransfers "captured_transfers" Sum in [CUFILE],
     /// cuFile: buffers registered.
     BufferRegistrations "buffer_registrations" Sum,
     /// Their length.
@@ -286,11 +308,11 @@ counters! {
     /// cuFile: time in opening and closing its driver.
     DriverTime "driver_time" Duration,
     /// HDF5: reads and writes of a regular hyperslab.
-    RegularSelections "regular_selections" Sum "REGULAR_HYPERSLAB_SELECTS",
+    RegularSelections "regular_selections" Sum "REGULAR_HYPERSLAB_SELECTS" in [HDF5],
     /// HDF5: those of an irregular hyperslab.
-    IrregularSelections "irregular_selections" Sum "IRREGULAR_HYPERSLAB_SELECTS",
+    IrregularSelections "irregular_selections" Sum "IRREGULAR_HYPERSLAB_SELECTS" in [HDF5],
     /// HDF5: those of a list of points.
-    PointSelections "point_selections" Sum "POINT_SELECTS",
+    PointSelections "point_selections" Sum "POINT_SELECTS" in [HDF5],
     /// HDF5: 1 if the file was opened through MPI-IO.
     UsesMpiio "uses_mpiio" Max "USE_MPIIO",
     /// HDF5: 1 if a read or write asked to be collective.

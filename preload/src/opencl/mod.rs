@@ -187,7 +187,9 @@ unsafe fn look_up(call: &Intercepted<'_>, name_at: usize) -> usize {
         found.map_or(0, |found| {
             // SAFETY: a function was found by this name, so it is a C string.
             let name = unsafe { CStr::from_ptr(pointer(call.words[name_at])) };
-            crate::dlsym::wrapped(name, found).as_ptr().expose_provenance()
+            let route = COMMANDS.iter().chain(MAKERS).find(|route| route.name == name);
+            let route = route.filter(|_| process::is_recording() && !process::skips(LAYER));
+            route.map_or(found, |route| route.wrap(found)).as_ptr().expose_provenance()
         })
     })
 }

@@ -6,7 +6,7 @@ use logfile::{Counter, Counters, Direction, Figure, Figures, Layer, Profile};
 
 use super::noise::Unit;
 use crate::analysis::{Analysis, Idle};
-use crate::summary::{key, title};
+use crate::text::{key, title};
 
 /// One figure of both runs.
 pub struct Pair {

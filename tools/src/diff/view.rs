@@ -48,7 +48,7 @@ fn run(side: &str, log: &Log) -> String {
         "{side}  {}\n   {command}\n   {} from {}{gaps}\n",
         text::path(&log.path),
         counted(job.ranks.into(), "rank"),
-        crate::summary::local_time(job.start),
+        text::local_time(job.start),
     )
 }
 

@@ -13,7 +13,7 @@ use recorder::settings::{self, Environment, Settings, TASKS_ONLY};
 use recorder::spool::Spool;
 
 use super::image::Image;
-use crate::run::preload;
+use crate::session::preload;
 use crate::{libpath, site, text};
 
 const PRELOAD_LIST: &str = "/etc/ld.so.preload";

@@ -11,7 +11,7 @@ use logfile::{Event, Layer, Profile, Rank, Timeline, Trace, WallTime};
 
 use super::packets::{Interned, Packets, Track};
 use super::tables::{is_time, operation};
-use crate::summary::title;
+use crate::text::title;
 use crate::text::{self, seconds};
 
 /// How many calls are put in order at a time, unless one thread has more.

@@ -64,7 +64,7 @@ values! {
     bool => Flag |flag, _| flag,
     String => Text |text, _| text,
     &'static str => Text |text, _| text.into(),
-    Layer => Text |layer, _| crate::summary::key(layer),
+    Layer => Text |layer, _| text::key(layer),
     Seconds => Float |time, _| seconds(time.0),
     WallTime => Float |time, job| seconds(time.since(job.start)) - seconds(job.start.since(time)),
     Date => Date |date, _| (date.0.0 / 1000) as i64,

@@ -150,7 +150,7 @@ fn cells(&(run, slowdown): &Row<'_>) -> Vec<String> {
         run.finding.map(String::from),
     ];
     vec![
-        crate::summary::local_time(run.start).chars().take("YYYY-MM-DD hh:mm".len()).collect(),
+        text::local_time(run.start).chars().take("YYYY-MM-DD hh:mm".len()).collect(),
         text::escape(run.id.as_bytes()),
         text::escape(user.as_bytes()),
         short_program(run),

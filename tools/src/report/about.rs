@@ -9,8 +9,8 @@ use super::widgets::Table;
 use crate::analysis::Analysis;
 use crate::darshan::{ModuleUse, Origin};
 use crate::logs::Log;
-use crate::summary::{local_time, title};
 use crate::text::{self, bytes, count, counted, duration, percent, some_of};
+use crate::text::{local_time, title};
 
 /// The most of a Darshan log's metadata that are shown.
 const MOST_METADATA: usize = 16;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Figure;
 use super::widgets::{Colour, READ, TIMES, WRITE};
 use crate::analysis::{Analysis, TargetLoad};
-use crate::summary::title;
+use crate::text::title;
 use crate::text::{self, bytes, count, duration, seconds};
 
 const MOST_COLUMNS: usize = 512;

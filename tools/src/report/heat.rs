@@ -6,7 +6,7 @@ use logfile::{Channel, Layer, Metric, Profile, RankProfile, Series};
 use serde_json::{Value, json};
 
 use super::bins::{Bins, pack};
-use crate::summary::title;
+use crate::text::title;
 use crate::text::{count, duration, seconds};
 
 const MOST_ROWS: usize = 256;

@@ -5,7 +5,7 @@ use logfile::{Counter, Counters, Direction, Layer};
 use super::census::Census;
 use super::widgets::{Bars, Lie, NEUTRAL, READ, TIMES, Table, WRITE, label};
 use crate::analysis::{Analysis, LayerUse};
-use crate::summary::title;
+use crate::text::title;
 use crate::text::{bytes, count, duration, exact_bytes, percent};
 
 const SIZES_SHOWN: usize = 5;
@@ -24,7 +24,8 @@ pub const BUCKETS: [&str; 10] = [
 ];
 const WAYS: [(&str, &str); 2] = [("Reads", READ), ("Writes", WRITE)];
 
-/// The counters of calls. Some are parts of others, as collective reads are of reads.
+/// The counters of calls that come before the other metadata calls. Some are parts of others, as
+/// collective reads are of reads.
 #[rustfmt::skip]
 const OPERATIONS: &[Counter] = {
     use Counter::*;
@@ -34,11 +35,10 @@ const OPERATIONS: &[Counter] = {
         RegularSelections, IrregularSelections, PointSelections,
         VectoredTransfers, BatchTransfers, StreamTransfers, BufferRegistrations,
         Opens, IndependentOpens, CollectiveOpens, Stats, Seeks, Mmaps,
-        Flushes, Fsyncs, Fdatasyncs, Syncs, Views,
-        RenameSources, Unlinks, Mkdirs, Truncates, Accesses, Listings, Clones, OtherMetadata,
-        FailedLookups, FailedReads, FailedWrites, FailedOther,
+        Flushes, Fsyncs, Fdatasyncs, Syncs, Views, Clones,
     ]
 };
+const FAILURES: [Counter; 3] = [Counter::FailedReads, Counter::FailedWrites, Counter::FailedOther];
 
 /// One layer's panels. Those without rows are not shown.
 pub struct Panels {
@@ -108,7 +108,9 @@ fn common_sizes(of: &LayerUse) -> Table {
 }
 
 fn operations(layer: Layer, totals: &Counters, datasets: &Counters) -> Bars {
-    let rows = OPERATIONS.iter().flat_map(|&counter| match counter {
+    let is_other = |of: &&Counter| of.metadata_call().is_some() && !OPERATIONS.contains(of);
+    let all = OPERATIONS.iter().chain(Counter::ALL.iter().filter(is_other)).chain(&FAILURES);
+    let rows = all.flat_map(|&counter| match counter {
         Counter::Opens | Counter::Flushes if layer == Layer::HDF5 => vec![
             (format!("File {}", counter.name()), totals[counter].saturating_sub(datasets[counter])),
             (format!("Dataset {}", counter.name()), datasets[counter]),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Figure, embed, name};
 use crate::analysis::File;
-use crate::summary::title;
+use crate::text::title;
 use crate::text::{count, counted};
 
 /// In the order of `FIGURES` in `script/files.js`.

@@ -13,8 +13,9 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::{Context, Result};
 use recorder::job::RUN_VARIABLE;
 
-use super::session::{self, Session, Variables};
-use super::{child, helper};
+use super::helper;
+use crate::child;
+use crate::session::{self, Session, Variables};
 
 /// The subcommand's name.
 pub const NAME: &str = "agent";

@@ -1,10 +1,8 @@
 //! `iolens run`: a command under the preload, and then its logs, however it ended.
 
 pub mod agent;
-pub(crate) mod child;
 mod helper;
 mod mpirun;
-pub(crate) mod session;
 
 use std::env;
 use std::ffi::OsString;
@@ -13,10 +11,10 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
+use crate::child;
+use crate::session::{Session, preload};
 use crate::srun::{self, crew::Crew};
 use helper::Helper;
-use session::Session;
-pub(crate) use session::preload;
 
 /// The arguments of `iolens run`.
 #[derive(clap::Args)]

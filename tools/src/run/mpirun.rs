@@ -10,7 +10,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::agent;
-use super::session::{Session, preload};
+use crate::session::{Session, preload};
 
 /// The variable and its default, in Open MPI 4 and 5.
 const DAEMONS: [(&str, &str); 2] =

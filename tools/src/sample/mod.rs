@@ -20,7 +20,6 @@ use recorder::publish::{Failure, Occasion};
 use recorder::settings::{Environment, Settings};
 use recorder::spool::{self, Outcome, Scope, Spool, Watch};
 
-use crate::run::session::GRACE;
 use crate::{cli, recover};
 use job::Watched;
 use source::Source;
@@ -129,7 +128,7 @@ impl Helper {
     /// Lets go of all jobs. If nobody else on this node will `see_to_them`, it first gives the dying
     /// a moment, and saves the rest.
     fn wind_up(&mut self, see_to_them: bool) {
-        let deadline = Instant::now() + GRACE;
+        let deadline = Instant::now() + recover::GRACE;
         self.round(true);
         while see_to_them && !self.jobs.is_empty() && Instant::now() < deadline {
             stop::pause(25);

@@ -22,7 +22,7 @@ use recorder::settings::{Environment, Settings};
 use recorder::spool::{self, Spool};
 
 use crate::logs::{self, Log};
-use crate::srun::step::{self, Nodes};
+use crate::slurm::{self, Nodes};
 use crate::{cli, output, text};
 pub(crate) use request::Listener;
 use request::Request;
@@ -114,7 +114,8 @@ fn slurm_jobs(named: Option<&str>, here: &[(Job, Vec<u8>)]) -> BTreeSet<String> 
         Some(id) if id.bytes().all(|byte| byte.is_ascii_digit()) => [id.into()].into(),
         Some(_) => BTreeSet::new(),
         None => {
-            let listing = step::ask("squeue", &["--noheader", "--me", "--states=R", "--format=%A"]);
+            let listing =
+                slurm::ask("squeue", &["--noheader", "--me", "--states=R", "--format=%A"]);
             listing.unwrap_or_default().lines().map(String::from).collect()
         }
     }

@@ -14,7 +14,7 @@ use recorder::settings;
 use recorder::sys::dir::{Dir, Reason};
 
 use super::options::Component;
-use crate::run::session::Session;
+use crate::session::Session;
 use crate::{site, text};
 
 /// The spool that the library prefers.

@@ -27,9 +27,9 @@ use std::{env, io, thread};
 
 use tempfile::TempDir;
 
-use super::step::{self, Nodes};
-use crate::run::child;
+use crate::child;
 use crate::sample::{DONE, READY};
+use crate::slurm::{self, Nodes};
 use crate::{cli, text};
 
 const PROLOG: &str = "iolens-prolog";
@@ -204,7 +204,7 @@ pub fn as_prolog() -> Option<ExitCode> {
 }
 
 fn prolog_of_site() -> Option<OsString> {
-    let configuration = step::ask("scontrol", &["show", "config"])?;
+    let configuration = slurm::ask("scontrol", &["show", "config"])?;
     let mut settings = configuration.lines().filter_map(|line| line.split_once('='));
     let (_, prolog) = settings.find(|(name, _)| name.trim() == "SrunProlog")?;
     Some(prolog.trim()).filter(|&prolog| prolog != "(null)").map(OsString::from)

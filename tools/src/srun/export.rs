@@ -6,7 +6,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use crate::run::session::Variables;
+use crate::session::Variables;
 
 /// A list, item by item as it was typed.
 #[derive(Clone)]

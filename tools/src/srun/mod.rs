@@ -6,7 +6,6 @@ mod container;
 pub mod crew;
 mod export;
 mod options;
-pub(crate) mod step;
 
 use std::cell::LazyCell;
 use std::env;
@@ -16,8 +15,8 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 
-use crate::run::child;
-use crate::run::session::{self, Session, Variables};
+use crate::child;
+use crate::session::{self, Session, Variables};
 use crate::{cli, text};
 use container::Container;
 use crew::Crew;

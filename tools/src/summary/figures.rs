@@ -3,10 +3,9 @@
 use logfile::Direction;
 use serde_json::{Value, json};
 
-use super::json::key;
 use crate::analysis::{Analysis, Cost, File, Folder, RankUse, TargetLoad};
 use crate::darshan::Origin;
-use crate::text::{seconds, to_unicode};
+use crate::text::{key, seconds, to_unicode};
 
 /// The fields that the summary's object gets from the analysis alone.
 pub fn fields(analysis: &Analysis) -> Value {

@@ -13,7 +13,7 @@ use crate::analysis::{Analysis, LAYERS, LayerUse, is_approximate};
 use crate::diagnose::{self, Finding};
 use crate::job_stats::JobStats;
 use crate::logs::Log;
-use crate::text::{self, seconds, to_unicode};
+use crate::text::{self, key, seconds, to_unicode};
 
 type Object = Map<String, Value>;
 
@@ -134,11 +134,6 @@ fn job(profile: &Profile, analysis: &Analysis) -> Value {
     })
 }
 
-/// A layer's name in JSON.
-pub fn key(layer: Layer) -> String {
-    if Layer::KNOWN.contains(&layer) { layer.name().into() } else { format!("layer_{}", layer.0) }
-}
-
 fn name_if_any(name: &[u8]) -> Option<String> {
     (!name.is_empty()).then(|| to_unicode(name))
 }
@@ -218,42 +213,9 @@ const ALWAYS: [Counter; 7] = [
 ];
 
 fn totals(layer: Layer, counters: &Counters, start: WallTime) -> Object {
-    fields(counters, start, |counter| applies(layer, counter))
-}
-
-/// Whether the layer keeps the counter, so that a zero means "none" and not "not counted".
-fn applies(layer: Layer, counter: Counter) -> bool {
-    use Counter::*;
-    let within = |first, last| (first..=last).contains(&counter);
-    let common = within(Opens, LastClose) || within(FailedLookups, FailedOther);
-    let one_of = |counters: &[Counter]| counters.contains(&counter);
-    match layer {
-        Layer::POSIX => within(Opens, FailedOther) && !one_of(&[Fdopens, Flushes]),
-        Layer::STDIO => {
-            common || one_of(&[ReadExtent, WriteExtent, Seeks, Fdopens, Flushes, SyncTime])
-        }
-        Layer::MPIIO => {
-            common
-                || within(SlowestReadTime, SlowestWriteSize)
-                || within(ReadSize0, WriteSize9)
-                || within(IndependentOpens, Views)
-                || one_of(&[Switches, Mode, SyncTime])
-        }
-        Layer::CUFILE => {
-            common
-                || within(SlowestReadTime, SlowestWriteSize)
-                || within(ReadSize0, WriteSize9)
-                || within(FallbackBytes, CapturedTransfers)
-        }
-        Layer::HDF5 => {
-            within(Opens, SlowestWriteSize)
-                || within(ReadSize0, WriteSize9)
-                || within(RegularSelections, PointSelections)
-                || counter == Flushes
-        }
-        Layer::PROCESS => within(Processes, StorageBytesWritten),
-        _ => one_of(&ALWAYS),
-    }
+    fields(counters, start, |counter| {
+        counter.layers().contains(&layer) || layer != Layer::PROCESS && ALWAYS.contains(&counter)
+    })
 }
 
 /// The counters that are not zero, and those that `even_zero` picks.

@@ -2,11 +2,10 @@
 
 use logfile::{CommonValues, Counter, KilledProcess, Profile, UnfinishedCall};
 
-use super::screen::title;
 use super::transfers;
 use crate::analysis::Analysis;
 use crate::darshan::Origin;
-use crate::text::{self, bytes, counted, duration, some_of, some_of_many};
+use crate::text::{self, bytes, counted, duration, some_of, some_of_many, title};
 
 /// The notes, the gravest first.
 pub fn notes(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Vec<String> {

@@ -2,9 +2,7 @@
 
 use std::io::{self, Write};
 
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use logfile::{Counter, Counters, Direction, Kind, Layer, Owner, Profile, Record, WallTime};
+use logfile::{Counter, Counters, Direction, Kind, Layer, Owner, Profile, Record};
 
 use super::{Block, glance, gpu, notes, servers, transfers};
 use crate::analysis::{Analysis, Cost, File, LayerUse};
@@ -12,7 +10,9 @@ use crate::darshan::Origin;
 use crate::diagnose;
 use crate::job_stats::JobStats;
 use crate::text::Align::{self, Left, Right};
-use crate::text::{self, Columns, LINE_WIDTH, bytes, count, counted, duration, percent};
+use crate::text::{
+    self, Columns, LINE_WIDTH, bytes, count, counted, duration, local_time, percent, title,
+};
 
 const COMMAND_WIDTH: usize = LINE_WIDTH - 9;
 const NAME_WIDTH: usize = 60;
@@ -42,18 +42,6 @@ pub fn render(profile: &Profile, origin: Option<&Origin>, job_stats: Option<&Job
         Some(diagnose::brief(analysis, &diagnose::findings(profile, analysis))),
     ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n")
-}
-
-/// A layer's name in prose.
-pub fn title(layer: Layer) -> String {
-    match layer {
-        Layer::MPIIO => "MPI-IO".into(),
-        Layer::CUFILE => "cuFile".into(),
-        Layer::CUDA_RUNTIME => "CUDA runtime".into(),
-        Layer::OPENCL => "OpenCL".into(),
-        _ if Layer::KNOWN.contains(&layer) => layer.name().to_uppercase(),
-        _ => format!("layer {}", layer.0),
-    }
 }
 
 fn job(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> String {
@@ -86,12 +74,6 @@ fn job(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Strin
         "Job      {id}\nCommand  {command}\nRanks    {ranks}{processes}{hosts}\n\
          Time     ran for {run_time} from {start}\n"
     )
-}
-
-/// A moment in the machine's time zone, to the second.
-pub fn local_time(time: WallTime) -> String {
-    let time = Timestamp::from_nanosecond(time.0.into()).unwrap_or(Timestamp::MAX);
-    time.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string()
 }
 
 /// The cells under [`FIGURES`].

@@ -6,11 +6,9 @@ use logfile::{Activity, Counter, DeviceRecord, Figure, Figures, Layer, Profile, 
 use serde_json::{Map, Value};
 
 use super::Block;
-use super::json::key;
-use super::screen::title;
 use crate::analysis::{Analysis, Transfers, bandwidth};
 use crate::text::Align::{Left, Right};
-use crate::text::{self, bytes, count, counted, duration, seconds, some_of};
+use crate::text::{self, bytes, count, counted, duration, key, seconds, some_of, title};
 
 /// The directions that the JSON has for every interface that was used.
 const ALWAYS: [Activity; 3] =

@@ -1,6 +1,8 @@
-//! Counts, sizes and durations as people read them.
+//! Counts, sizes, durations and moments as people read them.
 
-use logfile::{NANOS_PER_SECOND, Nanos};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use logfile::{NANOS_PER_SECOND, Nanos, WallTime};
 
 const BYTE_UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 
@@ -55,6 +57,12 @@ pub fn duration(nanos: Nanos) -> String {
         999_500_000..3_600_000_000_000 => three_digits(seconds(nanos), "s"),
         _ => three_digits(seconds(nanos) / 3600.0, "h"),
     }
+}
+
+/// A moment in the machine's time zone, to the second.
+pub fn local_time(time: WallTime) -> String {
+    let time = Timestamp::from_nanosecond(time.0.into()).unwrap_or(Timestamp::MAX);
+    time.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string()
 }
 
 fn three_digits(value: f64, unit: &str) -> String {

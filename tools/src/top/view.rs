@@ -6,9 +6,8 @@ use serde_json::{Value, json};
 
 use super::flow::Flow;
 use super::node::{Call, JobView};
-use crate::summary::{key, title};
 use crate::text::Align::{self, Left, Right};
-use crate::text::{self, bytes, count, duration, seconds, to_unicode};
+use crate::text::{self, bytes, count, duration, key, seconds, title, to_unicode};
 
 const NAME_WIDTH: usize = 120;
 const FIGURES: [&str; 6] = ["Read/s", "Written/s", "Calls/s", "Meta/s", "Read", "Written"];

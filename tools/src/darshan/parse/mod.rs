@@ -1,30 +1,26 @@
-//! `iolens parse`: a log as the text that `darshan-parser --show-incomplete` prints. One of ours is
-//! first converted, in memory.
+//! A Darshan log as the text that `darshan-parser --show-incomplete` prints.
 
 mod legend;
 mod rows;
 mod totals;
 
-use std::io::{self, Cursor, IsTerminal, Write};
-use std::process::ExitCode;
+use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::decode::{Archive, Section};
+use super::decode::{Archive, Names, Section};
 use super::layout::{self, FILE_MODULES, HEATMAP, HEATMAP_MODULES, LUSTRE, TRACE_MODULES};
-use crate::cli;
-use crate::logs::{self, Log, LogArg};
+#[doc(hidden)]
+pub use crate::parse::{Args, run};
 use rows::Printer;
 use totals::Totals;
 
 const RULE: &str = "# -------------------------------------------------------";
 const STARS: &str = "# *******************************************************";
 
-/// The arguments of `iolens parse`.
+/// The parts of the text that are wanted.
 #[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    log: LogArg,
+pub(crate) struct Parts {
     /// Print every record's counters, which is the default
     #[arg(long)]
     base: bool,
@@ -40,56 +36,52 @@ pub struct Args {
     /// Print all four
     #[arg(long)]
     all: bool,
-    /// Has no effect: incomplete modules are always shown
-    #[arg(long)]
-    show_incomplete: bool,
 }
 
-impl Args {
+impl Parts {
     fn wants_rows(&self) -> bool {
         self.base || self.all || !(self.total || self.perf || self.file)
     }
 }
 
-/// Prints a log. Nothing is printed of one that is damaged.
-pub fn run(args: &Args) -> Result<ExitCode> {
-    let path = match args.log.named()? {
-        Some(path) => path,
-        None => args.log.open()?.path,
-    };
-    let bytes = logs::read_bytes(&path)?;
-    let bytes = if layout::is_darshan_log(&bytes) {
-        bytes
-    } else {
-        let (log, mut converted) = (Log::decode(&path, &bytes)?, Cursor::new(Vec::new()));
-        super::write(&log.profile, &mut converted)?;
-        super::warn_of_layers_left_out(&log.profile);
-        converted.into_inner()
-    };
-    let checked = Archive::open(&bytes).and_then(|archive| {
-        archive.check()?;
-        Ok((archive.names()?, archive))
-    });
-    let (names, archive) = checked.map_err(|error| logs::invalid(&path, error))?;
-    let skipped = archive.header.sections.iter().filter(|section| section.is_skipped());
-    super::warn_of_modules_left_out(&Vec::from_iter(skipped.map(|of| of.module.name())));
-    let is_terminal = io::stdout().is_terminal();
-    cli::print(|out| print(&mut Printer::new(out, &archive, &names, is_terminal), &archive, args))?;
-    Ok(ExitCode::SUCCESS)
+/// A Darshan log that has been checked from end to end.
+pub(crate) struct Listing<'a> {
+    archive: Archive<'a>,
+    names: Names,
 }
 
-fn print(out: &mut Printer, archive: &Archive, args: &Args) -> io::Result<()> {
+impl<'a> Listing<'a> {
+    /// The error completes a sentence that starts with the file's name.
+    pub fn of(bytes: &'a [u8]) -> Result<Self> {
+        let archive = Archive::open(bytes)?;
+        archive.check()?;
+        Ok(Listing { names: archive.names()?, archive })
+    }
+
+    /// The modules that iolens does not read.
+    pub fn skipped(&self) -> Vec<String> {
+        let skipped = self.archive.header.sections.iter().filter(|section| section.is_skipped());
+        skipped.map(|of| of.module.name()).collect()
+    }
+
+    /// Writes the text. For a terminal, names are escaped.
+    pub fn write(&self, out: &mut dyn Write, parts: &Parts, is_terminal: bool) -> io::Result<()> {
+        print(&mut Printer::new(out, &self.archive, &self.names, is_terminal), &self.archive, parts)
+    }
+}
+
+fn print(out: &mut Printer, archive: &Archive, parts: &Parts) -> io::Result<()> {
     job(out, archive)?;
     regions(out, archive)?;
     writeln!(out, "\n# mounted file systems (mount point and fs type)\n{RULE}")?;
     for (path, fs_type) in &archive.job.mounts {
         out.line(&[b"# mount entry:\t", &out.shown(path), b"\t", &out.shown(fs_type)])?;
     }
-    if args.wants_rows() {
+    if parts.wants_rows() {
         out.write_all(legend::COLUMNS.as_bytes())?;
     }
     for section in &archive.header.sections {
-        module(out, archive, section, args)?;
+        module(out, archive, section, parts)?;
     }
     if archive.header.sections.iter().all(|section| section.region.length == 0) {
         writeln!(out, "\n# no module data available.")?;
@@ -135,14 +127,19 @@ fn regions(out: &mut Printer, archive: &Archive) -> io::Result<()> {
     Ok(())
 }
 
-fn module(out: &mut Printer, archive: &Archive, section: &Section, args: &Args) -> io::Result<()> {
+fn module(
+    out: &mut Printer,
+    archive: &Archive,
+    section: &Section,
+    parts: &Parts,
+) -> io::Result<()> {
     let (id, name) = (section.module.id, section.module.name());
     let has_totals = HEATMAP_MODULES.iter().any(|of| of.module.id == id);
     if section.is_skipped() {
         let version = section.module.version;
         return writeln!(out, "\n# {name} module skipped: iolens does not read it (ver={version})");
     }
-    if TRACE_MODULES.iter().any(|of| of.module.id == id) || !(has_totals || args.wants_rows()) {
+    if TRACE_MODULES.iter().any(|of| of.module.id == id) || !(has_totals || parts.wants_rows()) {
         return Ok(());
     }
     writeln!(out, "\n{STARS}\n# {name} module data\n{STARS}")?;
@@ -155,11 +152,11 @@ fn module(out: &mut Printer, archive: &Archive, section: &Section, args: &Args) 
     }
     let of_files = FILE_MODULES.into_iter().find(|of| of.module.id == id);
     legend::write(out, section.module, of_files, archive.header.big_endian)?;
-    if args.wants_rows() {
+    if parts.wants_rows() {
         out.write_all(legend::HEADING.as_bytes())?;
     }
     match of_files {
-        Some(of) => file_module(out, archive, of, args, has_totals),
+        Some(of) => file_module(out, archive, of, parts, has_totals),
         None if id == LUSTRE.id => out.stripings(),
         None if id == HEATMAP.id => out.heatmaps(),
         None => Ok(()),
@@ -170,14 +167,14 @@ fn file_module(
     out: &mut Printer,
     archive: &Archive,
     of: &'static layout::FileModule,
-    args: &Args,
+    parts: &Parts,
     has_totals: bool,
 ) -> io::Result<()> {
-    let [total, file, perf] = [args.total, args.file, args.perf].map(|flag| flag || args.all);
+    let [total, file, perf] = [parts.total, parts.file, parts.perf].map(|flag| flag || parts.all);
     let mut totals = (has_totals && (total || file || perf)).then(|| Totals::new(of));
     let columns = rows::columns(of);
     for entry in rows::as_darshan_reads(archive, of) {
-        if args.wants_rows() {
+        if parts.wants_rows() {
             out.file_record(of, &columns, &entry)?;
         }
         totals.iter_mut().for_each(|totals| totals.add(&entry));

@@ -7,7 +7,7 @@ use super::model::{Side, costliest};
 use super::{Found, Job, Rule};
 use crate::analysis::{File, metadata_calls};
 use crate::diagnose::tally::{Claim, Part, Stake};
-use crate::summary::title;
+use crate::text::title;
 use crate::text::{bytes, counted, duration};
 
 /// A call that returned had stalled if it took this long, and moved less than so much a second.

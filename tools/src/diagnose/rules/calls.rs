@@ -7,7 +7,7 @@ use super::model::{GOOD_CALL, MANY, Side, costliest};
 use super::{Found, Job, Rule};
 use crate::analysis::File;
 use crate::diagnose::tally::{Claim, Stake};
-use crate::summary::title;
+use crate::text::title;
 use crate::text::{bytes, count, counted, duration, exact_bytes};
 
 /// Up to this size a call is small in any order.

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use super::probe::{DECLINED, Route};
 use crate::doctor::child::{self, Ended, private_folder};
 use crate::logs::{self, Log};
-use crate::{recover, run, site, text};
+use crate::{recover, session, site, text};
 
 /// How a probe ended, and what it said.
 pub enum Ending {
@@ -56,7 +56,7 @@ impl Trials {
         let [logs, spool] = ["logs", "spool"].map(|name| folder.path().join(name));
         fs::create_dir(&spool).context("cannot make a temporary folder")?;
         let mut command = self.command(route, folder.path())?;
-        command.env("LD_PRELOAD", run::preload(&self.library, env::var_os("LD_PRELOAD")));
+        command.env("LD_PRELOAD", session::preload(&self.library, env::var_os("LD_PRELOAD")));
         command.env("IOLENS_LOG_DIR", &logs).env("IOLENS_SPOOL_DIR", &spool);
         command.envs(site::NEUTRAL).env("IOLENS_INCLUDE", &self.data);
         let ending = self.finish(command, folder.path())?;

@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::probe::{self, Probe, Probes};
 use super::{Fault, Finding, Fine, Note, Workload, program};
-use crate::{run, text};
+use crate::{session, text};
 
 const RANKS: u32 = 2;
 
@@ -49,7 +49,7 @@ fn judge(probes: &Probes, mpirun: &Path) -> Result<Finding> {
     };
     if let Some(how) = probe::failure(&probe.finish(command())?) {
         let mut bare = command();
-        let all = run::preload(&probes.library, env::var_os("LD_PRELOAD"));
+        let all = session::preload(&probes.library, env::var_os("LD_PRELOAD"));
         let others = all.as_bytes().splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default();
         bare.env("LD_PRELOAD", OsStr::from_bytes(others));
         return Ok(match probe::failure(&probe.finish(bare)?) {

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use super::workload::{BYTES, FILE, WRITES, Workload};
 use crate::doctor::child::{self, Ended, private_folder};
 use crate::logs::{self, Log};
-use crate::{run, site, text};
+use crate::{session, site, text};
 
 /// The probe's name. A process named `iolens` is never recorded.
 pub const NAME: &str = "iolens-probe";
@@ -83,7 +83,8 @@ impl Probe<'_> {
                 command.env_remove(name);
             }
         }
-        command.env("LD_PRELOAD", run::preload(&self.probes.library, env::var_os("LD_PRELOAD")));
+        command
+            .env("LD_PRELOAD", session::preload(&self.probes.library, env::var_os("LD_PRELOAD")));
         command.envs(site::NEUTRAL).env(LOG_GROUP, "none");
         command.env("IOLENS_INCLUDE", fs::canonicalize(folder).as_deref().unwrap_or(folder));
         command.env("IOLENS_LOG_DIR", self.logs()).env("IOLENS_SPOOL_DIR", folder.join("spool"));

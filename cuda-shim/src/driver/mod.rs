@@ -1,6 +1,8 @@
 //! The driver's functions. The names without `_v2` of the oldest copies take 32-bit sizes, have had
 //! no users since CUDA 3, and are left alone.
 
+mod entry_points;
+
 use interpose::{Intercepted, Route, Words, routes};
 use logfile::Layer;
 
@@ -8,8 +10,8 @@ use crate::copy::End::{self, *};
 use crate::copy::Order::{self, *};
 use crate::copy::{Copy, batch, common, described, plain, setup, volume, wait};
 use crate::cufile::awaiting;
-use crate::entry_points::get_proc_address;
 use crate::layouts::{Copy2d, Copy3d, Memory, memory};
+use entry_points::get_proc_address;
 
 const CUDA: Layer = Layer::CUDA;
 /// `CUDA_ERROR_NO_DEVICE`, and the runtime's `cudaErrorNoDevice`.

@@ -17,9 +17,6 @@ use recorder::spool::{Outcome, Scope};
 use crate::logs::{self, Log};
 use crate::{cli, libpath, recover, site, summary, text};
 
-/// How long processes that outlive the command get to end. `mpirun` returns before aborted ranks
-/// have died; a daemon is not waited for.
-pub const GRACE: Duration = Duration::from_secs(2);
 /// How long the helpers on other hosts get to deliver one more of them.
 const STRAGGLERS: Duration = Duration::from_secs(10);
 /// How far the log folder's clock may be behind this node's.
@@ -94,7 +91,7 @@ impl Session {
     pub fn finish(&self) -> bool {
         let ended = Some(recorder::clock::wall());
         let mut scope = Scope { run: Some(self.tag), ended, ..Scope::default() };
-        let deadline = Instant::now() + GRACE;
+        let deadline = Instant::now() + recover::GRACE;
         loop {
             let outcomes = recover::sweep(&self.settings, scope);
             if scope.interim || !outcomes.iter().any(|outcome| matches!(outcome, Outcome::Live)) {

@@ -18,11 +18,11 @@ use logfile::Profile;
 use crate::analysis::Analysis;
 use crate::job_stats::JobStatsArg;
 use crate::logs::LogArg;
+#[doc(hidden)]
+pub use crate::text::{key, local_time, title};
 use crate::{cli, text};
-pub use json::key;
 pub use node::lines as node_lines;
 pub use notes::notes;
-pub use screen::{local_time, title};
 
 /// A table with sentences below it, which the report shows too.
 pub struct Block {

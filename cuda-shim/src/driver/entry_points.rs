@@ -8,7 +8,7 @@ use interpose::{Intercepted, Route};
 use logfile::Layer;
 use recorder::process;
 
-use crate::DRIVER;
+use super::DRIVER;
 
 /// The newest CUDA whose headers the routes were checked against.
 const NEWEST: u32 = 13_050;

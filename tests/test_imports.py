@@ -1,0 +1,97 @@
+"""Imports point one way: between the crates, and between the top modules of each."""
+
+import graphlib
+import re
+import tomllib
+
+import pytest
+
+from support.tools import ROOT
+
+# Each crate, with those that it may import.
+CRATES = {
+    "logfile": set(),
+    "interpose": set(),
+    "recorder": {"logfile", "interpose"},
+    "mpi-shim": {"logfile", "interpose", "recorder"},
+    "cuda-shim": {"logfile", "interpose", "recorder"},
+    "preload": {"logfile", "interpose", "recorder", "mpi-shim", "cuda-shim"},
+    "tools": {"logfile", "recorder"},
+}
+
+# The imports that point back, as (from, to). Do not add to them.
+KNOWN = {
+    "recorder": {
+        # The state of a running process, whose parts hold each other.
+        ("process", "calls"),
+        ("process", "descriptors"),
+        ("process", "lane"),
+        ("lane", "descriptors"),
+        ("descriptors", "calls"),
+        ("sys", "lane"),
+        ("sys", "descriptors"),
+        ("sys", "clock"),
+        ("settings", "job"),
+        ("segment", "calls"),
+        ("segment", "spool"),
+        ("publish", "spool"),
+        ("spool", "roll_call"),
+    },
+}
+
+
+def first_names(text):
+    """The name that follows each `crate::`, or that starts each item of a `crate::{...}`."""
+    # A hidden `pub use` only keeps a released name where it was.
+    text = re.sub(r"//.*|#\[doc\(hidden\)\]\s+pub use [^;]*;", "", text)
+    for single, group in re.findall(r"(?<!\$)\bcrate::(?:(\w+)|\{([^;]*)\};)", text):
+        while "{" in group:
+            group = re.sub(r"\{[^{}]*\}", "", group)
+        yield from [single] if single else re.findall(r"(?:^|,)\s*(\w+)", group)
+
+
+def imports(crate):
+    source = ROOT / crate / "src"
+    homes = {path.stem: path.stem for path in source.iterdir()}
+    for module, names in re.findall(r"pub use (\w+)::([^;]*);", (source / "lib.rs").read_text()):
+        homes = dict.fromkeys(re.findall(r"\w+", names), module) | homes
+    found = set()
+    for path in source.rglob("*.rs"):
+        parts = path.relative_to(source).parts
+        own = parts[0].removesuffix(".rs")
+        # Inline tests apart, so many `super`s lead to the crate's root.
+        depth = len(parts) - (path.name == "mod.rs")
+        text = path.read_text().replace("super::" * depth, "crate::")
+        found |= {(own, homes[name]) for name in first_names(text) if homes.get(name, own) != own}
+    return found
+
+
+def circle(edges):
+    order = graphlib.TopologicalSorter()
+    for importer, imported in edges:
+        order.add(imported, importer)
+    try:
+        order.prepare()
+    except graphlib.CycleError as error:
+        return " -> ".join(error.args[1])
+    return None
+
+
+def test_crates_import_only_those_below_them():
+    members = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["members"]
+    for crate in members:
+        manifest = tomllib.loads((ROOT / crate / "Cargo.toml").read_text())
+        assert set(manifest.get("dependencies", ())) & set(members) <= CRATES[crate], crate
+
+
+@pytest.mark.parametrize("crate", CRATES)
+def test_top_modules_import_in_no_circle(crate):
+    found, known = imports(crate), KNOWN.get(crate, set())
+    assert found
+    assert circle(found - known) is None
+
+
+def test_a_circle_through_a_nested_import_is_found():
+    names = set(first_names("use crate::{a::{self, x}, b};\nfn f() { crate::c::g() } // crate::d"))
+    assert names == {"a", "b", "c"}
+    assert circle([("b", "m"), *(("m", name) for name in names)]) in ("b -> m -> b", "m -> b -> m")
