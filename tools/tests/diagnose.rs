@@ -88,6 +88,40 @@ fn folder_that_holds_every_file_has_all_of_the_time() {
 }
 
 #[test]
+fn subfolder_is_named_only_if_it_has_most_of_the_time() {
+    let named = |subfolder: fn(u64) -> u64| {
+        let file = |n: u64| {
+            let record = calls(&format!("/set/{}/{n:03}", subfolder(n)), 0, Write, 1, 30, 1000);
+            with(record, &[(Opens, 1), (MetaTime, 2 * MILLI)])
+        };
+        found(&job(1, SECOND, (0..300).map(file).collect())).remove(0).evidence.files
+    };
+    assert_eq!(named(|n| n / 60), [b"/set"]);
+    assert_eq!(named(|n| n / 240), [&b"/set"[..], b"/set/0"]);
+}
+
+/// The number of syncs at fault, where 32 ranks each write `size` bytes and sync, 40 times over.
+fn frequent_syncs(size: u64, opens: Counter) -> Option<u64> {
+    let records = |rank: u32| {
+        let times = [(WriteTime, 5 * SECOND), (SyncTime, 4 * SECOND)];
+        let layer = |layer| with(access("/out", layer, rank, Write, 40, size), &times);
+        [
+            with(layer(Layer::POSIX), &[(Fsyncs, 40)]),
+            with(layer(Layer::MPIIO), &[(Syncs, 40), (opens, 1)]),
+        ]
+    };
+    let findings = found(&job(32, 10 * SECOND, (0..32).flat_map(records).collect()));
+    findings.iter().find(|of| of.code == "frequent-sync")?.evidence.figures["calls"].as_u64()
+}
+
+#[test]
+fn collective_sync_counts_once_and_not_for_each_rank() {
+    assert_eq!(frequent_syncs(4096, CollectiveOpens), Some(40));
+    assert_eq!(frequent_syncs(MIB, CollectiveOpens), None);
+    assert_eq!(frequent_syncs(MIB, IndependentOpens), Some(32 * 40));
+}
+
+#[test]
 fn only_a_job_that_reopens_files_is_told_to_keep_them_open() {
     for (opens, advice) in [(1, "use fewer files"), (50, "Keep files open")] {
         let finding = small_files(opens).into_iter().find(|of| of.code == "metadata-bound");

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use logfile::{Direction, Kind, Layer, Nanos, Rank, Record};
 
-use crate::analysis::{Analysis, Cost, File, Folder, Folders, RankUse, Top};
+use crate::analysis::{Analysis, COSTLIEST, Cost, File, Folder, Folders, RankUse, Top};
 
 /// How many files and folders a finding names.
 const NAMED: usize = 3;
@@ -143,7 +143,7 @@ pub struct Tally {
 
 impl Default for Tally {
     fn default() -> Self {
-        Tally { stake: Stake::default(), worst: Top::new(NAMED), folders: Folders::new(NAMED) }
+        Tally { stake: Stake::default(), worst: Top::new(NAMED), folders: Folders::new(COSTLIEST) }
     }
 }
 
@@ -152,8 +152,20 @@ impl Tally {
         let mut stake = self.stake;
         let losses = analysis.ranks.iter().rev().map(|of| (stake.loss(of), of.rank));
         (stake.wall, stake.rank) = losses.max_by_key(|&(loss, _)| loss).unwrap_or_default();
-        Stake { worst: self.worst.finish(), folders: self.folders.finish(), ..stake }
+        Stake { worst: self.worst.finish(), folders: telling(self.folders.finish()), ..stake }
     }
+}
+
+/// The first few folders. One within another is of note only if it has most of that one's time;
+/// else it is any one of many alike.
+fn telling(costliest: Vec<Folder>) -> Vec<Folder> {
+    let is_one_of_many = |inner: &Folder| {
+        costliest.iter().any(|outer| {
+            inner.name.strip_prefix(&outer.name[..]).is_some_and(|rest| rest.starts_with(b"/"))
+                && inner.cost.time() < outer.cost.time() / 3 * 2
+        })
+    };
+    costliest.iter().filter(|of| !is_one_of_many(of)).take(NAMED).cloned().collect()
 }
 
 /// Enters each rule's claim on a file in that rule's tally.

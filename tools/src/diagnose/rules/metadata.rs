@@ -8,7 +8,7 @@ use super::model::{LARGE_CALL, MANY, Side, costliest};
 use super::{Found, Job, Rule};
 use crate::analysis::{File, metadata_calls, name_calls};
 use crate::diagnose::tally::{Claim, Part, Stake};
-use crate::summary::title;
+use crate::text::title;
 use crate::text::{bytes, count, counted, duration, percent};
 
 /// The bytes that could be made durable for the fixed cost of a sync: 1 ms at 1 GiB/s.
@@ -18,17 +18,32 @@ const RARE_SYNC: u64 = 4 << 20;
 
 pub const FREQUENT_SYNC: Rule = Rule {
     code: "frequent-sync",
-    claim: |_, file| costliest(file.layers.iter().filter_map(syncs)),
+    claim: |job, file| costliest(file.layers.iter().filter_map(|of| syncs(job, file, of))),
     conclude: frequent_sync,
 };
 
-fn syncs(record: &Record) -> Option<Claim> {
+/// How many ranks take part in each `MPI_File_sync` of the file.
+fn party(job: &Job, file: &File) -> u64 {
+    let is_collective =
+        |of: &&Record| of.counters[Counter::Syncs] > 0 && of.counters[Counter::CollectiveOpens] > 0;
+    match file.layer(Layer::MPIIO).filter(is_collective).map(|of| of.spread().ranks) {
+        // A pool holds the files of many groups.
+        Some(_) if file.kind.is_pooled() => 1,
+        Some(0) => job.profile.job.ranks.max(1).into(),
+        ranks => ranks.unwrap_or(1).into(),
+    }
+}
+
+fn syncs(job: &Job, file: &File, record: &Record) -> Option<Claim> {
     let counters = &record.counters;
     let kinds: &[Counter] = match record.layer {
         Layer::HDF5 => &[Counter::Flushes],
         _ => &[Counter::Fsyncs, Counter::Fdatasyncs, Counter::Syncs],
     };
-    let syncs = kinds.iter().map(|&kind| counters[kind]).fold(0, u64::saturating_add);
+    let calls = kinds.iter().map(|&kind| counters[kind]).fold(0, u64::saturating_add);
+    // The ranks' parts in a collective sync are one sync, in the layers above and beneath it too.
+    let parts = file.most(Counter::Syncs);
+    let syncs = calls.saturating_sub(parts) + calls.min(parts.div_ceil(party(job, file)));
     let written = counters[Counter::BytesWritten];
     written.checked_div(syncs).filter(|&each| each < RARE_SYNC)?;
     let fixed = syncs as f64 * SYNC_COST;
@@ -43,8 +58,9 @@ fn syncs(record: &Record) -> Option<Claim> {
 }
 
 fn frequent_sync(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
-    // A few for each rank are how a job makes its results durable.
-    (stake.calls >= 10 + 2 * u64::from(job.profile.job.ranks)).then(|| {
+    let groups = u64::from(job.profile.job.ranks) / party(job, &stake.worst.first()?.0);
+    // A few for each rank, or each group that syncs together, are how a job makes its results durable.
+    (stake.calls >= 10 + 2 * groups).then(|| {
         let sentence = format!(
             "{} syncs of {}, one for every {} written, each waited for the storage.",
             count(stake.calls),
