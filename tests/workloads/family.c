@@ -269,6 +269,30 @@ SCENARIO(epochs) {
     await_test();
 }
 
+static void *write_and_stay(void *barrier) {
+    append("a", 1);
+    if (barrier) pthread_barrier_wait(barrier), pause();
+    return NULL;
+}
+
+/* turnover COUNT: beside 16 threads that stay, that many come and go, each at a new address. */
+SCENARIO(turnover) {
+    static _Alignas(4096) char stack[1 << 20];
+    pthread_barrier_t barrier;
+    CHECK(pthread_barrier_init(&barrier, NULL, 17) == 0);
+    for (int i = 0; i < 16; i++) thread_of(write_and_stay, &barrier);
+    pthread_barrier_wait(&barrier);
+    for (int i = atoi(words[0]); i > 0; i--) {
+        pthread_t thread;
+        pthread_attr_t attributes;
+        CHECK(pthread_attr_init(&attributes) == 0);
+        CHECK(pthread_attr_setstack(&attributes, stack, sizeof stack - 64 * i) == 0);
+        CHECK(pthread_create(&thread, &attributes, write_and_stay, NULL) == 0);
+        CHECK(pthread_join(thread, NULL) == 0);
+    }
+    await_test();
+}
+
 /* files COUNT: links to a few files, as those are quick to make. */
 SCENARIO(files) {
     char name[32];

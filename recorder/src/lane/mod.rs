@@ -27,7 +27,9 @@ use crate::segment::tally::{Writer, lose};
 use crate::segment::trace::{Subject, Tracer};
 use crate::sys::{arch, memory, thread};
 
-/// How many other threads a new one asks the kernel about before it takes a new lane.
+/// How many other threads a new one asks the kernel about before it takes a new lane. It asks about
+/// all if the lanes have grown by an eighth since they were last all in use, so their number
+/// follows the threads that are alive at once and not those that have ever been.
 const PROBES: usize = 4;
 const MAX_NESTING: usize = 8;
 pub(crate) const RECENT_DEVICES: usize = 32;
@@ -68,6 +70,8 @@ pub struct Lanes {
     count: AtomicU32,
     /// Counts the threads that were asked about, so that each gets its turn.
     probed: AtomicU64,
+    /// The most lanes whose holders were all found alive.
+    all_alive: AtomicUsize,
 }
 
 impl Lanes {
@@ -191,13 +195,19 @@ impl Lane {
             .filter(|&(_, holder)| holder != 0);
         let count = held.clone().count();
         let turn = lanes.probed.fetch_add(PROBES as u64, Relaxed) as usize % count.max(1);
-        let probed = held.clone().chain(held.clone()).skip(turn).take(PROBES.min(count));
-        let (lane, _) = (held.filter(|(lane, _)| lane.home.load(Relaxed) == home))
+        let is_sweep = count > lanes.all_alive.load(Relaxed) * 9 / 8;
+        let probes = if is_sweep { count } else { PROBES.min(count) };
+        let probed = held.clone().chain(held.clone()).skip(turn).take(probes);
+        let found = (held.filter(|(lane, _)| lane.home.load(Relaxed) == home))
             .chain(probed.filter(|&(_, holder)| thread::has_ended(process.pid, holder)))
             // The holder is zero until `home` is right, so no other thread can match the old one.
             .find(|&(lane, holder)| {
                 lane.holder.compare_exchange(holder, 0, AcqRel, Relaxed).is_ok()
-            })?;
+            });
+        let Some((lane, _)) = found else {
+            lanes.all_alive.fetch_max(if is_sweep { count } else { 0 }, Relaxed);
+            return None;
+        };
         lane.home.store(home, Relaxed);
         lane.holder.store(tid, core::sync::atomic::Ordering::Release);
         lane.busy.store(0, Relaxed);
