@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::format;
+use alloc::string::String;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -15,6 +16,9 @@ use crate::segment::layout::{MAGIC, U8, flag};
 use crate::segment::names::Names;
 use crate::spool::{self, Member, SEGMENT};
 use crate::sys::{self, dir, workshop};
+
+/// How often a process tries to make a file that folds keep taking away.
+const ATTEMPTS: u32 = 16;
 
 /// The segment for a counted call that found none.
 #[cold]
@@ -72,9 +76,7 @@ pub(super) fn start(state: u32) -> Option<&'static Process> {
 
 impl Process {
     fn make(context: &'static Context, member: Option<&Member>) -> Option<Process> {
-        let name = format!("{:016x}{SEGMENT}", sys::random());
-        let shared = member.and_then(|member| make_file(context, member, &name));
-        let name = shared.is_some().then_some(name);
+        let (name, shared) = member.and_then(|member| make_file(context, member)).unzip();
         let arena = shared.or_else(|| Arena::private(context.private_state()))?;
         let pid = vfork_parent().map_or_else(sys::pid, |(pid, _)| pid);
         let (header, anchor) = (arena.header(), Anchor::now());
@@ -99,22 +101,36 @@ impl Process {
 }
 
 /// Makes a segment's file. Its mapping alone then holds the lock that shows it to be live.
-fn make_file(context: &Context, member: &Member, name: &str) -> Option<Arena> {
+fn make_file(context: &Context, member: &Member) -> Option<(String, Arena)> {
     if dir::file_size_limit() < arena::extent(1) {
         return None;
     }
     let folder = member.rank_folder(context.origin.job.rank).ok()?;
-    let file = folder.create(name).ok()?;
+    let (name, file) = create_locked(&folder)?;
     let (_, budget) = member.state.usage();
     // What keeps the totals exact may go past the budget.
     let len =
         budget.saturating_add(budget / 2 + (1 << 20)).min(dir::file_size_limit()).min(1 << 35);
-    let arena = fs::flock(&file, FlockOperation::NonBlockingLockShared)
-        .and_then(|()| fs::ftruncate(&file, len))
+    let arena = fs::ftruncate(&file, len)
         .ok()
         .and_then(|()| Arena::shared(file.as_fd(), len, member.state));
     if arena.is_none() {
-        let _ = folder.remove(name);
+        let _ = folder.remove(&name);
     }
-    arena
+    Some((name, arena?))
+}
+
+/// A new file with its lock. Until it has that, a fold may take it for a killed process's.
+fn create_locked(folder: &dir::Dir) -> Option<(String, dir::File)> {
+    for _ in 0..ATTEMPTS {
+        let name = format!("{:016x}{SEGMENT}", sys::random());
+        let file = folder.create(&name).ok()?;
+        if fs::flock(&file, FlockOperation::NonBlockingLockShared).is_ok()
+            && fs::fstat(&file).is_ok_and(|stat| stat.st_nlink > 0)
+        {
+            return Some((name, file));
+        }
+        let _ = folder.remove(&name);
+    }
+    None
 }

@@ -40,12 +40,15 @@ pub(super) struct Source {
 }
 
 /// The folder's pieces, and those of its segments whose process has ended, or all of them if the
-/// job is `over`. It first finishes what a killed fold left half done. The folder must be locked.
-pub(super) fn survey(folder: &Dir, over: bool) -> Result<Vec<Source>> {
+/// job is over, and so has no state. It first clears away what was killed half way through a fold or
+/// a start. The folder must be locked.
+pub(super) fn survey(folder: &Dir, job: Option<&JobState>) -> Result<Vec<Source>> {
     let mut names = folder.list(|_| true)?;
     if let Some(fresh) = names.iter().find(|name| name.ends_with(FRESH)) {
         let replaced = Bundle::read(&folder.read(fresh)?).map(|(_, replaced)| replaced);
-        commit(folder, fresh, &replaced.unwrap_or_default())?;
+        let left = replaced.into_iter().flatten().filter(|name| names.contains(name));
+        let left: Vec<_> = left.map(|name| Source { size: weight(folder, &name), name }).collect();
+        commit(folder, job, fresh, &left)?;
         names = folder.list(|_| true)?;
     }
     let mut sources = Vec::new();
@@ -60,9 +63,16 @@ pub(super) fn survey(folder: &Dir, over: bool) -> Result<Vec<Source>> {
                 other => other?,
             };
             let header = segment_file::peek(&file)?;
-            // Without its magic it is being made, and trying its lock would keep its maker out.
-            if header.magic != 0
-                && (over || header.state == state::ENDED || Locked::alone(file).is_some())
+            if header.magic == 0 {
+                // A maker that has yet to lock it finds it taken or gone, and makes another.
+                let Some(file) = Locked::alone(file) else { continue };
+                let header = segment_file::peek(&file)?;
+                if header.magic == 0 {
+                    discard(folder, job, &Source { name, size: arena::extent(header.chunks) })?;
+                } else {
+                    sources.push(Source { name, size: arena::extent(header.chunks) });
+                }
+            } else if job.is_none() || header.state == state::ENDED || Locked::alone(file).is_some()
             {
                 sources.push(Source { name, size: arena::extent(header.chunks) });
             }
@@ -71,13 +81,28 @@ pub(super) fn survey(folder: &Dir, over: bool) -> Result<Vec<Source>> {
     Ok(sources)
 }
 
-fn commit(folder: &Dir, fresh: &str, replaced: &[String]) -> Result<()> {
-    for name in replaced.iter().filter(|name| !name.contains('/')) {
-        match folder.remove(name) {
-            Ok(()) | Err(Errno::NOENT) => {}
-            Err(error) => return Err(error),
+/// What a segment or a piece takes of the job's budget.
+fn weight(folder: &Dir, name: &str) -> u64 {
+    let of_segment = |file| Ok(arena::extent(segment_file::peek(&file)?.chunks));
+    let segment = name.ends_with(SEGMENT).then(|| folder.file(name, OFlags::RDONLY));
+    segment.map_or_else(|| folder.size(name), |file| file.and_then(of_segment)).unwrap_or(0)
+}
+
+/// Removes a source. A kill mostly strikes during a system call, which then still completes, so the
+/// budget hears of each step just before it.
+fn discard(folder: &Dir, job: Option<&JobState>, source: &Source) -> Result<()> {
+    job.inspect(|job| job.refund(source.size));
+    match folder.remove(&source.name) {
+        Ok(()) | Err(Errno::NOENT) => Ok(()),
+        Err(error) => {
+            job.inspect(|job| job.charge(source.size));
+            Err(error)
         }
     }
+}
+
+fn commit(folder: &Dir, job: Option<&JobState>, fresh: &str, replaced: &[Source]) -> Result<()> {
+    replaced.iter().try_for_each(|source| discard(folder, job, source))?;
     folder.rename(fresh, folder, &fresh.replace(FRESH, PIECE))
 }
 
@@ -107,15 +132,21 @@ pub(super) fn gather(
     failure.map(|()| (bundle, damaged))
 }
 
-/// Puts `bundle` into a locked folder as a piece, in the place of `replaced`.
-pub(super) fn store(folder: &Dir, bundle: &Bundle, replaced: &[String]) -> Result<u64> {
+/// Puts `bundle` into a locked folder of `job` as a piece, in the place of `replaced`.
+pub(super) fn store(
+    folder: &Dir,
+    job: &JobState,
+    bundle: &Bundle,
+    replaced: &[Source],
+) -> Result<u64> {
+    let names: Vec<String> = replaced.iter().map(|source| source.name.clone()).collect();
     let stem = format!("{:016x}", sys::random());
     let (draft, fresh) = (format!("{stem}{DRAFT}"), format!("{stem}{FRESH}"));
-    let size = bundle
-        .write(folder.create(&draft)?, replaced)
-        .inspect_err(|_| _ = folder.remove(&draft))?;
-    folder.rename(&draft, folder, &fresh)?;
-    commit(folder, &fresh, replaced).map(|()| size)
+    let size =
+        bundle.write(folder.create(&draft)?, &names).inspect_err(|_| _ = folder.remove(&draft))?;
+    job.charge(size);
+    folder.rename(&draft, folder, &fresh).inspect_err(|_| job.refund(size))?;
+    commit(folder, Some(job), &fresh, replaced).map(|()| size)
 }
 
 /// Folds a rank's ended processes into a piece. If another process is doing that, it is left to
@@ -132,7 +163,7 @@ pub fn fold(folder: Dir, job: &JobState) {
 
 fn fold_once(folder: &Dir, job: &JobState) -> Result<bool> {
     let (taken, pieces): (Vec<_>, Vec<_>) =
-        survey(folder, false)?.into_iter().partition(|source| source.name.ends_with(SEGMENT));
+        survey(folder, Some(job))?.into_iter().partition(|source| source.name.ends_with(SEGMENT));
     let (Some(new), damaged) = gather(folder, &taken, None)? else { return Ok(false) };
     let [read, written] = absorb(folder, job, (new, damaged), taken, pieces)?;
     job.own_io[0].fetch_add(read, Relaxed);
@@ -142,7 +173,7 @@ fn fold_once(folder: &Dir, job: &JobState) -> Result<bool> {
 
 /// Adds data from outside the job to a locked folder.
 pub(super) fn add(folder: &Dir, job: &JobState, bundle: Bundle) -> Result<()> {
-    let mut pieces = survey(folder, false)?;
+    let mut pieces = survey(folder, Some(job))?;
     pieces.retain(|source| source.name.ends_with(PIECE));
     absorb(folder, job, (bundle, 0), Vec::new(), pieces).map(drop)
 }
@@ -172,9 +203,5 @@ fn absorb(
 
     let read = pieces.iter().map(|piece| piece.size).sum();
     taken.append(&mut pieces);
-    let names: Vec<String> = taken.iter().map(|source| source.name.clone()).collect();
-    let written = store(folder, &bundle, &names)?;
-    job.charge(written);
-    job.refund(taken.iter().map(|source| source.size).sum());
-    Ok([read, written])
+    Ok([read, store(folder, job, &bundle, &taken)?])
 }

@@ -98,7 +98,7 @@ impl Parcel {
 
     /// Moves its data back into the job, to a rank's `folder`.
     pub fn give_back(&self, member: &Member, folder: &Dir) -> Result<()> {
-        for source in fold::survey(&self.folder, true)? {
+        for source in fold::survey(&self.folder, None)? {
             self.folder.rename(&source.name, folder, &source.name)?;
             member.state.charge(source.size);
         }
@@ -115,7 +115,7 @@ impl Parcel {
                 None => tries.next().map(|_| sys::sleep(2000)).ok_or(Errno::AGAIN)?,
             }
         };
-        for source in fold::survey(&folder, false)? {
+        for source in fold::survey(&folder, Some(member.state))? {
             self.take(&folder, &source.name)?;
             member.state.refund(source.size);
         }
@@ -136,7 +136,7 @@ impl Parcel {
             && let Some(bundle) = parcel.open(None)?
         {
             if bundle.is_worth_a_log() && bundle.is_wanted() {
-                fold::store(&folder, &bundle.promise(), &[])?;
+                fold::store(&folder, member.state, &bundle.promise(), &[])?;
                 return Ok(Some((parcel, bundle)));
             }
             parcel.give_back(member, &folder)?;
@@ -150,7 +150,7 @@ impl Parcel {
         let folder = member.rank_folder(bundle.profile.job.command.rank)?;
         self.remove(&member.spool);
         bundle.profile.parts.clear();
-        fold::store(&folder, &bundle, &[]).map(|size| member.state.charge(size))
+        fold::store(&folder, member.state, &bundle, &[]).map(drop)
     }
 
     /// The parcel itself, and the ranks' folders in it, one open at a time.
@@ -166,7 +166,7 @@ impl Parcel {
         let (mut bundles, mut lost) = (Vec::new(), glance.lost);
         self.each_folder(|folder| {
             let own = own.filter(|_| core::ptr::eq(folder, &*self.folder));
-            let (bundle, damaged) = fold::gather(folder, &fold::survey(folder, true)?, own)?;
+            let (bundle, damaged) = fold::gather(folder, &fold::survey(folder, None)?, own)?;
             bundles.extend(bundle);
             lost += damaged;
             Ok(())
