@@ -46,6 +46,12 @@ def test_each_byte_written_counts_once(job, scenario, calls, size):
     assert figures.summary["layers"]["stdio"]["bytes_written"] == size
 
 
+def test_a_child_forked_among_threads_does_not_count_its_parents_inlined_reads(job):
+    (job.data / "a").write_bytes(NUMBERS)
+    counted = run(job, "get_and_fork_among_threads").stdio["a"]
+    assert (counted["reads"], counted["bytes_read"]) == (100, 100)
+
+
 def test_inlined_writes_follow_a_dup2_under_their_stream(job):
     figures = run(job, "put_across_dup2")
     assert figures.of(*WRITTEN, layer="stdio") == {"a": (30, 30, 30), "b": (70, 70, 70)}

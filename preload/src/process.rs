@@ -109,6 +109,7 @@ extern "C" fn before_fork() {
 
 extern "C" fn in_child() {
     process::forked();
+    crate::stdio::inherit_streams();
 }
 
 /// What a child of `clone` runs.

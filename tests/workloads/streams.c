@@ -2,6 +2,7 @@
  * putc_unlocked are inlined. What it writes is in the file; what it reads, it reads to the end. */
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -20,6 +21,8 @@ static void in_threads(int count, void *(*work)(void *)) {
     for (long i = 0; i < count; i++) CHECK(!pthread_create(&threads[i], NULL, work, (void *)i));
     for (int i = 0; i < count; i++) CHECK(!pthread_join(threads[i], NULL));
 }
+
+static void *idle(void *unused) { return unused; }
 
 static void *put_some(void *unused) {
     put_inline(100);
@@ -89,6 +92,13 @@ static void without_files(void) {
     }
 }
 
+/* The child has the stream too, with all that was read inline since the last call. */
+static void fork_and_exit(void) {
+    int status;
+    if (fork() == 0) exit(0);
+    CHECK(wait(&status) > 0 && status == 0);
+}
+
 static const char *scenario;
 static int is(const char *name) { return strcmp(scenario, name) == 0; }
 
@@ -142,7 +152,11 @@ static void reading(void) {
     else if (is("get_threads_locked")) in_threads(THREADS, get_locked);
     else if (is("get_threads_either_way")) in_threads(THREADS, get_either_way);
     else if (is("get_threads_scanning")) in_threads(THREADS, scan);
-    else if (is("get_some_and_exit")) {
+    else if (is("get_and_fork_among_threads")) {
+        in_threads(1, idle);
+        for (int i = 0; i < 100; i++) CHECK(getc_unlocked(stream) != EOF);
+        fork_and_exit();
+    } else if (is("get_some_and_exit")) {
         for (int i = 0; i < 5000; i++) CHECK(getc_unlocked(stream) != EOF);
         exit(0);
     } else CHECK(!"a known scenario");

@@ -62,6 +62,14 @@ unsafe fn each_unlocked(visit: unsafe fn(*mut FILE)) {
     }
 }
 
+/// For the child of a `fork`, across which glibc keeps the list of streams whole.
+pub fn inherit_streams() {
+    if stream::is_glibc() {
+        // SAFETY: the child has one thread.
+        unsafe { each_unlocked(stream::inherited) };
+    }
+}
+
 /// Counts what was read and written inline, before a call that a signal handler may make too. So it
 /// takes no lock, and among threads sees only to the standard streams, which are never freed.
 pub fn settle_streams() {

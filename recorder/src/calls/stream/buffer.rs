@@ -204,6 +204,16 @@ impl Buffer {
         }
     }
 
+    /// Moves all marks on without counting, whoever's they are.
+    pub fn pass_over(&self, file: &File) {
+        let kept = [&self.marks, &self.holders_marks];
+        // A store would copy the page in each forked child.
+        let is_stale =
+            |marks: &&Marks| marks.each_ref().map(|m| m.load(Relaxed)) != file.pointers();
+        let count = if self.holder.load(Relaxed) == 0 { 1 } else { 2 };
+        kept.into_iter().take(count).filter(is_stale).for_each(|marks| set(marks, file.pointers()));
+    }
+
     /// Notes that this thread has taken the stream's lock, which it may take many times over.
     pub fn hold(&self, file: &File) {
         if self.holds.fetch_add(1, Relaxed) == 0 {

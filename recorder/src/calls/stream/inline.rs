@@ -119,6 +119,16 @@ pub unsafe fn settle_finally(stream: *mut FILE) {
     }
 }
 
+/// For a forked child. All that moved the stream before the fork is the parent's to count, such as
+/// a call that another thread was in the middle of.
+///
+/// # Safety
+/// The stream must be null or open.
+pub unsafe fn inherited(stream: *mut FILE) {
+    // SAFETY: the caller's promise.
+    unsafe { known(stream) }.inspect(|(file, _, buffer)| buffer.pass_over(file));
+}
+
 /// To be called once `flockfile` has returned.
 ///
 /// # Safety

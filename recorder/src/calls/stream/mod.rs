@@ -13,7 +13,7 @@ use core::ffi::c_int;
 pub use buffer::{Access, Buffer};
 pub use control::{close, flush, push_back, seek};
 pub use file::{File, assume_glibc, is_glibc};
-pub use inline::{locked, settle, settle_finally, unlocking};
+pub use inline::{inherited, locked, settle, settle_finally, unlocking};
 use libc::FILE;
 use logfile::{Direction, Layer, Metric};
 use timed::timed;
