@@ -10,6 +10,9 @@ WORKERS ?= 3
 BENCH_ARGS ?=
 SCALE_ARGS ?=
 EXAMPLES_ARGS ?=
+MINUTES ?= 30
+SEED ?= 1
+REST ?= 1
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LIBRARY := $(TARGET)/preload/libiolens.so
@@ -24,7 +27,7 @@ DEMO_BUILD := --locked $(DEMO) --target-dir '$(TARGET)/demo-build'
 SUITE_ARGS := --library '$(LIBRARY)' --iolens '$(COMMAND)' --dir '$(TARGET)/suites'
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo examples test test-release test-suites lint bench scale clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-release test-suites endurance lint bench scale clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -105,6 +108,10 @@ test-release: all ## Test cold installs, aarch64 and a million files' report (sl
 test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; needs micromamba)
 	python3 tests/suites/cpython.py $(SUITE_ARGS)
 	python3 tests/suites/dlio.py $(SUITE_ARGS)
+
+endurance: all ## Run threads, forks, signals and kills under the preload (MINUTES=30 SEED=1; REST=20 eases it)
+	@scripts/setup.sh endurance
+	$(VENV)/python tests/endurance.py --minutes $(MINUTES) --seed $(SEED) --rest $(REST) --dir '$(TARGET)/endurance'
 
 lint: ## Check the format, lints and types of the Rust, Python and shell code
 	@scripts/setup.sh lint

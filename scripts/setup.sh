@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Provides what the given make targets need: scripts/setup.sh demo|examples|test|lint|bench|dist|release...
+# Provides what the given make targets need: scripts/setup.sh demo|examples|test|endurance|lint|bench|dist|release...
 #
 # Debian packages are installed when this runs as root or sudo asks for no password; otherwise they
 # are named. Python and conda-forge packages go into .venv. With nothing missing it prints and
@@ -58,6 +58,7 @@ survey() {
             require qemu-user have qemu-aarch64
             ;;
         bench) require python3 have python3 ;;
+        endurance) require python3-venv have_venv ;;
         lint)
             require_mpi_crate
             require python3-venv have_venv
@@ -105,7 +106,7 @@ survey() {
             want iproute2 have_daemon ip
             ;;
         *)
-            say "unknown target '$goal'; the targets are demo, examples, test, lint, bench, dist and release"
+            say "unknown target '$goal'; the targets are demo, examples, test, endurance, lint, bench, dist and release"
             exit 2
             ;;
         esac
@@ -225,7 +226,7 @@ provide_rust_linters() {
 }
 
 provide_packages "$@"
-if [[ " $* " == *" test "* || " $* " == *" lint "* ]]; then provide_venv; fi
+if [[ " $* " == *" test "* || " $* " == *" lint "* || " $* " == *" endurance "* ]]; then provide_venv; fi
 if [[ " $* " == *" test "* ]]; then provide_nvidia_wheels; fi
 if [[ " $* " == *" test "* ]]; then provide_conda_environments; fi
 if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi

@@ -1,5 +1,6 @@
 """What the tests of a process's life share: expected writes, the spool's size, and plain runs."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -28,8 +29,12 @@ def assert_whole(job: Job, expected: Mapping[str, tuple[int, int]]) -> None:
 
 
 def spool_bytes(job: Job) -> int:
-    """The room that the spool's files take."""
-    return sum(path.stat().st_blocks * 512 for path in job.spool_files())
+    """The room that the spool's files take, while the job may be removing some."""
+    size = 0
+    for path in job.spool_files():
+        with contextlib.suppress(FileNotFoundError):
+            size += path.stat().st_blocks * 512
+    return size
 
 
 def empty(job: Job) -> None:

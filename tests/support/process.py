@@ -93,7 +93,13 @@ class Process:
         """Kill them, and wait until they hold no lock. Their output closes sooner than that."""
         self.signal_group(signal.SIGKILL)
         self.wait()
-        wait_until(lambda: not _group_is_alive(self.pid))
+        wait_until(lambda: not group_members(self.pid))
+
+    def close_input(self) -> None:
+        """End its stdin, by which a workload is told to go on, and do not wait for it."""
+        assert self._popen.stdin
+        self._popen.stdin.close()
+        self._popen.stdin = None
 
     def read_line(self, timeout: float = TIMEOUT) -> str:
         """Wait for a line on stdout, by which a workload says that it has got somewhere."""
@@ -136,14 +142,15 @@ class Process:
         return self._result(*output)
 
 
-def _group_is_alive(group: int) -> bool:
-    """Whether it has a member other than zombies, which a container's init may never reap."""
+def group_members(group: int) -> list[int]:
+    """A process group, but for zombies, which a container's init may never reap."""
+    members = []
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
             state, _, member_of = path.read_bytes().rpartition(b")")[2].split()[:3]
             if int(member_of) == group and state != b"Z":
-                return True
-    return False
+                members.append(int(path.parent.name))
+    return members
 
 
 def _read_byte(stream: IO[bytes], timeout: float) -> bytes:
