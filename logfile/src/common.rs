@@ -5,6 +5,8 @@ use core::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Error, wire};
+
 /// How often each value occurred. Exact up to [`CommonValues::CAPACITY`] distinct values; beyond
 /// that the rarest are dropped, and the counts that remain are lower bounds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,13 +38,45 @@ impl CommonValues {
 
     /// Adds the counts of `other`.
     pub fn merge(&mut self, other: &CommonValues) {
-        self.counts.extend_from_slice(&other.counts);
         self.approximate |= other.approximate;
-        self.tidy();
+        match (&mut self.counts[..], &other.counts[..]) {
+            (_, []) => {}
+            ([ours], [theirs]) if ours.0 == theirs.0 => ours.1 = ours.1.saturating_add(theirs.1),
+            _ => {
+                self.counts.extend_from_slice(&other.counts);
+                self.tidy();
+            }
+        }
+    }
+
+    /// Writes what postcard would.
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+        wire::put(out, self.counts.len() as u64);
+        for &(value, count) in &self.counts {
+            wire::put(out, value);
+            wire::put(out, count);
+        }
+        out.push(self.approximate.into());
+    }
+
+    #[inline]
+    pub(crate) fn take(input: &mut &[u8]) -> Result<Self, Error> {
+        let len: usize = wire::take_as(input)?;
+        let mut counts = Vec::with_capacity(len.min(Self::CAPACITY));
+        for _ in 0..len {
+            counts.push((wire::take(input)?, wire::take(input)?));
+        }
+        match wire::take_array(input)? {
+            [flag @ (0 | 1)] => Ok(CommonValues { counts, approximate: flag == 1 }),
+            _ => Err(wire::MALFORMED),
+        }
     }
 
     fn tidy(&mut self) {
         self.counts.retain(|&(value, count)| value != 0 && count != 0);
+        if self.counts.len() < 2 {
+            return;
+        }
         self.counts.sort_unstable();
         self.counts.dedup_by(|repeat, kept| {
             let same = repeat.0 == kept.0;

@@ -1,5 +1,6 @@
 //! The file: a header, then tagged zstd sections, each under a checksum.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::Serialize;
@@ -26,10 +27,10 @@ const ZSTD_NO_MEMORY: usize = 64usize.wrapping_neg();
 /// What a section holds.
 pub type Tag = [u8; 4];
 
-/// A section's contents, compressed.
+/// A section's contents, compressed. Clones share them, so a copy of a profile costs no memory.
 #[derive(Clone, Debug)]
 pub struct Block {
-    packed: Vec<u8>,
+    packed: Arc<[u8]>,
     size: u32,
 }
 
@@ -37,8 +38,7 @@ impl Block {
     pub(crate) fn pack(bytes: &[u8]) -> Block {
         let mut packed = alloc::vec![0; zstd_safe::compress_bound(bytes.len())];
         let len = zstd_safe::compress(&mut packed[..], bytes, ZSTD_LEVEL);
-        packed.truncate(len.expect("no memory to compress in"));
-        packed.shrink_to_fit();
+        let packed = packed[..len.expect("no memory to compress in")].into();
         Block { packed, size: bytes.len() as u32 }
     }
 
@@ -83,7 +83,7 @@ pub fn write<E>(
         let head = [*tag, packed_size.to_le_bytes(), block.size.to_le_bytes()].concat();
         out.extend(&head);
         out.extend(checksum(&head, &block.packed).to_le_bytes());
-        out.extend(&block.packed);
+        out.extend_from_slice(&block.packed);
         if out.len() >= 1 << 20 {
             sink(&out)?;
             out.clear();
@@ -166,7 +166,7 @@ fn take_section(rest: &mut &[u8]) -> Result<(Tag, Block), Error> {
     if size > SECTION_LIMIT {
         return Err(Error::Damaged("a section claims more than 64 MiB"));
     }
-    Ok((word(head, 0).to_le_bytes(), Block { packed: packed.to_vec(), size }))
+    Ok((word(head, 0).to_le_bytes(), Block { packed: packed.into(), size }))
 }
 
 fn word(bytes: &[u8], at: usize) -> u32 {

@@ -32,11 +32,13 @@ pub enum Rule {
 
 impl Rule {
     /// Whether the value is a moment.
+    #[inline]
     pub fn is_moment(self) -> bool {
         matches!(self, Rule::First | Rule::Last)
     }
 
     /// Whether the value is a duration.
+    #[inline]
     pub fn is_duration(self) -> bool {
         matches!(self, Rule::Duration | Rule::Longest)
     }
@@ -62,40 +64,103 @@ impl Counter {
     }
 }
 
-/// A value for each counter.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Counters([u64; Counter::ALL.len()]);
+const COUNT: usize = Counter::ALL.len();
+/// Room for the counters of a usual record.
+const USUAL: usize = 32;
+const _: () = assert!(COUNT <= u8::MAX as usize, "a slot's number must fit its byte");
+
+/// A value for each counter. A record uses few of them, so only those that were set take room.
+#[derive(Clone)]
+pub struct Counters {
+    /// A bit for each counter that has a slot.
+    present: [u64; COUNT.div_ceil(64)],
+    /// Per counter, one more than its place in `values`, or zero.
+    slots: [u8; COUNT],
+    values: Vec<u64>,
+}
 
 impl Counters {
     /// Adds to a counter that sums.
+    #[inline]
     pub fn add(&mut self, counter: Counter, amount: u64) {
-        self[counter] = self[counter].saturating_add(amount);
+        if amount != 0 {
+            let value = &mut self[counter];
+            *value = value.saturating_add(amount);
+        }
     }
 
     /// Merges `other` in, each counter by its rule.
     pub fn merge(&mut self, other: &Counters) {
-        for (counter, theirs) in other.nonzero() {
-            let at = counter as usize;
-            let ours = self.0[at];
+        other.nonzero().for_each(|(counter, theirs)| {
+            let (at, ours) = (counter as usize, &mut self[counter]);
             match counter.rule() {
-                Rule::Sum | Rule::Duration => self.add(counter, theirs),
-                Rule::Max | Rule::Last => self.0[at] = ours.max(theirs),
-                Rule::First if ours == 0 || theirs < ours => self.0[at] = theirs,
-                Rule::Longest if other.0[at..at + 2] > self.0[at..at + 2] => {
-                    self.0[at..at + 2].copy_from_slice(&other.0[at..at + 2]);
+                Rule::Sum | Rule::Duration => *ours = ours.saturating_add(theirs),
+                Rule::Max | Rule::Last => *ours = theirs.max(*ours),
+                // Less one, "none" is the latest.
+                Rule::First => *ours = ours.wrapping_sub(1).min(theirs - 1) + 1,
+                Rule::Longest => {
+                    let next = Counter::ALL[at + 1];
+                    if (theirs, other[next]) > (self[counter], self[next]) {
+                        (self[counter], self[next]) = (theirs, other[next]);
+                    }
                 }
-                Rule::OfLongest if self.0[at - 1] == 0 => self.0[at] = ours.max(theirs),
-                Rule::First | Rule::Longest | Rule::OfLongest => {}
+                Rule::OfLongest => {
+                    if self[Counter::ALL[at - 1]] == 0 {
+                        self[counter] = theirs.max(self[counter]);
+                    }
+                }
+            }
+        });
+    }
+
+    /// The counters that are not zero, in the order of their declaration.
+    #[inline]
+    pub fn nonzero(&self) -> impl Iterator<Item = (Counter, u64)> + '_ {
+        self.with_slots().map(|counter| (counter, self[counter])).filter(|&(_, value)| value != 0)
+    }
+
+    /// Whether all are zero.
+    pub fn is_empty(&self) -> bool {
+        self.values.iter().all(|&value| value == 0)
+    }
+
+    /// Replaces each value that is not zero by what `change` makes of it.
+    pub fn convert(&mut self, change: impl Fn(Counter, u64) -> u64) {
+        for counter in self.with_slots() {
+            let value = &mut self[counter];
+            if *value != 0 {
+                *value = change(counter, *value);
             }
         }
     }
 
-    /// The counters that are not zero, in the order of their declaration.
-    pub fn nonzero(&self) -> impl Iterator<Item = (Counter, u64)> + '_ {
-        Counter::ALL.iter().copied().zip(self.0.iter().copied()).filter(|&(_, value)| value != 0)
+    #[inline]
+    fn with_slots(&self) -> impl Iterator<Item = Counter> + use<> {
+        let (present, mut word, mut bits) = (self.present, 0, self.present[0]);
+        core::iter::from_fn(move || {
+            while bits == 0 {
+                word += 1;
+                bits = *present.get(word)?;
+            }
+            let at = word * 64 + bits.trailing_zeros() as usize;
+            bits &= bits - 1;
+            Counter::ALL.get(at).copied()
+        })
+    }
+
+    /// Gives a counter that has no slot its first value.
+    #[inline]
+    fn insert(&mut self, at: usize, value: u64) {
+        if self.values.capacity() == 0 {
+            self.values = Vec::with_capacity(USUAL);
+        }
+        self.values.push(value);
+        self.slots[at] = self.values.len() as u8;
+        self.present[at / 64] |= 1 << (at % 64);
     }
 
     /// Read, write and metadata time together.
+    #[inline]
     pub fn io_time(&self) -> Nanos {
         self[Counter::ReadTime]
             .saturating_add(self[Counter::WriteTime])
@@ -103,6 +168,7 @@ impl Counters {
     }
 
     /// Bytes read and written together.
+    #[inline]
     pub fn bytes(&self) -> u64 {
         self[Counter::BytesRead].saturating_add(self[Counter::BytesWritten])
     }
@@ -129,18 +195,27 @@ impl Counters {
             }
             next = next.saturating_add(key >> 1);
             let value = if key & 1 == 1 { context.take_time(input) } else { wire::take(input) }?;
-            if let Some(slot) = counters.0.get_mut(next - 1) {
-                *slot = value;
+            if next <= COUNT {
+                counters.insert(next - 1, value);
             }
         }
     }
 }
 
 impl Default for Counters {
+    #[inline]
     fn default() -> Self {
-        Counters([0; Counter::ALL.len()])
+        Counters { present: [0; _], slots: [0; _], values: Vec::new() }
     }
 }
+
+impl PartialEq for Counters {
+    fn eq(&self, other: &Self) -> bool {
+        self.nonzero().eq(other.nonzero())
+    }
+}
+
+impl Eq for Counters {}
 
 impl FromIterator<(Counter, u64)> for Counters {
     fn from_iter<I: IntoIterator<Item = (Counter, u64)>>(values: I) -> Self {
@@ -153,14 +228,20 @@ impl FromIterator<(Counter, u64)> for Counters {
 impl Index<Counter> for Counters {
     type Output = u64;
 
+    #[inline]
     fn index(&self, counter: Counter) -> &u64 {
-        &self.0[counter as usize]
+        self.values.get(usize::from(self.slots[counter as usize]).wrapping_sub(1)).unwrap_or(&0)
     }
 }
 
 impl IndexMut<Counter> for Counters {
+    #[inline]
     fn index_mut(&mut self, counter: Counter) -> &mut u64 {
-        &mut self.0[counter as usize]
+        let at = counter as usize;
+        if self.slots[at] == 0 {
+            self.insert(at, 0);
+        }
+        &mut self.values[usize::from(self.slots[at]) - 1]
     }
 }
 

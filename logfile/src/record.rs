@@ -158,25 +158,27 @@ impl Row for Record {
 
     fn put(&self, out: &mut Vec<u8>, context: &mut Context) {
         context.put_name(out, &self.name);
-        wire::put_value(out, &(self.kind, self.layer));
+        out.extend([self.kind.0, self.layer.0]);
         match &self.owner {
             Owner::Rank(rank) => wire::put(out, u64::from(rank.0) + 1),
             Owner::Many(spread) => wire::put_value(out, &(0u8, spread)),
         }
         self.counters.put(out, context);
-        wire::put_value(out, &(&self.sizes, &self.strides));
+        self.sizes.put(out);
+        self.strides.put(out);
         wire::put_bytes(out, &self.renamed_from);
     }
 
     fn take(input: &mut &[u8], context: &mut Context) -> Result<Self, Error> {
         let name = context.take_name(input)?;
-        let (kind, layer) = wire::take_value(input)?;
+        let [kind, layer] = wire::take_array(input)?;
+        let (kind, layer) = (Kind(kind), Layer(layer));
         let owner = match wire::take(input)?.checked_sub(1) {
             Some(rank) => Owner::Rank(Rank(rank.try_into().map_err(|_| wire::MALFORMED)?)),
             None => Owner::Many(wire::take_value(input)?),
         };
         let counters = Counters::take(input, context)?;
-        let (sizes, strides) = wire::take_value(input)?;
+        let (sizes, strides) = (CommonValues::take(input)?, CommonValues::take(input)?);
         let renamed_from = wire::take_bytes(input)?.to_vec();
         Ok(Record { name, kind, layer, owner, counters, sizes, strides, renamed_from })
     }

@@ -2,6 +2,7 @@
 //! tens of megabytes, and every pass over them streams.
 
 use alloc::vec::Vec;
+use core::borrow::Borrow;
 use core::cmp::Ordering;
 use core::marker::PhantomData;
 use core::{fmt, iter};
@@ -49,12 +50,12 @@ impl<R: Row> Table<R> {
 
     /// The rows, in order. Each pass decodes them anew.
     pub fn iter(&self) -> impl Iterator<Item = R> {
-        self.blocks.iter().flat_map(rows).map_while(Result::ok)
+        Rows::of(self.blocks.iter())
     }
 
     /// The rows, in order, with each block freed once it is read.
     pub fn into_rows(self) -> impl Iterator<Item = R> {
-        self.blocks.into_iter().flat_map(|block| rows(&block)).map_while(Result::ok)
+        Rows::of(self.blocks.into_iter())
     }
 
     pub(crate) fn sections(&self, tag: Tag) -> impl Iterator<Item = (Tag, &Block)> {
@@ -72,11 +73,11 @@ impl<R: Row> Table<R> {
 
     /// Checks every row once, so that no later pass can fail.
     pub(crate) fn from_blocks(blocks: Vec<Block>) -> Result<Self, Error> {
-        let mut len = 0;
+        let (mut rows, mut len) = (Rows::of(blocks.iter()), 0);
         let mut previous: Option<R> = None;
-        for row in blocks.iter().flat_map(rows::<R>) {
-            let row = row?;
-            if previous.is_some_and(|previous| previous.order(&row).is_ge()) {
+        while rows.advance()? {
+            let row = rows.decode()?;
+            if previous.as_ref().is_some_and(|previous| previous.order(&row).is_ge()) {
                 return Err(Error::Damaged("its rows are out of order"));
             }
             previous = Some(row);
@@ -108,22 +109,47 @@ impl<R: Row> Table<R> {
     }
 }
 
-fn rows<R: Row>(block: &Block) -> impl Iterator<Item = Result<R, Error>> + use<R> {
-    let (bytes, mut failure) = match block.unpack() {
-        Ok(bytes) => (bytes, None),
-        Err(error) => (Vec::new(), Some(error)),
-    };
-    let mut context = Context::default();
-    let mut at = 0;
-    iter::from_fn(move || {
-        if at == bytes.len() {
-            return failure.take().map(Err);
+/// The rows of some blocks.
+struct Rows<R, I> {
+    blocks: I,
+    /// The current block, and how much of it has been read.
+    bytes: Vec<u8>,
+    at: usize,
+    context: Context,
+    row: PhantomData<R>,
+}
+
+impl<R: Row, I: Iterator<Item: Borrow<Block>>> Rows<R, I> {
+    fn of(blocks: I) -> Self {
+        Rows { blocks, bytes: Vec::new(), at: 0, context: Context::default(), row: PhantomData }
+    }
+
+    /// Goes to the block of the next row, and tells whether there is one.
+    #[inline]
+    fn advance(&mut self) -> Result<bool, Error> {
+        while self.at == self.bytes.len() {
+            let Some(block) = self.blocks.next() else { return Ok(false) };
+            (self.bytes, self.at, self.context) = (block.borrow().unpack()?, 0, Context::default());
         }
-        let mut input = &bytes[at..];
-        let row = R::take(&mut input, &mut context);
-        at = bytes.len() - if row.is_ok() { input.len() } else { 0 };
-        Some(row)
-    })
+        Ok(true)
+    }
+
+    #[inline]
+    fn decode(&mut self) -> Result<R, Error> {
+        let mut input = &self.bytes[self.at..];
+        let row = R::take(&mut input, &mut self.context);
+        self.at = self.bytes.len() - input.len();
+        row
+    }
+}
+
+impl<R: Row, I: Iterator<Item: Borrow<Block>>> Iterator for Rows<R, I> {
+    type Item = R;
+
+    #[inline]
+    fn next(&mut self) -> Option<R> {
+        if self.advance().ok()? { self.decode().ok() } else { None }
+    }
 }
 
 /// Makes a [`Table`] of rows that come in order.

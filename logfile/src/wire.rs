@@ -9,6 +9,7 @@ use crate::Error;
 
 pub const MALFORMED: Error = Error::Damaged("a section does not decode");
 
+#[inline]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -26,7 +27,29 @@ pub fn put_value(out: &mut Vec<u8>, value: &impl Serialize) {
     *out = postcard::to_extend(value, core::mem::take(out)).expect("a Vec accepts every value");
 }
 
+#[inline(always)]
 pub fn take(input: &mut &[u8]) -> Result<u64, Error> {
+    let Some(word) = input.first_chunk().copied().map(u64::from_le_bytes) else {
+        return take_bytewise(input);
+    };
+    if word & 0x80 == 0 {
+        *input = &input[1..];
+        return Ok(word & 0x7f);
+    }
+    // Times differ in length from row to row, so a loop over their bytes would be mispredicted.
+    let ends = !word & 0x8080_8080_8080_8080;
+    if ends == 0 {
+        return take_bytewise(input);
+    }
+    *input = &input[ends.trailing_zeros() as usize / 8 + 1..];
+    let bits = word & (ends ^ (ends - 1));
+    let bits = bits & 0x007f_007f_007f_007f | (bits & 0x7f00_7f00_7f00_7f00) >> 1;
+    let bits = bits & 0x0000_3fff_0000_3fff | (bits & 0x3fff_0000_3fff_0000) >> 2;
+    Ok(bits & 0x0fff_ffff | (bits & 0x0fff_ffff_0000_0000) >> 4)
+}
+
+#[inline(never)]
+fn take_bytewise(input: &mut &[u8]) -> Result<u64, Error> {
     let mut value = 0;
     for (index, &byte) in input.iter().take(10).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * index);
@@ -38,13 +61,22 @@ pub fn take(input: &mut &[u8]) -> Result<u64, Error> {
     Err(MALFORMED)
 }
 
+#[inline]
 pub fn take_as<T: TryFrom<u64>>(input: &mut &[u8]) -> Result<T, Error> {
     take(input)?.try_into().map_err(|_| MALFORMED)
 }
 
+#[inline]
 pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Error> {
     let len: usize = take_as(input)?;
     input.split_off(..len).ok_or(MALFORMED)
+}
+
+#[inline]
+pub fn take_array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], Error> {
+    let (array, rest) = input.split_first_chunk().ok_or(MALFORMED)?;
+    *input = rest;
+    Ok(*array)
 }
 
 pub fn take_value<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, Error> {
@@ -54,18 +86,22 @@ pub fn take_value<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, Error> {
 }
 
 /// Writes `value` as its zigzag distance from `from`.
+#[inline]
 pub fn put_step(out: &mut Vec<u8>, from: u64, value: u64) {
     let step = value.wrapping_sub(from) as i64;
     put(out, ((step << 1) ^ (step >> 63)) as u64);
 }
 
+#[inline]
 pub fn take_step(input: &mut &[u8], from: u64) -> Result<u64, Error> {
     let zigzag = take(input)?;
     Ok(from.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg()))
 }
 
 pub fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks().0);
+    let whole = 8 * words.take_while(|(a, b)| a == b).count();
+    whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
 }
 
 /// What a row takes over from the rows before it in its block.
@@ -92,13 +128,35 @@ impl Context {
     }
 
     /// Writes a time stamp as its distance from the one before.
+    #[inline]
     pub fn put_time(&mut self, out: &mut Vec<u8>, time: u64) {
         put_step(out, self.time, time);
         self.time = time;
     }
 
+    #[inline]
     pub fn take_time(&mut self, input: &mut &[u8]) -> Result<u64, Error> {
         self.time = take_step(input, self.time)?;
         Ok(self.time)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn varints_of_every_length_are_postcards_wherever_they_end() {
+        let edges =
+            (0..64).flat_map(|bit| [1 << bit, (1 << bit) - 1, 0xdead_beef_0123_4567 >> bit]);
+        for (value, after) in edges.flat_map(|value: u64| [(value, 0), (value, 9)]) {
+            let mut bytes = Vec::new();
+            put(&mut bytes, value);
+            assert_eq!(bytes, postcard::to_allocvec(&value).unwrap());
+            assert!(take(&mut &bytes[..bytes.len() - 1]).is_err());
+            bytes.resize(bytes.len() + after, 0x7f);
+            let mut input = &bytes[..];
+            assert_eq!((take(&mut input).ok(), input.len()), (Some(value), after));
+        }
     }
 }

@@ -31,6 +31,7 @@ macro_rules! counters {
             }
 
             /// How it merges.
+            #[inline]
             pub const fn rule(self) -> Rule {
                 match self {
                     $(Counter::$counter => Rule::$rule,)*
