@@ -10,7 +10,7 @@ use crate::clock::{Span, Ticks};
 use crate::lane::{Account, Busy, Lane};
 use crate::process::Process;
 use crate::segment::harvest::POOL_BLOCK;
-use crate::segment::layout::{Flow, U64};
+use crate::segment::layout::U64;
 use crate::segment::names::{Grow, Place};
 use crate::segment::tally::{Pattern, extra};
 
@@ -147,7 +147,7 @@ impl File {
     pub fn accessed(self, span: Span, access: Access, bytes: u64) {
         self.update(|lane, place, account| {
             let (writer, direction) = (&account.writer, access.direction);
-            let flow = writer.flow::<Flow>(direction)?;
+            let flow = writer.flow(direction)?;
             let ticks = writer.transferred(flow, direction, bytes, span);
             if !access.aligned {
                 writer.pattern(flow, direction, Pattern::MemoryUnaligned);
@@ -171,14 +171,13 @@ impl File {
             |counters: &[Counter]| counters.iter().for_each(|&counter| writer.add(counter, 1));
         match effect {
             Effect::Transferred(direction, bytes, counter, offset) => {
-                let ticks =
-                    writer.transferred(writer.flow::<Flow>(direction)?, direction, bytes, span);
+                let ticks = writer.transferred(writer.flow(direction)?, direction, bytes, span);
                 add(counter.as_slice());
                 lane.chart(account, span, ticks, direction.into(), bytes);
                 lane.trace(&account, direction, offset, bytes, Some(span));
             }
             Effect::Waited(direction) => {
-                let ticks = writer.flow::<Flow>(direction)?.effort.spend(span);
+                let ticks = writer.flow(direction)?.effort.spend(span);
                 lane.chart(account, span, ticks, direction.into(), 0);
             }
             Effect::Synced(counter) => {

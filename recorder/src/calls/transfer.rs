@@ -118,20 +118,50 @@ impl Call {
                 let Ok(bytes) = u64::try_from(result) else {
                     return failed(lane, bound.account, direction, span);
                 };
-                let Some(flow) = binding.flow(direction) else { return };
-                let writer = &bound.account.writer;
-                let ticks = writer.transferred(flow, direction, bytes, span);
-                if !aligned {
-                    writer.pattern(flow, direction, Pattern::MemoryUnaligned);
+                // Made in each arm, so that only the cold one puts it on the stack.
+                let done = || Done { fd, direction, position, bytes, aligned, span };
+                match binding.flow(direction) {
+                    Some(flow) => done().count(lane, bound, flow),
+                    None => done().count_early(lane, bound),
                 }
-                let located = locate(fd, bound, direction, position, bytes);
-                if let Some((offset, cursor)) = located {
-                    follow(writer, flow, direction, cursor, bound.block, offset, bytes);
-                }
-                lane.chart(bound.account, span, ticks, direction.into(), bytes);
-                lane.trace(&bound.account, direction, located.map(|at| at.0), bytes, Some(span));
             },
         );
+    }
+}
+
+/// A read or write that succeeded.
+#[derive(Clone, Copy)]
+struct Done {
+    fd: c_int,
+    direction: Direction,
+    position: Position,
+    bytes: u64,
+    aligned: bool,
+    span: Span,
+}
+
+impl Done {
+    #[inline(always)]
+    fn count(self, lane: &Busy, bound: &Bound, flow: &Flow) {
+        let Done { fd, direction, position, bytes, aligned, span } = self;
+        let writer = &bound.account.writer;
+        let ticks = writer.transferred(flow, direction, bytes, span);
+        if !aligned {
+            writer.pattern(flow, direction, Pattern::MemoryUnaligned);
+        }
+        let located = locate(fd, bound, direction, position, bytes);
+        if let Some((offset, cursor)) = located {
+            follow(writer, flow, direction, cursor, bound.block, offset, bytes);
+        }
+        lane.chart(bound.account, span, ticks, direction.into(), bytes);
+        lane.trace(&bound.account, direction, located.map(|at| at.0), bytes, Some(span));
+    }
+
+    /// Counts a file's first or second call in this direction.
+    #[cold]
+    #[inline(never)]
+    fn count_early(self, lane: &Busy, bound: &Bound) {
+        bound.account.writer.count_early(self.direction, |flow| self.count(lane, bound, flow));
     }
 }
 

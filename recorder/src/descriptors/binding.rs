@@ -15,6 +15,7 @@ use crate::lane::{Account, Busy};
 use crate::segment::harvest::POOL_BLOCK;
 use crate::segment::layout::{Flow, Plain, StreamFlow};
 use crate::segment::names::Place;
+use crate::segment::tally::Writer;
 use crate::sys::memory::{self, Zeroed};
 
 /// Two per descriptor: one for POSIX and one for STDIO.
@@ -80,30 +81,38 @@ impl Binding {
         (self.place.get() != 0).then(|| unsafe { (*self.bound.as_ptr()).assume_init_ref() })
     }
 
-    /// The record's part for a direction, in the POSIX layer.
+    /// The record's part for a direction, in the POSIX layer, once that has its full size.
     #[inline(always)]
     pub fn flow(&self, direction: Direction) -> Option<&'static Flow> {
-        self.part(direction)
+        self.part(direction, Writer::busy_flow)
     }
 
     /// The record's part for a direction, in the STDIO layer.
     #[inline(always)]
     pub fn stream_flow(&self, direction: Direction) -> Option<&'static StreamFlow> {
-        self.part(direction)
+        self.part(direction, Writer::stream_flow)
     }
 
     #[inline(always)]
-    fn part<T: Plain>(&self, direction: Direction) -> Option<&'static T> {
+    fn part<T: Plain>(
+        &self,
+        direction: Direction,
+        get: impl Fn(&Writer<'static>, Direction) -> Option<&'static T>,
+    ) -> Option<&'static T> {
         #[cold]
-        fn find<T: Plain>(binding: &Binding, direction: Direction) -> Option<&'static T> {
-            let flow: &T = binding.bound()?.account.writer.flow(direction)?;
+        fn find<T: Plain>(
+            binding: &Binding,
+            direction: Direction,
+            get: impl Fn(&Writer<'static>, Direction) -> Option<&'static T>,
+        ) -> Option<&'static T> {
+            let flow = get(&binding.bound()?.account.writer, direction)?;
             binding.flows[direction as usize].set(ptr::from_ref(flow).cast());
             Some(flow)
         }
         // SAFETY: null, or what `find` got from a lasting segment. A binding is of one layer, and
         // so is always asked for the same type.
         unsafe { self.flows[direction as usize].get().cast::<T>().as_ref() }
-            .or_else(|| find(self, direction))
+            .or_else(|| find(self, direction, get))
     }
 
     fn fill(

@@ -25,9 +25,9 @@ const LARGEST_CHUNK: usize = 128 << 20;
 /// Blocks start on a cache line, so that no two lanes write to one.
 const LINE: usize = 64;
 
-/// Sizes double every eight chunks, so at most an eighth of a large segment lies unused.
+/// Sizes double every 16 chunks, so at most a sixteenth of a large segment lies unused.
 fn chunk_size(index: usize) -> usize {
-    FIRST_CHUNK << (index / 8).min((LARGEST_CHUNK / FIRST_CHUNK).ilog2() as usize)
+    FIRST_CHUNK << (index / 16).min((LARGEST_CHUNK / FIRST_CHUNK).ilog2() as usize)
 }
 
 /// The length of the first `count` chunks.
@@ -144,7 +144,12 @@ impl Arena {
     #[inline]
     pub fn room(&self) -> Room {
         let (used, budget) = self.job.map_or((0, 0), JobState::usage);
-        Room { files: used <= budget / 4 * 3, folders: used <= budget / 8 * 7 }
+        // A budget may be larger than a segment can grow, whose last chunks are kept back alike.
+        let is_short_of = |count: usize| self.chunks[CHUNKS - count].load(Relaxed).is_null();
+        Room {
+            files: used <= budget / 4 * 3 && is_short_of(16),
+            folders: used <= budget / 8 * 7 && is_short_of(8),
+        }
     }
 
     /// Takes `len` bytes for a trace, if the job's traces are within their share of its budget.

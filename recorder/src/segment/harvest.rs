@@ -1,6 +1,8 @@
 //! Turning a segment into a profile. The segment may be another process's, and damaged, so no link
 //! is trusted: each is checked against the mapping, and the walk has a bounded number of steps.
 
+mod children;
+mod record;
 mod traces;
 
 use alloc::collections::BTreeMap;
@@ -230,26 +232,6 @@ impl<'a> Walker<'a> {
         core::iter::successors(first, move |&item| self.visit(next(item).get()?))
     }
 
-    /// A folder's children, last name first. Each name is a real component, and stands once.
-    fn children(&self, folder: Ref<Node>) -> Vec<Ref<Node>> {
-        let mut children = Vec::new();
-        let mut pending: Vec<_> =
-            self.arena.get(folder).and_then(|f| f.children.get()).into_iter().collect();
-        while let Some(at) = pending.pop() {
-            let Some(node) = self.visit(at).filter(|node| node.parent.get() == Some(folder)) else {
-                continue;
-            };
-            pending.extend(node.branches.iter().filter_map(Link::get));
-            if name_of(self.arena, at).is_some_and(|name| !name.is_empty() && !name.contains(&b'/'))
-            {
-                children.push(at);
-            }
-        }
-        children.sort_unstable_by(|&a, &b| name_of(self.arena, b).cmp(&name_of(self.arena, a)));
-        children.dedup_by_key(|at| name_of(self.arena, *at));
-        children
-    }
-
     fn path(&self, at: Ref<Node>) -> Vec<u8> {
         let ancestors = core::iter::successors(Some(at), |&at| self.arena.get(at)?.parent.get());
         let names: Vec<_> = ancestors.take(4096).filter_map(|at| name_of(self.arena, at)).collect();
@@ -357,7 +339,7 @@ impl Gleaner<'_> {
                 records.len() - 1
             });
             if let Some(source) =
-                tally::read(self.walker.arena, tally, &self.scale, &mut records[index])
+                record::read(self.walker.arena, tally, &self.scale, &mut records[index])
             {
                 records[index].renamed_from = self.walker.path(source);
             }
@@ -369,9 +351,7 @@ impl Gleaner<'_> {
             self.selections.push(&Selections::new(name, shapes));
         }
         records.sort_unstable_by_key(|record| (record.kind.is_pooled(), record.layer));
-        for mut record in
-            records.into_iter().filter(|record| record.counters.nonzero().next().is_some())
-        {
+        for mut record in records.into_iter().filter(|record| !record.counters.is_empty()) {
             if matches!(record.layer, Layer::POSIX | Layer::CUFILE | Layer::USRBIO)
                 && record.kind != Kind::MISSING
             {

@@ -10,6 +10,7 @@ pub mod last_folder;
 pub mod layout;
 pub mod names;
 pub mod shapes;
+mod single;
 pub mod tally;
 pub mod trace;
 mod values;

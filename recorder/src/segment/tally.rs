@@ -1,23 +1,21 @@
-//! Counting in one record, and reading it back.
+//! Counting in one record.
 
-use alloc::vec::Vec;
-
-use logfile::{CommonValues, Counter, Counters, Direction, Layer, Record, size_bucket};
+use logfile::{Counter, Direction, Layer, size_bucket};
 
 use super::arena::{Arena, Slab};
 use super::layout::{
-    Effort, Extra, Flow, Link, Node, Plain, RENAMED_FROM, Ref, StreamFlow, Tally, U16, U64, rule,
+    Effort, Extra, Flow, Link, Node, RENAMED_FROM, Ref, SINGLE, StreamFlow, Tally, U16, U64, rule,
 };
 use super::names::{Names, Place};
 use super::values;
-use crate::clock::{Scale, Span, Ticks};
+use crate::clock::Span;
 
 /// A buffer is aligned if its address is a multiple of this, as in Darshan's default build.
 pub const MEMORY_ALIGNMENT: usize = 8;
 
 /// Indices into [`Flow::tables`] and [`Tally::approximate`].
-const SIZES: usize = 0;
-const STRIDES: usize = 1;
+pub(super) const SIZES: usize = 0;
+pub(super) const STRIDES: usize = 1;
 
 /// A property of a transfer that is counted; an index into [`Flow::patterns`].
 #[derive(Clone, Copy)]
@@ -32,7 +30,8 @@ pub enum Pattern {
     FileUnaligned,
 }
 
-fn pattern_counters(direction: Direction) -> [Counter; 4] {
+/// The counters of [`Flow::patterns`].
+pub(super) fn pattern_counters(direction: Direction) -> [Counter; 4] {
     use Counter::*;
     let (sequential, consecutive) =
         direction.pick((SequentialReads, ConsecutiveReads), (SequentialWrites, ConsecutiveWrites));
@@ -125,13 +124,27 @@ impl<'a> Writer<'a> {
         stamp(&self.tally.closed, span);
     }
 
-    /// The record's part for one direction: a [`StreamFlow`] in the STDIO layer, else a [`Flow`].
-    pub fn flow<T: Plain>(&self, direction: Direction) -> Option<&'a T> {
+    /// A stream's part for one direction, made if need be.
+    pub fn stream_flow(&self, direction: Direction) -> Option<&'a StreamFlow> {
         let link = &self.tally.flows[direction as usize];
         if link.get().is_none() {
-            link.set(self.slab.take::<T>(self.arena, 0).or_else(|| lose(self.arena))?.0.cast());
+            let made = self.slab.take::<StreamFlow>(self.arena, 0).or_else(|| lose(self.arena))?;
+            link.set(made.0.cast());
         }
         self.arena.get(link.get()?.cast())
+    }
+
+    /// The part for one direction in any other layer, if that has its full size by now.
+    #[inline]
+    pub fn busy_flow(&self, direction: Direction) -> Option<&'a Flow> {
+        let flow: &Flow = self.arena.get(self.tally.flows[direction as usize].get()?.cast())?;
+        (flow.effort.time.get() & SINGLE == 0).then_some(flow)
+    }
+
+    /// The same, given its full size if need be.
+    #[inline]
+    pub fn flow(&self, direction: Direction) -> Option<&'a Flow> {
+        self.busy_flow(direction).or_else(|| self.widen(direction))
     }
 
     /// Counts a read or write that succeeded, and returns the ticks that it added.
@@ -257,114 +270,4 @@ pub fn extras<'a>(
 /// The object that a record keeps under `id` among its counters.
 pub fn attachment<T>(arena: &Arena, tally: &Tally, id: u32) -> Option<Ref<T>> {
     Ref::new(extras(arena, &tally.extras).find(|extra| extra.0 == id)?.1 as u32)
-}
-
-/// Adds what `tally` counted to `record`, and returns the node that it was renamed from.
-pub fn read(arena: &Arena, tally: &Tally, scale: &Scale, record: &mut Record) -> Option<Ref<Node>> {
-    use Counter::*;
-    let mut counters: Counters = [
-        (Opens, tally.opens.get().into()),
-        (Stats, tally.stats.get().into()),
-        (Seeks, tally.seeks.get().into()),
-        (Mode, tally.mode.get().into()),
-        (MetaTime, tally.meta_time.get()),
-        (FirstOpen, tally.opened[0].get()),
-        (LastOpen, tally.opened[1].get()),
-        (FirstClose, tally.closed[0].get()),
-        (LastClose, tally.closed[1].get()),
-    ]
-    .into_iter()
-    .collect();
-    let mut renamed_from = None;
-    for (id, value) in extras(arena, &tally.extras) {
-        match Counter::ALL.get(id as usize) {
-            Some(&counter) => counters.add(counter, value),
-            None if id == RENAMED_FROM => renamed_from = Ref::new(value as u32),
-            None => {}
-        }
-    }
-    let mut common = [Vec::new(), Vec::new()];
-    for direction in Direction::BOTH {
-        if let Some(at) = tally.flows[direction as usize].get() {
-            read_flow(arena, at, record.layer, direction, &mut counters, &mut common);
-        }
-    }
-    for &counter in Counter::ALL {
-        let value = &mut counters[counter];
-        match counter.rule() {
-            _ if *value == 0 => {}
-            rule if rule.is_moment() => *value = scale.wall(Ticks(*value)).0,
-            rule if rule.is_duration() => *value = scale.nanos(*value).max(1),
-            _ => {}
-        }
-    }
-    record.counters.merge(&counters);
-    let [sizes, strides] = common;
-    record.sizes.merge(&CommonValues::new(sizes, tally.approximate[SIZES].get() != 0));
-    record.strides.merge(&CommonValues::new(strides, tally.approximate[STRIDES].get() != 0));
-    renamed_from
-}
-
-fn read_flow(
-    arena: &Arena,
-    at: Ref<Effort>,
-    layer: Layer,
-    direction: Direction,
-    counters: &mut Counters,
-    common: &mut [Vec<(u64, u64)>; 2],
-) -> Option<()> {
-    use Counter::*;
-    let [calls, bytes, time, first, last, extent, slowest_time, slowest_size] = direction.pick(
-        [
-            Reads,
-            BytesRead,
-            ReadTime,
-            FirstRead,
-            LastRead,
-            ReadExtent,
-            SlowestReadTime,
-            SlowestReadSize,
-        ],
-        [
-            Writes,
-            BytesWritten,
-            WriteTime,
-            FirstWrite,
-            LastWrite,
-            WriteExtent,
-            SlowestWriteTime,
-            SlowestWriteSize,
-        ],
-    );
-    let effort = arena.get(at)?;
-    counters.add(time, effort.time.get());
-    counters[first] = effort.active[0].get();
-    counters[last] = effort.active[1].get();
-    counters[extent] = effort.extent.get();
-    if layer == Layer::STDIO {
-        let flow = arena.get(at.cast::<StreamFlow>())?;
-        counters.add(calls, flow.calls.get());
-        counters.add(bytes, flow.bytes.get());
-        return Some(());
-    }
-    let flow = arena.get(at.cast::<Flow>())?;
-    counters[slowest_time] = flow.slowest[0].get();
-    counters[slowest_size] = flow.slowest[1].get();
-    for (counter, count) in pattern_counters(direction).into_iter().zip(&flow.patterns) {
-        counters.add(counter, count.get().into());
-    }
-    let histogram = Counter::histogram(direction);
-    let first_sizes =
-        flow.first_sizes.iter().map(|slot| (slot.get() >> 32, slot.get() & 0xffff_ffff));
-    let (sizes, candidates) = values::read(arena, &flow.tables[SIZES]);
-    for (size, count) in first_sizes.chain(sizes).filter(|&(_, count)| count != 0) {
-        counters.add(histogram[size_bucket(size)], count);
-        counters.add(bytes, size.saturating_mul(count));
-        common[SIZES].push((size, count));
-    }
-    common[SIZES].extend(candidates);
-    histogram.iter().for_each(|&bucket| counters.add(calls, counters[bucket]));
-    let (strides, candidates) = values::read(arena, &flow.tables[STRIDES]);
-    common[STRIDES].extend(strides.chain(candidates));
-    Some(())
 }

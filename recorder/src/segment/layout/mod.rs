@@ -21,7 +21,7 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
     | VERSION << 48
     | (cfg!(target_arch = "aarch64") as u64) << 63;
 /// The layout's version.
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;
 
 /// The number of layers that have records, which are numbered from zero.
 pub const LAYERS: usize = 6;
@@ -158,7 +158,8 @@ plain! {
         pub key: U32,
         /// The counters that have no field.
         pub extras: Link<Extra>,
-        /// Per direction, a [`StreamFlow`] in the STDIO layer and a [`Flow`] in the others.
+        /// Per direction, a [`StreamFlow`] in the STDIO layer, and in the others a [`Flow`] or a
+        /// [`Single`].
         pub flows: [Link<Effort>; 2],
         /// Opens.
         pub opens: U16,
@@ -213,6 +214,19 @@ plain! {
         pub patterns: [U32; 4],
         /// Further sizes, and strides.
         pub tables: [Link<Values>; 2],
+    }
+
+    /// A [`Flow`] of one call, in little more than a quarter of the room. It never changes.
+    pub struct Single {
+        /// [`SINGLE`], then a bit for each of [`Flow::patterns`] above the call's 32-bit ticks. It
+        /// lies where a flow has its time, which never has that bit.
+        pub word: U64,
+        /// The call's start, in ticks.
+        pub start: U64,
+        /// Its bytes.
+        pub size: U32,
+        /// As in [`Effort`].
+        pub extent: U32,
     }
 
     /// The first few values of a table, each with its count. A count of zero is a free slot.
@@ -336,6 +350,8 @@ plain! {
 
 /// The bins in a [`Page`].
 pub const PAGE_BINS: usize = 32;
+/// The bit that tells a [`Single`] from a [`Flow`].
+pub const SINGLE: u64 = 1 << 63;
 /// The [`Node::kind`] of a name whose calls are not counted.
 pub const SPECIAL: u8 = 127;
 /// The bit of [`Node::block`] that a removal or a rename clears.

@@ -1,0 +1,81 @@
+//! A folder's children in the order of their names. There may be millions, so they are sorted as
+//! integers, four bytes of the name at a time: comparing names would miss the cache at each step.
+
+use alloc::vec::Vec;
+
+use super::Walker;
+use crate::segment::arena::Arena;
+use crate::segment::layout::{Link, Node, Ref};
+use crate::segment::names::name_of;
+
+/// So few names, or those that are still tied after so many rounds, are simply compared.
+const FEW: usize = 8;
+const ROUNDS: u32 = 32;
+
+/// Four bytes of a node's name above its [`Ref`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry(u64);
+
+impl Entry {
+    fn node(self) -> Option<Ref<Node>> {
+        Ref::new(self.0 as u32)
+    }
+
+    /// Its name, from the byte `from` on.
+    fn name(self, arena: &Arena, from: usize) -> &[u8] {
+        self.node().and_then(|at| name_of(arena, at)?.get(from..)).unwrap_or_default()
+    }
+}
+
+impl Walker<'_> {
+    /// A folder's children, last name first. Each name is a real component, and stands once.
+    pub(super) fn children(&self, folder: Ref<Node>) -> Vec<Ref<Node>> {
+        let (arena, mut entries) = (self.arena, Vec::new());
+        let mut pending: Vec<_> =
+            arena.get(folder).and_then(|f| f.children.get()).into_iter().collect();
+        while let Some(at) = pending.pop() {
+            let Some(node) = self.visit(at).filter(|node| node.parent.get() == Some(folder)) else {
+                continue;
+            };
+            pending.extend(node.branches.iter().filter_map(Link::get));
+            if name_of(arena, at).is_some_and(|name| !name.is_empty() && !name.contains(&b'/')) {
+                entries.push(Entry(at.0.get().into()));
+            }
+        }
+        // In the order in which they lie, the first round reads the segment straight through.
+        entries.sort_unstable();
+        sort(arena, &mut entries, 0, ROUNDS);
+        entries.iter().rev().filter_map(|entry| entry.node()).collect()
+    }
+}
+
+/// Sorts entries whose names agree before the byte `from`, and blanks those that repeat a name.
+fn sort(arena: &Arena, entries: &mut [Entry], mut from: usize, rounds: u32) {
+    if entries.len() <= FEW || rounds == 0 {
+        entries.sort_unstable_by_key(|entry| entry.name(arena, 0));
+        for at in 1..entries.len() {
+            if entries[at - 1].name(arena, 0) == entries[at].name(arena, 0) {
+                entries[at - 1] = Entry(0);
+            }
+        }
+        return;
+    }
+    let mut shared = entries[0].name(arena, from);
+    for entry in &*entries {
+        let name = shared.iter().zip(entry.name(arena, from));
+        shared = &shared[..name.take_while(|(a, b)| a == b).count()];
+        if shared.is_empty() {
+            break;
+        }
+    }
+    from += shared.len();
+    for entry in &mut *entries {
+        let name = entry.name(arena, from);
+        let key = u32::from_be_bytes(core::array::from_fn(|at| *name.get(at).unwrap_or(&0)));
+        entry.0 = u64::from(key) << 32 | u64::from(entry.0 as u32);
+    }
+    entries.sort_unstable();
+    for tied in entries.chunk_by_mut(|a, b| a.0 >> 32 == b.0 >> 32).filter(|tied| tied.len() > 1) {
+        sort(arena, tied, from + 4, rounds - 1);
+    }
+}
