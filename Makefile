@@ -13,6 +13,7 @@ EXAMPLES_ARGS ?=
 MINUTES ?= 30
 SEED ?= 1
 REST ?= 1
+PREEMPTIONS ?= 3
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LIBRARY := $(TARGET)/preload/libiolens.so
@@ -25,9 +26,12 @@ VENV := .venv/bin
 DEMO := --manifest-path tests/demo/Cargo.toml
 DEMO_BUILD := --locked $(DEMO) --target-dir '$(TARGET)/demo-build'
 SUITE_ARGS := --library '$(LIBRARY)' --iolens '$(COMMAND)' --dir '$(TARGET)/suites'
+RUST_TESTS := test --locked --release --config tests/cargo.toml --workspace --exclude iolens-preload
+# With the whole workspace, so that they share its compiled dependencies.
+MODELS := --features iolens-recorder/models --test models
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo examples test test-release test-suites endurance lint bench scale clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-models test-release test-suites endurance lint bench scale clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -95,10 +99,14 @@ examples: all ## Diagnose and time the slow and the fast form of each example (E
 
 test: all ## Run all tests (PYTEST_ARGS='-k stdio' picks among the end-to-end ones)
 	@scripts/setup.sh test
-	$(CARGO) test --locked --release --config tests/cargo.toml --workspace --exclude iolens-preload
+	$(CARGO) $(RUST_TESTS)
+	$(CARGO) $(RUST_TESTS) $(MODELS)
 	@# That has put its own build of the command in the optimised one's place.
 	$(CARGO) build --locked --release -p iolens
 	$(VENV)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+
+test-models: ## Model-check the lock-free tables further than `make test` does (PREEMPTIONS=3)
+	LOOM_MAX_PREEMPTIONS=$(PREEMPTIONS) $(CARGO) $(RUST_TESTS) $(MODELS) -- --include-ignored
 
 test-release: all ## Test cold installs, aarch64 and a million files' report (slow; needs micromamba)
 	@scripts/setup.sh test release

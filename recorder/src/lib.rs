@@ -11,7 +11,7 @@
 #![no_std]
 
 extern crate alloc;
-#[cfg(test)]
+#[cfg(any(test, feature = "models"))]
 extern crate std;
 
 pub mod calls;
@@ -27,3 +27,31 @@ mod segment;
 pub mod settings;
 pub mod spool;
 pub mod sys;
+
+/// The private parts that the model checks drive.
+#[cfg(feature = "models")]
+pub mod inside {
+    pub use crate::lane::{Busy, Lane};
+    pub use crate::process::end::Stage;
+    pub use crate::segment::arena::{Arena, Slab};
+    pub use crate::segment::harvest::{Reader, harvest};
+    pub use crate::segment::layout::{Ref, U8, U64, state};
+    pub use crate::segment::names::{Grow, Names, Place, name_of};
+
+    /// The table of descriptors.
+    pub mod descriptors {
+        pub use crate::descriptors::*;
+    }
+
+    impl Lane {
+        /// Two counters that lie in the lane itself.
+        pub fn other_bytes(&self) -> &[U64; 2] {
+            &self.log.other
+        }
+
+        /// All lanes of its process.
+        pub fn lanes(&self) -> &crate::lane::Lanes {
+            &self.process.lanes
+        }
+    }
+}

@@ -1,7 +1,6 @@
 //! Layers whose calls name a file by a handle of their own, as MPI-IO's do.
 
 use core::ffi::c_int;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Counter, Direction, Kind, Layer, Operation};
@@ -13,6 +12,7 @@ use crate::segment::harvest::POOL_BLOCK;
 use crate::segment::layout::U64;
 use crate::segment::names::{Grow, Place};
 use crate::segment::tally::{Pattern, extra};
+use crate::sys::atomic::AtomicU64;
 
 /// A file that such a layer has open.
 #[derive(Clone, Copy)]

@@ -214,7 +214,7 @@ impl Bindings {
         let file = tag.file();
         let name = file.and_then(OpenFile::name);
         // The open file's room may have been reused while its name was being read.
-        core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
+        crate::sys::atomic::fence(core::sync::atomic::Ordering::Acquire);
         let name = name.filter(|_| descriptor.tag() == tag);
         binding.fill(
             lane,

@@ -9,7 +9,6 @@ mod binding;
 use core::ffi::c_int;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 pub use binding::{Binding, Bindings, Bound};
 use crossbeam_utils::CachePadded;
@@ -18,6 +17,7 @@ use crate::calls::stream::Buffer;
 use crate::process::{self, Process};
 use crate::segment::layout::U64;
 use crate::segment::names::Place;
+use crate::sys::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 use crate::sys::memory::Zeroed;
 use crate::sys::sparse::Sparse;
 use crate::sys::thread;
@@ -288,7 +288,7 @@ fn make_file(fd: c_int, opened: Opened) -> Option<u32> {
         let file = &*TABLE.force(index as usize)?.room;
         if file.references.compare_exchange(0, 1, Acquire, Relaxed).is_ok() {
             // Pairs with the fence in `Bindings::bind`: whoever reads the new name sees the old tag gone.
-            core::sync::atomic::fence(Release);
+            crate::sys::atomic::fence(Release);
             let known = opened.is_new && !opened.appends;
             file.private_during.store(if known { SHARES.load(Relaxed) } else { 0 }, Relaxed);
             file.stream_private_during.store(0, Relaxed);

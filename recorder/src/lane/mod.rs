@@ -12,7 +12,6 @@ use core::cell::Cell;
 use core::ops::Deref;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
 
 use logfile::{Layer, Operation};
 
@@ -25,6 +24,7 @@ use crate::segment::layout::{DeviceTally, LaneLog, METRICS, U64, rule};
 use crate::segment::names::{Names, Place};
 use crate::segment::tally::{Writer, lose};
 use crate::segment::trace::{Subject, Tracer};
+use crate::sys::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
 use crate::sys::{arch, memory, thread};
 
 /// How many other threads a new one asks the kernel about before it takes a new lane. It asks about

@@ -3,10 +3,10 @@
 
 use core::ffi::c_char;
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::{context, delivery, is_guest, root, running};
 use crate::segment::layout::state;
+use crate::sys::atomic::{AtomicU32, AtomicUsize};
 use crate::sys::headroom::Headroom;
 use crate::sys::{self, thread, wait_for, workshop};
 
@@ -21,7 +21,7 @@ const REPLACING: u32 = 2;
 const OVER: u32 = 3;
 
 /// How far a process is from its end. It starts as zeros.
-pub(super) struct Stage {
+pub struct Stage {
     now: AtomicU32,
     /// The address of the thread that last began to close.
     closer: AtomicUsize,
@@ -42,7 +42,7 @@ impl Stage {
 
     /// Calls `start` with the state for a new segment, unless nobody would deliver that. A thread
     /// that comes while the log is written waits, so that it does no I/O behind the log's back.
-    pub(super) fn admit<T>(&self, start: impl Fn(u32) -> Option<T>) -> Option<T> {
+    pub fn admit<T>(&self, start: impl Fn(u32) -> Option<T>) -> Option<T> {
         loop {
             let seen = self.settled();
             if matches!(seen, CLOSING | OVER) {
@@ -59,6 +59,19 @@ impl Stage {
                 return result;
             }
         }
+    }
+
+    /// Runs `deliver` while no segment is being made, unless another thread has closed for good.
+    /// That is so from then on, unless this one is `replacing` the image.
+    pub fn close<T>(&self, replacing: bool, deliver: impl FnOnce() -> T) -> Option<T> {
+        let delivered = self.begin_closing().then(deliver)?;
+        self.now.store(if replacing { REPLACING } else { OVER }, SeqCst);
+        Some(delivered)
+    }
+
+    /// Notes that the image was not replaced after all.
+    pub fn reopen(&self) {
+        let _ = self.now.compare_exchange(REPLACING, COUNTING, SeqCst, SeqCst);
     }
 
     /// Makes this thread the one that closes, unless another has done so for good.
@@ -80,7 +93,7 @@ impl Stage {
 /// To be called last before the process exits.
 pub fn exiting() {
     crate::calls::request::settle_all();
-    end(OVER);
+    end(false);
 }
 
 /// To be called before a call that may end this image without an exit handler, such as `exec`.
@@ -88,7 +101,7 @@ pub fn exiting() {
 pub fn leaving() {
     crate::calls::request::settle_all();
     crate::descriptors::share_all();
-    end(REPLACING);
+    end(true);
 }
 
 /// To be called if that call returns.
@@ -96,7 +109,7 @@ pub fn resume() {
     let Some(context) = context().filter(|_| !is_guest()) else { return };
     let _held = workshop::hold_signals();
     workshop::run(|| context.member());
-    let _ = root().stage.now.compare_exchange(REPLACING, COUNTING, SeqCst, SeqCst);
+    root().stage.reopen();
     running().inspect(|process| process.arena.header().state.set(state::RUNNING));
 }
 
@@ -110,19 +123,16 @@ pub fn is_no_program(path: *const c_char) -> bool {
 }
 
 /// Ends this process's counting, and sees its data on its way.
-fn end(next: u32) {
+fn end(replacing: bool) {
     let Some(context) = context().filter(|context| context.takes_part) else { return };
     if is_guest() || thread::current().muted.get() {
         return;
     }
-    let (stage, _held) = (&root().stage, workshop::hold_signals());
-    if !stage.begin_closing() {
-        return;
-    }
-    let (headroom, process) = (Headroom::make(next == OVER), running());
-    if workshop::run(|| delivery::finish(context, next == REPLACING)).is_none() {
-        delivery::give_up(context, process);
-    }
-    drop(headroom);
-    stage.now.store(next, SeqCst);
+    let _held = workshop::hold_signals();
+    root().stage.close(replacing, || {
+        let (_headroom, process) = (Headroom::make(!replacing), running());
+        if workshop::run(|| delivery::finish(context, replacing)).is_none() {
+            delivery::give_up(context, process);
+        }
+    });
 }

@@ -5,7 +5,7 @@
 
 mod context;
 mod delivery;
-mod end;
+pub(crate) mod end;
 mod handover;
 mod kernel;
 mod notice;
@@ -14,7 +14,6 @@ mod start;
 use alloc::string::String;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use logfile::{Counter, Direction};
 
@@ -28,6 +27,7 @@ use crate::segment::arena::{Arena, Slab};
 use crate::segment::layout::flag;
 use crate::segment::tally;
 use crate::spool::{JobState, Own};
+use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use crate::sys::{self, memory, thread};
 
 /// What a forked child must not inherit. It lies in a page that the kernel wipes at a fork.

@@ -6,13 +6,13 @@
 
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use core::sync::atomic::{AtomicPtr, AtomicU64};
 
 use rustix::fd::BorrowedFd;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 use super::layout::{Header, Link, Plain, Ref, Text, U8, flag};
 use crate::spool::JobState;
+use crate::sys::atomic::{AtomicPtr, AtomicU64};
 use crate::sys::{arch, memory};
 
 const CHUNKS: usize = 256;

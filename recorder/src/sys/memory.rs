@@ -1,10 +1,11 @@
 //! Private memory, straight from the kernel. All of it is safe in a signal handler.
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
+
+use super::atomic::AtomicPtr;
 
 /// Reading and writing.
 pub const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -25,6 +26,8 @@ pub fn map(len: usize) -> Option<NonNull<u8>> {
     // SAFETY: the kernel chooses an address that nothing uses.
     let address =
         unsafe { mm::mmap_anonymous(ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE) };
+    #[cfg(feature = "models")]
+    super::model::memory::mapped(address.ok()?.cast(), len);
     NonNull::new(address.ok()?.cast())
 }
 
@@ -33,6 +36,8 @@ pub fn map(len: usize) -> Option<NonNull<u8>> {
 /// # Safety
 /// Nothing may use them afterwards.
 pub unsafe fn unmap(address: *mut u8, len: usize) {
+    #[cfg(feature = "models")]
+    super::model::memory::unmapped(address, len);
     // SAFETY: the caller's promise.
     let _ = unsafe { mm::munmap(address.cast(), len) };
 }

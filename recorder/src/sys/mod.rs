@@ -2,10 +2,13 @@
 //! or may be in the middle of: no `malloc`, no lock, and no function that the library hooks.
 
 pub mod arch;
+pub mod atomic;
 pub mod dir;
 pub mod headroom;
 pub mod heap;
 pub mod memory;
+#[cfg(feature = "models")]
+pub mod model;
 pub mod registry;
 mod sharing;
 pub mod sparse;
@@ -59,6 +62,10 @@ pub fn random() -> u64 {
 
 /// Sleeps for about `micros` microseconds.
 pub fn sleep(micros: u64) {
+    #[cfg(feature = "models")]
+    if model::is_racing() {
+        return loom::thread::yield_now();
+    }
     let (tv_sec, tv_nsec) = ((micros / 1_000_000) as _, (micros % 1_000_000 * 1000) as _);
     let _ = rustix::thread::nanosleep(&rustix::thread::Timespec { tv_sec, tv_nsec });
 }

@@ -4,8 +4,8 @@
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64, fence};
 
+use super::atomic::{AtomicU32, AtomicU64, fence};
 use super::memory::Zeroed;
 use super::sparse::Sparse;
 
@@ -128,7 +128,7 @@ impl<V: Copy + Send + 'static> Registry<V> {
     }
 
     /// How many nodes it has made.
-    #[cfg(test)]
+    #[cfg(any(test, feature = "models"))]
     pub fn room(&self) -> u32 {
         self.used.load(Relaxed)
     }

@@ -3,6 +3,10 @@
 use core::cell::Cell;
 use core::ffi::c_int;
 
+#[cfg(not(feature = "models"))]
+use super::arch::thread_block;
+#[cfg(feature = "models")]
+pub use super::model::thread::{has_ended, id, thread_block};
 use super::{arch, heap, workshop};
 use crate::lane::Lane;
 
@@ -45,7 +49,7 @@ const _: () = assert!(size_of::<Thread>() <= arch::THREAD_BLOCK);
 pub fn current() -> &'static Thread {
     // SAFETY: the block is large and aligned enough, and zeros are a valid `Thread`. `Thread` is
     // not `Sync`, so the reference cannot leave the thread and outlive it.
-    unsafe { &*arch::thread_block().cast() }
+    unsafe { &*thread_block().cast() }
 }
 
 impl Thread {
@@ -71,11 +75,13 @@ impl Thread {
 }
 
 /// This thread's id in the kernel.
+#[cfg(not(feature = "models"))]
 pub fn id() -> u32 {
     rustix::thread::gettid().as_raw_nonzero().get() as u32
 }
 
 /// Whether thread `tid` of process `pid` has ended.
+#[cfg(not(feature = "models"))]
 pub fn has_ended(pid: u32, tid: u32) -> bool {
     // SAFETY: signal 0 is not sent; the call only looks the thread up.
     let result = unsafe { arch::syscall(libc::SYS_tgkill, [pid as usize, tid as usize, 0]) };

@@ -3,7 +3,8 @@
 use core::marker::PhantomData;
 use core::num::NonZeroU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 /// A type that may be laid over any bytes of a segment.
 ///

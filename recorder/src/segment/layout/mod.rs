@@ -8,11 +8,11 @@
 mod cells;
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use logfile::{Figure, Layer, Shape, WallTime};
 
 use crate::clock::{Anchor, Ticks};
+use crate::sys::atomic::{AtomicU32, AtomicU64};
 pub use cells::{Link, Plain, Ref, U8, U16, U32, U64};
 
 /// [`Header::magic`]: the letters `iolseg` and the layout's version. The top bit tells the larger

@@ -1,0 +1,38 @@
+//! Model checks of the lock-free tables: the library's own code, in every interleaving.
+
+mod arena;
+mod descriptors;
+mod lanes;
+mod names;
+mod registry;
+mod stage;
+
+use std::sync::Once;
+
+use recorder::inside::{Busy, Grow, Lane, Place};
+use recorder::sys::model;
+
+/// Checks a model in a process that counts in private memory, within a budget that never runs out.
+fn check(model: fn()) {
+    static SETTINGS: Once = Once::new();
+    SETTINGS.call_once(|| {
+        // SAFETY: the other tests wait here, and so nothing reads the environment meanwhile.
+        unsafe {
+            std::env::set_var("IOLENS_SPOOL_DIR", "/dev/null/none");
+            std::env::set_var("IOLENS_MEMORY", "1000g");
+        }
+        // The first call reads them, and so goes otherwise than all later ones.
+        model::check(|| drop(update()));
+    });
+    model::check(model);
+}
+
+/// Starts an update in this thread's lane, as a hook does.
+fn update() -> Busy {
+    Lane::update().expect("calls are counted")
+}
+
+/// The place of `path`, added to the tree if need be.
+fn place(lane: &Busy, path: &str) -> Place {
+    lane.names().walk(lane.names().root().unwrap(), path.as_bytes(), Grow::IfRoom)
+}

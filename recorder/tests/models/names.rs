@@ -1,0 +1,79 @@
+//! The tree of names and the records in it, among writers and before a reader.
+
+use logfile::{Counter, Layer};
+use recorder::inside::{Arena, Busy, Grow, Names, Reader, Slab, harvest, name_of};
+use recorder::sys::model::{lived_in_place_of, race};
+
+use crate::{check, place, update};
+
+/// Walks `path` with a slab of its own, as each lane has, and returns the bits of its place.
+fn add(arena: &Arena, path: &str) -> u64 {
+    let names = Names { arena, slab: &Slab::default() };
+    let place = names.walk(names.root().unwrap(), path.as_bytes(), Grow::IfRoom);
+    assert_eq!(name_of(arena, place.node()), path.rsplit('/').next().map(str::as_bytes));
+    place.bits()
+}
+
+pub fn count_open(lane: &Busy, path: &str) {
+    lane.record(place(lane, path), Layer::POSIX).unwrap().writer.add(Counter::Opens, 1);
+}
+
+/// What a reader from outside finds: each record's name, layer and opens.
+pub fn opens(arena: &Arena) -> Vec<(String, Layer, u64)> {
+    let records = harvest(arena, Reader::Onlooker).unwrap().profile.records;
+    let name = |name| String::from_utf8(name).unwrap();
+    records.iter().map(|one| (name(one.name), one.layer, one.counters[Counter::Opens])).collect()
+}
+
+#[test]
+fn threads_that_add_one_path_get_one_node() {
+    check(|| {
+        let arena = update().arena();
+        add(arena, "/d");
+        let places: [_; 2] = race(96, move |_| add(arena, "/d/e/f"));
+        assert_eq!(places, [add(arena, "/d/e/f"); 2]);
+    });
+}
+
+#[test]
+fn threads_that_add_siblings_lose_none() {
+    const PATHS: [&str; 2] = ["/d/a", "/d/b"];
+    check(|| {
+        let arena = update().arena();
+        add(arena, "/d");
+        let places: [_; 2] = race(96, move |n| add(arena, PATHS[n]));
+        assert_eq!(places, PATHS.map(|path| add(arena, path)));
+    });
+}
+
+#[test]
+fn lanes_that_make_their_records_of_one_file_at_once_lose_no_count() {
+    check(|| {
+        let lanes = [update().lane(), lived_in_place_of(0, || update().lane())];
+        let (arena, file) = (update().arena(), place(&update(), "/f"));
+        race::<_, 2>(48, move |n| {
+            lanes[n].enter().record(file, Layer::POSIX).unwrap().writer.add(Counter::Opens, 1);
+        });
+        assert_eq!(opens(arena), [("/f".into(), Layer::POSIX, 2)]);
+    });
+}
+
+#[test]
+fn a_reader_sees_a_new_record_whole_or_not_at_all() {
+    check(|| {
+        let lane = update().lane();
+        let arena = lane.enter().arena();
+        count_open(&lane.enter(), "/d/a");
+        let [_, seen] = race(1200, move |n| match n {
+            0 => {
+                let lane = lane.enter();
+                let account = lane.record(place(&lane, "/d/b"), Layer::STDIO).unwrap();
+                account.writer.add(Counter::Opens, 1);
+                vec![]
+            }
+            _ => opens(arena),
+        });
+        let all = [("/d/a".into(), Layer::POSIX, 1), ("/d/b".into(), Layer::STDIO, 1)];
+        assert!(seen == all || seen == all[..1], "{seen:?}");
+    });
+}
