@@ -56,20 +56,24 @@ impl Real {
     #[cold]
     #[inline(never)]
     fn find(&self) -> Option<NonNull<c_void>> {
-        let found = find_next(self.name).or_else(|| self.find_plain());
-        found.inspect(|address| self.address.store(address.as_ptr(), Relaxed))
+        find_real(self.name).inspect(|address| self.address.store(address.as_ptr(), Relaxed))
     }
+}
 
-    /// musl 1.2.4 and later has no `open64` and kin. Its loader binds such a name to the plain one,
-    /// but only if nothing defines it, and this library does.
-    fn find_plain(&self) -> Option<NonNull<c_void>> {
-        let name = self.name.to_bytes();
-        let at = name.windows(2).position(|pair| pair == b"64")?;
-        let mut plain = [0; 32];
-        let letters = name.iter().take(at).chain(name.iter().skip(at + 2));
-        plain.iter_mut().zip(letters).for_each(|(to, from)| *to = *from);
-        find_next(CStr::from_bytes_until_nul(&plain).ok()?)
-    }
+/// The function that `name` would stand for without this library, if any loaded object defines it.
+#[inline(never)]
+pub fn find_real(name: &CStr) -> Option<NonNull<c_void>> {
+    find_next(name).or_else(|| find_plain(name.to_bytes()))
+}
+
+/// musl 1.2.4 and later has no `open64` and kin. Its loader binds such a name to the plain one,
+/// but only if nothing defines it, and this library does.
+fn find_plain(name: &[u8]) -> Option<NonNull<c_void>> {
+    let at = name.windows(2).position(|pair| pair == b"64")?;
+    let mut plain = [0; 32];
+    let letters = name.iter().take(at).chain(name.iter().skip(at + 2));
+    plain.iter_mut().zip(letters).for_each(|(to, from)| *to = *from);
+    find_next(CStr::from_bytes_until_nul(&plain).ok()?)
 }
 
 /// What a hook returns if there is no real function. A program gets there only by probing for a
@@ -110,17 +114,26 @@ macro_rules! real {
         #[inline(always)]
         #[allow(non_snake_case, clippy::too_many_arguments)]
         $visibility unsafe fn $name($($argument: $type),*) $(-> $result)? {
-            const NAMES: &[&str] = &[$(concat!(stringify!($symbol), "\0"),)? concat!(stringify!($name), "\0")];
-            static REAL: $crate::Real = $crate::Real::new(NAMES[0]);
+            use ::core::mem::transmute;
+            use ::core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
             type Function = unsafe extern "C" fn($($type),*) $(-> $result)?;
-            match REAL.get() {
+            // It leads to `find` until the real function is known, so a call tests nothing.
+            static TARGET: AtomicPtr<()> = AtomicPtr::new(find as *mut ());
+
+            #[cold]
+            unsafe extern "C" fn find($($argument: $type),*) $(-> $result)? {
+                const NAMES: &[&str] = &[$(concat!(stringify!($symbol), "\0"),)? concat!(stringify!($name), "\0")];
+                let Some(address) = $crate::find_real(const { $crate::c_name(NAMES[0]) }) else {
+                    return $crate::absent();
+                };
+                // Relaxed: the address is all that is published, and every lookup gives the same one.
+                TARGET.store(address.as_ptr().cast(), Relaxed);
                 // SAFETY: the function of this name has this signature, and the caller passes what
                 // it expects.
-                Some(address) => unsafe {
-                    ::core::mem::transmute::<::core::ptr::NonNull<::core::ffi::c_void>, Function>(address)($($argument),*)
-                },
-                None => $crate::absent(),
+                unsafe { transmute::<*mut (), Function>(address.as_ptr().cast())($($argument),*) }
             }
+            // SAFETY: as in `find`, which has this signature too.
+            unsafe { transmute::<*mut (), Function>(TARGET.load(Relaxed))($($argument),*) }
         }
     )*};
 }

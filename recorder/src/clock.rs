@@ -30,7 +30,13 @@ impl Span {
     /// From `start` until now.
     #[inline(always)]
     pub fn since(start: Ticks) -> Span {
-        Span { start, end: now().max(start) }
+        Span::between(start, now())
+    }
+
+    /// From `start` until `end`, which another core's counter may put earlier.
+    #[inline(always)]
+    pub fn between(start: Ticks, end: Ticks) -> Span {
+        Span { start, end: end.max(start) }
     }
 
     /// Its length in ticks.
@@ -48,7 +54,19 @@ pub fn now() -> Ticks {
     fn without_cycles() -> u64 {
         read(ClockId::Monotonic)
     }
-    Ticks(if USES_CYCLES.load(Relaxed) { arch::cycles() } else { without_cycles() })
+    if uses_cycles() { cycles() } else { Ticks(without_cycles()) }
+}
+
+/// Whether ticks are cycles. That is settled before the first call is counted.
+#[inline(always)]
+pub fn uses_cycles() -> bool {
+    USES_CYCLES.load(Relaxed)
+}
+
+/// The ticks now, for a caller that knows them to be cycles.
+#[inline(always)]
+pub fn cycles() -> Ticks {
+    Ticks(arch::cycles())
 }
 
 /// The wall clock now.

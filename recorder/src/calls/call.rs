@@ -6,7 +6,7 @@ use logfile::{Layer, Operation};
 
 use super::path;
 use crate::clock::{self, Span, Ticks};
-use crate::descriptors::{self, Binding, Bindings, Bound, Tag};
+use crate::descriptors::{self, Binding, Bindings, Bound, Held, Tag};
 use crate::lane::{Busy, Lane};
 use crate::process::{self, Process};
 use crate::segment::names::Place;
@@ -107,6 +107,59 @@ impl Call {
             lane.returned(self.layer);
         }
         Some(())
+    }
+}
+
+/// The usual call: on a counted file that its thread has opened or used before. It stays on that
+/// thread, and so can keep what it found in registers, where a [`Call`] looks everything up twice.
+#[derive(Clone, Copy)]
+pub(super) struct Routine {
+    /// The thread's lane.
+    pub lane: &'static Lane,
+    /// The descriptor's binding.
+    pub held: Held,
+    /// When it began.
+    pub start: Ticks,
+    /// The bits of the file's place.
+    pub place: u64,
+}
+
+impl Routine {
+    /// The call on `fd`, if it is a usual one. The clock has not started.
+    #[inline(always)]
+    pub fn on(fd: c_int, layer: Layer) -> Option<Routine> {
+        let lane = Lane::ready()?;
+        let held = lane.bindings.routine(fd, layer)?;
+        Some(Routine { lane, held, start: Ticks(0), place: held.place() })
+    }
+
+    /// Starts it, as [`Call::begin`] does.
+    #[inline(always)]
+    pub fn begin(self, layer: Layer, operation: Operation) -> Routine {
+        Routine { start: self.lane.note_by(layer, operation, self.place, clock::cycles), ..self }
+    }
+
+    /// The time since it began.
+    #[inline(always)]
+    pub fn span(&self) -> Span {
+        Span::between(self.start, clock::cycles())
+    }
+
+    /// The update that counts it, unless something has changed during the real call.
+    #[inline(always)]
+    pub fn resume(&self) -> Option<Busy> {
+        let lane = self.lane.resume()?;
+        if !self.held.stands() {
+            return None;
+        }
+        Some(lane)
+    }
+
+    /// The same call, for when something has.
+    #[inline(always)]
+    pub fn into_call(self, fd: c_int, layer: Layer) -> Option<Call> {
+        let (process, place) = (self.lane.process, Place::from_bits(self.place)?);
+        Some(Call { fd, layer, tag: self.held.tag, process, place, start: self.start, noted: true })
     }
 }
 

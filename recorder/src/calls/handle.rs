@@ -153,9 +153,10 @@ impl File {
                 writer.pattern(flow, direction, Pattern::MemoryUnaligned);
             }
             let block = lane.names().node(place).map(|node| node.block_size());
-            let block = block.filter(|&block| block != 0).unwrap_or(POOL_BLOCK).into();
-            let cursor = [access.previous; 2].map(|last| U64(AtomicU64::new(last)));
-            super::transfer::follow(writer, flow, direction, &cursor, block, access.offset, bytes);
+            let block = block.filter(|&block| block != 0).unwrap_or(POOL_BLOCK);
+            let last = &U64(AtomicU64::new(access.previous));
+            let before = super::transfer::Before { last, stride: &Default::default() };
+            super::transfer::follow(writer, flow, direction, before, block, access.offset, bytes);
             lane.chart(account, span, ticks, direction.into(), bytes);
             lane.trace(&account, direction, Some(access.offset), bytes, Some(span));
             Some(())

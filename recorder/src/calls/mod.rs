@@ -23,6 +23,7 @@ pub mod usrbio;
 use core::ffi::c_int;
 
 pub use call::Call;
+use call::Routine;
 
 use crate::sys;
 

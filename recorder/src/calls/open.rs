@@ -6,14 +6,15 @@ use logfile::{Counter, Layer, Operation};
 
 use super::meta::on_name;
 use super::path::{Facts, Path, has_diverged};
-use super::{Call, Outcome, lustre};
-use crate::clock::Span;
-use crate::descriptors::{self, Opened};
+use super::{Call, Outcome, Routine, lustre};
+use crate::clock::{Span, Ticks};
+use crate::descriptors::{self, Bindings, Bound, Entry, Learnt, Opened};
 pub use crate::descriptors::{forget, forget_range, set_appends, share_all};
-use crate::lane::{Busy, Lane};
+use crate::lane::{Account, Busy, Lane};
 use crate::process::Process;
 use crate::segment::layout::{EXAMINED, SPECIAL, rule};
 use crate::segment::names::{Grow, Place};
+use crate::sys::hint::{rare, rarely, usually};
 use crate::{process, sys};
 
 /// What an open was asked for.
@@ -51,7 +52,7 @@ pub unsafe fn open<R: Outcome>(
         // SAFETY: the caller's promise.
         unsafe {
             match result.error() {
-                None => lane.opened(request, descriptor(result), span),
+                None => lane.opened(&request, descriptor(result), span),
                 Some(error) => _ = lane.failed_on(request.path, request.layer, error, span),
             }
         }
@@ -64,52 +65,104 @@ pub unsafe fn open<R: Outcome>(
 }
 
 impl Busy {
-    #[inline(never)]
-    fn closed(&self, process: &Process, place: Place, layer: Layer, span: Span, failed: bool) {
-        if let Some(account) =
-            self.adopt(process, place).and_then(|place| self.record(place, layer))
-        {
-            if failed {
-                account.writer.add(Counter::FailedOther, 1);
-            }
-            account.writer.closed(span);
-            self.spend(account, span);
+    #[inline(always)]
+    fn closed(&self, account: Account, span: Span, failed: bool) {
+        if rarely(failed) {
+            account.writer.add(Counter::FailedOther, 1);
         }
-        self.returned(layer);
+        account.writer.closed(span);
+        self.spend(account, span);
     }
 
     /// # Safety
     /// The real call must have accepted the request's path.
     #[inline(never)]
-    unsafe fn opened(&self, request: Request, fd: c_int, span: Span) {
-        let Request { layer, flags, mode, .. } = request;
+    unsafe fn opened(&self, request: &Request, fd: c_int, span: Span) {
+        let Request { layer, path, flags, mode } = *request;
+        let is_unnamed = flags & libc::O_TMPFILE == libc::O_TMPFILE;
         // SAFETY: the caller's promise.
-        let file = unsafe { self.file_of(request, fd) };
-        descriptors::opened(fd, file);
-        let place = file.map(|file| file.place);
-        if let Some((place, account)) = place.and_then(|at| Some((at, self.record(at, layer)?))) {
-            if self.names().node(place).is_some_and(lustre::is_wanted) {
-                self.read_layout(fd, place, account.writer);
+        let text = unsafe { path.text_after(None) }.unwrap_or_default();
+        let place = usually(!text.is_empty() && !is_unnamed)
+            .then(|| self.place_of(path.folder, text, Grow::IfRoom));
+        let appends = flags & libc::O_APPEND != 0;
+        let mode = if flags & libc::O_CREAT != 0 || is_unnamed { mode as u16 } else { 0 };
+        match place.flatten().and_then(|place| self.reopened(place, layer)) {
+            Some(entry) => {
+                self.count_open(entry.account, span, mode);
+                let file =
+                    Opened { process: self.process, place: entry.place, appends, is_new: true };
+                self.bind_new(fd, layer, file, entry);
             }
-            let creates = flags & libc::O_CREAT != 0 || flags & libc::O_TMPFILE == libc::O_TMPFILE;
-            account.writer.add(Counter::Opens, 1);
-            account.writer.opened(span, if creates { mode as u16 } else { 0 });
-            self.spend(account, span);
+            None => {
+                rare();
+                if let Some(entry) = self.first_opened(fd, layer, place, appends) {
+                    self.count_open(entry.account, span, mode);
+                }
+            }
         }
     }
 
     #[inline(always)]
-    unsafe fn file_of(&self, Request { path, flags, .. }: Request, fd: c_int) -> Option<Opened> {
-        let ask_kernel = || self.identify(fd, &rustix::fs::fstat(sys::borrow(fd)?).ok()?);
-        // SAFETY: the caller's promise.
-        let text = unsafe { path.text_after(None) }?;
-        if text.is_empty() || flags & libc::O_TMPFILE == libc::O_TMPFILE {
-            return ask_kernel().map(|file| Opened { is_new: true, ..file });
+    fn count_open(&self, account: Account, span: Span, mode: u16) {
+        account.writer.add(Counter::Opens, 1);
+        account.writer.opened(span, mode);
+        self.spend(account, span);
+    }
+
+    /// The entry of a plain file that this lane has opened before.
+    #[inline(always)]
+    fn reopened(&self, place: Place, layer: Layer) -> Option<Entry> {
+        let node = self.names().node(place)?;
+        let block = node.block.get();
+        let is_plain = node.flags.get() & (rule::EXCLUDED | rule::LAYOUT_WANTED) == 0
+            && block & EXAMINED != 0
+            && node.kind.get() != SPECIAL;
+        let account = usually(is_plain).then(|| self.known_record(place, node, layer))??;
+        Some(Entry { place, account, block: block & !EXAMINED })
+    }
+
+    /// Notes a new descriptor, and binds it at once: its thread is likely to use it, and to close it.
+    #[inline(always)]
+    fn bind_new(&self, fd: c_int, layer: Layer, file: Opened, entry: Entry) {
+        if let Some(learnt) = descriptors::opened(fd, Some(file)) {
+            Bindings::bind_to(self, fd, layer, learnt, Some(entry));
         }
-        let place = self.place_of(path.folder, text, Grow::IfRoom)?;
+    }
+
+    /// Notes any other descriptor. `place` is where its path led, if that names the file.
+    #[cold]
+    #[inline(never)]
+    fn first_opened(
+        &self,
+        fd: c_int,
+        layer: Layer,
+        place: Option<Option<Place>>,
+        appends: bool,
+    ) -> Option<Entry> {
+        let file = match place {
+            Some(place) => place.and_then(|place| self.file_at(place, fd, appends)),
+            None => self.ask_kernel(fd).map(|file| Opened { is_new: true, ..file }),
+        };
+        let entry = file.and_then(|file| Entry::of(self, file.place, layer));
+        match file.zip(entry) {
+            Some((file, entry)) => self.bind_new(fd, layer, file, entry),
+            None => _ = descriptors::opened(fd, file),
+        }
+        entry.inspect(|entry| {
+            if self.names().node(entry.place).is_some_and(lustre::is_wanted) {
+                self.read_layout(fd, entry.place, entry.account.writer);
+            }
+        })
+    }
+
+    fn ask_kernel(&self, fd: c_int) -> Option<Opened> {
+        self.identify(fd, &rustix::fs::fstat(sys::borrow(fd)?).ok()?)
+    }
+
+    fn file_at(&self, place: Place, fd: c_int, appends: bool) -> Option<Opened> {
         let (rules, node) = (self.names().rules(place), self.names().node(place));
         if rules & rule::ALIAS != 0 {
-            return ask_kernel();
+            return self.ask_kernel(fd);
         }
         let kind = match node {
             _ if rules & rule::EXCLUDED != 0 => 0,
@@ -120,7 +173,6 @@ impl Busy {
                 facts.kind()
             }
         };
-        let appends = flags & libc::O_APPEND != 0;
         (kind != SPECIAL).then_some(Opened { process: self.process, place, appends, is_new: true })
     }
 }
@@ -156,32 +208,93 @@ pub fn duplicate(old: c_int, real: impl FnOnce() -> c_int) -> c_int {
 }
 
 /// Counts `real`, which closes `fd` whether it succeeds or not.
-#[inline]
+#[inline(always)]
 pub fn close<R: Outcome>(fd: c_int, layer: Layer, real: impl FnOnce() -> R) -> R {
-    if fd == 2 {
+    if rarely(fd == 2) {
         process::before_stderr_closes();
     }
     super::request::uring::closing(fd);
-    // Children close what they inherited by the hundred. That is no reason to ask the kernel what
-    // each was, or to make a segment.
-    let name = descriptors::get(fd).and_then(|descriptor| descriptor.tag().file()?.name());
-    let is_known = |_: &_| process::running().is_some() && !has_diverged();
-    let call = name.filter(is_known).and_then(|(process, place)| {
-        if process.arena.get(place.node()).is_some_and(lustre::is_wanted) {
-            read_last_layout(fd, layer, process, place);
-        }
-        let lane = Lane::current()?;
-        let noted = if core::ptr::eq(process, lane.process) { place.bits() } else { 0 };
-        Some((process, place, lane.note(layer, Operation::CLOSE, noted)))
-    });
-    // The number is free for another thread's open as soon as the kernel has closed it.
-    descriptors::closing(fd);
+    let Some((call, account)) = Routine::on(fd, layer).and_then(|call| call.closing(fd)) else {
+        rare();
+        let call = Closing::begin(fd, layer);
+        let result = real();
+        call.inspect(|call| _ = call.finish(Span::since(call.start), result.failed()));
+        return result;
+    };
+    let call = call.begin(layer, Operation::CLOSE);
     let result = real();
-    if let Some((process, place, start)) = call {
-        let span = Span::since(start);
-        Lane::update().inspect(|lane| lane.closed(process, place, layer, span, result.failed()));
+    let span = call.span();
+    if let Some(lane) = call.lane.resume() {
+        lane.closed(account, span, result.failed());
+        lane.returned(layer);
+    } else if let Some(place) = Place::from_bits(call.place) {
+        Closing { process: call.lane.process, place, layer, start: call.start }
+            .finish(span, result.failed());
     }
     result
+}
+
+impl Routine {
+    /// Forgets the descriptor, unless its file needs a last look, and returns where it is counted.
+    /// The number is free for another thread's open as soon as the kernel has closed it.
+    #[inline(always)]
+    fn closing(self, fd: c_int) -> Option<(Routine, Account)> {
+        let lane = self.resume()?;
+        let node = lane.arena().get(Place::from_bits(self.place)?.node());
+        if rarely(node.is_some_and(lustre::is_wanted)) {
+            return None;
+        }
+        let Bound { account, file, .. } = *self.held.bound(&lane);
+        Learnt { descriptor: self.held.descriptor, tag: self.held.tag, file }.closing(fd);
+        Some((self, account))
+    }
+}
+
+/// A close of a descriptor that its thread has no routine binding to.
+#[derive(Clone, Copy)]
+struct Closing {
+    process: &'static Process,
+    place: Place,
+    layer: Layer,
+    start: Ticks,
+}
+
+impl Closing {
+    /// Forgets the descriptor, and starts the call if it is counted.
+    #[inline(never)]
+    fn begin(fd: c_int, layer: Layer) -> Option<Closing> {
+        // Children close what they inherited by the hundred. That is no reason to ask the kernel
+        // what each was, or to make a segment.
+        let name = descriptors::get(fd).and_then(|descriptor| descriptor.tag().file()?.name());
+        let is_known = |_: &_| process::running().is_some() && !has_diverged();
+        let call = name.filter(is_known).and_then(|(process, place)| {
+            if process.arena.get(place.node()).is_some_and(lustre::is_wanted) {
+                read_last_layout(fd, layer, process, place);
+            }
+            let lane = Lane::current()?;
+            let noted = if core::ptr::eq(process, lane.process) { place.bits() } else { 0 };
+            Some(Closing {
+                process,
+                place,
+                layer,
+                start: lane.note(layer, Operation::CLOSE, noted),
+            })
+        });
+        descriptors::closing(fd);
+        call
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn finish(&self, span: Span, failed: bool) -> Option<()> {
+        let lane = Lane::update()?;
+        let place = lane.adopt(self.process, self.place);
+        if let Some(account) = place.and_then(|place| lane.record(place, self.layer)) {
+            lane.closed(account, span, failed);
+        }
+        lane.returned(self.layer);
+        Some(())
+    }
 }
 
 /// A composite layout has grown with its file.

@@ -6,12 +6,14 @@ use core::sync::atomic::Ordering::Relaxed;
 use logfile::{Counter, Direction, Layer};
 use rustix::fs::{self, SeekFrom};
 
-use super::Call;
+use super::{Call, Routine};
 use crate::clock::Span;
-use crate::descriptors::{Bound, Cursor, OpenFile};
+use crate::descriptors::{Bound, OpenFile, Way};
 use crate::lane::{Account, Busy};
-use crate::segment::layout::Flow;
+use crate::segment::layout::{Flow, U64};
 use crate::segment::tally::{MEMORY_ALIGNMENT, Pattern, Writer};
+use crate::segment::values::LastSlot;
+use crate::sys::hint::{rare, rarely, usually};
 use crate::{process, sys};
 
 /// Where in the file a transfer goes.
@@ -43,14 +45,37 @@ pub fn transfer(
     aligned: impl FnOnce() -> bool,
     real: impl FnOnce() -> isize,
 ) -> isize {
-    let call = Call::begin(fd, Layer::POSIX, direction.into());
+    let Some(call) = Routine::on(fd, Layer::POSIX) else {
+        rare();
+        let call = begin_unusual(fd, direction);
+        let result = real();
+        match call {
+            Some(call) => call.transferred(direction, position, result, aligned),
+            None if result > 0 => process::count_other(direction, result as u64),
+            None => {}
+        }
+        return result;
+    };
+    let call = call.begin(Layer::POSIX, direction.into());
     let result = real();
-    match call {
-        Some(call) => call.transferred(direction, position, result, aligned),
-        None if result > 0 => process::count_other(direction, result as u64),
-        None => {}
+    let span = call.span();
+    if usually(result >= 0)
+        && let Some(lane) = call.resume()
+        && let Some(way) = call.held.binding.known_way(direction)
+    {
+        let done = Done { fd, direction, position, bytes: result as u64, span };
+        done.count(&lane, call.held.bound(&lane), way, aligned);
+        lane.returned(Layer::POSIX);
+    } else if let Some(call) = call.into_call(fd, Layer::POSIX) {
+        rare();
+        call.count(direction, position, result, result < 0 || aligned(), span);
     }
     result
+}
+
+#[inline(never)]
+fn begin_unusual(fd: c_int, direction: Direction) -> Option<Call> {
+    Call::begin(fd, Layer::POSIX, direction.into())
 }
 
 /// Counts `real`, which moves bytes from one descriptor to another inside the kernel, as a read of
@@ -102,7 +127,7 @@ impl Call {
         self.count(direction, position, result, result < 0 || aligned(), span);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn count(
         self,
         direction: Direction,
@@ -112,56 +137,53 @@ impl Call {
         span: Span,
     ) {
         let fd = self.fd();
-        self.finish(
-            #[inline(always)]
-            move |lane, binding, bound| {
-                let Ok(bytes) = u64::try_from(result) else {
-                    return failed(lane, bound.account, direction, span);
-                };
-                // Made in each arm, so that only the cold one puts it on the stack.
-                let done = || Done { fd, direction, position, bytes, aligned, span };
-                match binding.flow(direction) {
-                    Some(flow) => done().count(lane, bound, flow),
-                    None => done().count_early(lane, bound),
-                }
-            },
-        );
+        self.finish(|lane, binding, bound| {
+            let Ok(bytes) = u64::try_from(result) else {
+                return failed(lane, bound.account, direction, span);
+            };
+            let (way, flow) = binding.way(lane, direction);
+            let done = Done { fd, direction, position, bytes, span };
+            let count = |flow: &Flow| done.count(lane, bound, (way, flow), || aligned);
+            match flow {
+                Some(flow) => count(flow),
+                None => bound.account.writer.count_early(direction, count),
+            }
+        });
     }
 }
 
-/// A read or write that succeeded.
+/// A read or write that has succeeded.
 #[derive(Clone, Copy)]
 struct Done {
     fd: c_int,
     direction: Direction,
     position: Position,
     bytes: u64,
-    aligned: bool,
     span: Span,
 }
 
 impl Done {
     #[inline(always)]
-    fn count(self, lane: &Busy, bound: &Bound, flow: &Flow) {
-        let Done { fd, direction, position, bytes, aligned, span } = self;
+    fn count(
+        self,
+        lane: &Busy,
+        bound: &Bound,
+        (way, flow): (&Way, &Flow),
+        aligned: impl FnOnce() -> bool,
+    ) {
+        let Done { fd, direction, position, bytes, span } = self;
         let writer = &bound.account.writer;
-        let ticks = writer.transferred(flow, direction, bytes, span);
-        if !aligned {
+        if rarely(!aligned()) {
             writer.pattern(flow, direction, Pattern::MemoryUnaligned);
         }
-        let located = locate(fd, bound, direction, position, bytes);
-        if let Some((offset, cursor)) = located {
-            follow(writer, flow, direction, cursor, bound.block, offset, bytes);
-        }
+        let ticks = writer.transferred(flow, direction, bytes, span);
         lane.chart(bound.account, span, ticks, direction.into(), bytes);
+        let located = locate(fd, bound, way, direction, position, bytes);
+        if let Some((offset, last)) = located {
+            let before = Before { last, stride: &way.stride };
+            follow(writer, flow, direction, before, bound.block, offset, bytes);
+        }
         lane.trace(&bound.account, direction, located.map(|at| at.0), bytes, Some(span));
-    }
-
-    /// Counts a file's first or second call in this direction.
-    #[cold]
-    #[inline(never)]
-    fn count_early(self, lane: &Busy, bound: &Bound) {
-        bound.account.writer.count_early(self.direction, |flow| self.count(lane, bound, flow));
     }
 }
 
@@ -175,76 +197,89 @@ pub(super) fn failed(lane: &Busy, account: Account, direction: Direction, span: 
     lane.chart_time(account, span);
 }
 
-/// The offset at which a transfer began, and the cursor to compare it with.
+/// The offset at which a transfer began, and the last byte of the one to compare it with.
 #[inline(always)]
-fn locate(
+fn locate<'a>(
     fd: c_int,
     bound: &Bound,
+    way: &'a Way,
     direction: Direction,
     position: Position,
     bytes: u64,
-) -> Option<(u64, &'static Cursor)> {
+) -> Option<(u64, &'a U64)> {
     // On Linux, `O_APPEND` overrides the offset of a `pwrite`.
     let appends = direction == Direction::Write && bound.appends;
     match position {
-        Position::At(offset) if !appends => Some((offset as u64, bound.cursor)),
+        Position::At(offset) if usually(!appends) => Some((offset as u64, way.last())),
         Position::At(_) | Position::End => {
-            bound.file.and_then(|_| Some((from_end(fd, bytes)?, bound.cursor)))
-        }
-        Position::Current if bound.file?.knows_position() => {
-            let file = bound.file?;
-            Some((file.position.fetch_add(bytes, Relaxed), &file.cursor))
+            bound.file.and_then(|_| Some((from_end(fd, bytes)?, way.last())))
         }
         Position::Current | Position::Moved => {
             let file = bound.file?;
-            Some((from_kernel(fd, file, bytes)?, &file.cursor))
+            let offset = match position {
+                Position::Current if usually(file.knows_position()) => {
+                    file.position.fetch_add(bytes, Relaxed)
+                }
+                _ => from_kernel(fd, file, bytes)?,
+            };
+            Some((offset, &file.cursor[direction as usize]))
         }
     }
 }
 
+#[cold]
 #[inline(never)]
 fn from_kernel(fd: c_int, file: &OpenFile, bytes: u64) -> Option<u64> {
     file.lose_position();
     fs::seek(sys::borrow(fd)?, SeekFrom::Current(0)).ok()?.checked_sub(bytes)
 }
 
+#[cold]
 #[inline(never)]
 fn from_end(fd: c_int, bytes: u64) -> Option<u64> {
     (fs::fstat(sys::borrow(fd)?).ok()?.st_size as u64).checked_sub(bytes)
 }
 
+/// What is remembered of the transfer before.
+pub(super) struct Before<'a, 'b> {
+    /// Its last byte.
+    pub last: &'b U64,
+    /// Where its stride was counted.
+    pub stride: &'b LastSlot<'a>,
+}
+
 /// Compares a transfer with the one before it. The rules are Darshan's, down to taking byte 0 as
 /// the last one before there was any.
 #[inline(always)]
-pub(super) fn follow(
-    writer: &Writer<'_>,
+pub(super) fn follow<'a>(
+    writer: &Writer<'a>,
     flow: &Flow,
     direction: Direction,
-    cursor: &Cursor,
-    block: u64,
+    before: Before<'a, '_>,
+    block: u32,
     offset: u64,
     bytes: u64,
 ) {
-    let last = &cursor[direction as usize];
-    let (previous, end) = (last.get() as i64, offset.wrapping_add(bytes));
-    last.set(end.wrapping_sub(1));
-    if offset as i64 > previous {
+    let (previous, end) = (before.last.get() as i64, offset.wrapping_add(bytes));
+    before.last.set(end.wrapping_sub(1));
+    if usually(bytes != 0) {
+        flow.effort.reach(end);
+    }
+    #[cold]
+    #[inline(never)]
+    fn rest(offset: u64, block: u32) -> u64 {
+        offset.checked_rem(block.into()).unwrap_or(0)
+    }
+    let mask = block.wrapping_sub(1);
+    if 0 != if block & mask == 0 { offset & u64::from(mask) } else { rest(offset, block) } {
+        writer.pattern(flow, direction, Pattern::FileUnaligned);
+    }
+    if usually(offset as i64 > previous) {
         writer.pattern(flow, direction, Pattern::Sequential);
         match (offset as i64).wrapping_sub(previous).wrapping_sub(1) {
             0 => writer.pattern(flow, direction, Pattern::Consecutive),
-            gap if previous != 0 => writer.stride(flow, gap as u64),
+            gap if usually(previous != 0) => writer.stride(flow, gap as u64, before.stride),
             _ => {}
         }
-    }
-    if bytes != 0 {
-        flow.effort.reach(end);
-    }
-    let rest = if block & (block - 1) == 0 {
-        offset & (block - 1)
-    } else {
-        offset.checked_rem(block).unwrap_or(0)
-    };
-    if rest != 0 {
-        writer.pattern(flow, direction, Pattern::FileUnaligned);
     }
 }

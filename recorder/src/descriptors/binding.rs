@@ -10,18 +10,40 @@ use core::sync::atomic::compiler_fence;
 
 use logfile::{Direction, Layer};
 
-use super::{Cursor, Descriptor, OpenFile, Tag};
+use super::{Cursor, Descriptor, Learnt, OpenFile, Tag};
+use crate::clock;
 use crate::lane::{Account, Busy};
 use crate::segment::harvest::POOL_BLOCK;
-use crate::segment::layout::{Flow, Plain, StreamFlow};
+use crate::segment::layout::{Flow, Plain, StreamFlow, U64};
 use crate::segment::names::Place;
 use crate::segment::tally::Writer;
+use crate::segment::values::LastSlot;
+use crate::sys::hint::usually;
 use crate::sys::memory::{self, Zeroed};
 
-/// Two per descriptor: one for POSIX and one for STDIO.
-const FIRST_SIZE: usize = 128;
-/// Beyond this, descriptors share bindings.
-const MAX_SIZE: usize = 1 << 16;
+/// The descriptors that a lane's first table has room for.
+const FIRST_SIZE: usize = 64;
+/// Descriptors below this have bindings of their own. The others share as many again.
+const UNSHARED: usize = 1 << 14;
+
+/// A file as one lane counts it in one layer.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    /// Its name.
+    pub place: Place,
+    /// Where its calls are counted.
+    pub account: Account,
+    /// Its block size, or zero.
+    pub block: u32,
+}
+
+impl Entry {
+    /// The entry of the file at `place`; none if its calls are not counted.
+    pub fn of(lane: &Busy, place: Place, layer: Layer) -> Option<Entry> {
+        let block = lane.names().node(place).map_or(0, |node| node.block_size());
+        Some(Entry { place, account: lane.record(place, layer)?, block })
+    }
+}
 
 /// A lane's way from a descriptor to its counters.
 #[derive(Clone, Copy)]
@@ -30,16 +52,37 @@ pub struct Bound {
     pub account: Account,
     /// Its open file; none if the descriptor was closed during the call.
     pub file: Option<&'static OpenFile>,
-    /// What this lane's `pread`s and `pwrite`s are compared with.
-    pub cursor: &'static Cursor,
     /// Whether writes go to the end. It is a copy, so that `pwrite` reads no shared cache line.
     pub appends: bool,
     /// What an aligned offset is a multiple of; never zero.
-    pub block: u64,
+    pub block: u32,
+}
+
+/// A binding's reads, or its writes.
+pub struct Way {
+    /// The record's part for the direction, once that has its full size; or null.
+    flow: Cell<*const ()>,
+    /// Null until the first transfer.
+    last: Cell<*const U64>,
+    /// Where the last stride was counted.
+    pub stride: LastSlot<'static>,
+}
+
+impl Way {
+    /// The last byte that this lane's next `pread` or `pwrite` is compared with.
+    #[inline(always)]
+    pub fn last(&self) -> &U64 {
+        // SAFETY: a way is handed out only once this is set, and the cell is in an open file or a
+        // binding, neither of which is ever unmapped.
+        unsafe { self.last.get().as_ref().unwrap_unchecked() }
+    }
 }
 
 /// One descriptor in one layer.
 pub struct Binding {
+    /// The descriptor again, if its calls are routine: the binding is whole and its alone, the file
+    /// is counted, and ticks are cycles. So the usual call tests this one word for all of that.
+    routine: Cell<Option<&'static Descriptor>>,
     /// None while the binding is empty or being changed.
     descriptor: Cell<Option<&'static Descriptor>>,
     fd: Cell<c_int>,
@@ -47,7 +90,7 @@ pub struct Binding {
     /// The file's place; zero if its calls are not counted, and `bound` then means nothing.
     place: Cell<u64>,
     bound: Cell<MaybeUninit<Bound>>,
-    flows: [Cell<*const ()>; 2],
+    ways: [Way; 2],
     own_cursor: Cursor,
 }
 
@@ -81,82 +124,115 @@ impl Binding {
         (self.place.get() != 0).then(|| unsafe { (*self.bound.as_ptr()).assume_init_ref() })
     }
 
-    /// The record's part for a direction, in the POSIX layer, once that has its full size.
+    /// A direction in the POSIX layer, if [`Binding::way`] has found its flow before.
     #[inline(always)]
-    pub fn flow(&self, direction: Direction) -> Option<&'static Flow> {
-        self.part(direction, Writer::busy_flow)
+    pub fn known_way(&self, direction: Direction) -> Option<(&Way, &'static Flow)> {
+        Some((&self.ways[direction as usize], self.known_part(direction)?))
+    }
+
+    /// A direction in the POSIX layer, and its flow once that has its full size.
+    #[inline]
+    pub fn way(&self, lane: &Busy, direction: Direction) -> (&Way, Option<&'static Flow>) {
+        let way = &self.ways[direction as usize];
+        if way.last.get().is_null() {
+            let me = ptr::from_ref(&**lane).addr();
+            let is_mine = |file: &&OpenFile| {
+                if file.first_user.load(Relaxed) == 0 {
+                    file.first_user.store(me, Relaxed);
+                }
+                file.first_user.load(Relaxed) == me
+            };
+            let file = self.bound().and_then(|bound| bound.file).filter(is_mine);
+            self.own_cursor[direction as usize].set(0);
+            way.stride.clear();
+            // A signal handler may jump out of this at any point.
+            compiler_fence(SeqCst);
+            way.last.set(&file.map_or(&self.own_cursor, |file| &file.cursor)[direction as usize]);
+            compiler_fence(SeqCst);
+        }
+        (way, self.known_part(direction).or_else(|| self.find_part(direction, Writer::busy_flow)))
     }
 
     /// The record's part for a direction, in the STDIO layer.
     #[inline(always)]
     pub fn stream_flow(&self, direction: Direction) -> Option<&'static StreamFlow> {
-        self.part(direction, Writer::stream_flow)
+        self.known_part(direction).or_else(|| self.find_part(direction, Writer::stream_flow))
     }
 
     #[inline(always)]
-    fn part<T: Plain>(
+    fn known_part<T: Plain>(&self, direction: Direction) -> Option<&'static T> {
+        // SAFETY: null, or what `find_part` got from a lasting segment. A binding is of one layer,
+        // and so is always asked for the same type.
+        unsafe { self.ways[direction as usize].flow.get().cast::<T>().as_ref() }
+    }
+
+    #[cold]
+    fn find_part<T: Plain>(
         &self,
         direction: Direction,
         get: impl Fn(&Writer<'static>, Direction) -> Option<&'static T>,
     ) -> Option<&'static T> {
-        #[cold]
-        fn find<T: Plain>(
-            binding: &Binding,
-            direction: Direction,
-            get: impl Fn(&Writer<'static>, Direction) -> Option<&'static T>,
-        ) -> Option<&'static T> {
-            let flow = get(&binding.bound()?.account.writer, direction)?;
-            binding.flows[direction as usize].set(ptr::from_ref(flow).cast());
-            Some(flow)
-        }
-        // SAFETY: null, or what `find` got from a lasting segment. A binding is of one layer, and
-        // so is always asked for the same type.
-        unsafe { self.flows[direction as usize].get().cast::<T>().as_ref() }
-            .or_else(|| find(self, direction, get))
+        let flow = get(&self.bound()?.account.writer, direction)?;
+        self.ways[direction as usize].flow.set(ptr::from_ref(flow).cast());
+        Some(flow)
     }
 
-    fn fill(
-        &'static self,
-        lane: &Busy,
-        layer: Layer,
-        place: Option<Place>,
-        file: Option<&'static OpenFile>,
-    ) {
+    #[inline(always)]
+    fn fill(&self, entry: Option<Entry>, file: Option<&'static OpenFile>) {
         self.place.set(0);
-        let Some((place, account)) =
-            place.and_then(|place| Some((place, lane.record(place, layer)?)))
-        else {
-            return;
-        };
-        let me = ptr::from_ref(&**lane).addr();
-        let is_mine = |file: &&OpenFile| {
-            if file.first_user.load(Relaxed) == 0 {
-                file.first_user.store(me, Relaxed);
-            }
-            file.first_user.load(Relaxed) == me
-        };
-        let cursor = file.filter(is_mine).map_or(&self.own_cursor, |file| &file.cursor);
-        let block =
-            lane.names().node(place).map(|node| node.block_size()).filter(|&block| block != 0);
+        for way in &self.ways {
+            way.flow.set(ptr::null());
+            way.last.set(ptr::null());
+        }
+        let Some(Entry { place, account, block }) = entry else { return };
         let appends = file.is_some_and(|file| file.appends.load(Relaxed));
-        self.bound.set(MaybeUninit::new(Bound {
-            account,
-            file,
-            cursor,
-            appends,
-            block: block.unwrap_or(POOL_BLOCK).into(),
-        }));
-        self.flows.iter().for_each(|flow| flow.set(ptr::null()));
-        self.own_cursor.iter().for_each(|last| last.set(0));
+        let block = if block == 0 { POOL_BLOCK } else { block };
+        self.bound.set(MaybeUninit::new(Bound { account, file, appends, block }));
         self.place.set(place.bits());
     }
 }
+
+/// A routine binding, as a call found it. Checking afterwards that it still stands is less work
+/// than finding it again.
+#[derive(Clone, Copy)]
+pub struct Held {
+    /// The binding.
+    pub binding: &'static Binding,
+    /// Its descriptor, for good.
+    pub descriptor: &'static Descriptor,
+    /// The descriptor's tag.
+    pub tag: Tag,
+}
+
+impl Held {
+    /// Whether the descriptor is still what it was.
+    #[inline(always)]
+    pub fn stands(&self) -> bool {
+        usually(self.descriptor.tag() == self.tag)
+    }
+
+    /// The bits of the file's place.
+    #[inline(always)]
+    pub fn place(&self) -> u64 {
+        self.binding.place.get()
+    }
+
+    /// The way to the file's counters, for an update of the lane that has the binding.
+    #[inline(always)]
+    pub fn bound<'a>(&self, _: &'a Busy) -> &'a Bound {
+        // SAFETY: a routine binding has been filled, and only another update could be filling it.
+        unsafe { (*self.binding.bound.as_ptr()).assume_init_ref() }
+    }
+}
+
+/// A descriptor's bindings: one for POSIX and one for STDIO.
+type Pair = [Binding; 2];
 
 /// A lane's bindings.
 pub struct Bindings {
     /// At least `len` of them. A table is left mapped when it is outgrown, since the code that a
     /// signal interrupted may be looking at it.
-    table: Cell<*const Binding>,
+    table: Cell<*const Pair>,
     len: Cell<usize>,
     spare: Binding,
 }
@@ -173,13 +249,19 @@ impl Default for Bindings {
 }
 
 #[inline(always)]
-fn index(fd: c_int, layer: Layer) -> usize {
-    (fd as u32 as usize) << 1 | usize::from(layer == Layer::STDIO)
+fn index(fd: c_int) -> usize {
+    let fd = fd as u32 as usize;
+    if usually(fd < UNSHARED) { fd } else { UNSHARED + fd % UNSHARED }
+}
+
+#[inline(always)]
+fn pick(pair: &Pair, layer: Layer) -> &Binding {
+    &pair[usize::from(layer == Layer::STDIO)]
 }
 
 impl Bindings {
     #[inline(always)]
-    fn table(&self) -> &'static [Binding] {
+    fn table(&self) -> &'static [Pair] {
         // The length first: if a signal handler grows the table in between, it is still no more
         // than the new table has.
         let len = self.len.get();
@@ -188,10 +270,20 @@ impl Bindings {
         unsafe { core::slice::from_raw_parts(self.table.get(), len) }
     }
 
+    /// The binding of a descriptor, if it is routine and still holds.
+    #[inline(always)]
+    pub fn routine(&self, fd: c_int, layer: Layer) -> Option<Held> {
+        let binding = pick(self.table().get(fd as u32 as usize)?, layer);
+        // The tag first: a signal handler that binds anew in between also changes the descriptor's.
+        let tag = binding.tag();
+        compiler_fence(SeqCst);
+        Some(Held { binding, descriptor: binding.routine.get()?, tag }).filter(Held::stands)
+    }
+
     /// The binding of a descriptor, if it still holds.
     #[inline(always)]
     pub fn get(&self, fd: c_int, layer: Layer) -> Option<&'static Binding> {
-        let binding = self.table().get(index(fd, layer) & (MAX_SIZE - 1))?;
+        let binding = pick(self.table().get(index(fd))?, layer);
         (binding.fd.get() == fd && binding.descriptor.get()?.tag() == binding.tag())
             .then_some(binding)
     }
@@ -204,42 +296,55 @@ impl Bindings {
         descriptor: &'static Descriptor,
         tag: Tag,
     ) -> Option<&'static Binding> {
-        let index = index(fd, layer) & (MAX_SIZE - 1);
-        if index >= lane.bindings.table().len() {
-            lane.bindings.grow((index + 1).next_power_of_two().max(FIRST_SIZE))?;
-        }
-        let binding = &lane.bindings.table()[index];
-        binding.descriptor.set(None);
-        compiler_fence(SeqCst);
         let file = tag.file();
         let name = file.and_then(OpenFile::name);
         // The open file's room may have been reused while its name was being read.
         crate::sys::atomic::fence(core::sync::atomic::Ordering::Acquire);
         let name = name.filter(|_| descriptor.tag() == tag);
-        binding.fill(
-            lane,
-            layer,
-            name.and_then(|(process, place)| lane.adopt(process, place)),
-            file,
-        );
+        let place = name.and_then(|(process, place)| lane.adopt(process, place));
+        let entry = place.and_then(|place| Entry::of(lane, place, layer));
+        Bindings::bind_to(lane, fd, layer, Learnt { descriptor, tag, file }, entry)
+    }
+
+    /// The same, for one whose file is known already.
+    #[inline(always)]
+    pub fn bind_to(
+        lane: &Busy,
+        fd: c_int,
+        layer: Layer,
+        Learnt { descriptor, tag, file }: Learnt,
+        entry: Option<Entry>,
+    ) -> Option<&'static Binding> {
+        let (bindings, index) = (&lane.bindings, index(fd));
+        let binding = pick(bindings.table().get(index).or_else(|| bindings.grow(index))?, layer);
+        binding.routine.set(None);
+        binding.descriptor.set(None);
+        compiler_fence(SeqCst);
+        binding.fill(entry, file);
         binding.fd.set(fd);
         binding.tag.set(tag.0);
         compiler_fence(SeqCst);
         binding.descriptor.set(Some(descriptor));
+        if usually(entry.is_some() && index < UNSHARED && clock::uses_cycles()) {
+            binding.routine.set(Some(descriptor));
+        }
         Some(binding)
     }
 
     /// Binds a file that has no descriptor, for the length of one update.
     pub fn bind_spare(lane: &Busy, layer: Layer, place: Place) -> &'static Binding {
         let spare = &lane.lane().bindings.spare;
-        spare.fill(lane, layer, Some(place), None);
+        spare.fill(Entry::of(lane, place, layer), None);
         spare
     }
 
+    /// Makes the table reach `index`, and returns the bindings there.
     #[cold]
-    fn grow(&self, size: usize) -> Option<()> {
-        let (old, new) = (self.table(), memory::forever::<Binding>(size)?);
-        for (old, new) in old.iter().zip(new).filter(|(old, _)| old.descriptor.get().is_some()) {
+    fn grow(&self, index: usize) -> Option<&'static Pair> {
+        let size = (index + 1).next_power_of_two().max(FIRST_SIZE);
+        let (old, new) = (self.table(), memory::forever::<Pair>(size)?);
+        let bindings = old.as_flattened().iter().zip(new.as_flattened());
+        for (old, new) in bindings.filter(|(old, _)| old.descriptor.get().is_some()) {
             // SAFETY: both are this lane's, and a binding may be copied bit by bit. Its cursor may
             // point into the old table, which stays mapped.
             unsafe { ptr::copy_nonoverlapping(old, ptr::from_ref(new).cast_mut(), 1) };
@@ -247,6 +352,6 @@ impl Bindings {
         self.table.set(new.as_ptr());
         compiler_fence(SeqCst);
         self.len.set(size);
-        Some(())
+        new.get(index)
     }
 }

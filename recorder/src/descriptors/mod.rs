@@ -10,7 +10,7 @@ use core::ffi::c_int;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-pub use binding::{Binding, Bindings, Bound};
+pub use binding::{Binding, Bindings, Bound, Entry, Held, Way};
 use crossbeam_utils::CachePadded;
 
 use crate::calls::stream::Buffer;
@@ -18,6 +18,7 @@ use crate::process::{self, Process};
 use crate::segment::layout::U64;
 use crate::segment::names::Place;
 use crate::sys::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use crate::sys::hint::{rarely, usually};
 use crate::sys::memory::Zeroed;
 use crate::sys::sparse::Sparse;
 use crate::sys::thread;
@@ -101,6 +102,36 @@ pub struct Opened {
     pub is_new: bool,
 }
 
+/// A descriptor, with the tag and the open file that it had at one moment.
+#[derive(Clone, Copy)]
+pub struct Learnt {
+    /// The descriptor.
+    pub descriptor: &'static Descriptor,
+    /// Its tag.
+    pub tag: Tag,
+    /// That tag's open file.
+    pub file: Option<&'static OpenFile>,
+}
+
+impl Learnt {
+    /// As [`closing`], without the look-ups unless the descriptor has changed since.
+    #[inline(always)]
+    pub fn closing(self, fd: c_int) {
+        let Learnt { descriptor, tag, file } = self;
+        let next = tag.succeeded_by(UNKNOWN).0;
+        if let Some(file) = file
+            && usually(may_change())
+            && usually(descriptor.tag.compare_exchange(tag.0, next, AcqRel, Acquire).is_ok())
+        {
+            file.end_runs();
+            descriptor.buffer.reset();
+            file.release();
+        } else {
+            closing(fd);
+        }
+    }
+}
+
 impl OpenFile {
     /// Its name, and the process whose segment has that.
     #[inline]
@@ -133,6 +164,18 @@ impl OpenFile {
         self.stream_private_during.load(Relaxed) != SHARES.load(Relaxed)
     }
 
+    #[inline(always)]
+    fn end_runs(&self) {
+        self.cursor.iter().for_each(|last| last.set(0));
+    }
+
+    /// Takes this room if it is free. Acquire pairs with `release`.
+    #[inline(always)]
+    fn take(&self) -> bool {
+        self.references.compare_exchange(0, 1, Acquire, Relaxed).is_ok()
+    }
+
+    #[inline(always)]
     fn release(&self) {
         self.references.fetch_sub(1, Release);
     }
@@ -145,10 +188,10 @@ pub fn get(fd: c_int) -> Option<&'static Descriptor> {
 }
 
 /// A descriptor, unless there is no memory for it.
-#[inline]
+#[inline(always)]
 pub fn force(fd: c_int) -> Option<&'static Descriptor> {
     let descriptor = TABLE.force(usize::try_from(fd).ok()?)?;
-    if HIGHEST.load(Relaxed) < fd {
+    if rarely(HIGHEST.load(Relaxed) < fd) {
         HIGHEST.fetch_max(fd, Relaxed);
     }
     Some(descriptor)
@@ -156,7 +199,7 @@ pub fn force(fd: c_int) -> Option<&'static Descriptor> {
 
 /// Whether the table may be changed. A `vfork` child has the parent's, but descriptors of its own,
 /// so from its first change on it asks the kernel about every one.
-#[inline]
+#[inline(always)]
 pub fn may_change() -> bool {
     let in_child = process::vfork_parent().is_some();
     if in_child {
@@ -187,12 +230,12 @@ pub fn forget(fd: c_int) {
 
 /// As [`forget`], for a close. As in Darshan, that ends the file's run of sequential accesses,
 /// whichever of its descriptors it is.
-#[inline]
+#[inline(never)]
 pub fn closing(fd: c_int) {
     if may_change()
         && let Some(descriptor) = get(fd)
     {
-        descriptor.tag().file().inspect(|file| file.cursor.iter().for_each(|last| last.set(0)));
+        descriptor.tag().file().inspect(|file| file.end_runs());
         descriptor.replace(UNKNOWN);
     }
 }
@@ -214,17 +257,16 @@ pub fn forget_where(is_stale: impl Fn(&OpenFile) -> bool) {
 }
 
 /// Notes a new descriptor: of a file, or of something whose calls are not counted.
-#[inline]
-pub fn opened(fd: c_int, file: Option<Opened>) {
-    if may_change()
-        && let Some(descriptor) = force(fd)
-    {
-        // The room is freed first, so that a number's files all use the same one.
-        if !descriptor.tag().is_unknown() {
-            descriptor.replace(UNKNOWN);
-        }
-        descriptor.learn(fd, descriptor.tag(), file);
+#[inline(always)]
+pub fn opened(fd: c_int, file: Option<Opened>) -> Option<Learnt> {
+    let descriptor = may_change().then(|| force(fd))??;
+    let mut tag = descriptor.tag();
+    // The room is freed first, so that a number's files all use the same one.
+    if rarely(!tag.is_unknown()) {
+        descriptor.replace(UNKNOWN);
+        tag = descriptor.tag();
     }
+    descriptor.learn(fd, tag, file)
 }
 
 /// Notes that `new` is a copy of `old`.
@@ -272,34 +314,47 @@ impl Descriptor {
     }
 
     /// Says what an unknown descriptor is, unless it has changed since it had `tag`.
-    #[inline]
-    pub fn learn(&self, fd: c_int, tag: Tag, file: Option<Opened>) {
-        let what = file.map_or(Some(IGNORED), |file| make_file(fd, file));
-        let next = tag.succeeded_by(what.unwrap_or(UNKNOWN));
-        if !tag.is_unknown() || self.tag.compare_exchange(tag.0, next.0, AcqRel, Acquire).is_err() {
-            next.file().inspect(|file| file.release());
+    #[inline(always)]
+    pub fn learn(&'static self, fd: c_int, tag: Tag, opened: Option<Opened>) -> Option<Learnt> {
+        let (what, file) = match opened.map(|opened| self.make_file(fd, opened)) {
+            None => (IGNORED, None),
+            Some(None) => (UNKNOWN, None),
+            Some(Some((index, file))) => (FIRST_FILE + index, Some(file)),
+        };
+        let next = tag.succeeded_by(what);
+        let exchange = || self.tag.compare_exchange(tag.0, next.0, AcqRel, Acquire).is_ok();
+        if rarely(!tag.is_unknown()) || rarely(!exchange()) {
+            file.inspect(|file| file.release());
+            return None;
         }
+        (what != UNKNOWN).then_some(Learnt { descriptor: self, tag: next, file })
+    }
+
+    /// Takes a room for an open file, its own if that is free, and returns it with its index.
+    #[inline(always)]
+    fn make_file(&'static self, fd: c_int, opened: Opened) -> Option<(u32, &'static OpenFile)> {
+        let (index, file) =
+            if usually(self.room.take()) { (fd as u32, &*self.room) } else { room_after(fd)? };
+        // Pairs with the fence in `Bindings::bind`: whoever reads the new name sees the old tag gone.
+        crate::sys::atomic::fence(Release);
+        let known = opened.is_new && !opened.appends;
+        file.private_during.store(if known { SHARES.load(Relaxed) } else { 0 }, Relaxed);
+        file.stream_private_during.store(0, Relaxed);
+        file.appends.store(opened.appends, Relaxed);
+        file.process.store(ptr::from_ref(opened.process).cast_mut(), Relaxed);
+        file.place.store(opened.place.bits(), Relaxed);
+        file.position.store(0, Relaxed);
+        file.first_user.store(0, Relaxed);
+        file.end_runs();
+        Some((index, file))
     }
 }
 
-#[inline]
-fn make_file(fd: c_int, opened: Opened) -> Option<u32> {
-    for index in fd as u32..c_int::MAX as u32 {
-        let file = &*TABLE.force(index as usize)?.room;
-        if file.references.compare_exchange(0, 1, Acquire, Relaxed).is_ok() {
-            // Pairs with the fence in `Bindings::bind`: whoever reads the new name sees the old tag gone.
-            crate::sys::atomic::fence(Release);
-            let known = opened.is_new && !opened.appends;
-            file.private_during.store(if known { SHARES.load(Relaxed) } else { 0 }, Relaxed);
-            file.stream_private_during.store(0, Relaxed);
-            file.appends.store(opened.appends, Relaxed);
-            file.process.store(ptr::from_ref(opened.process).cast_mut(), Relaxed);
-            file.place.store(opened.place.bits(), Relaxed);
-            file.position.store(0, Relaxed);
-            file.first_user.store(0, Relaxed);
-            file.cursor.iter().for_each(|last| last.set(0));
-            return Some(FIRST_FILE + index);
-        }
-    }
-    None
+/// Takes the first free room after that of `fd`.
+#[cold]
+#[inline(never)]
+fn room_after(fd: c_int) -> Option<(u32, &'static OpenFile)> {
+    (fd as u32 + 1..c_int::MAX as u32)
+        .map_while(|index| Some((index, &*TABLE.force(index as usize)?.room)))
+        .find(|(_, file)| file.take())
 }

@@ -20,11 +20,12 @@ use crate::descriptors::Bindings;
 use crate::process::{self, Process};
 use crate::segment::arena::{Arena, Slab};
 use crate::segment::last_folder::LastFolder;
-use crate::segment::layout::{DeviceTally, LaneLog, METRICS, U64, rule};
+use crate::segment::layout::{DeviceTally, LaneLog, METRICS, Node, U64, rule};
 use crate::segment::names::{Names, Place};
 use crate::segment::tally::{Writer, lose};
 use crate::segment::trace::{Subject, Tracer};
 use crate::sys::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
+use crate::sys::hint::{rarely, usually};
 use crate::sys::{arch, memory, thread};
 
 /// How many other threads a new one asks the kernel about before it takes a new lane. It asks about
@@ -113,10 +114,21 @@ impl Lane {
     /// This thread's lane, if it has one and may use it just now. This is the hot path's check.
     #[inline(always)]
     pub fn ready() -> Option<&'static Lane> {
+        Lane::idle().filter(|lane| lane.is_current())
+    }
+
+    /// The same, but it may be of a segment that is no longer this process's.
+    #[inline(always)]
+    pub fn idle() -> Option<&'static Lane> {
         let thread = thread::current();
         let lane = thread.lane.get()?;
-        let usable = lane.busy.load(Relaxed) == 0 && !thread.muted.get();
-        (usable && process::is_current(lane.process)).then_some(lane)
+        (usually(lane.busy.load(Relaxed) == 0) && usually(!thread.muted.get())).then_some(lane)
+    }
+
+    /// Whether its segment is where this process counts.
+    #[inline(always)]
+    pub fn is_current(&self) -> bool {
+        usually(process::is_current(self.process))
     }
 
     /// A lane for this thread, made if need be; none if calls are not being counted.
@@ -136,6 +148,17 @@ impl Lane {
         while !process::is_current(lane.process) {
             drop(lane);
             lane = Lane::acquire()?.enter();
+        }
+        Some(lane)
+    }
+
+    /// Starts an update after a real call, in the lane that was [`Lane::idle`] before it. A signal
+    /// handler that ran meanwhile has ended its own updates, but it may have forked.
+    #[inline(always)]
+    pub fn resume(&'static self) -> Option<Busy> {
+        let lane = self.enter();
+        if !self.is_current() {
+            return None;
         }
         Some(lane)
     }
@@ -257,9 +280,21 @@ impl Lane {
     /// Notes a call that is about to start, so that it can be named if it never returns.
     #[inline(always)]
     pub fn note(&self, layer: Layer, operation: Operation, place: u64) -> Ticks {
+        self.note_by(layer, operation, place, crate::clock::now)
+    }
+
+    /// The same, by the clock `now`.
+    #[inline(always)]
+    pub fn note_by(
+        &self,
+        layer: Layer,
+        operation: Operation,
+        place: u64,
+        now: impl FnOnce() -> Ticks,
+    ) -> Ticks {
         let note = self.log.note(layer);
         note.what.set(place | u64::from(operation.0) << 56);
-        let start = crate::clock::now();
+        let start = now();
         note.start.set(start.0);
         start
     }
@@ -303,11 +338,21 @@ impl Busy {
         }
         let writer =
             Writer::find(self.names(), self.id, place, layer).or_else(|| lose(self.arena()))?;
-        let excluded = self.names().rules(place) & rule::EXCLUDED != 0;
+        Some(self.account(writer, place, layer, self.names().rules(place) & rule::EXCLUDED != 0))
+    }
+
+    /// This lane's record of a node that is not excluded, if it has one already.
+    #[inline(always)]
+    pub fn known_record(&self, place: Place, node: &'static Node, layer: Layer) -> Option<Account> {
+        Some(self.account(Writer::known(self.names(), self.id, node, layer)?, place, layer, false))
+    }
+
+    #[inline(always)]
+    fn account(&self, writer: Writer<'static>, at: Place, layer: Layer, excluded: bool) -> Account {
         let rows = &self.0.log.amounts;
         let amounts = &rows[if excluded { rows.len() - 1 } else { layer.0.into() }];
-        let subject = (self.is_traced && !excluded).then(|| Subject::file(layer, place));
-        Some(Account { writer, amounts, subject })
+        let subject = (rarely(self.is_traced) && !excluded).then(|| Subject::file(layer, at));
+        Account { writer, amounts, subject }
     }
 
     /// The place here of `place` in the segment of `process`, which may be a parent.

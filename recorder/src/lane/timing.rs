@@ -3,7 +3,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Metric, Resolution, WallTime, bin_width};
+use logfile::{Direction, Metric, Resolution, WallTime, bin_width};
 
 use super::{Account, Busy};
 use crate::clock::{Anchor, Scale, Span, Ticks};
@@ -14,6 +14,14 @@ const RECENT_PAGES: usize = 24;
 
 pub(super) fn channel(layer: usize, metric: usize) -> u32 {
     (layer << 8 | metric) as u32
+}
+
+impl Account {
+    /// Adds the bytes of a call that was not timed to its lane's current bin.
+    #[inline(always)]
+    pub fn chart_untimed(&self, direction: Direction, bytes: u64) {
+        self.amounts[usize::from(Metric::from(direction).0)].add(bytes);
+    }
 }
 
 impl Busy {
@@ -37,8 +45,7 @@ impl Busy {
     /// Adds a call's `bytes` of `metric`, and the `ticks` that it was busy, to the time series.
     #[inline(always)]
     pub fn chart(&self, account: Account, span: Span, ticks: u64, metric: Metric, bytes: u64) {
-        let (from, until) = self.window.get();
-        if span.start >= from && span.end < until {
+        if self.is_in_window(span) {
             account.amounts[usize::from(metric.0)].add(bytes);
             account.amounts[usize::from(Metric::BUSY.0)].add(ticks);
         } else {
@@ -49,7 +56,17 @@ impl Busy {
     /// Adds a call that moved no bytes to the time series.
     #[inline(always)]
     pub fn chart_time(&self, account: Account, span: Span) {
-        self.chart(account, span, span.ticks(), Metric::BYTES_READ, 0);
+        if self.is_in_window(span) {
+            account.amounts[usize::from(Metric::BUSY.0)].add(span.ticks());
+        } else {
+            self.chart_across(account.amounts, span, span.ticks(), Metric::BYTES_READ, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn is_in_window(&self, span: Span) -> bool {
+        let (from, until) = self.window.get();
+        span.start >= from && span.end < until
     }
 
     /// Shares a call out over the bins that it spans, by its time in each.

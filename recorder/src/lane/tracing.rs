@@ -2,9 +2,10 @@
 
 use logfile::{Direction, Metric};
 
-use super::{Account, Busy};
+use super::{Account, Busy, Lane};
 use crate::clock::Span;
 use crate::segment::trace::{Step, Subject};
+use crate::sys::hint::rare;
 
 impl Busy {
     /// Traces a read or write, if its file is traced. Without a `span` it was not timed.
@@ -18,12 +19,13 @@ impl Busy {
         span: Option<Span>,
     ) {
         if let Some(subject) = account.subject {
+            rare();
             self.trace_call(subject, direction.into(), offset, length, span);
         }
     }
 
     /// Traces any call.
-    #[inline(never)]
+    #[inline(always)]
     pub fn trace_call(
         &self,
         subject: Subject,
@@ -32,8 +34,35 @@ impl Busy {
         length: u64,
         span: Option<Span>,
     ) {
-        let step = Step { subject, metric, offset, length, span };
-        if self.tracer.append(self.arena(), step).is_none() {
+        // One copy of the encoder for each kind of event, with its arguments in registers.
+        match span {
+            Some(span) => self.0.append_timed(subject, metric, offset, length, span),
+            None => self.0.append_untimed(subject, metric, offset, length),
+        }
+    }
+}
+
+impl Lane {
+    #[inline(never)]
+    fn append_timed(
+        &self,
+        subject: Subject,
+        metric: Metric,
+        offset: Option<u64>,
+        length: u64,
+        span: Span,
+    ) {
+        self.append(Step { subject, metric, offset, length, span: Some(span) });
+    }
+
+    #[inline(never)]
+    fn append_untimed(&self, subject: Subject, metric: Metric, offset: Option<u64>, length: u64) {
+        self.append(Step { subject, metric, offset, length, span: None });
+    }
+
+    #[inline(always)]
+    fn append(&self, step: Step) {
+        if self.tracer.append(&self.process.arena, step).is_none() {
             self.log.dropped_events.add(1);
         }
     }

@@ -26,9 +26,20 @@ const LARGEST_CHUNK: usize = 128 << 20;
 const LINE: usize = 64;
 
 /// Sizes double every 16 chunks, so at most a sixteenth of a large segment lies unused.
-fn chunk_size(index: usize) -> usize {
-    FIRST_CHUNK << (index / 16).min((LARGEST_CHUNK / FIRST_CHUNK).ilog2() as usize)
+const fn chunk_size(index: usize) -> usize {
+    let most = (LARGEST_CHUNK / FIRST_CHUNK).ilog2() as usize;
+    FIRST_CHUNK << if index / 16 < most { index / 16 } else { most }
 }
+
+/// Each chunk's size. Following a link checks its bounds, and a load is quicker than the formula.
+static CHUNK_SIZES: [u32; CHUNKS] = {
+    let (mut sizes, mut index) = ([0; CHUNKS], 0);
+    while index < CHUNKS {
+        sizes[index] = chunk_size(index) as u32;
+        index += 1;
+    }
+    sizes
+};
 
 /// The length of the first `count` chunks.
 pub fn extent(count: usize) -> u64 {
@@ -109,7 +120,7 @@ impl Arena {
         let chunk = NonNull::new(self.chunks[index].load(Acquire))?;
         // SAFETY: the objects lie inside a chunk that stays mapped as long as `self`, at a multiple
         // of 8 bytes, and any bytes are a `Plain` value.
-        (offset + count * size_of::<T>() <= chunk_size(index)).then(|| unsafe {
+        (offset + count * size_of::<T>() <= CHUNK_SIZES[index] as usize).then(|| unsafe {
             core::slice::from_raw_parts(chunk.add(offset).cast().as_ptr(), count)
         })
     }

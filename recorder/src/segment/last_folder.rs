@@ -1,13 +1,17 @@
-//! The folder of a lane's last path. Programs work through one folder at a time, so most paths then
-//! take one comparison and one step in the tree, however deep they are.
+//! The folder of a lane's last path, and the files that it met lately. Programs work through one
+//! folder at a time, so most paths take one comparison and one step in the tree, however deep they
+//! are. A file that comes again takes no step, however many its folder has.
 
 use core::cell::Cell;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
-use super::names::{Grow, Names, Place};
+use super::layout::Ref;
+use super::names::{Grow, Names, Place, name_of};
+use crate::sys::hint::usually;
 
 const CAPACITY: usize = 256;
+const RECENT: usize = 64;
 
 /// A folder's text, where that started, and where it led. A node stays for good, so this does too.
 pub struct LastFolder {
@@ -16,6 +20,8 @@ pub struct LastFolder {
     start: Cell<u64>,
     /// Stored last, and in one piece.
     end: Cell<Option<Place>>,
+    /// Each is a folder's node above that of a name in it, or zero.
+    recent: [Cell<u64>; RECENT],
 }
 
 impl Default for LastFolder {
@@ -25,33 +31,54 @@ impl Default for LastFolder {
             len: Cell::new(0),
             start: Cell::new(0),
             end: Cell::new(None),
+            recent: [const { Cell::new(0) }; RECENT],
         }
     }
 }
 
 impl LastFolder {
     /// As [`Names::walk`]. For a lane's update.
-    #[inline]
+    #[inline(always)]
     pub fn walk(&self, names: Names<'_>, start: Place, path: &[u8], grow: Grow) -> Place {
+        // SAFETY: only this lane's updates touch the text, and none other runs meanwhile.
+        let text = unsafe { &*self.text.as_ptr() };
+        if let Some(folder) = self.end.get()
+            && usually(self.start.get() == start.bits())
+            && let Some(name) = text.get(..self.len.get()).and_then(|text| path.strip_prefix(text))
+        {
+            let recent = self.slot(path);
+            if usually(recent.get() >> 32 == folder.bits())
+                && let Some(node) = Ref::new(recent.get() as u32)
+                && usually(name_of(names.arena, node) == Some(name))
+            {
+                return Place::at(node);
+            }
+            if let Some(place) = step(names, folder, name, grow, recent) {
+                return place;
+            }
+        }
+        self.walk_anew(names, start, path, grow)
+    }
+
+    /// Names in one folder differ mostly near their end, and hashing one word costs next to nothing.
+    #[inline(always)]
+    fn slot(&self, path: &[u8]) -> &Cell<u64> {
+        let short = || path.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        let word = path.last_chunk().map_or_else(short, |&bytes| u64::from_ne_bytes(bytes));
+        &self.recent[(word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize]
+    }
+
+    #[inline(never)]
+    fn walk_anew(&self, names: Names<'_>, start: Place, path: &[u8], grow: Grow) -> Place {
         let split = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
         let (folder, name) = path.split_at(split);
-        if matches!(name, b"" | b"." | b"..") || folder.len() > CAPACITY {
-            return names.walk(start, path, grow);
-        }
-        // SAFETY: only this lane's updates touch the text, and none other runs meanwhile.
-        let text = unsafe { &mut *self.text.as_ptr() };
-        if let Some(end) = self.end.get()
-            && self.start.get() == start.bits()
-            && text.get(..self.len.get()) == Some(folder)
-        {
-            return names.step(end, name, grow, true);
-        }
         let place = names.walk(start, path, grow);
-        if place.below() == 0 {
+        if place.below() == 0 && is_component(name) && folder.len() <= CAPACITY {
             // A signal handler may jump out of this at any point.
             self.end.set(None);
             compiler_fence(SeqCst);
-            text[..folder.len()].copy_from_slice(folder);
+            // SAFETY: as in `walk`, which is done with the text.
+            unsafe { (&mut *self.text.as_ptr())[..folder.len()].copy_from_slice(folder) };
             self.len.set(folder.len());
             self.start.set(start.bits());
             compiler_fence(SeqCst);
@@ -59,4 +86,25 @@ impl LastFolder {
         }
         place
     }
+}
+
+/// Follows `name` from `folder` and notes in `recent` where it led, if it is one plain component.
+#[inline(never)]
+fn step(
+    names: Names<'_>,
+    folder: Place,
+    name: &[u8],
+    grow: Grow,
+    recent: &Cell<u64>,
+) -> Option<Place> {
+    let place = is_component(name).then(|| names.step(folder, name, grow, true))?;
+    if place.below() == 0 {
+        recent.set(folder.bits() << 32 | place.bits());
+    }
+    Some(place)
+}
+
+#[inline(always)]
+fn is_component(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/')
 }

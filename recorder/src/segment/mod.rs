@@ -13,4 +13,4 @@ pub mod shapes;
 mod single;
 pub mod tally;
 pub mod trace;
-mod values;
+pub mod values;

@@ -7,8 +7,9 @@ use super::layout::{
     Effort, Extra, Flow, Link, Node, RENAMED_FROM, Ref, SINGLE, StreamFlow, Tally, U16, U64, rule,
 };
 use super::names::{Names, Place};
-use super::values;
+use super::values::{self, LastSlot};
 use crate::clock::Span;
+use crate::sys::hint::{rarely, usually};
 
 /// A buffer is aligned if its address is a multiple of this, as in Darshan's default build.
 pub const MEMORY_ALIGNMENT: usize = 8;
@@ -78,8 +79,19 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// The record of `lane` for a node, if it has one.
+    #[inline(always)]
+    pub fn known(names: Names<'a>, lane: u32, node: &'a Node, layer: Layer) -> Option<Self> {
+        let (Names { arena, slab }, key) = (names, Tally::key_of(lane, false, layer));
+        let mut tally = arena.follow(&node.tallies)?;
+        while rarely(tally.key.get() != key) {
+            tally = arena.follow(&tally.next)?;
+        }
+        Some(Writer { arena, slab, tally })
+    }
+
     /// Adds to any counter that sums. Durations are in ticks.
-    #[inline]
+    #[inline(always)]
     pub fn add(&self, counter: Counter, amount: u64) {
         let field = match counter {
             Counter::Opens => Some(&self.tally.opens),
@@ -93,12 +105,15 @@ impl<'a> Writer<'a> {
         }
     }
 
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     fn add_extra(&self, counter: Counter, amount: u64) {
-        if let Some(value) = extra(self.arena, self.slab, &self.tally.extras, counter as u32) {
-            value.add(amount);
+        // The parts go in registers, so that the caller need not keep a writer in memory.
+        #[cold]
+        #[inline(never)]
+        fn add(arena: &Arena, slab: &Slab, tally: &Tally, counter: Counter, amount: u64) {
+            extra(arena, slab, &tally.extras, counter as u32).inspect(|value| value.add(amount));
         }
+        add(self.arena, self.slab, self.tally, counter, amount);
     }
 
     /// Notes the first name that was renamed to this one.
@@ -150,18 +165,17 @@ impl<'a> Writer<'a> {
     /// Counts a read or write that succeeded, and returns the ticks that it added.
     #[inline(always)]
     pub fn transferred(&self, flow: &Flow, direction: Direction, bytes: u64, span: Span) -> u64 {
-        let [first, second] = &flow.first_sizes;
-        if !count_size(first, bytes) && !count_size(second, bytes) {
+        if rarely(!count_known_size(&flow.first_sizes[0], bytes)) {
             self.count_rarer_size(flow, direction, bytes);
         }
         let previous = self.tally.last_direction.get();
-        if previous != direction as u8 + 1 {
+        if rarely(previous != direction as u8 + 1) {
             self.tally.last_direction.set(direction as u8 + 1);
             if previous != 0 {
                 self.add_extra(Counter::Switches, 1);
             }
         }
-        if span.ticks() > flow.slowest[0].get() {
+        if rarely(span.ticks() > flow.slowest[0].get()) {
             flow.slowest[0].set(span.ticks());
             flow.slowest[1].set(bytes);
         }
@@ -170,7 +184,15 @@ impl<'a> Writer<'a> {
 
     #[inline(never)]
     fn count_rarer_size(&self, flow: &Flow, direction: Direction, bytes: u64) {
-        if !values::count(self.arena, self.slab, &flow.tables[SIZES], bytes) {
+        if !flow.first_sizes.iter().any(|slot| count_size(slot, bytes))
+            && !values::count(
+                self.arena,
+                self.slab,
+                &flow.tables[SIZES],
+                bytes,
+                &LastSlot::default(),
+            )
+        {
             self.tally.approximate[SIZES].set(1);
             self.add_extra(Counter::histogram(direction)[size_bucket(bytes)], 1);
             self.add_extra(direction.pick(Counter::BytesRead, Counter::BytesWritten), bytes);
@@ -187,8 +209,15 @@ impl<'a> Writer<'a> {
 
     /// Counts a gap between two transfers.
     #[inline(always)]
-    pub fn stride(&self, flow: &Flow, stride: u64) {
-        if !values::count(self.arena, self.slab, &flow.tables[STRIDES], stride) {
+    pub fn stride(&self, flow: &Flow, stride: u64, last: &LastSlot<'a>) {
+        if rarely(!last.count(stride)) {
+            self.count_other_stride(flow, stride, last);
+        }
+    }
+
+    #[inline(never)]
+    fn count_other_stride(&self, flow: &Flow, stride: u64, last: &LastSlot<'a>) {
+        if !values::count(self.arena, self.slab, &flow.tables[STRIDES], stride, last) {
             self.tally.approximate[STRIDES].set(1);
         }
     }
@@ -198,7 +227,9 @@ impl Effort {
     /// Adds the part of a call's time that no earlier call covers, and returns it.
     #[inline(always)]
     pub fn spend(&self, span: Span) -> u64 {
-        let ticks = span.end.0.saturating_sub(span.start.0.max(self.active[1].get()));
+        let covered = self.active[1].get();
+        let overlaps = rarely(span.start.0 < covered);
+        let ticks = if overlaps { span.end.0.saturating_sub(covered) } else { span.ticks() };
         self.time.add(ticks);
         stamp(&self.active, span);
         ticks
@@ -213,20 +244,28 @@ impl Effort {
 
 #[inline(always)]
 fn stamp([first, last]: &[U64; 2], span: Span) {
-    if first.get() == 0 {
+    if rarely(first.get() == 0) {
         first.set(span.start.0);
     }
     last.set(span.end.0);
 }
 
 /// Counts in one of [`Flow::first_sizes`], if that has this size or is free, and has room.
-#[inline(always)]
 fn count_size(slot: &U64, size: u64) -> bool {
+    let takes = slot.get() == 0 && size >> 32 == 0;
+    if takes {
+        slot.set(size << 32 | 1);
+    }
+    takes || count_known_size(slot, size)
+}
+
+/// The same, if it has this size. A free one has size zero.
+#[inline(always)]
+fn count_known_size(slot: &U64, size: u64) -> bool {
     let word = slot.get();
-    let fits =
-        if word == 0 { size >> 32 == 0 } else { word >> 32 == size && word as u32 != u32::MAX };
+    let fits = usually(word >> 32 == size) && usually(word as u32 != u32::MAX);
     if fits {
-        slot.set((word | size << 32) + 1);
+        slot.set(word + 1);
     }
     fits
 }
@@ -239,6 +278,7 @@ pub fn lose<T>(arena: &Arena) -> Option<T> {
 }
 
 /// A counter's cell in a list, added if need be.
+#[inline]
 pub fn extra<'a>(
     arena: &'a Arena,
     slab: &Slab,

@@ -14,6 +14,7 @@ use super::arena::Arena;
 use super::layout::{Ref, TraceBlock, U8};
 use super::names::Place;
 use crate::clock::{Span, Ticks};
+use crate::sys::hint::rarely;
 use crate::sys::thread;
 
 const METRIC: u8 = 31;
@@ -109,7 +110,7 @@ impl Coder {
             out[len % EVENT_ROOM].set(value as u8);
             len += 1;
         };
-        if self.subject != Some(step.subject) {
+        if rarely(self.subject != Some(step.subject)) {
             flags |= HAS_SUBJECT;
             self.subject = Some(step.subject);
             put(step.subject.0.get());

@@ -1,29 +1,57 @@
 //! Counting how often each size or stride occurs, in tables that grow with the file's variety.
 
+use core::cell::Cell;
+
 use logfile::CommonValues;
 
 use super::arena::{Arena, Slab};
 use super::layout::{Link, MoreValues, Plain, U64, Values};
+use crate::sys::hint::usually;
 
 /// The slot's value, and its count.
 const VALUE: usize = 0;
 const COUNT: usize = 1;
 
-/// Counts one occurrence, and tells whether it is counted exactly.
-#[inline(always)]
-pub fn count(arena: &Arena, slab: &Slab, table: &Link<Values>, value: u64) -> bool {
-    arena.follow(table).is_some_and(|values| count_in(&values.slots[0], value))
-        || count_anywhere(arena, slab, table, value)
+/// A value and its count.
+type Slot = [U64; 2];
+
+/// The slot in which a table last counted exactly. A caller that keeps it finds a repeated value
+/// with one comparison.
+#[derive(Default)]
+pub struct LastSlot<'a>(Cell<Option<&'a Slot>>);
+
+impl LastSlot<'_> {
+    /// Counts one occurrence if the slot has this value, and tells whether it did.
+    #[inline(always)]
+    pub fn count(&self, value: u64) -> bool {
+        let slot = self.0.get().filter(|slot| usually(slot[VALUE].get() == value));
+        slot.inspect(|slot| slot[COUNT].add(1)).is_some()
+    }
+
+    /// Forgets the slot, before use with another table.
+    #[inline(always)]
+    pub fn clear(&self) {
+        self.0.set(None);
+    }
 }
 
+/// Counts one occurrence, and tells whether it is counted exactly.
 #[inline(never)]
-fn count_anywhere(arena: &Arena, slab: &Slab, table: &Link<Values>, value: u64) -> bool {
-    let Some(values) = arena.follow(table).or_else(|| attach(arena, slab, table)) else {
-        return false;
-    };
-    values.slots.iter().any(|slot| count_in(slot, value))
-        || (arena.follow(&values.more).or_else(|| attach(arena, slab, &values.more)))
-            .is_some_and(|more| count_more(more, value))
+pub fn count<'a>(
+    arena: &'a Arena,
+    slab: &Slab,
+    table: &Link<Values>,
+    value: u64,
+    last: &LastSlot<'a>,
+) -> bool {
+    let slot = arena.follow(table).or_else(|| attach(arena, slab, table)).and_then(|values| {
+        values.slots.iter().find(|slot| count_in(slot, value)).or_else(|| {
+            let more = arena.follow(&values.more).or_else(|| attach(arena, slab, &values.more));
+            count_more(more?, value)
+        })
+    });
+    last.0.set(slot);
+    slot.is_some()
 }
 
 #[cold]
@@ -35,18 +63,19 @@ fn attach<'a, T: Plain>(arena: &'a Arena, slab: &Slab, link: &Link<T>) -> Option
 
 /// Counts in a slot that has this value or is free.
 #[inline(always)]
-fn count_in(slot: &[U64; 2], value: u64) -> bool {
+fn count_in(slot: &Slot, value: u64) -> bool {
     let count = slot[COUNT].get();
-    if count == 0 {
+    if slot[VALUE].get() != value {
+        if count != 0 {
+            return false;
+        }
         slot[VALUE].set(value);
-    } else if slot[VALUE].get() != value {
-        return false;
     }
     slot[COUNT].0.store(count + 1, core::sync::atomic::Ordering::Release);
     true
 }
 
-fn count_more(table: &MoreValues, value: u64) -> bool {
+fn count_more(table: &MoreValues, value: u64) -> Option<&Slot> {
     let home = (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
     for probe in home..home + table.slots.len() {
         let slot = &table.slots[probe % table.slots.len()];
@@ -57,7 +86,7 @@ fn count_more(table: &MoreValues, value: u64) -> bool {
             table.used.add(1);
         }
         if count_in(slot, value) {
-            return true;
+            return Some(slot);
         }
     }
     // A value that turns common only after the table has filled should still show.
@@ -65,7 +94,7 @@ fn count_more(table: &MoreValues, value: u64) -> bool {
     if !count_in(candidate, value) {
         candidate[COUNT].set(candidate[COUNT].get() - 1);
     }
-    false
+    None
 }
 
 /// A table's `(value, count)` pairs: those that are exact, and the candidates.
@@ -75,7 +104,7 @@ pub fn read<'a>(
 ) -> (impl Iterator<Item = (u64, u64)> + use<'a>, impl Iterator<Item = (u64, u64)> + use<'a>) {
     let values = arena.follow(table);
     let more = values.and_then(|values| arena.follow(&values.more));
-    let pair = |slot: &[U64; 2]| (slot[VALUE].get(), slot[COUNT].get());
+    let pair = |slot: &Slot| (slot[VALUE].get(), slot[COUNT].get());
     let first = values.into_iter().flat_map(|values| &values.slots);
     let exact = first.chain(more.into_iter().flat_map(|more| &more.slots));
     (exact.map(pair), more.into_iter().flat_map(|more| &more.candidates).map(pair))

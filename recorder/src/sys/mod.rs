@@ -6,6 +6,7 @@ pub mod atomic;
 pub mod dir;
 pub mod headroom;
 pub mod heap;
+pub mod hint;
 pub mod memory;
 #[cfg(feature = "models")]
 pub mod model;

@@ -13,7 +13,7 @@ use crate::lane::{Account, Busy};
 
 impl Busy {
     /// Adds a metadata call's time.
-    #[inline]
+    #[inline(always)]
     pub(super) fn spend(&self, account: Account, span: Span) {
         account.writer.add(Counter::MetaTime, span.ticks());
         self.chart_time(account, span);

@@ -24,15 +24,22 @@ pub(in crate::calls) fn on_name<R: Outcome>(
     real: impl FnOnce() -> R,
     count: impl FnOnce(&Busy, R, Span),
 ) -> (R, bool) {
-    let start = Lane::current().map(|lane| lane.note(layer, operation, 0));
+    let begun = Lane::current().map(|lane| (lane, lane.note(layer, operation, 0)));
     let result = real();
-    let counted = start.map(Span::since).and_then(|span| {
-        let lane = Lane::update()?;
+    let counted = begun.and_then(|(lane, start)| {
+        let span = Span::since(start);
+        let lane = lane.resume().or_else(update_anew)?;
         count(&lane, result, span);
         lane.returned(layer);
         Some(())
     });
     (result, counted.is_some())
+}
+
+#[cold]
+#[inline(never)]
+fn update_anew() -> Option<Busy> {
+    Lane::update()
 }
 
 impl Busy {

@@ -14,6 +14,7 @@ use rustix::fs;
 use crate::lane::Busy;
 use crate::process;
 use crate::segment::names::{Grow, Place};
+use crate::sys::hint::rarely;
 use crate::sys::thread;
 
 /// Stands for a folder whose name cannot be found out.
@@ -84,20 +85,24 @@ pub(super) fn has_diverged() -> bool {
 
 impl Busy {
     /// The place of `text`, from `folder` if it is relative.
-    #[inline]
+    #[inline(always)]
     pub(super) fn place_of(&self, folder: c_int, text: &[u8], grow: Grow) -> Option<Place> {
         let names = self.names();
-        if thread::current().in_runtime.get() {
+        if rarely(thread::current().in_runtime.get()) {
             return names.excluded();
         }
+        let start = if text.starts_with(b"/") { names.root() } else { self.start_of(folder) };
+        Some(self.last_folder.walk(names, start?, text, grow))
+    }
+
+    #[inline(never)]
+    fn start_of(&self, folder: c_int) -> Option<Place> {
+        let names = self.names();
         let start = match folder {
-            _ if text.starts_with(b"/") => names.root(),
             libc::AT_FDCWD => self.working_folder(),
             _ => self.place_of_descriptor(folder),
         };
-        let start =
-            start.or_else(|| Some(names.walk(names.root()?, UNKNOWN_FOLDER, Grow::IfRoom)))?;
-        Some(self.last_folder.walk(names, start, text, grow))
+        start.or_else(|| Some(names.walk(names.root()?, UNKNOWN_FOLDER, Grow::IfRoom)))
     }
 
     fn place_of_absolute(&self, path: &[u8]) -> Option<Place> {

@@ -12,6 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 use logfile::Direction;
 
 use super::file::File;
+use crate::sys::hint::{rarely, usually};
 use crate::sys::thread;
 
 /// No thread has used the stream yet.
@@ -67,6 +68,7 @@ pub struct Buffer {
     in_use: AtomicBool,
 }
 
+#[inline(always)]
 fn set(marks: &Marks, pointers: [usize; 2]) {
     marks[0].store(pointers[0], Relaxed);
     marks[1].store(pointers[1], Relaxed);
@@ -85,9 +87,9 @@ fn move_marks(marks: &Marks, file: &File, pointers: [usize; 2]) -> [u64; 2] {
 
 impl Buffer {
     /// For a new stream.
-    #[inline]
+    #[inline(always)]
     pub fn reset(&self) {
-        if self.in_use.load(Relaxed) {
+        if rarely(self.in_use.load(Relaxed)) {
             set(&self.marks, [0, 0]);
             [&self.owner, &self.holder, &self.holds].iter().for_each(|word| word.store(0, Relaxed));
             self.sought(None);
@@ -119,14 +121,14 @@ impl Buffer {
     /// Whether this thread's last call left the stream as it is now.
     #[inline(always)]
     pub fn is_as_left(&self, file: &File) -> bool {
-        self.is_mine() && !self.has_moved(file)
+        usually(self.is_mine()) && !self.has_moved(file)
     }
 
     /// Whether the pointers have moved since the last hook.
     #[inline(always)]
     pub fn has_moved(&self, file: &File) -> bool {
         let [read, write] = file.pointers();
-        read != self.marks[0].load(Relaxed) || write != self.marks[1].load(Relaxed)
+        !(usually(read == self.marks[0].load(Relaxed)) && write == self.marks[1].load(Relaxed))
     }
 
     /// Whether threads use it at once, so that there is nothing to catch up with.
@@ -139,6 +141,12 @@ impl Buffer {
     #[inline(always)]
     pub fn is_mine(&self) -> bool {
         self.owner.load(Relaxed) == thread::current().address()
+    }
+
+    /// Whether they are, and no byte was pushed back.
+    #[inline(always)]
+    pub fn is_plainly_mine(&self) -> bool {
+        usually(self.is_mine()) && usually(self.pushed_back.load(Relaxed) == 0)
     }
 
     fn is_held_by_me(&self) -> bool {
@@ -189,10 +197,15 @@ impl Buffer {
     #[inline(always)]
     pub fn mark(&self, file: &File) {
         if self.is_mine() {
-            let [read, write] = file.pointers();
-            self.marks[0].store(read, Relaxed);
-            self.marks[1].store(write, Relaxed);
+            set(&self.marks, file.pointers());
         }
+    }
+
+    /// [`Buffer::mark`] and [`Buffer::advance`], for a stream that is known to be this thread's.
+    #[inline(always)]
+    pub fn step(&self, file: &File, bytes: u64) -> Option<u64> {
+        set(&self.marks, file.pointers());
+        self.advance_own(bytes)
     }
 
     /// As [`Buffer::mark`], also between `flockfile` and `funlockfile`.
@@ -253,7 +266,13 @@ impl Buffer {
             let moved = self.others_moved.fetch_add(bytes, Relaxed).wrapping_add(bytes);
             return Some(self.position.load(Relaxed).checked_sub(1)?.wrapping_add(moved));
         }
-        let after = self.position.load(Relaxed).checked_sub(1)?.wrapping_add(bytes);
+        self.advance_own(bytes)
+    }
+
+    #[inline(always)]
+    fn advance_own(&self, bytes: u64) -> Option<u64> {
+        let position = self.position.load(Relaxed);
+        let after = usually(position != 0).then(|| position.wrapping_add(bytes).wrapping_sub(1))?;
         self.position.store(after.wrapping_add(1), Relaxed);
         // Zero, unless this thread has lost the stream since it looked.
         Some(after.wrapping_add(self.others_moved.load(Relaxed)))

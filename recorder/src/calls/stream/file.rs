@@ -8,6 +8,7 @@ use logfile::Direction;
 use rustix::fs::{self, SeekFrom};
 
 use crate::sys;
+use crate::sys::hint::usually;
 
 /// `_IO_IS_FILEBUF`: the stream has a descriptor field, which a memory stream leaves unset.
 const HAS_DESCRIPTOR: c_int = 0x2000;
@@ -63,6 +64,11 @@ impl File {
         (file.flags.load(Relaxed) & HAS_DESCRIPTOR != 0 && fd >= 0).then_some((file, fd))
     }
 
+    /// Its descriptor.
+    pub fn descriptor(&self) -> c_int {
+        self.fileno.load(Relaxed)
+    }
+
     /// The stream after `stream` in libc's list.
     ///
     /// # Safety
@@ -88,8 +94,22 @@ impl File {
     /// How many bytes can be moved without a system call.
     #[inline(always)]
     pub fn room(&self, direction: Direction) -> u64 {
-        let end = direction.pick(&self.read_end, &self.write_end).load(Relaxed);
-        end.saturating_sub(self.pointers()[direction as usize]) as u64
+        let (next, end) = self.window(direction);
+        end.saturating_sub(next) as u64
+    }
+
+    /// Whether this many can.
+    #[inline(always)]
+    pub fn has_room(&self, direction: Direction, bytes: u64) -> bool {
+        let (next, end) = self.window(direction);
+        usually(next <= end) && usually(bytes <= (end - next) as u64)
+    }
+
+    #[inline(always)]
+    fn window(&self, direction: Direction) -> (usize, usize) {
+        let (next, end) =
+            direction.pick((&self.read_ptr, &self.read_end), (&self.write_ptr, &self.write_end));
+        (next.load(Relaxed), end.load(Relaxed))
     }
 
     /// How far the stream's position is from its descriptor's.

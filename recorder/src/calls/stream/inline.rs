@@ -4,7 +4,7 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
 use libc::FILE;
-use logfile::{Direction, Layer, Metric};
+use logfile::{Direction, Layer};
 
 use super::buffer::Since;
 use super::{Access, Buffer, File, Moved, count};
@@ -65,7 +65,7 @@ fn count_inline(call: Option<Call>, buffer: &Buffer, moved: [u64; 2]) {
         call.finish(|lane, binding, bound| {
             let moved = Moved::untimed(bytes, bytes);
             let bytes = count(lane, binding, Some(buffer), direction, moved).unwrap_or(0);
-            bound.account.amounts[usize::from(Metric::from(direction).0)].add(bytes);
+            bound.account.chart_untimed(direction, bytes);
         });
     }
 }

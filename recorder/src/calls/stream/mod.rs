@@ -8,21 +8,20 @@ mod file;
 mod inline;
 mod timed;
 
-use core::ffi::c_int;
-
 pub use buffer::{Access, Buffer};
 pub use control::{close, flush, push_back, seek};
 pub use file::{File, assume_glibc, is_glibc};
 pub use inline::{inherited, locked, settle, settle_finally, unlocking};
 use libc::FILE;
-use logfile::{Direction, Layer, Metric};
+use logfile::{Direction, Layer};
 use timed::timed;
 pub use timed::{last_read, measured};
 
 use super::Call;
 use crate::clock::Span;
-use crate::descriptors::Binding;
+use crate::descriptors::{Binding, Bound, Held};
 use crate::lane::{Busy, Lane};
+use crate::sys::hint::{rare, rarely, usually};
 
 /// A stream's read or write.
 #[derive(Clone, Copy)]
@@ -50,57 +49,48 @@ pub unsafe fn transfer<R: Copy>(
     let Transfer { stream, direction, access, at_most } = transfer;
     // SAFETY: the caller's promise.
     let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
-    let binding = Lane::ready().and_then(|lane| lane.bindings.get(fd, Layer::STDIO));
-    let is_routine = |buffer: &Buffer| {
-        buffer.is_as_left(file) || (access == Access::Locking && buffer.is_shared())
+    let is_served = |(_, held): &(_, Held)| {
+        let buffer = &held.descriptor.buffer;
+        usually(file.has_room(direction, at_most))
+            && (usually(buffer.is_as_left(file)) || access == Access::Locking && buffer.is_shared())
     };
-    let buffer = binding
-        .filter(|binding| binding.place().is_some())
-        .and_then(Binding::descriptor)
-        .map(|d| &*d.buffer);
-    if at_most > file.room(direction) || !buffer.is_some_and(is_routine) {
+    // Nothing is written before the real call, so the segment is checked only after it.
+    let known =
+        Lane::idle().and_then(|lane| Some((lane, lane.bindings.routine(fd, Layer::STDIO)?)));
+    let Some((lane, held)) = known.filter(is_served) else {
+        rare();
         return timed(file, fd, transfer, real, moved);
-    }
+    };
     let result = real();
-    let bytes = moved(result);
-    // Only a signal handler can have changed anything meanwhile.
-    let lane = Lane::ready().map(Lane::enter);
-    match lane.as_ref().and_then(|lane| Some((lane, lane.bindings.get(fd, Layer::STDIO)?))) {
-        Some((lane, binding)) => _ = count_buffered(lane, binding, file, direction, bytes),
-        None => {
-            drop(lane);
-            count_late(fd, file, direction, bytes);
-        }
+    let (bytes, buffer) = (moved(result), &*held.descriptor.buffer);
+    // A descriptor that changes takes the stream from its owner, so that check covers both.
+    if usually(bytes != 0)
+        && buffer.is_plainly_mine()
+        && let Some(lane) = lane.resume()
+    {
+        let (bound, end) = (held.bound(&lane), buffer.step(file, bytes));
+        bound.account.chart_untimed(direction, bytes);
+        add(&lane, held.binding, bound, direction, Moved::untimed(1, bytes), end);
+    } else {
+        count_unusual(file, direction, bytes);
     }
     result
 }
 
-#[inline(always)]
-fn count_buffered(
-    lane: &Busy,
-    binding: &Binding,
-    file: &File,
-    direction: Direction,
-    bytes: u64,
-) -> Option<()> {
-    let buffer = &*binding.descriptor()?.buffer;
-    buffer.mark(file);
-    let bytes = count(
-        lane,
-        binding,
-        Some(buffer),
-        direction,
-        Moved::untimed(u64::from(bytes != 0), bytes),
-    )?;
-    binding.bound()?.account.amounts[usize::from(Metric::from(direction).0)].add(bytes);
-    Some(())
-}
-
+/// Counts a call that its buffer served, on a stream that threads share, that has bytes pushed
+/// back, or that a signal handler has changed meanwhile.
 #[cold]
 #[inline(never)]
-fn count_late(fd: c_int, file: &File, direction: Direction, bytes: u64) -> Option<()> {
-    Call::on(fd, Layer::STDIO)?
-        .finish(|lane, binding, _| _ = count_buffered(lane, binding, file, direction, bytes))
+fn count_unusual(file: &File, direction: Direction, bytes: u64) -> Option<()> {
+    Call::on(file.descriptor(), Layer::STDIO)?.finish(|lane, binding, bound| {
+        let Some(buffer) = binding.descriptor().map(|descriptor| &*descriptor.buffer) else {
+            return;
+        };
+        buffer.mark(file);
+        let moved = Moved::untimed(u64::from(bytes != 0), bytes);
+        count(lane, binding, Some(buffer), direction, moved)
+            .inspect(|&bytes| bound.account.chart_untimed(direction, bytes));
+    })
 }
 
 /// What went through a stream: one call, or a run of inlined ones, which a trace has as one event.
@@ -125,21 +115,34 @@ fn count(
     binding: &Binding,
     buffer: Option<&Buffer>,
     direction: Direction,
-    Moved { calls, bytes, span }: Moved,
+    moved: Moved,
 ) -> Option<u64> {
-    let flow = binding.stream_flow(direction)?;
     let bytes = buffer
         .filter(|_| direction == Direction::Read)
-        .map_or(bytes, |buffer| buffer.newly_read(bytes));
+        .map_or(moved.bytes, |buffer| buffer.newly_read(moved.bytes));
+    let end = buffer.and_then(|buffer| buffer.advance(bytes));
+    add(lane, binding, binding.bound()?, direction, Moved { bytes, ..moved }, end).map(|_| bytes)
+}
+
+/// Adds calls and their bytes, which reach up to `end`, to the file's record.
+#[inline(always)]
+fn add(
+    lane: &Busy,
+    binding: &Binding,
+    bound: &Bound,
+    direction: Direction,
+    Moved { calls, bytes, span }: Moved,
+    end: Option<u64>,
+) -> Option<()> {
+    let flow = binding.stream_flow(direction)?;
     flow.calls.add(calls);
     flow.bytes.add(bytes);
-    let end = buffer.and_then(|buffer| buffer.advance(bytes));
     if let Some(end) = end.filter(|_| bytes != 0) {
         flow.effort.reach(end);
     }
-    if calls | bytes != 0 {
+    if calls | bytes != 0 && rarely(bound.account.subject.is_some()) {
         let offset = end.and_then(|end| end.checked_sub(bytes));
-        lane.trace(&binding.bound()?.account, direction, offset, bytes, span);
+        lane.trace(&bound.account, direction, offset, bytes, span);
     }
-    Some(bytes)
+    Some(())
 }

@@ -3,7 +3,7 @@
 use core::ffi::c_int;
 
 use libc::FILE;
-use logfile::{Counter, Direction, Layer, Metric};
+use logfile::{Counter, Direction, Layer};
 
 use super::inline::catch_up;
 use super::{Access, File, Moved, Transfer, count};
@@ -32,7 +32,7 @@ struct Begun<'a> {
 }
 
 /// Counts `real`, as [`super::transfer`] does, and its time unless the buffer served it.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn timed<R: Copy>(
     file: &File,
     fd: c_int,
@@ -185,7 +185,7 @@ impl<'a> Begun<'a> {
             if is_first || !buffered {
                 spend(lane, binding, bound.account, direction, span, bytes);
             } else {
-                bound.account.amounts[usize::from(Metric::from(direction).0)].add(bytes);
+                bound.account.chart_untimed(direction, bytes);
             }
         });
     }

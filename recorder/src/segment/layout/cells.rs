@@ -6,6 +6,8 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
+use crate::sys::hint::usually;
+
 /// A type that may be laid over any bytes of a segment.
 ///
 /// # Safety
@@ -41,7 +43,11 @@ macro_rules! cells {
             /// Adds one unless it is full, and tells whether it did.
             #[inline(always)]
             pub fn count(&self) -> bool {
-                self.get().checked_add(1).map(|next| self.set(next)).is_some()
+                let next = self.get().wrapping_add(1);
+                if usually(next != 0) {
+                    self.set(next);
+                }
+                next != 0
             }
         }
     )*};
