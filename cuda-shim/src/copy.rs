@@ -1,48 +1,23 @@
-//! What the driver's and the runtime's copies have in common: from two ends and a size to an event.
+//! Making and counting a copy, a wait or a set-up, of the driver's or of the runtime's.
 
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use interpose::{Intercepted, Words};
 use logfile::{Activity, Layer, Operation};
-use recorder::calls::device::{Device, Event, Fate, Started};
+use recorder::calls::device::{Event, Fate, Started};
 use recorder::clock::{Span, Ticks};
 use recorder::sys::thread;
 
 use crate::cufile;
-use crate::layouts::{BatchOp, Operand};
-use crate::query::{self, Memory};
+use crate::ends::{Copy, End, Way, numbered};
+use crate::query;
 
 /// Bits of the thread's `in_device`. Its upper half is the `Operation` of the runtime call.
 const IN_DRIVER: u8 = 1;
 const IN_RUNTIME: u8 = 2;
 /// The runtime call in progress has been counted at the driver.
 const REACHED_DRIVER: u8 = 4;
-
-/// One end of a copy, as far as the call's name and arguments tell.
-#[derive(Clone, Copy)]
-pub enum End {
-    /// Host memory at this address.
-    Host(usize),
-    /// Device memory at this address.
-    Device(usize),
-    /// An array or a symbol of the current device.
-    OfDevice,
-    /// Memory of the device with this number.
-    OnDevice(usize),
-    /// This address, wherever it is.
-    Anywhere(usize),
-    /// Not known: the call has refused the structure that would tell.
-    Unread,
-}
-
-/// One copy.
-#[derive(Clone, Copy)]
-pub struct Copy {
-    pub from: End,
-    pub to: End,
-    pub bytes: u64,
-}
 
 /// When a call's work is done.
 #[derive(Clone, Copy)]
@@ -55,82 +30,6 @@ pub enum Order {
     Later,
 }
 
-/// The product of an extent's sides.
-pub fn volume(extent: &[usize]) -> u64 {
-    extent.iter().fold(1u64, |bytes, &side| bytes.saturating_mul(side as u64))
-}
-
-#[inline(always)]
-fn numbered(number: Option<u16>) -> Device {
-    Device { number, ..Device::default() }
-}
-
-impl End {
-    #[inline(always)]
-    fn memory(self) -> (Option<bool>, Option<bool>, Option<u16>) {
-        let (is_device, address) = match self {
-            End::Host(address) => (Some(false), address),
-            End::Device(address) => (Some(true), address),
-            End::Anywhere(address) => (None, address),
-            End::OfDevice => return (Some(true), None, None),
-            End::OnDevice(number) => return (Some(true), None, (number as i32).try_into().ok()),
-            End::Unread => return (None, None, None),
-        };
-        match query::memory_at(address) {
-            Some(Memory::Host(pinned)) => {
-                (is_device.or(Some(false)), Some(pinned).filter(|_| is_device != Some(true)), None)
-            }
-            Some(Memory::Device(number)) => (is_device.or(Some(true)), None, number),
-            None => (is_device, None, None),
-        }
-    }
-}
-
-impl Copy {
-    /// One whose description the call has refused.
-    pub const UNREAD: Copy = Copy { from: End::Unread, to: End::Unread, bytes: 0 };
-
-    /// One of a 3D batch.
-    pub fn of_batch(op: &BatchOp) -> Copy {
-        let array = [op.from, op.to].into_iter().find(|end| end.kind == Operand::ARRAY);
-        let end = |end: Operand| {
-            if end.kind == Operand::ARRAY { End::OfDevice } else { End::Anywhere(end.handle) }
-        };
-        let element = array.map_or(1, |array| query::element_size(array.handle));
-        Copy {
-            from: end(op.from),
-            to: end(op.to),
-            bytes: volume(&op.extent).saturating_mul(element),
-        }
-    }
-
-    /// Its event, on this thread's device if its ends name none.
-    fn event(self, fate: Fate) -> Event {
-        let event = self.event_by_ends(fate);
-        Event { device: numbered(event.device.number.or_else(query::current_device)), ..event }
-    }
-
-    #[inline(always)]
-    fn event_by_ends(self, fate: Fate) -> Event {
-        let (from_device, from_pinned, from_number) = self.from.memory();
-        let (to_device, to_pinned, to_number) = self.to.memory();
-        let (activity, pinned, number) = match from_device.zip(to_device) {
-            Some((false, true)) => (Activity::HOST_TO_DEVICE, from_pinned, to_number),
-            Some((true, false)) => (Activity::DEVICE_TO_HOST, to_pinned, from_number),
-            Some((true, true)) => (Activity::DEVICE_TO_DEVICE, None, to_number),
-            Some((false, false)) => (Activity::HOST_TO_HOST, None, None),
-            None => (Activity::UNKNOWN_DIRECTION, None, None),
-        };
-        // Without its host, a copy between devices may be done after its call in any case.
-        let fate = if fate == Fate::Done && activity == Activity::DEVICE_TO_DEVICE {
-            Fate::Enqueued
-        } else {
-            fate
-        };
-        Event { activity, device: numbered(number), bytes: self.bytes, pinned, fate }
-    }
-}
-
 /// A call that has returned, and whose events are still to be counted.
 #[derive(Clone, Copy)]
 struct Returned {
@@ -140,6 +39,8 @@ struct Returned {
     span: Span,
     /// Whether it is a runtime call that was not seen to reach the driver.
     in_drivers_place: bool,
+    /// Whether a runtime call has made it.
+    is_in_runtime: bool,
 }
 
 impl Returned {
@@ -212,9 +113,10 @@ fn counting(
     let (span, errno) = (started.stop(), thread.errno());
     let saved = errno.get();
     let in_drivers_place = layer == Layer::CUDA_RUNTIME && inside.get() & REACHED_DRIVER == 0;
-    describe(Returned { layer, succeeded: result as u32 == 0, started, span, in_drivers_place });
+    let (succeeded, is_in_runtime) = (result as u32 == 0, before & IN_RUNTIME != 0);
+    describe(Returned { layer, succeeded, started, span, in_drivers_place, is_in_runtime });
     // A runtime call may set a context up on its way, which does not make its copy counted.
-    let reached = before & IN_RUNTIME != 0 && before >> 4 == operation.0;
+    let reached = is_in_runtime && before >> 4 == operation.0;
     inside.set(if reached { before | REACHED_DRIVER } else { before });
     errno.set(saved);
     result
@@ -263,7 +165,12 @@ pub unsafe fn common(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words)
         #[inline(always)]
         |returned| match returned.succeeded.then(|| Returned::fate(call, order)) {
             Some(fate @ (Fate::Done | Fate::Enqueued)) => {
-                let event = copy(call.words).event_by_ends(fate);
+                let copy = copy(call.words);
+                let way = copy.way();
+                if returned.is_in_runtime {
+                    thread::current().copy_ends.set(way.noted());
+                }
+                let event = way.event(copy.bytes, fate);
                 let Event { activity, device, bytes, pinned, fate } = event;
                 let Span { start, end } = returned.span;
                 if device.number.is_none() {
@@ -278,6 +185,30 @@ pub unsafe fn common(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words)
             }
         },
     )
+}
+
+/// As [`plain`], for the runtime's commonest copies. The runtime hands each to one of the driver's
+/// [`common`] ones, whose hook has then asked the driver all that there is to ask.
+#[inline(always)]
+pub fn relayed(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words) -> Copy) -> usize {
+    let note = &thread::current().copy_ends;
+    note.set(Way::NOT_NOTED);
+    let describe = |returned: Returned| {
+        let copy = copy(call.words);
+        if !returned.succeeded {
+            return returned.count_copy(copy, Fate::Failed);
+        }
+        let Some(way) = Way::of_note(note.get()) else {
+            return returned.count_copy(copy, Returned::fate(call, order));
+        };
+        // A captured copy leaves no note.
+        let fate = if matches!(order, Order::Blocking) { Fate::Done } else { Fate::Enqueued };
+        let event = way.event(copy.bytes, fate);
+        if event.count_again(returned.started, returned.span).is_none() {
+            returned.count(event);
+        }
+    };
+    counting(Layer::CUDA_RUNTIME, Operation::COPY, || call.real(), describe)
 }
 
 /// The rare paths of [`common`] take their arguments one by one, so that its usual path need not

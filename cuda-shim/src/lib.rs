@@ -8,6 +8,7 @@
 mod copy;
 mod cufile;
 mod driver;
+mod ends;
 mod layouts;
 mod query;
 mod runtime;

@@ -1,12 +1,13 @@
 //! The functions of the runtime, where that is a shared library. Its set-up is counted at the driver.
 
-use interpose::{Intercepted, Route, routes};
+use interpose::{Intercepted, Route, Words, routes};
 use logfile::Layer;
 
-use crate::copy::End::{self, *};
 use crate::copy::Order::{self, *};
-use crate::copy::{Copy, batch, described, plain, volume, wait};
+use crate::copy::{batch, described, plain, relayed, wait};
 use crate::driver::NO_DEVICE;
+use crate::ends::End::{self, *};
+use crate::ends::{Copy, volume};
 use crate::layouts::{RuntimeCopy3d, RuntimePeerCopy3d, RuntimeRegion};
 use crate::query;
 
@@ -15,9 +16,8 @@ const LAYER: Layer = Layer::CUDA_RUNTIME;
 /// The runtime's routes.
 pub static RUNTIME: &[&Route] = routes! {
     NO_DEVICE;
-    "cudaMemcpy" "cudaMemcpy_ptds" => |call| by_kind(call, false, [Some(0), Some(1)], &[2], 3),
-    "cudaMemcpyAsync" "cudaMemcpyAsync_ptsz"
-        => |call| by_kind(call, true, [Some(0), Some(1)], &[2], 3),
+    "cudaMemcpy" "cudaMemcpy_ptds" => |call| relayed(call, Blocking, linear),
+    "cudaMemcpyAsync" "cudaMemcpyAsync_ptsz" => |call| relayed(call, OnStream(4), linear),
     "cudaMemcpy2D" "cudaMemcpy2D_ptds"
         => |call| by_kind(call, false, [Some(0), Some(2)], &[4, 5], 6),
     "cudaMemcpy2DAsync" "cudaMemcpy2DAsync_ptsz"
@@ -82,6 +82,10 @@ fn ends(kind: u32, [to, from]: [Option<usize>; 2], bytes: u64) -> Copy {
         Some(address) => Host(address),
     };
     Copy { to: end(to, 1), from: end(from, 2), bytes }
+}
+
+fn linear(&[to, from, bytes, kind, ..]: &Words) -> Copy {
+    ends(kind as u32, [Some(to), Some(from)], bytes as u64)
 }
 
 /// Counts a copy by where its target, its source, the sides of its extent and its kind stand among

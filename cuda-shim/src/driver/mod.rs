@@ -6,10 +6,11 @@ mod entry_points;
 use interpose::{Intercepted, Route, Words, routes};
 use logfile::Layer;
 
-use crate::copy::End::{self, *};
 use crate::copy::Order::{self, *};
-use crate::copy::{Copy, batch, common, described, plain, setup, volume, wait};
+use crate::copy::{batch, common, described, plain, setup, wait};
 use crate::cufile::awaiting;
+use crate::ends::End::{self, *};
+use crate::ends::{Copy, volume};
 use crate::layouts::{Copy2d, Copy3d, Memory, memory};
 use entry_points::get_proc_address;
 

@@ -30,6 +30,8 @@ pub struct Thread {
     pub in_mpi: Cell<usize>,
     /// Bits of the CUDA and OpenCL hooks that the thread is inside, for the same purpose.
     pub in_device: Cell<u8>,
+    /// What CUDA's driver has said of a copy, for the hook of the runtime call that made it.
+    pub copy_ends: Cell<[u8; 4]>,
     /// Zero, or the stack pointer of the cuFile hook that the thread is inside.
     pub in_cufile: Cell<usize>,
     /// The real function of the OpenCL hook that the thread is inside.

@@ -1,0 +1,151 @@
+//! What a copy is between: from its two ends, as a call names them, to its direction, its device
+//! and its host memory.
+
+use logfile::Activity;
+use recorder::calls::device::{Device, Event, Fate};
+
+use crate::layouts::{BatchOp, Operand};
+use crate::query::{self, Memory};
+
+/// One end of a copy, as far as the call's name and arguments tell.
+#[derive(Clone, Copy)]
+pub enum End {
+    /// Host memory at this address.
+    Host(usize),
+    /// Device memory at this address.
+    Device(usize),
+    /// An array or a symbol of the current device.
+    OfDevice,
+    /// Memory of the device with this number.
+    OnDevice(usize),
+    /// This address, wherever it is.
+    Anywhere(usize),
+    /// Not known: the call has refused the structure that would tell.
+    Unread,
+}
+
+/// One copy.
+#[derive(Clone, Copy)]
+pub struct Copy {
+    pub from: End,
+    pub to: End,
+    pub bytes: u64,
+}
+
+/// What the driver makes of a copy's ends.
+#[derive(Clone, Copy)]
+pub struct Way {
+    pub activity: Activity,
+    /// Whether its host memory is pinned.
+    pub pinned: Option<bool>,
+    /// Its device, if its ends name one.
+    pub number: Option<u16>,
+}
+
+/// The product of an extent's sides.
+pub fn volume(extent: &[usize]) -> u64 {
+    extent.iter().fold(1u64, |bytes, &side| bytes.saturating_mul(side as u64))
+}
+
+#[inline(always)]
+pub fn numbered(number: Option<u16>) -> Device {
+    Device { number, ..Device::default() }
+}
+
+impl End {
+    #[inline(always)]
+    fn memory(self) -> (Option<bool>, Option<bool>, Option<u16>) {
+        let (is_device, address) = match self {
+            End::Host(address) => (Some(false), address),
+            // Only its number is in question, and a query costs more than all the counting.
+            End::Device(_) if query::has_one_device() => return (Some(true), None, Some(0)),
+            End::Device(address) => (Some(true), address),
+            End::Anywhere(address) => (None, address),
+            End::OfDevice => return (Some(true), None, None),
+            End::OnDevice(number) => return (Some(true), None, (number as i32).try_into().ok()),
+            End::Unread => return (None, None, None),
+        };
+        match query::memory_at(address) {
+            Some(Memory::Host(pinned)) => {
+                (is_device.or(Some(false)), Some(pinned).filter(|_| is_device != Some(true)), None)
+            }
+            Some(Memory::Device(number)) => (is_device.or(Some(true)), None, number),
+            None => (is_device, None, None),
+        }
+    }
+}
+
+impl Copy {
+    /// One whose description the call has refused.
+    pub const UNREAD: Copy = Copy { from: End::Unread, to: End::Unread, bytes: 0 };
+
+    /// One of a 3D batch.
+    pub fn of_batch(op: &BatchOp) -> Copy {
+        let array = [op.from, op.to].into_iter().find(|end| end.kind == Operand::ARRAY);
+        let end = |end: Operand| {
+            if end.kind == Operand::ARRAY { End::OfDevice } else { End::Anywhere(end.handle) }
+        };
+        let element = array.map_or(1, |array| query::element_size(array.handle));
+        Copy {
+            from: end(op.from),
+            to: end(op.to),
+            bytes: volume(&op.extent).saturating_mul(element),
+        }
+    }
+
+    /// Its event, on this thread's device if its ends name none.
+    pub fn event(self, fate: Fate) -> Event {
+        let way = self.way();
+        Way { number: way.number.or_else(query::current_device), ..way }.event(self.bytes, fate)
+    }
+
+    #[inline(always)]
+    pub fn way(self) -> Way {
+        let (from_device, from_pinned, from_number) = self.from.memory();
+        let (to_device, to_pinned, to_number) = self.to.memory();
+        let (activity, pinned, number) = match from_device.zip(to_device) {
+            Some((false, true)) => (Activity::HOST_TO_DEVICE, from_pinned, to_number),
+            Some((true, false)) => (Activity::DEVICE_TO_HOST, to_pinned, from_number),
+            Some((true, true)) => (Activity::DEVICE_TO_DEVICE, None, to_number),
+            Some((false, false)) => (Activity::HOST_TO_HOST, None, None),
+            None => (Activity::UNKNOWN_DIRECTION, None, None),
+        };
+        Way { activity, pinned, number }
+    }
+}
+
+impl Way {
+    /// What stands for none in a thread's `copy_ends`.
+    pub const NOT_NOTED: [u8; 4] = [0; 4];
+
+    /// It as a thread's `copy_ends`, if its device is known.
+    #[inline(always)]
+    pub fn noted(self) -> [u8; 4] {
+        let memory = self.pinned.map_or(1, |pinned| 2 + u8::from(pinned));
+        let with = |[low, high]: [u8; 2]| [memory, self.activity.0, low, high];
+        self.number.map_or(Way::NOT_NOTED, |number| with(number.to_le_bytes()))
+    }
+
+    /// The reverse of [`Way::noted`].
+    #[inline(always)]
+    pub fn of_note([memory, activity, low, high]: [u8; 4]) -> Option<Way> {
+        (memory != 0).then(|| Way {
+            activity: Activity(activity),
+            pinned: (memory > 1).then_some(memory == 3),
+            number: Some(u16::from_le_bytes([low, high])),
+        })
+    }
+
+    /// The event of a copy this way.
+    #[inline(always)]
+    pub fn event(self, bytes: u64, fate: Fate) -> Event {
+        let Way { activity, pinned, number } = self;
+        // Without its host, a copy between devices may be done after its call in any case.
+        let fate = if fate == Fate::Done && activity == Activity::DEVICE_TO_DEVICE {
+            Fate::Enqueued
+        } else {
+            fate
+        };
+        Event { activity, device: numbered(number), bytes, pinned, fate }
+    }
+}
