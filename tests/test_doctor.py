@@ -48,6 +48,15 @@ def test_nvidias_cufile_is_ok(job):
         assert os.listdir(folder) == []
 
 
+def test_a_file_that_cufile_refuses_is_not_tried_and_says_what_to_do(job):
+    source = SOURCES / "cufile_standin.c"
+    add_library(job, cuda.compiled("libcufile.so.0", source, *cuda.includes()))
+    job.env["LD_PRELOAD"] = str(job.build("no_modules", flags=["-shared", "-fPIC", "-ldl"]))
+    line = doctor(job, env={"STANDIN_CUFILE": "refuse"})["cuFile"]
+    assert line.startswith("not tried: cuFileHandleRegister failed with error 5027; ")
+    assert line.endswith("name another folder with --dir")
+
+
 def test_reads_that_go_straight_to_the_device_are_ok(job):
     source = SOURCES / "cufile_standin.c"
     add_library(job, cuda.compiled("libcufile.so.0", source, *cuda.includes()))

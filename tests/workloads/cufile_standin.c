@@ -3,6 +3,7 @@
  *   direct   past libc, as GPUDirect Storage does
  *   thread   by pread and pwrite, on a thread and a descriptor of its own
  *   aio      by Linux AIO
+ *   refuse   not at all: it registers no file, as the real one does not without udev
  * Nothing at an offset of 1 GiB or more can be read or written, and at 2 and 3 GiB it raises signals.
  * A batch runs as it is collected, last request first. Streams run at standin_run_streams(),
  * or with STANDIN_CUFILE_EAGER at once. */
@@ -106,6 +107,8 @@ CUfileError_t cuFileStreamDeregister(CUstream stream) { return OK; }
 CUfileError_t cuFileDriverClose(void) { return OK; }
 
 CUfileError_t cuFileHandleRegister(CUfileHandle_t *handle, CUfileDescr_t *description) {
+    if (!strcmp(getenv("STANDIN_CUFILE"), "refuse"))
+        return (CUfileError_t){CU_FILE_HANDLE_NOT_REGISTERED, CUDA_SUCCESS};
     /* It refuses an empty file. */
     if (lseek(description->handle.fd, 0, SEEK_END) == 0) return INVALID;
     struct file *file = *handle = malloc(sizeof *file);

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use logfile::Activity;
 
 use crate::doctor::foreign::{Function, Library, out};
@@ -194,7 +194,13 @@ fn read_file(folder: &Path, on_device: usize) -> Result<()> {
     // SAFETY: each call has the arguments that `cufile.h` declares, and the buffer has room.
     unsafe {
         cufile.find("cuFileDriverOpen")?.call(&[])?;
-        cufile.find("cuFileHandleRegister")?.call(&[out(&mut handle), out(&mut description)])?;
+        let register = cufile.find("cuFileHandleRegister")?;
+        register.call(&[out(&mut handle), out(&mut description)]).map_err(|error| {
+            anyhow!(
+                "{error}; libcufile refuses some file systems, and any disk that udev does not \
+                 describe, as in most containers; name another folder with --dir"
+            )
+        })?;
         for offset in (0..READS).map(|index| index * READ_SIZE) {
             let read = cufile.find("cuFileRead")?.raw(&[handle, on_device, READ_SIZE, offset, 0]);
             ensure!(read == READ_SIZE as isize, "cuFileRead returned {read} of {READ_SIZE} bytes");
