@@ -14,6 +14,8 @@ MINUTES ?= 30
 SEED ?= 1
 REST ?= 1
 PREEMPTIONS ?= 3
+INSTALLED ?=
+PYTHON ?= python3
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LIBRARY := $(TARGET)/preload/libiolens.so
@@ -31,7 +33,7 @@ RUST_TESTS := test --locked --release --config tests/cargo.toml --workspace --ex
 MODELS := --features iolens-recorder/models --test models
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo examples test test-models test-release test-suites endurance lint bench scale clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-models test-release test-suites test-gpu endurance lint bench bench-gpu scale clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -120,6 +122,13 @@ test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; ne
 endurance: all ## Run threads, forks, signals and kills under the preload (MINUTES=30 SEED=1; REST=20 eases it)
 	@scripts/setup.sh endurance
 	$(VENV)/python tests/endurance.py --minutes $(MINUTES) --seed $(SEED) --rest $(REST) --dir '$(TARGET)/endurance'
+
+# A GPU node may have no Rust and no network, so these two install nothing.
+test-gpu: $(if $(INSTALLED),,all) ## Test on a real GPU with PYTHON's pytest (INSTALLED=PREFIX tests that iolens)
+	INSTALLED='$(INSTALLED)' $(PYTHON) -m pytest tests/test_real_gpu*.py $(PYTEST_ARGS)
+
+bench-gpu: $(if $(INSTALLED),,all) ## Measure the time added to copies and to training on a real GPU
+	$(PYTHON) tests/bench/real_gpu.py --iolens '$(if $(INSTALLED),$(INSTALLED)/bin/iolens,$(COMMAND))' $(BENCH_ARGS)
 
 lint: ## Check the format, lints and types of the Rust, Python and shell code
 	@scripts/setup.sh lint

@@ -9,10 +9,12 @@ import pytest
 from support import cuda
 from support.cuda_calls import (
     Call,
+    at_the_driver,
     calls,
     driver_program,
     expected,
     logged,
+    on_devices,
     runtime,
     runtime_program,
 )
@@ -74,13 +76,14 @@ def test_every_call_of_the_driver_counts_once(job, route, major):
 def test_every_call_of_a_shared_runtime_counts_once_in_each_view(job, major, link, route, flags):
     made = made_by(job, runtime_program(major, link, *flags), route, "run")
     summary = job.summary()
-    assert logged(summary) == logged(summary, "cuda_runtime") == expected(made)
+    assert logged(summary, "cuda_runtime") == expected(made)
+    assert logged(summary) == expected(made if "-DUNSEEN" in flags else at_the_driver(made))
 
 
 def test_a_static_runtimes_calls_count_at_the_driver(job):
     made = made_by(job, runtime_program(13, "static"), "linking", "run")
     summary = job.summary()
-    assert (logged(summary), logged(summary, "cuda_runtime")) == (expected(made), {})
+    assert (logged(summary), logged(summary, "cuda_runtime")) == (expected(at_the_driver(made)), {})
 
 
 @pytest.mark.parametrize("route", ["handle", "proc12000"])
@@ -93,7 +96,7 @@ def test_a_captured_copy_is_kept_apart_from_those_that_ran(job, route):
 def test_capture_is_seen_through_the_runtime(job, flags):
     made = made_by(job, runtime_program(13, "shared", *flags), "linking", "capture")
     summary = job.summary()
-    assert logged(summary) == expected(made, captured=True)
+    assert logged(summary) == expected(at_the_driver(made), captured=True)
     # Where a batch's stream stands depends on the runtime's release, so its own view cannot tell.
     made = [replace(call, on_stream=False) if "Batch" in call.function else call for call in made]
     captured = sum(counts["captured_bytes"] for counts in logged(summary, "cuda_runtime").values())
@@ -177,7 +180,35 @@ def test_the_driver_sees_nothing_new_but_queries(job, mode):
         job.run([driver_program(), "proc12000", mode], preload=preload, env=env)
         traces.append(trace.read_text().split())
     assert "cuMemcpyAsync" in traces[0]
-    assert [name for name in traces[1] if name not in QUERIES] == traces[0]
+    # The program asks for that too.
+    bare, ours = ([name for name in trace if name != "cuDeviceGetCount"] for trace in traces)
+    assert [name for name in ours if name not in QUERIES] == bare
+
+
+@pytest.mark.parametrize("program", ["driver", "runtime"])
+def test_with_one_device_every_call_counts_on_it(job, program):
+    built = driver_program() if program == "driver" else runtime_program(13, "loaded")
+    made = made_by(job, built, "handle", "run", env={"STANDIN_CUDA_DEVICES": "1"})
+    made = on_devices([call for call in made if call.activity != "setup"], 1)
+    assert logged(job.summary()) == expected(at_the_driver(made))
+
+
+@pytest.mark.parametrize(("devices", "ends"), [("1", 1), ("2", 2)])
+def test_the_driver_is_asked_no_more_than_is_in_doubt(job, devices, ends):
+    trace = job.root / "trace"
+    job.env.update(STANDIN_CUDA_TRACE=str(trace), STANDIN_CUDA_DEVICES=devices)
+    job.run([driver_program(), "handle", "run"])
+    after = trace.read_text().partition("cuMemcpyHtoD_v2_ptds\n")[2].split()
+    assert after[: ends + 1] == [*["cuPointerGetAttributes"] * ends, "cuMemcpyHtoDAsync_v2"]
+
+
+def test_the_runtimes_view_of_a_common_copy_asks_nothing_again(job):
+    trace = job.root / "trace"
+    env = {"STANDIN_CUDA_TRACE": str(trace)}
+    job.run([runtime_program(13, "shared"), "linking", "run"], env=env)
+    after = trace.read_text().partition("cuMemcpyAsync\n")[2].partition("cuMemcpy")[0].split()
+    asked = [name for name in after if name in QUERIES]
+    assert asked == ["cuStreamIsCapturing", *["cuPointerGetAttributes"] * 2]
 
 
 @pytest.mark.parametrize("scope", ["local", "global"])

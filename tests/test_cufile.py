@@ -88,12 +88,28 @@ def test_nvidias_library_falls_back_for_every_byte(job, real, route):
     assert job.findings()["gds-fallback"]["files"] == [str(file)]
 
 
-@ROUTES
-def test_nvidias_library_on_a_stream(job, real, route):
-    file, options = real
+@pytest.fixture
+def with_driver(job, real):
+    """The same, with a stand-in driver that has what NVIDIA's library asks of one."""
     sources = [*sorted(SOURCES.glob("cuda/driver/*.c")), SOURCES / "cufile_driver.c"]
     driver = cuda.compiled("libcuda.so.1", *cuda.includes(), *sources)
     job.env["LD_LIBRARY_PATH"] = str(driver.parent)
+    return real
+
+
+def test_nvidias_fallback_to_device_memory_shows_as_copies_too(job, with_driver):
+    file, options = with_driver
+    script = f"cuda device open {file} io r 1000 0 submit 1 w 300 0 collect 1"
+    assert calls(job, cuda.real_cufile(), script, **options) == [0, 1000, 0]
+    counters = job.files("cufile")[str(file)]
+    assert_has(counters, bytes_read=1000, bytes_written=300, fallback_bytes=1300)
+    copies = job.summary()["transfers"]["cuda"]
+    assert (copies["host_to_device"]["bytes"], copies["device_to_host"]["bytes"]) == (1000, 300)
+
+
+@ROUTES
+def test_nvidias_library_on_a_stream(job, with_driver, route):
+    file, options = with_driver
     script = f"cuda open {file} enqueue 1 r 5000 {SIZE - 1000} enqueue 1 w 300 0 sync-stream 1"
     assert calls(job, cuda.real_cufile(), script, route, **options) == [0, 0, 0]
     assert_has(

@@ -1,7 +1,7 @@
 """Builds the programs of workloads/cuda/harness.h, and adds up the calls that they print."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +59,16 @@ def calls(output: str) -> list[Call]:
             str.split, output.splitlines()
         )
     ]
+
+
+def at_the_driver(made: list[Call]) -> list[Call]:
+    """What the runtime makes of its calls: it takes two copies for one from array to array."""
+    return made + [call for call in made if call.function.startswith("cudaMemcpyArrayToArray")]
+
+
+def on_devices(made: list[Call], count: int) -> list[Call]:
+    """The calls as they are on a machine that may have only one device."""
+    return made if count > 1 else [replace(call, device=0) for call in made]
 
 
 def expected(made: list[Call], *, captured: bool = False) -> Figures:

@@ -5,13 +5,15 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from support import process, tools
-from support.darshan_log import DarshanLog
 from support.mpi import ENVIRONMENT, Mpi
 from support.process import TIMEOUT, Argument, Process, Result
 from support.workloads import Workloads
+
+if TYPE_CHECKING:
+    from support.darshan_log import DarshanLog
 
 # All that a job inherits. A scheduler's or a launcher's variables would change what iolens records.
 _INHERITED = ("PATH", "LD_LIBRARY_PATH")
@@ -123,8 +125,11 @@ class Job:
                 files.setdefault(name, Counter()).update(record["counters"])
         return files
 
-    def darshan(self, log: Path | None = None) -> DarshanLog:
+    def darshan(self, log: Path | None = None) -> "DarshanLog":
         """A log, by default the only one, converted by `iolens darshan` and read by PyDarshan."""
+        # The tests of a real GPU run where there is no PyDarshan.
+        from support.darshan_log import DarshanLog
+
         converted = self.root / "converted.darshan"
         self.iolens("darshan", log or self.log(), "-o", converted)
         return DarshanLog(converted, self.data)

@@ -10,11 +10,15 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = (ROOT / (os.environ.get("CARGO_TARGET_DIR") or "target")).resolve()
+# The prefix of an installed iolens, to be tested in place of the one that `make` builds.
+INSTALLED = os.environ.get("INSTALLED")
 # Where pip put the commands of the tests' Python packages.
 PYTHON_BIN = Path(sys.executable).parent
 
 
-def _built(path: Path) -> Path:
+def _built(path: Path, folder: str) -> Path:
+    if INSTALLED:
+        path = Path(INSTALLED, folder, path.name).resolve()
     if not path.is_file():
         pytest.fail(f"{path} is missing; run make", pytrace=False)
     return path
@@ -22,12 +26,12 @@ def _built(path: Path) -> Path:
 
 def library() -> Path:
     """libiolens.so, as `make` builds it."""
-    return _built(TARGET / "preload" / "libiolens.so")
+    return _built(TARGET / "preload" / "libiolens.so", "lib")
 
 
 def command() -> Path:
     """The iolens command, as `make` builds it."""
-    return _built(TARGET / "release" / "iolens")
+    return _built(TARGET / "release" / "iolens", "bin")
 
 
 def lacking(reason: str) -> NoReturn:

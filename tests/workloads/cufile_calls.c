@@ -1,4 +1,5 @@
-/* Makes the cuFile calls that its arguments name, on host memory. With -DBY_DLSYM it links no cuFile.
+/* Makes the cuFile calls that its arguments name, on host memory until "device". With -DBY_DLSYM
+ * it links no cuFile, and -DNO_VECTORS is for a header that has no cuFileReadv.
  *
  * A request is "r" or "w", a size and an offset. Results go to stdout, one a line. */
 #include <cufile.h>
@@ -99,6 +100,9 @@ static void jump_out(int number) { siglongjmp(way_out, number); }
 static void step(void) {
     if (is("cuda")) {
         start_cuda();
+    } else if (is("device")) {
+        CUresult (*allocate)(char **, size_t) = find("libcuda.so.1", "cuMemAlloc_v2");
+        CHECK(allocate(&buffer, ROOM) == CUDA_SUCCESS);
     } else if (is("run")) {
         ((void (*)(void))find("libcufile.so.0", "standin_run_streams"))();
     } else if (is("capture")) {
@@ -121,11 +125,13 @@ static void step(void) {
         if (!sigsetjmp(way_out, 1)) CUFILE(cuFileRead)(handle, buffer, 1, number(), 0);
     } else if (is("askew")) {
         say(CUFILE(cuFileRead)(handle, buffer, number(), 0, 3));
+#ifndef NO_VECTORS
     } else if (is("vector")) {
         int write = writes();
         long size = number(), offset = number();
         CUfileIOVec_t parts[] = {{buffer, size / 2}, {buffer + ROOM / 2, size - size / 2}};
         say((write ? CUFILE(cuFileWritev) : CUFILE(cuFileReadv))(handle, parts, 2, offset, 0));
+#endif
     } else if (is("pread")) {
         say(pread(fd, buffer, number(), 0));
     } else if (is("register")) {

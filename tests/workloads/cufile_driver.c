@@ -1,5 +1,5 @@
-/* What the real libcufile needs of a driver beyond the stand-in, to take stream-ordered calls. As in
- * the stand-in, a stream's work is done in the call. */
+/* What the real libcufile needs of a driver beyond the stand-in, to take stream-ordered calls and
+ * device memory. As in the stand-in, a stream's work is done in the call. */
 #include <cuda.h>
 #include <sched.h>
 
@@ -22,13 +22,20 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *device, void *host, unsigned fla
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+    *least = *greatest = 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+    return cuStreamCreate(stream, flags);
+}
+
 /* It only looks these up. */
 #define REFUSED(name)                                                                             \
     __attribute__((weak)) CUresult refused_##name(void) __asm__(#name);                           \
     CUresult refused_##name(void) { return CUDA_ERROR_NOT_SUPPORTED; }
 
-REFUSED(cuStreamCreateWithPriority)
-REFUSED(cuCtxGetStreamPriorityRange)
 REFUSED(cuIpcGetEventHandle)
 REFUSED(cuIpcOpenEventHandle)
 REFUSED(cuIpcOpenMemHandle_v2)

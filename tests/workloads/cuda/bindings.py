@@ -10,7 +10,7 @@ def ok(returned):
 
 
 ok(driver.cuInit(0))
-ok(driver.cuCtxSetCurrent(ok(driver.cuDevicePrimaryCtxRetain(1))))
+ok(driver.cuCtxSetCurrent(ok(driver.cuDevicePrimaryCtxRetain(ok(driver.cuDeviceGetCount()) - 1))))
 memory, pinned = ok(driver.cuMemAlloc(4096)), ok(driver.cuMemAllocHost(4096))
 stream, back = ok(driver.cuStreamCreate(0)), bytearray(1000)
 ok(driver.cuMemcpyHtoD(memory, b"x" * 1000, 1000))

@@ -29,7 +29,7 @@ static bool superseded;
 
 #define CALL(name, symbol, version, is_per_thread, ...)                                            \
     do {                                                                                           \
-        CUstream s __attribute__((unused)) = on(is_per_thread);                                    \
+        CUstream s __attribute__((unused)) = on(#name, is_per_thread);                             \
         __typeof__(symbol) *function =                                                             \
             find(#name, #symbol, AS_LINKED(symbol), version, !superseded, is_per_thread);          \
         snprintf(called, sizeof called, "%s:%s:%d", #symbol, #name, version);                      \
@@ -64,23 +64,28 @@ static void linear(void) {
     BOTH(cuMemcpyDtoH, _v2, 3020, "device_to_host 1 pageable", , pageable, far, n);
     BOTH(cuMemcpyDtoD, _v2, 3020, "device_to_device 1 -", , far, near, n);
     BOTH(cuMemcpyPeer, , 4000, "device_to_device 1 -", , far, contexts[1], near, contexts[0], n);
-    BOTH(cuMemcpyHtoA, _v2, 3020, "host_to_device 0 pinned", , array, 8, pinned, n);
-    BOTH(cuMemcpyAtoH, _v2, 3020, "device_to_host 0 pinned", , pinned, array, 8, n);
-    BLOCKING(cuMemcpyDtoA, _v2, 3020, "device_to_device 0 -", , array, 8, far, n);
-    BLOCKING(cuMemcpyAtoD, _v2, 3020, "device_to_device 1 -", , far, array, 8, n);
-    BLOCKING(cuMemcpyAtoA, _v2, 3020, "device_to_device 0 -", , array, 8, array, 16, n);
+    BOTH(cuMemcpyHtoA, _v2, 3020, "host_to_device 0 pinned", , line, 8, pinned, n);
+    BOTH(cuMemcpyAtoH, _v2, 3020, "device_to_host 0 pinned", , pinned, line, 8, n);
+    BLOCKING(cuMemcpyDtoA, _v2, 3020, "device_to_device 0 -", , line, 8, far, n);
+    BLOCKING(cuMemcpyAtoD, _v2, 3020, "device_to_device 1 -", , far, line, 8, n);
+    BLOCKING(cuMemcpyAtoA, _v2, 3020, "device_to_device 0 -", , line, 8, line, 2 * PITCH, n);
 #if CUDA_VERSION >= 13020
-    CUmemcpyAttributes how = {0};
+    CUmemcpyAttributes how = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
     ON_STREAM(cuMemcpyWithAttributesAsync, , 13020, "host_to_device 1 pinned", , far,
               ADDRESS(pinned), n, &how);
 #endif
 }
 
-/* Every field that says nothing of the copy's ends or size is filled with nonsense. */
+/* Every field that the driver does not read is filled with nonsense. */
 #define SHAPE(c, to, to_field, target, from, from_field, source, layers)                           \
     memset(&c, 0x5a, sizeof c), c.dstMemoryType = CU_MEMORYTYPE_##to, c.dst##to_field = target,    \
         c.srcMemoryType = CU_MEMORYTYPE_##from, c.src##from_field = source, c.Height = 3,          \
-        c.WidthInBytes = n / 3 / layers
+        c.WidthInBytes = n / 3 / layers, c.srcXInBytes = 8, c.dstXInBytes = 16, c.srcY = 1,        \
+        c.dstY = 2, c.srcPitch = c.dstPitch = PITCH
+#define DEEP(c)                                                                                    \
+    c.Depth = 2, c.srcZ = 0, c.dstZ = 1, c.srcLOD = c.dstLOD = 0, c.srcHeight = c.dstHeight = ROWS
+#define SOLID DEEP(solid), solid.reserved0 = solid.reserved1 = NULL
+#define PEERS DEEP(peer), peer.dstContext = contexts[1], peer.srcContext = contexts[0]
 
 static void shapes(void) {
     CUDA_MEMCPY2D flat;
@@ -89,15 +94,15 @@ static void shapes(void) {
     BOTH(cuMemcpy2D, _v2, 3020, "host_to_device 1 pinned",
          (SHAPE(flat, DEVICE, Device, far, HOST, Host, pinned, 1)), &flat);
     BOTH(cuMemcpy2D, _v2, 3020, "device_to_host 0 pageable",
-         (SHAPE(flat, HOST, Host, pageable, ARRAY, Array, array, 1)), &flat);
+         (SHAPE(flat, HOST, Host, pageable, ARRAY, Array, plane, 1)), &flat);
     BLOCKING(cuMemcpy2DUnaligned, _v2, 3020, "device_to_host 1 pinned",
              (SHAPE(flat, UNIFIED, Device, ADDRESS(pinned), UNIFIED, Device, far, 1)), &flat);
     BOTH(cuMemcpy3D, _v2, 3020, "device_to_host 1 pinned",
-         (SHAPE(solid, HOST, Host, pinned, DEVICE, Device, far, 2), solid.Depth = 2), &solid);
+         (SHAPE(solid, HOST, Host, pinned, DEVICE, Device, far, 2), SOLID), &solid);
     BOTH(cuMemcpy3D, _v2, 3020, "host_to_device 0 pinned",
-         (SHAPE(solid, ARRAY, Array, array, HOST, Host, pinned, 2), solid.Depth = 2), &solid);
+         (SHAPE(solid, ARRAY, Array, block, HOST, Host, pinned, 2), SOLID), &solid);
     BOTH(cuMemcpy3DPeer, , 4000, "device_to_device 1 -",
-         (SHAPE(peer, DEVICE, Device, far, DEVICE, Device, near, 2), peer.Depth = 2), &peer);
+         (SHAPE(peer, DEVICE, Device, far, DEVICE, Device, near, 2), PEERS), &peer);
 }
 
 static size_t sizes[2];
@@ -105,12 +110,13 @@ static CUDA_MEMCPY3D_BATCH_OP ops[2];
 
 static void fill_batch(void) {
     sizes[0] = n, sizes[1] = 2 * n;
-    memset(ops, 0x5a, sizeof ops);
+    memset(ops, 0, sizeof ops);
+    ops[0].srcAccessOrder = ops[1].srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
     ops[0].dst.type = ops[0].src.type = ops[1].dst.type = CU_MEMCPY_OPERAND_TYPE_POINTER;
     ops[0].dst.op.ptr.ptr = far, ops[0].src.op.ptr.ptr = ADDRESS(pageable);
     ops[0].extent = (CUextent3D){n / 6, 3, 2};
     ops[1].src.type = CU_MEMCPY_OPERAND_TYPE_ARRAY;
-    ops[1].dst.op.ptr.ptr = ADDRESS(pinned), ops[1].src.op.array.array = array;
+    ops[1].dst.op.ptr.ptr = ADDRESS(pinned), ops[1].src.op.array.array = block;
     ops[1].extent = (CUextent3D){n / ELEMENT / 3, 3, 2};
 }
 
@@ -121,17 +127,19 @@ static void say_batch(void) {
 
 static void batches(void) {
     CUdeviceptr to[] = {far, ADDRESS(pinned)}, from[] = {ADDRESS(pageable), near};
-    CUmemcpyAttributes how = {0};
+    CUmemcpyAttributes how = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
     size_t first = 0, failed;
     superseded = CUDA_VERSION >= 13000;
     TWINS(cuMemcpyBatchAsync, , _ptsz, 12080, fill_batch(), say_batch(), to, from, sizes, 2, &how,
           &first, 1, &failed, s);
     TWINS(cuMemcpy3DBatchAsync, , _ptsz, 12080, fill_batch(), say_batch(), 2, ops, &failed, 0, s);
     superseded = false;
-#if CUDA_VERSION >= 13020
+#if CUDA_VERSION >= 13000
     TWINS(cuMemcpyBatchAsync, _v2, _ptsz, 13000, fill_batch(), say_batch(), to, from, sizes, 2, &how,
           &first, 1, s);
     TWINS(cuMemcpy3DBatchAsync, _v2, _ptsz, 13000, fill_batch(), say_batch(), 2, ops, 0, s);
+#endif
+#if CUDA_VERSION >= 13020
     ON_STREAM(cuMemcpy3DWithAttributesAsync, , 13020, "host_to_device 1 pageable", fill_batch(), ops,
               0);
 #endif
@@ -152,10 +160,10 @@ static void waits_and_setup(void) {
 #if CUDA_VERSION >= 13000
     ONCE(cuCtxSynchronize, _v2, 13000, false, "synchronize 1", contexts[1]);
 #endif
-    ONCE(cuDevicePrimaryCtxRetain, , 7000, false, "setup 1", &made, 1);
-    ONCE(cuCtxCreate, _v2, 3020, true, "setup 1", &made, 0, 1);
-    ONCE(cuCtxCreate, _v3, 11040, true, "setup 1", &made, NULL, 0, 0, 1);
-    ONCE(cuCtxCreate, _v4, 12050, false, "setup 1", &made, NULL, 0, 1);
+    ONCE(cuDevicePrimaryCtxRetain, , 7000, false, "setup 1", &made, far_device);
+    ONCE(cuCtxCreate, _v2, 3020, true, "setup 1", &made, 0, far_device);
+    ONCE(cuCtxCreate, _v3, 11040, true, "setup 1", &made, NULL, 0, 0, far_device);
+    ONCE(cuCtxCreate, _v4, 12050, false, "setup 1", &made, NULL, 0, far_device);
 }
 
 int main(int argc, char **argv) {

@@ -1,7 +1,8 @@
 /* What the programs that make every kind of call have in common: PROGRAM ROUTE run|capture|fail.
  *
  * They print a line for each copy, wait or set-up: the function, its result and errno, and what it
- * is by construction. The thread's context is on device 0, and so are arrays; `far` is on device 1. */
+ * is by construction. The thread's context is on device 0, and so are arrays; `far` is on device 1, or
+ * on a machine with one device on that. Every call is one that a real driver accepts. */
 #pragma once
 
 #define __CUDA_API_VERSION_INTERNAL
@@ -21,17 +22,19 @@
 #define AS_LINKED(name) NULL
 #endif
 
-enum { ROOM = 1 << 20, ELEMENT = 8 };
+enum { ROOM = 1 << 20, ELEMENT = 8, PITCH = 1 << 15, ROWS = 5, STEP = 6 * ELEMENT };
 
 static const char *route, *mode;
 static void *driver;
+static int far_device;
 static CUcontext contexts[2];
 static CUdeviceptr near, far;
 static char *pinned, pageable[ROOM];
-static CUarray array;
+/* Arrays of one, two and three dimensions. */
+static CUarray line, plane, block;
 static CUstream stream;
 /* The size of the next copy. It grows, so that no two functions' errors cancel. */
-static size_t n = 24;
+static size_t n = STEP;
 static int result, error;
 
 static bool is(const char *word, const char *other) { return strcmp(word, other) == 0; }
@@ -55,7 +58,14 @@ static void *load(const char *name) {
 /* `what` is the activity, the device, the host's memory, and whether the call is on a stream. */
 static void say(const char *name, const char *what, size_t bytes) {
     printf("%s %d %d %s %zu\n", name, result, error, what, bytes);
-    n += 24 * 7;
+    n += 3 * STEP;
+}
+
+static CUarray array_of(size_t width, size_t height, size_t depth) {
+    CUarray array;
+    CUDA_ARRAY3D_DESCRIPTOR shape = {width / ELEMENT, height, depth, CU_AD_FORMAT_FLOAT, 2, 0};
+    CHECK(DRIVER(cuArray3DCreate_v2)(&array, &shape) == 0);
+    return array;
 }
 
 static void prepare(int argc, char **argv) {
@@ -63,24 +73,31 @@ static void prepare(int argc, char **argv) {
     route = argv[1], mode = argv[2];
     driver = load("libcuda.so.1");
     CHECK(DRIVER(cuInit)(0) == 0);
+    CHECK(DRIVER(cuDeviceGetCount)(&far_device) == 0);
+    far_device = far_device > 1;
     for (int device = 1; device >= 0; device--) {
-        CHECK(DRIVER(cuDevicePrimaryCtxRetain)(&contexts[device], device) == 0);
+        CHECK(DRIVER(cuDevicePrimaryCtxRetain)(&contexts[device], device * far_device) == 0);
         CHECK(DRIVER(cuCtxSetCurrent)(contexts[device]) == 0);
         CHECK(DRIVER(cuMemAlloc_v2)(device ? &far : &near, ROOM) == 0);
     }
     CHECK(DRIVER(cuMemAllocHost_v2)((void **)&pinned, ROOM) == 0);
-    CUDA_ARRAY3D_DESCRIPTOR shape = {ROOM / ELEMENT, 0, 0, CU_AD_FORMAT_FLOAT, 2, 0};
-    CHECK(DRIVER(cuArray3DCreate_v2)(&array, &shape) == 0);
-    CHECK(DRIVER(cuStreamCreate)(&stream, 0) == 0);
+    line = array_of(4 * PITCH, 0, 0), plane = array_of(PITCH, ROWS, 0), block = array_of(PITCH, ROWS, 3);
+    CHECK(DRIVER(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING) == 0);
     if (is(mode, "fail")) CHECK(DRIVER(cuCtxSetCurrent)(NULL) == 0);
 }
 
-/* Chooses the stream of the next call: the null one if that is the thread's own. */
-static CUstream on(bool per_thread) {
+/* Chooses the stream of the next call: the null one if that is the thread's own. A blocking copy
+ * would spoil the capture of its stream, so it runs beside that of another. */
+static CUstream on(const char *name, bool per_thread) {
+    static CUstream captured;
+    /* A batch refuses the null stream, whatever that means. */
+    per_thread &= !strstr(name, "Batch");
     if (is(mode, "capture")) {
         CUgraph graph;
-        CHECK(DRIVER(cuStreamEndCapture)(per_thread ? stream : CU_STREAM_PER_THREAD, &graph) == 0);
-        CHECK(DRIVER(cuStreamBeginCapture_v2)(per_thread ? CU_STREAM_PER_THREAD : stream, 0) == 0);
+        /* This fails after a copy that cannot be captured, and ends the capture all the same. */
+        if (captured) DRIVER(cuStreamEndCapture)(captured, &graph);
+        captured = per_thread && strstr(name, "Async") ? CU_STREAM_PER_THREAD : stream;
+        CHECK(DRIVER(cuStreamBeginCapture_v2)(captured, CU_STREAM_CAPTURE_MODE_RELAXED) == 0);
     }
     return per_thread ? NULL : stream;
 }

@@ -81,9 +81,13 @@ BOTH(cudaMemcpy2DToArray, (TO_ARRAY, const void *from, size_t p, size_t w, size_
      scratch(), from, w * h)
 BOTH(cudaMemcpy2DFromArray, (void *to, size_t p, FROM_ARRAY, size_t w, size_t h, kind k), to,
      scratch(), w * h)
-BLOCKING(cudaMemcpyArrayToArray, (TO_ARRAY, FROM_ARRAY, size_t n, kind k), scratch(), scratch(), n)
 BLOCKING(cudaMemcpy2DArrayToArray, (TO_ARRAY, FROM_ARRAY, size_t w, size_t h, kind k), scratch(),
          scratch(), w * h)
+
+/* The real one makes two copies of this, by way of a buffer of its own. */
+cudaError_t cudaMemcpyArrayToArray(TO_ARRAY, FROM_ARRAY, size_t n, kind k) {
+    return move(scratch(), scratch(), n, NULL) ?: move(scratch(), scratch(), n, NULL);
+}
 
 #define VOLUME(extent, in_elements)                                                                \
     (extent.width * extent.height * extent.depth * ((in_elements) ? ELEMENT : 1))

@@ -13,11 +13,16 @@
 
 static void *runtime;
 static const char *called;
-static int symbol;
+#ifdef __NVCC__
+/* In real/symbol.cu. */
+extern const void *const symbol;
+#else
+static const void *const symbol = &symbol;
+#endif
 
 #define CALL(name, ...)                                                                            \
     do {                                                                                           \
-        cudaStream_t s __attribute__((unused)) = on(PER_THREAD);                                   \
+        cudaStream_t s __attribute__((unused)) = on(#name, PER_THREAD);                            \
         __typeof__(name) *function = by_route(runtime, called = TEXT(name), AS_LINKED(name));      \
         errno = 0, result = function(__VA_ARGS__), error = errno;                                  \
     } while (0)
@@ -38,7 +43,9 @@ static int symbol;
 
 #define NEAR ((void *)near)
 #define FAR ((void *)far)
-#define ARRAY ((cudaArray_t)array)
+#define LINE ((cudaArray_t)line)
+#define PLANE ((cudaArray_t)plane)
+#define BLOCK ((cudaArray_t)block)
 #define IN cudaMemcpyHostToDevice
 #define OUT cudaMemcpyDeviceToHost
 #define WITHIN cudaMemcpyDeviceToDevice
@@ -49,27 +56,28 @@ static void linear(void) {
     BOTH(cudaMemcpy, "device_to_device 1 -", , FAR, NEAR, n, WITHIN);
     BOTH(cudaMemcpy, "host_to_host 0 -", , pinned, pageable, n, cudaMemcpyHostToHost);
     BOTH(cudaMemcpy, "device_to_host 1 pageable", , pageable, FAR, n, cudaMemcpyDefault);
-    BOTH(cudaMemcpy2D, "host_to_device 1 pinned", , FAR, 11, pinned, 13, n / 3, 3, IN);
-    BOTH(cudaMemcpyToSymbol, "host_to_device 0 pinned", , &symbol, pinned, n, 11, IN);
-    BOTH(cudaMemcpyFromSymbol, "device_to_host 0 pinned", , pinned, &symbol, n, 11, OUT);
-    BOTH(cudaMemcpyFromSymbol, "device_to_device 1 -", , FAR, &symbol, n, 11, WITHIN);
-    BOTH(cudaMemcpyToArray, "host_to_device 0 pinned", , ARRAY, 11, 13, pinned, n, IN);
-    BOTH(cudaMemcpyFromArray, "device_to_host 0 pinned", , pinned, ARRAY, 11, 13, n, OUT);
-    BOTH(cudaMemcpy2DToArray, "host_to_device 0 pinned", , ARRAY, 11, 13, pinned, 17, n / 3, 3, IN);
-    BOTH(cudaMemcpy2DFromArray, "device_to_host 0 pinned", , pinned, 17, ARRAY, 11, 13, n / 3, 3, OUT);
-    BLOCKING(cudaMemcpyArrayToArray, "device_to_device 0 -", , ARRAY, 11, 13, ARRAY, 17, 19, n, WITHIN);
-    BLOCKING(cudaMemcpy2DArrayToArray, "device_to_device 0 -", , ARRAY, 11, 13, ARRAY, 17, 19, n / 3,
-             3, WITHIN);
+    BOTH(cudaMemcpy2D, "host_to_device 1 pinned", , FAR, PITCH, pinned, 2 * PITCH, n / 3, 3, IN);
+    BOTH(cudaMemcpyToSymbol, "host_to_device 0 pinned", , symbol, pinned, n, 11, IN);
+    BOTH(cudaMemcpyFromSymbol, "device_to_host 0 pinned", , pinned, symbol, n, 11, OUT);
+    BOTH(cudaMemcpyFromSymbol, "device_to_device 1 -", , FAR, symbol, n, 11, WITHIN);
+    BOTH(cudaMemcpyToArray, "host_to_device 0 pinned", , LINE, 8, 0, pinned, n, IN);
+    BOTH(cudaMemcpyFromArray, "device_to_host 0 pinned", , pinned, LINE, 8, 0, n, OUT);
+    BOTH(cudaMemcpy2DToArray, "host_to_device 0 pinned", , PLANE, 8, 1, pinned, PITCH, n / 3, 3, IN);
+    BOTH(cudaMemcpy2DFromArray, "device_to_host 0 pinned", , pinned, PITCH, PLANE, 8, 1, n / 3, 3, OUT);
+    BLOCKING(cudaMemcpyArrayToArray, "device_to_device 0 -", , LINE, 8, 0, LINE, 2 * PITCH, 0, n,
+             WITHIN);
+    BLOCKING(cudaMemcpy2DArrayToArray, "device_to_device 0 -", , PLANE, 8, 1, PLANE, PITCH / 2, 2,
+             n / 3, 3, WITHIN);
     /* These two have no per-thread twins. */
     if (!PER_THREAD) {
-        BOTH(cudaMemcpyPeer, "device_to_device 1 -", , FAR, 1, NEAR, 0, n);
+        BOTH(cudaMemcpyPeer, "device_to_device 1 -", , FAR, far_device, NEAR, 0, n);
     }
 }
 
-/* Every field that says nothing of the copy's ends or size is filled with nonsense. */
 #define SHAPE(c, to_array, to, from_array, from, width)                                            \
-    memset(&c, 0x5a, sizeof c), c.dstArray = to_array, c.dstPtr.ptr = to, c.srcArray = from_array, \
-        c.srcPtr.ptr = from, c.extent = (struct cudaExtent){width, 3, 1}
+    c.dstArray = to_array, c.dstPtr = (struct cudaPitchedPtr){to, PITCH, PITCH, ROWS},             \
+    c.srcArray = from_array, c.srcPtr = (struct cudaPitchedPtr){from, PITCH, PITCH, ROWS},         \
+    c.dstPos = c.srcPos = (struct cudaPos){8, 2, 1}, c.extent = (struct cudaExtent){width, 3, 1}
 
 static void shapes(void) {
     struct cudaMemcpy3DParms solid;
@@ -78,9 +86,10 @@ static void shapes(void) {
          (SHAPE(solid, NULL, pinned, NULL, FAR, n / 6), solid.extent.depth = 2, solid.kind = OUT),
          &solid);
     BOTH(cudaMemcpy3D, "host_to_device 0 pinned",
-         (SHAPE(solid, ARRAY, NULL, NULL, pinned, n / 3 / ELEMENT), solid.kind = IN), &solid);
+         (SHAPE(solid, BLOCK, NULL, NULL, pinned, n / 3 / ELEMENT), solid.kind = IN), &solid);
     BOTH(cudaMemcpy3DPeer, "device_to_device 1 -",
-         (SHAPE(peer, NULL, FAR, ARRAY, NULL, n / 3 / ELEMENT), peer.dstDevice = 1, peer.srcDevice = 0),
+         (SHAPE(peer, NULL, FAR, BLOCK, NULL, n / 3 / ELEMENT), peer.dstDevice = far_device,
+          peer.srcDevice = 0),
          &peer);
 }
 
@@ -89,12 +98,13 @@ static struct cudaMemcpy3DBatchOp ops[2];
 
 static void fill_batch(void) {
     sizes[0] = n, sizes[1] = 2 * n;
-    memset(ops, 0x5a, sizeof ops);
+    memset(ops, 0, sizeof ops);
+    ops[0].srcAccessOrder = ops[1].srcAccessOrder = cudaMemcpySrcAccessOrderStream;
     ops[0].dst.type = ops[0].src.type = ops[1].dst.type = cudaMemcpyOperandTypePointer;
     ops[0].dst.op.ptr.ptr = FAR, ops[0].src.op.ptr.ptr = pageable;
     ops[0].extent = (struct cudaExtent){n / 6, 3, 2};
     ops[1].src.type = cudaMemcpyOperandTypeArray;
-    ops[1].dst.op.ptr.ptr = pinned, ops[1].src.op.array.array = ARRAY;
+    ops[1].dst.op.ptr.ptr = pinned, ops[1].src.op.array.array = BLOCK;
     ops[1].extent = (struct cudaExtent){n / ELEMENT / 3, 3, 2};
 }
 
@@ -105,12 +115,14 @@ static void say_batch(void) {
 
 static void batches(void) {
     void *to[] = {FAR, pinned}, *from[] = {pageable, NEAR};
-    struct cudaMemcpyAttributes how = {0};
+    struct cudaMemcpyAttributes how = {.srcAccessOrder = cudaMemcpySrcAccessOrderStream};
     size_t first = 0;
-#if CUDART_VERSION >= 13000
-#define FAILED
+#if CUDART_VERSION >= 13020
     ON_STREAM(cudaMemcpyWithAttributesAsync, "host_to_device 1 pinned", , FAR, pinned, n, &how);
     ON_STREAM(cudaMemcpy3DWithAttributesAsync, "host_to_device 1 pageable", fill_batch(), ops, 0);
+#endif
+#if CUDART_VERSION >= 13000
+#define FAILED
 #else
 #define FAILED &first,
 #endif
@@ -130,11 +142,13 @@ int main(int argc, char **argv) {
     batches();
     if (!is(mode, "run")) return 0;
     WAIT(cudaDeviceSynchronize, );
-    WAIT(cudaEventSynchronize, NULL);
+    CUevent event;
+    CHECK(DRIVER(cuEventCreate)(&event, 0) == 0);
+    WAIT(cudaEventSynchronize, event);
     WAIT(cudaStreamSynchronize, s);
-#if CUDART_VERSION >= 13000
+#if CUDART_VERSION >= 13010
     WAIT(cudaExecutionCtxSynchronize, NULL);
-#else
+#elif CUDART_VERSION < 13000
     WAIT(cudaThreadSynchronize, );
 #endif
     return 0;

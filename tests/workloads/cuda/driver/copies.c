@@ -117,14 +117,14 @@ static CUresult batch_3d(size_t count, const CUDA_MEMCPY3D_BATCH_OP *list, CUstr
 TWINS(cuMemcpyBatchAsync, , _ptsz, 12080, (BATCH, size_t *failed, CUstream handle),
       return batch(to, from, sizes, count, STREAM))
 TWINS(cuMemcpyBatchAsync, _v2, _ptsz, 13000, (BATCH, CUstream handle),
-      return batch(to, from, sizes, count, STREAM))
+      REQUIRE(handle, INVALID_VALUE); return batch(to, from, sizes, count, STREAM))
 TWINS(cuMemcpy3DBatchAsync, , _ptsz, 12080,
       (size_t count, CUDA_MEMCPY3D_BATCH_OP *list, size_t *failed, unsigned long long flags,
        CUstream handle),
       return batch_3d(count, list, STREAM))
 TWINS(cuMemcpy3DBatchAsync, _v2, _ptsz, 13000,
       (size_t count, CUDA_MEMCPY3D_BATCH_OP *list, unsigned long long flags, CUstream handle),
-      return batch_3d(count, list, STREAM))
+      REQUIRE(handle, INVALID_VALUE); return batch_3d(count, list, STREAM))
 TWINS(cuMemcpy3DWithAttributesAsync, , _ptsz, 13020,
       (CUDA_MEMCPY3D_BATCH_OP * op, unsigned long long flags, CUstream handle),
       return batch_3d(1, op, STREAM))
