@@ -24,6 +24,12 @@ const ZSTD_LEVEL: i32 = 1;
 /// `ZSTD_error_memory_allocation`, as a call returns it.
 const ZSTD_NO_MEMORY: usize = 64usize.wrapping_neg();
 
+/// Up to this many bytes are stored as they are. Setting zstd up would take a short process longer
+/// than all else that it does for its log, and would save it a few dozen bytes.
+const PLAIN_LIMIT: usize = 1 << 10;
+/// How a zstd frame starts that has no checksum and a window of [`PLAIN_LIMIT`] bytes (RFC 8878).
+const PLAIN_FRAME: [u8; 6] = [0x28, 0xb5, 0x2f, 0xfd, 0, 0];
+
 /// What a section holds.
 pub type Tag = [u8; 4];
 
@@ -36,6 +42,10 @@ pub struct Block {
 
 impl Block {
     pub(crate) fn pack(bytes: &[u8]) -> Block {
+        if bytes.len() <= PLAIN_LIMIT {
+            let frame = [&PLAIN_FRAME[..], &raw_block_header(bytes.len()), bytes].concat();
+            return Block { packed: frame.into_iter().collect(), size: bytes.len() as u32 };
+        }
         let mut packed = alloc::vec![0; zstd_safe::compress_bound(bytes.len())];
         let len = zstd_safe::compress(&mut packed[..], bytes, ZSTD_LEVEL);
         let packed = packed[..len.expect("no memory to compress in")].into();
@@ -47,6 +57,12 @@ impl Block {
     }
 
     pub(crate) fn unpack(&self) -> Result<Vec<u8>, Error> {
+        if let Some(block) = self.packed.strip_prefix(&PLAIN_FRAME)
+            && let Some(bytes) = block.strip_prefix(&raw_block_header(self.size as usize))
+            && bytes.len() == self.size as usize
+        {
+            return Ok(bytes.to_vec());
+        }
         let mut bytes = alloc::vec![0; self.size as usize];
         match zstd_safe::decompress(&mut bytes[..], &self.packed) {
             Ok(len) if len == bytes.len() => Ok(bytes),
@@ -67,6 +83,12 @@ impl Block {
     pub fn value<T: DeserializeOwned>(&self) -> Result<T, Error> {
         wire::take_value(&mut &self.unpack()?[..])
     }
+}
+
+/// The header of a zstd frame's last block, if that holds `size` bytes as they are.
+fn raw_block_header(size: usize) -> [u8; 3] {
+    let [low, middle, high, ..] = (size << 3 | 1).to_le_bytes();
+    [low, middle, high]
 }
 
 /// Hands the bytes of a file with these sections to `sink`, piece by piece.
@@ -178,4 +200,19 @@ fn checksum(head: &[u8], body: &[u8]) -> u32 {
     crc.update(head);
     crc.update(body);
     crc.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_sections_are_frames_that_zstd_itself_reads() {
+        for size in [0, 1, 255, 256, PLAIN_LIMIT, PLAIN_LIMIT + 1] {
+            let bytes: Vec<u8> = (0..size).map(|at| at as u8).collect();
+            let (block, mut read) = (Block::pack(&bytes), alloc::vec![0; size]);
+            assert_eq!(zstd_safe::decompress(&mut read[..], &block.packed), Ok(size));
+            assert_eq!((&read, &block.unpack().unwrap()), (&bytes, &bytes));
+        }
+    }
 }
