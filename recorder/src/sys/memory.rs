@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use super::atomic::AtomicPtr;
+use super::atomic::{AtomicPtr, AtomicU32};
 
 /// Reading and writing.
 pub const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -18,6 +18,8 @@ pub unsafe trait Zeroed {}
 
 // SAFETY: an array of zeros is an array of zeroed elements.
 unsafe impl<T: Zeroed, const N: usize> Zeroed for [T; N] {}
+// SAFETY: zero is a number.
+unsafe impl Zeroed for AtomicU32 {}
 // SAFETY: zero is the null pointer.
 unsafe impl<T> Zeroed for AtomicPtr<T> {}
 

@@ -6,7 +6,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::atomic::{AtomicU32, AtomicU64, fence};
-use super::memory::Zeroed;
+use super::memory::{Lazy, Zeroed};
 use super::sparse::Sparse;
 
 const BUCKETS: usize = 1024;
@@ -69,7 +69,7 @@ impl<V: Copy> Entry<V> {
 /// Values by key. A key may stand a few times, but not many: its values share a bucket, which every
 /// call walks and which keeps its nodes.
 pub struct Registry<V> {
-    buckets: [AtomicU32; BUCKETS],
+    buckets: Lazy<[AtomicU32; BUCKETS]>,
     nodes: Sparse<Node<V>>,
     used: AtomicU32,
 }
@@ -77,8 +77,7 @@ pub struct Registry<V> {
 impl<V: Copy + Send + 'static> Registry<V> {
     /// An empty one.
     pub const fn new() -> Self {
-        let buckets = [const { AtomicU32::new(0) }; BUCKETS];
-        Registry { buckets, nodes: Sparse::new(), used: AtomicU32::new(0) }
+        Registry { buckets: Lazy::new(), nodes: Sparse::new(), used: AtomicU32::new(0) }
     }
 
     /// Adds `value`, and tells whether there was memory for it.
@@ -133,22 +132,24 @@ impl<V: Copy + Send + 'static> Registry<V> {
         self.used.load(Relaxed)
     }
 
-    fn bucket(&self, key: u64) -> &AtomicU32 {
-        &self.buckets[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % BUCKETS]
+    fn bucket(key: u64) -> usize {
+        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % BUCKETS
     }
 
     fn chain(&self, key: u64) -> impl Iterator<Item = &'static Node<V>> + '_ {
         // Acquire pairs with the exchange in `grow`, which publishes the node's link.
         let follow = |link: &AtomicU32| self.nodes.get(link.load(Acquire).checked_sub(1)? as usize);
-        core::iter::successors(follow(self.bucket(key)), move |node| follow(&node.next))
+        let first = self.buckets.get().and_then(|buckets| follow(&buckets[Self::bucket(key)]));
+        core::iter::successors(first, move |node| follow(&node.next))
     }
 
     /// Links a new, claimed node into the key's bucket.
     fn grow(&self, key: u64) -> Option<&'static Node<V>> {
+        let bucket = &self.buckets.force()?[Self::bucket(key)];
         let index = self.used.fetch_add(1, Relaxed);
         let node = self.nodes.force(index as usize)?;
         node.state.store(CLAIMED, Relaxed);
-        let _ = self.bucket(key).fetch_update(AcqRel, Acquire, |head| {
+        let _ = bucket.fetch_update(AcqRel, Acquire, |head| {
             node.next.store(head, Relaxed);
             Some(index + 1)
         });

@@ -7,27 +7,47 @@ const LEAF: usize = 64;
 const BRANCH: usize = 8192;
 const TRUNK: usize = (1 << 31) / LEAF / BRANCH;
 
-/// Zeroed values, indexed from 0 to `i32::MAX`.
-pub struct Sparse<T>([Lazy<[Lazy<[T; LEAF]>; BRANCH]>; TRUNK]);
+type Branch<T> = Lazy<[Lazy<[T; LEAF]>; BRANCH]>;
+
+/// Zeroed values, indexed from 0 to `i32::MAX`. The first leaf and the first branch hang here
+/// directly, since most processes need no more, and every page that one touches costs it time.
+pub struct Sparse<T> {
+    leaf: Lazy<[T; LEAF]>,
+    branch: Branch<T>,
+    trunk: Lazy<[Branch<T>; TRUNK]>,
+}
 
 impl<T: Zeroed + Sync + 'static> Sparse<T> {
     /// An array with nothing mapped.
     pub const fn new() -> Self {
-        Sparse([const { Lazy::new() }; TRUNK])
+        Sparse { leaf: Lazy::new(), branch: Lazy::new(), trunk: Lazy::new() }
     }
 
     /// The value at `index`, if it or a neighbour was ever used.
     #[inline]
     pub fn get(&self, index: usize) -> Option<&'static T> {
-        let branch = self.0.get(index / LEAF / BRANCH)?.get()?;
-        Some(&branch[index / LEAF % BRANCH].get()?[index % LEAF])
+        let leaf = match index / LEAF {
+            0 => &self.leaf,
+            at @ ..BRANCH => &self.branch.get()?[at],
+            at => &self.trunk.get()?.get(at / BRANCH)?.get()?[at % BRANCH],
+        };
+        Some(&leaf.get()?[index % LEAF])
     }
 
     /// The value at `index`, unless there is no memory for it.
     #[inline]
     pub fn force(&self, index: usize) -> Option<&'static T> {
-        let branch = self.0.get(index / LEAF / BRANCH)?.force()?;
-        Some(&branch[index / LEAF % BRANCH].force()?[index % LEAF])
+        self.get(index).or_else(|| self.make(index))
+    }
+
+    #[cold]
+    fn make(&self, index: usize) -> Option<&'static T> {
+        let leaf = match index / LEAF {
+            0 => &self.leaf,
+            at @ ..BRANCH => &self.branch.force()?[at],
+            at => &self.trunk.force()?.get(at / BRANCH)?.force()?[at % BRANCH],
+        };
+        Some(&leaf.force()?[index % LEAF])
     }
 }
 
