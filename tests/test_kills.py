@@ -14,7 +14,7 @@ from support.life import assert_whole, empty, writes
 
 DEATHS = pytest.mark.parametrize("death", [SIGTERM, SIGKILL, SIGABRT, SIGSEGV], ids=repr)
 # A kill before each of these leaves every state that the spool and the log folder go through.
-STEPS = "mkdir,mkdirat,fchmod,ftruncate,fallocate,write,renameat,unlinkat"
+STEPS = "mkdir,mkdirat,fchmod,ftruncate,fallocate,write,renameat,renameat2,unlinkat,rmdir"
 
 
 @pytest.fixture
@@ -135,6 +135,20 @@ def test_folds_and_exits_survive_a_kill_at_every_step(job, family, scenario):
             assert job.summary()["layers"]["posix"]["bytes_written"] == size
             job.assert_tidy()
         assert job.spool_files() == []
+
+
+def test_counts_that_wait_for_the_next_image_survive_a_kill_at_every_step(job, family):
+    # The first command is too short for a log so far, and the second gives its job one.
+    job.env["SLURM_JOB_ID"] = "7"
+    options = ["-E", f"LD_PRELOAD={tools.library()}", "-E", "IOLENS_MIN_SECONDS=1000"]
+    first = ["sh", "-c", "echo >a; LD_PRELOAD= exec true"]
+    for attempt in kill_at_each_step(job, first, options=options):
+        empty(job)
+        attempt()
+        job.run([family, "append", "a", 10])
+        job.iolens("recover")
+        assert writes(job)["a"][1] == (job.data / "a").stat().st_size
+        job.assert_tidy()
 
 
 def test_a_cut_segment_is_owned_up_to_and_the_others_are_kept(job, family):

@@ -150,7 +150,7 @@ def test_a_program_with_hardly_any_address_space_left(job, harm, when):
         job.iolens("recover", status=None)
         assert job.spool_files() == []
         if not result.warnings:
-            assert writes(job)["a"][1] == 10 or not job.summary()["job"]["complete"]
+            assert not job.summary()["job"]["complete"] or writes(job)["a"][1] == 10
     assert not result.warnings
 
 

@@ -27,7 +27,7 @@ real! {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: Handler = start;
+static CONSTRUCTOR: extern "C" fn(c_int, Strings) = start;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
@@ -42,7 +42,8 @@ fn is_glibc() -> bool {
     find_next(c"gnu_get_libc_version").is_some()
 }
 
-extern "C" fn start() {
+/// Only glibc passes the program's arguments.
+extern "C" fn start(_: c_int, arguments: Strings) {
     let saved = recorder::sys::errno();
     let is_glibc = is_glibc();
     crate::dlsym::start();
@@ -50,6 +51,7 @@ extern "C" fn start() {
     unsafe {
         if is_glibc {
             stream::assume_glibc();
+            recorder::job::keep_arguments(arguments);
         }
         if process::initialise() {
             arm();

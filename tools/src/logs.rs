@@ -50,7 +50,7 @@ impl LogArg {
     pub fn named(&self) -> Result<Option<PathBuf>> {
         let find = |path: &PathBuf| match as_job_id(path) {
             Some(id) => newest_of_job(&log_folder(), id),
-            None => Ok(path.clone()),
+            None => Ok(path.clone()).inspect(|path| join_parts_beside(path)),
         };
         self.log.as_ref().map(find).transpose()
     }
@@ -192,6 +192,15 @@ pub fn list(pattern: &Path) -> Result<Vec<PathBuf>> {
     let mut logs: Vec<_> = dated.collect();
     logs.sort_unstable();
     Ok(logs.into_iter().rev().map(|(_, path)| path).collect())
+}
+
+/// Adds the parts that the nodes of a log's job have left beside it.
+fn join_parts_beside(log: &Path) {
+    let Ok(log) = log.canonicalize() else { return };
+    let key = log.file_name().and_then(|name| naming::key_of(name.to_str()?));
+    if let Some((folder, key)) = log.parent().zip(key) {
+        publish::join_leftovers_of(folder.as_os_str().as_bytes(), key);
+    }
 }
 
 /// An argument is a job id if no file has that name and it starts as schedulers' ids do.

@@ -31,12 +31,14 @@ pub fn sweep(settings: &Settings, scope: Scope) -> Vec<Outcome> {
 pub fn run() -> Result<ExitCode> {
     let settings = Settings::read(&Environment::current());
     let (mut written, mut live, mut succeeded) = (Vec::new(), 0, true);
+    let mut is_one_of_many = false;
     for outcome in sweep(&settings, Scope::default()) {
         match outcome {
             Outcome::Written(path) => {
                 add_saves(&path);
                 written.push(text::escape(&path));
             }
+            Outcome::Waiting => is_one_of_many = true,
             Outcome::Live => live += 1,
             Outcome::Failed(failure) => {
                 cli::warn(failure);
@@ -49,8 +51,13 @@ pub fn run() -> Result<ExitCode> {
     if live > 0 {
         cli::warn(format_args!("jobs still running, and left alone: {live}"));
     }
-    // Listing the logs adds the parts that were left beside them.
-    let _ = logs::list(&logs::log_folder());
+    // An epilog runs this on every node of a job, and not each of many may rewrite its log.
+    if is_one_of_many {
+        cli::warn("this node's data now lies beside its job's log; reading the log adds it");
+    } else {
+        // Listing the logs adds the parts that were left beside them.
+        let _ = logs::list(&logs::log_folder());
+    }
     if recorder::sys::uid() == 0 {
         succeeded &= as_other_users(&settings)?;
     }

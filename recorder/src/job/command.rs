@@ -1,6 +1,9 @@
 //! A process's command line: what is kept of it, and what it says the process is.
 
 use alloc::vec::Vec;
+use core::ffi::{CStr, c_char};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::sys::dir;
 
@@ -21,9 +24,36 @@ pub enum Role {
     Iolens,
 }
 
+/// The program's `argv`, where libc has told it.
+static VECTOR: AtomicPtr<*const c_char> = AtomicPtr::new(core::ptr::null_mut());
+
+/// Spares this process the reading of its arguments from `/proc`.
+///
+/// # Safety
+/// `vector` must be the program's `argv`, before `main` has begun.
+pub unsafe fn keep_arguments(vector: *const *const c_char) {
+    VECTOR.store(vector.cast_mut(), Relaxed);
+}
+
+/// The arguments, each ending in a NUL.
+fn line() -> Vec<u8> {
+    let (mut next, mut line) = (VECTOR.swap(core::ptr::null_mut(), Relaxed), Vec::new());
+    if next.is_null() {
+        return dir::read_system_file("/proc/self/cmdline", LIMIT);
+    }
+    // SAFETY: `argv` is a null-terminated array of C strings.
+    unsafe {
+        while !(*next).is_null() && line.len() < LIMIT {
+            line.extend(CStr::from_ptr(*next).to_bytes_with_nul().iter().take(LIMIT - line.len()));
+            next = next.add(1);
+        }
+    }
+    line
+}
+
 /// This process's arguments, with secrets masked.
 pub fn arguments() -> Vec<Vec<u8>> {
-    let line = dir::read_system_file("/proc/self/cmdline", LIMIT);
+    let line = line();
     mask(line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0))
 }
 

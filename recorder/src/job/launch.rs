@@ -233,6 +233,14 @@ impl Name {
 }
 
 impl Launch {
+    /// About how many nodes it has, if that is told. Each is taken to have as many ranks as this one.
+    pub fn nodes(&self, env: &Environment) -> Option<u32> {
+        let here = env.number(LAUNCHERS[self.launcher].local_size).filter(|&here| here > 0);
+        let told = || env.number("FLUX_JOB_NNODES").or(env.number("SLURM_STEP_NUM_NODES"));
+        let nodes = here.map(|here| self.ranks.div_ceil(here)).or_else(told)?;
+        Some(nodes.min(self.ranks).min(env.number("SLURM_JOB_NUM_NODES").unwrap_or(u32::MAX)))
+    }
+
     /// Its name. An elastic launch turns out here not to be bound to one node.
     pub fn name(&mut self, env: &Environment) -> Name {
         let (names, launcher) = (self.names.join(&0), &LAUNCHERS[self.launcher]);

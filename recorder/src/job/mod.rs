@@ -19,10 +19,12 @@ use alloc::vec::Vec;
 use logfile::{Command, Identity, Rank, WallTime};
 use serde::{Deserialize, Serialize};
 
+pub use command::keep_arguments;
 pub use launch::{scheduler, session_folders};
 pub use mounts::mounts;
 pub use terms::Terms;
 
+use crate::publish::FEW_NODES;
 use crate::settings::{Environment, Settings};
 use crate::sys::{self, dir, dir::Dir};
 use command::Role;
@@ -47,6 +49,8 @@ pub struct Destination {
     pub name: Option<String>,
     /// Whether it is wanted, and who may read it.
     pub terms: Terms,
+    /// Whether the launcher says that there are too many nodes for each to add to it.
+    pub many_nodes: bool,
 }
 
 impl Destination {
@@ -147,7 +151,9 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
         let folder = settings.log_folder(began.unwrap_or(start), &identity.user, &id);
         let name = is_tree.then(|| naming::log_name(&identity, &arguments, pid, start));
         let terms = Terms::new(settings, &identity.user, &id, launch.is_none().then_some(start));
-        let destination = Destination { folder, name, terms };
+        let nodes = launch.as_ref().and_then(|launch| launch.nodes(env));
+        let many_nodes = nodes.is_some_and(|nodes| nodes as usize > FEW_NODES);
+        let destination = Destination { folder, name, terms, many_nodes };
         if let Some(since) = launch_name.and_then(|name| name.reused_before)
             && !settings.disable
         {

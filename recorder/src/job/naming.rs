@@ -35,6 +35,12 @@ pub fn log_suffix(key: u64) -> String {
     format!("_{key:016x}.iolens")
 }
 
+/// The key of the job whose log has this name, which may be one that stands in for a taken one.
+pub fn key_of(name: &str) -> Option<u64> {
+    let (_, key) = name.strip_suffix(".iolens")?.rsplit_once('_')?;
+    u64::from_str_radix(key.split('-').next()?, 16).ok()
+}
+
 /// A user's text as a short part of a file name that needs no quoting, and is not hidden.
 pub fn safe(text: &[u8]) -> String {
     let text = String::from_utf8_lossy(text);

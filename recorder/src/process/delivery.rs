@@ -9,11 +9,11 @@ use logfile::Counter;
 
 use super::{Context, Process, root, running, start};
 use crate::clock::Anchor;
-use crate::publish::{Failure, publish};
+use crate::publish::{self, Delivery, Failure};
 use crate::segment::arena::Slab;
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::{flag, state};
-use crate::spool::{self, Bundle, Label, Member, Parcel};
+use crate::spool::{self, Bundle, Label, Member, Own, Parcel};
 use crate::sys::dir::{Errno, shown};
 use crate::sys::{self, wait_for};
 
@@ -71,13 +71,13 @@ pub(super) fn finish(context: &'static Context, replacing: bool) {
     // The root of a tree is mostly its last process, and then has nothing to fold.
     let ends_tree = job.root == sys::pid() && job.ranks == 1;
     if !ends_tree
-        && process.is_some()
+        && let Some(process) = process
         && let Ok(folder) = member.rank_folder(job.rank)
     {
-        spool::fold(folder, member.state);
+        spool::fold_if_due(folder, member.state, process.arena.size());
     }
     // A daemon may stay for days, and the user looks for the log now.
-    if !leave(context, member, replacing)
+    if !leave(context, member, process.filter(|it| !it.is_spilled()).map(Process::own), replacing)
         && ends_tree
         && !context.has_changed_user()
         && let Some(member) = context.member()
@@ -86,7 +86,7 @@ pub(super) fn finish(context: &'static Context, replacing: bool) {
         if let Ok(Some((parcel, bundle))) = Parcel::interim(member) {
             deliver(context, member, parcel, Ok(Some(bundle)));
         }
-        leave(context, member, replacing);
+        leave(context, member, None, replacing);
     }
 }
 
@@ -100,11 +100,13 @@ pub(super) fn give_up(context: &Context, process: Option<&Process>) {
 }
 
 /// Leaves the job, writes its log if this was its last process here, and tells whether it was.
-fn leave(context: &Context, member: &Member, replacing: bool) -> bool {
+fn leave(context: &Context, member: &Member, own: Option<Own<'_>>, replacing: bool) -> bool {
     let warned = member.state.warned.load(Relaxed);
     let Some(parcel) = member.leave() else { return false };
-    member.state.warned.store(warned, Relaxed);
-    match parcel.open(None) {
+    if warned != 0 {
+        member.state.warned.store(warned, Relaxed);
+    }
+    match parcel.open(own) {
         // The next image may yet run long enough, or start MPI, and its log needs these counts.
         Ok(Some(bundle)) if replacing && !bundle.is_wanted() && bundle.is_worth_a_log() => {
             if let Some(member) = context.member() {
@@ -172,11 +174,13 @@ pub(super) fn send(
     keeper: Option<&Member>,
     bundle: Result<Option<Bundle>, Failure>,
 ) -> Result<(), Failure> {
-    let sent = bundle.and_then(|bundle| publish(bundle.as_slice()));
-    let path = sent.inspect_err(|failure| context.complain(keeper, failure))?;
-    path.iter().for_each(|path| context.warn_if_unshared(path));
-    if let Some(path) = path.filter(|_| context.settings.verbose) {
-        context.say(&format!("wrote {}", shown(&path)));
+    let sent = bundle.and_then(|bundle| publish::deliver(bundle.into_iter().collect()));
+    let delivery = sent.inspect_err(|failure| context.complain(keeper, failure))?;
+    if let Delivery::Written(path) = delivery {
+        context.warn_if_unshared(&path);
+        if context.settings.verbose {
+            context.say(&format!("wrote {}", shown(&path)));
+        }
     }
     Ok(())
 }

@@ -45,7 +45,7 @@ fn fold_for_others(context: &Context) {
         && member.state.segments.fetch_add(1, Relaxed) > 0
         && let Ok(folder) = member.rank_folder(context.origin.job.rank)
     {
-        spool::fold(folder, member.state);
+        spool::fold_if_due(folder, member.state, 0);
     }
 }
 

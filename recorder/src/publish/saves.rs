@@ -12,13 +12,13 @@ use alloc::vec::Vec;
 
 use logfile::container::{self, Block, Tag};
 use logfile::{Job, NANOS_PER_SECOND, Part, Profile, WallTime};
-use rustix::fs::{self, AtFlags, OFlags};
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Failure, HIDDEN, Writer};
+use super::nodes::{self, stem};
+use super::writer::{Writer, new_stem};
+use super::{Failure, HIDDEN};
 use crate::job::{self, Destination};
 use crate::spool::Bundle;
-use crate::sys::dir::{self, Dir, Errno, File};
+use crate::sys::dir::{self, Dir, File};
 use crate::{clock, sys};
 
 /// The section that makes a part a save.
@@ -31,8 +31,8 @@ const KEPT_BYTES: usize = 16 << 20;
 pub(super) const CLAIMED: &str = ".claimed";
 /// After this long without a save, a job is taken to be over. Its nodes have missed two.
 const SILENCE: u64 = 25 * 60 * NANOS_PER_SECOND;
-/// This much of a file holds its job and its parts.
-const HEAD: usize = 1 << 20;
+/// One of these many first bytes of a file hold its job and its parts.
+const HEADS: [usize; 4] = [4 << 10, 64 << 10, 1 << 20, 16 << 20];
 
 /// Why a save is made.
 #[derive(Clone, Copy, Debug)]
@@ -53,52 +53,53 @@ impl Occasion {
     }
 }
 
-fn stem(host: &str) -> String {
-    format!("{:016x}", xxh3_64(host.as_bytes()))
-}
-
 /// The stem of a name, if that is an unclaimed save's.
 fn unclaimed(name: &str) -> Option<&str> {
     [Occasion::Routine, Occasion::Farewell].iter().find_map(|it| name.strip_suffix(it.ending()))
 }
 
-/// Whether `part` may have data that is also in a save from `host`. A reduction names no host.
-pub fn may_overlap(part: &Part, host: &str) -> bool {
-    part.host.is_empty() || part.host == host
+/// The ids of the parts that have been delivered by now, and may have data from `host`: its own, and
+/// reductions, which name no host.
+pub fn delivered(destination: &Destination, key: u64, host: &str) -> BTreeSet<u64> {
+    let Ok(folder) = Dir::open(&destination.folder) else { return BTreeSet::new() };
+    let writer = Writer::new(folder, destination, key);
+    let hidden = writer.folder.enter(&writer.hidden).ok().filter(|_| writer.has_many_nodes());
+    // These first, since they may move into the log meanwhile.
+    let waiting: Vec<u64> = hidden.iter().flat_map(|it| nodes::left_by(it, host)).collect();
+    let find = || writer.log_name().ok().flatten();
+    let name = hidden.map_or_else(find, |hidden| nodes::log_name(&hidden, find));
+    let parts = name.and_then(|name| from_head(&writer.folder, &name, Profile::parts_from_bytes));
+    let may_overlap = |part: &&Part| part.host.is_empty() || part.host == host;
+    parts.iter().flatten().filter(may_overlap).map(|part| part.id).chain(waiting).collect()
 }
 
-/// The parts that a job's log has by now, as far as that can be told.
-pub fn parts_in_log(destination: &Destination, key: u64) -> BTreeSet<Part> {
-    let read = || {
-        let writer = Writer::new(Dir::open(&destination.folder).ok()?, destination, key);
-        Profile::parts_from_bytes(&head(&writer.folder, &writer.log_name().ok()??).ok()?).ok()
-    };
-    read().unwrap_or_default()
-}
-
-fn head(folder: &Dir, name: &str) -> dir::Result<Vec<u8>> {
-    let mut bytes = alloc::vec![0; HEAD];
-    let length = rustix::io::read(folder.file(name, OFlags::RDONLY)?, &mut bytes[..])?;
-    bytes.truncate(length);
-    Ok(bytes)
+/// What `parse` makes of as few of a file's first bytes as it needs.
+fn from_head<T, E>(folder: &Dir, name: &str, parse: fn(&[u8]) -> Result<T, E>) -> Option<T> {
+    HEADS.iter().find_map(|&length| parse(&folder.read_start(name, length).ok()?).ok())
 }
 
 /// Leaves a stamped bundle as its node's save. It has nothing of the parts with the ids in `apart`.
 pub fn leave(bundle: &Bundle, apart: &BTreeSet<u64>, occasion: Occasion) -> Result<(), Failure> {
     let (destination, profile) = (&bundle.destination, &bundle.profile);
-    let stem = stem(profile.parts.first().map_or("", |part| &part.host));
-    let write = || {
-        let writer = Writer::new(destination.make_folder()?, destination, profile.job.identity.key);
-        let hidden = writer.folder.make_private(&writer.hidden)?;
-        let draft = format!("{:016x}", sys::random());
-        let terms = Block::of(&(clock::wall(), apart));
+    let name = stem(profile.parts.first().map_or("", |part| &part.host)) + occasion.ending();
+    let write = |hidden: &Dir| {
+        let (draft, terms) = (new_stem(), Block::of(&(clock::wall(), apart)));
         (bundle.write_with(hidden.create(&draft)?, &[], &[(SAVE, &terms)]))
-            .and_then(|_| hidden.rename(&draft, &hidden, &[&stem, occasion.ending()].concat()))
+            .and_then(|_| hidden.rename(&draft, hidden, &name))
             .inspect_err(|_| _ = hidden.remove(&draft))
     };
-    // A writer that is done removes the hidden folder, if that is empty.
-    let result = (0..10).map(|_| write()).find(|result| *result != Err(Errno::NOENT));
-    result.unwrap_or(Err(Errno::NOENT)).map_err(|e| Failure::Folder(destination.folder.clone(), e))
+    let writer = |folder| Writer::new(folder, destination, profile.job.identity.key);
+    (destination.make_folder().and_then(|folder| writer(folder).in_hidden(write)))
+        .map_err(|error| Failure::Folder(destination.folder.clone(), error))
+}
+
+/// For a save that was left just after its node's last part, which then missed it. Among many nodes
+/// that is left to a reader.
+pub fn join_late(destination: &Destination, key: u64) {
+    let has_few_nodes = |folder| !Writer::new(folder, destination, key).has_many_nodes();
+    if Dir::open(&destination.folder).is_ok_and(has_few_nodes) {
+        join_saves(&destination.folder, |job| job.identity.key == key);
+    }
 }
 
 /// Puts the saves of the `wanted` jobs in the log folder at `path` into their logs, and returns the
@@ -108,7 +109,7 @@ pub fn join_saves(path: &[u8], wanted: impl Fn(&Job) -> bool) -> Vec<u64> {
     let join_if_wanted = |name: &String| {
         let hidden = folder.enter(name).ok()?;
         let any = hidden.list(|name| unclaimed(name).is_some()).ok()?.pop()?;
-        let job = Profile::job_from_bytes(&head(&hidden, &any).ok()?).ok().filter(&wanted)?;
+        let job = from_head(&hidden, &any, Profile::job_from_bytes).filter(&wanted)?;
         join(path, &hidden);
         Some(job.identity.key)
     };
@@ -120,12 +121,8 @@ pub fn join_saves(path: &[u8], wanted: impl Fn(&Job) -> bool) -> Vec<u64> {
 pub(super) fn join_if_over(path: &[u8], hidden: &Dir) {
     let names = hidden.list(|name| unclaimed(name).is_some() || name.ends_with(CLAIMED));
     let names = names.unwrap_or_default();
-    let is_old = |name: &String| {
-        fs::statat(hidden, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| {
-            let written = WallTime((stat.st_mtime as u64).saturating_mul(NANOS_PER_SECOND));
-            clock::wall().since(written) > SILENCE
-        })
-    };
+    let is_old =
+        |name: &String| hidden.modified(name).is_ok_and(|at| clock::wall().since(at) > SILENCE);
     let is_routine = |name: &String| name.ends_with(Occasion::Routine.ending());
     if !names.is_empty() && (!names.iter().all(is_routine) || names.iter().all(is_old)) {
         join(path, hidden);
@@ -138,20 +135,25 @@ fn join(path: &[u8], hidden: &Dir) {
         let _ = hidden.rename(&name, hidden, &format!("{:016x}{CLAIMED}", sys::random()));
     }
     let names = hidden.list(|name| name.ends_with(CLAIMED)).unwrap_or_default();
-    let any = names.iter().find_map(|name| Bundle::read(&hidden.read(name).ok()?));
-    if let (Some((save, _)), Ok(folder)) = (any, Dir::open(path)) {
-        let destination = Destination { folder: path.into(), ..save.destination };
-        let _ = Writer::new(folder, &destination, save.profile.job.identity.key).add(&[]);
+    if let Some((save, _)) = names.iter().find_map(|name| Bundle::read(&hidden.read(name).ok()?)) {
+        super::join(path, save);
     }
 }
 
-/// Removes those of the `names` that are saves which the `new` parts have made useless.
-pub(super) fn discard(hidden: &Dir, names: &[String], new: &BTreeSet<Part>) {
-    let stems: BTreeSet<String> = new.iter().map(|part| stem(&part.host)).collect();
+/// Removes those of the `names` that are saves which new parts from the `hosts` have made useless.
+pub(super) fn discard<'a>(hidden: &Dir, names: &[String], hosts: impl Iterator<Item = &'a str>) {
+    let stems: BTreeSet<String> = hosts.map(stem).collect();
     let of_all = stems.contains(&stem(""));
     let is_useless =
         |name: &&String| unclaimed(name).is_some_and(|it| of_all || stems.contains(it));
     names.iter().filter(is_useless).for_each(|name| _ = hidden.remove(name));
+}
+
+/// The same for one host, with no need of a listing.
+pub(super) fn discard_own(hidden: &Dir, host: &str) {
+    for occasion in [Occasion::Routine, Occasion::Farewell] {
+        let _ = hidden.remove(&(stem(host) + occasion.ending()));
+    }
 }
 
 struct Save {
@@ -168,10 +170,30 @@ impl Save {
         let (made, apart) = terms.value().ok()?;
         Some(Save { part: Profile::parts_from_bytes(&file).ok()?.pop_first()?, made, apart, file })
     }
+}
 
-    fn yields_to(&self, part: &Part) -> bool {
-        let is_news = may_overlap(part, &self.part.host) && !self.apart.contains(&part.id);
-        is_news || Some(part.id) == self.part.followed_by
+/// A log's parts, so arranged that judging a save takes no longer where there are many.
+#[derive(Default)]
+struct Heard<'a> {
+    ids: BTreeSet<u64>,
+    by_host: BTreeMap<&'a str, Vec<u64>>,
+}
+
+impl<'a> Heard<'a> {
+    fn of(log: Option<&'a Profile>) -> Self {
+        let mut heard = Heard::default();
+        for part in log.iter().flat_map(|log| &log.parts) {
+            heard.ids.insert(part.id);
+            heard.by_host.entry(&part.host).or_default().push(part.id);
+        }
+        heard
+    }
+
+    /// Whether a part may have some of the save's data: one from its node, or a reduction.
+    fn outdates(&self, save: &Save) -> bool {
+        let overlapping = ["", &save.part.host].into_iter().filter_map(|it| self.by_host.get(it));
+        overlapping.flatten().any(|id| !save.apart.contains(id))
+            || save.part.followed_by.is_some_and(|id| self.ids.contains(&id))
     }
 }
 
@@ -200,38 +222,49 @@ impl Summands {
             None => None,
         };
         let mut summands = Summands { parts, ..Summands::default() };
-        files.into_values().for_each(|file| _ = summands.add_save(file));
+        let _ = summands.add_saves(files.into_values().map(Ok));
         Ok(summands)
     }
 
-    fn is_stale(parts: Option<&Profile>, save: &Save) -> bool {
-        parts.is_some_and(|log| log.parts.iter().any(|part| save.yields_to(part)))
+    /// How many nodes it has parts of.
+    pub fn hosts(&self) -> usize {
+        Heard::of(self.parts.as_ref()).by_host.keys().filter(|host| !host.is_empty()).count()
     }
 
-    /// Takes a save in, unless there is later word from its node, and tells whether it did.
-    pub fn add_save(&mut self, file: Vec<u8>) -> bool {
-        let Some(save) = Save::read(file) else { return false };
-        let is_news = self.saves.get(&save.part.host).is_none_or(|held| held.made < save.made)
-            && !Self::is_stale(self.parts.as_ref(), &save);
-        if is_news {
-            self.saves.insert(save.part.host.clone(), save);
+    /// Takes saves in, unless there is later word from their nodes, and tells whether it took any.
+    pub fn add_saves(
+        &mut self,
+        files: impl Iterator<Item = dir::Result<Vec<u8>>>,
+    ) -> dir::Result<bool> {
+        let (heard, mut has_changed) = (Heard::of(self.parts.as_ref()), false);
+        for file in files {
+            if let Some(save) = Save::read(file?)
+                && self.saves.get(&save.part.host).is_none_or(|held| held.made < save.made)
+                && !heard.outdates(&save)
+            {
+                self.saves.insert(save.part.host.clone(), save);
+                has_changed = true;
+            }
         }
-        is_news
+        Ok(has_changed)
     }
 
     /// The log, and the sections to write after it.
     pub fn sum(mut self) -> Option<Sum> {
-        self.saves.retain(|_, save| !Self::is_stale(self.parts.as_ref(), save));
+        let heard = Heard::of(self.parts.as_ref());
+        self.saves.retain(|_, save| !heard.outdates(save));
         if self.saves.is_empty() {
             return Some(Sum { profile: self.parts?, kept: Vec::new() });
         }
-        let parts = self.parts.as_ref().map(Profile::to_bytes).unwrap_or_default();
-        let files = [&parts].into_iter().chain(self.saves.values().map(|save| &save.file));
-        let kept = (0u32..).zip(files).flat_map(|(number, file)| {
-            file.chunks(KEPT_BYTES).map(move |bytes| Block::of(&(number, bytes)))
+        let mut kept = Vec::new();
+        let mut keep = |number: u32, file: &[u8]| {
+            kept.extend(file.chunks(KEPT_BYTES).map(|bytes| Block::of(&(number, bytes))));
+        };
+        self.parts.iter().for_each(|parts| keep(0, &parts.to_bytes()));
+        let saved = (1..).zip(self.saves.into_values()).filter_map(|(number, save)| {
+            keep(number, &save.file);
+            Profile::from_bytes(&save.file).ok()
         });
-        let kept = kept.collect();
-        let saved = self.saves.values().filter_map(|save| Profile::from_bytes(&save.file).ok());
         let mut profile = Profile::merge_all(saved.chain(self.parts))?;
         profile.job.mounts.append(&mut job::mounts());
         profile.settle();
@@ -298,7 +331,7 @@ mod tests {
                 Arrival::Save(made, host, writes, apart) => {
                     let terms = Block::of(&(WallTime(made), apart));
                     let save = profile(100 + made, host, Some(999), writes);
-                    summands.add_save(bytes(&save, &[(SAVE, &terms)]));
+                    summands.add_saves([Ok(bytes(&save, &[(SAVE, &terms)]))].into_iter()).unwrap();
                 }
             }
             let sum = summands.sum().unwrap();

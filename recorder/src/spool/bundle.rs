@@ -13,6 +13,8 @@ use crate::sys::dir::{self, File, Result};
 const LABEL: Tag = *b"SHIP";
 /// The section with its destination's terms. A part that has none is wanted, and private.
 const TERMS: Tag = *b"TERM";
+/// A section with nothing in it, which says that its job has many nodes.
+const MANY_NODES: Tag = *b"MANY";
 /// A shell makes about this many look-ups along `PATH` before it has done anything.
 const INCIDENTAL_CALLS: u64 = 32;
 
@@ -104,20 +106,22 @@ impl Bundle {
         replaces: &[String],
         more: &[(Tag, &Block)],
     ) -> Result<u64> {
-        let Destination { folder, name, terms } = &self.destination;
+        let Destination { folder, name, terms, many_nodes } = &self.destination;
         let label = Block::of(&(folder, name, self.owed, self.offered_to, replaces));
-        let sections = [(LABEL, &label), (TERMS, &Block::of(terms))];
-        dir::write_file(file, |sink| self.profile.write(&[&sections, more].concat(), sink))
+        let sections = [(LABEL, &label), (TERMS, &Block::of(terms)), (MANY_NODES, &Block::of(&()))];
+        let sections = [&sections[..2 + usize::from(*many_nodes)], more].concat();
+        dir::write_file(file, |sink| self.profile.write(&sections, sink))
     }
 
     /// Reads what [`Bundle::write`] wrote, unless that is damaged.
     pub fn read(bytes: &[u8]) -> Option<(Bundle, Vec<String>)> {
-        let section = |wanted| {
-            Some(container::read(bytes).ok()?.flatten().find(|(tag, _)| *tag == wanted)?.1)
-        };
+        let is_ours = |(tag, _): &(Tag, Block)| [LABEL, TERMS, MANY_NODES].contains(tag);
+        let sections: Vec<_> = container::read(bytes).ok()?.flatten().filter(is_ours).collect();
+        let section = |wanted| sections.iter().find(|(tag, _)| *tag == wanted).map(|(_, it)| it);
         let (folder, name, owed, offered_to, replaces) = section(LABEL)?.value().ok()?;
         let terms = section(TERMS).and_then(|terms| terms.value().ok()).unwrap_or_default();
-        let destination = Destination { folder, name, terms };
+        let destination =
+            Destination { folder, name, terms, many_nodes: section(MANY_NODES).is_some() };
         let profile = Profile::from_bytes(bytes).ok()?;
         Some((Bundle { profile, destination, owed, offered_to }, replaces))
     }

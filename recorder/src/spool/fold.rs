@@ -23,6 +23,11 @@ const DRAFT: &str = ".draft";
 /// A piece that is whole, while the files that it replaces may still be there.
 pub(super) const FRESH: &str = ".fresh";
 
+/// Small segments are left until a rank has this many, since a fold has a large fixed cost.
+const BATCH: usize = 8;
+/// The most that a small segment takes.
+const SMALL: u64 = 64 << 10;
+
 /// The calling process's own segment, which it reads from memory, private chunks and all.
 #[derive(Clone, Copy)]
 pub struct Own<'a> {
@@ -43,6 +48,15 @@ pub(super) struct Source {
 /// job is over, and so has no state. It first clears away what was killed half way through a fold or
 /// a start. The folder must be locked.
 pub(super) fn survey(folder: &Dir, job: Option<&JobState>) -> Result<Vec<Source>> {
+    survey_beside(folder, job, None)
+}
+
+/// The same, where the caller's `own` segment has ended and need not be looked at, nor its size known.
+pub(super) fn survey_beside(
+    folder: &Dir,
+    job: Option<&JobState>,
+    own: Option<&str>,
+) -> Result<Vec<Source>> {
     let mut names = folder.list(|_| true)?;
     if let Some(fresh) = names.iter().find(|name| name.ends_with(FRESH)) {
         let replaced = Bundle::read(&folder.read(fresh)?).map(|(_, replaced)| replaced);
@@ -57,6 +71,8 @@ pub(super) fn survey(folder: &Dir, job: Option<&JobState>) -> Result<Vec<Source>
             folder.remove(&name)?;
         } else if name.ends_with(PIECE) {
             sources.push(Source { size: folder.size(&name)?, name });
+        } else if Some(&*name) == own {
+            sources.push(Source { name, size: 0 });
         } else if name.ends_with(SEGMENT) {
             let file = match folder.file(&name, OFlags::RDONLY) {
                 Err(Errno::NOENT) => continue,
@@ -95,7 +111,7 @@ fn discard(folder: &Dir, job: Option<&JobState>, source: &Source) -> Result<()> 
     match folder.remove(&source.name) {
         Ok(()) | Err(Errno::NOENT) => Ok(()),
         Err(error) => {
-            job.inspect(|job| job.charge(source.size));
+            job.inspect(|job| job.charge_stored(source.size));
             Err(error)
         }
     }
@@ -144,7 +160,7 @@ pub(super) fn store(
     let (draft, fresh) = (format!("{stem}{DRAFT}"), format!("{stem}{FRESH}"));
     let size =
         bundle.write(folder.create(&draft)?, &names).inspect_err(|_| _ = folder.remove(&draft))?;
-    job.charge(size);
+    job.charge_stored(size);
     folder.rename(&draft, folder, &fresh).inspect_err(|_| job.refund(size))?;
     commit(folder, Some(job), &fresh, replaced).map(|()| size)
 }
@@ -158,6 +174,19 @@ pub fn fold(folder: Dir, job: &JobState) {
         if fold_once(&folder, job) != Ok(true) {
             break;
         }
+    }
+}
+
+/// The same, unless there is too little to gain: the caller's segment of `own_size` bytes is small,
+/// the rank has few others, and the job is far from its budget.
+pub fn fold_if_due(folder: Dir, job: &JobState, own_size: u64) {
+    let ((used, budget), mut segments) = (job.usage(), 0);
+    let is_batch = |name: &str| {
+        segments += usize::from(name.ends_with(SEGMENT));
+        segments >= BATCH
+    };
+    if own_size > SMALL || used > budget / 16 || folder.any(is_batch) == Ok(true) {
+        fold(folder, job);
     }
 }
 

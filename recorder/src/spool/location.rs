@@ -46,7 +46,11 @@ impl Spool {
 
     /// Opens it, if it exists and is this user's alone.
     pub fn open(&self) -> Result<Dir> {
-        Dir::open(&self.base)?.enter(&self.name)
+        Dir::enter_path(&self.folder())
+    }
+
+    fn folder(&self) -> Vec<u8> {
+        [&self.base[..], b"/", self.name.as_bytes()].concat()
     }
 
     /// Opens it, making it if need be.
@@ -69,22 +73,42 @@ impl Spool {
 
     /// Removes it if it is empty.
     pub fn prune(&self) {
-        if let Ok(base) = Dir::open(&self.base) {
-            base.prune(&self.name);
-        }
+        let _ = rustix::fs::rmdir(self.folder());
+    }
+
+    /// Removes a folder in it if that is empty.
+    pub(super) fn prune_inside(&self, name: &str) {
+        let _ = rustix::fs::rmdir([&self.folder()[..], b"/", name.as_bytes()].concat());
     }
 
     /// A job's budget here, where the user names none.
     pub fn default_budget(&self) -> u64 {
-        (capacity(&self.base).unwrap_or(u64::MAX) / 10).min(memory_budget())
+        self.rough_budget().min(group_budget().unwrap_or(u64::MAX))
+    }
+
+    /// The same but for the job's own memory limit, which takes long to find.
+    pub(super) fn rough_budget(&self) -> u64 {
+        (capacity(&self.base).unwrap_or(u64::MAX) / 10).min(machine_budget())
     }
 }
 
 /// A twentieth of the memory that this process may use.
 pub fn memory_budget() -> u64 {
+    machine_budget().min(group_budget().unwrap_or(u64::MAX))
+}
+
+fn machine_budget() -> u64 {
     let info = rustix::system::sysinfo();
-    let mut limit = (info.totalram as u64).saturating_mul(info.mem_unit.into());
-    let groups = dir::read_system_file("/proc/self/cgroup", 8192);
+    (info.totalram as u64).saturating_mul(info.mem_unit.into()) / 20
+}
+
+/// A twentieth of the limit of this process's control group; none if it has no descriptor to ask with.
+pub(super) fn group_budget() -> Option<u64> {
+    let mut limit = u64::MAX;
+    let groups = match dir::read_file(b"/proc/self/cgroup", 8192) {
+        Err(Errno::MFILE | Errno::NFILE) => return None,
+        other => other.unwrap_or_default(),
+    };
     for line in String::from_utf8_lossy(&groups).lines() {
         let mut fields = line.splitn(3, ':').skip(1);
         let (mount, file) = match fields.next() {
@@ -98,7 +122,7 @@ pub fn memory_budget() -> u64 {
             limit = limit.min(String::from_utf8_lossy(&value).trim().parse().unwrap_or(u64::MAX));
         }
     }
-    limit / 20
+    Some(limit / 20)
 }
 
 /// The size of the file system that holds `path`, if it has one.
@@ -118,7 +142,8 @@ fn is_remote(folder: &Dir) -> bool {
 /// The user's id outside its namespace: in containers, all users may be root.
 fn outer_uid() -> u32 {
     let uid = sys::uid();
-    if uid != 0 {
+    // `/proc` belongs to the machine's own root, and asking that is quicker than reading the map.
+    if uid != 0 || rustix::fs::stat(c"/proc").is_ok_and(|proc| proc.st_uid == 0) {
         return uid;
     }
     let map = dir::read_system_file("/proc/self/uid_map", 1024);

@@ -14,16 +14,18 @@ use logfile::Rank;
 use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, OFlags};
 use rustix::mm::{self, MapFlags};
 
-use super::{Label, Parcel, Spool};
+use super::{Label, Parcel, Spool, location};
 use crate::roll_call::Roll;
 use crate::settings::Settings;
 use crate::sys::dir::{self, Dir, Errno, File, Locked, Result};
-use crate::sys::{self, memory};
+use crate::sys::{self, memory, workshop};
 
 pub(super) const STATE: &str = "state";
 const STATE_SIZE: usize = 4096;
 /// How often a process tries to join a job that another is closing just then.
 const ATTEMPTS: u32 = 200;
+/// No memory limit that a job could run under gives it a smaller budget than this.
+const LEAST_BUDGET: u64 = 256 << 10;
 
 /// What a job's processes on one node share. It starts as zeros.
 #[repr(C)]
@@ -53,12 +55,14 @@ pub struct JobState {
     saved: AtomicU32,
     /// The MPI ranks that are profiled.
     pub roll: Roll,
+    /// Set while the budget does not yet heed the job's memory limit. Most jobs never get near it.
+    is_rough: AtomicU32,
 }
 
 impl JobState {
     /// The state of a process that has no spool.
     pub fn private(settings: &Settings) -> &'static JobState {
-        let budget = settings.memory.unwrap_or_else(super::location::memory_budget);
+        let budget = settings.memory.unwrap_or_else(location::memory_budget);
         alloc::boxed::Box::leak(JobState { budget: budget.into(), ..<_>::default() }.into())
     }
 
@@ -68,8 +72,20 @@ impl JobState {
         (self.used.load(Relaxed), self.budget.load(Relaxed))
     }
 
-    /// Accounts for bytes taken.
+    /// Accounts for bytes that a process of the job has taken for its segment.
     pub fn charge(&self, bytes: u64) {
+        self.charge_stored(bytes);
+        if self.used.load(Relaxed) > LEAST_BUDGET
+            && self.is_rough.load(Relaxed) != 0
+            && let Some(budget) = workshop::run(location::group_budget).flatten()
+        {
+            self.budget.fetch_min(budget.max(1), Relaxed);
+            self.is_rough.store(0, Relaxed);
+        }
+    }
+
+    /// Accounts for bytes that anyone has stored, who may be under another memory limit.
+    pub(super) fn charge_stored(&self, bytes: u64) {
         self.used.fetch_add(bytes, Relaxed);
     }
 
@@ -104,7 +120,12 @@ pub(super) struct Glance {
 
 impl Glance {
     pub fn at(job: &Dir) -> Glance {
-        let bytes = job.read(STATE).unwrap_or_default();
+        job.file(STATE, OFlags::RDONLY).map(|state| Glance::of(&state)).unwrap_or_default()
+    }
+
+    fn of(state: &File) -> Glance {
+        let mut bytes = [0; size_of::<JobState>()];
+        let _ = rustix::io::pread(state, &mut bytes, 0);
         let word = |offset: usize| {
             bytes
                 .get(offset..)
@@ -173,9 +194,9 @@ impl Member {
         if state.budget.load(Relaxed) == 0 {
             let _ = state.closing_id.compare_exchange(0, sys::random(), Relaxed, Relaxed);
             state.run.store(run, Relaxed);
-            state
-                .budget
-                .store(settings.memory.unwrap_or_else(|| spool.default_budget()).max(1), Relaxed);
+            state.is_rough.store(settings.memory.is_none().into(), Relaxed);
+            let budget = settings.memory.unwrap_or_else(|| spool.rough_budget()).max(1);
+            let _ = state.budget.compare_exchange(0, budget, Relaxed, Relaxed);
         }
         Ok(Member { spool: spool.clone(), key, state })
     }
@@ -219,8 +240,11 @@ pub(super) fn job_name(key: u64) -> String {
 /// missed and not written into.
 fn open_state(user: &Dir, key: u64) -> Result<File> {
     let path = format!("{}/{STATE}", job_name(key));
-    match user.create(&path) {
-        Err(Errno::EXIST) => user.file(&path, OFlags::RDWR),
+    let open = || user.file(&path, OFlags::RDWR);
+    match open() {
+        Err(Errno::NOENT) => {
+            user.create(&path).or_else(|e| if e == Errno::EXIST { open() } else { Err(e) })
+        }
         other => other,
     }
 }
@@ -267,8 +291,9 @@ pub(super) fn seal(user: &Dir, key: u64) -> Result<Parcel> {
     let state = Locked::alone(open_state(user, key)?).ok_or(Errno::AGAIN)?;
     check_current(user, key, &state)?;
     let folder = Locked::alone(user.enter(&job_name(key))?).ok_or(Errno::AGAIN)?;
-    let id = Some(Glance::at(&folder).closing_id).filter(|&id| id != 0).unwrap_or_else(sys::random);
+    let id = Some(Glance::of(&state).closing_id).filter(|&id| id != 0).unwrap_or_else(sys::random);
     let label = Label { key, id, followed_by: None, offered_to: None };
     user.rename(&job_name(key), user, &label.name())?;
-    Ok(Parcel { label, folder })
+    // Only now can no save be noted in it unseen.
+    Ok(Parcel { label, folder, glance: Some(Glance::of(&state)) })
 }

@@ -24,7 +24,7 @@ mod segment_file;
 mod watch;
 
 pub use bundle::Bundle;
-pub use fold::{Own, SEGMENT, fold};
+pub use fold::{Own, SEGMENT, fold, fold_if_due};
 pub use glimpse::{Glimpse, Running, glimpse};
 pub use location::Spool;
 pub use member::{JobState, Member};

@@ -6,10 +6,11 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::Part;
+use logfile::{Part, Rank};
 
-use super::fold::{self, Own};
+use super::fold::{self, Own, Source};
 use super::member::{Glance, STATE, job_name};
 use super::{Bundle, Member, Spool};
 use crate::sys;
@@ -72,6 +73,8 @@ pub struct Parcel {
     /// Its label.
     pub label: Label,
     pub(super) folder: Locked<Dir>,
+    /// Its job's state, if that has been read.
+    pub(super) glance: Option<Glance>,
 }
 
 impl Parcel {
@@ -82,7 +85,7 @@ impl Parcel {
         for _ in 0..100 {
             match user.make_private(&name).map(Locked::alone) {
                 Ok(Some(folder)) if user.size(&name).is_ok() => {
-                    return Ok(Parcel { label, folder });
+                    return Ok(Parcel { label, folder, glance: None });
                 }
                 Ok(_) | Err(Errno::NOENT) => sys::sleep(1000),
                 Err(error) => return Err(error),
@@ -98,11 +101,7 @@ impl Parcel {
 
     /// Moves its data back into the job, to a rank's `folder`.
     pub fn give_back(&self, member: &Member, folder: &Dir) -> Result<()> {
-        for source in fold::survey(&self.folder, None)? {
-            self.folder.rename(&source.name, folder, &source.name)?;
-            member.state.charge(source.size);
-        }
-        Ok(())
+        move_back(&self.folder, member, folder)
     }
 
     /// Moves in what has ended of a rank's processes, and returns the rank's folder, still locked.
@@ -145,32 +144,51 @@ impl Parcel {
         Ok(None)
     }
 
-    /// Removes it, and makes `bundle`, its data, that of `member`'s job again.
-    pub fn carry_over(self, mut bundle: Bundle, member: &Member) -> Result<()> {
-        let folder = member.rank_folder(bundle.profile.job.command.rank)?;
+    /// Makes its data, which is `bundle`, that of `member`'s job again. Each file moves by a rename,
+    /// so it needs no room, and is in just one of the two places whenever a kill strikes.
+    pub fn carry_over(self, bundle: Bundle, member: &Member) -> Result<()> {
+        self.each_folder(|folder, rank| {
+            let target = member.rank_folder(rank.unwrap_or(bundle.profile.job.command.rank))?;
+            move_back(folder, member, &target).map(|()| fold::fold_if_due(target, member.state, 0))
+        })?;
+        member.state.lost.fetch_add(self.glance().lost, Relaxed);
         self.remove(&member.spool);
-        bundle.profile.parts.clear();
-        fold::store(&folder, member.state, &bundle, &[]).map(drop)
+        Ok(())
     }
 
-    /// The parcel itself, and the ranks' folders in it, one open at a time.
-    fn each_folder(&self, mut visit: impl FnMut(&Dir) -> Result<()>) -> Result<Vec<String>> {
-        let ranks = self.folder.list(|name| name.bytes().all(|byte| byte.is_ascii_digit()))?;
-        ranks.iter().try_for_each(|name| visit(&self.folder.enter(name)?))?;
-        visit(&self.folder).map(|()| ranks)
+    fn glance(&self) -> Glance {
+        self.glance.unwrap_or_else(|| Glance::at(&self.folder))
     }
 
-    /// Its data and that of `own`, as its part; none if it is empty.
+    /// The ranks' folders in it, one open at a time, and the parcel itself if it has other files.
+    fn each_folder(&self, mut visit: impl FnMut(&Dir, Option<Rank>) -> Result<()>) -> Result<()> {
+        let mut has_files = false;
+        for name in self.folder.list(|name| name != STATE)? {
+            match name.parse() {
+                Ok(rank) => visit(&self.folder.enter(&name)?, Some(Rank(rank)))?,
+                Err(_) => has_files = true,
+            }
+        }
+        if has_files { visit(&self.folder, None) } else { Ok(()) }
+    }
+
+    /// Its data, as its part; none if it is empty. The caller's `own` segment counts if it is in the
+    /// parcel, or has no file.
     pub fn open(&self, own: Option<Own<'_>>) -> Result<Option<Bundle>> {
-        let glance = Glance::at(&self.folder);
+        let glance = self.glance();
         let (mut bundles, mut lost) = (Vec::new(), glance.lost);
-        self.each_folder(|folder| {
-            let own = own.filter(|_| core::ptr::eq(folder, &*self.folder));
-            let (bundle, damaged) = fold::gather(folder, &fold::survey(folder, None)?, own)?;
+        let mut add = |folder: &Dir, sources: &[Source], own| {
+            let (bundle, damaged) = fold::gather(folder, sources, own)?;
             bundles.extend(bundle);
             lost += damaged;
             Ok(())
+        };
+        let name = own.and_then(|own| own.name);
+        self.each_folder(|folder, _| {
+            let sources = fold::survey_beside(folder, None, name)?;
+            add(folder, &sources, own.filter(|_| sources.iter().any(|it| Some(&*it.name) == name)))
         })?;
+        add(&self.folder, &[], own.filter(|_| name.is_none()))?;
         match Bundle::join(bundles) {
             None if lost > 0 => Err(Errno::BADMSG),
             bundle => Ok(bundle.map(|mut bundle| {
@@ -192,13 +210,25 @@ impl Parcel {
     pub fn remove(self, spool: &Spool) {
         // Left alone by a kill, its count of lost processes would pass for news.
         let _ = self.folder.remove(STATE);
-        let ranks = self.each_folder(|folder| {
-            folder.list(|_| true).map(|names| names.iter().for_each(|name| _ = folder.remove(name)))
-        });
-        ranks.unwrap_or_default().iter().for_each(|name| self.folder.prune(name));
-        if let Ok(user) = spool.open() {
-            user.prune(&self.label.name());
+        for name in self.folder.list(|_| true).unwrap_or_default() {
+            match self.folder.enter(&name) {
+                Ok(rank) => {
+                    rank.list(|_| true).iter().flatten().for_each(|file| _ = rank.remove(file));
+                    self.folder.prune(&name);
+                }
+                Err(_) => _ = self.folder.remove(&name),
+            }
         }
+        spool.prune_inside(&self.label.name());
         spool.prune();
     }
+}
+
+/// Moves the data in one of a parcel's folders to a rank's folder of `member`'s job.
+fn move_back(folder: &Dir, member: &Member, target: &Dir) -> Result<()> {
+    for source in fold::survey(folder, None)? {
+        folder.rename(&source.name, target, &source.name)?;
+        member.state.charge_stored(source.size);
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use logfile::WallTime;
 
 use super::member::{self, Glance};
 use super::{Label, Member, Parcel, Spool};
-use crate::publish::{Failure, publish};
+use crate::publish::{self, Delivery, Failure};
 use crate::settings::Settings;
 use crate::sys::dir::{Dir, Errno, Locked};
 
@@ -29,6 +29,8 @@ pub struct Scope {
 pub enum Outcome {
     /// Its data is in the log at this path.
     Written(Vec<u8>),
+    /// Its data lies beside the log with that of many other nodes, for a reader to add.
+    Waiting,
     /// It has processes left, or another process is delivering it.
     Live,
     /// Its data stays in the spool.
@@ -84,9 +86,11 @@ pub fn recover(spool: &Spool, scope: Scope, settings: &Settings) -> Vec<Outcome>
 
 fn claim(user: &Dir, key: u64, name: &str) -> Result<Parcel, Errno> {
     match Label::parse(name) {
-        Some(label) => {
-            Ok(Parcel { label, folder: Locked::alone(user.enter(name)?).ok_or(Errno::AGAIN)? })
-        }
+        Some(label) => Ok(Parcel {
+            label,
+            folder: Locked::alone(user.enter(name)?).ok_or(Errno::AGAIN)?,
+            glance: None,
+        }),
         None => member::seal(user, key),
     }
 }
@@ -120,10 +124,14 @@ fn deliver(spool: &Spool, parcels: Vec<Parcel>, ended: Option<WallTime>) -> Vec<
     for bundle in bundles.iter_mut().filter(|bundle| !bundle.profile.losses.killed.is_empty()) {
         bundle.profile.job.end = bundle.profile.job.end.max(ended.unwrap_or_default());
     }
-    match publish(&bundles) {
-        Ok(path) => {
+    match publish::deliver(bundles) {
+        Ok(delivery) => {
             opened.into_iter().for_each(|parcel| parcel.remove(spool));
-            outcomes.extend(path.map(Outcome::Written));
+            match delivery {
+                Delivery::Written(path) => outcomes.push(Outcome::Written(path)),
+                Delivery::Waiting => outcomes.push(Outcome::Waiting),
+                Delivery::Dropped => {}
+            }
         }
         Err(failure) => outcomes.push(Outcome::Failed(failure)),
     }

@@ -10,7 +10,7 @@ use super::glimpse::so_far;
 use super::member::{self, Glance, job_name};
 use super::{Bundle, Label, Spool};
 use crate::job::Destination;
-use crate::publish::{self, Failure, Occasion, saves};
+use crate::publish::{Failure, Occasion, saves};
 use crate::sys;
 use crate::sys::dir::{Dir, Errno, Result};
 
@@ -32,11 +32,9 @@ pub fn save(
         let Some(mut bundle) = read(&BTreeSet::new())?.filter(|it| wanted(&it.profile.job)) else {
             return Err(Errno::NOENT);
         };
-        // A part is known to be apart from the save only if the log had it before the reading began.
+        // A part is known to be apart from the save only if it was delivered before the reading began.
         let host = bundle.profile.parts.first().map(|part| part.host.clone()).unwrap_or_default();
-        let in_log = saves::parts_in_log(&bundle.destination, key).into_iter();
-        let apart: BTreeSet<u64> =
-            in_log.filter(|part| saves::may_overlap(part, &host)).map(|part| part.id).collect();
+        let apart = saves::delivered(&bundle.destination, key, &host);
         if !apart.is_empty() {
             bundle = read(&apart)?.ok_or(Errno::NOENT)?;
         }
@@ -55,7 +53,7 @@ pub fn save(
     saves::leave(&bundle, &apart, occasion)?;
     // The job's last part may have come and gone, and would then have missed this file.
     if member::check_current(&user, key, &state).is_err() {
-        publish::join_saves(&bundle.destination.folder, |job| job.identity.key == key);
+        saves::join_late(&bundle.destination, key);
     }
     Ok(Some((bundle.profile.job, bundle.destination)))
 }

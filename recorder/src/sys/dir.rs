@@ -3,10 +3,13 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::ManuallyDrop;
 
+use logfile::{NANOS_PER_SECOND, WallTime};
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, RawDir, SeekFrom};
+use rustix::fs::{
+    self, AtFlags, FileType, FlockOperation, Mode, OFlags, RawDir, RenameFlags, SeekFrom, Stat,
+};
 pub use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit};
 
@@ -82,25 +85,34 @@ impl Dir {
 
     /// Opens a folder inside that is this user's alone, and not a link.
     pub fn enter(&self, name: &str) -> Result<Dir> {
-        let folder = fs::openat(&self.0, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
+        Dir::private(self.as_fd(), name.as_bytes()).map(|(folder, _)| folder)
+    }
+
+    /// The same for the last component of `path`.
+    pub fn enter_path(path: &[u8]) -> Result<Dir> {
+        Dir::private(fs::CWD, path).map(|(folder, _)| folder)
+    }
+
+    fn private(parent: BorrowedFd<'_>, path: &[u8]) -> Result<(Dir, Stat)> {
+        let folder = fs::openat(parent, path, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
         let stat = fs::fstat(&folder)?;
         let private = stat.st_uid == super::uid() && stat.st_mode & 0o022 == 0;
-        if private { Ok(Dir(File::new(folder))) } else { Err(Errno::PERM) }
+        if private { Ok((Dir(File::new(folder)), stat)) } else { Err(Errno::PERM) }
     }
 
     /// As [`Dir::enter`], making the folder if it is missing.
     pub fn make_private(&self, name: &str) -> Result<Dir> {
         match fs::mkdirat(&self.0, name, Mode::RWXU) {
             // The job's umask may have taken away bits that the library needs.
-            Ok(()) => match self.enter(name) {
+            Ok(()) => match Dir::private(self.as_fd(), name.as_bytes()) {
                 Err(Errno::ACCESS) => fs::chmodat(&self.0, name, Mode::RWXU, AtFlags::empty())
                     .and_then(|()| self.enter(name)),
                 // Only if need be: it clears the setgid bit, by which a log gets its folder's group.
-                Ok(folder) if fs::fstat(&folder)?.st_mode & 0o700 != 0o700 => {
+                Ok((folder, stat)) if stat.st_mode & 0o700 != 0o700 => {
                     let _ = fs::fchmod(&folder, Mode::RWXU);
                     Ok(folder)
                 }
-                other => other,
+                other => other.map(|(folder, _)| folder),
             },
             Err(Errno::EXIST) => self.enter(name),
             Err(error) => Err(error),
@@ -118,16 +130,26 @@ impl Dir {
 
     /// Opens a regular file of this user's.
     pub fn file(&self, name: &str, access: OFlags) -> Result<File> {
+        self.own_file(name, access).map(|(file, _)| File::new(off_standard(file)))
+    }
+
+    fn own_file(&self, name: &str, access: OFlags) -> Result<(OwnedFd, Stat)> {
         let file = fs::openat(&self.0, name, OWN_FILE | access, Mode::empty())?;
         let stat = fs::fstat(&file)?;
         let ours = stat.st_uid == super::uid() && FileType::from_raw_mode(stat.st_mode).is_file();
-        if ours { Ok(File::new(off_standard(file))) } else { Err(Errno::PERM) }
+        if ours { Ok((file, stat)) } else { Err(Errno::PERM) }
     }
 
     /// The contents of a regular file of this user's.
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
-        let file = self.file(name, OFlags::RDONLY)?;
-        read_up_to(file.as_fd(), fs::fstat(&file)?.st_size as usize)
+        self.read_start(name, usize::MAX)
+    }
+
+    /// The same, as far as `limit` bytes.
+    pub fn read_start(&self, name: &str, limit: usize) -> Result<Vec<u8>> {
+        let (file, stat) = self.own_file(name, OFlags::RDONLY)?;
+        let length = limit.min(stat.st_size as usize);
+        read_up_to(File::new(file).as_fd(), length, length)
     }
 
     /// Whether `name` is taken by anything but a `kind` of this user's.
@@ -142,24 +164,59 @@ impl Dir {
         Ok(fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?.st_size as u64)
     }
 
-    /// The names inside that `wanted` accepts. The library's own are all UTF-8.
+    /// When a file inside was last written or touched.
+    pub fn modified(&self, name: &str) -> Result<WallTime> {
+        let stat = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let whole = (stat.st_mtime as u64).saturating_mul(NANOS_PER_SECOND);
+        Ok(WallTime(whole.saturating_add(stat.st_mtime_nsec as _)))
+    }
+
+    /// Makes that now.
+    pub fn touch(&self, name: &str) -> Result<()> {
+        let now = fs::Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
+        let times = fs::Timestamps { last_access: now, last_modification: now };
+        fs::utimensat(&self.0, name, &times, AtFlags::SYMLINK_NOFOLLOW)
+    }
+
+    /// The names inside that `wanted` accepts.
     pub fn list(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
-        fs::seek(&self.0, SeekFrom::Start(0))?;
-        let mut buffer = [MaybeUninit::uninit(); 8192];
-        let mut entries = RawDir::new(&self.0, &mut buffer);
         let mut names = Vec::new();
+        let note = |name: &str| {
+            names.extend(wanted(name).then(|| name.into()));
+            false
+        };
+        self.any(note).map(|_| names)
+    }
+
+    /// Whether `is_it` accepts a name inside. It reads no further than that one. The library's own
+    /// names are all UTF-8.
+    pub fn any(&self, mut is_it: impl FnMut(&str) -> bool) -> Result<bool> {
+        fs::seek(&self.0, SeekFrom::Start(0))?;
+        // Not on the stack, where each of its pages would be touched.
+        let mut buffer = Vec::<u8>::with_capacity(8192);
+        let mut entries = RawDir::new(&self.0, buffer.spare_capacity_mut());
         while let Some(entry) = entries.next() {
             match entry?.file_name().to_str() {
-                Ok(name) if name != "." && name != ".." && wanted(name) => names.push(name.into()),
+                Ok(name) if name != "." && name != ".." && is_it(name) => return Ok(true),
                 _ => {}
             }
         }
-        Ok(names)
+        Ok(false)
     }
 
     /// Moves `name` to `new_name` in `target`, in place of what was there.
     pub fn rename(&self, name: &str, target: &Dir, new_name: &str) -> Result<()> {
         fs::renameat(&self.0, name, &target.0, new_name)
+    }
+
+    /// The same for a file, unless `new_name` is taken. Some file systems cannot do that.
+    pub fn rename_to_free(&self, name: &str, target: &Dir, new_name: &str) -> Result<()> {
+        match fs::renameat_with(&self.0, name, &target.0, new_name, RenameFlags::NOREPLACE) {
+            result @ (Ok(()) | Err(Errno::EXIST | Errno::NOENT)) => result,
+            // As on NFS, and before Linux 3.15.
+            Err(_) => fs::linkat(&self.0, name, &target.0, new_name, AtFlags::empty())
+                .map(|()| _ = self.remove(name)),
+        }
     }
 
     /// Removes a file.
@@ -247,19 +304,23 @@ pub fn read_system_file(path: &str, limit: usize) -> Vec<u8> {
 /// The first `limit` bytes of anyone's file.
 pub fn read_file(path: &[u8], limit: usize) -> Result<Vec<u8>> {
     let file = fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty())?;
-    read_up_to(File::new(file).as_fd(), limit)
+    read_up_to(File::new(file).as_fd(), limit, 1024)
 }
 
-fn read_up_to(file: BorrowedFd<'_>, limit: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+/// Reads `limit` bytes or to the end, with room for those that are `expected` at first.
+fn read_up_to(file: BorrowedFd<'_>, limit: usize, expected: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(expected.min(limit));
     while bytes.len() < limit {
-        let at = bytes.len();
-        bytes.resize(limit.min((at * 4).max(1024)), 0);
-        let count = rustix::io::retry_on_intr(|| rustix::io::read(file, &mut bytes[at..]))?;
-        bytes.truncate(at + count);
-        if count == 0 {
-            break;
-        }
+        bytes.reserve(1);
+        let room = (limit - bytes.len()).min(bytes.capacity() - bytes.len());
+        let count = match rustix::io::read(file, &mut bytes.spare_capacity_mut()[..room]) {
+            Ok(([], _)) => break,
+            Ok((read, _)) => read.len(),
+            Err(Errno::INTR) => 0,
+            Err(error) => return Err(error),
+        };
+        // SAFETY: the kernel has filled in so many more.
+        unsafe { bytes.set_len(bytes.len() + count) };
     }
     Ok(bytes)
 }

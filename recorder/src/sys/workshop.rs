@@ -4,10 +4,17 @@
 
 use core::cell::Cell;
 use core::ffi::c_int;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{arch, errno, memory, set_errno, thread};
 
 const STACK: usize = 256 << 10;
+
+/// The stack of an earlier visit, whose pages need not be faulted in again. Its release by one
+/// thread pairs with the next one's acquiring it.
+static SPARE_STACK: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
 
 const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
@@ -86,7 +93,8 @@ pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
         return Some(work());
     }
     let _held = hold_signals();
-    let stack = memory::map(STACK)?.as_ptr();
+    let spare = NonNull::new(SPARE_STACK.swap(ptr::null_mut(), Acquire));
+    let stack = spare.or_else(|| memory::map(STACK))?.as_ptr();
     let (saved_errno, was_muted) = (errno(), thread.muted.replace(true));
     let (mut task, visit) = ((Some(work), None), Visit::default());
     thread.visit.set(&visit);
@@ -94,9 +102,14 @@ pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
     unsafe {
         let exit = visit.exit.as_ptr();
         arch::call_on_stack((&raw mut task).cast(), enter::<T, F>, stack.add(STACK), exit);
-        memory::unmap(stack, STACK);
+        // The model checker unmaps all after each execution.
+        if cfg!(feature = "models")
+            || SPARE_STACK.compare_exchange(ptr::null_mut(), stack, Release, Relaxed).is_err()
+        {
+            memory::unmap(stack, STACK);
+        }
     }
-    thread.visit.set(core::ptr::null());
+    thread.visit.set(ptr::null());
     thread.muted.set(was_muted);
     set_errno(saved_errno);
     task.1
