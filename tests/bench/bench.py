@@ -23,6 +23,7 @@ from statistics import median
 
 import helper
 import readers
+import short
 
 HERE = Path(__file__).resolve().parent
 
@@ -213,6 +214,19 @@ def print_readers(arguments: argparse.Namespace, titles: Sequence[str], folder: 
         print(row(title, "", [*cells, with_range([a / b for a, b in pairs], 3)]), flush=True)
 
 
+def print_short(arguments: argparse.Namespace, cases: Sequence[short.Case], folder: Path) -> None:
+    peer = arguments.peer and arguments.peer.resolve()
+    bench = short.Short(arguments.iolens.resolve(), peer, folder)
+    print(f"\nMicroseconds added to a process: median (least..most) of {arguments.repeats} runs")
+    print(row("", "bare", [*bench.preloads, *(["iolens / peer"] if peer else [])]))
+    for case in cases:
+        bare, added = zip(*(bench.measure(case) for _ in range(arguments.repeats)), strict=True)
+        cells = [with_range([run[name] for run in added], 0) for name in bench.preloads]
+        if peer:
+            cells.append(with_range([run["iolens"] / run["peer"] for run in added], 3))
+        print(row(case.title, f"{median(bare):.0f}", cells), flush=True)
+
+
 def print_helper(arguments: argparse.Namespace, folder: Path) -> None:
     runs = range(min(arguments.repeats, 3))
     shares = [100 * helper.share_of_a_core(arguments.iolens.resolve(), folder) for _ in runs]
@@ -235,7 +249,8 @@ def main() -> None:
     cases = [case for case in CASES if arguments.only in case.title]
     titles = [title for title in readers.TITLES if arguments.only in title]
     with_helper = arguments.only in helper.TITLE
-    if not cases and not titles and not with_helper:
+    shorts = [case for case in short.CASES if arguments.only in case.title]
+    if not cases and not shorts and not titles and not with_helper:
         parser.error(f"no row's title has {arguments.only!r}")
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -246,6 +261,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=arguments.dir) as folder:
         if cases:
             print_calls(arguments, cases, Path(folder).resolve())
+        if shorts:
+            print_short(arguments, shorts, Path(folder).resolve())
         if titles:
             print_readers(arguments, titles, Path(folder).resolve())
         if with_helper:

@@ -8,9 +8,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import scale_nodes
 from scale_kit import Setup, measured
 
-SUBJECTS: dict[str, Callable[[Setup], None]] = {}
+SUBJECTS: dict[str, Callable[[Setup], None]] = {
+    "nodes": scale_nodes.run,
+}
 
 
 def main() -> None:

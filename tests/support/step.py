@@ -85,7 +85,8 @@ class Step:
         """A node's task, once it has counted its read."""
         pipe = subprocess.PIPE
         with subprocess.Popen(self.on(node, self.task), stdin=pipe, stdout=pipe) as task:
-            assert task.stdout and task.stdout.read(SIZE) == bytes(SIZE)
+            assert task.stdout
+            assert task.stdout.read(SIZE) == bytes(SIZE)
             yield task
 
     def save(self, node: int, strace: Command | None = None) -> None:
