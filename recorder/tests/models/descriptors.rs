@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use logfile::Layer;
 use recorder::inside::descriptors::{self, Bindings, Opened};
+use recorder::sys::atomic::Ordering::Relaxed;
 use recorder::sys::model::race;
 
 use crate::{check, place, update};
@@ -87,6 +88,35 @@ fn threads_that_close_copies_and_open_files_never_share_a_room() {
         race::<_, 2>(48, move |n| reopen(5 + n as c_int, new[n]));
         assert_eq!([5, 6].map(place_of), new.map(|file| Some(file.place.bits())));
         assert_no_room_is_lost(old);
+    });
+}
+
+#[test]
+fn a_new_file_never_gets_the_position_of_the_last_in_its_room() {
+    check(|| {
+        let (old, new) = (file("/old"), file("/new"));
+        let position = |fd| &descriptors::get(fd).unwrap().tag().file().unwrap().position;
+        descriptors::opened(5, Some(old));
+        descriptors::duplicated(5, 6);
+        descriptors::closing(5);
+        race::<_, 2>(48, move |n| {
+            if n == 0 {
+                position(6).store(100, Relaxed);
+                return descriptors::closing(6);
+            }
+            descriptors::opened(5, Some(new));
+            assert_eq!(position(5).load(Relaxed), 0);
+        });
+    });
+}
+
+#[test]
+fn closing_a_range_reaches_all_that_were_opened_at_once() {
+    check(|| {
+        let file = file("/f");
+        race::<_, 2>(48, move |n| _ = descriptors::opened(5 + n as c_int, Some(file)));
+        descriptors::forget_range(0, u32::MAX);
+        assert_eq!([5, 6].map(place_of), [None; 2]);
     });
 }
 

@@ -2,13 +2,14 @@
 
 use std::ptr;
 
-use logfile::Layer;
+use logfile::{Counter, Layer};
+use recorder::inside::{Arena, Reader, harvest};
 use recorder::sys::atomic::AtomicBool;
 use recorder::sys::atomic::Ordering::{Acquire, Release};
 use recorder::sys::model::{lived_in_place_of, race};
 
 use crate::names::{count_open, opens};
-use crate::{check, update};
+use crate::{check, place, update};
 
 /// Counts in the lane itself, by a plain load and store, and returns the lane's address with what
 /// it had counted before.
@@ -24,6 +25,43 @@ fn assert_none_lost(counts: &[(usize, u64)]) {
     for (index, count) in counts.iter().enumerate() {
         assert!(!counts[..index].contains(count), "{counts:x?}");
     }
+}
+
+/// The sum of those counts, as a reader from outside finds it.
+fn total(arena: &Arena) -> u64 {
+    let totals = harvest(arena, Reader::Onlooker).unwrap().profile.totals();
+    totals[&Layer::PROCESS][Counter::OtherBytesRead]
+}
+
+#[test]
+fn lanes_that_are_made_at_once_are_all_listed_and_have_records_of_their_own() {
+    check(|| {
+        let (arena, file) = (update().arena(), place(&update(), "/f"));
+        let lanes: [_; 2] = race(96, |_| {
+            count();
+            update().lane()
+        });
+        assert_eq!(total(arena), 2);
+        let records = lanes.map(|lane| {
+            let busy = lane.enter();
+            assert!(lane.lanes().others_busy());
+            ptr::from_ref(busy.record(file, Layer::POSIX).unwrap().writer.tally)
+        });
+        assert_eq!(records[0] == records[1], ptr::eq(lanes[0], lanes[1]));
+    });
+}
+
+#[test]
+fn a_new_lane_hides_no_older_one_from_the_process_or_from_a_reader() {
+    check(|| {
+        count();
+        let busy = update();
+        let (lanes, arena) = (busy.lane().lanes(), busy.arena());
+        race::<_, 2>(1200, move |n| match n {
+            0 => drop(update()),
+            _ => assert!(lanes.others_busy() && total(arena) == 1),
+        });
+    });
 }
 
 #[test]

@@ -34,6 +34,14 @@ fn a_segment_that_is_admitted_during_an_exit_is_delivered() {
 }
 
 #[test]
+fn threads_that_start_at_once_hold_up_no_later_exit() {
+    check(|| {
+        race::<_, 2>(8, |_| start().unwrap());
+        race::<_, 1>(8, |_| close(false).unwrap());
+    });
+}
+
+#[test]
 fn of_threads_that_exit_at_once_one_delivers() {
     check(|| {
         let found: [_; 2] = race(8, |_| close(false));
