@@ -52,6 +52,11 @@ def test_a_child_forked_among_threads_does_not_count_its_parents_inlined_reads(j
     assert (counted["reads"], counted["bytes_read"]) == (100, 100)
 
 
+def test_an_exit_does_not_take_a_call_in_progress_for_inlined_writes(job):
+    counted = run(job, "put_and_exit_during_a_call").stdio["a"]
+    assert (counted["writes"], counted["bytes_written"]) == (1, 3)
+
+
 def test_inlined_writes_follow_a_dup2_under_their_stream(job):
     figures = run(job, "put_across_dup2")
     assert figures.of(*WRITTEN, layer="stdio") == {"a": (30, 30, 30), "b": (70, 70, 70)}

@@ -2,6 +2,8 @@
  * putc_unlocked are inlined. What it writes is in the file; what it reads, it reads to the end. */
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -99,6 +101,16 @@ static void fork_and_exit(void) {
     CHECK(wait(&status) > 0 && status == 0);
 }
 
+static void exit_at_once(int number) { exit(number - SIGSEGV); }
+
+/* As if another thread called exit when this one's call had got half way. */
+static void exit_during_a_call(void) {
+    char *unreadable = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    signal(SIGSEGV, exit_at_once);
+    CHECK(fputs("abc", stream) >= 0);
+    fprintf(stream, "half%s", unreadable);
+}
+
 static const char *scenario;
 static int is(const char *name) { return strcmp(scenario, name) == 0; }
 
@@ -111,6 +123,7 @@ static void writing(void) {
             if (i % 100 == 0) CHECK(fflush(stream) == 0);
         }
     else if (is("put_and_exit")) put_inline(5000), exit(0);
+    else if (is("put_and_exit_during_a_call")) exit_during_a_call();
     else if (is("put_and_flush_all"))
         for (int i = 0; i < 10; i++) {
             put_inline(100 + 10 * i);

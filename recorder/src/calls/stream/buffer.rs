@@ -193,6 +193,13 @@ impl Buffer {
         }
     }
 
+    /// To be called by the owner before a call that moves a pointer. Until it is marked again, an
+    /// `exit` does not take the call's bytes for inlined ones.
+    #[inline(always)]
+    pub fn unmark(&self, direction: Direction) {
+        self.marks[direction as usize].store(0, Relaxed);
+    }
+
     /// Notes where a call has left the pointers.
     #[inline(always)]
     pub fn mark(&self, file: &File) {

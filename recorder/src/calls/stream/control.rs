@@ -5,7 +5,7 @@ use core::ffi::c_int;
 use libc::FILE;
 use logfile::{Counter, Direction, Layer, Operation};
 
-use super::inline::{before_flush, catch_up, settle_finally};
+use super::inline::{before_flush, before_call, settle_finally};
 use super::timed::spend;
 use super::{Access, File};
 use crate::calls::{Call, Outcome, open};
@@ -22,7 +22,7 @@ pub unsafe fn push_back<R: Copy>(
 ) -> R {
     // SAFETY: the caller's promise.
     let known = unsafe { File::of(stream) }
-        .and_then(|(file, fd)| Some((file, catch_up(file, fd, Access::Locking)?)));
+        .and_then(|(file, fd)| Some((file, before_call(file, fd, Access::Locking)?)));
     let result = real();
     if let Some((file, buffer)) = known {
         buffer.mark_anyhow(file);
@@ -38,7 +38,7 @@ pub unsafe fn push_back<R: Copy>(
 pub unsafe fn flush(stream: *mut FILE, access: Access, real: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: the caller's promise.
     let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
-    catch_up(file, fd, access);
+    before_call(file, fd, access);
     before_flush(file, fd);
     let call = Call::begin(fd, Layer::STDIO, Operation::SYNC);
     let result = real();
@@ -63,7 +63,7 @@ pub unsafe fn flush(stream: *mut FILE, access: Access, real: impl FnOnce() -> c_
 pub unsafe fn seek(stream: *mut FILE, target: Option<u64>, real: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: the caller's promise.
     let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
-    catch_up(file, fd, Access::Locking);
+    before_call(file, fd, Access::Locking);
     before_flush(file, fd);
     let call = Call::begin(fd, Layer::STDIO, Operation::METADATA);
     let result = real();

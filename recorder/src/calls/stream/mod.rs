@@ -51,10 +51,12 @@ pub unsafe fn transfer<R: Copy>(
     let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
     let is_served = |(_, held): &(_, Held)| {
         let buffer = &held.descriptor.buffer;
+        let unmark = || buffer.unmark(direction);
         usually(file.has_room(direction, at_most))
-            && (usually(buffer.is_as_left(file)) || access == Access::Locking && buffer.is_shared())
+            && (usually(buffer.is_as_left(file)).then(unmark).is_some()
+                || access == Access::Locking && buffer.is_shared())
     };
-    // Nothing is written before the real call, so the segment is checked only after it.
+    // Nothing is counted before the real call, so the segment is checked only after it.
     let known =
         Lane::idle().and_then(|lane| Some((lane, lane.bindings.routine(fd, Layer::STDIO)?)));
     let Some((lane, held)) = known.filter(is_served) else {

@@ -5,7 +5,7 @@ use core::ffi::c_int;
 use libc::FILE;
 use logfile::{Counter, Direction, Layer};
 
-use super::inline::catch_up;
+use super::inline::before_call;
 use super::{Access, File, Moved, Transfer, count};
 use crate::calls::Call;
 use crate::clock::Span;
@@ -142,7 +142,7 @@ impl<'a> Begun<'a> {
 
     #[inline(never)]
     fn new(file: &'a File, fd: c_int, direction: Direction, access: Access) -> Begun<'a> {
-        catch_up(file, fd, access);
+        before_call(file, fd, access);
         let call = Call::begin(fd, Layer::STDIO, direction.into());
         // Wide characters have a buffer of their own, whose state glibc keeps to itself.
         let room = if file.is_wide() { 0 } else { file.room(direction) };
