@@ -149,6 +149,7 @@ pub fn device(number: Option<u16>) -> Device {
                 .zip(uuid)
                 .for_each(|(half, bytes)| half.store(u64::from_be_bytes(bytes), Relaxed));
         }
+        // Pairs with the load below, which so sees both halves.
         asked.store(true, Release);
     }
     let uuid = number.and_then(|number| {

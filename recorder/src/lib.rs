@@ -35,12 +35,17 @@ pub mod inside {
     pub use crate::process::end::Stage;
     pub use crate::segment::arena::{Arena, Slab};
     pub use crate::segment::harvest::{Reader, harvest};
-    pub use crate::segment::layout::{Ref, U8, U64, state};
+    pub use crate::segment::layout::{Flow, Ref, U8, U64, state};
     pub use crate::segment::names::{Grow, Names, Place, name_of};
 
     /// The table of descriptors.
     pub mod descriptors {
         pub use crate::descriptors::*;
+    }
+
+    /// The tables of sizes and strides.
+    pub mod values {
+        pub use crate::segment::values::*;
     }
 
     impl Lane {

@@ -55,6 +55,7 @@ pub fn watch(address: usize) {
         // keeps other threads out.
         unsafe { interpose::rebind(address, stand_in) };
     }
+    // Both pair with the loads above: whoever goes on from there sees the imports rebound.
     WATCHED.store(address, Release);
     BUSY.store(false, Release);
 }

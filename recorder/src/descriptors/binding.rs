@@ -298,7 +298,8 @@ impl Bindings {
     ) -> Option<&'static Binding> {
         let file = tag.file();
         let name = file.and_then(OpenFile::name);
-        // The open file's room may have been reused while its name was being read.
+        // The open file's room may have been reused while its name was being read. This pairs with
+        // the fence in `make_file`.
         crate::sys::atomic::fence(core::sync::atomic::Ordering::Acquire);
         let name = name.filter(|_| descriptor.tag() == tag);
         let place = name.and_then(|(process, place)| lane.adopt(process, place));

@@ -275,6 +275,7 @@ pub fn duplicated(old: c_int, new: c_int) {
         && let Some(descriptor) = force(new)
     {
         let tag = get(old).map_or(Tag(0), Descriptor::tag);
+        // Acquire, as in `take`. A room that is free stays so.
         let share = |file: &OpenFile| {
             file.references.fetch_update(Acquire, Relaxed, |n| (n > 0).then(|| n + 1)).is_ok()
         };
@@ -297,7 +298,7 @@ pub fn set_appends(fd: c_int, appends: bool) {
 }
 
 impl Descriptor {
-    /// What it is now. Acquire pairs with the exchanges below, which publish its open file.
+    /// What it is now. Acquire pairs with every exchange of the tag, which publishes its open file.
     #[inline(always)]
     pub fn tag(&self) -> Tag {
         Tag(self.tag.load(Acquire))
@@ -306,6 +307,7 @@ impl Descriptor {
     #[inline]
     fn replace(&self, what: u32) {
         let next = |old| Some(Tag(old).succeeded_by(what).0);
+        // Acquire pairs with the exchange that published the file which is released here.
         let (Ok(old) | Err(old)) = self.tag.fetch_update(AcqRel, Acquire, next);
         if !Tag(old).is_unknown() {
             self.buffer.reset();

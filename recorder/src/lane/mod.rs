@@ -77,6 +77,7 @@ pub struct Lanes {
 
 impl Lanes {
     fn iter(&self) -> impl Iterator<Item = &'static Lane> + Clone + use<> {
+        // Acquire pairs with the exchange in `make`, which publishes the lane and its link.
         // SAFETY: null, or a lane that `make` published and that is never unmapped. Callers use
         // only the atomic fields of lanes that they do not hold.
         let follow = |link: &AtomicPtr<Lane>| unsafe { link.load(Acquire).as_ref() };
@@ -105,7 +106,7 @@ impl Deref for Busy {
 impl Drop for Busy {
     #[inline(always)]
     fn drop(&mut self) {
-        // Release: a finishing thread that sees the lane idle sees its counts too.
+        // Release pairs with `others_busy`: whoever sees the lane idle sees its counts too.
         self.0.busy.store(0, core::sync::atomic::Ordering::Release);
     }
 }
@@ -138,7 +139,8 @@ impl Lane {
     }
 
     /// Starts an update in this thread's lane. The segment is checked once the lane is busy, so a
-    /// thread that retires it either is seen here, or sees this update and waits for it.
+    /// thread that retires it is seen here, or waits for this update. A fence would make that
+    /// certain; without one, an update that begins in the same instant may be missed.
     #[inline(always)]
     pub fn update() -> Option<Busy> {
         let thread = thread::current();
@@ -212,6 +214,8 @@ impl Lane {
     /// lived at this thread's address is usually there, and is known to be dead without asking.
     fn inherit(process: &'static Process, tid: u32) -> Option<&'static Lane> {
         let (lanes, home) = (&process.lanes, thread::current().address());
+        // Acquire pairs with the store of the holder below, so `home` is that holder's or later.
+        // A dead thread's counts are ordered by the kernel, or by libc as it reuses the stack.
         let held = lanes
             .iter()
             .map(|lane| (lane, lane.holder.load(Acquire)))

@@ -136,6 +136,7 @@ impl Context {
 
     /// This process's hold on its job, if it has one now.
     pub fn joined(&self) -> Option<&'static Member> {
+        // Acquire pairs with the exchange in `member`.
         // SAFETY: null, or a leaked `Member`.
         unsafe { self.member.load(Acquire).as_ref() }
     }

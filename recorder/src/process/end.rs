@@ -21,6 +21,9 @@ const REPLACING: u32 = 2;
 const OVER: u32 = 3;
 
 /// How far a process is from its end. It starts as zeros.
+///
+/// A starting thread writes `starting` and reads `now`, and a closing one does the reverse. Only
+/// `SeqCst` makes sure that one sees the other, and none of this is on the hot path.
 pub struct Stage {
     now: AtomicU32,
     /// The address of the thread that last began to close.

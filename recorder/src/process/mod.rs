@@ -64,6 +64,7 @@ fn move_root_to_wiped_page() {
     let page = ptr::from_ref(page).cast_mut();
     // SAFETY: the page is new. Before Linux 4.14 this fails, and `forked` does the wiping.
     let _ = unsafe { rustix::mm::madvise(page.cast(), 4096, rustix::mm::Advice::LinuxWipeOnFork) };
+    // The page is zeros, so `root` needs to pair with nothing.
     let _ = ROOT.compare_exchange(ptr::from_ref(&UNWIPED).cast_mut(), page, AcqRel, Acquire);
     root().owner.store(sys::pid(), Relaxed);
 }

@@ -179,6 +179,7 @@ impl Arena {
                 self.map_chunk(index)?;
             }
             let next = (index as u64) << 32 | (offset + len) as u64;
+            // Pairs with itself: whoever finds the cursor in a chunk sees that chunk mapped.
             match self.cursor.compare_exchange(cursor, next, AcqRel, Acquire) {
                 Ok(_) => return Ref::new((index << 24 | (offset / 8)) as u32),
                 Err(current) => cursor = current,
@@ -196,7 +197,8 @@ impl Arena {
         let (header, size) = (self.header(), chunk_size(index));
         let shared = self.map_from_file(index);
         let chunk = shared.or_else(|| memory::map(size))?.as_ptr();
-        // A reader must know of the chunk before any link can point into it.
+        // A reader must know of the chunk before any link can point into it. These pair with the
+        // loads of both words, and the exchange with those of the chunk.
         if shared.is_some() {
             header.shared_chunks.fetch_max(index as u32 + 1, AcqRel);
         } else {

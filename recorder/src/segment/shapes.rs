@@ -36,7 +36,7 @@ pub fn count(Writer { arena, slab, tally }: Writer<'_>, shape: &Shape) -> Option
         cells.zip(shape.lengths.iter().chain(&shape.strides)).for_each(|(cell, &n)| cell.set(n));
         match known().last() {
             Some(last) => last.next.set(at),
-            // Release, as in a link.
+            // Release pairs with the load in `tally::extras`.
             None => head.0.store(at.0.get().into(), core::sync::atomic::Ordering::Release),
         }
     }

@@ -304,7 +304,9 @@ pub fn extras<'a>(
     list: &'a Link<Extra>,
 ) -> impl Iterator<Item = (u32, u64)> + 'a {
     let cells = core::iter::successors(arena.follow(list), |extra| arena.follow(&extra.next));
-    cells.take(Counter::ALL.len() + 3).map(|extra| (extra.counter.get(), extra.value.get()))
+    // Acquire pairs with the store of an attachment's place, which publishes it as a link does.
+    let value = |extra: &Extra| extra.value.0.load(core::sync::atomic::Ordering::Acquire);
+    cells.take(Counter::ALL.len() + 3).map(move |extra| (extra.counter.get(), value(extra)))
 }
 
 /// The object that a record keeps under `id` among its counters.

@@ -1,6 +1,7 @@
 //! Counting how often each size or stride occurs, in tables that grow with the file's variety.
 
 use core::cell::Cell;
+use core::sync::atomic::Ordering::{Acquire, Release};
 
 use logfile::CommonValues;
 
@@ -25,7 +26,8 @@ impl LastSlot<'_> {
     #[inline(always)]
     pub fn count(&self, value: u64) -> bool {
         let slot = self.0.get().filter(|slot| usually(slot[VALUE].get() == value));
-        slot.inspect(|slot| slot[COUNT].add(1)).is_some()
+        // Release, as in `count_in`.
+        slot.inspect(|slot| slot[COUNT].0.store(slot[COUNT].get() + 1, Release)).is_some()
     }
 
     /// Forgets the slot, before use with another table.
@@ -71,7 +73,8 @@ fn count_in(slot: &Slot, value: u64) -> bool {
         }
         slot[VALUE].set(value);
     }
-    slot[COUNT].0.store(count + 1, core::sync::atomic::Ordering::Release);
+    // Release pairs with the load in `read`: whoever sees a count sees its value.
+    slot[COUNT].0.store(count + 1, Release);
     true
 }
 
@@ -104,7 +107,10 @@ pub fn read<'a>(
 ) -> (impl Iterator<Item = (u64, u64)> + use<'a>, impl Iterator<Item = (u64, u64)> + use<'a>) {
     let values = arena.follow(table);
     let more = values.and_then(|values| arena.follow(&values.more));
-    let pair = |slot: &Slot| (slot[VALUE].get(), slot[COUNT].get());
+    let pair = |slot: &Slot| {
+        let count = slot[COUNT].0.load(Acquire);
+        (slot[VALUE].get(), count)
+    };
     let first = values.into_iter().flat_map(|values| &values.slots);
     let exact = first.chain(more.into_iter().flat_map(|more| &more.slots));
     (exact.map(pair), more.into_iter().flat_map(|more| &more.candidates).map(pair))

@@ -76,6 +76,7 @@ impl<T: Zeroed + Sync> Lazy<T> {
     /// The value, if it is mapped.
     #[inline]
     pub fn get(&self) -> Option<&'static T> {
+        // Acquire pairs with the exchange in `make`.
         // SAFETY: null, or the lasting mapping that `make` published.
         unsafe { self.0.load(Acquire).as_ref() }
     }

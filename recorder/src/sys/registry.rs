@@ -44,6 +44,7 @@ pub struct Entry<V: 'static> {
 
 impl<V: Copy> Entry<V> {
     fn of(node: &'static Node<V>) -> Option<Self> {
+        // Acquire pairs with the store that ends `insert`.
         let state = Some(node.state.load(Acquire)).filter(|state| state % STAGES == FULL)?;
         // SAFETY: the copy may be torn, but is used only if the node has not changed meanwhile.
         unsafe {
@@ -61,6 +62,7 @@ impl<V: Copy> Entry<V> {
     /// Takes it out, unless that has been done since it was copied.
     pub fn take(self) -> Option<V> {
         let free = self.state.wrapping_add(STAGES - FULL);
+        // Pairs with the claim in `insert`, so the node is not refilled before the copy is made.
         self.node.state.compare_exchange(self.state, free, AcqRel, Relaxed).ok()?;
         Some(self.value)
     }

@@ -1,7 +1,7 @@
 //! The tree of names and the records in it, among writers and before a reader.
 
 use logfile::{Counter, Layer};
-use recorder::inside::{Arena, Busy, Grow, Names, Reader, Slab, harvest, name_of};
+use recorder::inside::{Arena, Busy, Flow, Grow, Names, Reader, Slab, harvest, name_of, values};
 use recorder::sys::model::{lived_in_place_of, race};
 
 use crate::{check, place, update};
@@ -75,5 +75,26 @@ fn a_reader_sees_a_new_record_whole_or_not_at_all() {
         });
         let all = [("/d/a".into(), Layer::POSIX, 1), ("/d/b".into(), Layer::STDIO, 1)];
         assert!(seen == all || seen == all[..1], "{seen:?}");
+    });
+}
+
+#[test]
+fn a_reader_never_sees_a_count_without_its_size() {
+    check(|| {
+        let (arena, slab) = (update().arena(), update().slab());
+        let table = &slab.take::<Flow>(arena, 0).unwrap().1.tables[0];
+        values::count(arena, slab, table, 100, &Default::default());
+        race::<_, 2>(32, move |n| {
+            if n == 0 {
+                let last = values::LastSlot::default();
+                return assert!(values::count(arena, slab, table, 200, &last) && last.count(200));
+            }
+            for (size, count) in values::read(arena, table).0 {
+                assert!(
+                    matches!((size, count), (_, 0) | (100, 1) | (200, 1..=2)),
+                    "{size} {count}"
+                );
+            }
+        });
     });
 }

@@ -129,7 +129,7 @@ fn keep(Writer { arena, slab, tally }: Writer<'_>, lov: &[u8]) -> Option<()> {
         arena.slice(at.cast::<U8>(), size_of::<Text>() + len)?[size_of::<Text>()..].iter();
     encode(lov, |byte| _ = cells.next().map(|cell| cell.set(byte)));
     text.len.set(len as u32);
-    // Release, as in a link.
+    // Release pairs with the load in `tally::extras`.
     link.0.store(at.0.get().into(), Release);
     Some(())
 }

@@ -92,6 +92,7 @@ impl Busy {
     #[inline]
     pub(super) fn working_folder(&self) -> Option<Place> {
         let cache = &self.process.working_folder;
+        // Pairs with the exchange below, which publishes the place, and with `forget`.
         let known = cache.known.load(Acquire);
         let cached = !FOLDER_MOVES_UNSEEN.load(Relaxed) && !has_diverged();
         Place::from_bits(known).filter(|_| cached).or_else(|| {

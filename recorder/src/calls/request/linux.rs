@@ -141,6 +141,7 @@ impl Held<Context> {
     fn scan(&self) {
         let ring = self.address as *mut Header;
         loop {
+            // Pairs with the exchange below, so the tail that is read next is not behind it.
             let cursor = self.cursor.load(Acquire);
             let Some(index) = cursor.checked_rem(self.entries) else { return };
             // SAFETY: the ring is mapped while the context is held, and has that many events. The

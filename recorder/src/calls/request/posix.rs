@@ -110,6 +110,7 @@ impl Block {
             // musl marks a request that someone waits for in the top bit.
             let error = (&raw const (*block).error).read_volatile() & c_int::MAX;
             fence(Acquire);
+            // The fence pairs with libc's store of the status, which follows that of the result.
             match error {
                 libc::EINPROGRESS => None,
                 0 => Some((&raw const (*block).result).read_volatile()),

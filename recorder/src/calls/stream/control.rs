@@ -5,7 +5,7 @@ use core::ffi::c_int;
 use libc::FILE;
 use logfile::{Counter, Direction, Layer, Operation};
 
-use super::inline::{before_flush, before_call, settle_finally};
+use super::inline::{before_call, before_flush, settle_finally};
 use super::timed::spend;
 use super::{Access, File};
 use crate::calls::{Call, Outcome, open};

@@ -94,7 +94,7 @@ impl<T> PartialEq for Ref<T> {
     }
 }
 
-/// A [`Ref`], or none.
+/// A [`Ref`], or none. Each store to it is a release, which pairs with the load in [`Link::get`].
 #[repr(transparent)]
 pub struct Link<T>(AtomicU32, PhantomData<fn() -> T>);
 

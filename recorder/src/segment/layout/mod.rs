@@ -371,6 +371,7 @@ impl AnchorCell {
 
     /// Replaces its value. A kill half way leaves one that is earlier than all others.
     pub fn set(&self, anchor: Anchor) {
+        // These pair with no reader: they keep the three stores in this order.
         self.ticks.0.swap(0, AcqRel);
         self.wall.set(anchor.wall.0);
         self.ticks.0.store(anchor.ticks.0, Release);
@@ -389,7 +390,8 @@ impl LaneLog {
 impl Note {
     /// Its start and its `what`, unless there is no call or that returns during the reading.
     pub fn call(&self) -> Option<(Ticks, u64)> {
-        // Acquire keeps the three loads in this order.
+        // Acquire keeps the three loads in this order. The writer is on the hot path and orders
+        // nothing, so a call that began this very instant may get the last one's `what`.
         let (start, what) = (self.start.0.load(Acquire), self.what.0.load(Acquire));
         (start != 0 && self.start.get() == start).then_some((Ticks(start), what))
     }

@@ -176,8 +176,10 @@ impl Held<Ring> {
             self.catch_up(view);
         }
         let mut lapped = false;
+        // A cursor's loads pair with its exchanges, so the ring is seen no older than it.
         while let Some(at) = Some(self.completed.load(Acquire)).filter(|&at| precedes(at, end)) {
             let cqe = view.cqe(at);
+            // The entry before the tail, which tells whether the kernel has overwritten it.
             core::sync::atomic::fence(Acquire);
             let oldest = view.cq_tail().wrapping_sub(entries);
             let is_double = view.shape.has(SETUP_CQE_MIXED) && cqe.flags & CQE_F_32 != 0;
