@@ -20,8 +20,11 @@ mod descriptors;
 pub mod job;
 mod lane;
 pub mod process;
+#[forbid(unsafe_code)]
 pub mod publish;
+#[forbid(unsafe_code)]
 pub mod reduce;
+#[forbid(unsafe_code)]
 pub mod roll_call;
 mod segment;
 pub mod settings;

@@ -3,8 +3,12 @@
 //! Each subcommand is a module with an `Args` and a `run`, and a line in [`commands`]. Names that
 //! were released in one module and have moved to another stay behind as a hidden `pub use`.
 
+// Only the modules that start processes, change users or load a driver have any.
+#![deny(unsafe_code)]
+
 pub mod analysis;
 pub mod archive;
+#[allow(unsafe_code)]
 mod child;
 pub mod cli;
 pub mod commands;
@@ -12,6 +16,7 @@ pub mod convert;
 pub mod darshan;
 pub mod diagnose;
 pub mod diff;
+#[allow(unsafe_code)]
 pub mod doctor;
 pub mod enroot;
 pub mod export;
@@ -22,15 +27,21 @@ pub mod logs;
 pub mod manual;
 pub mod output;
 pub mod parse;
+#[allow(unsafe_code)]
 pub mod recover;
 pub mod report;
+#[allow(unsafe_code)]
 pub mod run;
+#[allow(unsafe_code)]
 pub mod sample;
 mod session;
+#[allow(unsafe_code)]
 pub mod site;
 mod slurm;
 pub mod snapshot;
+#[allow(unsafe_code)]
 pub mod srun;
 pub mod summary;
 pub mod text;
+#[allow(unsafe_code)]
 pub mod top;

@@ -4,13 +4,19 @@
 //! leaves the segment readable at every instruction, since a kill may come at any.
 
 pub mod arena;
+#[forbid(unsafe_code)]
 pub mod device;
+#[forbid(unsafe_code)]
 pub mod harvest;
 pub mod last_folder;
 pub mod layout;
 pub mod names;
+#[forbid(unsafe_code)]
 pub mod shapes;
 mod single;
+#[forbid(unsafe_code)]
 pub mod tally;
+#[forbid(unsafe_code)]
 pub mod trace;
+#[forbid(unsafe_code)]
 pub mod values;

@@ -12,14 +12,22 @@
 //! Every step is a rename, or is safe to repeat, so a kill at any point loses nothing and counts
 //! nothing twice. No process of a job ever waits long for another.
 
+#[forbid(unsafe_code)]
 mod bundle;
+#[forbid(unsafe_code)]
 mod fold;
+#[forbid(unsafe_code)]
 mod glimpse;
+#[forbid(unsafe_code)]
 mod location;
 mod member;
+#[forbid(unsafe_code)]
 mod parcel;
+#[forbid(unsafe_code)]
 mod recover;
+#[forbid(unsafe_code)]
 mod save;
+#[forbid(unsafe_code)]
 mod segment_file;
 mod watch;
 
