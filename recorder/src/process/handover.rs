@@ -4,7 +4,6 @@
 //! the rank is killed first, `iolens recover` delivers the parcel; if it is killed just after, the log lists the
 //! reduction, and the parcel is known to be spent. Later calls go to a new segment.
 
-use alloc::format;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Part, Profile};
@@ -68,7 +67,7 @@ impl Handover {
         moved.transpose().ok()?;
         member.state.refund(process.arena.size());
         // What is missed here follows as a part of its own.
-        drop(parcel.take_ended(member, &format!("{}", job.rank)));
+        let _ = parcel.take_ended_of(member, job.rank);
         let profile = parcel.open(Some(process.own())).ok()??.profile;
         Some(Profile { parts: <_>::default(), ..profile })
     }

@@ -11,7 +11,7 @@ use logfile::{Losses, NANOS_PER_SECOND, Nanos, Profile, Table, UnfinishedCall, W
 use rustix::fs::OFlags;
 
 use super::fold::{FRESH, PIECE};
-use super::member::{STATE, job_name};
+use super::member::{job_name, rank_names};
 use super::{Bundle, SEGMENT, Spool, segment_file};
 use crate::clock::Anchor;
 use crate::segment::arena::{self, Arena};
@@ -47,7 +47,7 @@ pub struct Running {
 /// The folders of the job with `key`, each read when it is asked for. The clock must be started.
 pub fn glimpse(spool: &Spool, key: u64) -> impl Iterator<Item = Glimpse> + use<> {
     let job = spool.open().and_then(|user| user.enter(&job_name(key))).ok();
-    let names = job.as_ref().and_then(|job| job.list(|name| name != STATE).ok());
+    let names = job.as_ref().and_then(|job| rank_names(job).ok());
     names.into_iter().flatten().filter_map(move |name| {
         let folder = job.as_ref()?.enter(&name).ok()?;
         let held = (0..ATTEMPTS).find_map(|_| Held::take(&folder).ok()).unwrap_or_default();

@@ -6,6 +6,7 @@
 
 use alloc::format;
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -208,7 +209,8 @@ impl Member {
 
     /// The folder of a rank, made if need be.
     pub fn rank_folder(&self, rank: Rank) -> Result<Dir> {
-        self.folder()?.make_private(&format!("{rank}"))
+        let job = self.folder()?;
+        if rank == Rank(0) { Ok(job) } else { job.make_private(&rank_name(rank)) }
     }
 
     /// Whether the spool has a parcel of this job that nobody is delivering.
@@ -230,6 +232,19 @@ impl Member {
         self.release();
         seal(&self.spool.open().ok()?, self.key).ok()
     }
+}
+
+/// The name of a rank's folder in its job's. Rank 0 uses the job's own, which spares a job of one
+/// rank a folder.
+pub(super) fn rank_name(rank: Rank) -> String {
+    if rank == Rank(0) { ".".into() } else { format!("{rank}") }
+}
+
+/// The names of the ranks' folders in a job's, or in a parcel.
+pub(super) fn rank_names(job: &Dir) -> Result<Vec<String>> {
+    let mut names = job.list(|name| name.parse::<u32>().is_ok())?;
+    names.push(rank_name(Rank(0)));
+    Ok(names)
 }
 
 pub(super) fn job_name(key: u64) -> String {

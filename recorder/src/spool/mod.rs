@@ -6,6 +6,7 @@
 //!     state                   mapped, and so locked, by each of its processes
 //!     RANK/NAME.segment       a process's counters
 //!     RANK/NAME.piece         ended processes, folded together
+//!     NAME.segment, .piece    the same of rank 0
 //!   KEY.ID…/                  a parcel: data that takes no more, on its way to the log as part ID
 //! ```
 //!

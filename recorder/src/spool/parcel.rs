@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use logfile::{Part, Rank};
 
 use super::fold::{self, Own, Source};
-use super::member::{Glance, STATE, job_name};
+use super::member::{Glance, STATE, job_name, rank_name, rank_names};
 use super::{Bundle, Member, Spool};
 use crate::sys;
 use crate::sys::dir::{Dir, Errno, Locked, Result};
@@ -104,7 +104,12 @@ impl Parcel {
         move_back(&self.folder, member, folder)
     }
 
-    /// Moves in what has ended of a rank's processes, and returns the rank's folder, still locked.
+    /// Moves in what has ended of a rank's processes.
+    pub fn take_ended_of(&self, member: &Member, rank: Rank) -> Result<()> {
+        self.take_ended(member, &rank_name(rank)).map(drop)
+    }
+
+    /// The same by the name of the rank's folder, which it returns still locked.
     pub fn take_ended(&self, member: &Member, rank_folder: &str) -> Result<Locked<Dir>> {
         // A fold is short, and the data in it would otherwise miss this part.
         let mut tries = 0..500;
@@ -128,7 +133,7 @@ impl Parcel {
             Label { followed_by: Some(member.state.closing_id()), ..Label::new(member.key) };
         let parcel = Parcel::make(&member.spool, label)?;
         let mut last = None;
-        for name in member.folder()?.list(|name| name != STATE)? {
+        for name in rank_names(&member.folder()?)? {
             last = parcel.take_ended(member, &name).ok().or(last);
         }
         if let Some(folder) = last
@@ -211,12 +216,11 @@ impl Parcel {
         // Left alone by a kill, its count of lost processes would pass for news.
         let _ = self.folder.remove(STATE);
         for name in self.folder.list(|_| true).unwrap_or_default() {
-            match self.folder.enter(&name) {
-                Ok(rank) => {
-                    rank.list(|_| true).iter().flatten().for_each(|file| _ = rank.remove(file));
-                    self.folder.prune(&name);
-                }
-                Err(_) => _ = self.folder.remove(&name),
+            if self.folder.remove(&name).is_err()
+                && let Ok(rank) = self.folder.enter(&name)
+            {
+                rank.list(|_| true).iter().flatten().for_each(|file| _ = rank.remove(file));
+                self.folder.prune(&name);
             }
         }
         spool.prune_inside(&self.label.name());

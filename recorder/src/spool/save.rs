@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use logfile::Job;
 
 use super::glimpse::so_far;
-use super::member::{self, Glance, job_name};
+use super::member::{self, Glance, job_name, rank_names};
 use super::{Bundle, Label, Spool};
 use crate::job::Destination;
 use crate::publish::{Failure, Occasion, saves};
@@ -74,10 +74,8 @@ fn read(user: &Dir, job: &Dir, key: u64, apart: &BTreeSet<u64>) -> Result<Option
     let attempt = || {
         let (before, mut bundles) = (parcels()?, Vec::new());
         let mut add = |folder: &Dir| {
-            for rank in folder.list(|name| name.bytes().all(|byte| byte.is_ascii_digit()))? {
-                bundles.extend(so_far(&folder.enter(&rank)?)?);
-            }
-            so_far(folder).map(|own| bundles.extend(own))
+            let each = |rank: &String| so_far(&folder.enter(rank)?).map(|its| bundles.extend(its));
+            rank_names(folder)?.iter().try_for_each(each)
         };
         add(job)?;
         before.iter().try_for_each(|(name, _)| add(&user.enter(name)?))?;

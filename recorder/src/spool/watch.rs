@@ -10,7 +10,7 @@ use logfile::{Profile, Rank, WallTime};
 use rustix::fd::{AsFd, AsRawFd};
 use rustix::fs::OFlags;
 
-use super::member::{Glance, STATE, check_current, job_name};
+use super::member::{Glance, STATE, check_current, job_name, rank_names};
 use super::{Bundle, Label, Member, Outcome, SEGMENT, Scope, Spool, fold, recover, segment_file};
 use crate::publish::{Failure, Occasion};
 use crate::segment::harvest::{Sighting, sight};
@@ -81,7 +81,7 @@ impl Watch {
         let Ok(job) = self.spool.open().and_then(|user| user.enter(&job_name(self.key))) else {
             return seen;
         };
-        for rank in job.list(|name| name != STATE).unwrap_or_default() {
+        for rank in rank_names(&job).unwrap_or_default() {
             let Ok(folder) = job.enter(&rank) else { continue };
             let names = folder.list(|name| name.ends_with(SEGMENT)).unwrap_or_default();
             seen.extend(names.iter().filter_map(|name| sight_if_running(&folder, name)));

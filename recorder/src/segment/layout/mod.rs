@@ -21,7 +21,7 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
     | VERSION << 48
     | (cfg!(target_arch = "aarch64") as u64) << 63;
 /// The layout's version.
-pub const VERSION: u64 = 3;
+pub const VERSION: u64 = 4;
 
 /// The number of layers that have records, which are numbered from zero.
 pub const LAYERS: usize = 6;
