@@ -10,13 +10,14 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 HERE = Path(__file__).resolve().parent
-SIZE, CHILDREN = 4000, 50
+SIZE, CHILDREN = 4000, 24
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ class Case:
 LOOP = f'for n in {" ".join("x" * CHILDREN)}; do cat "$0" >/dev/null; done'
 CASES = [
     Case("short: cat", ["cat", "{file}"], 100, printed=SIZE, read=SIZE),
-    Case("short: cat in a job", ["sh", "-c", LOOP, "{file}"], 3, CHILDREN, read=CHILDREN * SIZE),
+    Case("short: cat in a job", ["sh", "-c", LOOP, "{file}"], 7, CHILDREN, read=CHILDREN * SIZE),
     Case("short: true", ["true"], 50),
-    Case("short: fork + exit", ["{short}", "forks", str(CHILDREN), "{file}"], 3, CHILDREN, 0, SIZE),
+    Case("short: fork + exit", ["{short}", "forks", str(CHILDREN), "{file}"], 7, CHILDREN, 0, SIZE),
 ]
 
 
@@ -48,7 +49,9 @@ class Short:
 
     def __init__(self, iolens: Path, peer: Path | None, folder: Path) -> None:
         self.iolens, self.folder, self.runs = iolens, folder, 0
-        self.driver, self.file = folder / "short", folder / "small"
+        # Not in `folder`, which may lie where the tools pass over files by default.
+        self.data = tempfile.TemporaryDirectory()
+        self.driver, self.file = folder / "short", Path(self.data.name, "small")
         self.file.write_bytes(b"x" * SIZE)
         cc = [os.environ.get("CC", "cc"), "-O2", "-Wall"]
         subprocess.run([*cc, HERE / "short.c", "-o", self.driver], check=True)
