@@ -45,7 +45,7 @@ ASK_CARGO := $(if $(filter-out install,$(or $(MAKECMDGOALS),all)),FORCE)
 
 # A cargo run of its own: beside another package, feature unification would link Rust's std.
 $(LIBRARY): $(SOURCES) $(ASK_CARGO)
-	$(CARGO) build --locked $(FREESTANDING) --profile preload
+	$(CARGO) build --locked $(FREESTANDING) --profile preload || scripts/compilers.sh $(CARGO)
 	@touch '$@'
 
 $(COMMAND): $(SOURCES) $(ASK_CARGO)
@@ -89,18 +89,19 @@ dist: all ## Pack a relocatable tarball and a wheel for glibc 2.17 into target/d
 	$(call install-into,$(DIST)/iolens-$(VERSION))
 	packaging/dist.sh '$(DIST)/iolens-$(VERSION)' '$(dir $(COMMAND))' '$(abspath $(OLD_GLIBC))'
 
-demo: all ## Profile a small MPI-IO job, print its summary and convert its log
-	@scripts/setup.sh demo
+# What is missing is told before the build, which takes minutes.
+setup-%: FORCE
+	@scripts/setup.sh $*
+
+demo: setup-demo all ## Profile a small MPI-IO job, print its summary and convert its log
 	$(CARGO) build $(DEMO_BUILD)
 	@scripts/demo.sh '$(COMMAND)' '$(TARGET)/demo-build/debug/iolens-demo' '$(TARGET)/demo'
 
-examples: all ## Diagnose and time the slow and the fast form of each example (EXAMPLES_ARGS=loader picks one)
-	@scripts/setup.sh examples
+examples: setup-examples all ## Diagnose and time the slow and the fast form of each example (EXAMPLES_ARGS=loader picks one)
 	@env $$(grep '^[A-Z]' tests/support/mpi.env) \
 		python3 examples/run.py --iolens '$(COMMAND)' --dir '$(TARGET)/examples' $(EXAMPLES_ARGS)
 
-test: all ## Run all tests (PYTEST_ARGS='-k stdio' picks among the end-to-end ones)
-	@scripts/setup.sh test
+test: setup-test all ## Run all tests (PYTEST_ARGS='-k stdio' picks among the end-to-end ones)
 	$(CARGO) $(RUST_TESTS)
 	$(CARGO) $(RUST_TESTS) $(MODELS)
 	@# That has put its own build of the command in the optimised one's place.

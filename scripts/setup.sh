@@ -43,6 +43,8 @@ require_mpi_crate() {
 survey() {
     required=()
     optional=()
+    require gcc have cc
+    require libc6-dev have_header stdio.h
     local goal
     for goal; do
         case $goal in
