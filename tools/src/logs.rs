@@ -213,13 +213,18 @@ fn as_job_id(argument: &Path) -> Option<&str> {
     (like_id && !like_file && !is_file).then_some(id)
 }
 
+/// A job's id as it names a log on the command line: `123.0` for a step.
+pub fn id_with_step(job: &Job) -> String {
+    let step = job.identity.scheduler.as_ref().and_then(|scheduler| scheduler.step);
+    step.map_or_else(|| job.id(), |step| format!("{}.{step}", job.id()))
+}
+
 /// Whether `id` is the job's id, that with its step, or that without PBS's server.
 pub fn has_id(job: &Job, id: &str) -> bool {
     let own = job.id();
-    let step = job.identity.scheduler.as_ref().and_then(|scheduler| scheduler.step);
     own == id
         || own.split_once('.').is_some_and(|(number, _)| number == id)
-        || step.is_some_and(|step| format!("{own}.{step}") == id)
+        || id_with_step(job) == id
 }
 
 /// A log's job, mostly without reading the rest.

@@ -142,6 +142,11 @@ impl File {
         self.layers.iter().map(ranks).max().unwrap_or(0)
     }
 
+    /// One more than the highest offset that was read or written.
+    pub fn extent(&self) -> u64 {
+        self.most(Counter::ReadExtent).max(self.most(Counter::WriteExtent))
+    }
+
     /// The highest value of a counter in any layer.
     pub fn most(&self, counter: Counter) -> u64 {
         self.layers.iter().map(|record| record.counters[counter]).max().unwrap_or(0)

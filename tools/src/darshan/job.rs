@@ -57,7 +57,7 @@ pub fn encode(profile: &Profile, format: Format, ranks: u64, mounts: &[&Mount]) 
 fn metadata(profile: &Profile, format: Format) -> String {
     let release = if format.is_wide() { "3.5.0" } else { "3.2.1" };
     let version = env!("CARGO_PKG_VERSION");
-    let id = text::shorten(&text::escape(profile.job.id().as_bytes()), 256, "...");
+    let id = text::short_name(profile.job.id().as_bytes(), 256);
     let mut lines = format!("lib_ver={release}+iolens.{version}\nh={HINTS}\niolens_job_id={id}\n");
     if !profile.is_complete() {
         lines += "iolens_complete=false\n";

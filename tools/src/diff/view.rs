@@ -37,7 +37,7 @@ pub fn text(of: &Comparison<'_>) -> String {
 }
 
 fn name(name: &[u8]) -> String {
-    text::shorten(&text::escape(name), NAME_WIDTH, "...")
+    text::short_name(name, NAME_WIDTH)
 }
 
 fn run(side: &str, log: &Log) -> String {

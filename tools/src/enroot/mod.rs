@@ -6,7 +6,6 @@
 mod image;
 mod inject;
 
-use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -40,7 +39,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 /// The hook's text.
 pub fn script() -> Result<String> {
     let command = std::env::current_exe().context("cannot tell where the iolens command is")?;
-    let command = text::command_line(&[command.as_os_str().as_bytes().to_vec()]);
+    let command = text::quoted(&command);
     Ok(format!(
         r#"#!/usr/bin/env bash
 # Puts iolens into each container that enroot starts. It never fails: where it cannot help, the

@@ -18,16 +18,32 @@ struct Sample {
     mean: Option<f64>,
 }
 
-/// Each sampled bin, with the amount in it. The two series may have bins of different widths.
-fn bins(covered: &Series, amounts: &Series) -> impl Iterator<Item = (Sample, u64)> + use<> {
+/// A time bin, of which samples have `covered` a part.
+pub struct SampledBin {
+    pub start: WallTime,
+    pub width: Nanos,
+    pub covered: Nanos,
+    pub amount: u64,
+}
+
+/// Each sampled bin. The two series may have bins of different widths.
+pub fn sampled_bins(
+    covered: &Series,
+    amounts: &Series,
+) -> impl Iterator<Item = SampledBin> + use<> {
     let width = covered.width().max(amounts.width());
     let amounts = regroup(amounts, width);
-    regroup(covered, width).into_iter().filter(|&(_, covered)| covered > 0).map(
-        move |(start, covered)| {
-            let sample = Sample { start: WallTime(start), width, covered, ..Sample::default() };
-            (sample, amounts.get(&start).copied().unwrap_or(0))
-        },
-    )
+    let sampled = regroup(covered, width).into_iter().filter(|&(_, covered)| covered > 0);
+    sampled.map(move |(start, covered)| {
+        let amount = amounts.get(&start).copied().unwrap_or(0);
+        SampledBin { start: WallTime(start), width, covered, amount }
+    })
+}
+
+fn bins(covered: &Series, amounts: &Series) -> impl Iterator<Item = (Sample, u64)> + use<> {
+    sampled_bins(covered, amounts).map(|SampledBin { start, width, covered, amount }| {
+        (Sample { start, width, covered, ..Sample::default() }, amount)
+    })
 }
 
 pub fn nodes() -> Table {

@@ -11,8 +11,7 @@ use logfile::{Event, Layer, Profile, Rank, Timeline, Trace, WallTime};
 
 use super::packets::{Interned, Packets, Track};
 use super::tables::{is_time, operation};
-use crate::text::title;
-use crate::text::{self, seconds};
+use crate::text::{self, seconds, title};
 
 /// How many calls are put in order at a time, unless one thread has more.
 const BATCH: usize = 2 << 20;

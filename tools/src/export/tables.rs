@@ -1,6 +1,5 @@
 //! Every table and every column (`docs/export.md`). A new table is a function and a line in [`ALL`].
 
-use std::collections::BTreeMap;
 use std::iter::once;
 use std::mem::take;
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +10,7 @@ use logfile::{
     Spread, Timeline, Trace, WallTime,
 };
 
+use super::node::{SampledBin, sampled_bins};
 use super::schema::{Columns, Date, Emit, Seconds, Table, name};
 use crate::analysis::{Cost, Target, TargetLoad};
 use crate::diagnose::Finding;
@@ -271,20 +271,9 @@ fn gpus() -> Table {
                 for (gauge, readings) in gauges {
                     let unit =
                         if gauge == Gauge::UTILIZATION { 1.0 } else { NANOS_PER_SECOND as f64 };
-                    // The two series may have bins of different widths.
-                    let width = readings.covered.width().max(readings.integral.width());
-                    let mut sums = BTreeMap::<WallTime, [u64; 2]>::new();
-                    for (side, series) in [readings.covered, readings.integral].iter().enumerate() {
-                        for (start, amount) in series.bins() {
-                            let sum = &mut sums
-                                .entry(WallTime(start.0 / width * width))
-                                .or_default()[side];
-                            *sum = sum.saturating_add(amount);
-                        }
-                    }
-                    for (start, [covered, integral]) in sums.into_iter().filter(|(_, of)| of[0] > 0)
-                    {
-                        let mean = integral as f64 * unit / covered as f64;
+                    for bin in sampled_bins(&readings.covered, &readings.integral) {
+                        let SampledBin { start, width, covered, amount } = bin;
+                        let mean = amount as f64 * unit / covered as f64;
                         row.1 = Sample { gauge: gauge.name(), start, width, covered, mean };
                         emit(&row)?;
                     }

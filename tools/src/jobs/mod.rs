@@ -9,12 +9,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use logfile::{Counter, Job, WallTime};
+use logfile::{Counter, WallTime};
 use serde_json::{Value, json};
 
 use crate::analysis::{Analysis, Cost};
 use crate::diagnose::{self, Severity};
 use crate::diff::Times;
+#[doc(hidden)]
+pub use crate::logs::id_with_step;
 use crate::logs::{self, Log};
 use crate::text::Align::{Left, Right};
 use crate::text::{self, Columns, bytes, count, counted, duration, seconds, to_unicode};
@@ -85,12 +87,6 @@ fn was_cut_short(profile: &logfile::Profile, analysis: &Analysis) -> bool {
         || !profile.pending_hosts().is_empty()
 }
 
-/// A job's id as it names a log on the command line: `123.0` for a step.
-pub fn id_with_step(job: &Job) -> String {
-    let step = job.identity.scheduler.as_ref().and_then(|scheduler| scheduler.step);
-    step.map_or_else(|| job.id(), |step| format!("{}.{step}", job.id()))
-}
-
 /// Prints the table.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (folders, name) = match &args.folder {
@@ -139,7 +135,7 @@ fn write_text(out: &mut dyn Write, rows: &[Row<'_>]) -> io::Result<()> {
 }
 
 fn short_program(run: &Run) -> String {
-    text::shorten(&text::escape(&run.program), PROGRAM_WIDTH, "...")
+    text::short_name(&run.program, PROGRAM_WIDTH)
 }
 
 fn cells(&(run, slowdown): &Row<'_>) -> Vec<String> {

@@ -8,9 +8,8 @@ use super::name;
 use super::widgets::Table;
 use crate::analysis::Analysis;
 use crate::darshan::{ModuleUse, Origin};
-use crate::logs::Log;
-use crate::text::{self, bytes, count, counted, duration, percent, some_of};
-use crate::text::{local_time, title};
+use crate::logs::{Log, id_with_step};
+use crate::text::{self, bytes, count, counted, duration, local_time, percent, some_of, title};
 
 /// The most of a Darshan log's metadata that are shown.
 const MOST_METADATA: usize = 16;
@@ -41,8 +40,7 @@ impl About {
         let program =
             job.command.arguments.first().and_then(|path| path.rsplit(|&b| b == b'/').next());
         let program = program.filter(|program| !program.is_empty()).unwrap_or(b"Unknown program");
-        let step = job.identity.scheduler.as_ref().and_then(|scheduler| scheduler.step);
-        let id = name(job.id().as_bytes()) + &step.map_or(String::new(), |step| format!(".{step}"));
+        let id = name(id_with_step(job).as_bytes());
         let waited = percent(analysis.waited() as f64, analysis.run_time as f64);
         let lacks_records = log.origin.as_ref().is_some_and(|of| !of.incomplete().is_empty());
         About {

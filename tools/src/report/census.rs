@@ -71,7 +71,8 @@ impl<'a> Census<'a> {
 
     pub fn add(&mut self, file: &File) {
         let is_file = matches!(file.kind, Kind::FILE | Kind::BLOCK_DEVICE);
-        let size = (file.most(Counter::ReadExtent).max(file.most(Counter::WriteExtent)))
+        let size = file
+            .extent()
             .max(file.most(Counter::Elements).saturating_mul(file.most(Counter::ElementSize)));
         for record in &file.layers {
             // HDF5 reads and writes datasets, so those are what it counts.

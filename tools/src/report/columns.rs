@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 use super::Figure;
 use super::widgets::{Colour, READ, TIMES, WRITE};
 use crate::analysis::{Analysis, TargetLoad};
-use crate::text::title;
-use crate::text::{self, bytes, count, duration, seconds};
+use crate::text::{self, bytes, count, duration, seconds, title};
 
 const MOST_COLUMNS: usize = 512;
 /// The most Lustre file systems that get charts.

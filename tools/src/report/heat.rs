@@ -6,8 +6,7 @@ use logfile::{Channel, Layer, Metric, Profile, RankProfile, Series};
 use serde_json::{Value, json};
 
 use super::bins::{Bins, pack};
-use crate::text::title;
-use crate::text::{count, duration, seconds};
+use crate::text::{count, duration, seconds, title};
 
 const MOST_ROWS: usize = 256;
 const MOST_COLUMNS: usize = 256;

@@ -5,8 +5,7 @@ use logfile::{Counter, Counters, Direction, Layer};
 use super::census::Census;
 use super::widgets::{Bars, Lie, NEUTRAL, READ, TIMES, Table, WRITE, label};
 use crate::analysis::{Analysis, LayerUse};
-use crate::text::title;
-use crate::text::{bytes, count, duration, exact_bytes, percent};
+use crate::text::{bytes, count, duration, exact_bytes, percent, title};
 
 const SIZES_SHOWN: usize = 5;
 /// The buckets of [`logfile::size_bucket`].

@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Figure, embed, name};
 use crate::analysis::File;
-use crate::text::title;
-use crate::text::{count, counted};
+use crate::text::{count, counted, title};
 
 /// In the order of `FIGURES` in `script/files.js`.
 const FIGURES: [Counter; 8] = {

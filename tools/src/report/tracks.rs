@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 use super::bins::{Bins, pack};
 use super::widgets::{COLOURS, Colour, READ, WRITE, label};
 use crate::analysis::Analysis;
-use crate::text::title;
-use crate::text::{count, seconds};
+use crate::text::{count, seconds, title};
 
 /// In the page's order. Lines and tracks with nothing in them are left out.
 const SOURCES: [fn(&Profile, &Analysis) -> Vec<Track>; 5] =

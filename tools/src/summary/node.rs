@@ -67,7 +67,7 @@ fn node(node: &NodeUse) -> Option<String> {
 
 fn rpcs(rpcs: &RpcUse) -> String {
     let slowest = rpcs.targets.first().filter(|_| rpcs.targets.len() > 1).and_then(|(name, of)| {
-        let name = text::shorten(&text::escape(name.as_bytes()), 30, "...");
+        let name = text::short_name(name.as_bytes(), 30);
         Some(format!("slowest {name} ({})", duration(of.mean_wait()?)))
     });
     let parts = [
@@ -85,9 +85,7 @@ fn hf3fs(analysis: &Analysis) -> Option<String> {
     let (fuse, usrbio) = mounts.iter().fold((Cost::default(), Cost::default()), |sum, (_, of)| {
         (sum.0 + of.kernel, sum.1 + of.usrbio)
     });
-    let paths = some_of(
-        mounts.iter().map(|(mount, _)| text::shorten(&text::escape(&mount.path), 40, "...")),
-    );
+    let paths = some_of(mounts.iter().map(|(mount, _)| text::short_name(&mount.path, 40)));
     let [fuse, usrbio] = [fuse, usrbio].map(|cost| bytes(cost.bytes()));
     (!mounts.is_empty()).then(|| format!("{paths}: {fuse} through FUSE, {usrbio} by USRBIO"))
 }

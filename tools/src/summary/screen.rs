@@ -9,6 +9,7 @@ use crate::analysis::{Analysis, Cost, File, LayerUse};
 use crate::darshan::Origin;
 use crate::diagnose;
 use crate::job_stats::JobStats;
+use crate::logs::id_with_step;
 use crate::text::Align::{self, Left, Right};
 use crate::text::{
     self, Columns, LINE_WIDTH, bytes, count, counted, duration, local_time, percent, title,
@@ -48,8 +49,7 @@ fn job(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Strin
     let job = &profile.job;
     let id = match &job.identity.scheduler {
         Some(scheduler) if !scheduler.name.is_empty() => {
-            let step = scheduler.step.map(|step| format!(".{step}")).unwrap_or_default();
-            format!("{}{step} ({})", scheduler.job_id, scheduler.name)
+            format!("{} ({})", id_with_step(job), scheduler.name)
         }
         _ if origin.is_some() => job.id(),
         _ => format!("{} (process id)", job.id()),

@@ -37,7 +37,7 @@ fn or_dash(figure: Option<u64>, show: fn(u64) -> String) -> String {
 }
 
 fn id(id: &[u8]) -> String {
-    text::shorten(&text::escape(id), ID_WIDTH, "...")
+    text::short_name(id, ID_WIDTH)
 }
 
 fn totals(servers: &Comparison<'_>) -> Block {

@@ -55,7 +55,7 @@ fn row(layer: Layer, way: Activity, figures: &Figures) -> Vec<String> {
     let pinned = figures[Figure::PINNED_BYTES];
     let pinned = match pinned.saturating_add(figures[Figure::PAGEABLE_BYTES]) {
         0 => "-".into(),
-        known => format!("{:.0}%", 100.0 * pinned as f64 / known as f64),
+        known => text::percent(pinned as f64, known as f64),
     };
     vec![
         title(layer),

@@ -75,6 +75,11 @@ pub fn command_line(arguments: &[Vec<u8>]) -> String {
     arguments.iter().map(|argument| quote(argument)).collect::<Vec<_>>().join(" ")
 }
 
+/// A path as one word of a shell's line.
+pub fn quoted(path: &Path) -> String {
+    quote(path.as_os_str().as_bytes())
+}
+
 fn quote(argument: &[u8]) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "%+,-./:=@_".contains(c);
     match str::from_utf8(argument) {
@@ -94,6 +99,11 @@ pub fn shorten(text: &str, limit: usize, gap: &str) -> String {
     let head = (0..=room / 2).rev().find(boundary).unwrap_or(0);
     let tail = (text.len() - (room - head)..text.len()).find(boundary).unwrap_or(text.len());
     [&text[..head], gap, &text[tail..]].concat()
+}
+
+/// A name, [`escape`]d and within `limit` bytes.
+pub fn short_name(name: &[u8], limit: usize) -> String {
+    shorten(&escape(name), limit, "...")
 }
 
 #[cfg(test)]

@@ -6,7 +6,9 @@ mod prose;
 mod quantity;
 mod table;
 
-pub use escape::{command_line, escape, path, shorten, tame, tame_json, to_unicode};
+pub use escape::{
+    command_line, escape, path, quoted, short_name, shorten, tame, tame_json, to_unicode,
+};
 pub use layer::{key, title};
 pub use prose::{LINE_WIDTH, percent, some_of, some_of_many, wrap};
 pub use quantity::{bytes, count, counted, duration, exact_bytes, local_time, seconds};

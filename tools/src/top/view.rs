@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::flow::Flow;
 use super::node::{Call, JobView};
+use crate::logs::id_with_step;
 use crate::text::Align::{self, Left, Right};
 use crate::text::{self, bytes, count, duration, key, seconds, title, to_unicode};
 
@@ -45,7 +46,7 @@ pub fn text(heading: &str, jobs: &[JobView], height: usize) -> String {
 }
 
 fn id(view: &JobView) -> String {
-    text::escape(crate::jobs::id_with_step(&view.job).as_bytes())
+    text::escape(id_with_step(&view.job).as_bytes())
 }
 
 /// A list with the figures of a flow in each row, those of devices only if any was busy.
@@ -86,7 +87,7 @@ fn of_ranks(jobs: &[JobView]) -> List {
 }
 
 fn file_name(name: &[u8]) -> String {
-    text::shorten(&text::escape(name), NAME_WIDTH, "...")
+    text::short_name(name, NAME_WIDTH)
 }
 
 fn of_files(jobs: &[JobView]) -> List {

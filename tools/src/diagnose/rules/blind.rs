@@ -7,8 +7,7 @@ use super::model::{Side, costliest};
 use super::{Found, Job, Rule};
 use crate::analysis::{File, metadata_calls};
 use crate::diagnose::tally::{Claim, Part, Stake};
-use crate::text::title;
-use crate::text::{bytes, counted, duration};
+use crate::text::{bytes, counted, duration, title};
 
 /// A call that returned had stalled if it took this long, and moved less than so much a second.
 const STALL: Nanos = 10 * NANOS_PER_SECOND;

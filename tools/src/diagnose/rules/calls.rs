@@ -7,8 +7,7 @@ use super::model::{GOOD_CALL, MANY, Side, costliest};
 use super::{Found, Job, Rule};
 use crate::analysis::File;
 use crate::diagnose::tally::{Claim, Stake};
-use crate::text::title;
-use crate::text::{bytes, count, counted, duration, exact_bytes};
+use crate::text::{bytes, count, counted, duration, exact_bytes, title};
 
 /// Up to this size a call is small in any order.
 const TINY: u64 = 10 << 10;

@@ -93,7 +93,7 @@ pub fn causes(earlier: &[Found], time: Nanos, part: impl Fn(&Found) -> Nanos) ->
 
 /// A file's name within a sentence.
 pub fn name(name: &[u8]) -> String {
-    text::shorten(&text::escape(name), NAME_WIDTH, "...")
+    text::short_name(name, NAME_WIDTH)
 }
 
 /// `3 files`, or `3 HDF5 datasets`.

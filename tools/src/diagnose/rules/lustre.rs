@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use logfile::{Counter, Direction, Layout};
+use logfile::{Direction, Layout};
 
 use super::draft::{Draft, how_many, name};
 use super::model::{LARGE_CALL, Side, both_ways};
@@ -26,7 +26,7 @@ fn width(file: &File, layout: &Layout, way: Direction) -> Option<f64> {
 }
 
 fn wanted_width(file: &File) -> u64 {
-    let size = file.most(Counter::ReadExtent).max(file.most(Counter::WriteExtent));
+    let size = file.extent();
     (size / BYTES_PER_TARGET).min(file.ranks().into()).min(MOST_TARGETS)
 }
 

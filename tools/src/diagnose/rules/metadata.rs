@@ -8,8 +8,7 @@ use super::model::{LARGE_CALL, MANY, Side, costliest};
 use super::{Found, Job, Rule};
 use crate::analysis::{File, metadata_calls, name_calls};
 use crate::diagnose::tally::{Claim, Part, Stake};
-use crate::text::title;
-use crate::text::{bytes, count, counted, duration, percent};
+use crate::text::{bytes, count, counted, duration, percent, title};
 
 /// The bytes that could be made durable for the fixed cost of a sync: 1 ms at 1 GiB/s.
 const SYNC_COST: f64 = 1_048_576.0;
@@ -80,7 +79,7 @@ pub const MANY_SMALL_FILES: Rule =
 
 fn small_file(_: &Job, file: &File) -> Option<Claim> {
     let (opens, cost) = (file.most(Counter::Opens), file.lowest_cost());
-    let size = match file.most(Counter::ReadExtent).max(file.most(Counter::WriteExtent)) {
+    let size = match file.extent() {
         extent if extent > 0 && file.kind == Kind::FILE => extent,
         _ => cost.bytes() / opens.max(1),
     };

@@ -52,7 +52,7 @@ fn random_access(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
         Draft::of(stake, sentence, advice).files(stake, |file, claim| {
             let all = file.lowest_cost();
             let share = percent(claim.calls as f64, all.calls as f64);
-            let span = file.most(Counter::ReadExtent).max(file.most(Counter::WriteExtent));
+            let span = file.extent();
             format!(
                 "{share} of {} out of order, within {}",
                 counted(all.calls, "call"),

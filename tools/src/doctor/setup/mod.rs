@@ -24,7 +24,8 @@ use recorder::settings::{Environment, Settings};
 pub use workload::Workload;
 
 use super::Args;
-use crate::{cli, text};
+use crate::cli;
+use crate::text::{self, quoted};
 
 /// What a check has to say, and what to do about it.
 enum Finding {
@@ -76,11 +77,6 @@ fn print(check: &str, finding: &Finding) -> Result<()> {
 
 fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
-}
-
-/// A path as a word of a command that the user may paste.
-fn quoted(path: &Path) -> String {
-    text::command_line(&[path.as_os_str().as_bytes().to_vec()])
 }
 
 /// The permission bits of `path`, if it exists.
