@@ -15,7 +15,7 @@ mod transport;
 mod view;
 
 pub use file::without_driver;
-use recorder::sys::thread;
+use recorder::sys::{keeping_errno, thread};
 
 /// Runs `count` unless this call is inside another MPI hook: `MPI_X` may reach `PMPI_X` through
 /// another tool, and MPI-IO calls its own entry points.
@@ -35,13 +35,5 @@ fn outermost<R>(real: impl FnOnce() -> R + Copy, count: impl FnOnce() -> R) -> R
     outer.set(here);
     let result = count();
     outer.set(0);
-    result
-}
-
-/// For what a hook asks MPI after the real call.
-fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
-    let saved = recorder::sys::errno();
-    let result = work();
-    recorder::sys::set_errno(saved);
     result
 }

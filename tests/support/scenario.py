@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from support.job import Job
+from support.life import UNSUPPORTED
 from support.process import Result
 from support.tools import lacking
-
-UNSUPPORTED = 77
 
 
 def need_header(name: str) -> None:

@@ -17,7 +17,7 @@ use recorder::calls::request::peek::peek;
 use recorder::calls::transfer::is_aligned;
 use recorder::clock::Span;
 use recorder::process;
-use recorder::sys::{arch, errno, set_errno, thread};
+use recorder::sys::{arch, keeping_errno, thread};
 
 use self::layouts::{Description, NOT_INITIALIZED, OPAQUE_FD, Part};
 
@@ -78,10 +78,9 @@ fn counting(
     let inside = &thread::current().in_cufile;
     inside.set(arch::stack_pointer());
     let result = call.real();
-    let (span, saved) = (timed.stop(), errno());
-    count(result, span);
+    let span = timed.stop();
+    keeping_errno(|| count(result, span));
     inside.set(0);
-    set_errno(saved);
     result
 }
 

@@ -14,7 +14,7 @@ use recorder::calls::device::{Device, Event, Fate};
 use recorder::calls::handle::Timed;
 use recorder::calls::request::peek::{Raw, peek};
 use recorder::process;
-use recorder::sys::{errno, set_errno, thread};
+use recorder::sys::{keeping_errno, thread};
 
 use self::copy::Size::{Bytes, Region};
 use self::copy::{between_buffers, between_pointers, map_buffer, map_svm, unmap, with_host};
@@ -121,9 +121,8 @@ fn counting(
     once(call, || {
         let Some(timed) = Timed::begin(LAYER, operation, None) else { return call.real() };
         let result = call.real();
-        let (span, saved) = (timed.stop(), errno());
-        describe(result).and_then(|event| event.count(LAYER, span));
-        set_errno(saved);
+        let span = timed.stop();
+        keeping_errno(|| describe(result).and_then(|event| event.count(LAYER, span)));
         result
     })
 }

@@ -9,7 +9,7 @@ use logfile::{Counter, Layer, Operation};
 use recorder::calls::Call;
 use recorder::calls::open::{Request, forget, open, set_appends};
 use recorder::calls::stream::{self, Access, File, settle};
-use recorder::sys::{errno, set_errno};
+use recorder::sys::keeping_errno;
 
 use super::{descriptor, each_stream};
 
@@ -39,10 +39,8 @@ unsafe fn opening(
 /// Another libc's streams are not counted, but the number of a closed one's descriptor is reused.
 unsafe fn forget_foreign(stream: *mut FILE) {
     if !stream::is_glibc() && !stream.is_null() {
-        let saved = errno();
         // SAFETY: the real call takes an open stream. One with no descriptor gives -1.
-        forget(unsafe { descriptor(stream) });
-        set_errno(saved);
+        keeping_errno(|| forget(unsafe { descriptor(stream) }));
     }
 }
 

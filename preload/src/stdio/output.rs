@@ -5,7 +5,7 @@ use core::ffi::{c_char, c_int, c_void};
 use interpose::{hook, jump, real};
 use libc::{EOF, FILE, size_t, strlen};
 use recorder::calls::stream::is_glibc;
-use recorder::sys::{errno, set_errno};
+use recorder::sys::{errno, keeping_errno};
 
 use super::{UNKNOWN, WRITE, WRITE_UNLOCKED, items, moving, stderr, stdout, whole};
 
@@ -21,14 +21,13 @@ real! {
 
 /// The bytes that `perror` has just written.
 unsafe fn message_len(prefix: *const c_char, error: c_int) -> u64 {
-    let (saved, mut unknown) = (errno(), [0; 64]);
+    let mut unknown = [0; 64];
     // SAFETY: the real call has read the prefix. glibc's `strerror_r` returns a string, from a
     // catalogue that the real call has loaded.
-    let len = unsafe {
+    let len = keeping_errno(|| unsafe {
         let prefix = if prefix.is_null() || *prefix == 0 { 0 } else { strlen(prefix) + ": ".len() };
         prefix + strlen(strerror_r(error, unknown.as_mut_ptr(), unknown.len())) + "\n".len()
-    };
-    set_errno(saved);
+    });
     len as u64
 }
 

@@ -6,7 +6,7 @@ use interpose::{hook, jump};
 use libc::{FILE, size_t, wchar_t, wcslen};
 use logfile::Direction::{self, Write};
 use recorder::calls::stream::{Access, push_back};
-use recorder::sys::{errno, set_errno};
+use recorder::sys::keeping_errno;
 
 use super::{READ, UNKNOWN, WRITE, measuring, moving, stdin, stdout};
 
@@ -24,10 +24,10 @@ fn encoded_len(wide: Wide) -> u64 {
         WEOF => 0,
         0..0x80 => 1,
         _ => {
-            let saved = errno();
             // SAFETY: the buffer has `MB_LEN_MAX` bytes, and zeros are the initial state.
-            let len = unsafe { wcrtomb([0; 16].as_mut_ptr(), wide as wchar_t, &mut [0; 2]) };
-            set_errno(saved);
+            let len = keeping_errno(|| unsafe {
+                wcrtomb([0; 16].as_mut_ptr(), wide as wchar_t, &mut [0; 2])
+            });
             if len == size_t::MAX { 1 } else { len as u64 }
         }
     }

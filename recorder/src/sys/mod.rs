@@ -36,6 +36,15 @@ pub fn set_errno(value: c_int) {
     unsafe { *libc::__errno_location() = value }
 }
 
+/// Runs `work`, and puts `errno` back as it was: for what a hook asks beside the real call.
+#[inline(always)]
+pub fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+    let saved = errno();
+    let result = work();
+    set_errno(saved);
+    result
+}
+
 /// One of the job's descriptors, for a query that changes nothing.
 pub fn borrow(fd: c_int) -> Option<BorrowedFd<'static>> {
     // SAFETY: should the job close it meanwhile, the query fails or is about another file.
