@@ -171,7 +171,7 @@ def cufile_counters(job, file, script, status=0):
     assert outputs[0] == outputs[1]
     job.iolens("recover")
     names = ("reads", "writes", "bytes_read", "bytes_written", "fallback_bytes")
-    counters = job.files("cufile")[str(file)].items()
+    counters = job.files("cufile")[str(file).removeprefix(f"{job.data}/")].items()
     return +Counter({name: n for name, n in counters if name in names or "_transfers" in name})
 
 

@@ -17,7 +17,7 @@ from statistics import fmean, median
 
 from bench import HERE, output_of, row, with_range
 
-STEPS, WARM_UP = 3000, 200
+STEPS, WARM_UP = 2000, 200
 
 
 def printed(argv: list[str | Path], iolens: Path | None) -> tuple[str, int]:
