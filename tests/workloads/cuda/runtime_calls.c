@@ -124,7 +124,8 @@ static void batches(void) {
 #if CUDART_VERSION >= 13000
 #define FAILED
 #else
-#define FAILED &first,
+    size_t failed;
+#define FAILED &failed,
 #endif
     fill_batch();
     CALL(cudaMemcpyBatchAsync, to, (void *)from, sizes, 2, &how, &first, 1, FAILED s);
