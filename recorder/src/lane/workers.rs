@@ -1,5 +1,5 @@
 //! The two series by which a summary tells how much of a rank's time its I/O took: how many
-//! threads were loading data, and which I/O was a writer's instead (`docs/commands.md`).
+//! threads were loading data, and which I/O was a writer's instead (`docs/findings.md`).
 //!
 //! All of it runs when a lane leaves its time bin, and none of it within one.
 

@@ -1,5 +1,5 @@
 //! How much of the reading came from the page cache, where the kernel's counts can tell
-//! (`docs/layers.md`).
+//! (`docs/counting.md`).
 
 use logfile::{Counter, Counters, Layer, Meter, Metric, Profile};
 

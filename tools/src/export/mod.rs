@@ -1,4 +1,4 @@
-//! `iolens export`: tables of one log or many, or a trace for Perfetto (`docs/export.md`).
+//! `iolens export`: tables of one log or many, or a trace for Perfetto (`docs/data.md`).
 //!
 //! Each log is read once, and its rows stream into all the tables.
 

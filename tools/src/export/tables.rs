@@ -1,4 +1,4 @@
-//! Every table and every column (`docs/export.md`). A new table is a function and a line in [`ALL`].
+//! Every table and every column (`docs/data.md`). A new table is a function and a line in [`ALL`].
 
 use std::iter::once;
 use std::mem::take;

@@ -1,4 +1,4 @@
-//! The summary as JSON. Scripts depend on its names, which `docs/json.md` lists.
+//! The summary as JSON. Scripts depend on its names, which `docs/data.md` lists.
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
