@@ -13,7 +13,7 @@ use crate::lane::{Account, Busy};
 use crate::segment::layout::{Flow, U64};
 use crate::segment::tally::{MEMORY_ALIGNMENT, Pattern, Writer};
 use crate::segment::values::LastSlot;
-use crate::sys::hint::{rare, rarely, usually};
+use crate::sys::hint::{rare, usually};
 use crate::{process, sys};
 
 /// Where in the file a transfer goes.
@@ -173,8 +173,8 @@ impl Done {
     ) {
         let Done { fd, direction, position, bytes, span } = self;
         let writer = &bound.account.writer;
-        if rarely(!aligned()) {
-            writer.pattern(flow, direction, Pattern::MemoryUnaligned);
+        if !aligned() {
+            writer.rare_pattern(flow, direction, Pattern::MemoryUnaligned);
         }
         let ticks = writer.transferred(flow, direction, bytes, span);
         lane.chart(bound.account, span, ticks, direction.into(), bytes);
@@ -275,11 +275,12 @@ pub(super) fn follow<'a>(
         writer.pattern(flow, direction, Pattern::FileUnaligned);
     }
     if usually(offset as i64 > previous) {
-        writer.pattern(flow, direction, Pattern::Sequential);
         match (offset as i64).wrapping_sub(previous).wrapping_sub(1) {
             0 => writer.pattern(flow, direction, Pattern::Consecutive),
-            gap if usually(previous != 0) => writer.stride(flow, gap as u64, before.stride),
-            _ => {}
+            gap if usually(previous != 0) => {
+                writer.stride(flow, direction, gap as u64, before.stride)
+            }
+            _ => writer.rare_pattern(flow, direction, Pattern::Sequential),
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::sys::hint::usually;
 use crate::sys::memory::{self, Zeroed};
 
 /// The descriptors that a lane's first table has room for.
-const FIRST_SIZE: usize = 64;
+const FIRST_SIZE: usize = 32;
 /// Descriptors below this have bindings of their own. The others share as many again.
 const UNSHARED: usize = 1 << 14;
 
@@ -78,19 +78,20 @@ impl Way {
     }
 }
 
-/// One descriptor in one layer.
+/// One descriptor in one layer. What the usual call reads comes first.
+#[repr(C)]
 pub struct Binding {
     /// The descriptor again, if its calls are routine: the binding is whole and its alone, the file
     /// is counted, and ticks are cycles. So the usual call tests this one word for all of that.
     routine: Cell<Option<&'static Descriptor>>,
-    /// None while the binding is empty or being changed.
-    descriptor: Cell<Option<&'static Descriptor>>,
-    fd: Cell<c_int>,
     tag: Cell<u64>,
     /// The file's place; zero if its calls are not counted, and `bound` then means nothing.
     place: Cell<u64>,
-    bound: Cell<MaybeUninit<Bound>>,
     ways: [Way; 2],
+    bound: Cell<MaybeUninit<Bound>>,
+    /// None while the binding is empty or being changed.
+    descriptor: Cell<Option<&'static Descriptor>>,
+    fd: Cell<c_int>,
     own_cursor: Cursor,
 }
 
@@ -159,6 +160,12 @@ impl Binding {
         self.known_part(direction).or_else(|| self.find_part(direction, Writer::stream_flow))
     }
 
+    /// The same, if it has been found before.
+    #[inline(always)]
+    pub fn known_stream_flow(&self, direction: Direction) -> Option<&'static StreamFlow> {
+        self.known_part(direction)
+    }
+
     #[inline(always)]
     fn known_part<T: Plain>(&self, direction: Direction) -> Option<&'static T> {
         // SAFETY: null, or what `find_part` got from a lasting segment. A binding is of one layer,
@@ -225,14 +232,12 @@ impl Held {
     }
 }
 
-/// A descriptor's bindings: one for POSIX and one for STDIO.
-type Pair = [Binding; 2];
-
 /// A lane's bindings.
+#[repr(C)]
 pub struct Bindings {
-    /// At least `len` of them. A table is left mapped when it is outgrown, since the code that a
-    /// signal interrupted may be looking at it.
-    table: Cell<*const Pair>,
+    /// For POSIX and for STDIO, at least `len` each. A table is left mapped when it is outgrown,
+    /// since the code that a signal interrupted may be looking at it.
+    tables: [Cell<*const Binding>; 2],
     len: Cell<usize>,
     spare: Binding,
 }
@@ -240,7 +245,7 @@ pub struct Bindings {
 impl Default for Bindings {
     fn default() -> Self {
         Bindings {
-            table: Cell::new(ptr::dangling()),
+            tables: [const { Cell::new(ptr::dangling()) }; 2],
             len: Cell::new(0),
             // SAFETY: zeros are an empty binding.
             spare: unsafe { core::mem::zeroed() },
@@ -254,26 +259,26 @@ fn index(fd: c_int) -> usize {
     if usually(fd < UNSHARED) { fd } else { UNSHARED + fd % UNSHARED }
 }
 
-#[inline(always)]
-fn pick(pair: &Pair, layer: Layer) -> &Binding {
-    &pair[usize::from(layer == Layer::STDIO)]
-}
-
 impl Bindings {
     #[inline(always)]
-    fn table(&self) -> &'static [Pair] {
+    fn start(&self, layer: Layer) -> &Cell<*const Binding> {
+        &self.tables[usize::from(layer == Layer::STDIO)]
+    }
+
+    #[inline(always)]
+    fn table(&self, layer: Layer) -> &'static [Binding] {
         // The length first: if a signal handler grows the table in between, it is still no more
         // than the new table has.
         let len = self.len.get();
         compiler_fence(SeqCst);
         // SAFETY: `grow` stores a lasting table before it stores that table's length.
-        unsafe { core::slice::from_raw_parts(self.table.get(), len) }
+        unsafe { core::slice::from_raw_parts(self.start(layer).get(), len) }
     }
 
     /// The binding of a descriptor, if it is routine and still holds.
     #[inline(always)]
     pub fn routine(&self, fd: c_int, layer: Layer) -> Option<Held> {
-        let binding = pick(self.table().get(fd as u32 as usize)?, layer);
+        let binding = self.table(layer).get(fd as u32 as usize)?;
         // The tag first: a signal handler that binds anew in between also changes the descriptor's.
         let tag = binding.tag();
         compiler_fence(SeqCst);
@@ -283,7 +288,7 @@ impl Bindings {
     /// The binding of a descriptor, if it still holds.
     #[inline(always)]
     pub fn get(&self, fd: c_int, layer: Layer) -> Option<&'static Binding> {
-        let binding = pick(self.table().get(index(fd))?, layer);
+        let binding = self.table(layer).get(index(fd))?;
         (binding.fd.get() == fd && binding.descriptor.get()?.tag() == binding.tag())
             .then_some(binding)
     }
@@ -317,7 +322,7 @@ impl Bindings {
         entry: Option<Entry>,
     ) -> Option<&'static Binding> {
         let (bindings, index) = (&lane.bindings, index(fd));
-        let binding = pick(bindings.table().get(index).or_else(|| bindings.grow(index))?, layer);
+        let binding = bindings.table(layer).get(index).or_else(|| bindings.grow(index, layer))?;
         binding.routine.set(None);
         binding.descriptor.set(None);
         compiler_fence(SeqCst);
@@ -339,20 +344,23 @@ impl Bindings {
         spare
     }
 
-    /// Makes the table reach `index`, and returns the bindings there.
+    /// Makes the tables reach `index`, and returns the binding there.
     #[cold]
-    fn grow(&self, index: usize) -> Option<&'static Pair> {
+    fn grow(&self, index: usize, layer: Layer) -> Option<&'static Binding> {
         let size = (index + 1).next_power_of_two().max(FIRST_SIZE);
-        let (old, new) = (self.table(), memory::forever::<Pair>(size)?);
-        let bindings = old.as_flattened().iter().zip(new.as_flattened());
-        for (old, new) in bindings.filter(|(old, _)| old.descriptor.get().is_some()) {
-            // SAFETY: both are this lane's, and a binding may be copied bit by bit. Its cursor may
-            // point into the old table, which stays mapped.
-            unsafe { ptr::copy_nonoverlapping(old, ptr::from_ref(new).cast_mut(), 1) };
+        let tables = memory::forever::<Binding>(2 * size)?.chunks(size);
+        for (layer, table) in [Layer::POSIX, Layer::STDIO].into_iter().zip(tables) {
+            let pairs = self.table(layer).iter().zip(table);
+            for (old, new) in pairs.filter(|(old, _)| old.descriptor.get().is_some()) {
+                // SAFETY: both are this lane's, and a binding may be copied bit by bit. Its cursor
+                // may point into the old table, which stays mapped.
+                unsafe { ptr::copy_nonoverlapping(old, ptr::from_ref(new).cast_mut(), 1) };
+            }
+            compiler_fence(SeqCst);
+            self.start(layer).set(table.as_ptr());
         }
-        self.table.set(new.as_ptr());
         compiler_fence(SeqCst);
         self.len.set(size);
-        new.get(index)
+        self.table(layer).get(index)
     }
 }

@@ -29,14 +29,15 @@ static HIGHEST: AtomicI32 = AtomicI32::new(-1);
 static SHARES: AtomicU32 = AtomicU32::new(1);
 
 /// One descriptor number.
+#[repr(C)]
 pub struct Descriptor {
+    /// The stream on this descriptor.
+    pub buffer: CachePadded<Buffer>,
     /// A [`Tag`]. Every call reads it and few write it, so it has its cache line to itself.
     tag: AtomicU64,
     /// Room for an open file: usually this descriptor's, but one outlives the descriptor that it
     /// was opened as. There are never more open files than descriptors.
     room: CachePadded<OpenFile>,
-    /// The stream on this descriptor.
-    pub buffer: CachePadded<Buffer>,
 }
 
 // SAFETY: it consists of atomics, and zeros mean an unknown descriptor and a free room.

@@ -37,15 +37,16 @@ pub(crate) const RECENT_DEVICES: usize = 32;
 /// Room for a path that the kernel returns.
 const SCRATCH: usize = 4096 + 32;
 
-/// A lane. Only its holder touches the cells.
+/// A lane. Only its holder touches the cells. What every call reads comes first, on one cache line.
+#[repr(C)]
 pub struct Lane {
     pub(crate) process: &'static Process,
     /// Zero, or the stack pointer of the update in progress.
     busy: AtomicUsize,
     pub(crate) log: &'static LaneLog,
-    pub(crate) bindings: Bindings,
     /// The ticks that lie in the time bin of `log`.
     window: Cell<(Ticks, Ticks)>,
+    pub(crate) bindings: Bindings,
     /// Whether the job is traced.
     pub(crate) is_traced: bool,
     tracer: Tracer,

@@ -21,7 +21,8 @@ pub(super) const STRIDES: usize = 1;
 /// A property of a transfer that is counted; an index into [`Flow::patterns`].
 #[derive(Clone, Copy)]
 pub enum Pattern {
-    /// It starts beyond the last byte of the one before.
+    /// It starts beyond the last byte of the one before, and yet is counted neither as consecutive
+    /// nor among the exact strides. The reader adds those, so one store counts a call.
     Sequential,
     /// It starts where the one before ended.
     Consecutive,
@@ -168,18 +169,24 @@ impl<'a> Writer<'a> {
         if rarely(!count_known_size(&flow.first_sizes[0], bytes)) {
             self.count_rarer_size(flow, direction, bytes);
         }
-        let previous = self.tally.last_direction.get();
-        if rarely(previous != direction as u8 + 1) {
-            self.tally.last_direction.set(direction as u8 + 1);
-            if previous != 0 {
-                self.add_extra(Counter::Switches, 1);
-            }
+        if self.tally.last_direction.get() != direction as u8 + 1 {
+            self.turn(direction);
         }
         if rarely(span.ticks() > flow.slowest[0].get()) {
             flow.slowest[0].set(span.ticks());
             flow.slowest[1].set(bytes);
         }
         flow.effort.spend(span)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn turn(&self, direction: Direction) {
+        let previous = self.tally.last_direction.get();
+        self.tally.last_direction.set(direction as u8 + 1);
+        if previous != 0 {
+            self.add_extra(Counter::Switches, 1);
+        }
     }
 
     #[inline(never)]
@@ -203,22 +210,47 @@ impl<'a> Writer<'a> {
     #[inline(always)]
     pub fn pattern(&self, flow: &Flow, direction: Direction, pattern: Pattern) {
         if !flow.patterns[pattern as usize].count() {
-            self.add_extra(pattern_counters(direction)[pattern as usize], 1);
+            self.count_beyond(direction, pattern);
         }
+    }
+
+    /// Counts a pattern whose own counter is full.
+    #[cold]
+    #[inline(never)]
+    fn count_beyond(&self, direction: Direction, pattern: Pattern) {
+        let counters = pattern_counters(direction);
+        self.add_extra(counters[pattern as usize], 1);
+        if matches!(pattern, Pattern::Consecutive) {
+            self.add_extra(counters[Pattern::Sequential as usize], 1);
+        }
+    }
+
+    /// As [`Writer::pattern`], for one that few transfers have.
+    #[cold]
+    #[inline(never)]
+    pub fn rare_pattern(&self, flow: &Flow, direction: Direction, pattern: Pattern) {
+        self.pattern(flow, direction, pattern);
     }
 
     /// Counts a gap between two transfers.
     #[inline(always)]
-    pub fn stride(&self, flow: &Flow, stride: u64, last: &LastSlot<'a>) {
+    pub fn stride(&self, flow: &Flow, direction: Direction, stride: u64, last: &LastSlot<'a>) {
         if rarely(!last.count(stride)) {
-            self.count_other_stride(flow, stride, last);
+            self.count_other_stride(flow, direction, stride, last);
         }
     }
 
     #[inline(never)]
-    fn count_other_stride(&self, flow: &Flow, stride: u64, last: &LastSlot<'a>) {
+    fn count_other_stride(
+        &self,
+        flow: &Flow,
+        direction: Direction,
+        stride: u64,
+        last: &LastSlot<'a>,
+    ) {
         if !values::count(self.arena, self.slab, &flow.tables[STRIDES], stride, last) {
             self.tally.approximate[STRIDES].set(1);
+            self.pattern(flow, direction, Pattern::Sequential);
         }
     }
 }
@@ -228,11 +260,20 @@ impl Effort {
     #[inline(always)]
     pub fn spend(&self, span: Span) -> u64 {
         let covered = self.active[1].get();
-        let overlaps = rarely(span.start.0 < covered);
-        let ticks = if overlaps { span.end.0.saturating_sub(covered) } else { span.ticks() };
+        // One comparison finds both the first call, where nothing is covered, and an overlap.
+        let is_odd = rarely(covered.wrapping_sub(1) >= span.start.0);
+        let ticks = if is_odd { self.uncovered(span, covered) } else { span.ticks() };
         self.time.add(ticks);
-        stamp(&self.active, span);
+        self.active[1].set(span.end.0);
         ticks
+    }
+
+    #[inline(always)]
+    fn uncovered(&self, span: Span, covered: u64) -> u64 {
+        if self.active[0].get() == 0 {
+            self.active[0].set(span.start.0);
+        }
+        span.end.0.saturating_sub(covered.max(span.start.0))
     }
 
     /// Notes that bytes up to `end` were touched.
@@ -263,9 +304,11 @@ fn count_size(slot: &U64, size: u64) -> bool {
 #[inline(always)]
 fn count_known_size(slot: &U64, size: u64) -> bool {
     let word = slot.get();
-    let fits = usually(word >> 32 == size) && usually(word as u32 != u32::MAX);
+    // A count that is full would carry into the size.
+    let next = word.wrapping_add(1);
+    let fits = usually(next >> 32 == size) && usually(next as u32 != 0);
     if fits {
-        slot.set(word + 1);
+        slot.set(next);
     }
     fits
 }

@@ -11,6 +11,7 @@ use super::{arch, heap, workshop};
 use crate::lane::Lane;
 
 /// A thread's state. All zeros is its state at birth.
+#[repr(C)]
 pub struct Thread {
     /// Where it counts; stale in a forked child.
     pub(crate) lane: Cell<Option<&'static Lane>>,

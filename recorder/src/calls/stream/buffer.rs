@@ -209,10 +209,10 @@ impl Buffer {
     }
 
     /// [`Buffer::mark`] and [`Buffer::advance`], for a stream that is known to be this thread's.
+    /// It does nothing if the position is not known.
     #[inline(always)]
     pub fn step(&self, file: &File, bytes: u64) -> Option<u64> {
-        set(&self.marks, file.pointers());
-        self.advance_own(bytes)
+        self.advance_own(bytes).inspect(|_| set(&self.marks, file.pointers()))
     }
 
     /// As [`Buffer::mark`], also between `flockfile` and `funlockfile`.

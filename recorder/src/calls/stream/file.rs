@@ -58,13 +58,24 @@ impl File {
     /// `stream` must be null or an open stream, and stay open for `'a`.
     #[inline(always)]
     pub unsafe fn of<'a>(stream: *mut libc::FILE) -> Option<(&'a File, c_int)> {
-        // SAFETY: the caller's promise, and the layout is glibc's.
-        let file = IS_GLIBC.load(Relaxed).then(|| unsafe { stream.cast::<File>().as_ref() })??;
-        let fd = file.fileno.load(Relaxed);
-        (file.flags.load(Relaxed) & HAS_DESCRIPTOR != 0 && fd >= 0).then_some((file, fd))
+        // SAFETY: the caller's promise.
+        is_glibc().then(|| unsafe { File::presumed(stream) })?.filter(|&(_, fd)| fd >= 0)
+    }
+
+    /// The same, on the presumption that streams are glibc's. Under another libc the result is
+    /// nonsense, but it matches no stream's marks, since only [`File::of`] leads to those.
+    ///
+    /// # Safety
+    /// As for [`File::of`].
+    #[inline(always)]
+    pub unsafe fn presumed<'a>(stream: *mut libc::FILE) -> Option<(&'a File, c_int)> {
+        // SAFETY: the caller's promise. The layout is glibc's, and musl's streams are no smaller.
+        let file = unsafe { stream.cast::<File>().as_ref() }?;
+        usually(file.flags.load(Relaxed) & HAS_DESCRIPTOR != 0).then(|| (file, file.descriptor()))
     }
 
     /// Its descriptor.
+    #[inline(always)]
     pub fn descriptor(&self) -> c_int {
         self.fileno.load(Relaxed)
     }

@@ -19,9 +19,10 @@ pub use timed::{last_read, measured};
 
 use super::Call;
 use crate::clock::Span;
-use crate::descriptors::{Binding, Bound, Held};
-use crate::lane::{Busy, Lane};
-use crate::sys::hint::{rare, rarely, usually};
+use crate::descriptors::{Binding, Held};
+use crate::lane::{Account, Busy, Lane};
+use crate::segment::layout::StreamFlow;
+use crate::sys::hint::{rare, usually};
 
 /// A stream's read or write.
 #[derive(Clone, Copy)]
@@ -48,7 +49,7 @@ pub unsafe fn transfer<R: Copy>(
 ) -> R {
     let Transfer { stream, direction, access, at_most } = transfer;
     // SAFETY: the caller's promise.
-    let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
+    let Some((file, fd)) = (unsafe { File::presumed(stream) }) else { return real() };
     let is_served = |(_, held): &(_, Held)| {
         let buffer = &held.descriptor.buffer;
         let unmark = || buffer.unmark(direction);
@@ -61,6 +62,8 @@ pub unsafe fn transfer<R: Copy>(
         Lane::idle().and_then(|lane| Some((lane, lane.bindings.routine(fd, Layer::STDIO)?)));
     let Some((lane, held)) = known.filter(is_served) else {
         rare();
+        // SAFETY: the caller's promise.
+        let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
         return timed(file, fd, transfer, real, moved);
     };
     let result = real();
@@ -69,18 +72,20 @@ pub unsafe fn transfer<R: Copy>(
     if usually(bytes != 0)
         && buffer.is_plainly_mine()
         && let Some(lane) = lane.resume()
+        && let Some(flow) = held.binding.known_stream_flow(direction)
+        && let Some(end) = buffer.step(file, bytes)
     {
-        let (bound, end) = (held.bound(&lane), buffer.step(file, bytes));
-        bound.account.chart_untimed(direction, bytes);
-        add(&lane, held.binding, bound, direction, Moved::untimed(1, bytes), end);
+        let account = &held.bound(&lane).account;
+        account.chart_untimed(direction, bytes);
+        add(&lane, account, flow, direction, Moved::untimed(1, bytes), Some(end));
     } else {
         count_unusual(file, direction, bytes);
     }
     result
 }
 
-/// Counts a call that its buffer served, on a stream that threads share, that has bytes pushed
-/// back, or that a signal handler has changed meanwhile.
+/// Counts a call that its buffer served, on a stream that threads share, whose position is not
+/// known, that has bytes pushed back, or that a signal handler has changed meanwhile.
 #[cold]
 #[inline(never)]
 fn count_unusual(file: &File, direction: Direction, bytes: u64) -> Option<()> {
@@ -123,28 +128,27 @@ fn count(
         .filter(|_| direction == Direction::Read)
         .map_or(moved.bytes, |buffer| buffer.newly_read(moved.bytes));
     let end = buffer.and_then(|buffer| buffer.advance(bytes));
-    add(lane, binding, binding.bound()?, direction, Moved { bytes, ..moved }, end).map(|_| bytes)
+    let (account, flow) = (&binding.bound()?.account, binding.stream_flow(direction)?);
+    add(lane, account, flow, direction, Moved { bytes, ..moved }, end);
+    Some(bytes)
 }
 
 /// Adds calls and their bytes, which reach up to `end`, to the file's record.
 #[inline(always)]
 fn add(
     lane: &Busy,
-    binding: &Binding,
-    bound: &Bound,
+    account: &Account,
+    flow: &StreamFlow,
     direction: Direction,
     Moved { calls, bytes, span }: Moved,
     end: Option<u64>,
-) -> Option<()> {
-    let flow = binding.stream_flow(direction)?;
+) {
     flow.calls.add(calls);
     flow.bytes.add(bytes);
     if let Some(end) = end.filter(|_| bytes != 0) {
         flow.effort.reach(end);
     }
-    if calls | bytes != 0 && rarely(bound.account.subject.is_some()) {
-        let offset = end.and_then(|end| end.checked_sub(bytes));
-        lane.trace(&bound.account, direction, offset, bytes, span);
+    if calls | bytes != 0 {
+        lane.trace(account, direction, end.map(|end| end.wrapping_sub(bytes)), bytes, span);
     }
-    Some(())
 }

@@ -7,7 +7,7 @@ use logfile::{CommonValues, Counter, Counters, Direction, Layer, Record, size_bu
 use crate::clock::{Scale, Ticks};
 use crate::segment::arena::Arena;
 use crate::segment::layout::{Effort, Flow, Node, RENAMED_FROM, Ref, StreamFlow, Tally};
-use crate::segment::tally::{SIZES, STRIDES, extras, pattern_counters};
+use crate::segment::tally::{Pattern, SIZES, STRIDES, extras, pattern_counters};
 use crate::segment::{single, values};
 
 /// Adds what `tally` counted to `record`, and returns the node that it was renamed from.
@@ -123,6 +123,9 @@ fn read_flow(
     common[SIZES].extend(candidates);
     histogram.iter().for_each(|&bucket| counters.add(calls, counters[bucket]));
     let (strides, candidates) = values::read(arena, &flow.tables[STRIDES]);
+    let sequential = pattern_counters(direction)[Pattern::Sequential as usize];
+    counters.add(sequential, flow.patterns[Pattern::Consecutive as usize].get().into());
+    let strides = strides.inspect(|&(_, count)| counters.add(sequential, count));
     common[STRIDES].extend(strides.chain(candidates));
     Some(())
 }
