@@ -6,13 +6,13 @@ use logfile::{Counter, Layer, Operation};
 
 use super::meta::on_name;
 use super::path::{Facts, Path, has_diverged};
-use super::{Call, Outcome, Routine, lustre};
+use super::{Call, Outcome, Routine};
 use crate::clock::{Span, Ticks};
 use crate::descriptors::{self, Bindings, Bound, Entry, Learnt, Opened};
 pub use crate::descriptors::{forget, forget_range, set_appends, share_all};
 use crate::lane::{Account, Busy, Lane};
 use crate::process::Process;
-use crate::segment::layout::{EXAMINED, SPECIAL, rule};
+use crate::segment::layout::{EXAMINED, Node, SPECIAL, rule};
 use crate::segment::names::{Grow, Place};
 use crate::sys::hint::{rare, rarely, usually};
 use crate::{process, sys};
@@ -20,7 +20,7 @@ use crate::{process, sys};
 /// What an open was asked for.
 #[derive(Clone, Copy)]
 pub struct Request {
-    /// The layer that counts it.
+    /// The layer that counts it: POSIX or STDIO.
     pub layer: Layer,
     /// The path. With `O_TMPFILE`, or a null one, the kernel is asked for the name.
     pub path: Path,
@@ -52,7 +52,11 @@ pub unsafe fn open<R: Outcome>(
         // SAFETY: the caller's promise.
         unsafe {
             match result.error() {
-                None => lane.opened(&request, descriptor(result), span),
+                // A copy of the code for each layer, in which that is a constant.
+                None if request.layer == Layer::STDIO => {
+                    lane.opened::<true>(&request, descriptor(result), span)
+                }
+                None => lane.opened::<false>(&request, descriptor(result), span),
                 Some(error) => _ = lane.failed_on(request.path, request.layer, error, span),
             }
         }
@@ -77,16 +81,17 @@ impl Busy {
     /// # Safety
     /// The real call must have accepted the request's path.
     #[inline(never)]
-    unsafe fn opened(&self, request: &Request, fd: c_int, span: Span) {
-        let Request { layer, path, flags, mode } = *request;
+    unsafe fn opened<const IS_STREAM: bool>(&self, request: &Request, fd: c_int, span: Span) {
+        let Request { path, flags, mode, .. } = *request;
+        let layer = if IS_STREAM { Layer::STDIO } else { Layer::POSIX };
         let is_unnamed = flags & libc::O_TMPFILE == libc::O_TMPFILE;
         // SAFETY: the caller's promise.
         let text = unsafe { path.text_after(None) }.unwrap_or_default();
-        let place = usually(!text.is_empty() && !is_unnamed)
-            .then(|| self.place_of(path.folder, text, Grow::IfRoom));
+        let found = usually(!text.is_empty() && !is_unnamed)
+            .then(|| self.node_of(path.folder, text, Grow::IfRoom));
         let appends = flags & libc::O_APPEND != 0;
         let mode = if flags & libc::O_CREAT != 0 || is_unnamed { mode as u16 } else { 0 };
-        match place.flatten().and_then(|place| self.reopened(place, layer)) {
+        match found.flatten().and_then(|(place, node)| self.reopened(place, node?, layer)) {
             Some(entry) => {
                 self.count_open(entry.account, span, mode);
                 let file =
@@ -95,6 +100,7 @@ impl Busy {
             }
             None => {
                 rare();
+                let place = found.map(|found| Some(found?.0));
                 if let Some(entry) = self.first_opened(fd, layer, place, appends) {
                     self.count_open(entry.account, span, mode);
                 }
@@ -111,14 +117,13 @@ impl Busy {
 
     /// The entry of a plain file that this lane has opened before.
     #[inline(always)]
-    fn reopened(&self, place: Place, layer: Layer) -> Option<Entry> {
-        let node = self.names().node(place)?;
+    fn reopened(&self, place: Place, node: &'static Node, layer: Layer) -> Option<Entry> {
         let block = node.block.get();
         let is_plain = node.flags.get() & (rule::EXCLUDED | rule::LAYOUT_WANTED) == 0
             && block & EXAMINED != 0
             && node.kind.get() != SPECIAL;
         let account = usually(is_plain).then(|| self.known_record(place, node, layer))??;
-        Some(Entry { place, account, block: block & !EXAMINED })
+        Some(Entry { place, account, block: block & !EXAMINED, wants_layout: false })
     }
 
     /// Notes a new descriptor, and binds it at once: its thread is likely to use it, and to close it.
@@ -149,7 +154,7 @@ impl Busy {
             None => _ = descriptors::opened(fd, file),
         }
         entry.inspect(|entry| {
-            if self.names().node(entry.place).is_some_and(lustre::is_wanted) {
+            if entry.wants_layout {
                 self.read_layout(fd, entry.place, entry.account.writer);
             }
         })
@@ -239,12 +244,10 @@ impl Routine {
     /// The number is free for another thread's open as soon as the kernel has closed it.
     #[inline(always)]
     fn closing(self, fd: c_int) -> Option<(Routine, Account)> {
-        let lane = self.resume()?;
-        let node = lane.arena().get(Place::from_bits(self.place)?.node());
-        if rarely(node.is_some_and(lustre::is_wanted)) {
+        let Bound { account, file, wants_layout, .. } = self.held.copy_bound();
+        if rarely(wants_layout) {
             return None;
         }
-        let Bound { account, file, .. } = *self.held.bound(&lane);
         Learnt { descriptor: self.held.descriptor, tag: self.held.tag, file }.closing(fd);
         Some((self, account))
     }
@@ -268,7 +271,7 @@ impl Closing {
         let name = descriptors::get(fd).and_then(|descriptor| descriptor.tag().file()?.name());
         let is_known = |_: &_| process::running().is_some() && !has_diverged();
         let call = name.filter(is_known).and_then(|(process, place)| {
-            if process.arena.get(place.node()).is_some_and(lustre::is_wanted) {
+            if process.arena.get(place.node()).is_some_and(Node::wants_layout) {
                 read_last_layout(fd, layer, process, place);
             }
             let lane = Lane::current()?;

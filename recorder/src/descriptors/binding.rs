@@ -35,13 +35,17 @@ pub struct Entry {
     pub account: Account,
     /// Its block size, or zero.
     pub block: u32,
+    /// Whether its layout on Lustre may still change.
+    pub wants_layout: bool,
 }
 
 impl Entry {
     /// The entry of the file at `place`; none if its calls are not counted.
     pub fn of(lane: &Busy, place: Place, layer: Layer) -> Option<Entry> {
-        let block = lane.names().node(place).map_or(0, |node| node.block_size());
-        Some(Entry { place, account: lane.record(place, layer)?, block })
+        let node = lane.names().node(place);
+        let block = node.map_or(0, |node| node.block_size());
+        let wants_layout = node.is_some_and(|node| node.wants_layout());
+        Some(Entry { place, account: lane.record(place, layer)?, block, wants_layout })
     }
 }
 
@@ -56,6 +60,8 @@ pub struct Bound {
     pub appends: bool,
     /// What an aligned offset is a multiple of; never zero.
     pub block: u32,
+    /// As in [`Entry`].
+    pub wants_layout: bool,
 }
 
 /// A binding's reads, or its writes.
@@ -191,10 +197,10 @@ impl Binding {
             way.flow.set(ptr::null());
             way.last.set(ptr::null());
         }
-        let Some(Entry { place, account, block }) = entry else { return };
+        let Some(Entry { place, account, block, wants_layout }) = entry else { return };
         let appends = file.is_some_and(|file| file.appends.load(Relaxed));
         let block = if block == 0 { POOL_BLOCK } else { block };
-        self.bound.set(MaybeUninit::new(Bound { account, file, appends, block }));
+        self.bound.set(MaybeUninit::new(Bound { account, file, appends, block, wants_layout }));
         self.place.set(place.bits());
     }
 }
@@ -222,6 +228,13 @@ impl Held {
     #[inline(always)]
     pub fn place(&self) -> u64 {
         self.binding.place.get()
+    }
+
+    /// A copy of the way to the file's counters.
+    #[inline(always)]
+    pub fn copy_bound(&self) -> Bound {
+        // SAFETY: a routine binding has been filled, and each field stays valid if it is filled anew.
+        unsafe { self.binding.bound.get().assume_init() }
     }
 
     /// The way to the file's counters, for an update of the lane that has the binding.

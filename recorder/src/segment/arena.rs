@@ -10,9 +10,10 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use rustix::fd::BorrowedFd;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
-use super::layout::{Header, Link, Plain, Ref, Text, U8, flag};
+use super::layout::{Header, Link, Plain, Ref, Text, flag};
 use crate::spool::JobState;
 use crate::sys::atomic::{AtomicPtr, AtomicU64};
+use crate::sys::hint::usually;
 use crate::sys::{arch, memory};
 
 const CHUNKS: usize = 256;
@@ -112,17 +113,25 @@ impl Arena {
         unsafe { &*self.chunks[0].load(Relaxed).cast() }
     }
 
-    /// `count` objects from `at`, if they lie inside a chunk. A reader trusts no link.
+    /// The address of `at` and the bytes from there to its chunk's end, if those are at least `len`.
+    /// A reader trusts no link.
     #[inline(always)]
-    pub fn slice<T: Plain>(&self, at: Ref<T>, count: usize) -> Option<&[T]> {
+    fn locate<T>(&self, at: Ref<T>, len: usize) -> Option<(NonNull<u8>, usize)> {
         let (index, offset) = ((at.0.get() >> 24) as usize, (at.0.get() & 0xff_ffff) as usize * 8);
         // Acquire pairs with the exchange in `map_chunk`.
-        let chunk = NonNull::new(self.chunks[index].load(Acquire))?;
+        let (chunk, size) =
+            (NonNull::new(self.chunks[index].load(Acquire))?, CHUNK_SIZES[index] as usize);
+        // SAFETY: the offset lies inside the chunk.
+        usually(offset.saturating_add(len) <= size).then(|| (unsafe { chunk.add(offset) }, size - offset))
+    }
+
+    /// `count` objects from `at`, if they lie inside a chunk.
+    #[inline(always)]
+    pub fn slice<T: Plain>(&self, at: Ref<T>, count: usize) -> Option<&[T]> {
+        let (start, _) = self.locate(at, count * size_of::<T>())?;
         // SAFETY: the objects lie inside a chunk that stays mapped as long as `self`, at a multiple
         // of 8 bytes, and any bytes are a `Plain` value.
-        (offset + count * size_of::<T>() <= CHUNK_SIZES[index] as usize).then(|| unsafe {
-            core::slice::from_raw_parts(chunk.add(offset).cast().as_ptr(), count)
-        })
+        Some(unsafe { core::slice::from_raw_parts(start.cast().as_ptr(), count) })
     }
 
     /// The object at `at`.
@@ -137,17 +146,34 @@ impl Arena {
         self.get(link.get()?)
     }
 
-    /// The `len` bytes after the object at `at`, which do not change once that is published.
-    #[inline]
+    /// The object at `at`, and the bytes after it, which do not change once that is published. `len`
+    /// tells their number.
+    #[inline(always)]
+    pub fn with_bytes<T: Plain>(
+        &self,
+        at: Ref<T>,
+        len: impl FnOnce(&T) -> usize,
+    ) -> Option<(&T, &[u8])> {
+        let (start, room) = self.locate(at, size_of::<T>())?;
+        // SAFETY: as in `slice`.
+        let object: &T = unsafe { start.cast().as_ref() };
+        let len = Some(len(object)).filter(|&len| len <= room - size_of::<T>())?;
+        // SAFETY: they lie in the same chunk, and nothing writes them any more.
+        Some((object, unsafe {
+            core::slice::from_raw_parts(start.add(size_of::<T>()).as_ptr(), len)
+        }))
+    }
+
+    /// The `len` bytes after the object at `at`, likewise.
     pub fn bytes_after<T>(&self, at: Ref<T>, len: usize) -> Option<&[u8]> {
-        let cells = self.slice(at.cast::<U8>(), size_of::<T>() + len)?;
-        // SAFETY: a `U8` is a byte, and nothing writes these any more.
-        Some(unsafe { core::slice::from_raw_parts(cells[size_of::<T>()..].as_ptr().cast(), len) })
+        let (start, _) = self.locate(at, size_of::<T>().saturating_add(len))?;
+        // SAFETY: as in `with_bytes`.
+        Some(unsafe { core::slice::from_raw_parts(start.add(size_of::<T>()).as_ptr(), len) })
     }
 
     /// The bytes of the text at `at`.
     pub fn text(&self, at: Ref<Text>) -> Option<&[u8]> {
-        self.bytes_after(at, self.get(at)?.len.get() as usize)
+        Some(self.with_bytes(at, |text| text.len.get() as usize)?.1)
     }
 
     /// Whether the job has room for more names, and for more folders. The last quarter of its

@@ -6,8 +6,8 @@ use core::cell::Cell;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
-use super::layout::Ref;
-use super::names::{Grow, Names, Place, name_of};
+use super::layout::{Node, Ref};
+use super::names::{Grow, Names, Place};
 use crate::sys::hint::usually;
 
 const CAPACITY: usize = 256;
@@ -37,9 +37,15 @@ impl Default for LastFolder {
 }
 
 impl LastFolder {
-    /// As [`Names::walk`]. For a lane's update.
+    /// As [`Names::walk`], with the place's node if it has one. For a lane's update.
     #[inline(always)]
-    pub fn walk(&self, names: Names<'_>, start: Place, path: &[u8], grow: Grow) -> Place {
+    pub fn walk<'a>(
+        &self,
+        names: Names<'a>,
+        start: Place,
+        path: &[u8],
+        grow: Grow,
+    ) -> (Place, Option<&'a Node>) {
         // SAFETY: only this lane's updates touch the text, and none other runs meanwhile.
         let text = unsafe { &*self.text.as_ptr() };
         if let Some(folder) = self.end.get()
@@ -48,16 +54,19 @@ impl LastFolder {
         {
             let recent = self.slot(path);
             if usually(recent.get() >> 32 == folder.bits())
-                && let Some(node) = Ref::new(recent.get() as u32)
-                && usually(name_of(names.arena, node) == Some(name))
+                && let Some(at) = Ref::<Node>::new(recent.get() as u32)
+                && let Some((node, known)) =
+                    names.arena.with_bytes(at, |node| node.len.get().into())
+                && usually(known == name)
             {
-                return Place::at(node);
+                return (Place::at(at), Some(node));
             }
             if let Some(place) = step(names, folder, name, grow, recent) {
-                return place;
+                return (place, names.node(place));
             }
         }
-        self.walk_anew(names, start, path, grow)
+        let place = self.walk_anew(names, start, path, grow);
+        (place, names.node(place))
     }
 
     /// Names in one folder differ mostly near their end, and hashing one word costs next to nothing.

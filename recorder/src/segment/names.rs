@@ -280,5 +280,5 @@ fn is_runtime_memory(name: &[u8]) -> bool {
 /// A node's own component.
 #[inline]
 pub fn name_of(arena: &Arena, at: Ref<Node>) -> Option<&[u8]> {
-    arena.bytes_after(at, arena.get(at)?.len.get().into())
+    Some(arena.with_bytes(at, |node| node.len.get().into())?.1)
 }

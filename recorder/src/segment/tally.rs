@@ -4,7 +4,7 @@ use logfile::{Counter, Direction, Layer, size_bucket};
 
 use super::arena::{Arena, Slab};
 use super::layout::{
-    Effort, Extra, Flow, Link, Node, RENAMED_FROM, Ref, SINGLE, StreamFlow, Tally, U16, U64, rule,
+    Effort, Extra, Flow, Link, Node, RENAMED_FROM, Ref, SINGLE, StreamFlow, Tally, U64, rule,
 };
 use super::names::{Names, Place};
 use super::values::{self, LastSlot};
@@ -14,7 +14,7 @@ use crate::sys::hint::{rarely, usually};
 /// A buffer is aligned if its address is a multiple of this, as in Darshan's default build.
 pub const MEMORY_ALIGNMENT: usize = 8;
 
-/// Indices into [`Flow::tables`] and [`Tally::approximate`].
+/// Indices into [`Flow::tables`].
 pub(super) const SIZES: usize = 0;
 pub(super) const STRIDES: usize = 1;
 
@@ -94,14 +94,14 @@ impl<'a> Writer<'a> {
     /// Adds to any counter that sums. Durations are in ticks.
     #[inline(always)]
     pub fn add(&self, counter: Counter, amount: u64) {
-        let field = match counter {
-            Counter::Opens => Some(&self.tally.opens),
-            Counter::Stats => Some(&self.tally.stats),
-            Counter::Seeks => Some(&self.tally.seeks),
+        let is_counted = match counter {
+            Counter::Opens => amount == 1 && self.tally.opens.count(),
+            Counter::Stats => amount == 1 && self.tally.stats.count(),
+            Counter::Seeks => amount == 1 && self.tally.seeks.count(),
             Counter::MetaTime => return self.tally.meta_time.add(amount),
-            _ => None,
+            _ => false,
         };
-        if !(amount == 1 && field.is_some_and(U16::count)) {
+        if !is_counted {
             self.add_extra(counter, amount);
         }
     }
@@ -172,9 +172,14 @@ impl<'a> Writer<'a> {
         if self.tally.last_direction.get() != direction as u8 + 1 {
             self.turn(direction);
         }
-        if rarely(span.ticks() > flow.slowest[0].get()) {
-            flow.slowest[0].set(span.ticks());
+        #[cold]
+        #[inline(never)]
+        fn note_slowest(flow: &Flow, ticks: u64, bytes: u64) {
+            flow.slowest[0].set(ticks);
             flow.slowest[1].set(bytes);
+        }
+        if span.ticks() > flow.slowest[0].get() {
+            note_slowest(flow, span.ticks(), bytes);
         }
         flow.effort.spend(span)
     }
@@ -200,10 +205,14 @@ impl<'a> Writer<'a> {
                 &LastSlot::default(),
             )
         {
-            self.tally.approximate[SIZES].set(1);
+            self.overflowed(SIZES);
             self.add_extra(Counter::histogram(direction)[size_bucket(bytes)], 1);
             self.add_extra(direction.pick(Counter::BytesRead, Counter::BytesWritten), bytes);
         }
+    }
+
+    fn overflowed(&self, table: usize) {
+        self.tally.approximate.set(self.tally.approximate.get() | 1 << table);
     }
 
     /// Counts a transfer that has `pattern`.
@@ -249,7 +258,7 @@ impl<'a> Writer<'a> {
         last: &LastSlot<'a>,
     ) {
         if !values::count(self.arena, self.slab, &flow.tables[STRIDES], stride, last) {
-            self.tally.approximate[STRIDES].set(1);
+            self.overflowed(STRIDES);
             self.pattern(flow, direction, Pattern::Sequential);
         }
     }

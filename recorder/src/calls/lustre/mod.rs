@@ -46,12 +46,6 @@ pub(super) fn note_file(node: &Node, device: u64) {
     }
 }
 
-/// Whether a file's layout is still to be read, or may have grown since it was.
-#[inline(always)]
-pub(super) fn is_wanted(node: &Node) -> bool {
-    node.flags.get() & rule::LAYOUT_WANTED != 0
-}
-
 impl Busy {
     /// Reads the layout of the file at `place`, which is open as `fd`, into its record.
     #[cold]

@@ -13,6 +13,7 @@ use rustix::fs;
 
 use crate::lane::Busy;
 use crate::process;
+use crate::segment::layout::Node;
 use crate::segment::names::{Grow, Place};
 use crate::sys::hint::rarely;
 use crate::sys::thread;
@@ -85,11 +86,22 @@ pub(super) fn has_diverged() -> bool {
 
 impl Busy {
     /// The place of `text`, from `folder` if it is relative.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn place_of(&self, folder: c_int, text: &[u8], grow: Grow) -> Option<Place> {
+        Some(self.node_of(folder, text, grow)?.0)
+    }
+
+    /// The same, with its node if it has one.
+    #[inline(always)]
+    pub(super) fn node_of(
+        &self,
+        folder: c_int,
+        text: &[u8],
+        grow: Grow,
+    ) -> Option<(Place, Option<&'static Node>)> {
         let names = self.names();
         if rarely(thread::current().in_runtime.get()) {
-            return names.excluded();
+            return Some((names.excluded()?, None));
         }
         let start = if text.starts_with(b"/") { names.root() } else { self.start_of(folder) };
         Some(self.last_folder.walk(names, start?, text, grow))

@@ -113,7 +113,8 @@ impl File {
     #[inline(always)]
     pub fn has_room(&self, direction: Direction, bytes: u64) -> bool {
         let (next, end) = self.window(direction);
-        usually(next <= end) && usually(bytes <= (end - next) as u64)
+        // Only writing can be past the end: glibc puts that at the start of a line-buffered stream.
+        (direction == Direction::Read || next <= end) && bytes <= end.wrapping_sub(next) as u64
     }
 
     #[inline(always)]

@@ -57,8 +57,9 @@ pub(super) fn read(
         record.counters.merge(&counters);
     }
     let [sizes, strides] = common;
-    record.sizes.merge(&CommonValues::new(sizes, tally.approximate[SIZES].get() != 0));
-    record.strides.merge(&CommonValues::new(strides, tally.approximate[STRIDES].get() != 0));
+    let is_approximate = |table: usize| tally.approximate.get() & 1 << table != 0;
+    record.sizes.merge(&CommonValues::new(sizes, is_approximate(SIZES)));
+    record.strides.merge(&CommonValues::new(strides, is_approximate(STRIDES)));
     renamed_from
 }
 

@@ -162,7 +162,7 @@ plain! {
         /// [`Single`].
         pub flows: [Link<Effort>; 2],
         /// Opens.
-        pub opens: U16,
+        pub opens: U32,
         /// Calls of the `stat` family.
         pub stats: U16,
         /// Seeks.
@@ -171,8 +171,8 @@ plain! {
         pub mode: U16,
         /// One more than the direction of the last transfer, or zero.
         pub last_direction: U8,
-        /// Whether a size, and whether a stride, found no room in its table.
-        pub approximate: [U8; 2],
+        /// Per table of a [`Flow`], a bit that is set once a value has found no room in it.
+        pub approximate: U8,
         /// Ticks in metadata calls.
         pub meta_time: U64,
         /// Start of the first open and end of the last, in ticks.
@@ -398,6 +398,12 @@ impl Note {
 }
 
 impl Node {
+    /// Whether its layout on Lustre is still to be read.
+    #[inline]
+    pub fn wants_layout(&self) -> bool {
+        self.flags.get() & rule::LAYOUT_WANTED != 0
+    }
+
     /// The block size that the file last had, or zero.
     #[inline]
     pub fn block_size(&self) -> u32 {
