@@ -123,6 +123,14 @@ impl Binding {
         self.descriptor.get()
     }
 
+    /// This binding, if it is a routine one of `descriptor` and still holds.
+    #[inline(always)]
+    pub fn held_on(&'static self, descriptor: &'static Descriptor) -> Option<Held> {
+        let is_its = usually(self.routine.get().is_some_and(|its| ptr::eq(its, descriptor)));
+        Some(Held { binding: self, descriptor, tag: self.tag() })
+            .filter(|held| is_its && held.stands())
+    }
+
     /// The way to the file's counters; none if its calls are not counted.
     #[inline(always)]
     pub fn bound(&self) -> Option<&Bound> {
@@ -242,6 +250,25 @@ impl Held {
     pub fn bound<'a>(&self, _: &'a Busy) -> &'a Bound {
         // SAFETY: a routine binding has been filled, and only another update could be filling it.
         unsafe { (*self.binding.bound.as_ptr()).assume_init_ref() }
+    }
+}
+
+/// The stream that a thread last read, or last wrote. A buffered call is so short that the chain of
+/// loads from the thread to its lane, table, binding and descriptor would be much of its cost.
+pub struct LastStream {
+    /// Its descriptor's number.
+    pub fd: Cell<c_int>,
+    /// Its descriptor.
+    pub descriptor: Cell<Option<&'static Descriptor>>,
+    /// Its binding, in the lane that the thread has now.
+    pub binding: Cell<Option<&'static Binding>>,
+}
+
+impl LastStream {
+    /// Makes the next call look its stream up.
+    pub fn forget(&self) {
+        self.descriptor.set(None);
+        self.binding.set(None);
     }
 }
 

@@ -10,7 +10,7 @@ use core::ffi::c_int;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-pub use binding::{Binding, Bindings, Bound, Entry, Held, Way};
+pub use binding::{Binding, Bindings, Bound, Entry, Held, LastStream, Way};
 use crossbeam_utils::CachePadded;
 
 use crate::calls::stream::Buffer;

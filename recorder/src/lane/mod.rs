@@ -188,6 +188,8 @@ impl Lane {
             None => {
                 let tid = vfork.map_or_else(thread::id, |(_, tid)| tid);
                 let lane = Lane::inherit(process, tid).or_else(|| Lane::make(process, tid))?;
+                thread.last_streams.iter().for_each(|last| last.forget());
+                compiler_fence(SeqCst);
                 slot.set(Some(lane));
                 lane
             }

@@ -122,7 +122,8 @@ impl Arena {
         let (chunk, size) =
             (NonNull::new(self.chunks[index].load(Acquire))?, CHUNK_SIZES[index] as usize);
         // SAFETY: the offset lies inside the chunk.
-        usually(offset.saturating_add(len) <= size).then(|| (unsafe { chunk.add(offset) }, size - offset))
+        usually(offset.saturating_add(len) <= size)
+            .then(|| (unsafe { chunk.add(offset) }, size - offset))
     }
 
     /// `count` objects from `at`, if they lie inside a chunk.

@@ -8,6 +8,7 @@ use super::arch::thread_block;
 #[cfg(feature = "models")]
 pub use super::model::thread::{has_ended, id, thread_block};
 use super::{arch, heap, workshop};
+use crate::descriptors::LastStream;
 use crate::lane::Lane;
 
 /// A thread's state. All zeros is its state at birth.
@@ -25,6 +26,8 @@ pub struct Thread {
     pub(crate) diverged: Cell<bool>,
     /// Set in the workshop, so that any hook reached from there stands aside.
     pub(crate) muted: Cell<bool>,
+    /// For reading and for writing.
+    pub(crate) last_streams: [LastStream; 2],
     /// Set while MPI starts or stops: the files that it touches then are not the job's data.
     pub in_runtime: Cell<bool>,
     /// Inside an MPI hook, an address in its frame, so that a call that passes two hooks counts once.

@@ -8,7 +8,6 @@ use logfile::Direction;
 use rustix::fs::{self, SeekFrom};
 
 use crate::sys;
-use crate::sys::hint::usually;
 
 /// `_IO_IS_FILEBUF`: the stream has a descriptor field, which a memory stream leaves unset.
 const HAS_DESCRIPTOR: c_int = 0x2000;
@@ -59,24 +58,31 @@ impl File {
     #[inline(always)]
     pub unsafe fn of<'a>(stream: *mut libc::FILE) -> Option<(&'a File, c_int)> {
         // SAFETY: the caller's promise.
-        is_glibc().then(|| unsafe { File::presumed(stream) })?.filter(|&(_, fd)| fd >= 0)
+        let file = unsafe { File::presumed(stream) }?;
+        Some((file, file.descriptor()?))
     }
 
-    /// The same, on the presumption that streams are glibc's. Under another libc the result is
-    /// nonsense, but it matches no stream's marks, since only [`File::of`] leads to those.
+    /// A stream, on the presumption that it is glibc's. Under another libc its fields are nonsense,
+    /// but they match no marks, since only a stream with a [`File::descriptor`] gets those.
     ///
     /// # Safety
     /// As for [`File::of`].
     #[inline(always)]
-    pub unsafe fn presumed<'a>(stream: *mut libc::FILE) -> Option<(&'a File, c_int)> {
+    pub unsafe fn presumed<'a>(stream: *mut libc::FILE) -> Option<&'a File> {
         // SAFETY: the caller's promise. The layout is glibc's, and musl's streams are no smaller.
-        let file = unsafe { stream.cast::<File>().as_ref() }?;
-        usually(file.flags.load(Relaxed) & HAS_DESCRIPTOR != 0).then(|| (file, file.descriptor()))
+        unsafe { stream.cast::<File>().as_ref() }
     }
 
-    /// Its descriptor.
+    /// Its descriptor, if it has one.
     #[inline(always)]
-    pub fn descriptor(&self) -> c_int {
+    pub fn descriptor(&self) -> Option<c_int> {
+        let has_one = is_glibc() && self.flags.load(Relaxed) & HAS_DESCRIPTOR != 0;
+        has_one.then(|| self.fileno()).filter(|&fd| fd >= 0)
+    }
+
+    /// The field that holds its descriptor, if it has one.
+    #[inline(always)]
+    pub fn fileno(&self) -> c_int {
         self.fileno.load(Relaxed)
     }
 

@@ -19,10 +19,11 @@ pub use timed::{last_read, measured};
 
 use super::Call;
 use crate::clock::Span;
-use crate::descriptors::{Binding, Held};
+use crate::descriptors::{Binding, Descriptor, LastStream};
 use crate::lane::{Account, Busy, Lane};
 use crate::segment::layout::StreamFlow;
 use crate::sys::hint::{rare, usually};
+use crate::sys::thread;
 
 /// A stream's read or write.
 #[derive(Clone, Copy)]
@@ -49,29 +50,29 @@ pub unsafe fn transfer<R: Copy>(
 ) -> R {
     let Transfer { stream, direction, access, at_most } = transfer;
     // SAFETY: the caller's promise.
-    let Some((file, fd)) = (unsafe { File::presumed(stream) }) else { return real() };
-    let is_served = |(_, held): &(_, Held)| {
-        let buffer = &held.descriptor.buffer;
-        let unmark = || buffer.unmark(direction);
-        usually(file.has_room(direction, at_most))
-            && (usually(buffer.is_as_left(file)).then(unmark).is_some()
-                || access == Access::Locking && buffer.is_shared())
-    };
-    // Nothing is counted before the real call, so the segment is checked only after it.
-    let known =
-        Lane::idle().and_then(|lane| Some((lane, lane.bindings.routine(fd, Layer::STDIO)?)));
-    let Some((lane, held)) = known.filter(is_served) else {
+    let Some(file) = (unsafe { File::presumed(stream) }) else { return real() };
+    let last = &thread::current().last_streams[direction as usize];
+    let known = usually(file.has_room(direction, at_most)).then(|| {
+        let is_as_left = |known: &&Descriptor| {
+            usually(file.fileno() == last.fd.get()) && usually(known.buffer.is_as_left(file))
+        };
+        let known = last.descriptor.get().filter(is_as_left);
+        known
+            .inspect(|known| known.buffer.unmark(direction))
+            .or_else(|| last.turn_to(file, direction, access))
+    });
+    let Some(descriptor) = known.flatten() else {
         rare();
         // SAFETY: the caller's promise.
         let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
         return timed(file, fd, transfer, real, moved);
     };
     let result = real();
-    let (bytes, buffer) = (moved(result), &*held.descriptor.buffer);
-    // A descriptor that changes takes the stream from its owner, so that check covers both.
+    let (bytes, buffer) = (moved(result), &*descriptor.buffer);
     if usually(bytes != 0)
         && buffer.is_plainly_mine()
-        && let Some(lane) = lane.resume()
+        && let Some(lane) = Lane::idle().and_then(Lane::resume)
+        && let Some(held) = last.binding.get().and_then(|binding| binding.held_on(descriptor))
         && let Some(flow) = held.binding.known_stream_flow(direction)
         && let Some(end) = buffer.step(file, bytes)
     {
@@ -84,12 +85,38 @@ pub unsafe fn transfer<R: Copy>(
     result
 }
 
+impl LastStream {
+    /// Makes `file` the last stream, if its calls are routine and it needs no catching up.
+    #[cold]
+    #[inline(never)]
+    fn turn_to(
+        &self,
+        file: &File,
+        direction: Direction,
+        access: Access,
+    ) -> Option<&'static Descriptor> {
+        let held = Lane::ready()?.bindings.routine(file.descriptor()?, Layer::STDIO)?;
+        let buffer = &held.descriptor.buffer;
+        let is_as_left = buffer.is_as_left(file);
+        if is_as_left {
+            buffer.unmark(direction);
+        }
+        (is_as_left || access == Access::Locking && buffer.is_shared()).then(|| {
+            self.fd.set(file.fileno());
+            self.binding.set(Some(held.binding));
+            self.descriptor.set(Some(held.descriptor));
+            held.descriptor
+        })
+    }
+}
+
 /// Counts a call that its buffer served, on a stream that threads share, whose position is not
 /// known, that has bytes pushed back, or that a signal handler has changed meanwhile.
 #[cold]
 #[inline(never)]
 fn count_unusual(file: &File, direction: Direction, bytes: u64) -> Option<()> {
-    Call::on(file.descriptor(), Layer::STDIO)?.finish(|lane, binding, bound| {
+    thread::current().last_streams[direction as usize].forget();
+    Call::on(file.descriptor()?, Layer::STDIO)?.finish(|lane, binding, bound| {
         let Some(buffer) = binding.descriptor().map(|descriptor| &*descriptor.buffer) else {
             return;
         };
