@@ -59,7 +59,10 @@ survey() {
             require libc6-dev-arm64-cross have_header stdio.h aarch64-linux-gnu-gcc
             require qemu-user have qemu-aarch64
             ;;
-        bench) require python3 have python3 ;;
+        bench)
+            require python3 have python3
+            require fio have fio
+            ;;
         endurance) require python3-venv have_venv ;;
         lint)
             require_mpi_crate

@@ -7,6 +7,9 @@
  * With PERCALL_QUERIES set, the bare side of a copy also makes the queries that iolens makes of
  * the driver, so that they drop out of the difference.
  *
+ * With PERCALL_CROWD set to a number, the preload first sees that many other files of the folder
+ * opened and closed.
+ *
  * Prints the time added, the time of a bare call, and how many calls went through the preload.
  */
 #define _GNU_SOURCE
@@ -20,7 +23,7 @@
 
 #include "../workloads/check.h"
 
-enum { ROUNDS = 151, BATCH = 2048, BLOCK = 64, ITEM = 16, MOST_THREADS = 64 };
+enum { ROUNDS = 151, BATCH = 2048, BLOCK = 64, ITEM = 16, MOST_THREADS = 64, IN_TURN = 1000 };
 
 int cuMemcpyHtoD_v2(uintptr_t to, const void *from, size_t size);
 int cuMemcpyHtoDAsync_v2(uintptr_t to, const void *from, size_t size, void *stream);
@@ -66,6 +69,15 @@ static void run_pread(const struct side *side, char *data) {
         CHECK(side->route->pread(side->fd, data, BLOCK, i * 101 % BATCH * BLOCK) == BLOCK);
 }
 
+/* No two gaps are alike, so each one is looked for in a full table of strides. */
+static void run_scattered(const struct side *side, char *data) {
+    uint32_t state = 1;
+    for (long i = 0; i < BATCH; i++) {
+        state = state * 1664525 + 1013904223;
+        CHECK(side->route->pread(side->fd, data, BLOCK, (state >> 16) % BATCH * BLOCK) == BLOCK);
+    }
+}
+
 static void run_write(const struct side *side, char *data) {
     for (long i = 0; i < BATCH; i++) CHECK(side->route->write(side->fd, data, BLOCK) == BLOCK);
 }
@@ -78,6 +90,14 @@ static void run_open(const struct side *side, char *data) {
     (void)data;
     for (long i = 0; i < BATCH; i++)
         CHECK(side->route->close(side->route->open(side->path, O_RDONLY)) == 0);
+}
+
+static char in_turn[IN_TURN][256];
+
+static void run_open_in_turn(const struct side *side, char *data) {
+    (void)data;
+    for (long i = 0; i < BATCH; i++)
+        CHECK(side->route->close(side->route->open(in_turn[i % IN_TURN], O_RDONLY)) == 0);
 }
 
 enum { ON_DEVICE = 64 };
@@ -189,13 +209,20 @@ static void prepare(struct side *side, const struct route *route, const char *fo
     CHECK((side->stream = route->fopen(side->path, "r")));
 }
 
+static void touch(const struct route *route, char path[256], const char *folder, const char *kind,
+                  long number) {
+    CHECK(snprintf(path, 256, "%s/%s.%07ld", folder, kind, number) < 256);
+    CHECK(route->close(route->open(path, O_RDONLY | O_CREAT, 0600)) == 0);
+}
+
 int main(int argc, char **argv) {
     const struct {
         const char *name;
         __typeof__(run) run;
     } calls[] = {{"pread", run_pread}, {"write", run_write}, {"fread", run_fread},
                  {"open", run_open},   {"copy", run_copy},   {"enqueue", run_enqueue},
-                 {"dlsym", run_dlsym}, {"dlsym-of-copy", run_dlsym_of_copy}};
+                 {"dlsym", run_dlsym}, {"dlsym-of-copy", run_dlsym_of_copy},
+                 {"scattered", run_scattered}, {"open-in-turn", run_open_in_turn}};
     for (size_t i = 0; argc == 5 && i < COUNT(calls); i++)
         if (strcmp(argv[1], calls[i].name) == 0) run = calls[i].run;
     int threads = run ? atoi(argv[2]) : 0;
@@ -212,6 +239,11 @@ int main(int argc, char **argv) {
                   find(driver, "cuMemcpyHtoDAsync_v2"), getenv("PERCALL_QUERIES") != NULL},
         [PRELOADED] = {FILES(AS_LINKED), dlsym, cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, false},
     };
+    char path[256];
+    for (long i = 0, crowd = atol(getenv("PERCALL_CROWD") ?: "0"); i < crowd; i++)
+        touch(&routes[PRELOADED], path, argv[4], "crowd", i);
+    for (int i = 0; run == run_open_in_turn && i < IN_TURN; i++)
+        touch(&routes[BARE], in_turn[i], argv[4], "turn", i);
     static struct worker workers[MOST_THREADS];
     for (int i = 0; i < threads; i++)
         for (int side = 0; side < 2; side++) {
