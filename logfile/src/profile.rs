@@ -142,9 +142,14 @@ impl Profile {
 
     /// The job's ranks that the log has nothing of, as inclusive ranges.
     pub fn missing_ranks(&self) -> Vec<(u32, u32)> {
+        self.missing_among(self.ranks.iter().map(|rank| rank.rank))
+    }
+
+    /// The same, for a caller that has read the ranks already, and so knows those `heard` from.
+    pub fn missing_among(&self, heard: impl Iterator<Item = crate::Rank>) -> Vec<(u32, u32)> {
         let mut missing = Vec::new();
         let mut next = 0;
-        let heard = self.ranks.iter().map(|rank| rank.rank.0.min(self.job.ranks));
+        let heard = heard.map(|rank| rank.0.min(self.job.ranks));
         for rank in heard.chain([self.job.ranks]) {
             if rank > next {
                 missing.push((next, rank - 1));
@@ -169,10 +174,15 @@ impl Profile {
     /// Whether every process of every rank exited, and all that they counted is here.
     pub fn is_complete(&self) -> bool {
         let process = self.totals().remove(&Layer::PROCESS).unwrap_or_default();
+        self.is_complete_given(&process, &self.missing_ranks())
+    }
+
+    /// The same, given the totals of the `process` layer and the `missing` ranks.
+    pub fn is_complete_given(&self, process: &Counters, missing: &[(u32, u32)]) -> bool {
         process[Counter::KilledProcesses] == 0
             && process[Counter::LostCalls] == 0
             && process[Counter::PartialModules] == 0
-            && self.missing_ranks().is_empty()
+            && missing.is_empty()
             && self.pending_hosts().is_empty()
     }
 
@@ -181,7 +191,11 @@ impl Profile {
     /// What the loader reads for each program, and what a stream reads ahead and then drops at a
     /// seek or a close, is allowed for, since it grows with the job.
     pub fn unseen_bytes(&self) -> (u64, u64) {
-        let mut totals = self.totals();
+        self.unseen_given(self.totals())
+    }
+
+    /// The same, given its [`Profile::totals`].
+    pub fn unseen_given(&self, mut totals: BTreeMap<Layer, Counters>) -> (u64, u64) {
         let process = totals.remove(&Layer::PROCESS).unwrap_or_default();
         let mut seen = totals.remove(&Layer::POSIX).unwrap_or_default();
         let mut streams = totals.remove(&Layer::STDIO).unwrap_or_default();

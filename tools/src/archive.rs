@@ -1,23 +1,19 @@
 //! Many logs at once: finding those below a folder, and reading them in parallel.
 
 use std::fs;
-use std::num::NonZero;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use rayon::prelude::*;
 use recorder::publish;
 
 use crate::logs::{ENDINGS, Log};
-use crate::{cli, text};
+use crate::{cli, text, threads};
 
 /// The logs that are in memory together have at most this many bytes on disk, or are one log.
 const BATCH_BYTES: u64 = 16 << 20;
 const BATCH_LOGS: usize = 256;
-/// A login node has many cores, and many users.
-const THREADS: usize = 16;
 
 /// The `*.iolens` and `*.darshan` files in a folder and its subfolders, by name. Hidden names and
 /// links to folders are passed over, and so is, with a warning, a subfolder that cannot be listed.
@@ -63,9 +59,6 @@ pub fn read<T: Send>(
     digest: impl Fn(Log) -> T + Sync,
     mut take: impl FnMut(T) -> Result<()>,
 ) -> Result<Vec<&Path>> {
-    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(THREADS);
-    // Where no thread can be started, this one does the work.
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok();
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} logs, {eta} left")?;
     let bar = ProgressBar::new(paths.len() as u64).with_style(style);
     let one = |path: &PathBuf| {
@@ -76,10 +69,7 @@ pub fn read<T: Send>(
     let (mut rest, mut skipped) = (paths, Vec::new());
     while !rest.is_empty() {
         let (batch, later) = rest.split_at(batch_length(rest));
-        let results: Vec<_> = match &pool {
-            Some(pool) => pool.install(|| batch.par_iter().map(one).collect()),
-            None => batch.iter().map(one).collect(),
-        };
+        let results = threads::map(batch, one);
         // Whatever is printed must not land in the middle of the bar.
         bar.suspend(|| {
             batch.iter().zip(results).try_for_each(|(path, result)| match result {

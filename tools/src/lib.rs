@@ -43,5 +43,6 @@ pub mod snapshot;
 pub mod srun;
 pub mod summary;
 pub mod text;
+mod threads;
 #[allow(unsafe_code)]
 pub mod top;

@@ -42,19 +42,13 @@ impl Folders {
     /// Charges `cost` to the folders above `file`.
     pub fn add(&mut self, file: &File, cost: Cost) {
         let is_folder = matches!(file.kind, Kind::DIRECTORY | Kind::POOL);
-        let parent = file.name.iter().rposition(|&byte| byte == b'/').unwrap_or(0);
-        let folder = &file.name[..if is_folder { file.name.len() } else { parent }];
-        let holds = |path: &[u8]| {
-            folder.strip_prefix(path).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
-        };
-        while self.open.last().is_some_and(|open| !holds(&self.path[..open.length])) {
-            self.close();
+        let rest = file.name.strip_prefix(&self.path[..]);
+        let is_beside_the_last = matches!(rest, Some([b'/', name @ ..]) if !name.contains(&b'/'));
+        if is_folder {
+            self.enter(&file.name);
+        } else if !is_beside_the_last {
+            self.enter(&file.name[..file.name.iter().rposition(|&byte| byte == b'/').unwrap_or(0)]);
         }
-        let known = self.open.last().map_or(0, |open| open.length);
-        let ends =
-            (known + 1..=folder.len()).filter(|&at| matches!(folder.get(at), None | Some(b'/')));
-        self.open.extend(ends.map(|length| Open { length, ..Open::default() }));
-        folder.clone_into(&mut self.path);
         if let Some(open) = self.open.last_mut() {
             open.files += u64::from(matches!(file.kind, Kind::FILE | Kind::BLOCK_DEVICE));
             open.cost = open.cost + cost;
@@ -68,6 +62,20 @@ impl Folders {
             self.close();
         }
         self.costliest.finish()
+    }
+
+    fn enter(&mut self, folder: &[u8]) {
+        let holds = |path: &[u8]| {
+            folder.strip_prefix(path).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+        };
+        while self.open.last().is_some_and(|open| !holds(&self.path[..open.length])) {
+            self.close();
+        }
+        let known = self.open.last().map_or(0, |open| open.length);
+        let ends =
+            (known + 1..=folder.len()).filter(|&at| matches!(folder.get(at), None | Some(b'/')));
+        self.open.extend(ends.map(|length| Open { length, ..Open::default() }));
+        folder.clone_into(&mut self.path);
     }
 
     fn close(&mut self) {

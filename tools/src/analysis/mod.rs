@@ -53,6 +53,10 @@ pub struct Analysis {
     pub hosts: BTreeSet<String>,
     /// Every rank that was heard from, in order.
     pub ranks: Vec<RankUse>,
+    /// The others, as [`Profile::missing_ranks`] has them.
+    pub missing: Vec<(u32, u32)>,
+    /// As [`Profile::is_complete`] says.
+    pub is_complete: bool,
     /// The files with the most time, the costliest first.
     pub files: Vec<File>,
     /// The same for HDF5 datasets, whose time holds some of their files'.
@@ -93,10 +97,14 @@ impl Analysis {
             gpu: GpuUse::of(profile),
             node: NodeUse::of(profile),
             rpcs: RpcUse::of(profile),
-            unseen: profile.unseen_bytes(),
             ..Analysis::default()
         };
         profile.ranks.iter().for_each(|rank| analysis.add_rank(rank));
+        analysis.missing = profile.missing_among(analysis.ranks.iter().map(|of| of.rank));
+        analysis.is_complete = profile.is_complete_given(&analysis.processes, &analysis.missing);
+        let totals = analysis.layers.iter().map(|(&layer, of)| (layer, of.totals.clone()));
+        let totals = totals.chain([(Layer::PROCESS, analysis.processes.clone())]);
+        analysis.unseen = profile.unseen_given(totals.collect());
 
         let (mut costliest, mut datasets) = (Top::new(COSTLIEST), Top::new(COSTLIEST));
         let mut folders = Folders::new(COSTLIEST);

@@ -1,6 +1,6 @@
 //! Which file system a name lies on.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use logfile::{Job, Layer, Mount};
 
@@ -29,7 +29,11 @@ impl MountUse {
 }
 
 /// A job's mounts, by their paths.
-pub struct Mounts<'a>(HashMap<&'a [u8], &'a Mount>);
+pub struct Mounts<'a> {
+    by_path: HashMap<&'a [u8], &'a Mount>,
+    /// The lengths of those paths, the longest first. Only starts of a name that long are looked up.
+    lengths: Vec<usize>,
+}
 
 impl<'a> Mounts<'a> {
     /// Those of a job.
@@ -37,12 +41,15 @@ impl<'a> Mounts<'a> {
         // An automounter shares its mount point with the file system that it mounts.
         let mounts =
             job.mounts.iter().filter(|mount| !matches!(&*mount.fs_type, "autofs" | "rootfs"));
-        Mounts(mounts.map(|mount| (&mount.path[..], mount)).collect())
+        let by_path: HashMap<_, _> = mounts.map(|mount| (&mount.path[..], mount)).collect();
+        let lengths: BTreeSet<_> = by_path.keys().map(|path| path.len()).collect();
+        Mounts { by_path, lengths: lengths.into_iter().rev().collect() }
     }
 
     /// The innermost one that holds `name`.
     pub fn holding(&self, name: &[u8]) -> Option<&'a Mount> {
-        let ends = (0..=name.len()).rev().filter(|&at| matches!(name.get(at), None | Some(b'/')));
-        ends.filter_map(|end| name.get(..end.max(1))).find_map(|folder| self.0.get(folder).copied())
+        let starts = self.lengths.iter().filter_map(|&length| name.split_at_checked(length));
+        (starts.filter(|parts| matches!(parts, ([b'/'], _) | ([_, ..], [] | [b'/', ..]))))
+            .find_map(|(folder, _)| self.by_path.get(folder).copied())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Seek, SeekFrom, Write};
+use std::mem::{swap, take};
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
@@ -14,9 +15,13 @@ use super::layout::{
 use super::origin::{Origin, TimelineSource};
 use super::records::Codec;
 use super::{dxt, job, lustre, names};
+use crate::threads;
 
 /// Higher levels take several times as long over a million records, for little gain.
 const LEVEL: Compression = Compression::new(2);
+
+/// The bytes that are compressed at a time.
+const BATCH: usize = 1 << 20;
 
 /// A region's offset and length in the file.
 type Region = [u64; 2];
@@ -196,16 +201,27 @@ fn write_region<T>(
     let offset = out.stream_position()?;
     let mut items = items.into_iter().peekable();
     if items.peek().is_some() {
-        let (mut packer, mut bytes) = (ZlibEncoder::new(&mut *out, LEVEL), Vec::new());
-        for item in items {
-            encode(item, &mut bytes);
-            if bytes.len() >= 64 << 10 {
-                packer.write_all(&bytes)?;
-                bytes.clear();
+        let mut fill = |bytes: &mut Vec<u8>| {
+            bytes.clear();
+            while bytes.len() < BATCH
+                && let Some(item) = items.next()
+            {
+                encode(item, bytes);
             }
+        };
+        let (mut packer, mut bytes, mut next) =
+            (ZlibEncoder::new(Vec::new(), LEVEL), vec![], vec![]);
+        fill(&mut bytes);
+        // Packing a batch takes as long as making the next, so another thread does it meanwhile.
+        while bytes.len() >= BATCH {
+            let mut packed = Ok(());
+            threads::beside(|| packed = packer.write_all(&bytes), || fill(&mut next));
+            packed?;
+            out.write_all(&take(packer.get_mut()))?;
+            swap(&mut bytes, &mut next);
         }
         packer.write_all(&bytes)?;
-        packer.finish()?;
+        out.write_all(&packer.finish()?)?;
     }
     Ok([offset, out.stream_position()? - offset])
 }

@@ -13,7 +13,7 @@ pub fn render(log: &Log, analysis: &Analysis, findings: &[Finding]) -> String {
         out.extend(finding.evidence.lines.iter().map(|line| wrap("   - ", line)));
         out += &wrap("   Advice: ", &finding.advice);
     }
-    let gaps = (!log.profile.is_complete()).then_some(
+    let gaps = (!analysis.is_complete).then_some(
         "This log is incomplete, so findings may be missing: `iolens summary` says what it lacks.",
     );
     out + &gaps.map_or(String::new(), |note| format!("\n{note}\n"))

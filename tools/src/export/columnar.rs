@@ -1,19 +1,23 @@
-//! Parquet. Rows are gathered by column, and written whenever they fill a row group.
+//! Parquet. Rows are gathered by column, and written whenever they fill a row group. Most counters
+//! are zero for every file, so a column that has one value throughout a group is encoded only once.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parquet::basic::{self, Compression, LogicalType, Repetition, TimeUnit};
-use parquet::column::writer::ColumnWriter;
+use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
 use parquet::data_type::ByteArray;
 use parquet::errors::{ParquetError, Result};
-use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types;
+use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
+use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
+use parquet::schema::types::{self, ColumnDescPtr};
 
 use super::schema::{Cell, Sink, Table, Type};
+use crate::threads;
 
-/// About the memory at which a row group is written.
+/// The rows of a group, unless they take more than about so many bytes of memory.
+const GROUP_ROWS: usize = 1 << 15;
 const GROUP_BYTES: usize = 32 << 20;
 
 /// The gathered cells of a column. Only the list of its own type is used.
@@ -59,6 +63,55 @@ impl Gathered {
     }
 }
 
+/// A column's part of a row group, encoded.
+type Chunk = (Bytes, ColumnCloseResult);
+
+#[derive(Default)]
+struct Column {
+    /// The group's first cell, and how many there are like it, as long as there is no other.
+    run: Option<(Cell, usize)>,
+    gathered: Gathered,
+    /// The last group that was one run, and its chunk.
+    last_run: Option<((Cell, usize), Chunk)>,
+}
+
+impl Column {
+    /// Adds a cell, and returns the memory that it takes.
+    #[inline]
+    fn push(&mut self, cell: &Cell) -> usize {
+        match &mut self.run {
+            Some((first, count)) if first == cell => *count += 1,
+            Some(_) => return self.end_run() + self.gathered.push(cell),
+            None if self.gathered.present.is_empty() => self.run = Some((cell.clone(), 1)),
+            None => return self.gathered.push(cell),
+        }
+        0
+    }
+
+    fn end_run(&mut self) -> usize {
+        let Some((cell, count)) = self.run.take() else { return 0 };
+        (0..count).map(|_| self.gathered.push(&cell)).sum()
+    }
+
+    /// Encodes its cells, and starts the next group.
+    fn encode(&mut self, kind: &ColumnDescPtr, properties: &WriterPropertiesPtr) -> Result<Chunk> {
+        if let Some((last, chunk)) = &self.last_run
+            && self.run.take_if(|run| run == last).is_some()
+        {
+            return Ok(chunk.clone());
+        }
+        let (run, mut out) = (self.run.clone(), TrackedWrite::new(Vec::new()));
+        let pages = Box::new(SerializedPageWriter::new(&mut out));
+        let mut writer = get_column_writer(kind.clone(), properties.clone(), pages);
+        self.end_run();
+        std::mem::take(&mut self.gathered).write(&mut writer)?;
+        let closed = writer.close()?;
+        let chunk = (out.into_inner()?.into(), closed);
+        self.last_run = run.map(|run| (run, chunk.clone()));
+        Ok(chunk)
+    }
+}
+
 fn field((name, kind): &(String, Type)) -> Result<types::TypePtr> {
     let (physical, logical) = match kind {
         Type::Integer => (basic::Type::INT64, None),
@@ -81,7 +134,8 @@ fn cause(error: ParquetError) -> io::Error {
 
 pub struct Parquet<W: Write + Send> {
     writer: SerializedFileWriter<W>,
-    columns: Vec<Gathered>,
+    columns: Vec<Column>,
+    rows: usize,
     bytes: usize,
 }
 
@@ -92,19 +146,19 @@ impl<W: Write + Send> Parquet<W> {
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let writer =
             SerializedFileWriter::new(out, schema.map_err(cause)?.into(), properties.into());
-        let columns = table.columns.iter().map(|_| Gathered::default()).collect();
-        Ok(Parquet { writer: writer.map_err(cause)?, columns, bytes: 0 })
+        let columns = table.columns.iter().map(|_| Column::default()).collect();
+        Ok(Parquet { writer: writer.map_err(cause)?, columns, rows: 0, bytes: 0 })
     }
 
     fn write_group(&mut self) -> Result<()> {
+        let (kinds, properties) = (self.writer.schema_descr().columns(), self.writer.properties());
+        let columns = self.columns.iter_mut().zip(kinds);
+        let chunks = threads::map(columns, |(column, kind)| column.encode(kind, properties));
         let mut group = self.writer.next_row_group()?;
-        for gathered in &mut self.columns {
-            if let Some(mut column) = group.next_column()? {
-                std::mem::take(gathered).write(column.untyped())?;
-                column.close()?;
-            }
+        for chunk in chunks {
+            chunk.and_then(|(bytes, closed)| group.append_column(&bytes, closed))?;
         }
-        self.bytes = 0;
+        (self.rows, self.bytes) = (0, 0);
         group.close().map(drop)
     }
 }
@@ -114,11 +168,13 @@ impl<W: Write + Send> Sink for Parquet<W> {
         for (column, cell) in self.columns.iter_mut().zip(cells) {
             self.bytes += column.push(cell);
         }
-        if self.bytes >= GROUP_BYTES { self.write_group().map_err(cause) } else { Ok(()) }
+        self.rows += 1;
+        let is_full = self.rows == GROUP_ROWS || self.bytes >= GROUP_BYTES;
+        if is_full { self.write_group().map_err(cause) } else { Ok(()) }
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {
-        if self.bytes > 0 {
+        if self.rows > 0 {
             self.write_group().map_err(cause)?;
         }
         self.writer.close().map(drop).map_err(cause)

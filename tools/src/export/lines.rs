@@ -16,6 +16,7 @@ fn spell(cell: &Cell, out: &mut String) {
         Cell::Null => Ok(()),
         // Most cells are counters that stayed at zero.
         Cell::Integer(0) => out.write_char('0'),
+        Cell::Float(number) if number.to_bits() == 0 => out.write_str("0.0"),
         Cell::Integer(number) => write!(out, "{number}"),
         // With a point or an exponent, so that no reader takes the column for integers.
         Cell::Float(number) => write!(out, "{number:?}"),

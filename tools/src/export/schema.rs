@@ -21,7 +21,7 @@ pub enum Type {
 }
 
 /// A value of the [`Type`] of the same name.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Cell {
     Null,
     Integer(i64),

@@ -77,7 +77,7 @@ fn jobs() -> Table {
                 path: name(log.path.as_os_str().as_bytes()),
                 job: log.profile.job.clone(),
                 hosts: log.analysis.hosts.len(),
-                complete: log.profile.is_complete(),
+                complete: log.analysis.is_complete,
                 cost: log.analysis.cost(),
                 waited: log.analysis.waited(),
             }))

@@ -70,7 +70,7 @@ impl Run {
             start: job.start,
             times: Times::of(&analysis),
             cost: analysis.cost(),
-            is_complete: profile.is_complete(),
+            is_complete: analysis.is_complete,
             was_killed: was_cut_short(&profile, &analysis),
             finding: findings.iter().find(|it| it.severity != Severity::Note).map(|it| it.code),
         }

@@ -46,7 +46,7 @@ impl About {
         About {
             program: text::shorten(&name(program), 100, "…"),
             start: local_time(job.start),
-            is_complete: log.profile.is_complete() && !lacks_records,
+            is_complete: analysis.is_complete && !lacks_records,
             figures: facts([
                 ("Run time", duration(job.run_time())),
                 ("Ranks", count(job.ranks.into())),

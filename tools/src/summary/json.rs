@@ -29,7 +29,7 @@ pub fn write(
     let analysis = Analysis::of(profile);
     let head = text::tame_json(serde_json::to_string_pretty(&head(log, &analysis, job_stats))?);
     out.write_all(head.strip_suffix("\n}").unwrap_or(&head).as_bytes())?;
-    let missing = profile.missing_ranks().into_iter().flat_map(|(first, last)| first..=last);
+    let missing = analysis.missing.iter().flat_map(|&(first, last)| first..=last);
     write_list(out, "missing_ranks", missing.map(Value::from))?;
     let ranks = profile.ranks.iter().zip(&analysis.ranks);
     write_list(out, "ranks", ranks.map(|(of, used)| rank(&of, used.waited, start)))?;
@@ -121,7 +121,7 @@ fn job(profile: &Profile, analysis: &Analysis) -> Value {
         "ranks": job.ranks,
         "run_time_s": seconds(job.run_time()),
         "command": text::command_line(&job.command.arguments),
-        "complete": profile.is_complete(),
+        "complete": analysis.is_complete,
         "user": identity.user,
         "uid": identity.uid,
         "scheduler": scheduler.map(|scheduler| &scheduler.name),

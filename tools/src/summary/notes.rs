@@ -22,7 +22,7 @@ pub fn notes(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) ->
 /// The notes, if there are any.
 pub fn render(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Option<String> {
     let notes = notes(profile, analysis, origin);
-    let heading = if profile.is_complete() { "Notes" } else { "Notes: this log is incomplete" };
+    let heading = if analysis.is_complete { "Notes" } else { "Notes: this log is incomplete" };
     let lines: String = notes.iter().map(|note| text::wrap("- ", note)).collect();
     (!notes.is_empty()).then(|| format!("{heading}\n{lines}"))
 }
@@ -40,7 +40,7 @@ fn losses(profile: &Profile, analysis: &Analysis) -> Vec<String> {
         let names = some_of_many(losses.unfinished.iter().map(|c| call(profile, c)), unfinished);
         notes.push(format!("{} had not returned: {names}.", counted(unfinished, "call")));
     }
-    let missing = profile.missing_ranks();
+    let missing = &analysis.missing;
     if !missing.is_empty() {
         let all = missing.iter().map(|&(first, last)| u64::from(last - first) + 1).sum();
         let ranges = some_of(missing.iter().map(|&(first, last)| match last - first {

@@ -50,6 +50,13 @@ fn is_hazard(c: char) -> bool {
 
 /// A backslash before an `x` is escaped too, so that every `\x` in the result starts an escape.
 fn escape_where(name: &[u8], must_escape: impl Fn(char) -> bool) -> String {
+    // With no early exit, this takes many bytes at a step.
+    let is_plain = name
+        .iter()
+        .fold(true, |all, &b| all & matches!(b, b' '..=b'~') & (b != b'\\') & (b != b'\''));
+    if is_plain && let Ok(plain) = str::from_utf8(name) {
+        return plain.into();
+    }
     let mut text = String::with_capacity(name.len());
     for chunk in name.utf8_chunks() {
         for (at, c) in chunk.valid().char_indices() {

@@ -97,6 +97,8 @@ pub struct Printer<'a> {
     escapes: bool,
     /// What stands before and after the counter in each row of the present record.
     around: [Vec<u8>; 2],
+    /// Room for the rows of a file.
+    rows: Vec<u8>,
 }
 
 impl Write for Printer<'_> {
@@ -116,7 +118,7 @@ impl<'a> Printer<'a> {
         names: &'a Names,
         escapes: bool,
     ) -> Self {
-        Printer { out, archive, names, escapes, around: Default::default() }
+        Printer { out, archive, names, escapes, around: Default::default(), rows: Vec::new() }
     }
 
     /// Text from the log, as it is printed.
@@ -138,7 +140,7 @@ impl<'a> Printer<'a> {
         let mut after = Vec::new();
         for field in [name.map_or(&b"(null)"[..], |name| name), path, fs_type] {
             after.push(b'\t');
-            after.extend(&*self.shown(field));
+            after.extend_from_slice(&self.shown(field));
         }
         after.push(b'\n');
         let before = format!("{}\t{}\t{}\t", module.name(), entry.rank_number(), entry.id);
@@ -158,11 +160,22 @@ impl<'a> Printer<'a> {
         entry: &Entry<FileRecord>,
     ) -> io::Result<()> {
         self.begin(of.module, entry);
-        columns.iter().try_for_each(|column| match entry.body.values[column.place] {
-            bits if column.is_float => self.row(&column.name, Float(f64::from_bits(bits))),
-            bits if column.is_id => self.row(&column.name, bits),
-            bits => self.row(&column.name, bits.cast_signed()),
-        })
+        // A million files have 86 million rows, most of them zeros, which need no formatting.
+        let ([before, after], rows) = (&self.around, &mut self.rows);
+        rows.clear();
+        for column in columns {
+            rows.extend_from_slice(before);
+            rows.extend_from_slice(column.name.as_bytes());
+            match entry.body.values[column.place] {
+                0 if column.is_float => rows.extend_from_slice(b"\t0.000000"),
+                bits if column.is_float => write!(rows, "\t{}", Float(f64::from_bits(bits)))?,
+                digit @ 0..=9 => rows.extend([b'\t', b'0' + digit as u8]),
+                bits if column.is_id => write!(rows, "\t{bits}")?,
+                bits => write!(rows, "\t{}", bits.cast_signed())?,
+            }
+            rows.extend_from_slice(after);
+        }
+        self.out.write_all(rows)
     }
 
     pub fn heatmaps(&mut self) -> io::Result<()> {
