@@ -161,6 +161,15 @@ def test_a_cut_segment_is_owned_up_to_and_the_others_are_kept(job, family):
     job.assert_tidy()
 
 
+def test_recover_leaves_the_segments_of_an_older_release_in_place_and_says_so(job, family):
+    kill_tree(job, family)
+    for path in job.spool.rglob("*.segment"):
+        with path.open("r+b") as segment:
+            segment.write(b"iolseg\x02")
+    assert "written by another release of iolens" in job.iolens("recover", status=1).stderr
+    assert (len(list(job.spool.rglob("*.segment"))), job.all_logs()) == (4, [])
+
+
 def test_damaged_segments_give_no_panic_or_hang(job, family):
     kill_tree(job, family)
     (victim, *_), chance = sorted(job.spool.rglob("*.segment")), random.Random(3)

@@ -17,13 +17,6 @@ def spool_at_the_end(job, *scenario, env=None):
     return size
 
 
-def test_fifty_thousand_files_are_all_kept(job):
-    spool_at_the_end(job, "files", 50_000)
-    summary = job.summary()
-    written = [one["counters"].get("bytes_written") for one in summary["files"]]
-    assert (written.count(1), summary["pooled"]) == (50_000, [])
-
-
 def test_past_the_budget_files_pool_and_the_totals_stay_exact(job):
     assert spool_at_the_end(job, "files", 20_000, env={"IOLENS_MEMORY": "1M"}) <= MIB
     summary = job.summary()

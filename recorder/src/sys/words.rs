@@ -26,7 +26,9 @@ impl fmt::Display for Reason {
             Errno::NOSPC => "No space left on device",
             Errno::NOTDIR => "Not a directory",
             Errno::PERM => "Operation not permitted, or it belongs to another user",
-            Errno::PROTO => "It was written by another release of iolens",
+            Errno::PROTO => {
+                "It was written by another release of iolens, and is left for that to recover"
+            }
             Errno::ROFS => "Read-only file system",
             other => return write!(f, "error {}", other.raw_os_error()),
         })
