@@ -63,7 +63,7 @@ def test_names_that_share_long_starts_come_in_the_order_of_their_bytes(job):
     names = {"".join(chance.choices(pieces, k=chance.randint(1, 4))) for _ in range(1000)}
     # Each of these splits only one name off the others.
     names |= {"c" * length for length in range(1, 250)}
-    script(job, f"for name in {ascii(list(names))}: close(create(name.encode()))")
+    script(job, f"for name in {list(names)!a}: close(create(name.encode()))")
     assert [name for name in job.files() if name in names] == sorted(names, key=str.encode)
 
 

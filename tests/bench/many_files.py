@@ -61,7 +61,8 @@ def run(program: Path, shape: Shape, data: Path, env: Mapping[str, str]) -> Run:
     counts = map(str, (shape.files, shape.folders, shape.threads))
     argv = [str(program), str(data), *counts, shape.layer, "keep" if shape.keeps else "remove"]
     with subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
-        assert child.stdin and child.stdout
+        assert child.stdin
+        assert child.stdout
         seconds = child.stdout.readline()
         segment, looks = _segment(child.pid), [_memory(child.pid)]
         child.stdin.close()

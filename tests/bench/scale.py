@@ -8,10 +8,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import scale_files
 import scale_nodes
 from scale_kit import Setup, measured
 
 SUBJECTS: dict[str, Callable[[Setup], None]] = {
+    "files": scale_files.run,
+    "tenfold": scale_files.run_tenfold,
     "nodes": scale_nodes.run,
 }
 
