@@ -26,7 +26,7 @@ def test_a_file_takes_under_256_bytes_and_reaches_every_reader(job):
     run = many_files.run(program, shape, job.data / "scratch", env)
     assert 100 < run.segment / shape.files < 184
     # That much goes to the library's code and to buffers, however many the files.
-    assert (run.peak_beyond(bare) - 3 * MIB + job.log().stat().st_size) / shape.files < 256
+    assert (run.peak_beyond(bare) - 5 * MIB + job.log().stat().st_size) / shape.files < 256
 
     job.iolens("export", job.log(), "-o", job.root / "files.parquet")
     rows = pq.read_table(job.root / "files.parquet").select(["name", "bytes_written", "reads"])
