@@ -7,9 +7,10 @@ use logfile::{Direction, Metric, Resolution, WallTime, bin_width};
 
 use super::{Account, Busy};
 use crate::clock::{Anchor, Scale, Span, Ticks};
+use crate::segment::arena::Arena;
 use crate::segment::layout::{DeviceTally, LAYERS, METRICS, PAGE_BINS, Page, U64};
 
-/// How far back a lane looks for a page before it makes a second one for the same bins.
+/// How many pages that start no later a lane looks at before it makes a second for the same bins.
 const RECENT_PAGES: usize = 24;
 
 pub(super) fn channel(layer: usize, metric: usize) -> u32 {
@@ -22,6 +23,16 @@ impl Account {
     pub fn chart_untimed(&self, direction: Direction, bytes: u64) {
         self.amounts[usize::from(Metric::from(direction).0)].add(bytes);
     }
+}
+
+/// The page of `channel` that starts with bin `first`. A lane that has been idle posts to old bins,
+/// and so passes over all later pages.
+fn find_page(arena: &Arena, channel: u32, first: u64) -> Option<&Page> {
+    let start = |first: u64| (first >> 8) << first as u8;
+    core::iter::successors(arena.follow(&arena.header().pages), |page| arena.follow(&page.next))
+        .filter(|page| start(page.first.get()) <= start(first))
+        .take(RECENT_PAGES)
+        .find(|page| (page.channel.get(), page.first.get()) == (channel, first))
 }
 
 impl Busy {
@@ -147,19 +158,35 @@ impl Busy {
         }
         let (arena, index) = (self.arena(), (bin >> 8) % PAGE_BINS as u64);
         let first = bin - (index << 8);
-        let pages = &arena.header().pages;
-        let recent = core::iter::successors(arena.follow(pages), |page| arena.follow(&page.next));
-        let known = recent
-            .take(RECENT_PAGES)
-            .find(|page| (page.channel.get(), page.first.get()) == (channel, first));
-        let page = known.or_else(|| {
+        let page = find_page(arena, channel, first).or_else(|| {
             let (at, page) = self.slab().take::<Page>(arena, 0)?;
             page.channel.set(channel);
             page.first.set(first);
-            pages.push(at, &page.next);
+            arena.header().pages.push(at, &page.next);
             Some(page)
         })?;
         page.amounts[index as usize].0.fetch_add(amount, Relaxed);
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::segment::arena::Slab;
+
+    #[test]
+    fn an_old_bin_finds_its_page_behind_any_number_of_later_ones() {
+        let arena = Arena::private(alloc::boxed::Box::leak(Default::default())).unwrap();
+        let slab = Slab::default();
+        let pages = || (0..100u64).flat_map(|n| (0..9).map(move |channel| (channel, n << 13)));
+        for (channel, first) in pages() {
+            assert!(find_page(&arena, channel, first).is_none());
+            let (at, page) = slab.take::<Page>(&arena, 0).unwrap();
+            page.channel.set(channel);
+            page.first.set(first);
+            arena.header().pages.push(at, &page.next);
+        }
+        assert!(pages().all(|(channel, first)| find_page(&arena, channel, first).is_some()));
     }
 }
