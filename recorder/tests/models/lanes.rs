@@ -6,10 +6,10 @@ use logfile::{Counter, Layer};
 use recorder::inside::{Arena, Reader, harvest};
 use recorder::sys::atomic::AtomicBool;
 use recorder::sys::atomic::Ordering::{Acquire, Release};
-use recorder::sys::model::{lived_in_place_of, race};
+use recorder::sys::model::{check_within, lived_in_place_of, race};
 
 use crate::names::{count_open, opens};
-use crate::{check, place, update};
+use crate::{check, place, settle, update};
 
 /// Counts in the lane itself, by a plain load and store, and returns the lane's address with what
 /// it had counted before.
@@ -103,7 +103,8 @@ fn whoever_finds_the_lanes_idle_sees_the_update_that_was_in_progress() {
 #[test]
 #[ignore = "slow; `make test-models` runs it"]
 fn threads_that_make_the_first_call_at_once_count_in_one_segment() {
-    check(|| {
+    settle();
+    check_within(1, || {
         race::<_, 2>(1500, |_| count_open(&update(), "/f"));
         assert_eq!(opens(update().arena()), [("/f".into(), Layer::POSIX, 2)]);
     });

@@ -12,8 +12,13 @@ use std::sync::Once;
 use recorder::inside::{Busy, Grow, Lane, Place};
 use recorder::sys::model;
 
-/// Checks a model in a process that counts in private memory, within a budget that never runs out.
 fn check(model: fn()) {
+    settle();
+    model::check(model);
+}
+
+/// Makes this a process that counts in private memory, within a budget that never runs out.
+fn settle() {
     static SETTINGS: Once = Once::new();
     SETTINGS.call_once(|| {
         // SAFETY: the other tests wait here, and so nothing reads the environment meanwhile.
@@ -24,7 +29,6 @@ fn check(model: fn()) {
         // The first call reads them, and so goes otherwise than all later ones.
         model::check(|| drop(update()));
     });
-    model::check(model);
 }
 
 /// Starts an update in this thread's lane, as a hook does.

@@ -8,6 +8,7 @@
 enum { ALARM = SIGURG };
 
 static __thread int alarm_timer;
+static __thread volatile sig_atomic_t depth;
 
 /* By system calls, since some libcs allocate here, and a child of vfork must not. */
 static int make_timer(int number) {
@@ -40,9 +41,10 @@ static void on_alarm(int number) {
     (void)number;
     int saved = errno;
     ledger->events[signals]++;
-    /* So that handlers interrupt handlers too. */
-    if (pick(3) == 0) set_alarm();
+    /* A handler is interrupted too, but no deeper, so that the job needs its most memory early. */
+    if (depth++ == 0 && pick(3) == 0) set_alarm();
     handler_episode();
+    depth--;
     errno = saved;
 }
 

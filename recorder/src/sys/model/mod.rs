@@ -29,11 +29,17 @@ pub(super) fn is_racing() -> bool {
 
 /// Runs `model` in every way that it can go.
 pub fn check(model: fn()) {
+    check_within(usize::MAX, model);
+}
+
+/// The same with no more than so many `preemptions`, for a model whose threads take many steps.
+pub fn check_within(preemptions: usize, model: fn()) {
     // The library's statics are shared by all models.
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(PREEMPTIONS);
+    builder.preemption_bound =
+        Some(builder.preemption_bound.unwrap_or(PREEMPTIONS).min(preemptions));
     builder.max_branches = 20_000;
 
     struct Reset;
