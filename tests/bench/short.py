@@ -51,6 +51,7 @@ class Short:
         self.iolens, self.folder, self.runs = iolens, folder, 0
         # Not in `folder`, which may lie where the tools pass over files by default.
         self.data = tempfile.TemporaryDirectory()
+        self.spool = tempfile.TemporaryDirectory(dir="/dev/shm")
         self.driver, self.file = folder / "short", Path(self.data.name, "small")
         self.file.write_bytes(b"x" * SIZE)
         cc = [os.environ.get("CC", "cc"), "-O2", "-Wall"]
@@ -77,6 +78,7 @@ class Short:
         env |= {
             "USER": os.environ.get("USER", "user"),
             "IOLENS_LOG_DIR": str(logs["iolens"]),
+            "FLOOR_SPOOL": self.spool.name,
             "FLOOR_LOGS": str(logs["floor"]),
             "DARSHAN_LOGPATH": str(logs.get("peer")),
             "DARSHAN_ENABLE_NONMPI": "1",
