@@ -77,11 +77,26 @@ impl LastFolder {
         &self.recent[(word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize]
     }
 
+    /// The last folder's parent and the rest of `path`, if that goes through it. A shuffled data set
+    /// comes from another class's folder each time.
+    fn common_parent<'a>(
+        &self,
+        names: Names<'_>,
+        start: Place,
+        path: &'a [u8],
+    ) -> Option<(Place, &'a [u8])> {
+        let end = self.end.get().filter(|_| self.start.get() == start.bits())?;
+        // SAFETY: as in `walk`.
+        let text = unsafe { &*self.text.as_ptr() }.get(..self.len.get())?;
+        let (parent, name) = split(text.strip_suffix(b"/")?);
+        is_component(name).then_some((names.parent(end), path.strip_prefix(parent)?))
+    }
+
     #[inline(never)]
     fn walk_anew(&self, names: Names<'_>, start: Place, path: &[u8], grow: Grow) -> Place {
-        let split = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
-        let (folder, name) = path.split_at(split);
-        let place = names.walk(start, path, grow);
+        let (folder, name) = split(path);
+        let (from, rest) = self.common_parent(names, start, path).unwrap_or((start, path));
+        let place = names.walk(from, rest, grow);
         if place.below() == 0 && is_component(name) && folder.len() <= CAPACITY {
             // A signal handler may jump out of this at any point.
             self.end.set(None);
@@ -111,6 +126,11 @@ fn step(
         recent.set(folder.bits() << 32 | place.bits());
     }
     Some(place)
+}
+
+/// A path up to and with its last slash, and the rest.
+fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1))
 }
 
 #[inline(always)]

@@ -25,15 +25,13 @@ use rustix::fd::BorrowedFd;
 /// The calling thread's `errno`.
 #[inline]
 pub fn errno() -> c_int {
-    // SAFETY: libc gives each thread an `errno` that lives as long as the thread.
-    unsafe { *libc::__errno_location() }
+    thread::current().errno().get()
 }
 
 /// Sets the calling thread's `errno`.
 #[inline]
 pub fn set_errno(value: c_int) {
-    // SAFETY: as in `errno`.
-    unsafe { *libc::__errno_location() = value }
+    thread::current().errno().set(value);
 }
 
 /// Runs `work`, and puts `errno` back as it was: for what a hook asks beside the real call.

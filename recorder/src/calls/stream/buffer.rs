@@ -200,6 +200,14 @@ impl Buffer {
         self.marks[direction as usize].store(0, Relaxed);
     }
 
+    /// The same for both pointers, by any thread.
+    #[inline(always)]
+    pub fn unmark_if_mine(&self) {
+        if self.is_mine() {
+            set(&self.marks, [0, 0]);
+        }
+    }
+
     /// Notes where a call has left the pointers.
     #[inline(always)]
     pub fn mark(&self, file: &File) {

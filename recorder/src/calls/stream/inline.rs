@@ -38,11 +38,7 @@ pub(super) fn catch_up(file: &File, fd: c_int, access: Access) -> Option<&'stati
 
 /// As [`catch_up`], before a call that moves the pointers and then marks them.
 pub(super) fn before_call(file: &File, fd: c_int, access: Access) -> Option<&'static Buffer> {
-    let buffer = catch_up(file, fd, access)?;
-    if buffer.is_mine() {
-        Direction::BOTH.into_iter().for_each(|direction| buffer.unmark(direction));
-    }
-    Some(buffer)
+    catch_up(file, fd, access).inspect(|buffer| buffer.unmark_if_mine())
 }
 
 fn first_position(file: &File, fd: c_int, open: &OpenFile) -> Option<u64> {

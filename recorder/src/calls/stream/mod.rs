@@ -6,6 +6,7 @@ mod buffer;
 mod control;
 mod file;
 mod inline;
+mod served;
 mod timed;
 
 pub use buffer::{Access, Buffer};
@@ -13,17 +14,16 @@ pub use control::{close, flush, push_back, seek};
 pub use file::{File, assume_glibc, is_glibc};
 pub use inline::{inherited, locked, settle, settle_finally, unlocking};
 use libc::FILE;
-use logfile::{Direction, Layer};
+use logfile::Direction;
+use served::Familiar;
 use timed::timed;
 pub use timed::{last_read, measured};
 
-use super::Call;
 use crate::clock::Span;
-use crate::descriptors::{Binding, Descriptor, LastStream};
-use crate::lane::{Account, Busy, Lane};
+use crate::descriptors::Binding;
+use crate::lane::{Account, Busy};
 use crate::segment::layout::StreamFlow;
 use crate::sys::hint::{rare, usually};
-use crate::sys::thread;
 
 /// A stream's read or write.
 #[derive(Clone, Copy)]
@@ -51,80 +51,19 @@ pub unsafe fn transfer<R: Copy>(
     let Transfer { stream, direction, access, at_most } = transfer;
     // SAFETY: the caller's promise.
     let Some(file) = (unsafe { File::presumed(stream) }) else { return real() };
-    let last = &thread::current().last_streams[direction as usize];
-    let known = usually(file.has_room(direction, at_most)).then(|| {
-        let is_as_left = |known: &&Descriptor| {
-            usually(file.fileno() == last.fd.get()) && usually(known.buffer.is_as_left(file))
-        };
-        let known = last.descriptor.get().filter(is_as_left);
-        known
-            .inspect(|known| known.buffer.unmark(direction))
-            .or_else(|| last.turn_to(file, direction, access))
-    });
-    let Some(descriptor) = known.flatten() else {
-        rare();
-        // SAFETY: the caller's promise.
-        let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
-        return timed(file, fd, transfer, real, moved);
-    };
-    let result = real();
-    let (bytes, buffer) = (moved(result), &*descriptor.buffer);
-    if usually(bytes != 0)
-        && buffer.is_plainly_mine()
-        && let Some(lane) = Lane::idle().and_then(Lane::resume)
-        && let Some(held) = last.binding.get().and_then(|binding| binding.held_on(descriptor))
-        && let Some(flow) = held.binding.known_stream_flow(direction)
-        && let Some(end) = buffer.step(file, bytes)
-    {
-        let account = &held.bound(&lane).account;
-        account.chart_untimed(direction, bytes);
-        add(&lane, account, flow, direction, Moved::untimed(1, bytes), Some(end));
-    } else {
-        count_unusual(file, direction, bytes);
-    }
-    result
-}
-
-impl LastStream {
-    /// Makes `file` the last stream, if its calls are routine and it needs no catching up.
-    #[cold]
-    #[inline(never)]
-    fn turn_to(
-        &self,
-        file: &File,
-        direction: Direction,
-        access: Access,
-    ) -> Option<&'static Descriptor> {
-        let held = Lane::ready()?.bindings.routine(file.descriptor()?, Layer::STDIO)?;
-        let buffer = &held.descriptor.buffer;
-        let is_as_left = buffer.is_as_left(file);
-        if is_as_left {
-            buffer.unmark(direction);
+    let familiar = Familiar::find(file, direction, access);
+    if let Some(familiar) = familiar.filter(|_| usually(file.has_room(direction, at_most))) {
+        let result = real();
+        let bytes = moved(result);
+        if !familiar.count_served(bytes) {
+            served::count_unusual(file, direction, bytes);
         }
-        (is_as_left || access == Access::Locking && buffer.is_shared()).then(|| {
-            self.fd.set(file.fileno());
-            self.binding.set(Some(held.binding));
-            self.descriptor.set(Some(held.descriptor));
-            held.descriptor
-        })
+        return result;
     }
-}
-
-/// Counts a call that its buffer served, on a stream that threads share, whose position is not
-/// known, that has bytes pushed back, or that a signal handler has changed meanwhile.
-#[cold]
-#[inline(never)]
-fn count_unusual(file: &File, direction: Direction, bytes: u64) -> Option<()> {
-    thread::current().last_streams[direction as usize].forget();
-    Call::on(file.descriptor()?, Layer::STDIO)?.finish(|lane, binding, bound| {
-        let Some(buffer) = binding.descriptor().map(|descriptor| &*descriptor.buffer) else {
-            return;
-        };
-        buffer.mark(file);
-        let moved = Moved::untimed(u64::from(bytes != 0), bytes);
-        count(lane, binding, Some(buffer), direction, moved)
-            .inspect(|&bytes| bound.account.chart_untimed(direction, bytes));
-    })
+    rare();
+    // SAFETY: the caller's promise.
+    let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
+    timed(file, fd, transfer, familiar, real, moved)
 }
 
 /// What went through a stream: one call, or a run of inlined ones, which a trace has as one event.

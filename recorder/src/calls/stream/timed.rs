@@ -6,11 +6,11 @@ use libc::FILE;
 use logfile::{Counter, Direction, Layer};
 
 use super::inline::before_call;
-use super::{Access, File, Moved, Transfer, count};
+use super::{Access, Familiar, File, Moved, Transfer, count};
 use crate::calls::Call;
 use crate::clock::Span;
 use crate::descriptors::{self, Binding};
-use crate::lane::{Account, Busy};
+use crate::lane::{Account, Busy, Lane};
 use crate::{process, sys};
 
 /// The usual size of a stream's buffer, and a bound in ticks below which no `fscanf` gets through
@@ -37,14 +37,25 @@ pub(super) fn timed<R: Copy>(
     file: &File,
     fd: c_int,
     transfer: Transfer,
+    familiar: Option<Familiar<'_>>,
     real: impl FnOnce() -> R,
     moved: impl FnOnce(R) -> u64,
 ) -> R {
-    let begun = Begun::new(file, fd, transfer.direction, transfer.access);
+    let begun = match familiar {
+        Some(familiar) => {
+            familiar.descriptor.buffer.unmark_if_mine();
+            Begun::caught_up(file, fd, transfer.direction)
+        }
+        None => Begun::new(file, fd, transfer.direction, transfer.access),
+    };
     let result = real();
-    let span = begun.span();
     let bytes = moved(result);
-    begun.finish(span, bytes != 0, bytes);
+    // Most lines and formatted texts turn out to have been served. A trace still wants their times.
+    let lane = Lane::idle().filter(|lane| bytes <= begun.room && !lane.is_traced);
+    match lane.zip(familiar) {
+        Some((lane, familiar)) if familiar.count_served(bytes) => lane.returned(Layer::STDIO),
+        _ => begun.finish(begun.span(), bytes != 0, bytes),
+    }
     result
 }
 
@@ -143,6 +154,11 @@ impl<'a> Begun<'a> {
     #[inline(never)]
     fn new(file: &'a File, fd: c_int, direction: Direction, access: Access) -> Begun<'a> {
         before_call(file, fd, access);
+        Begun::caught_up(file, fd, direction)
+    }
+
+    #[inline(always)]
+    fn caught_up(file: &'a File, fd: c_int, direction: Direction) -> Begun<'a> {
         let call = Call::begin(fd, Layer::STDIO, direction.into());
         // Wide characters have a buffer of their own, whose state glibc keeps to itself.
         let room = if file.is_wide() { 0 } else { file.room(direction) };

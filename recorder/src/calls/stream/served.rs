@@ -1,0 +1,94 @@
+//! Reads and writes that a stream's buffer serves. They take a few nanoseconds, so they are not
+//! timed, and the usual one finds all that it needs in its thread's own state.
+
+use logfile::{Direction, Layer};
+
+use super::{Access, File, Moved, add, count};
+use crate::calls::Call;
+use crate::descriptors::{Descriptor, LastStream};
+use crate::lane::Lane;
+use crate::sys::hint::usually;
+use crate::sys::thread;
+
+/// A call on a counted stream that has no inlined calls to catch up with.
+#[derive(Clone, Copy)]
+pub(super) struct Familiar<'a> {
+    file: &'a File,
+    direction: Direction,
+    /// The stream's descriptor.
+    pub descriptor: &'static Descriptor,
+}
+
+#[inline(always)]
+fn last_stream(direction: Direction) -> &'static LastStream {
+    &thread::current().last_streams[direction as usize]
+}
+
+impl<'a> Familiar<'a> {
+    /// Begins the call, if it is such a one.
+    #[inline(always)]
+    pub fn find(file: &'a File, direction: Direction, access: Access) -> Option<Self> {
+        let last = last_stream(direction);
+        let is_as_left = |known: &&Descriptor| {
+            usually(file.fileno() == last.fd.get()) && usually(known.buffer.is_as_left(file))
+        };
+        let known = last.descriptor.get().filter(is_as_left);
+        let known = known.inspect(|known| known.buffer.unmark(direction));
+        let descriptor = known.or_else(|| turn_to(file, direction, access))?;
+        Some(Familiar { file, direction, descriptor })
+    }
+
+    /// Counts it, if it is as usual in every other way too, and tells whether it did.
+    #[inline(always)]
+    pub fn count_served(self, bytes: u64) -> bool {
+        let Familiar { file, direction, descriptor } = self;
+        let binding = &last_stream(direction).binding;
+        if usually(bytes != 0)
+            && descriptor.buffer.is_plainly_mine()
+            && let Some(lane) = Lane::idle().and_then(Lane::resume)
+            && let Some(held) = binding.get().and_then(|binding| binding.held_on(descriptor))
+            && let Some(flow) = held.binding.known_stream_flow(direction)
+            && let Some(end) = descriptor.buffer.step(file, bytes)
+        {
+            let account = &held.bound(&lane).account;
+            account.chart_untimed(direction, bytes);
+            add(&lane, account, flow, direction, Moved::untimed(1, bytes), Some(end));
+            return true;
+        }
+        false
+    }
+}
+
+/// Makes `file` the thread's last stream, if it is familiar.
+#[cold]
+#[inline(never)]
+fn turn_to(file: &File, direction: Direction, access: Access) -> Option<&'static Descriptor> {
+    let held = Lane::ready()?.bindings.routine(file.descriptor()?, Layer::STDIO)?;
+    let (buffer, last) = (&held.descriptor.buffer, last_stream(direction));
+    if buffer.is_as_left(file) {
+        buffer.unmark(direction);
+    } else if !(access == Access::Locking && buffer.is_shared()) {
+        return None;
+    }
+    last.fd.set(file.fileno());
+    last.binding.set(Some(held.binding));
+    last.descriptor.set(Some(held.descriptor));
+    Some(held.descriptor)
+}
+
+/// Counts a served call on a stream that threads share, whose position is not known, that has bytes
+/// pushed back, or that a signal handler has changed meanwhile.
+#[cold]
+#[inline(never)]
+pub(super) fn count_unusual(file: &File, direction: Direction, bytes: u64) -> Option<()> {
+    last_stream(direction).forget();
+    Call::on(file.descriptor()?, Layer::STDIO)?.finish(|lane, binding, bound| {
+        let Some(buffer) = binding.descriptor().map(|descriptor| &*descriptor.buffer) else {
+            return;
+        };
+        buffer.mark(file);
+        let moved = Moved::untimed(u64::from(bytes != 0), bytes);
+        count(lane, binding, Some(buffer), direction, moved)
+            .inspect(|&bytes| bound.account.chart_untimed(direction, bytes));
+    })
+}
