@@ -73,6 +73,7 @@ def print_training(iolens: Path, repeats: int) -> None:
             # The model's four tensors, and the batches.
             verify(counted, (4 + STEPS) * profiled)
             steps[profiled].append(1e6 * fmean(json.loads(output)[WARM_UP:]))
+            print(f"{'iolens' if profiled else 'bare'}: {steps[profiled][-1]:.0f} us", flush=True)
     ratios = [ours / bare for bare, ours in zip(*steps.values(), strict=True)]
     print(f"\nMicroseconds of the mean step of {STEPS}: median (least..most) of {repeats} runs")
     print(row("", "", ["bare", "iolens run", "iolens / bare"]))
