@@ -113,7 +113,7 @@ class Programs:
     def command(self, case: Case, copy: Path) -> list[str]:
         if not case.block:
             self.set_cache(copy, case.cached)
-            return [sys.executable, str(HERE / "loader.py"), str(copy), case.work]
+            return [sys.executable, str(HERE / "epoch.py"), str(copy), case.work]
         options = {
             "name": "bench",
             "filename": copy / "big",

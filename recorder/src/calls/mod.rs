@@ -6,6 +6,7 @@
 //! allocator, and no large buffer on the stack.
 
 mod call;
+mod close;
 pub mod cufile;
 mod dataset;
 pub mod deferred;

@@ -1,20 +1,20 @@
-//! Calls that make, copy and close descriptors.
+//! Calls that make and copy descriptors.
 
 use core::ffi::c_int;
 
 use logfile::{Counter, Layer, Operation};
 
+pub use super::close::close;
 use super::meta::on_name;
-use super::path::{Facts, Path, has_diverged};
-use super::{Call, Outcome, Routine};
-use crate::clock::{Span, Ticks};
-use crate::descriptors::{self, Bindings, Bound, Entry, Learnt, Opened};
+use super::path::{Facts, Path};
+use super::{Call, Outcome};
+use crate::clock::Span;
+use crate::descriptors::{self, Bindings, Entry, Opened};
 pub use crate::descriptors::{forget, forget_range, set_appends, share_all};
-use crate::lane::{Account, Busy, Lane};
-use crate::process::Process;
+use crate::lane::{Account, Busy};
 use crate::segment::layout::{EXAMINED, Node, SPECIAL, rule};
 use crate::segment::names::{Grow, Place};
-use crate::sys::hint::{rare, rarely, usually};
+use crate::sys::hint::{rare, usually};
 use crate::{process, sys};
 
 /// What an open was asked for.
@@ -69,15 +69,6 @@ pub unsafe fn open<R: Outcome>(
 }
 
 impl Busy {
-    #[inline(always)]
-    fn closed(&self, account: Account, span: Span, failed: bool) {
-        if rarely(failed) {
-            account.writer.add(Counter::FailedOther, 1);
-        }
-        account.writer.closed(span);
-        self.spend(account, span);
-    }
-
     /// # Safety
     /// The real call must have accepted the request's path.
     #[inline(never)]
@@ -210,101 +201,4 @@ pub fn duplicate(old: c_int, real: impl FnOnce() -> c_int) -> c_int {
         |call| if new < 0 { call.returned(true, &[]) } else { call.reopened(Counter::Dups) },
     );
     new
-}
-
-/// Counts `real`, which closes `fd` whether it succeeds or not.
-#[inline(always)]
-pub fn close<R: Outcome>(fd: c_int, layer: Layer, real: impl FnOnce() -> R) -> R {
-    if rarely(fd == 2) {
-        process::before_stderr_closes();
-    }
-    super::request::uring::closing(fd);
-    let Some((call, account)) = Routine::on(fd, layer).and_then(|call| call.closing(fd)) else {
-        rare();
-        let call = Closing::begin(fd, layer);
-        let result = real();
-        call.inspect(|call| _ = call.finish(Span::since(call.start), result.failed()));
-        return result;
-    };
-    let call = call.begin(layer, Operation::CLOSE);
-    let result = real();
-    let span = call.span();
-    if let Some(lane) = call.lane.resume() {
-        lane.closed(account, span, result.failed());
-        lane.returned(layer);
-    } else if let Some(place) = Place::from_bits(call.place) {
-        Closing { process: call.lane.process, place, layer, start: call.start }
-            .finish(span, result.failed());
-    }
-    result
-}
-
-impl Routine {
-    /// Forgets the descriptor, unless its file needs a last look, and returns where it is counted.
-    /// The number is free for another thread's open as soon as the kernel has closed it.
-    #[inline(always)]
-    fn closing(self, fd: c_int) -> Option<(Routine, Account)> {
-        let Bound { account, file, wants_layout, .. } = self.held.copy_bound();
-        if rarely(wants_layout) {
-            return None;
-        }
-        Learnt { descriptor: self.held.descriptor, tag: self.held.tag, file }.closing(fd);
-        Some((self, account))
-    }
-}
-
-/// A close of a descriptor that its thread has no routine binding to.
-#[derive(Clone, Copy)]
-struct Closing {
-    process: &'static Process,
-    place: Place,
-    layer: Layer,
-    start: Ticks,
-}
-
-impl Closing {
-    /// Forgets the descriptor, and starts the call if it is counted.
-    #[inline(never)]
-    fn begin(fd: c_int, layer: Layer) -> Option<Closing> {
-        // Children close what they inherited by the hundred. That is no reason to ask the kernel
-        // what each was, or to make a segment.
-        let name = descriptors::get(fd).and_then(|descriptor| descriptor.tag().file()?.name());
-        let is_known = |_: &_| process::running().is_some() && !has_diverged();
-        let call = name.filter(is_known).and_then(|(process, place)| {
-            if process.arena.get(place.node()).is_some_and(Node::wants_layout) {
-                read_last_layout(fd, layer, process, place);
-            }
-            let lane = Lane::current()?;
-            let noted = if core::ptr::eq(process, lane.process) { place.bits() } else { 0 };
-            Some(Closing {
-                process,
-                place,
-                layer,
-                start: lane.note(layer, Operation::CLOSE, noted),
-            })
-        });
-        descriptors::closing(fd);
-        call
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn finish(&self, span: Span, failed: bool) -> Option<()> {
-        let lane = Lane::update()?;
-        let place = lane.adopt(self.process, self.place);
-        if let Some(account) = place.and_then(|place| lane.record(place, self.layer)) {
-            lane.closed(account, span, failed);
-        }
-        lane.returned(self.layer);
-        Some(())
-    }
-}
-
-/// A composite layout has grown with its file.
-#[cold]
-#[inline(never)]
-fn read_last_layout(fd: c_int, layer: Layer, process: &Process, place: Place) -> Option<()> {
-    let lane = Lane::update()?;
-    let place = lane.adopt(process, place)?;
-    lane.read_layout(fd, place, lane.record(place, layer)?.writer)
 }

@@ -1,4 +1,4 @@
-"""loader.py FOLDER read|decode: one shuffled epoch over the files that FOLDER/list names."""
+"""epoch.py FOLDER read|decode: one shuffled epoch over the files that FOLDER/list names."""
 
 import random
 import sys
