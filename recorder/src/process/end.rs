@@ -35,12 +35,17 @@ pub struct Stage {
 impl Stage {
     /// Waits while another thread closes or is in `exec`, and returns the stage after that.
     fn settled(&self) -> u32 {
-        wait_for(PATIENCE, || match self.now.load(SeqCst) {
-            CLOSING => false,
-            REPLACING => self.closer.load(SeqCst) == thread::current().address(),
-            _ => true,
+        // The stage that ended the wait: a second look might find another thread closing by then.
+        let seen = core::cell::Cell::new(CLOSING);
+        wait_for(PATIENCE, || {
+            seen.set(self.now.load(SeqCst));
+            match seen.get() {
+                CLOSING => false,
+                REPLACING => self.closer.load(SeqCst) == thread::current().address(),
+                _ => true,
+            }
         });
-        self.now.load(SeqCst)
+        seen.get()
     }
 
     /// Calls `start` with the state for a new segment, unless nobody would deliver that. A thread
