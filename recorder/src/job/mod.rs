@@ -24,13 +24,14 @@ pub use launch::{scheduler, session_folders};
 pub use mounts::mounts;
 pub use terms::Terms;
 
-use crate::publish::FEW_NODES;
 use crate::settings::{Environment, Settings};
 use crate::sys::{self, dir, dir::Dir};
 use command::Role;
 
 /// The most ranks of a job. Readers keep something for each, whether or not a log has its data.
 pub const RANK_LIMIT: u32 = 1 << 21;
+/// Up to this many nodes add their parts to the log themselves.
+pub const FEW_NODES: usize = 32;
 
 /// Carries a root's [`Membership`] to its descendants.
 const JOB_VARIABLE: &str = "IOLENS_JOB";

@@ -18,7 +18,6 @@ use crate::job::{self, Destination};
 use crate::spool::Bundle;
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno, Reason, shown};
-pub use nodes::FEW_NODES;
 pub use saves::{Occasion, join_saves};
 use writer::Writer;
 

@@ -12,11 +12,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::PART;
 use super::saves::CLAIMED;
+use crate::job::FEW_NODES;
 use crate::spool::Bundle;
 use crate::sys::dir::{Dir, Errno, Result};
 
-/// Up to this many nodes add their parts to the log themselves.
-pub const FEW_NODES: usize = 32;
 /// How the name of a node's folder ends.
 const NODE: &str = ".node";
 /// A link to the log's name, so that not every save has to list the log folder for it.

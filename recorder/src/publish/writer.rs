@@ -14,8 +14,8 @@ use logfile::{Part, Profile};
 use rustix::fs::FileType;
 
 use super::saves::{self, CLAIMED, Summands};
-use super::{Delivery, FEW_NODES, Failure, HIDDEN, PART, hidden_folder, nodes};
-use crate::job::{self, Destination, naming};
+use super::{Delivery, Failure, HIDDEN, PART, hidden_folder, nodes};
+use crate::job::{self, Destination, FEW_NODES, naming};
 use crate::spool::Bundle;
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno};
