@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 /// The time that a launcher gets to end its ranks.
@@ -29,8 +30,7 @@ pub fn finish(mut command: Command, folder: &Path, timeout: Duration) -> Result<
     let mut child = command.spawn().context("cannot start a probe")?;
     let status = wait(&mut child, timeout)?;
     if status.is_none() {
-        // SAFETY: the child has not been waited for, so the id is still its own.
-        unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) };
+        kill_process(Pid::from_child(&child), Signal::TERM)?;
         if wait(&mut child, GRACE)?.is_none() {
             child.kill()?;
             child.wait()?;

@@ -9,6 +9,8 @@ use crossterm::terminal::{
     LeaveAlternateScreen,
 };
 use crossterm::{execute, queue};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Signal, kill_current_process_group};
 
 const CONTROL_C: u8 = 0x03;
 const CONTROL_D: u8 = 0x04;
@@ -27,7 +29,7 @@ pub enum Wish {
 
 impl Terminal {
     pub fn enter() -> io::Result<Terminal> {
-        // A panic aborts, and drops nothing.
+        // A panic's message would vanish with the second screen.
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             give_back();
@@ -58,22 +60,19 @@ impl Terminal {
 
     /// Waits for a key or a signal. crossterm's reader of keys would spin on a terminal that hung up.
     pub fn wait(&self, time: Duration) -> io::Result<Wish> {
-        let mut input = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
-        let mut key = 0u8;
-        // SAFETY: each call is given one object of this frame.
-        let read = unsafe {
-            if libc::poll(&mut input, 1, time.as_millis() as libc::c_int + 1) <= 0 {
-                return Ok(Wish::Nothing);
-            }
-            libc::read(input.fd, (&raw mut key).cast(), 1)
-        };
-        Ok(match key {
-            _ if read <= 0 => Wish::Quit,
+        let (input, mut key) = (io::stdin(), [0u8]);
+        let time = Timespec::try_from(time).map_err(io::Error::other)?;
+        if poll(&mut [PollFd::new(&input, PollFlags::IN)], Some(&time)) != Ok(1) {
+            return Ok(Wish::Nothing);
+        }
+        // Past std's buffer, whose keys `poll` would not see.
+        let read = rustix::io::read(&input, &mut key);
+        Ok(match key[0] {
+            _ if read != Ok(1) => Wish::Quit,
             b'q' | b'Q' | CONTROL_C | CONTROL_D | CONTROL_BACKSLASH => Wish::Quit,
             CONTROL_Z => {
                 give_back();
-                // SAFETY: it stops this process's group, as the key would, until that is continued.
-                unsafe { libc::kill(0, libc::SIGTSTP) };
+                kill_current_process_group(Signal::TSTP)?;
                 take_over().map(|()| Wish::Redraw)?
             }
             _ => Wish::Redraw,

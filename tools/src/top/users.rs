@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use recorder::settings::Settings;
 use recorder::spool::Spool;
+use rustix::thread::{Uid, set_thread_res_uid};
 
 use crate::recover;
 
@@ -24,7 +25,5 @@ pub fn each_spool(settings: &Settings, mut look: impl FnMut(&Spool)) {
 
 /// Sets this thread's effective user. libc's function would wait for every thread, stuck or not.
 fn act_as(uid: u32) -> bool {
-    const UNCHANGED: u32 = u32::MAX;
-    // SAFETY: the call takes three numbers.
-    unsafe { libc::syscall(libc::SYS_setresuid, UNCHANGED, uid, UNCHANGED) == 0 }
+    set_thread_res_uid(None, Uid::from_raw(uid), None).is_ok()
 }

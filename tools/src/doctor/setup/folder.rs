@@ -1,15 +1,15 @@
 //! Whether a log arrives in the log folder, and whether other users' logs would.
 
-use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs, ptr};
+use std::{env, fs};
 
 use anyhow::Result;
 use recorder::clock;
 use recorder::job::naming;
 use recorder::settings::{Environment, LOG_GROUP, Settings};
+use rustix::fs::getxattr_query;
 
 use super::probe::{self, Probes};
 use super::{
@@ -130,10 +130,7 @@ fn for_all_users(folder: &Path, dated: &[PathBuf], user: &str) -> Option<Finding
 fn group_passed_on(top: &Path, settings: &Settings) -> Option<Finding> {
     let status =
         fs::metadata(top).ok().filter(|status| Some(status.gid()) == settings.log_group)?;
-    let (path, name) =
-        (CString::new(top.as_os_str().as_bytes()).ok()?, c"system.posix_acl_default");
-    // SAFETY: both are C strings, and with no room the call stores nothing.
-    let has_acl = unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), ptr::null_mut(), 0) } > 0;
+    let has_acl = getxattr_query(top, "system.posix_acl_default").is_ok_and(|size| size > 0);
     (status.mode() & 0o2002 == 0o2002 && !has_acl).then(|| {
         Note(
             "a dated folder that a user outside the log group makes will not pass the group on"

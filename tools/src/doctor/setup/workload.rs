@@ -5,6 +5,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use rustix::process::{Signal, getpid, kill_process};
 
 use crate::doctor::foreign::Library;
 
@@ -37,8 +38,7 @@ impl Workload {
         (0..WRITES).try_for_each(|_| file.write_all(&[0; BLOCK])).context("cannot write a file")?;
         match self {
             Workload::Plain => {}
-            // SAFETY: it takes no pointer.
-            Workload::Killed => _ = unsafe { libc::raise(libc::SIGKILL) },
+            Workload::Killed => kill_process(getpid(), Signal::KILL)?,
             Workload::Mpi => mpi("MPI_Finalize", &[])?,
         }
         Ok(ExitCode::SUCCESS)
