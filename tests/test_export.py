@@ -68,7 +68,7 @@ def test_the_formats_agree_and_the_schema_is_the_same_whatever_the_logs_hold(job
         export(job, *logs, "-o", "all", "--format", kind)
     plain, rich = tables(job.data / "plain"), tables(job.data / "all")
     assert plain["traces"].num_rows == plain["layouts"].num_rows == 0
-    documented = (tools.ROOT / "docs" / "export.md").read_text()
+    documented = (tools.ROOT / "docs" / "data.md").read_text()
     for name, table in rich.items():
         assert f"| `{name}` |" in documented
         assert table.schema == plain[name].schema
