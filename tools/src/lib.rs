@@ -44,5 +44,4 @@ pub mod srun;
 pub mod summary;
 pub mod text;
 mod threads;
-#[allow(unsafe_code)]
 pub mod top;
