@@ -107,19 +107,31 @@ fn fold_cheapest(table: Table<Record>, budget: usize, world: u32) -> (Table<Reco
     let mut ties = 1 + cheaper.iter().filter(|&&cost| cost == limit).count();
     drop(costs);
 
+    let is_cheap = |record: &Record| {
+        let cost = record.counters.io_time();
+        let is_tie = cost == limit && ties > 0;
+        ties -= usize::from(is_tie);
+        cost < limit || is_tie
+    };
+    (fold(table, is_cheap, world), true)
+}
+
+/// Folds the records that `folds` picks, of those that can fold, into the pools of their folders.
+pub fn fold(
+    table: Table<Record>,
+    mut folds: impl FnMut(&Record) -> bool,
+    world: u32,
+) -> Table<Record> {
     let mut pools = Pools::default();
     let kept = table.into_rows().filter(|record| {
-        let cost = record.counters.io_time();
-        let folds = can_fold(record) && (cost < limit || (cost == limit && ties > 0));
+        let folds = can_fold(record) && folds(record);
         if folds {
-            ties -= usize::from(cost == limit);
             pools.add(record);
         }
         !folds
     });
     let kept: Table<Record> = kept.collect();
-    let records = kept.interleave(pools.into_table(), |pool, more| pool.add_ranks(more, world));
-    (gather(records, world), true)
+    gather(kept.interleave(pools.into_table(), |pool, more| pool.add_ranks(more, world)), world)
 }
 
 #[derive(Default)]

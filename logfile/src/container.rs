@@ -97,21 +97,30 @@ pub fn write<E>(
     mut sink: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
     let length: usize = sections.iter().map(|(_, b)| SECTION_HEADER_SIZE + b.packed.len()).sum();
-    let length = (HEADER_SIZE + length) as u64;
-    let mut out = [&MAGIC[..], &VERSION.to_le_bytes(), &length.to_le_bytes()].concat();
-    out.extend(checksum(&out, &[]).to_le_bytes());
+    let mut out = header((HEADER_SIZE + length) as u64);
     for (tag, block) in sections {
-        let packed_size = block.packed.len() as u32;
-        let head = [*tag, packed_size.to_le_bytes(), block.size.to_le_bytes()].concat();
-        out.extend(&head);
-        out.extend(checksum(&head, &block.packed).to_le_bytes());
-        out.extend_from_slice(&block.packed);
+        put_section(&mut out, *tag, block);
         if out.len() >= 1 << 20 {
             sink(&out)?;
             out.clear();
         }
     }
     sink(&out)
+}
+
+/// The header of a file of `length` bytes. One that has had sections appended needs a new one.
+pub fn header(length: u64) -> Vec<u8> {
+    let mut out = [&MAGIC[..], &VERSION.to_le_bytes(), &length.to_le_bytes()].concat();
+    out.extend(checksum(&out, &[]).to_le_bytes());
+    out
+}
+
+pub(crate) fn put_section(out: &mut Vec<u8>, tag: Tag, block: &Block) {
+    let packed_size = block.packed.len() as u32;
+    let head = [tag, packed_size.to_le_bytes(), block.size.to_le_bytes()].concat();
+    out.extend(&head);
+    out.extend(checksum(&head, &block.packed).to_le_bytes());
+    out.extend_from_slice(&block.packed);
 }
 
 /// Checks the header, and then yields each section whose checksum holds.
@@ -177,7 +186,7 @@ fn check_header(file: &[u8]) -> Result<&[u8], Error> {
     }
 }
 
-fn take_section(rest: &mut &[u8]) -> Result<(Tag, Block), Error> {
+pub(crate) fn take_section(rest: &mut &[u8]) -> Result<(Tag, Block), Error> {
     const OVERRUN: Error = Error::Damaged("a section runs past the end");
     let head = rest.split_off(..SECTION_HEADER_SIZE).ok_or(OVERRUN)?;
     let packed = rest.split_off(..word(head, 4) as usize).ok_or(OVERRUN)?;

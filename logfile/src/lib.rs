@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod budget;
 mod common;
+mod confluence;
 pub mod container;
 mod counters;
 mod device;
@@ -31,6 +32,7 @@ mod wire;
 
 pub use budget::RECORD_BUDGET;
 pub use common::CommonValues;
+pub use confluence::{Confluence, Progress};
 pub use counters::{Counter, Counters, Rule, SIZE_BUCKET_LIMITS, size_bucket};
 pub use device::{Activity, DeviceRecord, Figure, Figures};
 pub use error::Error;
@@ -44,7 +46,7 @@ pub use rank::RankProfile;
 pub use record::{Kind, Owner, Record, compare_paths};
 pub use sample::{Gauge, GpuSamples, Readings};
 pub use selection::{Selections, Shape};
-pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width};
+pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width, is_stall};
 pub use spread::{RankCost, Spread};
 pub use table::{Row, Table, TableBuilder};
 pub use trace::{Event, TRACE_BUDGET, Trace};

@@ -9,23 +9,23 @@ use core::mem::take;
 use crate::container::{self, Block, Tag};
 use crate::{
     Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses,
-    NodeSamples, Owner, Part, RECORD_BUDGET, RankProfile, Record, Resolution, Rpcs, Selections,
-    TRACE_BUDGET, Table, Timeline, Trace, budget, trace, wire,
+    NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankProfile, Record, Resolution, Rpcs,
+    Selections, TRACE_BUDGET, Table, Timeline, Trace, budget, rank, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
 const PARTS: Tag = *b"PART";
 const LOSSES: Tag = *b"LOSS";
 const TIMELINE: Tag = *b"TIME";
-const RANKS: Tag = *b"RANK";
-const RECORDS: Tag = *b"FILE";
-const DEVICES: Tag = *b"DEVS";
-const GPUS: Tag = *b"GPUS";
-const NODES: Tag = *b"NODE";
-const RPCS: Tag = *b"RPCS";
-const LAYOUTS: Tag = *b"LOVS";
-const SELECTIONS: Tag = *b"H5SL";
-const TRACES: Tag = *b"TRCE";
+pub(crate) const RANKS: Tag = *b"RANK";
+pub(crate) const RECORDS: Tag = *b"FILE";
+pub(crate) const DEVICES: Tag = *b"DEVS";
+pub(crate) const GPUS: Tag = *b"GPUS";
+pub(crate) const NODES: Tag = *b"NODE";
+pub(crate) const RPCS: Tag = *b"RPCS";
+pub(crate) const LAYOUTS: Tag = *b"LOVS";
+pub(crate) const SELECTIONS: Tag = *b"H5SL";
+pub(crate) const TRACES: Tag = *b"TRCE";
 const NO_JOB: Error = Error::Damaged("it has no job section");
 
 /// What a log holds.
@@ -95,6 +95,17 @@ impl Profile {
     /// Leaves at most `budget` bytes of traces, and counts the events that go as dropped.
     pub fn fit_traces(&mut self, budget: u64) {
         let dropped = trace::fit(&mut self.traces, budget);
+        self.count_dropped(&dropped);
+    }
+
+    /// Leaves the traces that `keeps` accepts, and counts the events of the others as dropped.
+    pub fn retain_traces(&mut self, keeps: impl Fn(&Trace) -> bool) {
+        let mut dropped = BTreeMap::new();
+        trace::retain(&mut self.traces, keeps, &mut dropped);
+        self.count_dropped(&dropped);
+    }
+
+    fn count_dropped(&mut self, dropped: &BTreeMap<Rank, u64>) {
         if !dropped.is_empty() {
             let charged = take(&mut self.ranks).into_rows().map(|mut rank| {
                 let events = dropped.get(&rank.rank).copied().unwrap_or(0);
@@ -103,6 +114,28 @@ impl Profile {
             });
             self.ranks = charged.collect();
         }
+    }
+
+    /// Folds the records that `folds` picks into the pools of their folders.
+    pub fn fold_records(&mut self, folds: impl FnMut(&Record) -> bool) {
+        self.records = budget::fold(take(&mut self.records), folds, self.job.ranks);
+        budget::prune(&mut self.layouts, |layout| &layout.name, &self.records, 0);
+        budget::prune(&mut self.selections, |shapes| &shapes.name, &self.records, 0);
+    }
+
+    /// Brings the ranks' rows to the precision that a job of so many ranks keeps.
+    pub fn fit_ranks(&mut self) {
+        let world = self.job.ranks;
+        if world >= rank::MANY {
+            self.ranks = take(&mut self.ranks).into_rows().map(|of| of.coarsened(world)).collect();
+        }
+    }
+
+    /// Takes out all that is not in a table. The job stays too.
+    pub fn take_head(&mut self) -> Profile {
+        let (job, parts) = (self.job.clone(), take(&mut self.parts));
+        let (losses, timeline) = (take(&mut self.losses), take(&mut self.timeline));
+        Profile { job, parts, losses, timeline, ..Profile::default() }
     }
 
     /// Merges many profiles pairwise, so that each record is rewritten only a few times.
@@ -129,6 +162,7 @@ impl Profile {
         if world > 1 {
             self.records = budget::merge_ranks(take(&mut self.records), world, world);
         }
+        self.fit_ranks();
     }
 
     /// All ranks' totals merged, per layer.

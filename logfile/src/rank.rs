@@ -7,7 +7,13 @@ use core::cmp::Ordering;
 
 use crate::table::Row;
 use crate::wire::{self, Context};
-use crate::{Counters, Error, Layer, Rank, Resolution, Timeline, WallTime};
+use crate::{Counters, Error, Layer, Metric, Rank, Resolution, Timeline, WallTime};
+
+/// From this many ranks on, their rows are most of a log, and most of a row is the noise in the last
+/// digits of its times.
+pub(crate) const MANY: u32 = 32;
+/// The nanoseconds to which their moments are kept, which is finer than nodes' clocks agree.
+const MOMENT: u64 = 1 << 13;
 
 /// All that a rank's processes did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,6 +42,23 @@ impl RankProfile {
             self.totals.entry(layer).or_default().merge(counters);
         }
         self.timeline.merge(&other.timeline, Resolution::Rank);
+    }
+
+    /// What the log of a job with [`MANY`] ranks or more keeps. Counts and durations stay exact.
+    pub(crate) fn coarsened(mut self, world: u32) -> RankProfile {
+        let round = |moment: u64| if moment < MOMENT { moment } else { moment - moment % MOMENT };
+        (self.start.0, self.end.0) = (round(self.start.0), round(self.end.0));
+        for totals in self.totals.values_mut() {
+            totals.convert(|of, value| if of.rule().is_moment() { round(value) } else { value });
+        }
+        let fine = core::mem::take(&mut self.timeline);
+        self.timeline.merge(&fine, Resolution::RankAmong(world));
+        for ((_, metric), series) in &mut self.timeline.0 {
+            if matches!(*metric, Metric::BUSY | Metric::WRITERS_BUSY | Metric::WORKER_TIME) {
+                series.round();
+            }
+        }
+        self
     }
 }
 

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::units::open_set;
-use crate::{Direction, Layer, Nanos, WallTime};
+use crate::{Direction, Layer, NANOS_PER_SECOND, Nanos, WallTime};
 
 /// One bin of this level spans all time that a [`WallTime`] can tell.
 const TOP_LEVEL: u8 = 37;
@@ -15,6 +15,15 @@ const TOP_LEVEL: u8 = 37;
 /// The width of a bin at `level`.
 pub const fn bin_width(level: u8) -> Nanos {
     100_000_000 << level
+}
+
+/// No call that took less time has stalled.
+const STALL: Nanos = 10 * NANOS_PER_SECOND;
+
+/// Whether a call that took `time` and moved `bytes` has stalled: it was long, and moved under a
+/// mebibyte a second.
+pub fn is_stall(time: Nanos, bytes: u64) -> bool {
+    time >= STALL && bytes / (time / NANOS_PER_SECOND) < 1 << 20
 }
 
 open_set! {
@@ -31,6 +40,9 @@ open_set! {
         /// Nanoseconds in and between the calls of threads that load data, summed over them. Its
         /// layer is [`Layer::PROCESS`].
         WORKER_TIME = 4 "worker_time",
+        /// The part of [`Metric::BUSY`] in calls that [stalled](is_stall). Among the calls of a
+        /// thousand ranks, or in a bin of an hour, one such call would not show.
+        STALLED = 5 "stalled",
         /// Bytes copied to devices. The metrics of the other kinds of copy follow in the order of
         /// [`Activity`](crate::Activity).
         HOST_TO_DEVICE = 16 "host_to_device",
@@ -60,6 +72,8 @@ pub type Channel = (Layer, Metric);
 pub enum Resolution {
     /// For one rank's series: 256.
     Rank,
+    /// For that in the log of a job with so many ranks: fewer from 16,384 ranks on, and at least 16.
+    RankAmong(u32),
     /// For the whole job's: 1,024 until they are 12.8 s wide, then 65,536, which last nine days.
     Job,
 }
@@ -69,6 +83,7 @@ impl Resolution {
     pub fn capacity(self, level: u8) -> u64 {
         match self {
             Resolution::Rank => 256,
+            Resolution::RankAmong(ranks) => ((1 << 22) / u64::from(ranks.max(1))).clamp(16, 256),
             Resolution::Job if level < 7 => 1024,
             Resolution::Job => 65_536,
         }
@@ -97,6 +112,23 @@ impl Series {
     /// The sum of all bins.
     pub fn total(&self) -> u64 {
         self.bins.iter().fold(0, |sum, &amount| sum.saturating_add(amount))
+    }
+
+    /// The same with no more than `most` in any bin.
+    pub fn capped(&self, most: u64) -> Series {
+        Series { bins: self.bins.iter().map(|&amount| amount.min(most)).collect(), ..*self }
+    }
+
+    /// Rounds the amounts to a sixteenth of their mean, or finer. The errors do not add up: each
+    /// is carried to the next bin that has anything.
+    pub(crate) fn round(&mut self) {
+        let used = self.bins.iter().filter(|&&amount| amount != 0).count() as u64;
+        let unit = 1 << (self.total() / used.max(1) / 16).max(1).ilog2();
+        let mut carried = unit / 2;
+        for amount in self.bins.iter_mut().filter(|amount| **amount != 0) {
+            let due = amount.saturating_add(carried);
+            (*amount, carried) = (due - due % unit, due % unit);
+        }
     }
 
     /// Adds `amount` to bin number `bin`, counted from the epoch, of `level`.
@@ -160,6 +192,10 @@ impl Series {
     }
 
     fn pour(&mut self, level: u8, first: u64, amounts: &[u64]) {
+        if level == self.level {
+            let slots = &mut self.bins[(first - self.first) as usize..];
+            return slots.iter_mut().zip(amounts).for_each(|(a, &b)| *a = a.saturating_add(b));
+        }
         for (bin, &amount) in (first..).zip(amounts) {
             let slot = &mut self.bins[((bin >> (self.level - level)) - self.first) as usize];
             *slot = slot.saturating_add(amount);

@@ -62,6 +62,10 @@ impl<R: Row> Table<R> {
         self.blocks.iter().map(move |block| (tag, block))
     }
 
+    pub(crate) fn into_blocks(self) -> impl Iterator<Item = Block> {
+        self.blocks.into_iter()
+    }
+
     /// Adds the rows of `other`, where `combine` joins two that are equal in the order.
     pub fn merge(&mut self, other: Self, combine: impl Fn(&mut R, &R)) {
         if self.is_empty() {
@@ -110,7 +114,7 @@ impl<R: Row> Table<R> {
 }
 
 /// The rows of some blocks.
-struct Rows<R, I> {
+pub(crate) struct Rows<R, I> {
     blocks: I,
     /// The current block, and how much of it has been read.
     bytes: Vec<u8>,
@@ -120,13 +124,13 @@ struct Rows<R, I> {
 }
 
 impl<R: Row, I: Iterator<Item: Borrow<Block>>> Rows<R, I> {
-    fn of(blocks: I) -> Self {
+    pub fn of(blocks: I) -> Self {
         Rows { blocks, bytes: Vec::new(), at: 0, context: Context::default(), row: PhantomData }
     }
 
     /// Goes to the block of the next row, and tells whether there is one.
     #[inline]
-    fn advance(&mut self) -> Result<bool, Error> {
+    pub fn advance(&mut self) -> Result<bool, Error> {
         while self.at == self.bytes.len() {
             let Some(block) = self.blocks.next() else { return Ok(false) };
             (self.bytes, self.at, self.context) = (block.borrow().unpack()?, 0, Context::default());
@@ -135,7 +139,7 @@ impl<R: Row, I: Iterator<Item: Borrow<Block>>> Rows<R, I> {
     }
 
     #[inline]
-    fn decode(&mut self) -> Result<R, Error> {
+    pub fn decode(&mut self) -> Result<R, Error> {
         let mut input = &self.bytes[self.at..];
         let row = R::take(&mut input, &mut self.context);
         self.at = self.bytes.len() - input.len();
@@ -175,6 +179,11 @@ impl<R: Row> TableBuilder<R> {
             self.close_block();
         }
         self.table
+    }
+
+    /// Gives up the block that the last row has closed, to a caller that asks after each.
+    pub(crate) fn take_block(&mut self) -> Option<Block> {
+        self.table.blocks.pop()
     }
 
     fn close_block(&mut self) {

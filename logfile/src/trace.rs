@@ -85,16 +85,25 @@ pub(crate) fn fit(traces: &mut Table<Trace>, budget: u64) -> BTreeMap<Rank, u64>
         let mut room = (events as f64 * 0.9 * budget as f64 / traces.size() as f64) as usize;
         let over = rows.iter().find(|row| room.checked_sub(row.1).map(|r| room = r).is_none());
         let cut = over.and_then(|row| row.0);
-        let keeps = |row: &Trace| {
-            let keeps = begins(row) < cut;
-            if !keeps {
-                *dropped.entry(row.rank).or_default() += row.events.len() as u64;
-            }
-            keeps
-        };
-        *traces = core::mem::take(traces).into_rows().filter(keeps).collect();
+        retain(traces, |row| begins(row) < cut, &mut dropped);
     }
     dropped
+}
+
+/// Leaves the rows that `keeps` accepts, and adds the others' events to their ranks' `dropped`.
+pub(crate) fn retain(
+    traces: &mut Table<Trace>,
+    keeps: impl Fn(&Trace) -> bool,
+    dropped: &mut BTreeMap<Rank, u64>,
+) {
+    let keeps = |row: &Trace| {
+        let keeps = keeps(row);
+        if !keeps {
+            *dropped.entry(row.rank).or_default() += row.events.len() as u64;
+        }
+        keeps
+    };
+    *traces = core::mem::take(traces).into_rows().filter(keeps).collect();
 }
 
 impl Row for Trace {

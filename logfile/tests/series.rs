@@ -58,6 +58,31 @@ fn bins_double_only_when_they_run_out() {
 }
 
 #[test]
+fn many_ranks_keep_exact_bytes_in_fewer_bins_and_times_to_a_few_percent() {
+    use logfile::{Job, Layer, Metric, Profile, RankProfile};
+    let mut rank = RankProfile::default();
+    for metric in [Metric::BYTES_READ, Metric::BUSY] {
+        let series = rank.timeline.0.entry((Layer::POSIX, metric)).or_default();
+        (0..256).for_each(|bin| series.add(0, bin, 1_000_003 + bin * bin, Resolution::Rank));
+    }
+    let settled = |ranks, metric| {
+        let (job, ranks) = (Job { ranks, ..Job::default() }, [rank.clone()].into_iter().collect());
+        let mut log = Profile { job, ranks, ..Profile::default() };
+        log.settle();
+        log.ranks.iter().next().unwrap().timeline.get(Layer::POSIX, metric).unwrap().clone()
+    };
+    let exact = settled(31, Metric::BUSY);
+    assert_eq!(Some(&exact), rank.timeline.get(Layer::POSIX, Metric::BUSY));
+    for (ranks, bins) in [(32, 256), (16_384, 256), (100_000, 32), (1 << 20, 16)] {
+        let bytes = settled(ranks, Metric::BYTES_READ);
+        assert_eq!((bytes.bins().count(), bytes.total()), (bins, exact.total()));
+    }
+    let rounded = settled(32, Metric::BUSY);
+    assert!(rounded != exact && rounded.total().abs_diff(exact.total()) < 1_000_000 / 32);
+    assert!(rounded.bins().zip(exact.bins()).all(|(a, b)| a.1.abs_diff(b.1) < 1_000_000 / 16));
+}
+
+#[test]
 fn week_of_readings_keeps_its_mean_in_few_bins() {
     let (mut readings, step) = (logfile::Readings::default(), 5 * logfile::NANOS_PER_SECOND);
     let at = |n: u64| logfile::WallTime(1_700_000_000_030_000_000 + n * step);

@@ -34,6 +34,7 @@ real! {
     pub fn PMPI_Comm_set_attr(comm: Handle, key: c_int, value: usize) -> c_int;
     pub fn PMPI_Comm_free_keyval(key: *mut c_int) -> c_int;
     pub fn PMPI_Isend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle) -> c_int;
+    pub fn PMPI_Issend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle) -> c_int;
     pub fn PMPI_Irecv(buf: *mut u8, count: c_int, of: Handle, from: c_int, tag: c_int, comm: Handle, request: *mut Handle) -> c_int;
     pub fn PMPI_Test(request: *mut Handle, done: *mut c_int, status: *mut Status) -> c_int;
     pub fn PMPI_Type_size_x(datatype: Handle, size: *mut i64) -> c_int;

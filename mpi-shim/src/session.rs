@@ -7,7 +7,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::AcqRel;
 
 use interpose::hook;
-use logfile::Rank;
+use logfile::{RECORD_BUDGET, Rank};
 use once_cell::race::OnceBox;
 use recorder::process::{self, Ending, Handover};
 use recorder::reduce::Tree;
@@ -113,9 +113,10 @@ impl Session {
         let id = tree.broadcast(sys::random().to_le_bytes().into())?;
         let id = id.first_chunk().map_or_else(sys::random, |id| u64::from_le_bytes(*id));
         let (handover, profile) = Handover::begin(id).unzip();
-        let profile = tree.reduce(profile.flatten())?;
+        let open = |head| Some(handover.as_ref()?.open_log(head));
+        let log = tree.reduce_into(profile.flatten(), RECORD_BUDGET, open)?;
         let publisher = handover.as_ref().filter(|_| rank == 0);
-        let ending = publisher.map_or(Ending::Abandoned, |handover| handover.publish(profile));
+        let ending = publisher.map_or(Ending::Abandoned, |handover| handover.publish(log));
         let told = tree.broadcast(Vec::from([ending as u8]))?;
         let ending =
             [Ending::Written, Ending::Refused].into_iter().find(|&ending| told == [ending as u8]);

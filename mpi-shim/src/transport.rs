@@ -68,9 +68,11 @@ impl Messages {
 
     fn put(&self, to: u32, bytes: &[u8]) -> Result<(), Failed> {
         let (buf, len) = (bytes.as_ptr(), bytes.len() as c_int);
+        // An MPI may buffer any number of plain sends at a receiver that has not asked for them.
+        let send = if bytes.len() == PIECE { abi::PMPI_Issend } else { abi::PMPI_Isend };
         // SAFETY: the bytes outlive the request.
         complete(|request| unsafe {
-            abi::PMPI_Isend(buf, len, self.abi.byte, to as c_int, 0, self.comm, request)
+            send(buf, len, self.abi.byte, to as c_int, 0, self.comm, request)
         })
     }
 

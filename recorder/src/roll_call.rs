@@ -15,6 +15,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use logfile::Rank;
 use rustix::fs;
 
+use crate::job::Destination;
 use crate::process::{Context, context};
 use crate::publish::hidden_folder;
 use crate::spool::Member;
@@ -33,6 +34,10 @@ const VERDICT: &str = "verdict";
 const LOCAL_PATIENCE: u32 = 200;
 /// How long a job waits for one more node's marker, in microseconds.
 const PATIENCE: u64 = 2_000_000;
+/// About how long a shared file system takes to make one more marker in a folder.
+const MARKING: u64 = 100;
+/// A node that has few of its ranks profiled guesses too many nodes, and must not hold the job up.
+const MOST_NODES: u64 = 20_000;
 /// How long a node bears with a log folder that gives errors.
 const OUTAGE: u64 = 60_000_000;
 
@@ -93,48 +98,89 @@ impl Attendance {
             wait_for(LOCAL_PATIENCE, || present() >= ranks);
             return present() == ranks;
         }
-        let marker = format!("{MARKER}{:016x}-{}", self.member.state.closing_id(), present());
+        let (id, leads) = (self.member.state.closing_id(), roll.leads.load(SeqCst) != 0);
+        self.ballot().cast(id, present(), leads, ranks)
+    }
+
+    fn ballot(self) -> Ballot<'static> {
+        Ballot { destination: &self.context.origin.job.destination, key: self.member.key }
+    }
+
+    /// For rank 0, once all ranks are known to have read a "yes".
+    pub fn dismiss(self) {
+        // A job on one node has left nothing there.
+        let job = &self.context.origin.job;
+        if !(job.launched && job.one_node) {
+            self.ballot().close();
+        }
+    }
+}
+
+/// The part of a roll call that nodes hold in the log folder. One rank of each takes part.
+#[derive(Clone, Copy)]
+pub struct Ballot<'a> {
+    /// The job's log.
+    pub destination: &'a Destination,
+    /// The job's key.
+    pub key: u64,
+}
+
+impl Ballot<'_> {
+    /// Speaks for the node `id`, which has `present` profiled ranks, and rank 0 among them if it
+    /// `leads`. Tells whether all `ranks` are profiled.
+    pub fn cast(self, id: u64, present: u32, leads: bool, ranks: u32) -> bool {
+        let marker = format!("{MARKER}{id:016x}-{present}");
         let mark = || {
-            let logs = job.destination.make_folder()?;
-            logs.make_private(&hidden_folder(self.member.key))?.create(&marker).map(drop)
+            let logs = self.destination.make_folder()?;
+            logs.make_private(&hidden_folder(self.key))?.create(&marker).map(drop)
         };
         // Without this node's marker, no node can count all ranks.
         if workshop::run(mark) != Some(Ok(())) {
             return false;
         }
-        let all = self.await_verdict(ranks.into(), roll.leads.load(SeqCst) != 0);
+        let all = self.await_verdict(ranks.into(), (ranks / present.max(1)).into(), leads);
         workshop::run(|| self.withdraw(&marker, all));
         all
     }
 
-    /// Opened anew each time, which makes NFS look again.
-    fn folder(self) -> Result<Dir> {
-        Dir::open(&self.context.origin.job.destination.folder)?
-            .enter(&hidden_folder(self.member.key))
+    /// Removes the verdict, which all must have read.
+    pub fn close(self) {
+        workshop::run(|| self.clear());
     }
 
-    /// Only rank 0's node lists the markers, unless it stays silent.
-    fn await_verdict(self, ranks: u64, leads: bool) -> bool {
-        let (mut waited, mut quiet, mut counted) = (0, 0, 0);
+    /// Opened anew each time, which makes NFS look again.
+    fn folder(self) -> Result<Dir> {
+        Dir::open(&self.destination.folder)?.enter(&hidden_folder(self.key))
+    }
+
+    /// A listing costs as much as there are nodes, so only rank 0's node lists the markers, and the
+    /// others now and then if it stays silent. All wait the longer, the more `nodes` there seem to be.
+    fn await_verdict(self, ranks: u64, nodes: u64, leads: bool) -> bool {
+        let least_nap = 1000 + MARKING * nodes.min(MOST_NODES);
+        let patience = PATIENCE + 10 * least_nap;
+        let (mut waited, mut listed, mut changed, mut counted) = (0, 0, 0, 0);
         loop {
+            let nap = (waited / 2).clamp(least_nap, least_nap.max(200_000));
+            sys::sleep(nap);
+            waited += nap;
             let look = || {
                 let folder = self.folder()?;
-                if read_verdict(&folder)?.is_none() && (leads || waited > PATIENCE) {
-                    let count = count_ranks(&folder)?;
-                    if count != counted {
-                        (counted, quiet) = (count, 0);
-                    }
-                    if count >= ranks || quiet > PATIENCE {
-                        let _ = fs::symlinkat(
-                            if count == ranks { "all" } else { "some" },
-                            &folder,
-                            VERDICT,
-                        );
-                        // Where no link can be made, no node has made one.
-                        return Ok(Some(read_verdict(&folder)?.unwrap_or(false)));
-                    }
+                let verdict = read_verdict(&folder)?;
+                if verdict.is_some() || !(leads || waited - listed > patience) {
+                    return Ok(verdict);
                 }
-                read_verdict(&folder)
+                let count = count_ranks(&folder)?;
+                listed = waited;
+                if count != counted {
+                    (counted, changed) = (count, waited);
+                }
+                if count < ranks && waited - changed <= patience {
+                    return Ok(None);
+                }
+                let _ =
+                    fs::symlinkat(if count == ranks { "all" } else { "some" }, &folder, VERDICT);
+                // Where no link can be made, no node has made one.
+                Ok(Some(read_verdict(&folder)?.unwrap_or(false)))
             };
             match workshop::run(look).unwrap_or(Err(Errno::NOMEM)) {
                 Ok(Some(all)) => return all,
@@ -143,9 +189,6 @@ impl Attendance {
                 Err(_) if waited > OUTAGE => return false,
                 Ok(None) | Err(_) => {}
             }
-            let nap = (waited / 4).clamp(1000, 200_000);
-            sys::sleep(nap);
-            (waited, quiet) = (waited + nap, quiet + nap);
         }
     }
 
@@ -159,14 +202,8 @@ impl Attendance {
 
     fn clear(self) -> Result<()> {
         let _ = self.folder()?.remove(VERDICT);
-        Dir::open(&self.context.origin.job.destination.folder)?
-            .prune(&hidden_folder(self.member.key));
+        Dir::open(&self.destination.folder)?.prune(&hidden_folder(self.key));
         Ok(())
-    }
-
-    /// For rank 0, once all ranks are known to have read a "yes".
-    pub fn dismiss(self) {
-        workshop::run(|| self.clear());
     }
 }
 

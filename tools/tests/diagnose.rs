@@ -296,6 +296,37 @@ fn one_stalled_call_is_stuck_and_not_small() {
     assert!(codes(&stalled(MILLI)).is_empty());
 }
 
+#[test]
+fn a_minutes_stall_in_a_week_is_told_with_its_time_and_its_ranks() {
+    let (week, channel) = (7 * 86_400 * SECOND, (Layer::POSIX, logfile::Metric::STALLED));
+    let mut profile = job(40, week, vec![calls("/a", 0, Write, 10, 1 << 20, SECOND)]);
+    assert!(codes(&profile).is_empty());
+    // The two fall into one bin of the ranks' series.
+    let (all, one, start) = (200_000 * SECOND, 200_300 * SECOND, profile.job.start.0);
+    let mut whole = logfile::Timeline::default();
+    let stalled = std::mem::take(&mut profile.ranks).into_rows().map(|mut rank| {
+        for at in [all, one].into_iter().take(if rank.rank.0 == 17 { 2 } else { 1 }) {
+            for tenth in (start + at) / (SECOND / 10)..(start + at + 60 * SECOND) / (SECOND / 10) {
+                for (timeline, level) in [(&mut whole, 7), (&mut rank.timeline, 15)] {
+                    let series = timeline.0.entry(channel).or_default();
+                    series.add(level, tenth >> level, SECOND / 10, logfile::Resolution::Job);
+                }
+            }
+        }
+        rank
+    });
+    profile.ranks = stalled.collect();
+    profile.timeline.merge(&whole, logfile::Resolution::Job);
+
+    let [finding] = &found(&profile)[..] else { panic!("{:?}", codes(&profile)) };
+    assert_eq!((finding.code, finding.seconds_at_stake.round()), ("stuck-io", 60.0));
+    let told = finding.evidence.figures["stalls"].as_array().unwrap().iter().map(|stall| {
+        ["start_s", "length_s", "ranks"].map(|figure| stall[figure].as_f64().unwrap().round())
+    });
+    assert_eq!(Vec::from_iter(told), [[200_000.0, 60.0, 40.0], [200_300.0, 60.0, 1.0]]);
+    assert!(finding.evidence.lines[1].contains("rank 17 stalled"), "{:?}", finding.evidence.lines);
+}
+
 fn loads(profile: &Profile) -> Vec<(u32, u64, u64)> {
     let targets = Analysis::of(profile).targets;
     targets.iter().map(|load| (load.target.index, load.bytes(), load.time())).collect()

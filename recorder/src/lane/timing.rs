@@ -3,7 +3,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Direction, Metric, Resolution, WallTime, bin_width};
+use logfile::{Direction, Metric, Resolution, WallTime, bin_width, is_stall};
 
 use super::{Account, Busy};
 use crate::clock::{Anchor, Scale, Span, Ticks};
@@ -118,6 +118,18 @@ impl Busy {
                 given = due;
             }
             row[usize::from(metric.0)].add(amount - given);
+        }
+        if is_stall(scale.nanos(ticks), bytes) {
+            self.post_stall(layer, level, scale.wall(busy_from), scale.wall(span.end));
+        }
+    }
+
+    /// Marks the time `from` and `until` as that of a stalled call, in nanoseconds.
+    fn post_stall(&self, layer: usize, level: u8, from: WallTime, until: WallTime) {
+        let width = bin_width(level);
+        for bin in from.0 / width..until.0.div_ceil(width) {
+            let part = until.0.min((bin + 1) * width) - from.0.max(bin * width);
+            self.post(channel(layer, Metric::STALLED.0.into()), bin << 8 | u64::from(level), part);
         }
     }
 

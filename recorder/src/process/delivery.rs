@@ -175,6 +175,15 @@ pub(super) fn send(
     bundle: Result<Option<Bundle>, Failure>,
 ) -> Result<(), Failure> {
     let sent = bundle.and_then(|bundle| publish::deliver(bundle.into_iter().collect()));
+    announce(context, keeper, sent)
+}
+
+/// Says what there is to say of a log that was written, or could not be.
+pub(super) fn announce(
+    context: &Context,
+    keeper: Option<&Member>,
+    sent: Result<Delivery, Failure>,
+) -> Result<(), Failure> {
     let delivery = sent.inspect_err(|failure| context.complain(keeper, failure))?;
     if let Delivery::Written(path) = delivery {
         context.warn_if_unshared(&path);

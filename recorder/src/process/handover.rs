@@ -6,12 +6,13 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Part, Profile};
+use logfile::Profile;
 
 use super::{Context, context, delivery};
+use crate::publish::Intake;
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::state;
-use crate::spool::{Bundle, Label, Parcel};
+use crate::spool::{Label, Parcel};
 use crate::sys::workshop;
 
 /// How a reduction ended.
@@ -72,15 +73,16 @@ impl Handover {
         Some(Profile { parts: <_>::default(), ..profile })
     }
 
-    /// Writes the log of the whole reduction, or says why it cannot.
-    pub fn publish(&self, profile: Option<Profile>) -> Ending {
-        let Handover { context, id, .. } = *self;
+    /// Begins the log of the whole reduction, with all that is in no table. For the workshop.
+    pub fn open_log(&self, head: Profile) -> Intake<'static> {
+        Intake::begin(&self.context.origin.job.destination, self.id, head)
+    }
+
+    /// Puts that log in its place, or says why it cannot.
+    pub fn publish(&self, log: Option<Intake<'_>>) -> Ending {
+        let context = self.context;
         let sent = workshop::run(|| {
-            let mut profile = profile?;
-            profile.parts = [Part { id, ..Part::default() }].into();
-            let destination = context.origin.job.destination.clone();
-            let bundle = Bundle { profile, destination, owed: true, offered_to: None };
-            Some(delivery::send(context, context.joined(), Ok(Some(bundle))).is_ok())
+            Some(delivery::announce(context, context.joined(), log?.finish()?).is_ok())
         });
         sent.flatten()
             .map_or(Ending::Abandoned, |sent| if sent { Ending::Written } else { Ending::Refused })

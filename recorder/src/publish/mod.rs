@@ -1,8 +1,10 @@
 //! The way of a job's parts into its log: which of them get there, and who puts them there.
 //!
 //! A job's `writer`s add parts on the spot while its `nodes` are few, and otherwise leave them for a
-//! command to join. `saves` stand in for nodes that have not delivered.
+//! command to join. `saves` stand in for nodes that have not delivered. A reduction's log comes
+//! in through the `intake`.
 
+mod intake;
 mod nodes;
 pub(crate) mod saves;
 mod writer;
@@ -18,6 +20,7 @@ use crate::job::{self, Destination};
 use crate::spool::Bundle;
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno, Reason, shown};
+pub use intake::Intake;
 pub use saves::{Occasion, join_saves};
 use writer::Writer;
 

@@ -20,7 +20,7 @@ use crate::spool::Bundle;
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno};
 
-const DRAFT: &str = ".draft";
+pub(super) const DRAFT: &str = ".draft";
 const ATTEMPTS: u64 = 40;
 /// How many times, 10 ms apart, an overtaken writer looks whether its rival is done.
 const POLLS: u32 = 30;
@@ -286,7 +286,7 @@ impl<'a> Writer<'a> {
 
     /// A writer that [creates](Self::create) a tree's log removes no drafts, so none that found no
     /// log may replace one. Where the file system cannot see to that, none is created in that way.
-    fn put_in_place(
+    pub fn put_in_place(
         &self,
         hidden: &Dir,
         draft: &str,
@@ -327,7 +327,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn new_name(&self, Profile { job, .. }: &Profile) -> dir::Result<String> {
+    pub fn new_name(&self, Profile { job, .. }: &Profile) -> dir::Result<String> {
         if self.destination.name.is_some() {
             return self.log_name()?.ok_or(Errno::PERM);
         }

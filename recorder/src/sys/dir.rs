@@ -31,7 +31,7 @@ impl File {
     }
 
     /// Closes it. A network file system may report a full disk only now.
-    fn close(self) -> Result<()> {
+    pub fn close(self) -> Result<()> {
         let fd = ManuallyDrop::new(self).0.as_raw_fd();
         workshop::note_descriptor(fd, false);
         // SAFETY: the descriptor was owned here, and is not used again.
@@ -294,6 +294,19 @@ pub fn write_file(
         Ok(())
     })?;
     file.close().map(|()| length)
+}
+
+/// Writes all of `bytes` at `offset`.
+pub fn write_at(file: &File, mut bytes: &[u8], offset: u64) -> Result<()> {
+    let end = offset + bytes.len() as u64;
+    if end > file_size_limit() {
+        return Err(Errno::FBIG);
+    }
+    while !bytes.is_empty() {
+        let at = end - bytes.len() as u64;
+        bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::pwrite(file, bytes, at))?..];
+    }
+    Ok(())
 }
 
 /// The first `limit` bytes of a system file, or nothing if it cannot be read.

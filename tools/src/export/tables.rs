@@ -176,7 +176,7 @@ fn sizes() -> Table {
 
 /// Whether a series adds up nanoseconds, and not bytes.
 pub fn is_time(metric: Metric) -> bool {
-    matches!(metric, Metric::BUSY | Metric::WRITERS_BUSY | Metric::WORKER_TIME)
+    matches!(metric, Metric::BUSY | Metric::WRITERS_BUSY | Metric::WORKER_TIME | Metric::STALLED)
 }
 
 /// The kind of call whose bytes count as `metric`.

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::bins::{Bins, pack};
 use super::widgets::{COLOURS, Colour, READ, WRITE, label};
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, stalled_time};
 use crate::text::{count, seconds, title};
 
 /// In the page's order. Lines and tracks with nothing in them are left out.
-const SOURCES: [fn(&Profile, &Analysis) -> Vec<Track>; 5] =
-    [throughput, in_calls, copies, gpus, nodes];
+const SOURCES: [fn(&Profile, &Analysis) -> Vec<Track>; 6] =
+    [throughput, in_calls, stalled, copies, gpus, nodes];
 /// The most values of all lines together. A few lines of a week-long job keep all their bins.
 const MOST_VALUES: usize = 250_000;
 
@@ -111,6 +111,12 @@ fn in_calls(profile: &Profile, analysis: &Analysis) -> Vec<Track> {
     };
     let lines = analysis.used_layers().zip(COLOURS).map(line).collect();
     vec![Track { title: "Threads in I/O calls".into(), unit: THREADS, lines }]
+}
+
+/// One rank's stall stands as high here as all ranks'.
+fn stalled(profile: &Profile, _: &Analysis) -> Vec<Track> {
+    let line = Line::rate("A call is stalled", WRITE, Some(&stalled_time(profile)));
+    vec![Track { title: "Stalls".into(), unit: SHARE, lines: vec![line] }]
 }
 
 fn copies(profile: &Profile, analysis: &Analysis) -> Vec<Track> {

@@ -1,17 +1,19 @@
 //! Calls that hung, and I/O that no hook saw.
 
-use logfile::{Counter, Direction, Layer, NANOS_PER_SECOND, Nanos, UnfinishedCall, WallTime};
+use logfile::{
+    Counter, Direction, Layer, NANOS_PER_SECOND, Nanos, UnfinishedCall, WallTime, is_stall,
+};
+use serde_json::json;
 
 use super::draft::{Draft, how_many, name};
 use super::model::{Side, costliest};
 use super::{Found, Job, Rule};
-use crate::analysis::{File, metadata_calls};
+use crate::analysis::{self, File, Stall, metadata_calls};
 use crate::diagnose::tally::{Claim, Part, Stake};
-use crate::text::{bytes, counted, duration, title};
+use crate::text::{bytes, count, counted, duration, local_time, seconds, title};
 
-/// A call that returned had stalled if it took this long, and moved less than so much a second.
-const STALL: Nanos = 10 * NANOS_PER_SECOND;
-const STALLED_RATE: u64 = 1 << 20;
+/// How many of the longest stalls are told one by one.
+const STALLS_TOLD: usize = 5;
 /// Unseen bytes are taken to move at this many a second, unless seen ones tell better.
 const USUAL_RATE: f64 = (1u64 << 30) as f64;
 
@@ -32,7 +34,7 @@ fn stalls(job: &Job, file: &File) -> Option<Claim> {
 pub fn stalled_metadata(file: &File) -> Option<Claim> {
     let record = file.layers.iter().find(|of| matches!(of.layer, Layer::POSIX | Layer::STDIO))?;
     let (time, calls) = (record.counters[Counter::MetaTime], metadata_calls(&record.counters));
-    (file.ranks() == 1 && time / calls.max(1) >= STALL)
+    (file.ranks() == 1 && is_stall(time / calls.max(1), 0))
         .then(|| Claim::on(record, calls, 0).with(Part::Meta, time as f64))
 }
 
@@ -41,12 +43,11 @@ fn stall(side: Side) -> Option<Claim> {
     let size = side.get(Counter::SlowestReadSize, Counter::SlowestWriteSize);
     let others = (side.time - time as f64).max(0.0) / (side.calls - 1).max(1) as f64;
     // A collective call also waits for the other ranks' computing.
-    let is_stall = side.record.layer != Layer::MPIIO
+    let stands_out = side.record.layer != Layer::MPIIO
         && side.record.layer != Layer::HDF5
-        && time >= STALL
-        && size / (time / NANOS_PER_SECOND) < STALLED_RATE
+        && is_stall(time, size)
         && time as f64 > 100.0 * others;
-    is_stall.then(|| Claim::on(side.record, 1, size).with(side.way, time as f64))
+    stands_out.then(|| Claim::on(side.record, 1, size).with(side.way, time as f64))
 }
 
 const STUCK_ADVICE: &str = "A call that hangs waits for a server, a lock or the other end of a \
@@ -68,7 +69,51 @@ fn stuck_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
         draft.evidence.ranks.push(file.costliest_layer().spread().slowest.rank);
         Draft { time, ..draft }
     });
-    stalled.into_iter().chain(unfinished(job)).max_by_key(|draft| draft.time)
+    let mut timed = analysis::stalls(job.profile);
+    timed.sort_by_key(|stall| std::cmp::Reverse(stall.length));
+    // With no file to show for it, a long call may be a sync that had much to write.
+    let stalled = stalled.or_else(|| {
+        let time = timed.first()?.length;
+        let sentence = format!("Calls stalled for up to {} before they returned.", duration(time));
+        Some(Draft { firm: 0.0, ..Draft::new(time, sentence, STUCK_ADVICE) })
+    });
+    let draft = stalled.into_iter().chain(unfinished(job)).max_by_key(|draft| draft.time)?;
+    // A minute is no share of a week, and is still what the administrators need to hear of.
+    Some(with_times(Draft { is_always_told: true, ..draft }, job, &timed))
+}
+
+/// Adds when the `stalls` were, which come longest first.
+fn with_times(mut draft: Draft, job: &Job, stalls: &[Stall]) -> Draft {
+    let mut told = stalls[..stalls.len().min(STALLS_TOLD)].to_vec();
+    told.sort_by_key(|stall| stall.start);
+    let since = |stall: &Stall| stall.start.since(job.profile.job.start);
+    for stall in &told {
+        let who = match stall.ranks {
+            1 => format!("rank {}", stall.worst),
+            ranks => format!("{} ranks", count(ranks)),
+        };
+        let (at, length) = (duration(since(stall)), duration(stall.length));
+        let date = local_time(stall.start);
+        let line = format!("At {date}, {at} into the run, {who} stalled for about {length}.");
+        draft.evidence.lines.push(line);
+        if stall.ranks == 1 && !draft.evidence.ranks.contains(&stall.worst) {
+            draft.evidence.ranks.push(stall.worst);
+        }
+    }
+    if stalls.len() > told.len() {
+        let time = duration(stalls.iter().map(|stall| stall.length).sum());
+        let all = counted(stalls.len() as u64, "stall");
+        draft.evidence.lines.push(format!("In all, {all} lasted {time}."));
+    }
+    let json = |of: &Stall| {
+        let [start, length] = [since(of), of.length].map(seconds);
+        json!({"start_s": start, "length_s": length, "ranks": of.ranks, "rank": of.worst.0})
+    };
+    if told.is_empty() {
+        draft
+    } else {
+        draft.figure("stalls", Vec::from_iter(told.iter().map(json)))
+    }
 }
 
 fn unfinished(job: &Job) -> Option<Draft> {

@@ -1,0 +1,179 @@
+//! The reduction on threads, against the merge of the same profiles in a row.
+
+use std::collections::BTreeMap;
+use std::format;
+use std::string::String;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use logfile::{Counter, Counters, Job, Kind, Layer, Metric, Rank, RankProfile, Resolution, Row};
+
+use super::*;
+
+struct Channels {
+    to: Vec<Sender<Vec<u8>>>,
+    from: Vec<Receiver<Vec<u8>>>,
+    /// How many long messages arrive before there is no memory for one.
+    room: Option<usize>,
+}
+
+impl Transport for Channels {
+    type Error = ();
+
+    fn send(&mut self, to: u32, message: &[u8]) -> Result<(), ()> {
+        self.to[to as usize].send(message.to_vec()).map_err(drop)
+    }
+
+    fn receive(&mut self, from: u32) -> Result<Vec<u8>, ()> {
+        let message = self.from[from as usize].recv().map_err(drop)?;
+        let Some(room) = self.room.filter(|_| message.len() > 64) else { return Ok(message) };
+        self.room = room.checked_sub(1);
+        Ok(if room == 0 { Vec::new() } else { message })
+    }
+}
+
+/// A rank that has spent the given time on each file, and written as many bytes.
+fn profile(rank: u32, ranks: u32, files: impl IntoIterator<Item = (String, u64)>) -> Profile {
+    let mut own = RankProfile { rank: Rank(rank), ..RankProfile::default() };
+    let records = files.into_iter().map(|(name, cost)| {
+        let mut record = Record::new(name, Kind::FILE, Layer::POSIX, Rank(rank));
+        record.counters[Counter::BytesWritten] = cost;
+        record.counters[Counter::WriteTime] = cost;
+        own.totals.entry(Layer::POSIX).or_default().merge(&record.counters);
+        record
+    });
+    let mut records: Vec<_> = records.collect();
+    records.sort_by(Record::order);
+    let series = own.timeline.0.entry((Layer::POSIX, Metric::BUSY)).or_default();
+    series.add(0, rank.into(), 1, Resolution::Rank);
+    Profile {
+        job: Job { ranks, ..Job::default() },
+        timeline: own.timeline.clone(),
+        ranks: [own].into_iter().collect(),
+        records: records.into_iter().collect(),
+        ..Profile::default()
+    }
+}
+
+/// Every rank writes to ten files of all, the even ones to `/even`, and each to its own.
+fn usual(ranks: u32) -> Vec<Profile> {
+    let of = |rank: u32| {
+        let names = (0..10).map(|nth| format!("/all{nth}")).chain([format!("/own{rank}")]);
+        let names = names.chain(rank.is_multiple_of(2).then(|| "/even".into()));
+        profile(rank, ranks, names.map(|name| (name, u64::from(rank) + 1)))
+    };
+    (0..ranks).map(of).collect()
+}
+
+/// `short` is a rank, and the number of the long message for which it has no memory.
+fn run(all: Vec<Option<Profile>>, budget: usize, short: Option<(u32, usize)>) -> Option<Profile> {
+    let ranks = all.len() as u32;
+    let room = |rank| short.filter(|short| short.0 == rank).map(|short| short.1);
+    let end = |rank| Channels { to: Vec::new(), from: Vec::new(), room: room(rank) };
+    let mut ends: Vec<_> = (0..ranks).map(end).collect();
+    for (a, b) in (0..all.len()).flat_map(|a| (0..ranks as usize).map(move |b| (a, b))) {
+        let (sender, receiver) = channel();
+        ends[a].to.push(sender);
+        ends[b].from.push(receiver);
+    }
+    let threads = (0..).zip(ends).zip(all).map(|((rank, transport), own)| {
+        std::thread::spawn(move || {
+            let mut tree = Tree { transport, rank, ranks };
+            let log = tree.reduce_into(own, budget, |head| Some(Collected::new(&head))).unwrap();
+            // As in a job, a last message shows that none before it was left unread.
+            assert_eq!(tree.broadcast([7].into()).unwrap(), [7]);
+            assert!(tree.transport.from.iter().all(|from| from.try_recv().is_err()));
+            log.map(|log| log.profile().unwrap())
+        })
+    });
+    let mut results: Vec<_> =
+        threads.collect::<Vec<_>>().into_iter().map(|t| t.join().unwrap()).collect();
+    results.swap_remove(0)
+}
+
+/// The log, whose records must add up to what the ranks had.
+fn reduce(all: Vec<Profile>, budget: usize) -> Profile {
+    let expected = Profile::merge_all(all.clone()).unwrap().totals();
+    let log = run(all.into_iter().map(Some).collect(), budget, None).unwrap();
+    let mut totals = BTreeMap::<Layer, Counters>::new();
+    log.records.iter().for_each(|of| totals.entry(of.layer).or_default().merge(&of.counters));
+    assert_eq!((&totals, &log.totals()), (&expected, &expected));
+    assert!(log.records.len() <= budget, "{} records", log.records.len());
+    log
+}
+
+fn in_a_row(all: Vec<Profile>) -> Profile {
+    let mut expected = Profile::merge_all(all).unwrap();
+    expected.settle();
+    expected
+}
+
+#[test]
+fn the_tree_gives_what_merging_in_a_row_gives_at_any_size() {
+    for ranks in [1, 2, 3, 8, 9, 21, 74] {
+        assert_eq!(reduce(usual(ranks), RECORD_BUDGET), in_a_row(usual(ranks)), "{ranks} ranks");
+    }
+}
+
+#[test]
+fn a_rank_that_fails_holds_nobody_up_and_rank_zero_learns_of_it() {
+    for failing in [0, 4, 8, 9] {
+        let mut all: Vec<_> = usual(11).into_iter().map(Some).collect();
+        all[failing] = None;
+        assert_eq!(run(all, RECORD_BUDGET, None), None);
+    }
+}
+
+#[test]
+fn a_message_without_memory_at_any_step_holds_nobody_up() {
+    // Rank 8 gets two surveys, the shared files, and two streams. Folding adds rounds.
+    for (budget, messages) in [(RECORD_BUDGET, 5), (12, 8)] {
+        for nth in 0..messages {
+            let all = usual(11).into_iter().map(Some).collect();
+            assert_eq!(run(all, budget, Some((8, nth))), None, "message {nth}");
+        }
+    }
+}
+
+#[test]
+fn past_the_budget_ranks_merge_before_any_file_folds() {
+    let log = reduce(usual(20), 35);
+    let even = log.records.iter().find(|record| record.name == b"/even").unwrap();
+    assert_eq!((log.records.len(), even.spread().ranks), (31, 10));
+    assert_eq!(reduce(usual(20), 40).records.len(), 40);
+}
+
+#[test]
+fn then_the_cheapest_files_fold_and_a_file_of_all_ranks_stays() {
+    let of = |rank: u32| {
+        let own = (0..1000).map(|nth| (format!("/out/{rank}.{nth}"), 10 + nth));
+        profile(rank, 10, own.chain([("/input".into(), 1)]))
+    };
+    let log = reduce((0..10).map(of).collect(), 5000);
+    let files = || log.records.iter().filter(|record| record.kind == Kind::FILE);
+    assert_eq!(files().next().unwrap().spread().ranks, 10);
+    let cheapest = files().skip(1).map(|record| record.counters.io_time()).min().unwrap();
+    let dearer = 10 * (1009 - cheapest) as usize;
+    assert!(dearer > 4000 && (dearer..=dearer + 10).contains(&(files().count() - 1)));
+}
+
+#[test]
+fn files_of_several_ranks_mostly_fold_or_stay_whole() {
+    let of = |rank: u32| {
+        let files = (0..3000u64).filter(|nth| nth % 4 != u64::from(rank));
+        profile(
+            rank,
+            4,
+            files.map(|nth| (format!("/in/{nth}"), 1 + nth * 7919 % (999 + rank as u64))),
+        )
+    };
+    let log = reduce((0..4).map(of).collect(), 1000);
+    let whole = log.records.iter().filter(|record| record.spread().ranks == 3).count();
+    assert!(whole > 700, "{whole}");
+}
+
+#[test]
+fn pools_fold_in_their_turn_where_each_file_has_a_folder_of_its_own() {
+    let of = |rank: u32| profile(rank, 9, (0..50).map(|n| (format!("/out/{rank}.{n}/a/b"), 1 + n)));
+    let log = reduce((0..9).map(of).collect(), 100);
+    assert!(log.records.iter().any(|record| record.kind == Kind::POOL && record.name == b"/out"));
+}

@@ -1,0 +1,140 @@
+//! The tree over the ranks, and the three ways in which data travels along it.
+//!
+//! Every rank takes every step whatever goes wrong locally, so none is left waiting. All that
+//! allocates is done in the workshop, and nothing waits in there.
+
+use alloc::vec::Vec;
+
+use logfile::{Confluence, Progress};
+
+use crate::sys::workshop;
+
+/// A rank has up to seven children on each level. A wider tree rewrites each record less often,
+/// and a narrower one leaves its root less to do.
+const RADIX: u64 = 8;
+
+/// The messages that end a stream. No piece is as short.
+const WHOLE: [u8; 1] = [1];
+const BROKEN: [u8; 1] = [0];
+
+/// A way to pass messages between ranks. Those between two ranks arrive in order.
+pub trait Transport {
+    /// Why a message could not be passed.
+    type Error;
+    /// Sends a message. One of 256 KiB or more must not return before it is being received, or
+    /// the pieces of a stream would pile up at the parent.
+    fn send(&mut self, to: u32, message: &[u8]) -> Result<(), Self::Error>;
+    /// Receives one. A long one comes out empty if there is no memory for it.
+    fn receive(&mut self, from: u32) -> Result<Vec<u8>, Self::Error>;
+}
+
+/// One rank's place in the tree.
+pub struct Tree<T> {
+    /// The way to the others.
+    pub transport: T,
+    /// This rank.
+    pub rank: u32,
+    /// The number of ranks.
+    pub ranks: u32,
+}
+
+impl<T: Transport> Tree<T> {
+    /// The levels on which this rank has children.
+    fn height(&self) -> u32 {
+        self.rank.trailing_zeros().min(32) / RADIX.ilog2() + u32::from(self.rank == 0)
+    }
+
+    fn parent(&self) -> Option<u32> {
+        let rank = u64::from(self.rank);
+        (rank != 0).then(|| (rank - rank % RADIX.pow(self.height() + 1)) as u32)
+    }
+
+    /// Smallest subtree first, since that is ready first.
+    pub(super) fn children(&self) -> impl DoubleEndedIterator<Item = u32> + use<T> {
+        let (rank, ranks) = (u64::from(self.rank), u64::from(self.ranks));
+        (0..self.height())
+            .flat_map(move |level| (1..RADIX).map(move |nth| rank + nth * RADIX.pow(level)))
+            .filter(move |&child| child < ranks)
+            .map(|child| child as u32)
+    }
+
+    /// Gives every rank rank 0's `message`.
+    pub fn broadcast(&mut self, mut message: Vec<u8>) -> Result<Vec<u8>, T::Error> {
+        if let Some(parent) = self.parent() {
+            message = self.transport.receive(parent)?;
+        }
+        self.children().rev().try_for_each(|child| self.transport.send(child, &message))?;
+        Ok(message)
+    }
+
+    /// Combines all ranks' values. Rank 0 gets the result, or none if any rank had none: that
+    /// travels up as an empty message.
+    pub(super) fn gather<V>(
+        &mut self,
+        mut value: Option<V>,
+        combine: impl Fn(V, Vec<u8>) -> Option<V>,
+        encode: impl FnOnce(V) -> Option<Vec<u8>>,
+    ) -> Result<Option<V>, T::Error> {
+        for child in self.children() {
+            let message = self.transport.receive(child)?;
+            value = workshop::run(|| combine(value?, message)).flatten();
+        }
+        let Some(parent) = self.parent() else { return Ok(value) };
+        let message = workshop::run(|| encode(value?)).flatten();
+        self.transport.send(parent, &message.unwrap_or_default()).map(|()| None)
+    }
+
+    /// Merges the children's streams in `confluence` and passes the result on: to the parent, or
+    /// on rank 0 to `keep`, which tells whether it could. Tells whether all of that went well.
+    pub(super) fn stream(
+        &mut self,
+        mut confluence: Option<Confluence>,
+        mut keep: impl FnMut(&[u8]) -> bool,
+    ) -> Result<bool, T::Error> {
+        // A bit for each child whose stream has ended.
+        let (mut ended, mut arrival) = (0u128, None);
+        let is_whole = loop {
+            let step = workshop::run(|| advance(confluence.take()?, arrival.take())).flatten();
+            let Some((rest, progress)) = step else { break false };
+            confluence = Some(rest);
+            match (progress, self.parent()) {
+                (Progress::Done, _) => break true,
+                (Progress::Yields(piece), Some(parent)) => self.transport.send(parent, &piece)?,
+                (Progress::Yields(piece), None) if keep(&piece) => {}
+                (Progress::Yields(_), None) => break false,
+                (Progress::Needs(nth), _) => {
+                    let Some(child) = self.children().nth(nth) else { break false };
+                    let message = self.transport.receive(child)?;
+                    ended |= u128::from(is_last(&message)) << nth;
+                    arrival = Some((nth, message));
+                }
+            }
+        };
+        drop(confluence);
+        for (_, child) in self.children().enumerate().filter(|(nth, _)| ended >> nth & 1 == 0) {
+            while !is_last(&self.transport.receive(child)?) {}
+        }
+        if let Some(parent) = self.parent() {
+            self.transport.send(parent, if is_whole { &WHOLE } else { &BROKEN })?;
+        }
+        Ok(is_whole)
+    }
+}
+
+fn is_last(message: &[u8]) -> bool {
+    message.len() == WHOLE.len()
+}
+
+fn advance(
+    mut confluence: Confluence,
+    arrival: Option<(usize, Vec<u8>)>,
+) -> Option<(Confluence, Progress)> {
+    match arrival {
+        None => {}
+        Some((nth, message)) if message == WHOLE => confluence.end(nth),
+        Some((_, message)) if message.len() <= BROKEN.len() => return None,
+        Some((nth, piece)) => confluence.feed(nth, &piece).ok()?,
+    }
+    let progress = confluence.advance().ok()?;
+    Some((confluence, progress))
+}
