@@ -150,6 +150,7 @@ bench: all ## Measure the time added per call, and the readers (PEER=path/to/lib
 
 scale: all ## Measure many files, many ranks and long jobs (slow; SCALE_ARGS=--only=NAME picks one)
 	@scripts/setup.sh bench
+	$(CARGO) build --locked --release -p iolens -p iolens-recorder --example scale
 	python3 tests/bench/scale.py --iolens '$(COMMAND)' --dir '$(TARGET)/scale' \
 		$(if $(PEER),--peer '$(PEER)') $(SCALE_ARGS)
 

@@ -9,12 +9,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 import scale_files
+import scale_finalize
 import scale_nodes
+import scale_ranks
 from scale_kit import Setup, measured
 
 SUBJECTS: dict[str, Callable[[Setup], None]] = {
     "files": scale_files.run,
     "tenfold": scale_files.run_tenfold,
+    "finalize": scale_finalize.run,
+    "ranks": scale_ranks.run,
+    "training": scale_ranks.run_long,
     "nodes": scale_nodes.run,
 }
 
