@@ -15,7 +15,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, median
 
-from bench import HERE, output_of, row, with_range
+from calls import HERE, output_of
+from table import row, with_range
 
 STEPS, WARM_UP = 2000, 200
 
