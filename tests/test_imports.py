@@ -27,15 +27,8 @@ KNOWN = {
         ("process", "descriptors"),
         ("process", "lane"),
         ("lane", "descriptors"),
-        ("descriptors", "calls"),
         ("sys", "lane"),
         ("sys", "descriptors"),
-        ("sys", "clock"),
-        ("settings", "job"),
-        ("segment", "calls"),
-        ("segment", "spool"),
-        ("publish", "spool"),
-        ("spool", "roll_call"),
     },
 }
 

@@ -4,10 +4,12 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use logfile::{NANOS_PER_SECOND, Nanos, WallTime};
-use rustix::time::{ClockId, Timespec};
+use logfile::{Nanos, WallTime};
+use rustix::time::ClockId;
 
-use crate::sys::{arch, dir, errno, set_errno};
+use crate::sys::time::read;
+pub use crate::sys::time::{since_boot, wall};
+use crate::sys::{arch, dir};
 
 static USES_CYCLES: AtomicBool = AtomicBool::new(false);
 /// The wall clock less the monotonic clock, at start. A later step of the wall clock is ignored.
@@ -67,43 +69,6 @@ pub fn uses_cycles() -> bool {
 #[inline(always)]
 pub fn cycles() -> Ticks {
     Ticks(arch::cycles())
-}
-
-/// The wall clock now.
-pub fn wall() -> WallTime {
-    WallTime(read(ClockId::Realtime))
-}
-
-/// The time since this node booted.
-pub fn since_boot() -> Nanos {
-    read(ClockId::Boottime)
-}
-
-/// Straight from the vDSO: another preload may stand in for libc's function, and do I/O in it.
-#[inline(never)]
-fn read(clock: ClockId) -> Nanos {
-    let mut time = Timespec::default();
-    if has_vdso() {
-        time = rustix::time::clock_gettime(clock);
-    } else {
-        // SAFETY: the call only fills in `time`.
-        unsafe {
-            arch::syscall(libc::SYS_clock_gettime, [clock as usize, (&raw mut time) as usize])
-        };
-    }
-    time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64
-}
-
-/// rustix asks the kernel where the vDSO is, but Valgrind unmaps it, and tells only libc.
-fn has_vdso() -> bool {
-    static HAS: AtomicBool = AtomicBool::new(false);
-    if !HAS.load(Relaxed) {
-        let saved = errno();
-        // SAFETY: it only reads the auxiliary vector.
-        HAS.store(unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } != 0, Relaxed);
-        set_errno(saved);
-    }
-    HAS.load(Relaxed)
 }
 
 /// Chooses the source of ticks, and returns the first anchor.
@@ -177,6 +142,8 @@ impl Scale {
 
 #[cfg(test)]
 mod tests {
+    use logfile::NANOS_PER_SECOND;
+
     use super::*;
 
     #[test]

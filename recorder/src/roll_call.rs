@@ -9,13 +9,13 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 
 use logfile::Rank;
 use rustix::fs;
 
 use crate::job::Destination;
+pub use crate::job::Roll;
 use crate::process::{Context, context};
 use crate::publish::hidden_folder;
 use crate::spool::Member;
@@ -40,19 +40,6 @@ const MARKING: u64 = 100;
 const MOST_NODES: u64 = 20_000;
 /// How long a node bears with a log folder that gives errors.
 const OUTAGE: u64 = 60_000_000;
-
-/// A node's roll.
-#[repr(C)]
-#[derive(Default)]
-pub struct Roll {
-    /// Profiled ranks that have entered `MPI_Init`.
-    present: AtomicU32,
-    /// Those of them that have learnt the verdict.
-    informed: AtomicU32,
-    /// Set if rank 0 is among them.
-    leads: AtomicU32,
-    verdict: AtomicU32,
-}
 
 /// A rank that has answered the roll call.
 #[derive(Clone, Copy)]

@@ -5,15 +5,18 @@
 //! saw being made is unknown, and the kernel is asked about it at its first use.
 
 mod binding;
+mod buffer;
+mod stream;
 
 use core::ffi::c_int;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 pub use binding::{Binding, Bindings, Bound, Entry, Held, LastStream, Way};
+pub use buffer::{Access, Buffer, Since};
 use crossbeam_utils::CachePadded;
+pub use stream::{File, assume_glibc, is_glibc};
 
-use crate::calls::stream::Buffer;
 use crate::process::{self, Process};
 use crate::segment::layout::U64;
 use crate::segment::names::Place;

@@ -5,10 +5,14 @@
 //! until a descendant finds itself in another launch.
 
 mod agent;
+#[forbid(unsafe_code)]
+mod bundle;
 mod command;
 mod launch;
 pub mod mounts;
 pub mod naming;
+#[forbid(unsafe_code)]
+pub(crate) mod state;
 mod terms;
 mod ticket;
 
@@ -19,9 +23,11 @@ use alloc::vec::Vec;
 use logfile::{Command, Identity, Rank, WallTime};
 use serde::{Deserialize, Serialize};
 
+pub use bundle::Bundle;
 pub use command::keep_arguments;
 pub use launch::{scheduler, session_folders};
 pub use mounts::mounts;
+pub use state::{JobState, Roll};
 pub use terms::Terms;
 
 use crate::settings::{Environment, Settings};

@@ -4,10 +4,10 @@
 use core::ffi::c_char;
 use core::sync::atomic::Ordering::SeqCst;
 
+use super::headroom::Headroom;
 use super::{context, delivery, is_guest, root, running};
 use crate::segment::layout::state;
 use crate::sys::atomic::{AtomicU32, AtomicUsize};
-use crate::sys::headroom::Headroom;
 use crate::sys::{self, thread, wait_for, workshop};
 
 /// The longest that one thread is held up by another, in milliseconds.

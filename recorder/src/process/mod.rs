@@ -7,6 +7,7 @@ mod context;
 mod delivery;
 pub(crate) mod end;
 mod handover;
+pub mod headroom;
 mod kernel;
 mod notice;
 mod start;

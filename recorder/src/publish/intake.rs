@@ -11,9 +11,8 @@ use logfile::{Part, Profile, container};
 use super::saves::{self, CLAIMED};
 use super::writer::{DRAFT, Writer, new_stem};
 use super::{Delivery, Failure, PART, deliver, nodes};
-use crate::job::{self, Destination};
+use crate::job::{self, Bundle, Destination};
 use crate::reduce::{Collected, Sink};
-use crate::spool::Bundle;
 use crate::sys::dir::{self, Dir, Errno, File};
 use crate::sys::workshop;
 

@@ -16,8 +16,7 @@ use alloc::vec::Vec;
 use logfile::Profile;
 use rustix::fs::{self, Access};
 
-use crate::job::{self, Destination};
-use crate::spool::Bundle;
+use crate::job::{self, Bundle, Destination};
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno, Reason, shown};
 pub use intake::Intake;

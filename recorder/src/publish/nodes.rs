@@ -12,8 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::PART;
 use super::saves::CLAIMED;
-use crate::job::FEW_NODES;
-use crate::spool::Bundle;
+use crate::job::{Bundle, FEW_NODES};
 use crate::sys::dir::{Dir, Errno, Result};
 
 /// How the name of a node's folder ends.

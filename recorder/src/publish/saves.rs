@@ -16,8 +16,7 @@ use logfile::{Job, NANOS_PER_SECOND, Part, Profile, WallTime};
 use super::nodes::{self, stem};
 use super::writer::{Writer, new_stem};
 use super::{Failure, HIDDEN};
-use crate::job::{self, Destination};
-use crate::spool::Bundle;
+use crate::job::{self, Bundle, Destination};
 use crate::sys::dir::{self, Dir, File};
 use crate::{clock, sys};
 

@@ -15,8 +15,7 @@ use rustix::fs::FileType;
 
 use super::saves::{self, CLAIMED, Summands};
 use super::{Delivery, Failure, HIDDEN, PART, hidden_folder, nodes};
-use crate::job::{self, Destination, FEW_NODES, naming};
-use crate::spool::Bundle;
+use crate::job::{self, Bundle, Destination, FEW_NODES, naming};
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno};
 

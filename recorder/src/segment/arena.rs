@@ -11,7 +11,7 @@ use rustix::fd::BorrowedFd;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 use super::layout::{Header, Link, Plain, Ref, Text, flag};
-use crate::spool::JobState;
+use crate::job::JobState;
 use crate::sys::atomic::{AtomicPtr, AtomicU64};
 use crate::sys::hint::usually;
 use crate::sys::{arch, memory};

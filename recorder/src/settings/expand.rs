@@ -6,7 +6,6 @@ use alloc::vec::Vec;
 
 use super::Environment;
 use super::file::Entry;
-use crate::job::naming;
 use crate::sys::dir::shown;
 
 /// What a line's value is expanded with.
@@ -89,7 +88,7 @@ fn variable(name: &[u8], scope: &Scope<'_>) -> Result<Vec<u8>, String> {
         _ if name == entry.name => return Ok(earlier.to_vec()),
         (_, Some(value)) => value.to_vec(),
         ("HOME", None) => super::home(env),
-        ("USER" | "LOGNAME", None) => naming::user(env).into_bytes(),
+        ("USER" | "LOGNAME", None) => super::words::user(env).into_bytes(),
         _ => return Err(format!("has ${name}, which is not set")),
     };
     Ok(super::escaped(&value, pattern))

@@ -5,6 +5,7 @@ mod expand;
 mod file;
 mod reader;
 mod values;
+pub(crate) mod words;
 
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -15,7 +16,6 @@ use logfile::{Layer, Nanos, WallTime};
 
 pub use file::{File, file_path, file_path_for};
 
-use crate::job::naming;
 use crate::sys;
 use reader::Reader;
 use values::{parse_group, parse_paths, parse_seconds, parse_size, parse_skipped, parse_switch};
@@ -138,14 +138,14 @@ impl Settings {
 
     /// The log folder of a job, with `%Y %m %d` (in UTC), `%u` and `%j` expanded.
     pub fn log_folder(&self, start: WallTime, user: &str, job_id: &str) -> Vec<u8> {
-        let (year, month, day) = naming::date(start);
+        let (year, month, day) = words::date(start);
         self.expand(
             user,
             [
                 year.to_string(),
                 format!("{month:02}"),
                 format!("{day:02}"),
-                naming::safe(job_id.as_bytes()),
+                words::safe(job_id.as_bytes()),
             ],
         )
     }
@@ -157,7 +157,7 @@ impl Settings {
 
     /// The log folder with `%u` alone expanded, for processes that may go by another name.
     pub fn log_pattern_of(&self, user: &str) -> Vec<u8> {
-        let user = naming::safe(user.as_bytes());
+        let user = words::safe(user.as_bytes());
         fill(&self.log_dir, |field| (field == b'u').then_some(&user[..]))
     }
 
@@ -176,7 +176,7 @@ impl Settings {
     }
 
     fn expand(&self, user: &str, [year, month, day, job_id]: [String; 4]) -> Vec<u8> {
-        let user = naming::safe(user.as_bytes());
+        let user = words::safe(user.as_bytes());
         fill(&self.log_dir, |field| match field {
             b'Y' => Some(&year[..]),
             b'm' => Some(&month),
@@ -225,7 +225,7 @@ fn escaped(text: &[u8], is_pattern: bool) -> Vec<u8> {
 }
 
 fn home(env: &Environment) -> Vec<u8> {
-    env.get("HOME").map(<[u8]>::to_vec).or_else(|| naming::passwd_field(5)).unwrap_or_default()
+    env.get("HOME").map(<[u8]>::to_vec).or_else(|| words::passwd_field(5)).unwrap_or_default()
 }
 
 #[cfg(test)]

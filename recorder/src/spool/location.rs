@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use crate::job::state::{group_budget, machine_budget};
 use crate::settings::Settings;
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno, Result, Sharing};
@@ -90,39 +91,6 @@ impl Spool {
     pub(super) fn rough_budget(&self) -> u64 {
         (capacity(&self.base).unwrap_or(u64::MAX) / 10).min(machine_budget())
     }
-}
-
-/// A twentieth of the memory that this process may use.
-pub fn memory_budget() -> u64 {
-    machine_budget().min(group_budget().unwrap_or(u64::MAX))
-}
-
-fn machine_budget() -> u64 {
-    let info = rustix::system::sysinfo();
-    (info.totalram as u64).saturating_mul(info.mem_unit.into()) / 20
-}
-
-/// A twentieth of the limit of this process's control group; none if it has no descriptor to ask with.
-pub(super) fn group_budget() -> Option<u64> {
-    let mut limit = u64::MAX;
-    let groups = match dir::read_file(b"/proc/self/cgroup", 8192) {
-        Err(Errno::MFILE | Errno::NFILE) => return None,
-        other => other.unwrap_or_default(),
-    };
-    for line in String::from_utf8_lossy(&groups).lines() {
-        let mut fields = line.splitn(3, ':').skip(1);
-        let (mount, file) = match fields.next() {
-            Some("") => ("/sys/fs/cgroup", "memory.max"),
-            Some("memory") => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-            _ => continue,
-        };
-        let group = fields.next().unwrap_or_default().trim_end_matches('/');
-        for end in group.match_indices('/').map(|(at, _)| at).chain([group.len()]) {
-            let value = dir::read_system_file(&format!("{mount}{}/{file}", &group[..end]), 32);
-            limit = limit.min(String::from_utf8_lossy(&value).trim().parse().unwrap_or(u64::MAX));
-        }
-    }
-    Some(limit / 20)
 }
 
 /// The size of the file system that holds `path`, if it has one.

@@ -9,105 +9,21 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use logfile::Rank;
 use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, OFlags};
 use rustix::mm::{self, MapFlags};
 
-use super::{Label, Parcel, Spool, location};
-use crate::roll_call::Roll;
+use super::{Label, Parcel, Spool};
+use crate::job::JobState;
 use crate::settings::Settings;
 use crate::sys::dir::{self, Dir, Errno, File, Locked, Result};
-use crate::sys::{self, memory, workshop};
+use crate::sys::{self, memory};
 
 pub(super) const STATE: &str = "state";
 const STATE_SIZE: usize = 4096;
 /// How often a process tries to join a job that another is closing just then.
 const ATTEMPTS: u32 = 200;
-/// No memory limit that a job could run under gives it a smaller budget than this.
-const LEAST_BUDGET: u64 = 256 << 10;
-
-/// What a job's processes on one node share. It starts as zeros.
-#[repr(C)]
-#[derive(Default)]
-pub struct JobState {
-    /// The tag of the `iolens run` that the job runs under.
-    pub run: AtomicU64,
-    /// The id of the part that the job's last process here will deliver.
-    closing_id: AtomicU64,
-    /// Processes whose data could not be kept.
-    pub lost: AtomicU64,
-    used: AtomicU64,
-    budget: AtomicU64,
-    /// Bytes that traces have taken.
-    traced: AtomicU64,
-    /// Bytes that the library itself read and wrote, which the kernel counts as the job's.
-    pub own_io: [AtomicU64; 2],
-    /// Segments made so far.
-    pub segments: AtomicU32,
-    /// Set once the user has been told that the log cannot be written.
-    pub warned: AtomicU32,
-    /// Set once the user has been told of any trouble.
-    pub troubled: AtomicU32,
-    /// Set once the ranks have reduced, so that the log needs no word of their ends.
-    pub reduced: AtomicU32,
-    /// One more than `reduced` was when the node's data was last saved, or zero.
-    saved: AtomicU32,
-    /// The MPI ranks that are profiled.
-    pub roll: Roll,
-    /// Set while the budget does not yet heed the job's memory limit. Most jobs never get near it.
-    is_rough: AtomicU32,
-}
-
-impl JobState {
-    /// The state of a process that has no spool.
-    pub fn private(settings: &Settings) -> &'static JobState {
-        let budget = settings.memory.unwrap_or_else(location::memory_budget);
-        alloc::boxed::Box::leak(JobState { budget: budget.into(), ..<_>::default() }.into())
-    }
-
-    /// The bytes that the job takes on this node, and its budget.
-    #[inline]
-    pub fn usage(&self) -> (u64, u64) {
-        (self.used.load(Relaxed), self.budget.load(Relaxed))
-    }
-
-    /// Accounts for bytes that a process of the job has taken for its segment.
-    pub fn charge(&self, bytes: u64) {
-        self.charge_stored(bytes);
-        if self.used.load(Relaxed) > LEAST_BUDGET
-            && self.is_rough.load(Relaxed) != 0
-            && let Some(budget) = workshop::run(location::group_budget).flatten()
-        {
-            self.budget.fetch_min(budget.max(1), Relaxed);
-            self.is_rough.store(0, Relaxed);
-        }
-    }
-
-    /// Accounts for bytes that anyone has stored, who may be under another memory limit.
-    pub(super) fn charge_stored(&self, bytes: u64) {
-        self.used.fetch_add(bytes, Relaxed);
-    }
-
-    /// Whether traces may take `bytes` more. They get a third of the budget, since reading them at
-    /// the end takes twice as much again, and half of what a log keeps.
-    pub fn grant_trace(&self, bytes: u64) -> bool {
-        let limit = (self.budget.load(Relaxed) / 3).min(logfile::TRACE_BUDGET / 2);
-        let grant = |traced: u64| traced.checked_add(bytes).filter(|&sum| sum <= limit);
-        self.traced.fetch_update(Relaxed, Relaxed, grant).is_ok()
-    }
-
-    /// Accounts for bytes given back.
-    pub fn refund(&self, bytes: u64) {
-        let _ = self.used.fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(bytes)));
-    }
-
-    /// The id of the part that the job's last process here will deliver.
-    pub fn closing_id(&self) -> u64 {
-        self.closing_id.load(Relaxed)
-    }
-}
 
 /// Some words of a [`JobState`], read without joining the job.
 #[derive(Clone, Copy, Default)]

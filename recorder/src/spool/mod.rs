@@ -14,8 +14,6 @@
 //! nothing twice. No process of a job ever waits long for another.
 
 #[forbid(unsafe_code)]
-mod bundle;
-#[forbid(unsafe_code)]
 mod fold;
 #[forbid(unsafe_code)]
 mod glimpse;
@@ -32,15 +30,15 @@ mod save;
 mod segment_file;
 mod watch;
 
-pub use bundle::Bundle;
 pub use fold::{Own, SEGMENT, fold, fold_if_due};
 pub use glimpse::{Glimpse, Running, glimpse};
 pub use location::Spool;
-pub use member::{JobState, Member};
+pub use member::Member;
 pub use parcel::{Label, Parcel};
 pub use recover::{Outcome, Scope, recover};
 pub use save::save;
 pub use segment_file::with_checksum;
 pub use watch::{Pulse, Watch, open_jobs};
 
+pub use crate::job::{Bundle, JobState};
 pub use crate::segment::harvest::Sighting;

@@ -4,7 +4,6 @@
 pub mod arch;
 pub mod atomic;
 pub mod dir;
-pub mod headroom;
 pub mod heap;
 pub mod hint;
 pub mod memory;
@@ -14,6 +13,7 @@ pub mod registry;
 mod sharing;
 pub mod sparse;
 pub mod thread;
+pub(crate) mod time;
 mod words;
 pub mod workshop;
 
@@ -21,6 +21,9 @@ use alloc::vec::Vec;
 use core::ffi::{CStr, c_int};
 
 use rustix::fd::BorrowedFd;
+
+#[doc(hidden)]
+pub use crate::process::headroom;
 
 /// The calling thread's `errno`.
 #[inline]
@@ -64,7 +67,7 @@ pub fn random() -> u64 {
     let mut bytes = [0u8; 8];
     // Kernels before 3.17 have no `getrandom`, and there the ids and the time have to do.
     let _ = rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::NONBLOCK);
-    let salt = [crate::clock::wall().0, thread::id().into()].map(u64::to_le_bytes);
+    let salt = [time::wall().0, thread::id().into()].map(u64::to_le_bytes);
     xxhash_rust::xxh3::xxh3_64_with_seed(salt.as_flattened(), u64::from_le_bytes(bytes)) | 1
 }
 

@@ -120,7 +120,7 @@ fn chgrp(file: impl AsFd, group: u32) -> Result<(), Errno> {
 /// Whether another user has only just made a shared folder. Only changing the umask could make it
 /// with its rights in one step, and that belongs to all the job's threads.
 fn is_half_made(path: &[u8]) -> bool {
-    let now = (crate::clock::wall().0 / logfile::NANOS_PER_SECOND) as i64;
+    let now = (super::time::wall().0 / logfile::NANOS_PER_SECOND) as i64;
     fs::stat(path).is_ok_and(|stat| (now - stat.st_ctime).abs() <= FRESH)
         && fs::access(path, Access::WRITE_OK) == Err(Errno::ACCESS)
 }

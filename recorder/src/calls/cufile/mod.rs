@@ -3,15 +3,12 @@
 pub mod batch;
 pub mod stream;
 
-use alloc::collections::BTreeMap;
 use core::ffi::c_int;
-
-use logfile::{Counter, Counters, Layer};
 
 use super::deferred::{Carrier, Request, forget_cursors};
 pub use super::deferred::{End, Transfer};
 use super::handle::{Effect, File};
-use crate::clock::{Scale, Span};
+use crate::clock::Span;
 use crate::sys;
 use crate::sys::registry::Registry;
 
@@ -80,22 +77,4 @@ impl Handle {
 pub(super) fn settle_all() {
     batch::give_up_all();
     stream::give_up_all();
-}
-
-/// Moves the counters that are cuFile's but no file's from a process's own to the layer's totals.
-pub(crate) fn claim_counters(
-    process: &mut Counters,
-    scale: &Scale,
-    totals: &mut BTreeMap<Layer, Counters>,
-) {
-    use Counter::*;
-    for counter in
-        [BufferRegistrations, BytesRegistered, FailedRegistrations, RegistrationTime, DriverTime]
-    {
-        if let value @ 1.. = core::mem::take(&mut process[counter]) {
-            let value =
-                if counter.rule().is_duration() { scale.nanos(value).max(1) } else { value };
-            totals.entry(Layer::CUFILE).or_default().add(counter, value);
-        }
-    }
 }

@@ -6,10 +6,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use libc::FILE;
 use logfile::{Direction, Layer};
 
-use super::buffer::Since;
 use super::{Access, Buffer, File, Moved, count};
 use crate::calls::Call;
-use crate::descriptors::{self, Descriptor, OpenFile};
+use crate::descriptors::{self, Descriptor, OpenFile, Since};
 use crate::process;
 
 /// Counts what was read and written inline since the last hook, and returns the stream's state.

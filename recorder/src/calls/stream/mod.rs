@@ -2,16 +2,12 @@
 //! so their bytes are counted here and not in the POSIX layer. A call that its buffer serves is
 //! counted but not timed.
 
-mod buffer;
 mod control;
-mod file;
 mod inline;
 mod served;
 mod timed;
 
-pub use buffer::{Access, Buffer};
 pub use control::{close, flush, push_back, seek};
-pub use file::{File, assume_glibc, is_glibc};
 pub use inline::{inherited, locked, settle, settle_finally, unlocking};
 use libc::FILE;
 use logfile::Direction;
@@ -21,6 +17,7 @@ pub use timed::{last_read, measured};
 
 use crate::clock::Span;
 use crate::descriptors::Binding;
+pub use crate::descriptors::{Access, Buffer, File, assume_glibc, is_glibc};
 use crate::lane::{Account, Busy};
 use crate::segment::layout::StreamFlow;
 use crate::sys::hint::{rare, usually};

@@ -25,8 +25,7 @@ use super::names::{Place, name_of};
 use super::tally::{self, MEMORY_ALIGNMENT};
 use super::{device, shapes};
 use crate::clock::{Anchor, Scale};
-use crate::job::{Destination, Membership, Origin, RANK_LIMIT};
-use crate::spool::Bundle;
+use crate::job::{Bundle, Destination, Membership, Origin, RANK_LIMIT};
 
 /// What a pool's offsets are measured against: its files may have any block size.
 pub const POOL_BLOCK: u32 = 4096;
@@ -50,6 +49,20 @@ pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
 /// The same without its traces, which take long to read.
 pub fn harvest_counts(arena: &Arena, reader: Reader) -> Option<Bundle> {
     read(arena, reader, false)
+}
+
+/// Moves the counters that are cuFile's but no file's from a process's own to the layer's totals.
+fn claim_for_cufile(process: &mut Counters, scale: &Scale, totals: &mut BTreeMap<Layer, Counters>) {
+    use Counter::*;
+    for counter in
+        [BufferRegistrations, BytesRegistered, FailedRegistrations, RegistrationTime, DriverTime]
+    {
+        if let value @ 1.. = core::mem::take(&mut process[counter]) {
+            let value =
+                if counter.rule().is_duration() { scale.nanos(value).max(1) } else { value };
+            totals.entry(Layer::CUFILE).or_default().add(counter, value);
+        }
+    }
 }
 
 fn read(arena: &Arena, reader: Reader, with_traces: bool) -> Option<Bundle> {
@@ -83,7 +96,7 @@ fn read(arena: &Arena, reader: Reader, with_traces: bool) -> Option<Bundle> {
     let mut process: Counters = tally::extras(arena, &header.counters)
         .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))
         .collect();
-    crate::calls::cufile::claim_counters(&mut process, &scale, &mut totals);
+    claim_for_cufile(&mut process, &scale, &mut totals);
     process[Counter::Processes] = u64::from(flags & flag::SEQUEL == 0);
     process.add(Counter::LostCalls, header.lost_calls.get());
     for lane in &lanes {

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use logfile::container::{self, Block, Tag};
 use logfile::{Counter, Kind, Layer, Profile, RankProfile, Record};
 
-use crate::job::Destination;
+use super::Destination;
 use crate::sys::dir::{self, File, Result};
 
 /// The section that makes a log file a bundle's.

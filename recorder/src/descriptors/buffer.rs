@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 
 use logfile::Direction;
 
-use super::file::File;
+use super::stream::File;
 use crate::sys::hint::{rarely, usually};
 use crate::sys::thread;
 

@@ -5,7 +5,7 @@ use core::ffi::c_int;
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::arch;
+use crate::sys::{self, arch};
 
 /// The most descriptors that ending holds at once.
 const NEEDED: usize = 12;
@@ -67,7 +67,7 @@ fn close_some(count: usize, limit: c_int) {
         return;
     }
     let is_inert = |fd| {
-        let kind = FileType::from_raw_mode(fs::fstat(super::borrow(fd)?).ok()?.st_mode);
+        let kind = FileType::from_raw_mode(fs::fstat(sys::borrow(fd)?).ok()?.st_mode);
         Some(kind.is_dir() || kind.is_char_device())
     };
     let of_sort = |inert| {

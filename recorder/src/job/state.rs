@@ -1,0 +1,141 @@
+//! What a job's processes on one node share: its memory budget, its roll, and a few flags.
+
+use alloc::format;
+use alloc::string::String;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::settings::Settings;
+use crate::sys::dir::{self, Errno};
+use crate::sys::workshop;
+
+/// No memory limit that a job could run under gives it a smaller budget than this.
+const LEAST_BUDGET: u64 = 256 << 10;
+
+/// What a job's processes on one node share. It starts as zeros.
+#[repr(C)]
+#[derive(Default)]
+pub struct JobState {
+    /// The tag of the `iolens run` that the job runs under.
+    pub run: AtomicU64,
+    /// The id of the part that the job's last process here will deliver.
+    pub(crate) closing_id: AtomicU64,
+    /// Processes whose data could not be kept.
+    pub lost: AtomicU64,
+    pub(crate) used: AtomicU64,
+    pub(crate) budget: AtomicU64,
+    /// Bytes that traces have taken.
+    traced: AtomicU64,
+    /// Bytes that the library itself read and wrote, which the kernel counts as the job's.
+    pub own_io: [AtomicU64; 2],
+    /// Segments made so far.
+    pub segments: AtomicU32,
+    /// Set once the user has been told that the log cannot be written.
+    pub warned: AtomicU32,
+    /// Set once the user has been told of any trouble.
+    pub troubled: AtomicU32,
+    /// Set once the ranks have reduced, so that the log needs no word of their ends.
+    pub reduced: AtomicU32,
+    /// One more than `reduced` was when the node's data was last saved, or zero.
+    pub(crate) saved: AtomicU32,
+    /// The MPI ranks that are profiled.
+    pub roll: Roll,
+    /// Set while the budget does not yet heed the job's memory limit. Most jobs never get near it.
+    pub(crate) is_rough: AtomicU32,
+}
+
+impl JobState {
+    /// The state of a process that has no spool.
+    pub fn private(settings: &Settings) -> &'static JobState {
+        let budget = settings.memory.unwrap_or_else(memory_budget);
+        alloc::boxed::Box::leak(JobState { budget: budget.into(), ..<_>::default() }.into())
+    }
+
+    /// The bytes that the job takes on this node, and its budget.
+    #[inline]
+    pub fn usage(&self) -> (u64, u64) {
+        (self.used.load(Relaxed), self.budget.load(Relaxed))
+    }
+
+    /// Accounts for bytes that a process of the job has taken for its segment.
+    pub fn charge(&self, bytes: u64) {
+        self.charge_stored(bytes);
+        if self.used.load(Relaxed) > LEAST_BUDGET
+            && self.is_rough.load(Relaxed) != 0
+            && let Some(budget) = workshop::run(group_budget).flatten()
+        {
+            self.budget.fetch_min(budget.max(1), Relaxed);
+            self.is_rough.store(0, Relaxed);
+        }
+    }
+
+    /// Accounts for bytes that anyone has stored, who may be under another memory limit.
+    pub(crate) fn charge_stored(&self, bytes: u64) {
+        self.used.fetch_add(bytes, Relaxed);
+    }
+
+    /// Whether traces may take `bytes` more. They get a third of the budget, since reading them at
+    /// the end takes twice as much again, and half of what a log keeps.
+    pub fn grant_trace(&self, bytes: u64) -> bool {
+        let limit = (self.budget.load(Relaxed) / 3).min(logfile::TRACE_BUDGET / 2);
+        let grant = |traced: u64| traced.checked_add(bytes).filter(|&sum| sum <= limit);
+        self.traced.fetch_update(Relaxed, Relaxed, grant).is_ok()
+    }
+
+    /// Accounts for bytes given back.
+    pub fn refund(&self, bytes: u64) {
+        let _ = self.used.fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(bytes)));
+    }
+
+    /// The id of the part that the job's last process here will deliver.
+    pub fn closing_id(&self) -> u64 {
+        self.closing_id.load(Relaxed)
+    }
+}
+
+/// A node's roll.
+#[repr(C)]
+#[derive(Default)]
+pub struct Roll {
+    /// Profiled ranks that have entered `MPI_Init`.
+    pub(crate) present: AtomicU32,
+    /// Those of them that have learnt the verdict.
+    pub(crate) informed: AtomicU32,
+    /// Set if rank 0 is among them.
+    pub(crate) leads: AtomicU32,
+    pub(crate) verdict: AtomicU32,
+}
+
+/// A twentieth of the memory that this process may use.
+fn memory_budget() -> u64 {
+    machine_budget().min(group_budget().unwrap_or(u64::MAX))
+}
+
+/// A twentieth of the machine's memory.
+pub fn machine_budget() -> u64 {
+    let info = rustix::system::sysinfo();
+    (info.totalram as u64).saturating_mul(info.mem_unit.into()) / 20
+}
+
+/// A twentieth of the limit of this process's control group; none if it has no descriptor to ask with.
+pub fn group_budget() -> Option<u64> {
+    let mut limit = u64::MAX;
+    let groups = match dir::read_file(b"/proc/self/cgroup", 8192) {
+        Err(Errno::MFILE | Errno::NFILE) => return None,
+        other => other.unwrap_or_default(),
+    };
+    for line in String::from_utf8_lossy(&groups).lines() {
+        let mut fields = line.splitn(3, ':').skip(1);
+        let (mount, file) = match fields.next() {
+            Some("") => ("/sys/fs/cgroup", "memory.max"),
+            Some("memory") => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            _ => continue,
+        };
+        let group = fields.next().unwrap_or_default().trim_end_matches('/');
+        for end in group.match_indices('/').map(|(at, _)| at).chain([group.len()]) {
+            let value = dir::read_system_file(&format!("{mount}{}/{file}", &group[..end]), 32);
+            limit = limit.min(String::from_utf8_lossy(&value).trim().parse().unwrap_or(u64::MAX));
+        }
+    }
+    Some(limit / 20)
+}
