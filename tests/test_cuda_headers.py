@@ -78,7 +78,7 @@ def test_the_tests_call_each_function_of_the_runtime(job, major):
 
 
 def test_the_newest_version_that_the_library_trusts_is_the_headers():
-    source = (tools.ROOT / "cuda-shim" / "src" / "entry_points.rs").read_text()
+    source = (tools.ROOT / "cuda-shim/src/driver/entry_points.rs").read_text()
     (newest,) = re.findall(r"const NEWEST: u32 = ([\d_]+);", source)
     text = cuda.installed("nvidia/cu13/include/cuda.h").read_text()
     assert f"#define CUDA_VERSION {int(newest)}\n" in text
