@@ -5,6 +5,8 @@ import random
 import resource
 from collections import Counter
 
+import pytest
+
 from support.figures import Figures, script
 
 
@@ -90,3 +92,30 @@ def test_a_forked_child_counts_its_parents_last_stream_and_file_once(job):
     figures = Figures(job)
     assert figures.of("writes", "bytes_written", layer="stdio") == {"a": (12, 24)}
     assert figures.of("writes", "bytes_written") == {"f": (12, 36)}
+
+
+@pytest.mark.parametrize("size", [1000, 1024])
+def test_a_write_that_fills_the_buffer_and_then_fails_counts_as_failed(job, size):
+    code = f"""
+        import resource
+        a, limit = libc.fopen(b"a", b"w"), resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (16384, limit[1]))
+        while libc.fwrite(bytes({size}), 1, {size}, a) == {size}: pass
+        resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+        assert libc.ferror(a)
+    """
+    script(job, code)
+    assert Figures(job).of("failed_writes", layer="stdio") == {"a": 1}
+
+
+def test_a_device_in_the_last_streams_place_has_all_its_bytes_counted_as_no_files(job):
+    code = """
+        for name, size in [(b"a", 2), (b"/dev/null", 1000)] * 10:
+            stream = libc.fopen(name, b"a")
+            for _ in range(3): libc.fwrite(bytes(size), 1, size, stream)
+            libc.fclose(stream)
+    """
+    script(job, code)
+    figures = Figures(job)
+    assert figures.of("writes", "bytes_written", layer="stdio") == {"a": (30, 60)}
+    assert figures.summary["processes"]["other_bytes_written"] == 30_000

@@ -128,7 +128,7 @@ impl Routine {
     /// The call on `fd`, if it is a usual one. The clock has not started.
     #[inline(always)]
     pub fn on(fd: c_int, layer: Layer) -> Option<Routine> {
-        let lane = Lane::ready()?;
+        let lane = Lane::ready().filter(|_| layer != Layer::STDIO || clock::uses_cycles())?;
         let held = lane.bindings.routine(fd, layer)?;
         Some(Routine { lane, held, start: Ticks(0), place: held.place() })
     }

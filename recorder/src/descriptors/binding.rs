@@ -88,7 +88,7 @@ impl Way {
 #[repr(C)]
 pub struct Binding {
     /// The descriptor again, if its calls are routine: the binding is whole and its alone, the file
-    /// is counted, and ticks are cycles. So the usual call tests this one word for all of that.
+    /// is counted, and, but for a stream's, ticks are cycles. The usual call tests only this word.
     routine: Cell<Option<&'static Descriptor>>,
     tag: Cell<u64>,
     /// The file's place; zero if its calls are not counted, and `bound` then means nothing.
@@ -371,7 +371,8 @@ impl Bindings {
         binding.tag.set(tag.0);
         compiler_fence(SeqCst);
         binding.descriptor.set(Some(descriptor));
-        if usually(entry.is_some() && index < UNSHARED && clock::uses_cycles()) {
+        let has_clock = layer == Layer::STDIO || clock::uses_cycles();
+        if usually(entry.is_some() && index < UNSHARED && has_clock) {
             binding.routine.set(Some(descriptor));
         }
         Some(binding)

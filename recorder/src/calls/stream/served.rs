@@ -1,12 +1,16 @@
 //! Reads and writes that a stream's buffer serves. They take a few nanoseconds, so they are not
 //! timed, and the usual one finds all that it needs in its thread's own state.
 
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::compiler_fence;
+
 use logfile::{Direction, Layer};
 
 use super::{Access, File, Moved, add, count};
 use crate::calls::Call;
-use crate::descriptors::{Descriptor, LastStream};
+use crate::descriptors::{self, Descriptor, LastStream};
 use crate::lane::Lane;
+use crate::process;
 use crate::sys::hint::usually;
 use crate::sys::thread;
 
@@ -63,7 +67,8 @@ impl<'a> Familiar<'a> {
 #[cold]
 #[inline(never)]
 fn turn_to(file: &File, direction: Direction, access: Access) -> Option<&'static Descriptor> {
-    let held = Lane::ready()?.bindings.routine(file.descriptor()?, Layer::STDIO)?;
+    let lane = Lane::ready()?;
+    let held = lane.bindings.routine(file.descriptor()?, Layer::STDIO)?;
     let (buffer, last) = (&held.descriptor.buffer, last_stream(direction));
     if buffer.is_as_left(file) {
         buffer.unmark(direction);
@@ -73,22 +78,30 @@ fn turn_to(file: &File, direction: Direction, access: Access) -> Option<&'static
     last.fd.set(file.fileno());
     last.binding.set(Some(held.binding));
     last.descriptor.set(Some(held.descriptor));
+    // A signal handler may have forked meanwhile, and given this thread a lane in the child.
+    compiler_fence(SeqCst);
+    if !lane.is_current() {
+        last.forget();
+    }
     Some(held.descriptor)
 }
 
 /// Counts a served call on a stream that threads share, whose position is not known, that has bytes
-/// pushed back, or that a signal handler has changed meanwhile.
+/// pushed back, or whose descriptor is no longer the file's that the thread last used.
 #[cold]
 #[inline(never)]
 pub(super) fn count_unusual(file: &File, direction: Direction, bytes: u64) -> Option<()> {
     last_stream(direction).forget();
-    Call::on(file.descriptor()?, Layer::STDIO)?.finish(|lane, binding, bound| {
-        let Some(buffer) = binding.descriptor().map(|descriptor| &*descriptor.buffer) else {
-            return;
-        };
-        buffer.mark(file);
+    let fd = file.descriptor()?;
+    descriptors::get(fd).inspect(|descriptor| descriptor.buffer.mark(file));
+    let Some(call) = Call::on(fd, Layer::STDIO) else {
+        process::count_other(direction, bytes);
+        return None;
+    };
+    call.finish(|lane, binding, bound| {
+        let buffer = binding.descriptor().map(|descriptor| &*descriptor.buffer);
         let moved = Moved::untimed(u64::from(bytes != 0), bytes);
-        count(lane, binding, Some(buffer), direction, moved)
+        count(lane, binding, buffer, direction, moved)
             .inspect(|&bytes| bound.account.chart_untimed(direction, bytes));
     })
 }

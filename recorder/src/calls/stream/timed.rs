@@ -51,7 +51,8 @@ pub(super) fn timed<R: Copy>(
     let result = real();
     let bytes = moved(result);
     // Most lines and formatted texts turn out to have been served. A trace still wants their times.
-    let lane = Lane::idle().filter(|lane| bytes <= begun.room && !lane.is_traced);
+    let was_served = bytes <= begun.room && file.has_failed() == begun.had_failed;
+    let lane = Lane::idle().filter(|lane| was_served && !lane.is_traced);
     match lane.zip(familiar) {
         Some((lane, familiar)) if familiar.count_served(bytes) => lane.returned(Layer::STDIO),
         _ => begun.finish(begun.span(), bytes != 0, bytes),
