@@ -130,3 +130,34 @@ def test_a_node_of_many_survives_a_kill_at_every_step(job, step_of):
             subprocess.run(step.on(1, recover, strace), capture_output=True)
         assert read(job) == (3, False), kill
         assert list(job.logs.iterdir()) == [job.log()], kill
+
+
+def test_a_save_is_kept_though_another_node_died_as_it_looked_for_the_log(job, step_of):
+    step = step_of(1000)
+    run_all(step, (0, 1))
+    assert read(job) == (2, False)
+    step.run(2)
+    (hidden,) = job.logs.glob(".*.parts")
+    (hidden / "log.unproven").symlink_to("-")
+    with step.running(1):
+        step.save(1)
+        for save in hidden.glob("*.save"):
+            os.utime(save, (0, 0))
+        assert read(job) == (4, False)
+
+
+def test_rank_0s_node_adds_a_later_part_to_the_log_itself(job, step_of):
+    step = step_of(1000)
+    for _ in range(2):
+        step.run(0)
+    assert read(job, shutil.copy(job.log(), job.root / "copy.iolens")) == (2, False)
+
+
+def test_a_reader_that_cannot_join_what_waits_says_so(job, step_of):
+    run_all(step_of(1000), (0, 1))
+    (hidden,) = job.logs.glob(".*.parts")
+    # A folder that others may write is no more to be entered than another user's.
+    hidden.chmod(0o777)
+    assert "may lack data that lies beside it" in job.iolens("summary", job.log()).stderr
+    hidden.chmod(0o700)
+    assert job.iolens("summary", job.log()).stderr == ""

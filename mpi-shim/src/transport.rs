@@ -5,6 +5,7 @@
 
 use alloc::vec::Vec;
 use core::ffi::c_int;
+use core::sync::atomic::AtomicU8;
 
 use recorder::reduce::Transport;
 use recorder::sys;
@@ -17,6 +18,9 @@ const PIECE: usize = 256 << 10;
 const SPINS: u64 = 64;
 const LONGEST_NAP_MICROS: u64 = 1000;
 
+/// Where the pieces of such a message go. It takes no memory until then.
+static SINK: [AtomicU8; PIECE] = [const { AtomicU8::new(0) }; PIECE];
+
 /// An MPI call failed.
 pub struct Failed;
 
@@ -25,6 +29,8 @@ pub struct Failed;
 pub struct Messages {
     abi: &'static Abi,
     comm: Handle,
+    /// The length of the last message, if there was no memory for it.
+    lost: usize,
 }
 
 fn check(result: c_int) -> Result<(), Failed> {
@@ -57,7 +63,7 @@ impl Messages {
         complete(|request| unsafe { abi::PMPI_Comm_idup(abi.world, &raw mut comm, request) })?;
         // SAFETY: the communicator is new. A fault in it must not abort the job.
         unsafe { abi::PMPI_Comm_set_errhandler(comm, abi.errors_return) };
-        Ok(Messages { abi, comm })
+        Ok(Messages { abi, comm, lost: 0 })
     }
 
     /// Frees the communicator.
@@ -77,10 +83,16 @@ impl Messages {
     }
 
     fn take(&self, from: u32, bytes: &mut [u8]) -> Result<(), Failed> {
-        let (buf, len) = (bytes.as_mut_ptr(), bytes.len() as c_int);
-        // SAFETY: as in `put`.
+        // SAFETY: the bytes are the caller's own.
+        unsafe { self.take_into(from, bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    /// # Safety
+    /// `len` bytes at `buf` must be free to be written.
+    unsafe fn take_into(&self, from: u32, buf: *mut u8, len: usize) -> Result<(), Failed> {
+        // SAFETY: the caller's promise, and the request ends before this returns.
         complete(|request| unsafe {
-            abi::PMPI_Irecv(buf, len, self.abi.byte, from as c_int, 0, self.comm, request)
+            abi::PMPI_Irecv(buf, len as c_int, self.abi.byte, from as c_int, 0, self.comm, request)
         })
     }
 }
@@ -98,14 +110,17 @@ impl Transport for Messages {
         self.take(from, &mut len)?;
         let len = u64::from_le_bytes(len) as usize;
         let mut message = Vec::new();
-        if message.try_reserve_exact(len).is_ok() {
-            message.resize(len, 0);
-            message.chunks_mut(PIECE).try_for_each(|piece| self.take(from, piece))?;
-            return Ok(message);
+        self.lost = if message.try_reserve_exact(len).is_ok() { 0 } else { len };
+        message.resize(len - self.lost, 0);
+        message.chunks_mut(PIECE).try_for_each(|piece| self.take(from, piece))?;
+        for _ in 0..self.lost.div_ceil(PIECE) {
+            // SAFETY: the sink consists of cells, which nothing reads.
+            unsafe { self.take_into(from, SINK.as_ptr().cast_mut().cast(), PIECE) }?;
         }
-        message.try_reserve_exact(PIECE).map_err(|_| Failed)?;
-        message.resize(PIECE, 0);
-        (0..len.div_ceil(PIECE)).try_for_each(|_| self.take(from, &mut message))?;
-        Ok(Vec::new())
+        Ok(message)
+    }
+
+    fn lost(&self) -> usize {
+        self.lost
     }
 }

@@ -40,10 +40,19 @@ impl From<Option<PathBuf>> for LogArg {
 impl LogArg {
     /// Finds the log and reads it.
     pub fn open(&self) -> Result<Log> {
-        match self.named()? {
-            Some(path) => Log::read(&path),
-            None => newest_with_data(&log_folder()),
+        let log = match self.named()? {
+            Some(path) => Log::read(&path)?,
+            None => newest_with_data(&log_folder())?,
+        };
+        let path = log.path.canonicalize().unwrap_or_default();
+        let folder = path.parent().map_or(&[][..], |folder| folder.as_os_str().as_bytes());
+        if publish::has_leftovers_of_another(folder, log.profile.job.identity.key) {
+            cli::warn(format_args!(
+                "{} may lack data that lies beside it; that is added when its owner reads it",
+                text::path(&log.path)
+            ));
         }
+        Ok(log)
     }
 
     /// The file that the argument stands for, if there is an argument.

@@ -135,7 +135,7 @@ impl<'a> Draft<'a> {
         file.close()?;
         self.writer.put_in_place(&self.hidden, &self.name, &self.target, true)?;
         nodes::remove_signpost(&self.hidden);
-        // Of many nodes, each removes its own.
+        // Of many nodes, each that delivers removes its own, and a reader the rest.
         if !self.writer.has_many_nodes() {
             saves::discard(&self.hidden, &self.others, [""].into_iter());
         }

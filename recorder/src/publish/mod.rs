@@ -130,6 +130,12 @@ pub fn join_leftovers_of(path: &[u8], key: u64) {
     join_hidden(path, &writer.folder, &writer.hidden);
 }
 
+/// Whether data of the job with `key` lies beside its log in `path`, where only its owner can reach it.
+pub fn has_leftovers_of_another(path: &[u8], key: u64) -> bool {
+    let hidden = Dir::open(path).and_then(|folder| folder.enter(&hidden_folder(key)));
+    matches!(hidden, Err(Errno::ACCESS | Errno::PERM))
+}
+
 fn join_hidden(path: &[u8], folder: &Dir, name: &str) {
     let Ok(hidden) = folder.enter(name) else { return };
     saves::join_if_over(path, &hidden);

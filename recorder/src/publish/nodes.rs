@@ -20,6 +20,8 @@ const NODE: &str = ".node";
 /// A link to the log's name, so that not every save has to list the log folder for it.
 const SIGNPOST: &str = "log";
 const NO_LOG: &str = "-";
+/// A signpost that says "no log", but is not up until a search has borne it out.
+const UNPROVEN: &str = "log.unproven";
 
 /// How the names of all that a host puts into the hidden folder start.
 pub(super) fn stem(host: &str) -> String {
@@ -87,7 +89,8 @@ pub(super) fn prune(hidden: &Dir, names: &[String]) {
 /// Clears up after writers that were killed as they did, if `names` has nothing else, and tells
 /// whether it has.
 pub(super) fn clear(hidden: &Dir, names: &[String]) -> bool {
-    let is_spent = !names.is_empty() && names.iter().all(|it| it == SIGNPOST || it.ends_with(NODE));
+    let is_empty = |name: &String| name.starts_with(SIGNPOST) || name.ends_with(NODE);
+    let is_spent = !names.is_empty() && names.iter().all(is_empty);
     if is_spent {
         prune(hidden, names);
         remove_signpost(hidden);
@@ -95,21 +98,28 @@ pub(super) fn clear(hidden: &Dir, names: &[String]) -> bool {
     is_spent
 }
 
-/// The log's name as the signpost has it. The one node that puts that up has to `find` the name.
-pub(super) fn log_name(hidden: &Dir, find: impl FnOnce() -> Option<String>) -> Option<String> {
-    // Put up before the search, so that a writer who makes the log meanwhile takes it down again.
-    if fs::symlinkat(NO_LOG, hidden, SIGNPOST) == Err(Errno::EXIST)
-        && let Ok(name) = fs::readlinkat(hidden, SIGNPOST, Vec::new())
-    {
+/// The log's name as the signpost has it. Until that is up, each node has to `find` the name.
+pub(super) fn log_name(
+    hidden: &Dir,
+    find: impl FnOnce() -> Result<Option<String>>,
+) -> Option<String> {
+    if let Ok(name) = fs::readlinkat(hidden, SIGNPOST, Vec::new()) {
         return name.into_string().ok().filter(|name| name != NO_LOG);
     }
-    find().inspect(|name| {
-        remove_signpost(hidden);
-        let _ = fs::symlinkat(name, hidden, SIGNPOST);
-    })
+    // Made before the search, so that a writer who makes the log meanwhile takes it away.
+    let _ = fs::symlinkat(NO_LOG, hidden, UNPROVEN);
+    let found = find().ok()?;
+    match &found {
+        None => _ = hidden.rename(UNPROVEN, hidden, SIGNPOST),
+        Some(name) => {
+            remove_signpost(hidden);
+            let _ = fs::symlinkat(name, hidden, SIGNPOST);
+        }
+    }
+    found
 }
 
 /// To be called once the log is written. It is safe at any time.
 pub(super) fn remove_signpost(hidden: &Dir) {
-    let _ = hidden.remove(SIGNPOST);
+    [UNPROVEN, SIGNPOST].into_iter().for_each(|name| _ = hidden.remove(name));
 }

@@ -65,8 +65,10 @@ pub fn delivered(destination: &Destination, key: u64, host: &str) -> BTreeSet<u6
     let hidden = writer.folder.enter(&writer.hidden).ok().filter(|_| writer.has_many_nodes());
     // These first, since they may move into the log meanwhile.
     let waiting: Vec<u64> = hidden.iter().flat_map(|it| nodes::left_by(it, host)).collect();
-    let find = || writer.log_name().ok().flatten();
-    let name = hidden.map_or_else(find, |hidden| nodes::log_name(&hidden, find));
+    let name = match hidden {
+        Some(hidden) => nodes::log_name(&hidden, || writer.log_name()),
+        None => writer.log_name().ok().flatten(),
+    };
     let parts = name.and_then(|name| from_head(&writer.folder, &name, Profile::parts_from_bytes));
     let may_overlap = |part: &&Part| part.host.is_empty() || part.host == host;
     parts.iter().flatten().filter(may_overlap).map(|part| part.id).chain(waiting).collect()

@@ -92,11 +92,10 @@ impl<'a> Writer<'a> {
         if !matches!(result, Err(Setback::ManyNodes)) {
             return self.conclude(result);
         }
-        // Rank 0's node sees to it that there is a log to name to a reader.
+        // Rank 0's node sees to it that there is a log to name to a reader, and that it has the
+        // results which many programs write after `MPI_Finalize`.
         let has_rank_0 = |part: &Bundle| part.profile.ranks.iter().take(1).any(|it| it.rank.0 == 0);
-        if labels(parts).any(|label| label.host.is_empty())
-            || (parts.iter().any(has_rank_0) && !self.has_log())
-        {
+        if labels(parts).any(|label| label.host.is_empty()) || parts.iter().any(has_rank_0) {
             return self.conclude(self.add(parts, Task::Own));
         }
         self.in_hidden(|hidden| {

@@ -12,8 +12,10 @@ use super::*;
 struct Channels {
     to: Vec<Sender<Vec<u8>>>,
     from: Vec<Receiver<Vec<u8>>>,
-    /// How many long messages arrive before there is no memory for one.
+    /// How many long messages arrive before there is no memory for that one or any later message.
     room: Option<usize>,
+    is_out: bool,
+    lost: usize,
 }
 
 impl Transport for Channels {
@@ -25,9 +27,18 @@ impl Transport for Channels {
 
     fn receive(&mut self, from: u32) -> Result<Vec<u8>, ()> {
         let message = self.from[from as usize].recv().map_err(drop)?;
-        let Some(room) = self.room.filter(|_| message.len() > 64) else { return Ok(message) };
-        self.room = room.checked_sub(1);
-        Ok(if room == 0 { Vec::new() } else { message })
+        let is_long = message.len() > 64;
+        if self.is_out || (is_long && self.room == Some(0)) {
+            self.lost = message.len();
+            self.is_out = true;
+            return Ok(Vec::new());
+        }
+        self.room = self.room.map(|room| room - usize::from(is_long));
+        Ok(message)
+    }
+
+    fn lost(&self) -> usize {
+        self.lost
     }
 }
 
@@ -68,7 +79,13 @@ fn usual(ranks: u32) -> Vec<Profile> {
 fn run(all: Vec<Option<Profile>>, budget: usize, short: Option<(u32, usize)>) -> Option<Profile> {
     let ranks = all.len() as u32;
     let room = |rank| short.filter(|short| short.0 == rank).map(|short| short.1);
-    let end = |rank| Channels { to: Vec::new(), from: Vec::new(), room: room(rank) };
+    let end = |rank| Channels {
+        to: Vec::new(),
+        from: Vec::new(),
+        room: room(rank),
+        is_out: false,
+        lost: 0,
+    };
     let mut ends: Vec<_> = (0..ranks).map(end).collect();
     for (a, b) in (0..all.len()).flat_map(|a| (0..ranks as usize).map(move |b| (a, b))) {
         let (sender, receiver) = channel();

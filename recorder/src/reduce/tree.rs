@@ -24,8 +24,12 @@ pub trait Transport {
     /// Sends a message. One of 256 KiB or more must not return before it is being received, or
     /// the pieces of a stream would pile up at the parent.
     fn send(&mut self, to: u32, message: &[u8]) -> Result<(), Self::Error>;
-    /// Receives one. A long one comes out empty if there is no memory for it.
+    /// Receives one. It comes out empty if there is no memory for it.
     fn receive(&mut self, from: u32) -> Result<Vec<u8>, Self::Error>;
+    /// The length of the last message, if that is what happened to it.
+    fn lost(&self) -> usize {
+        0
+    }
 }
 
 /// One rank's place in the tree.
@@ -105,24 +109,28 @@ impl<T: Transport> Tree<T> {
                 (Progress::Needs(nth), _) => {
                     let Some(child) = self.children().nth(nth) else { break false };
                     let message = self.transport.receive(child)?;
-                    ended |= u128::from(is_last(&message)) << nth;
+                    ended |= u128::from(self.is_last(&message)) << nth;
                     arrival = Some((nth, message));
                 }
             }
         };
         drop(confluence);
         for (_, child) in self.children().enumerate().filter(|(nth, _)| ended >> nth & 1 == 0) {
-            while !is_last(&self.transport.receive(child)?) {}
+            let mut is_over = false;
+            while !is_over {
+                let message = self.transport.receive(child)?;
+                is_over = self.is_last(&message);
+            }
         }
         if let Some(parent) = self.parent() {
             self.transport.send(parent, if is_whole { &WHOLE } else { &BROKEN })?;
         }
         Ok(is_whole)
     }
-}
 
-fn is_last(message: &[u8]) -> bool {
-    message.len() == WHOLE.len()
+    fn is_last(&self, message: &[u8]) -> bool {
+        message.len() + self.transport.lost() == WHOLE.len()
+    }
 }
 
 fn advance(
