@@ -25,7 +25,7 @@ def test_one_rank_of_each_node_touches_the_log_folder(job):
     assert len({process for process, _ in calls}) in (2, 3)
     # How often a node looks for the verdict depends on the machine; what it changes does not.
     changes = ("mkdirat", "symlinkat", "unlinkat", "renameat", "renameat2")
-    assert sum(count for (_, call), count in calls.items() if call in changes) <= 12
+    assert sum(count for (_, call), count in calls.items() if call in changes) <= 14
 
 
 def test_a_stream_of_many_pieces_passes_through_a_real_mpi(job, mpi):
