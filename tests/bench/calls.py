@@ -155,14 +155,14 @@ class Bench:
         section = json.loads(output_of([self.iolens, "summary", "--json", found[0]]))
         if section["processes"].get("dropped_events"):
             sys.exit(f"bench: {case.title}: the trace was full, and so cost less than it should")
+        if case.crowd and section["layers"]["posix"]["files"] < case.crowd:
+            sys.exit(f"bench: {case.title}: iolens did not keep all of the other files")
         *path, counter = COUNTERS[case.call]
         for key in path:
             section = section.get(key, {})
         counted = section.get(counter, 0)
         # Each thread's file is also opened once beforehand.
         expected = calls + (case.threads + case.crowd if counter == "opens" else 0)
-        if section.get("files", 0) < case.crowd:
-            sys.exit(f"bench: {case.title}: iolens kept only {section['files']} files")
         if counted != expected:
             sys.exit(f"bench: {case.title}: iolens counted {counted} {counter} of {expected}")
 

@@ -66,13 +66,17 @@ pub fn transfer(
         let done = Done { fd, direction, position, bytes: result as u64, span };
         done.count(&lane, call.held.bound(&lane), way, aligned);
         lane.returned(Layer::POSIX);
-    } else if let Some(call) = call.into_call(fd, Layer::POSIX) {
-        rare();
-        call.count(direction, position, result, result < 0 || aligned(), span);
+    } else {
+        count_unusual(
+            call,
+            Done { fd, direction, position, bytes: result as u64, span },
+            result < 0 || aligned(),
+        );
     }
     result
 }
 
+#[cold]
 #[inline(never)]
 fn begin_unusual(fd: c_int, direction: Direction) -> Option<Call> {
     Call::begin(fd, Layer::POSIX, direction.into())
@@ -111,6 +115,15 @@ pub fn copy(
         }
     }
     result
+}
+
+/// Counts a routine call that has failed, is its binding's first, or saw its descriptor change.
+#[cold]
+#[inline(never)]
+fn count_unusual(call: Routine, done: Done, aligned: bool) {
+    if let Some(call) = call.into_call(done.fd, Layer::POSIX) {
+        call.count(done.direction, done.position, done.bytes as isize, aligned, done.span);
+    }
 }
 
 impl Call {
@@ -152,7 +165,7 @@ impl Call {
     }
 }
 
-/// A read or write that has succeeded.
+/// A read or write that has returned.
 #[derive(Clone, Copy)]
 struct Done {
     fd: c_int,
@@ -262,8 +275,8 @@ pub(super) fn follow<'a>(
 ) {
     let (previous, end) = (before.last.get() as i64, offset.wrapping_add(bytes));
     before.last.set(end.wrapping_sub(1));
-    if usually(bytes != 0) {
-        flow.effort.reach(end);
+    if end > flow.effort.extent.get() && bytes != 0 {
+        flow.effort.extent.set(end);
     }
     #[cold]
     #[inline(never)]

@@ -159,8 +159,14 @@ impl Lane {
     /// handler that ran meanwhile has ended its own updates, but it may have forked.
     #[inline(always)]
     pub fn resume(&'static self) -> Option<Busy> {
+        #[cold]
+        #[inline(never)]
+        fn give_up(lane: Busy) {
+            drop(lane);
+        }
         let lane = self.enter();
         if !self.is_current() {
+            give_up(lane);
             return None;
         }
         Some(lane)
