@@ -64,8 +64,8 @@ def print_programs(
 ) -> None:
     peer = arguments.peer and arguments.peer.resolve()
     bench = programs.Programs(arguments.iolens.resolve(), peer, folder)
-    rounds = max(2, 2 * arguments.repeats)
-    print(f"\nPercent added to a program: mean, with its 95% interval, of {rounds} rounds")
+    rounds = max(8, 4 * arguments.repeats)
+    print(f"\nPercent added to a program: median (95% interval) of {rounds} rounds")
     print(row("", "bare s", [*bench.preloads][1:]))
     for case in cases:
         bare, added = bench.measure(case, rounds)

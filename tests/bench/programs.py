@@ -43,7 +43,7 @@ class Case:
 
 CASES = [
     Case("program: fio 4 KiB, disk", 4096, 16_384),
-    Case("program: fio 2 MiB, disk", 2 * MIB, 768),
+    Case("program: fio 2 MiB, disk", 2 * MIB, 384),
     Case("program: loader, disk", work="decode"),
     Case("program: loader, reads only, disk"),
     Case("program: fio 4 KiB, cached", 4096, 196_608, cached=True),

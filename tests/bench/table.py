@@ -1,7 +1,9 @@
 """The lines of the benchmarks' tables."""
 
 from collections.abc import Sequence
-from statistics import mean, median, stdev
+from itertools import accumulate
+from math import comb
+from statistics import median
 
 
 def with_range(values: Sequence[float], digits: int) -> str:
@@ -10,10 +12,11 @@ def with_range(values: Sequence[float], digits: int) -> str:
 
 
 def with_interval(values: Sequence[float]) -> str:
-    """The mean and its 95% confidence interval, by a series that comes close to Student's t."""
-    freedom = len(values) - 1
-    t = 1.96 + 2.37 / freedom + 2.82 / freedom**2 + 5.55 / freedom**3
-    return f"{mean(values):+.2f} +-{t * stdev(values) / len(values) ** 0.5:.2f}"
+    """The median, and the two values between which it lies with 95% confidence, if there are six."""
+    count, ordered = len(values), sorted(values)
+    tails = accumulate(comb(count, below) / 2**count for below in range(count))
+    beyond = max(sum(tail <= 0.025 for tail in tails) - 1, 0)
+    return f"{median(values):.2f} ({ordered[beyond]:.2f}..{ordered[-1 - beyond]:.2f})"
 
 
 def row(title: str, bare: str, cells: Sequence[str]) -> str:
