@@ -12,7 +12,7 @@ def with_range(values: Sequence[float], digits: int) -> str:
 
 
 def with_interval(values: Sequence[float]) -> str:
-    """The median, and the two values between which it lies with 95% confidence, if there are six."""
+    """The median, and the two values that enclose it with 95% confidence. That takes six."""
     count, ordered = len(values), sorted(values)
     tails = accumulate(comb(count, below) / 2**count for below in range(count))
     beyond = max(sum(tail <= 0.025 for tail in tails) - 1, 0)
