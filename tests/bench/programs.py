@@ -38,11 +38,12 @@ class Case:
     """The bytes of each of fio's calls; zero for the loader."""
     calls: int = 0
     work: str = "read"
+    """Or `mix` for fio, with as many writes as reads; or `decode` for the loader."""
     cached: bool = False
 
 
 CASES = [
-    Case("program: fio 4 KiB, disk", 4096, 16_384),
+    Case("program: fio 4 KiB, disk", 4096, 16_384, "mix"),
     Case("program: fio 2 MiB, disk", 2 * MIB, 384),
     Case("program: loader, disk", work="decode"),
     Case("program: loader, reads only, disk"),
@@ -118,7 +119,7 @@ class Programs:
             "name": "bench",
             "filename": copy / "big",
             "ioengine": "psync",
-            "rw": "randread" if case.cached else "randrw",
+            "rw": "randrw" if case.work == "mix" else "randread",
             "bs": case.block,
             "io_size": case.block * case.calls,
             "direct": int(not case.cached),
