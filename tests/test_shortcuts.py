@@ -119,3 +119,23 @@ def test_a_device_in_the_last_streams_place_has_all_its_bytes_counted_as_no_file
     figures = Figures(job)
     assert figures.of("writes", "bytes_written", layer="stdio") == {"a": (30, 60)}
     assert figures.summary["processes"]["other_bytes_written"] == 30_000
+
+
+def test_names_that_come_again_among_very_many_go_to_their_own_files(job):
+    code = """
+        mkdir("a"); mkdir("b")
+        for folder in "ab":
+            for n in range(8000):
+                name = f"{folder}/{n:0200}"
+                close(create(name)); unlink(name)
+        for size in (1, 2, 3):
+            for folder, more in (("a", 0), ("b", 10)):
+                for n in range(300):
+                    f = create(f"{folder}/{n:0200}"); put(f, size + more); close(f)
+    """
+    script(job, code)
+    files = job.summary()["files"]
+    written = {it["name"]: it["counters"].get("bytes_written") for it in files}
+    sizes = {"a": 6, "b": 36}
+    expected = {f"{job.data}/{at}/{n:0200}": sizes[at] for at in "ab" for n in range(300)}
+    assert {name: size for name, size in written.items() if size} == expected

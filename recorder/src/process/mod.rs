@@ -134,6 +134,7 @@ pub struct Process {
     pub(crate) lanes: Lanes,
     pub(crate) pid: u32,
     pub(crate) working_folder: crate::calls::path::WorkingFolder,
+    pub(crate) name_index: crate::segment::name_index::NameIndex,
     /// Names that were added for calls that failed.
     pub(crate) failed_names: AtomicU32,
     /// The segment's name in the spool; none for one in private memory.

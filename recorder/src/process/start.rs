@@ -95,8 +95,17 @@ impl Process {
         let (include, exclude) = context.rules();
         Names { arena: &arena, slab: &Slab::default() }.plant(&include, &exclude)?;
         let presumed_lost_in = member.filter(|_| name.is_none()).map(|member| member.state);
-        let (lanes, working_folder, failed_names) = Default::default();
-        Some(Process { arena, lanes, pid, working_folder, failed_names, name, presumed_lost_in })
+        let (lanes, working_folder, name_index, failed_names) = Default::default();
+        Some(Process {
+            arena,
+            lanes,
+            pid,
+            working_folder,
+            name_index,
+            failed_names,
+            name,
+            presumed_lost_in,
+        })
     }
 }
 

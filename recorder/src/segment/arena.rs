@@ -177,6 +177,12 @@ impl Arena {
         Some(self.with_bytes(at, |text| text.len.get() as usize)?.1)
     }
 
+    /// Whether it has grown to `count` chunks.
+    #[inline]
+    pub fn has_chunks(&self, count: usize) -> bool {
+        !self.chunks[count - 1].load(Relaxed).is_null()
+    }
+
     /// Whether the job has room for more names, and for more folders. The last quarter of its
     /// budget is for what keeps the totals exact.
     #[inline]

@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
 use super::layout::{Node, Ref};
+use super::name_index::NameIndex;
 use super::names::{Grow, Names, Place};
 use crate::sys::hint::usually;
 
@@ -42,6 +43,7 @@ impl LastFolder {
     pub fn walk<'a>(
         &self,
         names: Names<'a>,
+        index: &NameIndex,
         start: Place,
         path: &[u8],
         grow: Grow,
@@ -61,7 +63,7 @@ impl LastFolder {
             {
                 return (Place::at(at), Some(node));
             }
-            if let Some(place) = step(names, folder, name, grow, recent) {
+            if let Some(place) = step(names, index, folder, name, grow, recent) {
                 return (place, names.node(place));
             }
         }
@@ -116,12 +118,13 @@ impl LastFolder {
 #[inline(never)]
 fn step(
     names: Names<'_>,
+    index: &NameIndex,
     folder: Place,
     name: &[u8],
     grow: Grow,
     recent: &Cell<u64>,
 ) -> Option<Place> {
-    let place = is_component(name).then(|| names.step(folder, name, grow, true))?;
+    let place = is_component(name).then(|| index.step(names, folder, name, grow))?;
     if place.below() == 0 {
         recent.set(folder.bits() << 32 | place.bits());
     }

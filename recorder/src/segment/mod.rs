@@ -10,6 +10,7 @@ pub mod device;
 pub mod harvest;
 pub mod last_folder;
 pub mod layout;
+pub mod name_index;
 pub mod names;
 #[forbid(unsafe_code)]
 pub mod shapes;

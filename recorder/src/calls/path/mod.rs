@@ -104,7 +104,7 @@ impl Busy {
             return Some((names.excluded()?, None));
         }
         let start = if text.starts_with(b"/") { names.root() } else { self.start_of(folder) };
-        Some(self.last_folder.walk(names, start?, text, grow))
+        Some(self.last_folder.walk(names, &self.process.name_index, start?, text, grow))
     }
 
     #[inline(never)]
