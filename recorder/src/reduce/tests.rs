@@ -96,6 +96,7 @@ fn run(all: Vec<Option<Profile>>, budget: usize, short: Option<(u32, usize)>) ->
         std::thread::spawn(move || {
             let mut tree = Tree { transport, rank, ranks };
             let log = tree.reduce_into(own, budget, |head| Some(Collected::new(&head))).unwrap();
+            tree.transport.is_out = false;
             // As in a job, a last message shows that none before it was left unread.
             assert_eq!(tree.broadcast([7].into()).unwrap(), [7]);
             assert!(tree.transport.from.iter().all(|from| from.try_recv().is_err()));
