@@ -94,7 +94,7 @@ def over_ssh(user, name, how):
 def test_run_brings_the_library_and_the_helper_to_remote_hosts(user, job, name):
     result = user.run(over_ssh(user, name, "abort"), status=None)
     assert f"iolens: the log is {job.log()}" in result.warnings
-    wait_until(lambda: not user.cluster.spool_files())
+    wait_until(user.cluster.spools_are_empty)
     facts = check(user, 10, complete=False)["job"]
     assert (facts["hosts"], facts["id"]) == (["far1", "far2", "login"], "17.pbs")
 
@@ -111,5 +111,5 @@ def test_a_snapshot_reaches_remote_hosts_through_their_helpers(user, job, name):
         assert running.wait().status == 0
     # The remote helpers add their samples once their daemons have ended.
     wait_until(lambda: job.summary().get("node", {}).get("hosts") == 3)
-    wait_until(lambda: not user.cluster.spool_files())
+    wait_until(user.cluster.spools_are_empty)
     check(user, 15, complete=True)

@@ -166,6 +166,10 @@ class Cluster:
         """All that is in any host's default spool, but for folders."""
         return sorted(path for path in self.root.glob("*/shm/iolens-*/**/*") if not path.is_dir())
 
+    def spools_are_empty(self) -> bool:
+        """A walk for files could miss those of a job whose folder is renamed meanwhile."""
+        return not any(self.root.glob("*/shm/iolens-*/*"))
+
     def set_epilog(self, script: str) -> None:
         """Have each node run these shell lines as root after each job."""
         draft = self.root / "epilog.new"
