@@ -57,6 +57,22 @@ def test_an_exit_does_not_take_a_call_in_progress_for_inlined_writes(job):
     assert (counted["writes"], counted["bytes_written"]) == (1, 3)
 
 
+@pytest.mark.parametrize(
+    ("scenario", "calls", "size"),
+    [
+        ("a_call_returns_meanwhile", 3, 4296),
+        ("a_call_on_a_shared_stream_never_returns", 2, 200),
+        ("an_idle_thread_has_read_inline", 100, 100),
+        ("those_who_shared_the_stream_have_ended", 102, 102),
+    ],
+)
+def test_an_exit_tells_other_threads_calls_from_inlined_reads(job, scenario, calls, size):
+    (job.data / "a").write_bytes(NUMBERS)
+    job.run([job.build("streams_at_exit", flags=["-O2"]), scenario])
+    counted = job.files("stdio")["a"]
+    assert (counted["reads"], counted["bytes_read"]) == (calls, size)
+
+
 def test_inlined_writes_follow_a_dup2_under_their_stream(job):
     figures = run(job, "put_across_dup2")
     assert figures.of(*WRITTEN, layer="stdio") == {"a": (30, 30, 30), "b": (70, 70, 70)}

@@ -91,7 +91,7 @@ extern "C" fn stop() {
 
 extern "C" fn at_exit() {
     if process::is_recording() {
-        crate::stdio::each_stream(stream::settle_finally);
+        crate::stdio::each_stream(stream::settle_at_exit);
     }
     crate::hdf5::settle();
     process::exiting();

@@ -74,14 +74,22 @@ fn set(marks: &Marks, pointers: [usize; 2]) {
     marks[1].store(pointers[1], Relaxed);
 }
 
+/// The bytes of the buffer from a mark to where its pointer is `now`.
+fn distance(file: &File, direction: Direction, mark: usize, now: usize) -> u64 {
+    let in_buffer = mark != 0 && (file.base(direction)..=now).contains(&mark);
+    if in_buffer && !file.is_wide() { (now - mark) as u64 } else { 0 }
+}
+
 /// Moves the marks to `pointers`, and returns by how many bytes of the buffer.
 fn move_marks(marks: &Marks, file: &File, pointers: [usize; 2]) -> [u64; 2] {
-    let before = marks.each_ref().map(|mark| mark.load(Relaxed));
-    set(marks, pointers);
     Direction::BOTH.map(|direction| {
-        let (mark, now) = (before[direction as usize], pointers[direction as usize]);
-        let in_buffer = mark != 0 && (file.base(direction)..=now).contains(&mark);
-        if in_buffer && !file.is_wide() { (now - mark) as u64 } else { 0 }
+        let (mark, now) = (&marks[direction as usize], pointers[direction as usize]);
+        // An exchange, so that `Buffer::reap` and this never both get the same bytes.
+        if mark.load(Relaxed) == now {
+            0
+        } else {
+            distance(file, direction, mark.swap(now, Relaxed), now)
+        }
     })
 }
 
@@ -191,6 +199,25 @@ impl Buffer {
             }
             _ => Since::Marked(moved),
         }
+    }
+
+    /// Takes what another thread has read and written inline, and leaves it the stream. That thread
+    /// may be running: a pointer that it has unmarked, or moves meanwhile, gives nothing.
+    pub fn reap(&self, file: &File) -> [u64; 2] {
+        Direction::BOTH.map(|direction| {
+            let (mark, pointer) = (&self.marks[direction as usize], || {
+                fence(SeqCst);
+                file.pointers()[direction as usize]
+            });
+            let (before, now) = (mark.load(SeqCst), pointer());
+            let bytes = distance(file, direction, before, now);
+            // A thread that has lost the stream moves the pointers and leaves the marks.
+            let is_taken = bytes != 0
+                && mark.compare_exchange(before, now, SeqCst, SeqCst).is_ok()
+                && pointer() == now
+                && self.owner.load(SeqCst) > HELD_BY_ONE_OF_SEVERAL;
+            if is_taken { bytes } else { 0 }
+        })
     }
 
     /// To be called by the owner before a call that moves a pointer. Until it is marked again, an

@@ -90,6 +90,13 @@ impl Lanes {
         let home = thread::current().address();
         self.iter().any(|lane| lane.busy.load(Acquire) != 0 && lane.home.load(Relaxed) != home)
     }
+
+    /// Whether a thread of process `pid` other than this one has a lane, and has not ended.
+    pub fn others_alive(&self, pid: u32) -> bool {
+        let others = self.iter().map(|lane| lane.holder.load(Acquire));
+        let me = thread::id();
+        others.filter(|&tid| tid != 0 && tid != me).any(|tid| !thread::has_ended(pid, tid))
+    }
 }
 
 /// A lane in which an update is in progress. It is never held across a real call.

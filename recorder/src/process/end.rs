@@ -98,6 +98,16 @@ impl Stage {
     }
 }
 
+/// Whether all other threads that have counted a call have ended. The kernel knows a thread for a
+/// moment after it was joined, so an exit waits for them, once.
+pub fn outlives_other_threads() -> bool {
+    let is_last = || running().is_none_or(|process| !process.lanes.others_alive(process.pid));
+    if !root().has_awaited_threads.swap(true, SeqCst) {
+        wait_for(100, is_last);
+    }
+    is_last()
+}
+
 /// To be called last before the process exits.
 pub fn exiting() {
     crate::calls::request::settle_all();

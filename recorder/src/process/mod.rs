@@ -19,7 +19,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use logfile::{Counter, Direction};
 
 pub use context::{Context, context, initialise};
-pub use end::{exiting, is_no_program, leaving, resume};
+pub use end::{exiting, is_no_program, leaving, outlives_other_threads, resume};
 pub use handover::{Ending, Handover};
 pub use notice::{before_stderr_closes, report_panic};
 
@@ -43,6 +43,8 @@ struct Root {
     owner: AtomicU32,
     /// Set once this process has called `vfork`.
     has_vforked: AtomicBool,
+    /// Set once an exit has waited for the other threads to end.
+    has_awaited_threads: AtomicBool,
     /// Bytes of pipes and the like, from threads that had no lane to count them in.
     other: [AtomicU64; 2],
 }

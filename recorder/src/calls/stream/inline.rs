@@ -123,6 +123,27 @@ pub unsafe fn settle_finally(stream: *mut FILE) {
     }
 }
 
+/// As [`settle_finally`], when the process exits. Other threads may be in calls on the stream, whose
+/// bytes have moved it but are not counted yet, and must not pass for inlined ones.
+///
+/// # Safety
+/// The stream must be null or open.
+pub unsafe fn settle_at_exit(stream: *mut FILE) {
+    // SAFETY: the caller's promise.
+    let Some((file, fd, buffer)) = (unsafe { known(stream) }) else { return };
+    if buffer.is_shared() {
+        let has_gap = descriptors::get(fd).is_some_and(|it| unaccounted(file, fd, it) != [0, 0]);
+        if has_gap && process::outlives_other_threads() {
+            catch_up(file, fd, Access::Exclusive);
+        }
+    } else if !(buffer.is_mine_anyhow() || buffer.is_new()) {
+        count_inline(Call::on(fd, Layer::STDIO), buffer, buffer.reap(file));
+    } else if buffer.has_moved(file) {
+        catch_up(file, fd, Access::Locking);
+    }
+    before_flush(file, fd);
+}
+
 /// For a forked child. All that moved the stream before the fork is the parent's to count, such as
 /// a call that another thread was in the middle of.
 ///
