@@ -44,8 +44,12 @@ class Kernel:
         groups = f"0::/{GROUP}/task_0\n"
         if cgroup == 1:
             names = ("memory", "blkio")
-            mounts[-1:] = [f"0:3 / /sys/fs/cgroup/{n} rw - cgroup cgroup rw,{n}" for n in names]
-            groups = "".join(f"4:{name}:/{GROUP}/task_0\n" for name in names)
+            # As in a container, only a part is mounted. The table escapes its backslash.
+            part, listed = r"/machine\x2d1.scope", r"/machine\134x2d1.scope"
+            mounts[-1:] = [
+                f"0:3 {listed} /sys/fs/cgroup/{n} rw - cgroup cgroup rw,{n}" for n in names
+            ]
+            groups = "".join(f"4:{name}:{part}/{GROUP}/task_0\n" for name in names)
         self.put("proc/self/mountinfo", "".join(f"30 1 {line}\n" for line in mounts))
         self.put("proc/self/cgroup", groups)
         for present in ("class/net/eth0/device", "class/net/br0/type", "dev/block/9:0/slaves/sda"):

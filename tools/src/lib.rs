@@ -3,7 +3,7 @@
 //! Each subcommand is a module with an `Args` and a `run`, and a line in [`commands`]. Names that
 //! were released in one module and have moved to another stay behind as a hidden `pub use`.
 
-// Only the modules that start processes, change users or load a driver have any.
+// Only the modules that start processes, handle signals, change users or load a driver have any.
 #![deny(unsafe_code)]
 
 pub mod analysis;
@@ -32,7 +32,6 @@ pub mod recover;
 pub mod report;
 #[allow(unsafe_code)]
 pub mod run;
-#[allow(unsafe_code)]
 pub mod sample;
 mod session;
 #[allow(unsafe_code)]
@@ -41,6 +40,8 @@ mod slurm;
 pub mod snapshot;
 #[allow(unsafe_code)]
 pub mod srun;
+#[allow(unsafe_code)]
+mod stop;
 pub mod summary;
 pub mod text;
 mod threads;

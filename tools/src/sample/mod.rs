@@ -4,10 +4,10 @@
 
 mod gpu;
 mod job;
+mod lifeline;
 mod node;
 mod nvml;
 mod source;
-pub(crate) mod stop;
 
 use std::collections::BTreeMap;
 use std::env;
@@ -20,10 +20,10 @@ use recorder::publish::{Failure, Occasion};
 use recorder::settings::{Environment, Settings};
 use recorder::spool::{self, Outcome, Scope, Spool, Watch};
 
-use crate::{cli, recover};
+use crate::{cli, recover, stop};
 use job::Watched;
+use lifeline::Lifeline;
 use source::Source;
-use stop::Lifeline;
 
 /// The pause between two rounds: a tenth of a second while a job is young and its bins are narrow,
 /// and a second for old jobs.
@@ -69,7 +69,8 @@ struct Helper {
     succeeded: bool,
 }
 
-/// Whether the helper has anything to do on this node. It always has, since it also saves the jobs.
+/// Always true, since the helper also saves the jobs. It stays because it was released.
+#[doc(hidden)]
 pub fn has_work() -> bool {
     true
 }
@@ -131,7 +132,8 @@ impl Helper {
         let deadline = Instant::now() + recover::GRACE;
         self.round(true);
         while see_to_them && !self.jobs.is_empty() && Instant::now() < deadline {
-            stop::pause(25);
+            Lifeline::None.holds_after(Duration::from_millis(25));
+            // A signal that stayed noted would cut every later pause short.
             stop::was_signalled();
             self.round(true);
         }

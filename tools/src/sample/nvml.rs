@@ -2,8 +2,6 @@
 //! query that it lacks or refuses is left out.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CStr, OsStr};
-use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -12,7 +10,7 @@ use nvml_wrapper::enum_wrappers::device::PcieUtilCounter;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-const LIBRARY: &CStr = c"libnvidia-ml.so.1";
+const LIBRARY: &str = "libnvidia-ml.so.1";
 /// Each query of PCIe traffic blocks for 20 ms. So a round asks one GPU, and none more often than this.
 const PCIE_PERIOD: Duration = Duration::from_secs(1);
 
@@ -21,7 +19,7 @@ pub type Round = BTreeMap<u32, Vec<(Gauge, u64)>>;
 
 /// Starts the library; none if it or its driver is not there.
 pub fn start() -> Result<Option<Nvml>> {
-    match Nvml::builder().lib_path(OsStr::from_bytes(LIBRARY.to_bytes())).init() {
+    match Nvml::builder().lib_path(LIBRARY.as_ref()).init() {
         Err(NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded) => Ok(None),
         started => started.map(Some).context("cannot start NVML, so no GPU is sampled"),
     }

@@ -35,8 +35,7 @@ pub trait Source {
 
 /// The sources of the node whose `/proc` and `/sys` lie in `root`, and whether all could be opened.
 pub fn open(root: &Path) -> (Vec<Box<dyn Source>>, bool) {
-    let opened = [gpu::open(), Ok(Some(node::open(root)))];
-    let failures = opened.iter().filter_map(|source| source.as_ref().err());
-    let failures = failures.map(|error| cli::warn(format_args!("{error:#}"))).count();
-    (opened.into_iter().flatten().flatten().collect(), failures == 0)
+    let gpus = gpu::open().inspect_err(|error| cli::warn(format_args!("{error:#}")));
+    let are_all_open = gpus.is_ok();
+    (gpus.ok().flatten().into_iter().chain([node::open(root)]).collect(), are_all_open)
 }

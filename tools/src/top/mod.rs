@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use logfile::Nanos;
 use recorder::settings::{Environment, Settings};
 
-use crate::sample::stop;
+use crate::stop;
 use crate::{cli, text};
 use node::Node;
 use terminal::{Terminal, Wish};

@@ -1,12 +1,16 @@
 //! A job's cgroup, in version 1 or 2 of the kernel's interface.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use logfile::{Level, Meter};
 
-use super::{Mounts, Reading, System, kernel, number_after};
+use super::kernel;
+use super::mounts::Mounts;
+use super::reading::Reading;
+use super::system::{System, number_after};
 
 /// The folders that hold a job's figures.
 pub struct Cgroup {
@@ -37,8 +41,9 @@ impl Cgroup {
                     "" => mount.fs_type == "cgroup2",
                     _ => mount.fs_type == "cgroup" && has(&mount.options),
                 };
-                let below = path.strip_prefix(&mount.root).ok().filter(|_| is_its)?;
-                Some(Path::new(std::ffi::OsStr::from_bytes(&mount.path)).join(below))
+                let below =
+                    path.strip_prefix(OsStr::from_bytes(&mount.root)).ok().filter(|_| is_its)?;
+                Some(Path::new(OsStr::from_bytes(&mount.path)).join(below))
             })
         };
         Cgroup { io: folder("blkio"), memory: folder("memory"), unified: folder("") }

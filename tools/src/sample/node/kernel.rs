@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use logfile::{Level, Meter, NANOS_PER_SECOND};
 use recorder::job::mounts::unescape;
 
-use super::{Mounts, Reading, System, number_after};
+use super::mounts::Mounts;
+use super::reading::Reading;
+use super::system::{System, number_after};
 
 /// `/proc/diskstats` counts in these, whatever the disk's own.
 const SECTOR: u64 = 512;

@@ -2,7 +2,9 @@
 
 use logfile::{Meter, Rpcs};
 
-use super::{Mounts, Reading, Requests, System};
+use super::mounts::Mounts;
+use super::reading::{Reading, Requests};
+use super::system::System;
 
 /// Later releases keep them in the second, which often only root may read.
 const FOLDERS: [&str; 2] = ["/proc/fs/lustre", "/sys/kernel/debug/lustre"];

@@ -1,17 +1,18 @@
-//! Which disks, file servers and cgroup hierarchies are mounted where, by `/proc/self/mountinfo`.
+//! What the node has to be sampled: its mounts, by `/proc/self/mountinfo`, the disks under them, and
+//! its network adapters.
 
 use std::collections::BTreeMap;
 
 use recorder::job::mounts::unescape;
 
-use super::System;
+use super::system::System;
 
 /// A line of the table.
 pub struct Mount {
     /// `MAJOR:MINOR`.
     pub device: String,
     /// The folder of its file system that is mounted.
-    pub root: String,
+    pub root: Vec<u8>,
     pub path: Vec<u8>,
     pub fs_type: String,
     pub source: String,
@@ -33,7 +34,7 @@ fn parse(line: &str) -> Option<Mount> {
     let (mut own, mut of_source) = (own.split(' ').skip(2), of_source.split(' '));
     Some(Mount {
         device: own.next()?.into(),
-        root: own.next()?.into(),
+        root: unescape(own.next()?.as_bytes()),
         path: unescape(own.next()?.as_bytes()),
         fs_type: of_source.next()?.into(),
         source: of_source.next()?.into(),

@@ -1,0 +1,40 @@
+//! The kernel's files, below a root that need not be `/`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+const LONGEST_FILE: u64 = 64 << 20;
+
+/// Where the kernel's files are.
+pub struct System(pub PathBuf);
+
+impl System {
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.0.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> Option<String> {
+        // These files tell no size, and each call may have the kernel make the text anew.
+        let mut bytes = Vec::with_capacity(16 << 10);
+        File::open(self.path(path)).ok()?.take(LONGEST_FILE).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into())
+    }
+
+    /// A file's text; empty if it cannot be read.
+    pub fn text(&self, path: impl AsRef<Path>) -> String {
+        self.read(path).unwrap_or_default()
+    }
+
+    /// The names in a folder.
+    pub fn names(&self, folder: &str) -> impl Iterator<Item = String> + use<> {
+        let entries = std::fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+}
+
+/// The number that follows `key` as the first word of a line.
+pub fn number_after(text: &str, key: &str) -> Option<u64> {
+    let mut lines = text.lines().map(str::split_whitespace);
+    lines.find_map(|mut words| (words.next()? == key).then(|| words.next()?.parse().ok())?)
+}
