@@ -8,7 +8,7 @@ use std::io::Cursor;
 use iolens::darshan::layout::Format;
 use iolens::darshan::{Origin, TimelineSource, profile_of, write_as};
 use logfile::{Counter, Direction, Event, Layer, Metric, Profile, Rank, Trace, WallTime};
-use support::{MILLI, START, access, job, mixed};
+use support::{MILLI, START, access, job, mixed, set_process_counters};
 
 fn through(profile: &Profile, format: Format) -> (Profile, Origin) {
     let mut file = Cursor::new(Vec::new());
@@ -93,4 +93,16 @@ fn estimated_timeline_of_each_rank_holds_its_bytes() {
     });
     assert_eq!(Vec::from_iter(written), [2 << 19, 5 << 19, 5 << 19, 8 << 19]);
     assert!(origin.whole_seconds && origin.notes().iter().any(|note| note.contains("time stamps")));
+}
+
+#[test]
+fn killed_jobs_log_still_says_that_it_is_incomplete_after_two_conversions() {
+    let is_told = |origin: &Origin| origin.notes().iter().any(|note| note.contains("incomplete"));
+    let mut profile = mixed();
+    assert!(!is_told(&through(&profile, Format::V3_41).1));
+    set_process_counters(&mut profile, &[(Counter::KilledProcesses, 1)]);
+    let (once, origin) = through(&profile, Format::V3_41);
+    let mut file = Cursor::new(Vec::new());
+    write_as(&once, Some(&origin), Format::V3_21, &mut file).unwrap();
+    assert!(is_told(&origin) && is_told(&profile_of(file.get_ref()).unwrap().1));
 }

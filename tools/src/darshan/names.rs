@@ -2,7 +2,7 @@
 
 use logfile::Record;
 
-use super::layout::NAME_LIMIT;
+use super::layout::{FileModule, NAME_LIMIT};
 use crate::text;
 
 const POOL: &str = "<pooled files>";
@@ -22,6 +22,11 @@ pub fn of_file(path: &[u8]) -> String {
         Some(folder) => format!("{folder}\\x3c{}", &POOL[1..]),
         None => name,
     })
+}
+
+/// The name of a module's heat map.
+pub fn of_heatmap(module: &FileModule) -> String {
+    format!("heatmap:{}", module.prefix)
 }
 
 fn bounded(name: String) -> String {

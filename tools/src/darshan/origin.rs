@@ -6,6 +6,9 @@ use logfile::Layer;
 
 use super::layout::{FILE_MODULES, Format};
 
+/// The key and value in the metadata of a log that iolens converted from an incomplete one.
+pub const INCOMPLETE: (&str, &str) = ("iolens_complete", "false");
+
 /// What the reader of a Darshan log should be told. Its strings are safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
@@ -87,9 +90,19 @@ impl Origin {
         self.modules.iter().filter(|of| of.skipped).map(|of| of.name.as_str()).collect()
     }
 
+    /// Whether iolens converted it from a log that was incomplete, such as a killed job's.
+    pub fn is_of_incomplete_log(&self) -> bool {
+        self.metadata.iter().any(|(key, value)| (&key[..], &value[..]) == INCOMPLETE)
+    }
+
     /// What the log lacks and what is estimated, in sentences, the gravest first.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
+        if self.is_of_incomplete_log() {
+            notes.push(
+                "It was converted from an incomplete log, which says what is missing.".into(),
+            );
+        }
         if let modules @ [_, ..] = &self.incomplete()[..] {
             let modules = modules.join(", ");
             notes.push(format!("Darshan ran out of memory, so these lack records: {modules}."));

@@ -7,6 +7,7 @@ use logfile::{
 
 use super::layout::{FileModule, SHARED};
 use super::names;
+use super::units::{known, moment, nanos};
 use crate::text::seconds;
 
 /// Zero means "never" to Darshan, and `darshan-parser` prints microseconds.
@@ -141,22 +142,6 @@ fn id_of(name: &[u8]) -> u64 {
 fn file_of_dataset(name: &[u8]) -> &[u8] {
     let before_root = name.windows(2).position(|pair| pair == b":/");
     &name[..before_root.or_else(|| name.iter().rposition(|&byte| byte == b':')).unwrap_or(0)]
-}
-
-/// An integer counter, with zero for Darshan's "unknown".
-pub fn known(bits: u64) -> u64 {
-    bits.cast_signed().max(0).cast_unsigned()
-}
-
-/// Seconds as nanoseconds, with zero for what is unknown or no number.
-pub fn nanos(seconds: f64) -> Nanos {
-    (seconds * 1e9 + 0.5) as u64
-}
-
-/// The moment that Darshan gives as seconds since the job's start. Its job may end at a whole
-/// second; what is later still is an error of Darshan's, and moves there.
-pub fn moment(seconds: f64, job: &Job) -> WallTime {
-    WallTime(job.start.0 + nanos(seconds).min(job.run_time() + logfile::NANOS_PER_SECOND))
 }
 
 /// Turns records into those of one module, and back.

@@ -10,7 +10,17 @@ use logfile::{Job, Layer, Rank, Record, Table, TableBuilder};
 use super::names::{NameId, NameOrder, Places};
 use crate::darshan::decode::Archive;
 use crate::darshan::layout::FILE_MODULES;
-use crate::darshan::records::{Codec, known};
+use crate::darshan::records::Codec;
+use crate::darshan::units::known;
+
+const _: () = {
+    let mut at = 0;
+    while at < FILE_MODULES.len() {
+        let fields = FILE_MODULES[at].integers.len() + FILE_MODULES[at].floats.len();
+        assert!(fields <= 128, "`Row::present` has a bit for each field");
+        at += 1;
+    }
+};
 
 struct Row {
     name: NameId,

@@ -9,7 +9,7 @@ use logfile::{Component, Layout, Table};
 use super::names::{NameId, NameOrder, Places};
 use crate::darshan::decode::{Archive, Striping};
 use crate::darshan::layout::LUSTRE_PATTERNS;
-use crate::darshan::records::known;
+use crate::darshan::units::known;
 use crate::text;
 
 /// Layouts that have no names yet.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use logfile::{Counter, Counters, Layer, Owner, Rank, RankCost, Record, Rule};
 
-use crate::darshan::heatmap::portions;
+use crate::darshan::bins::portions;
 
 pub struct Shares {
     ranks: u32,

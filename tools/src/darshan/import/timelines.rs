@@ -11,11 +11,12 @@ use logfile::{
 
 use super::names::NameOrder;
 use super::traces::Traces;
+use crate::darshan::bins::{Grid, portions};
 use crate::darshan::decode::Archive;
-use crate::darshan::heatmap::{self, Grid, portions};
 use crate::darshan::layout::HEATMAP_MODULES;
+use crate::darshan::names::{of_heatmap, record_id};
 use crate::darshan::origin::TimelineSource;
-use crate::darshan::records::{known, moment, nanos};
+use crate::darshan::units::{known, moment, nanos};
 
 /// The most bins, over all ranks, of one series that is only the ranks' share of an estimate.
 const SHARED_BINS: u64 = 1 << 16;
@@ -73,14 +74,13 @@ impl<'a> Timelines<'a> {
     /// Darshan's bins start with the job and ours with the wall clock. Each goes whole into the one
     /// of ours that holds its middle, which moves it by half a bin at most and keeps its height.
     pub fn add_heatmaps(&mut self, archive: &Archive, names: &NameOrder) -> Result<()> {
-        let (job, layers) = (self.job, HEATMAP_MODULES.map(|of| (heatmap::name(of), of.layer)));
+        let (job, layers) = (self.job, HEATMAP_MODULES.map(|of| (of_heatmap(of), of.layer)));
         let longest = level_for(job, 3);
         for entry in archive.heatmaps() {
             let entry = entry?;
             // The id is the name's hash, unless the names were obfuscated with another.
             let is_its = |name: &str| {
-                names.find(entry.id) == Some(name.as_bytes())
-                    || entry.id == crate::darshan::record_id(name)
+                names.find(entry.id) == Some(name.as_bytes()) || entry.id == record_id(name)
             };
             let Some(&(_, layer)) = layers.iter().find(|(name, _)| is_its(name)) else { continue };
             let map = &entry.body;

@@ -8,7 +8,7 @@ use logfile::{Event, Job, Layer, Metric, Rank, Table, TableBuilder, Trace};
 use super::names::{NameId, NameOrder, Places};
 use crate::darshan::decode::{Archive, TraceRecord};
 use crate::darshan::layout::TRACE_MODULES;
-use crate::darshan::records::{known, moment};
+use crate::darshan::units::{known, moment};
 use crate::text;
 
 #[derive(Default)]

@@ -134,6 +134,7 @@ fn module(
     parts: &Parts,
 ) -> io::Result<()> {
     let (id, name) = (section.module.id, section.module.name());
+    // darshan-parser has totals for the same three modules that have heat maps.
     let has_totals = HEATMAP_MODULES.iter().any(|of| of.module.id == id);
     if section.is_skipped() {
         let version = section.module.version;

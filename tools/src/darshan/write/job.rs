@@ -1,8 +1,10 @@
 //! Darshan's job record: numbers, metadata, and the command and mounts in the room that is left.
 
-use logfile::{Job, Mount, NANOS_PER_SECOND, Nanos, Profile};
+use logfile::{Mount, NANOS_PER_SECOND, Profile};
 
-use super::layout::{Format, JOB_SIZE, METADATA_SIZE};
+use crate::darshan::layout::{Format, JOB_SIZE, METADATA_SIZE};
+use crate::darshan::origin::{INCOMPLETE, Origin};
+use crate::darshan::units::run_time;
 use crate::text;
 
 /// Leaves a third of the room to the mounts.
@@ -13,13 +15,14 @@ const HINTS: &str = "romio_no_indep_rw=true;cb_nodes=4";
 /// Darshan's reader finds the command only if a mount follows it.
 const NO_MOUNT: &str = "\nUNKNOWN\t/";
 
-/// The run time, but at least a microsecond: PyDarshan divides by it.
-pub fn run_time(job: &Job) -> Nanos {
-    job.run_time().max(1000)
-}
-
 /// The record of a job of `ranks` ranks. `mounts` come in the order of their claim to the room.
-pub fn encode(profile: &Profile, format: Format, ranks: u64, mounts: &[&Mount]) -> Vec<u8> {
+pub fn encode(
+    profile: &Profile,
+    origin: Option<&Origin>,
+    format: Format,
+    ranks: u64,
+    mounts: &[&Mount],
+) -> Vec<u8> {
     let job = &profile.job;
     let (start, end) = (job.start.0, job.start.0.saturating_add(run_time(job)));
     let mut numbers = vec![job.identity.uid.into()];
@@ -33,7 +36,7 @@ pub fn encode(profile: &Profile, format: Format, ranks: u64, mounts: &[&Mount]) 
     numbers.extend([ranks, numeric_id(&job.id())]);
     let mut record: Vec<u8> = numbers.into_iter().flat_map(u64::to_le_bytes).collect();
     let metadata_end = record.len() + METADATA_SIZE;
-    record.extend(metadata(profile, format).bytes());
+    record.extend(metadata(profile, origin, format).bytes());
     record.resize(metadata_end, 0);
 
     let command = match &job.command.arguments[..] {
@@ -54,13 +57,13 @@ pub fn encode(profile: &Profile, format: Format, ranks: u64, mounts: &[&Mount]) 
     record
 }
 
-fn metadata(profile: &Profile, format: Format) -> String {
+fn metadata(profile: &Profile, origin: Option<&Origin>, format: Format) -> String {
     let release = if format.is_wide() { "3.5.0" } else { "3.2.1" };
     let version = env!("CARGO_PKG_VERSION");
     let id = text::short_name(profile.job.id().as_bytes(), 256);
     let mut lines = format!("lib_ver={release}+iolens.{version}\nh={HINTS}\niolens_job_id={id}\n");
-    if !profile.is_complete() {
-        lines += "iolens_complete=false\n";
+    if !profile.is_complete() || origin.is_some_and(Origin::is_of_incomplete_log) {
+        lines += &format!("{}={}\n", INCOMPLETE.0, INCOMPLETE.1);
     }
     lines
 }
@@ -104,7 +107,7 @@ mod tests {
     }
 
     fn trailer(profile: &Profile, mounts: &[Mount]) -> String {
-        let record = encode(profile, Format::V3_41, 1, &Vec::from_iter(mounts));
+        let record = encode(profile, None, Format::V3_41, 1, &Vec::from_iter(mounts));
         assert!(record.len() < JOB_SIZE);
         String::from_utf8(record[56 + METADATA_SIZE..].to_vec()).unwrap()
     }

@@ -4,8 +4,9 @@ use std::iter;
 
 use logfile::{Event, Layer, Metric, Profile, Trace, WallTime};
 
-use super::layout::HOST_SIZE;
-use super::{fixed_text, names};
+use crate::darshan::layout::HOST_SIZE;
+use crate::darshan::names;
+use crate::darshan::units::fixed_text;
 use crate::text::seconds;
 
 /// The layer's traces, with those of one file and rank joined: DXT knows no processes or threads.

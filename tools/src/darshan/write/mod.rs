@@ -1,5 +1,10 @@
 //! Puts a Darshan log together, one streaming pass over the profile for each region.
 
+mod dxt;
+mod heatmap;
+mod job;
+mod lustre;
+
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::mem::{swap, take};
@@ -8,13 +13,13 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 use logfile::{Counter, Layer, Mount, Profile, Rank, Record, compare_paths};
 
-use super::heatmap::{self, Grid};
+use super::bins::Grid;
 use super::layout::{
     self, FILE_MODULES, FileModule, Format, HEATMAP, HEATMAP_MODULES, LUSTRE, Module, TRACE_MODULES,
 };
+use super::names;
 use super::origin::{Origin, TimelineSource};
 use super::records::Codec;
-use super::{dxt, job, lustre, names};
 use crate::threads;
 
 /// Higher levels take several times as long over a million records, for little gain.
@@ -38,7 +43,7 @@ pub fn write(profile: &Profile, out: &mut (impl Write + Seek)) -> io::Result<()>
     write_as(profile, None, Format::V3_41, out)
 }
 
-/// As [`write`], in format 3.21 or 3.41. `origin` is that of a profile from a Darshan log.
+/// As [`write()`], in format 3.21 or 3.41. `origin` is that of a profile from a Darshan log.
 pub fn write_as(
     profile: &Profile,
     origin: Option<&Origin>,
@@ -57,7 +62,7 @@ pub fn write_as(
         .collect();
 
     out.write_all(&vec![0; format.header_size()])?;
-    let job = job::encode(profile, format, survey.ranks, &survey.mounts);
+    let job = job::encode(profile, origin, format, survey.ranks, &survey.mounts);
     write_region(out, [job], |job, bytes| bytes.extend(job))?;
     let names = write_names(out, profile, &codecs, &mapped)?;
     let mut modules = Vec::new();
@@ -118,7 +123,7 @@ fn write_names(
     let others = profile.layouts.iter().map(|layout| layout.name).chain(traces.map(|of| of.name));
     let all = (records.map(|record| names::of_record(&record)))
         .chain(others.map(|name| names::of_file(&name)))
-        .chain(mapped.iter().map(|module| heatmap::name(module)));
+        .chain(mapped.iter().map(|module| names::of_heatmap(module)));
     let mut written = HashSet::new();
     write_region(out, all, |name, bytes| {
         let id = names::record_id(&name);
@@ -136,7 +141,7 @@ fn write_heatmaps(
     let grid = Grid::of(&profile.job);
     write_region(out, profile.ranks.iter(), |rank, bytes| {
         for module in mapped.iter().filter(|module| heatmap::moved_bytes(&rank, module.layer)) {
-            grid.encode(&rank, module, bytes);
+            heatmap::encode(&grid, &rank, module, bytes);
         }
     })
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use logfile::{Component, Layout, Profile, compare_paths};
 
-use super::layout::{LUSTRE_PATTERNS, POOL_SIZE, SHARED};
-use super::{fixed_text, names, records};
+use crate::darshan::layout::{LUSTRE_PATTERNS, POOL_SIZE, SHARED};
+use crate::darshan::units::fixed_text;
+use crate::darshan::{names, records};
 
 /// Each layout with the ranks that get a record of it: those that have a record of its file.
 pub fn with_ranks(profile: &Profile) -> impl Iterator<Item = (Layout, BTreeSet<i64>)> {
