@@ -46,9 +46,10 @@ def test_each_byte_written_counts_once(job, scenario, calls, size):
     assert figures.summary["layers"]["stdio"]["bytes_written"] == size
 
 
-def test_a_child_forked_among_threads_does_not_count_its_parents_inlined_reads(job):
+@pytest.mark.parametrize("how", ["among_threads", "without_handlers", "by_number"])
+def test_a_forked_child_does_not_count_its_parents_inlined_reads(job, how):
     (job.data / "a").write_bytes(NUMBERS)
-    counted = run(job, "get_and_fork_among_threads").stdio["a"]
+    counted = run(job, f"get_and_fork_{how}").stdio["a"]
     assert (counted["reads"], counted["bytes_read"]) == (100, 100)
 
 

@@ -33,6 +33,7 @@ const TABLES: &[(Layer, &[&Route])] = &[
 /// How the names start that this library exports and libc does not define.
 const PREFIXES: [&[u8]; 8] = [b"cu", b"cl", b"H5", b"hf3fs_", b"MPI_", b"PMPI_", b"io_", b"__io_"];
 
+/// Relaxed: the address is all that is published, and any that is stored there will do.
 static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
 // musl has no `dlvsym`. Before glibc 2.34 both are in libdl, which a program need not have.
@@ -70,6 +71,9 @@ pub fn start() {
 }
 
 /// Asks the real `dlsym`, as this library.
+///
+/// # Safety
+/// The handle must be one that `dlsym` takes.
 unsafe fn ask(handle: *mut c_void, name: &CStr) -> Address {
     // SAFETY: it is `dlsym`, and the handle is the caller's or a special one.
     let found = unsafe {
@@ -83,6 +87,9 @@ unsafe fn ask(handle: *mut c_void, name: &CStr) -> Address {
 }
 
 /// The function that is to answer a look-up of `name`.
+///
+/// # Safety
+/// As for `dlsym`, and so for the functions that it returns.
 unsafe extern "C" fn choose(
     handle: *mut c_void,
     name: *const c_char,
@@ -149,19 +156,24 @@ unsafe extern "C" fn not_found(_: *mut c_void, name: *const c_char) -> Address {
     None
 }
 
+fn layer_and_route(name: &CStr) -> Option<(Layer, &'static Route)> {
+    TABLES.iter().find_map(|&(layer, routes)| {
+        routes.iter().find(|route| route.name == name).map(|&route| (layer, route))
+    })
+}
+
 fn route_of(name: &CStr) -> Option<&'static Route> {
-    TABLES.iter().flat_map(|(_, routes)| *routes).copied().find(|route| route.name == name)
+    layer_and_route(name).map(|(_, route)| route)
 }
 
 /// `address`, which stands for the function `name`, by way of its route if it has one.
 fn wrapped(name: &CStr, address: NonNull<c_void>) -> NonNull<c_void> {
-    let route = TABLES.iter().find_map(|&(layer, routes)| {
-        routes
-            .iter()
-            .find(|route| route.name == name)
-            .filter(|_| process::is_recording() && !process::skips(layer))
-    });
-    route.map_or(address, |route| route.wrap(address))
+    match layer_and_route(name) {
+        Some((layer, route)) if process::is_recording() && !process::skips(layer) => {
+            route.wrap(address)
+        }
+        _ => address,
+    }
 }
 
 /// Looks up a function that has a route, as if this library did not export it.
@@ -190,6 +202,9 @@ unsafe extern "C" fn answer(handle: *mut c_void, text: *const c_char, caller: us
 }
 
 /// A look-up in the calling library and what it depends on, which may all be local.
+///
+/// # Safety
+/// `caller` must be an address in code that is running.
 unsafe fn among_own(name: &CStr, caller: usize) -> Address {
     // Only glibc looks there.
     dlvsym()?;

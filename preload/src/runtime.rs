@@ -12,6 +12,8 @@ static HEAP: Heap = Heap;
 /// A C block starts with its size, and keeps `malloc`'s alignment.
 const HEADER: usize = 16;
 
+/// # Safety
+/// `how` must ask no more than a layout that is not empty.
 unsafe fn allocate(size: usize, how: unsafe fn(&Heap, Layout) -> *mut u8) -> *mut u8 {
     let Ok(layout) = Layout::from_size_align(size.saturating_add(HEADER), HEADER) else {
         return ptr::null_mut();

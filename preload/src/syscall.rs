@@ -31,7 +31,7 @@ use crate::posix::metadata::mapping;
 use crate::posix::open::opening;
 use crate::posix::stat::{stating, stating_extended};
 use crate::posix::transfer::{all_aligned, began, position};
-use crate::process::{exit_now, replacing};
+use crate::process::{before_fork, exit_now, replacing};
 
 /// What is done with a call, by its number. Zero sends it straight on.
 static ROUTES: [u8; NUMBERS] = routes();
@@ -83,9 +83,11 @@ extern "C" fn prepare(number: c_int, flags: c_int) -> *mut c_void {
     let number = c_long::from(number);
     if number == SYS_vfork || number == SYS_clone && flags & BORROWS_MEMORY == BORROWS_MEMORY {
         vforking();
-    }
-    if ROUTES.get(number as usize) == Some(&PREPARE) {
         share_all();
+    } else if number == SYS_clone && flags & CLONE_VM != 0 {
+        share_all();
+    } else if ROUTES.get(number as usize) == Some(&PREPARE) {
+        before_fork();
     }
     // Relaxed: the address is all that is published, and every lookup gives the same one.
     if NEXT.load(Relaxed).is_null() {

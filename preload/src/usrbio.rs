@@ -64,6 +64,9 @@ fn direction(is_read: u8) -> Direction {
 }
 
 /// The handle and direction of the ring that a call names.
+///
+/// # Safety
+/// The call's first argument must be a ring.
 unsafe fn ring(call: &Intercepted<'_>) -> Option<(usize, Direction)> {
     // SAFETY: 3FS reads the structure unless the pointer is null.
     let ring = unsafe { pointer::<Ring>(call.words[0]).as_ref() }?;

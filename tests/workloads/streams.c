@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -94,10 +95,13 @@ static void without_files(void) {
     }
 }
 
+static pid_t fork_by_number(void) { return syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0); }
+
 /* The child has the stream too, with all that was read inline since the last call. */
-static void fork_and_exit(void) {
+static void fork_and_exit(pid_t (*spelling)(void)) {
     int status;
-    if (fork() == 0) exit(0);
+    for (int i = 0; i < 100; i++) CHECK(getc_unlocked(stream) != EOF);
+    if (spelling() == 0) exit(0);
     CHECK(wait(&status) > 0 && status == 0);
 }
 
@@ -165,11 +169,10 @@ static void reading(void) {
     else if (is("get_threads_locked")) in_threads(THREADS, get_locked);
     else if (is("get_threads_either_way")) in_threads(THREADS, get_either_way);
     else if (is("get_threads_scanning")) in_threads(THREADS, scan);
-    else if (is("get_and_fork_among_threads")) {
-        in_threads(1, idle);
-        for (int i = 0; i < 100; i++) CHECK(getc_unlocked(stream) != EOF);
-        fork_and_exit();
-    } else if (is("get_some_and_exit")) {
+    else if (is("get_and_fork_among_threads")) in_threads(1, idle), fork_and_exit(fork);
+    else if (is("get_and_fork_without_handlers")) fork_and_exit(_Fork);
+    else if (is("get_and_fork_by_number")) fork_and_exit(fork_by_number);
+    else if (is("get_some_and_exit")) {
         for (int i = 0; i < 5000; i++) CHECK(getc_unlocked(stream) != EOF);
         exit(0);
     } else CHECK(!"a known scenario");

@@ -17,7 +17,7 @@ use recorder::sys::registry::Registry;
 pub type Id = i64;
 
 /// `H5P_DEFAULT`, `H5E_DEFAULT` and `H5S_ALL`.
-pub const DEFAULT: Id = 0;
+const DEFAULT: Id = 0;
 /// The highest value that stands in for a dataspace. It says that the transfer list has the selection.
 pub const H5S_PLIST: Id = 2;
 const MAX_RANK: usize = 32;

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use logfile::Layer;
 use recorder::calls::handle::File;
 use recorder::sys::registry::Registry;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::held;
 use super::library::{Description, Id, Library};
@@ -19,6 +20,7 @@ static OBJECTS: Registry<Object> = Registry::new();
 static BY_NAME: Registry<(u64, File)> = Registry::new();
 
 /// How many more ids may be added before those that HDF5 has closed by itself are looked for.
+/// Relaxed: a lost update only moves the sweep.
 static UNTIL_SWEEP: AtomicIsize = AtomicIsize::new(SWEEP);
 const SWEEP: isize = 1024;
 
@@ -55,17 +57,18 @@ pub enum Extent {
     Overheard(Option<u64>),
 }
 
+impl Extent {
+    /// That of a dataset which has just been opened.
+    pub fn of(description: Description) -> Extent {
+        if description.is_virtual { Extent::Overheard(None) } else { Extent::Asked }
+    }
+}
+
 /// Notes an object, in the place of any that had its id.
 pub fn add(library: &'static Library, id: Id, record: File, sort: Sort) {
     forget(library, id);
     OBJECTS.insert(library.key(id), Object { record, sort, library, id });
     UNTIL_SWEEP.fetch_sub(1, Relaxed);
-}
-
-fn hash(name: &[u8]) -> u64 {
-    name.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })
 }
 
 /// The object with this id.
@@ -113,14 +116,14 @@ pub fn sweep(library: &Library) {
 
 /// Notes a file that has been opened by `name`.
 pub fn add_file(library: &'static Library, id: Id, name: &[u8], record: File) {
-    let name_hash = hash(name);
+    let name_hash = xxh3_64(name);
     add(library, id, record, Sort::File { name_hash });
     BY_NAME.insert(name_hash, (library.key(id), record));
 }
 
 /// The file that was opened by `name`. The working folder decides where two were.
 pub fn file_named(name: &[u8]) -> Option<File> {
-    let mut open = BY_NAME.entries(hash(name)).map(|entry| entry.value.1);
+    let mut open = BY_NAME.entries(xxh3_64(name)).map(|entry| entry.value.1);
     let only = open.next().filter(|&first| open.all(|other| other == first));
     only.or_else(|| File::named(Layer::HDF5, mpi_shim::without_driver(name), true))
 }
@@ -145,7 +148,7 @@ pub fn add_dataset(
         let record = has_path.then(|| library.path(id, named)).flatten();
         Some((record.or_else(|| file.dataset(UNNAMED))?, library.describe(id)))
     })?;
-    let extent = if description.is_virtual { Extent::Overheard(None) } else { Extent::Asked };
+    let extent = Extent::of(description);
     held::release(library.key(id), record);
     add(library, id, record, Sort::Dataset { element_size: description.element_size, extent });
     Some((record, description))

@@ -28,6 +28,7 @@ pub enum Size {
 }
 
 impl Size {
+    /// # Safety
     /// The call must have succeeded.
     unsafe fn of(self, call: &Intercepted<'_>) -> u64 {
         match self {

@@ -40,7 +40,8 @@ struct Allocation {
 }
 
 static ALLOCATIONS: Registry<Allocation> = Registry::new();
-/// A bit for each size of block that has been used.
+/// A bit for each size of block that has been used. Relaxed: a thread that is handed an address
+/// has been synchronised with its allocation by the job.
 static ORDERS: AtomicU64 = AtomicU64::new(0);
 
 fn key(order: u32, block: usize) -> u64 {

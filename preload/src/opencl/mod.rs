@@ -180,6 +180,9 @@ fn free_later(call: &Intercepted<'_>) -> usize {
 }
 
 /// Hands out a wrapped function in place of one that has a route.
+///
+/// # Safety
+/// Argument `name_at` must be the function's name.
 unsafe fn look_up(call: &Intercepted<'_>, name_at: usize) -> usize {
     once(call, || {
         let found = NonNull::new(with_exposed_provenance_mut::<c_void>(call.real()));

@@ -100,6 +100,7 @@ fn known(call: &Intercepted<'_>, id: usize) -> Known {
 /// another platform has that.
 #[cold]
 fn learn(call: &Intercepted<'_>, id: usize) -> Known {
+    // Relaxed: each word stands alone.
     static NUMBERED: [AtomicUsize; MOST_DEVICES] = [const { AtomicUsize::new(0) }; MOST_DEVICES];
     let platform = info::<usize>(call, Query::Device, id, CL_DEVICE_PLATFORM);
     let ask = |query| function(call, query).zip(platform);

@@ -51,6 +51,9 @@ pub fn fresh(fd: c_int) -> c_int {
 }
 
 /// As [`fresh`], for a call that returns zero and stores two descriptors.
+///
+/// # Safety
+/// `result` must be that of a call which was given `pair`.
 pub unsafe fn fresh_pair(result: c_int, pair: *mut c_int) -> c_int {
     if result == 0 {
         // SAFETY: the kernel has just stored them there.

@@ -1,0 +1,150 @@
+//! The start and end of a process.
+
+mod exec;
+mod spawn;
+
+use core::ffi::{c_char, c_int, c_void};
+use core::ptr;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use interpose::{find_next, hook, real};
+use recorder::calls::open::share_all;
+use recorder::calls::stream;
+use recorder::process;
+use recorder::sys::workshop;
+
+use crate::stdio::settle_streams;
+pub use exec::replacing;
+
+type Handler = extern "C" fn();
+type Strings = *const *const c_char;
+
+real! {
+    fn on_exit_call = __cxa_atexit(handler: Handler, argument: *mut c_void, object: *mut c_void) -> c_int;
+    fn on_quick_exit_call = __cxa_at_quick_exit(handler: Handler, object: *mut c_void) -> c_int;
+    fn musl_at_quick_exit = at_quick_exit(handler: Handler) -> c_int;
+    fn __register_atfork(before: Handler, parent: Option<Handler>, child: Handler, object: *mut c_void) -> c_int;
+    fn pthread_atfork(before: Handler, parent: Option<Handler>, child: Handler) -> c_int;
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn(c_int, Strings) = start;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: Handler = stop;
+
+/// Set once the exit handlers are registered. Both flags are relaxed: they publish nothing else.
+static ARMED: AtomicBool = AtomicBool::new(false);
+/// Set if the libc runs destructors after exit handlers, as musl does.
+static ENDS_IN_DESTRUCTOR: AtomicBool = AtomicBool::new(false);
+
+fn is_glibc() -> bool {
+    find_next(c"gnu_get_libc_version").is_some()
+}
+
+/// Only glibc passes the program's arguments.
+extern "C" fn start(_: c_int, arguments: Strings) {
+    let saved = recorder::sys::errno();
+    let is_glibc = is_glibc();
+    crate::dlsym::start();
+    // SAFETY: constructors run before `main`, and the handlers last as long as the process.
+    unsafe {
+        if is_glibc {
+            stream::assume_glibc();
+            recorder::job::keep_arguments(arguments);
+        }
+        if process::initialise() {
+            arm();
+            if is_glibc {
+                __register_atfork(before_fork, None, in_child, ptr::null_mut());
+            } else {
+                pthread_atfork(before_fork, None, in_child);
+            }
+        }
+    }
+    recorder::sys::set_errno(saved);
+}
+
+/// Registers the exit handlers before anyone else's, so that they run last. glibc runs destructors
+/// from a handler that it registers after all constructors.
+fn arm() {
+    if ARMED.swap(true, Relaxed) {
+        return;
+    }
+    // SAFETY: the handlers ignore their argument, and last as long as the process.
+    unsafe {
+        if is_glibc() {
+            on_exit_call(at_exit, ptr::null_mut(), ptr::null_mut());
+            on_quick_exit_call(at_quick_exit, ptr::null_mut());
+        } else {
+            ENDS_IN_DESTRUCTOR.store(true, Relaxed);
+            musl_at_quick_exit(at_quick_exit);
+        }
+    }
+}
+
+extern "C" fn stop() {
+    if ENDS_IN_DESTRUCTOR.load(Relaxed) {
+        at_exit();
+    }
+}
+
+extern "C" fn at_exit() {
+    if process::is_recording() {
+        crate::stdio::each_stream(stream::settle_at_exit);
+    }
+    crate::hdf5::settle();
+    process::exiting();
+}
+
+/// Counts what is still held back, before the image ends without the usual exit handlers.
+fn settle() {
+    settle_streams();
+    crate::hdf5::settle();
+}
+
+extern "C" fn at_quick_exit() {
+    settle();
+    process::exiting();
+}
+
+/// To be called before any call that gives a child a copy of the process's memory.
+pub extern "C" fn before_fork() {
+    // Each child would otherwise count again what was read inline.
+    settle_streams();
+    share_all();
+}
+
+extern "C" fn in_child() {
+    process::forked();
+    crate::stdio::inherit_streams();
+}
+
+/// To be called last before a system call that ends the process at once.
+pub fn exit_now() {
+    // A signal that came while the log is written would change the exit status.
+    core::mem::forget(workshop::hold_signals());
+    settle();
+    process::exiting();
+}
+
+hook! {
+    // Other libraries' constructors may come before this one's.
+    fn __cxa_atexit(handler: *const c_void, argument: *mut c_void, object: *mut c_void) -> c_int {
+        arm();
+        real(handler, argument, object)
+    }
+
+    fn on_exit | __cxa_at_quick_exit (handler: *const c_void, argument: *mut c_void) -> c_int {
+        arm();
+        real(handler, argument)
+    }
+
+    fn _exit | _Exit (status: c_int) {
+        exit_now();
+        real(status)
+    }
+}
