@@ -18,10 +18,10 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "../workloads/check.h"
+#include "timing.h"
 
 enum { ROUNDS = 151, BATCH = 2048, BLOCK = 64, ITEM = 16, MOST_THREADS = 64, IN_TURN = 1000 };
 
@@ -146,24 +146,12 @@ static pthread_barrier_t in_step;
 
 static double nanoseconds_per_call(const struct side *side) {
     char data[BLOCK] = {0};
-    struct timespec start, end;
     CHECK(side->route->lseek(side->fd, 0, SEEK_SET) == 0);
     side->route->rewind(side->stream);
     pthread_barrier_wait(&in_step);
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    long start = now();
     run(side, data);
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    return ((end.tv_sec - start.tv_sec) * 1e9 + (end.tv_nsec - start.tv_nsec)) / BATCH;
-}
-
-static int by_value(const void *left, const void *right) {
-    double difference = *(const double *)left - *(const double *)right;
-    return difference < 0 ? -1 : difference > 0;
-}
-
-static double median_of_rounds(double samples[ROUNDS]) {
-    qsort(samples, ROUNDS, sizeof(double), by_value);
-    return samples[ROUNDS / 2];
+    return (double)(now() - start) / BATCH;
 }
 
 static void *work(void *argument) {
@@ -178,8 +166,8 @@ static void *work(void *argument) {
         added[round] = cost[PRELOADED] - cost[BARE];
         bare[round] = cost[BARE];
     }
-    worker->added = median_of_rounds(added);
-    worker->bare = median_of_rounds(bare);
+    worker->added = median(added, ROUNDS);
+    worker->bare = median(bare, ROUNDS);
     return NULL;
 }
 

@@ -6,9 +6,9 @@
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <stdbool.h>
-#include <time.h>
 
 #include "../workloads/check.h"
+#include "timing.h"
 
 enum { SIZE = 4096, BATCH = 20, ROUNDS = 501 };
 
@@ -32,22 +32,10 @@ static int query(CUdeviceptr to, const void *from, size_t size, CUstream on) {
 }
 
 static double nanoseconds_per_call(copy *function, const void *host, CUstream on) {
-    struct timespec start, end;
     CHECK(cuCtxSynchronize() == 0);
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    long start = now();
     for (int i = 0; i < BATCH; i++) CHECK(function(device, host, SIZE, on) == 0);
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    return ((end.tv_sec - start.tv_sec) * 1e9 + (end.tv_nsec - start.tv_nsec)) / BATCH;
-}
-
-static int by_value(const void *left, const void *right) {
-    double difference = *(const double *)left - *(const double *)right;
-    return difference < 0 ? -1 : difference > 0;
-}
-
-static double median(double samples[ROUNDS]) {
-    qsort(samples, ROUNDS, sizeof(double), by_value);
-    return samples[ROUNDS / 2];
+    return (double)(now() - start) / BATCH;
 }
 
 static void measure(const char *title, const void *host, CUstream on) {
@@ -66,7 +54,7 @@ static void measure(const char *title, const void *host, CUstream on) {
             excess[round] = times[round] - before;
         }
         counted += ways[way] == query ? 0 : ROUNDS * BATCH;
-        printf("%s:%s:%f:%f\n", title, names[way], median(times), median(excess));
+        printf("%s:%s:%f:%f\n", title, names[way], median(times, ROUNDS), median(excess, ROUNDS));
     }
 }
 

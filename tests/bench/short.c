@@ -18,16 +18,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
-static char bytes[1 << 16];
+#include "timing.h"
 
-static long now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000L + time.tv_nsec;
-}
+static char bytes[1 << 16];
 
 static void reap(pid_t pid) {
     int status;
