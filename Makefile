@@ -136,6 +136,7 @@ lint: ## Check the format, lints and types of the Rust, Python and shell code
 	$(CARGO) fmt --all --check
 	$(CARGO) fmt $(DEMO) --check
 	$(CARGO) clippy --locked --release --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --release --workspace $(MODELS) -- -D warnings
 	$(CARGO) clippy --locked --profile preload $(FREESTANDING) -- -D warnings
 	$(CARGO) clippy $(DEMO_BUILD) --all-targets -- -D warnings
 	$(VENV)/ruff check

@@ -57,7 +57,7 @@ fn a_copy_of_a_node_that_is_being_reused_is_of_one_entry() {
     // Two keys of one bucket, so that the second takes the node of the first.
     const KEYS: [u64; 2] = {
         let mut other = 1u64;
-        while (other.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % 1024 != 0 {
+        while !(other.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32).is_multiple_of(1024) {
             other += 1;
         }
         [0, other]
