@@ -19,19 +19,6 @@ CRATES = {
     "tools": {"logfile", "recorder"},
 }
 
-# The imports that point back, as (from, to). Do not add to them.
-KNOWN = {
-    "recorder": {
-        # The state of a running process, whose parts hold each other.
-        ("process", "calls"),
-        ("process", "descriptors"),
-        ("process", "lane"),
-        ("lane", "descriptors"),
-        ("sys", "lane"),
-        ("sys", "descriptors"),
-    },
-}
-
 
 def first_names(text):
     """The name that follows each `crate::`, or that starts each item of a `crate::{...}`."""
@@ -79,9 +66,9 @@ def test_crates_import_only_those_below_them():
 
 @pytest.mark.parametrize("crate", CRATES)
 def test_top_modules_import_in_no_circle(crate):
-    found, known = imports(crate), KNOWN.get(crate, set())
+    found = imports(crate)
     assert found
-    assert circle(found - known) is None
+    assert circle(found) is None
 
 
 def test_a_circle_through_a_nested_import_is_found():

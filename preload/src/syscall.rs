@@ -13,13 +13,14 @@ use logfile::Counter::{
 };
 use logfile::Direction::{Read, Write};
 use logfile::Layer;
+use recorder::calls::is_in_call;
 use recorder::calls::meta::{self, on_descriptor, on_path};
 use recorder::calls::open::{self as record, Request, duplicate, share_all};
 use recorder::calls::path::change_folder;
 use recorder::calls::request::{linux, peek, uring};
 use recorder::calls::transfer::Position::{At, Current};
 use recorder::calls::transfer::{copy, is_aligned, transfer};
-use recorder::process::{is_in_call, vforking};
+use recorder::process::vforking;
 
 use crate::arch::numbers::{
     SYS_access, SYS_creat, SYS_dup2, SYS_fork, SYS_getdents, SYS_io_pgetevents, SYS_lstat,

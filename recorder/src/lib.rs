@@ -34,11 +34,12 @@ pub mod sys;
 /// The private parts that the model checks drive.
 #[cfg(feature = "models")]
 pub mod inside {
-    pub use crate::lane::{Busy, Lane};
+    pub use crate::lane::{Bindings, Busy, Lane};
     pub use crate::process::end::Stage;
     pub use crate::segment::arena::{Arena, Slab};
     pub use crate::segment::harvest::{Reader, harvest};
     pub use crate::segment::layout::{Flow, Ref, U8, U64, state};
+    pub use crate::segment::name_index::NameIndex;
     pub use crate::segment::names::{Grow, Names, Place, name_of};
 
     /// The table of descriptors.
@@ -58,7 +59,7 @@ pub mod inside {
         }
 
         /// All lanes of its process.
-        pub fn lanes(&self) -> &crate::lane::Lanes {
+        pub fn lanes(&self) -> &crate::sys::roster::Roster {
             &self.process.lanes
         }
     }

@@ -11,6 +11,7 @@ use interpose::{Intercepted, Route, routes};
 use logfile::Direction::{self, Read, Write};
 use logfile::{Counter, Layer, Operation};
 pub use queued::{awaiting, may_have_waited};
+use recorder::calls;
 use recorder::calls::cufile::{Handle, Transfer};
 use recorder::calls::handle::{Effect, File, Timed};
 use recorder::calls::request::peek::peek;
@@ -90,14 +91,14 @@ fn succeeded(result: usize) -> bool {
 
 /// Owns up to a transfer on a handle that is no descriptor's, and so has no name.
 fn lose() {
-    process::count(Counter::LostCalls, 1);
+    calls::count(Counter::LostCalls, 1);
 }
 
 fn driver(call: &Intercepted<'_>) -> usize {
     counting(call, Operation::SETUP, None, |result, span| {
         // Many programs only try, on a machine that has no device.
         if succeeded(result) {
-            process::count(Counter::DriverTime, span.ticks());
+            calls::count(Counter::DriverTime, span.ticks());
         }
     })
 }
@@ -135,13 +136,13 @@ fn deregister_handle(call: &Intercepted<'_>) -> usize {
 /// Counts the registration of a buffer of `length` bytes, or with none its deregistration.
 fn register_buffer(call: &Intercepted<'_>, length: Option<u64>) -> usize {
     counting(call, Operation::SETUP, None, |result, span| {
-        process::count(Counter::RegistrationTime, span.ticks());
+        calls::count(Counter::RegistrationTime, span.ticks());
         match length {
             Some(length) if succeeded(result) => {
-                process::count(Counter::BufferRegistrations, 1);
-                process::count(Counter::BytesRegistered, length);
+                calls::count(Counter::BufferRegistrations, 1);
+                calls::count(Counter::BytesRegistered, length);
             }
-            Some(_) => process::count(Counter::FailedRegistrations, 1),
+            Some(_) => calls::count(Counter::FailedRegistrations, 1),
             None => {}
         }
     })

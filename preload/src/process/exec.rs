@@ -3,14 +3,14 @@
 use core::ffi::{c_char, c_int};
 
 use interpose::{hook, jump};
-use recorder::process;
+use recorder::{calls, process};
 
 use super::{Strings, settle};
 
 /// For a call that replaces the image if it succeeds.
 pub fn replacing<R>(real: impl FnOnce() -> R) -> R {
     settle();
-    process::leaving();
+    calls::leaving();
     let result = real();
     process::resume();
     result

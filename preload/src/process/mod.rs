@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use interpose::{find_next, hook, real};
 use recorder::calls::open::share_all;
-use recorder::calls::stream;
+use recorder::calls::{self, stream};
 use recorder::process;
 use recorder::sys::workshop;
 
@@ -97,7 +97,7 @@ extern "C" fn at_exit() {
         crate::stdio::each_stream(stream::settle_at_exit);
     }
     crate::hdf5::settle();
-    process::exiting();
+    calls::exiting();
 }
 
 /// Counts what is still held back, before the image ends without the usual exit handlers.
@@ -108,7 +108,7 @@ fn settle() {
 
 extern "C" fn at_quick_exit() {
     settle();
-    process::exiting();
+    calls::exiting();
 }
 
 /// To be called before any call that gives a child a copy of the process's memory.
@@ -128,7 +128,7 @@ pub fn exit_now() {
     // A signal that came while the log is written would change the exit status.
     core::mem::forget(workshop::hold_signals());
     settle();
-    process::exiting();
+    calls::exiting();
 }
 
 hook! {

@@ -6,8 +6,8 @@ use logfile::{Layer, Operation};
 
 use super::path;
 use crate::clock::{self, Span, Ticks};
-use crate::descriptors::{self, Binding, Bindings, Bound, Held, Tag};
-use crate::lane::{Busy, Lane};
+use crate::descriptors::{self, Tag};
+use crate::lane::{Binding, Bindings, Bound, Busy, Held, Lane};
 use crate::process::{self, Process};
 use crate::segment::names::Place;
 use crate::segment::tally::lose;
@@ -161,6 +161,11 @@ impl Routine {
         let (process, place) = (self.lane.process, Place::from_bits(self.place)?);
         Some(Call { fd, layer, tag: self.held.tag, process, place, start: self.start, noted: true })
     }
+}
+
+/// Whether this thread is inside the real call of one of a layer's hooks.
+pub fn is_in_call(layer: Layer) -> bool {
+    Lane::ready().is_some_and(|lane| lane.log.note(layer).start.get() != 0)
 }
 
 #[cold]

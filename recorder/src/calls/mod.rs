@@ -11,6 +11,8 @@ pub mod cufile;
 mod dataset;
 pub mod deferred;
 pub mod device;
+mod ending;
+mod fileless;
 pub mod handle;
 mod lustre;
 pub mod meta;
@@ -23,8 +25,10 @@ pub mod usrbio;
 
 use core::ffi::c_int;
 
-pub use call::Call;
 use call::Routine;
+pub use call::{Call, is_in_call};
+pub use ending::{exiting, leaving};
+pub use fileless::{count, count_other};
 
 use crate::sys;
 

@@ -7,14 +7,15 @@ use logfile::{Counter, Direction, Layer};
 use rustix::fs::{self, SeekFrom};
 
 use super::{Call, Routine};
+use crate::calls;
 use crate::clock::Span;
-use crate::descriptors::{Bound, OpenFile, Way};
-use crate::lane::{Account, Busy};
+use crate::descriptors::OpenFile;
+use crate::lane::{Account, Bound, Busy, Way};
 use crate::segment::layout::{Flow, U64};
 use crate::segment::tally::{MEMORY_ALIGNMENT, Pattern, Writer};
 use crate::segment::values::LastSlot;
+use crate::sys;
 use crate::sys::hint::{rare, usually};
-use crate::{process, sys};
 
 /// Where in the file a transfer goes.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +52,7 @@ pub fn transfer(
         let result = real();
         match call {
             Some(call) => call.transferred(direction, position, result, aligned),
-            None if result > 0 => process::count_other(direction, result as u64),
+            None if result > 0 => calls::count_other(direction, result as u64),
             None => {}
         }
         return result;
@@ -67,11 +68,7 @@ pub fn transfer(
         done.count(&lane, call.held.bound(&lane), way, aligned);
         lane.returned(Layer::POSIX);
     } else {
-        count_unusual(
-            call,
-            Done { fd, direction, position, bytes: result as u64, span },
-            result < 0 || aligned(),
-        );
+        count_unusual(call, (fd, direction, position), result, result < 0 || aligned(), span);
     }
     result
 }
@@ -110,7 +107,7 @@ pub fn copy(
                 }
                 call.count(direction, position, result, true, span);
             }
-            None if result > 0 => process::count_other(direction, result as u64),
+            None if result > 0 => calls::count_other(direction, result as u64),
             None => {}
         }
     }
@@ -120,9 +117,15 @@ pub fn copy(
 /// Counts a routine call that has failed, is its binding's first, or saw its descriptor change.
 #[cold]
 #[inline(never)]
-fn count_unusual(call: Routine, done: Done, aligned: bool) {
-    if let Some(call) = call.into_call(done.fd, Layer::POSIX) {
-        call.count(done.direction, done.position, done.bytes as isize, aligned, done.span);
+fn count_unusual(
+    call: Routine,
+    (fd, direction, position): (c_int, Direction, Position),
+    result: isize,
+    aligned: bool,
+    span: Span,
+) {
+    if let Some(call) = call.into_call(fd, Layer::POSIX) {
+        call.count(direction, position, result, aligned, span);
     }
 }
 
@@ -275,8 +278,8 @@ pub(super) fn follow<'a>(
 ) {
     let (previous, end) = (before.last.get() as i64, offset.wrapping_add(bytes));
     before.last.set(end.wrapping_sub(1));
-    if end > flow.effort.extent.get() && bytes != 0 {
-        flow.effort.extent.set(end);
+    if bytes != 0 {
+        flow.effort.reach(end);
     }
     #[cold]
     #[inline(never)]

@@ -11,8 +11,8 @@ use logfile::{Counter, Layer};
 
 use super::deferred::{Carrier, End, Request, Transfer, forget_cursors};
 use super::handle::File;
+use crate::calls;
 use crate::clock::Ticks;
-use crate::process;
 use crate::sys::registry::{Entry, Registry};
 
 /// The registered files by descriptor, and by 3FS's copy of it, each with the first of the two.
@@ -82,7 +82,7 @@ pub fn collected(ring: usize, slot: c_int, end: End) {
         None => {
             EARLY.remove(key);
             if !EARLY.insert(key, (ring, end)) {
-                process::count(Counter::LostCalls, 1);
+                calls::count(Counter::LostCalls, 1);
             }
             pair(key);
         }

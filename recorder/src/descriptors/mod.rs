@@ -4,20 +4,19 @@
 //! private memory, so a forked child inherits it as it does the kernel's. A descriptor that no hook
 //! saw being made is unknown, and the kernel is asked about it at its first use.
 
-mod binding;
 mod buffer;
+pub mod headroom;
 mod stream;
 
 use core::ffi::c_int;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-pub use binding::{Binding, Bindings, Bound, Entry, Held, LastStream, Way};
 pub use buffer::{Access, Buffer, Since};
 use crossbeam_utils::CachePadded;
 pub use stream::{File, assume_glibc, is_glibc};
 
-use crate::process::{self, Process};
+use crate::process::{self, Process, SHARES};
 use crate::segment::layout::U64;
 use crate::segment::names::Place;
 use crate::sys::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
@@ -28,8 +27,6 @@ use crate::sys::thread;
 
 static TABLE: Sparse<Descriptor> = Sparse::new();
 static HIGHEST: AtomicI32 = AtomicI32::new(-1);
-/// Grows whenever another process may have come to share this one's open files.
-static SHARES: AtomicU32 = AtomicU32::new(1);
 
 /// One descriptor number.
 #[repr(C)]
@@ -168,6 +165,15 @@ impl OpenFile {
         self.stream_private_during.load(Relaxed) != SHARES.load(Relaxed)
     }
 
+    /// Whether the lane at address `lane` is the first to ask, and so uses `cursor`.
+    #[inline]
+    pub fn claim_cursor(&self, lane: usize) -> bool {
+        if self.first_user.load(Relaxed) == 0 {
+            self.first_user.store(lane, Relaxed);
+        }
+        self.first_user.load(Relaxed) == lane
+    }
+
     #[inline(always)]
     fn end_runs(&self) {
         self.cursor.iter().for_each(|last| last.set(0));
@@ -212,13 +218,8 @@ pub fn may_change() -> bool {
     !in_child
 }
 
-/// Notes that another process may share all that is open now.
-pub fn share_all() {
-    SHARES.fetch_add(1, Relaxed);
-}
-
 /// Whether a stream has used the descriptor, and so may have bytes to flush to it.
-pub fn has_stream(fd: c_int) -> bool {
+fn has_stream(fd: c_int) -> bool {
     fd <= 2 || get(fd).is_some_and(|descriptor| descriptor.buffer.is_in_use())
 }
 

@@ -4,19 +4,20 @@
 //! A thread takes a lane at its first call, and the lane passes to a new thread when that one has
 //! ended. A signal handler that interrupts an update counts in a second lane, nested in the first.
 
+mod binding;
 mod timing;
 mod tracing;
 mod workers;
 
 use core::cell::Cell;
 use core::ops::Deref;
-use core::ptr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use logfile::{Layer, Operation};
+pub use binding::{Binding, Bindings, Bound, Entry, Held, LastStream, Way};
+use logfile::{Direction, Layer, Operation};
 
 use crate::clock::Ticks;
-use crate::descriptors::Bindings;
 use crate::process::{self, Process};
 use crate::segment::arena::{Arena, Slab};
 use crate::segment::last_folder::LastFolder;
@@ -24,25 +25,23 @@ use crate::segment::layout::{DeviceTally, LaneLog, METRICS, Node, U64, rule};
 use crate::segment::names::{Names, Place};
 use crate::segment::tally::{Writer, lose};
 use crate::segment::trace::{Subject, Tracer};
-use crate::sys::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
+use crate::sys::atomic::compiler_fence;
 use crate::sys::hint::{rarely, usually};
+use crate::sys::roster::Seat;
 use crate::sys::{arch, memory, thread};
 
-/// How many other threads a new one asks the kernel about before it takes a new lane. It asks about
-/// all if the lanes have grown by an eighth since they were last all in use, so their number
-/// follows the threads that are alive at once and not those that have ever been.
-const PROBES: usize = 4;
 const MAX_NESTING: usize = 8;
 pub(crate) const RECENT_DEVICES: usize = 32;
 /// Room for a path that the kernel returns.
 const SCRATCH: usize = 4096 + 32;
 
-/// A lane. Only its holder touches the cells. What every call reads comes first, on one cache line.
+/// A lane. Only its holder touches the cells. What every call reads shares one cache line with the
+/// end of the seat.
 #[repr(C)]
 pub struct Lane {
+    /// A nested lane's has no holder, and goes with the outer one.
+    seat: Seat,
     pub(crate) process: &'static Process,
-    /// Zero, or the stack pointer of the update in progress.
-    busy: AtomicUsize,
     pub(crate) log: &'static LaneLog,
     /// The ticks that lie in the time bin of `log`.
     window: Cell<(Ticks, Ticks)>,
@@ -56,47 +55,8 @@ pub struct Lane {
     slab: Slab,
     pub(crate) last_folder: LastFolder,
     nested: Cell<Option<&'static Lane>>,
-    /// The holder's thread id; zero for a nested lane, which goes with the outer one.
-    holder: AtomicU32,
-    /// The address of the holder's thread state.
-    home: AtomicUsize,
-    next: AtomicPtr<Lane>,
     scratch: *mut [u8; SCRATCH],
     work: workers::Work,
-}
-
-/// A process's lanes.
-#[derive(Default)]
-pub struct Lanes {
-    head: AtomicPtr<Lane>,
-    count: AtomicU32,
-    /// Counts the threads that were asked about, so that each gets its turn.
-    probed: AtomicU64,
-    /// The most lanes whose holders were all found alive.
-    all_alive: AtomicUsize,
-}
-
-impl Lanes {
-    fn iter(&self) -> impl Iterator<Item = &'static Lane> + Clone + use<> {
-        // Acquire pairs with the exchange in `make`, which publishes the lane and its link.
-        // SAFETY: null, or a lane that `make` published and that is never unmapped. Callers use
-        // only the atomic fields of lanes that they do not hold.
-        let follow = |link: &AtomicPtr<Lane>| unsafe { link.load(Acquire).as_ref() };
-        core::iter::successors(follow(&self.head), move |lane| follow(&lane.next))
-    }
-
-    /// Whether a thread other than this one is in the middle of an update.
-    pub fn others_busy(&self) -> bool {
-        let home = thread::current().address();
-        self.iter().any(|lane| lane.busy.load(Acquire) != 0 && lane.home.load(Relaxed) != home)
-    }
-
-    /// Whether a thread of process `pid` other than this one has a lane, and has not ended.
-    pub fn others_alive(&self, pid: u32) -> bool {
-        let others = self.iter().map(|lane| lane.holder.load(Acquire));
-        let me = thread::id();
-        others.filter(|&tid| tid != 0 && tid != me).any(|tid| !thread::has_ended(pid, tid))
-    }
 }
 
 /// A lane in which an update is in progress. It is never held across a real call.
@@ -115,11 +75,18 @@ impl Drop for Busy {
     #[inline(always)]
     fn drop(&mut self) {
         // Release pairs with `others_busy`: whoever sees the lane idle sees its counts too.
-        self.0.busy.store(0, core::sync::atomic::Ordering::Release);
+        self.0.seat.busy.store(0, core::sync::atomic::Ordering::Release);
     }
 }
 
 impl Lane {
+    /// The lane that begins with `seat`, which must be from a thread's state or a process's roster.
+    #[inline(always)]
+    fn at(seat: NonNull<Seat>) -> &'static Lane {
+        // SAFETY: only this module puts seats there, each by a pointer to a whole, lasting lane.
+        unsafe { seat.cast().as_ref() }
+    }
+
     /// This thread's lane, if it has one and may use it just now. This is the hot path's check.
     #[inline(always)]
     pub fn ready() -> Option<&'static Lane> {
@@ -130,8 +97,8 @@ impl Lane {
     #[inline(always)]
     pub fn idle() -> Option<&'static Lane> {
         let thread = thread::current();
-        let lane = thread.lane.get()?;
-        (usually(lane.busy.load(Relaxed) == 0) && usually(!thread.muted.get())).then_some(lane)
+        let lane = thread.lane.get().map(Lane::at)?;
+        (usually(lane.seat.busy.load(Relaxed) == 0) && usually(!thread.muted.get())).then_some(lane)
     }
 
     /// Whether its segment is where this process counts.
@@ -152,8 +119,11 @@ impl Lane {
     #[inline(always)]
     pub fn update() -> Option<Busy> {
         let thread = thread::current();
-        let idle =
-            thread.lane.get().filter(|lane| lane.busy.load(Relaxed) == 0 && !thread.muted.get());
+        let idle = thread
+            .lane
+            .get()
+            .map(Lane::at)
+            .filter(|lane| lane.seat.busy.load(Relaxed) == 0 && !thread.muted.get());
         let mut lane = idle.or_else(Lane::acquire)?.enter();
         while !process::is_current(lane.process) {
             drop(lane);
@@ -182,7 +152,7 @@ impl Lane {
     /// Starts an update.
     #[inline(always)]
     pub fn enter(&'static self) -> Busy {
-        self.busy.store(arch::stack_pointer(), Relaxed);
+        self.seat.busy.store(arch::stack_pointer(), Relaxed);
         // Orders the flag before the update, as this thread's signal handlers see them.
         compiler_fence(SeqCst);
         Busy(self)
@@ -196,14 +166,15 @@ impl Lane {
         // A `vfork` child keeps its lane from the hot path, which knows nothing of `vfork`.
         let vfork = process::vfork_parent();
         let slot = if vfork.is_some() { &thread.parked } else { &thread.lane };
-        let mut lane = match slot.get().filter(|lane| ptr::eq(lane.process, process)) {
+        let mut lane = match slot.get().map(Lane::at).filter(|lane| ptr::eq(lane.process, process))
+        {
             Some(lane) => lane,
             None => {
                 let tid = vfork.map_or_else(thread::id, |(_, tid)| tid);
                 let lane = Lane::inherit(process, tid).or_else(|| Lane::make(process, tid))?;
-                thread.last_streams.iter().for_each(|last| last.forget());
+                Direction::BOTH.map(LastStream::of).iter().for_each(|last| last.forget());
                 compiler_fence(SeqCst);
-                slot.set(Some(lane));
+                slot.set(Some(NonNull::from(lane).cast()));
                 lane
             }
         };
@@ -221,39 +192,14 @@ impl Lane {
     /// Whether the caller is a signal handler that interrupted an update of this lane. An update
     /// that is not a signal frame above the caller was left by `longjmp`, and is over.
     fn is_interrupted(&self) -> bool {
-        let update = self.busy.load(Relaxed);
+        let update = self.seat.busy.load(Relaxed);
         update != 0
             && (arch::stack_pointer() + arch::SIGNAL_FRAME <= update || thread::on_signal_stack())
     }
 
-    /// Takes over the lane of a thread that has ended. libc reuses such threads' stacks, so one that
-    /// lived at this thread's address is usually there, and is known to be dead without asking.
+    /// Takes over the lane of a thread that has ended.
     fn inherit(process: &'static Process, tid: u32) -> Option<&'static Lane> {
-        let (lanes, home) = (&process.lanes, thread::current().address());
-        // Acquire pairs with the store of the holder below, so `home` is that holder's or later.
-        // A dead thread's counts are ordered by the kernel, or by libc as it reuses the stack.
-        let held = lanes
-            .iter()
-            .map(|lane| (lane, lane.holder.load(Acquire)))
-            .filter(|&(_, holder)| holder != 0);
-        let count = held.clone().count();
-        let turn = lanes.probed.fetch_add(PROBES as u64, Relaxed) as usize % count.max(1);
-        let is_sweep = count > lanes.all_alive.load(Relaxed) * 9 / 8;
-        let probes = if is_sweep { count } else { PROBES.min(count) };
-        let probed = held.clone().chain(held.clone()).skip(turn).take(probes);
-        let found = (held.filter(|(lane, _)| lane.home.load(Relaxed) == home))
-            .chain(probed.filter(|&(_, holder)| thread::has_ended(process.pid, holder)))
-            // The holder is zero until `home` is right, so no other thread can match the old one.
-            .find(|&(lane, holder)| {
-                lane.holder.compare_exchange(holder, 0, AcqRel, Relaxed).is_ok()
-            });
-        let Some((lane, _)) = found else {
-            lanes.all_alive.fetch_max(if is_sweep { count } else { 0 }, Relaxed);
-            return None;
-        };
-        lane.home.store(home, Relaxed);
-        lane.holder.store(tid, core::sync::atomic::Ordering::Release);
-        lane.busy.store(0, Relaxed);
+        let lane = Lane::at(process.lanes.inherit(process.pid, tid)?);
         lane.log.notes.iter().for_each(|note| note.start.set(0));
         let nested = core::iter::successors(Some(lane), |lane| lane.nested.get());
         nested.for_each(|lane| lane.tracer.hand_over());
@@ -269,31 +215,26 @@ impl Lane {
         // SAFETY: the mapping is new, has room for a lane and its scratch, and is never unmapped.
         let lane = unsafe {
             memory.write(Lane {
+                seat: Seat::new(tid),
                 process,
-                busy: AtomicUsize::new(0),
                 log,
                 bindings: Bindings::default(),
                 window: Cell::default(),
                 is_traced: process::is_traced(),
                 tracer: Tracer::default(),
                 recent_devices: Default::default(),
-                id: process.lanes.count.fetch_add(1, Relaxed),
+                id: process.lanes.next_number(),
                 slab: Slab::default(),
                 last_folder: LastFolder::default(),
                 nested: Cell::new(None),
-                holder: AtomicU32::new(tid),
-                home: AtomicUsize::new(thread::current().address()),
-                next: AtomicPtr::default(),
                 scratch: memory.add(1).cast().as_ptr(),
                 work: workers::Work::default(),
             });
             memory.as_ref()
         };
         arena.header().lanes.push(at, &log.next);
-        let _ = process.lanes.head.fetch_update(AcqRel, Acquire, |head| {
-            lane.next.store(head, Relaxed);
-            Some(memory.as_ptr())
-        });
+        // SAFETY: the seat is the lane's first field.
+        unsafe { process.lanes.add(memory.cast()) };
         Some(lane)
     }
 

@@ -4,7 +4,6 @@
 use core::ffi::c_char;
 use core::sync::atomic::Ordering::SeqCst;
 
-use super::headroom::Headroom;
 use super::{context, delivery, is_guest, root, running};
 use crate::segment::layout::state;
 use crate::sys::atomic::{AtomicU32, AtomicUsize};
@@ -108,21 +107,7 @@ pub fn outlives_other_threads() -> bool {
     is_last()
 }
 
-/// To be called last before the process exits.
-pub fn exiting() {
-    crate::calls::request::settle_all();
-    end(false);
-}
-
-/// To be called before a call that may end this image without an exit handler, such as `exec`.
-/// This may be the job's last process, and its next image may not be profiled.
-pub fn leaving() {
-    crate::calls::request::settle_all();
-    crate::descriptors::share_all();
-    end(true);
-}
-
-/// To be called if that call returns.
+/// To be called if a call that was to replace the image returns.
 pub fn resume() {
     let Some(context) = context().filter(|_| !is_guest()) else { return };
     let _held = workshop::hold_signals();
@@ -140,15 +125,16 @@ pub fn is_no_program(path: *const c_char) -> bool {
     matches!(-result as i32, libc::ENOENT | libc::ENOTDIR | libc::EFAULT)
 }
 
-/// Ends this process's counting, and sees its data on its way.
-fn end(replacing: bool) {
+/// Ends this process's counting, and sees its data on its way. What `make_room` returns holds
+/// descriptors free for that.
+pub fn end<T>(replacing: bool, make_room: impl FnOnce() -> T) {
     let Some(context) = context().filter(|context| context.takes_part) else { return };
     if is_guest() || thread::current().muted.get() {
         return;
     }
     let _held = workshop::hold_signals();
     root().stage.close(replacing, || {
-        let (_headroom, process) = (Headroom::make(!replacing), running());
+        let (_headroom, process) = (make_room(), running());
         if workshop::run(|| delivery::finish(context, replacing)).is_none() {
             delivery::give_up(context, process);
         }

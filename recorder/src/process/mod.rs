@@ -7,10 +7,10 @@ mod context;
 mod delivery;
 pub(crate) mod end;
 mod handover;
-pub mod headroom;
 mod kernel;
 mod notice;
 mod start;
+mod working_folder;
 
 use alloc::string::String;
 use core::ptr;
@@ -19,17 +19,30 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use logfile::{Counter, Direction};
 
 pub use context::{Context, context, initialise};
-pub use end::{exiting, is_no_program, leaving, outlives_other_threads, resume};
+pub use end::{is_no_program, outlives_other_threads, resume};
 pub use handover::{Ending, Handover};
 pub use notice::{before_stderr_closes, report_panic};
+pub use working_folder::WorkingFolder;
 
-use crate::lane::{Lane, Lanes};
+#[doc(hidden)]
+pub use crate::calls::{count, count_other, exiting, is_in_call, leaving};
+#[doc(hidden)]
+pub use crate::descriptors::headroom;
 use crate::segment::arena::{Arena, Slab};
 use crate::segment::layout::flag;
 use crate::segment::tally;
 use crate::spool::{JobState, Own};
 use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use crate::sys::roster::Roster;
 use crate::sys::{self, memory, thread};
+
+/// Grows whenever another process may have come to share this one's open files.
+pub(crate) static SHARES: AtomicU32 = AtomicU32::new(1);
+
+/// Notes that another process may share all that is open now.
+pub fn share_all() {
+    SHARES.fetch_add(1, Relaxed);
+}
 
 /// What a forked child must not inherit. It lies in a page that the kernel wipes at a fork.
 struct Root {
@@ -133,9 +146,9 @@ pub fn vfork_parent() -> Option<(u32, u32)> {
 pub struct Process {
     /// The segment.
     pub(crate) arena: Arena,
-    pub(crate) lanes: Lanes,
+    pub(crate) lanes: Roster,
     pub(crate) pid: u32,
-    pub(crate) working_folder: crate::calls::path::WorkingFolder,
+    pub(crate) working_folder: WorkingFolder,
     pub(crate) name_index: crate::segment::name_index::NameIndex,
     /// Names that were added for calls that failed.
     pub(crate) failed_names: AtomicU32,
@@ -203,7 +216,7 @@ impl Process {
         Own { name: self.name.as_deref(), arena: &self.arena }
     }
 
-    fn add(&self, slab: &Slab, counter: Counter, amount: u64) {
+    pub(crate) fn add(&self, slab: &Slab, counter: Counter, amount: u64) {
         let list = &self.arena.header().counters;
         if let Some(value) =
             (amount != 0).then(|| tally::extra(&self.arena, slab, list, counter as u32)).flatten()
@@ -213,24 +226,7 @@ impl Process {
     }
 }
 
-/// Whether this thread is inside the real call of one of a layer's hooks.
-pub fn is_in_call(layer: logfile::Layer) -> bool {
-    Lane::ready().is_some_and(|lane| lane.log.note(layer).start.get() != 0)
-}
-
-/// Adds to a counter of the process layer.
-pub fn count(counter: Counter, amount: u64) {
-    if let Some(lane) = Lane::update() {
-        lane.process.add(lane.slab(), counter, amount);
-    }
-}
-
-/// Counts bytes of a pipe, a socket or a device. The kernel's totals include them, so they must not
-/// pass for I/O that went unseen; but they are no reason to make a segment.
-#[inline]
-pub fn count_other(direction: Direction, bytes: u64) {
-    match Lane::ready() {
-        Some(lane) => lane.log.other[direction as usize].add(bytes),
-        None => _ = root().other[direction as usize].fetch_add(bytes, Relaxed),
-    }
+/// Keeps the bytes of a pipe or the like, for a thread that has no lane to count them in.
+pub(crate) fn keep_other(direction: Direction, bytes: u64) {
+    root().other[direction as usize].fetch_add(bytes, Relaxed);
 }

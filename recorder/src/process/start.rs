@@ -55,7 +55,7 @@ pub(super) fn start(state: u32) -> Option<&'static Process> {
     let member = context.member();
     let process: &Process = Box::leak(Box::new(Process::make(context, member)?));
     // Any descriptor from before this segment may be shared with another process.
-    crate::descriptors::share_all();
+    super::share_all();
     let fresh = ptr::from_ref(process).cast_mut();
     if root.process.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire).is_err() {
         if let (Some(member), Some(name)) = (member, &process.name) {

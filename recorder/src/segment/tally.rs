@@ -288,7 +288,9 @@ impl Effort {
     /// Notes that bytes up to `end` were touched.
     #[inline(always)]
     pub fn reach(&self, end: u64) {
-        self.extent.set(self.extent.get().max(end));
+        if end > self.extent.get() {
+            self.extent.set(end);
+        }
     }
 }
 

@@ -10,6 +10,7 @@ pub mod memory;
 #[cfg(feature = "models")]
 pub mod model;
 pub mod registry;
+pub(crate) mod roster;
 mod sharing;
 pub mod sparse;
 pub mod thread;
@@ -23,7 +24,7 @@ use core::ffi::{CStr, c_int};
 use rustix::fd::BorrowedFd;
 
 #[doc(hidden)]
-pub use crate::process::headroom;
+pub use crate::descriptors::headroom;
 
 /// The calling thread's `errno`.
 #[inline]

@@ -1,23 +1,24 @@
 //! What each thread keeps for itself. A signal handler shares it with the code that it interrupts.
 
-use core::cell::Cell;
+use core::cell::{Cell, UnsafeCell};
 use core::ffi::c_int;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 
 #[cfg(not(feature = "models"))]
 use super::arch::thread_block;
 #[cfg(feature = "models")]
 pub use super::model::thread::{has_ended, id, thread_block};
+use super::roster::Seat;
 use super::{arch, heap, workshop};
-use crate::descriptors::LastStream;
-use crate::lane::Lane;
 
 /// A thread's state. All zeros is its state at birth.
 #[repr(C)]
 pub struct Thread {
-    /// Where it counts; stale in a forked child.
-    pub(crate) lane: Cell<Option<&'static Lane>>,
+    /// The seat of the lane that it counts in; stale in a forked child.
+    pub(crate) lane: Cell<Option<NonNull<Seat>>>,
     /// Where `lane` waits during a `vfork`.
-    pub(crate) parked: Cell<Option<&'static Lane>>,
+    pub(crate) parked: Cell<Option<NonNull<Seat>>>,
     /// From a `vfork` until the next hook in the parent: the parent's process and thread ids.
     pub(crate) vforker: Cell<(u32, u32)>,
     /// How many more of the parent's hooks allow for the child not having started.
@@ -26,8 +27,8 @@ pub struct Thread {
     pub(crate) diverged: Cell<bool>,
     /// Set in the workshop, so that any hook reached from there stands aside.
     pub(crate) muted: Cell<bool>,
-    /// For reading and for writing.
-    pub(crate) last_streams: [LastStream; 2],
+    /// Room for the streams that it last used.
+    pub(crate) last_streams: UnsafeCell<[MaybeUninit<usize>; 6]>,
     /// Set while MPI starts or stops: the files that it touches then are not the job's data.
     pub in_runtime: Cell<bool>,
     /// Inside an MPI hook, an address in its frame, so that a call that passes two hooks counts once.

@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 
 use logfile::Layer;
-use recorder::inside::descriptors::{self, Bindings, Opened};
+use recorder::inside::Bindings;
+use recorder::inside::descriptors::{self, Opened};
 use recorder::sys::atomic::Ordering::Relaxed;
 use recorder::sys::model::race;
 

@@ -4,8 +4,8 @@
 use logfile::Counter;
 
 use super::{Carrier, End, Handle, Request, Transfer};
+use crate::calls;
 use crate::clock::Ticks;
-use crate::process;
 use crate::sys::registry::{Entry, Registry};
 
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ pub fn collected(batch: u64, cookie: usize, end: End) {
 pub fn canceled(batch: u64) {
     while let Some(entry) = NOTES.entries(batch).find(|note| !note.value.canceled) {
         if entry.take().is_some_and(|note| !NOTES.insert(batch, Note { canceled: true, ..note })) {
-            process::count(Counter::LostCalls, 1);
+            calls::count(Counter::LostCalls, 1);
         }
     }
 }

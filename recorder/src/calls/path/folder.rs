@@ -1,8 +1,8 @@
 //! The working folder, and folders that move while they are in use.
 
 use core::ffi::c_int;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use logfile::Kind;
 
@@ -13,30 +13,12 @@ use crate::process;
 use crate::segment::names::{Grow, Place};
 use crate::sys::arch;
 
-/// The working folder's place, kept until a call changes it.
-#[derive(Default)]
-pub struct WorkingFolder {
-    /// The place's bits, or zero, below a count of the changes.
-    known: AtomicU64,
-    /// Where the last change led by its text. It serves where the kernel has no name to give.
-    reckoned: AtomicU64,
-}
-
 /// Set once libc may change the working folder by itself, as `nftw` can.
 static FOLDER_MOVES_UNSEEN: AtomicBool = AtomicBool::new(false);
-const CHANGES: u32 = 48;
 
 /// To be called before libc may change the working folder by itself.
 pub fn stop_caching_working_folder() {
     FOLDER_MOVES_UNSEEN.store(true, Relaxed);
-}
-
-impl WorkingFolder {
-    fn forget(&self) {
-        let _ = self
-            .known
-            .fetch_update(SeqCst, SeqCst, |old| Some((old >> CHANGES).wrapping_add(1) << CHANGES));
-    }
 }
 
 /// Counts nothing, but follows `real`, which changes the working folder to `path`.

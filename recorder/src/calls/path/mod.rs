@@ -8,7 +8,10 @@ use core::ffi::{CStr, c_char, c_int};
 
 pub(super) use descriptor::identify;
 pub use facts::Facts;
-pub use folder::{WorkingFolder, change_folder, stop_caching_working_folder};
+pub use folder::{change_folder, stop_caching_working_folder};
+
+#[doc(hidden)]
+pub use crate::process::WorkingFolder;
 use rustix::fs;
 
 use crate::lane::Busy;

@@ -14,6 +14,7 @@ use super::notes::{Note, Notes};
 use super::peek::{self, Raw, Reader};
 use super::queues::{Held, Queues};
 use super::{Buffers, Request, Work};
+use crate::calls;
 use crate::process;
 use crate::sys::{self, thread};
 
@@ -131,7 +132,7 @@ impl Held<Context> {
             Some((Note { request: Some(request), .. }, true)) => {
                 request.completed(event.result as isize)
             }
-            Some((_, false)) => process::count(Counter::LostCalls, 1),
+            Some((_, false)) => calls::count(Counter::LostCalls, 1),
             _ => {}
         }
     }
@@ -220,7 +221,7 @@ pub fn submit(context: usize, count: i64, list: usize, real: impl FnOnce() -> i6
         return real();
     }
     let Some(held) = CONTEXTS.find(context as u64).or_else(|| adopt(context)) else {
-        process::count(Counter::LostCalls, count.max(0) as u64);
+        calls::count(Counter::LostCalls, count.max(0) as u64);
         return real();
     };
     held.scan();

@@ -19,6 +19,7 @@ use logfile::{Counter, Direction, Kind, Layer};
 
 use super::Call;
 use super::transfer::{Position, is_aligned};
+use crate::calls;
 use crate::{process, sys};
 
 /// The most buffers that the kernel takes in one vector.
@@ -141,7 +142,7 @@ impl Request {
     /// Owns up that its result will never be known.
     fn lost(self) {
         if self.owner == this_process() {
-            process::count(Counter::LostCalls, 1);
+            calls::count(Counter::LostCalls, 1);
         }
     }
 }

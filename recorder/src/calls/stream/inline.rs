@@ -7,7 +7,7 @@ use libc::FILE;
 use logfile::{Direction, Layer};
 
 use super::{Access, Buffer, File, Moved, count};
-use crate::calls::Call;
+use crate::calls::{self, Call};
 use crate::descriptors::{self, Descriptor, OpenFile, Since};
 use crate::process;
 
@@ -63,7 +63,7 @@ fn unaccounted(file: &File, fd: c_int, descriptor: &Descriptor) -> [u64; 2] {
 fn count_inline(call: Option<Call>, buffer: &Buffer, moved: [u64; 2]) {
     for (direction, bytes) in Direction::BOTH.into_iter().zip(moved).filter(|pair| pair.1 != 0) {
         let Some(call) = call else {
-            process::count_other(direction, bytes);
+            calls::count_other(direction, bytes);
             continue;
         };
         call.finish(|lane, binding, bound| {

@@ -16,9 +16,8 @@ use timed::timed;
 pub use timed::{last_read, measured};
 
 use crate::clock::Span;
-use crate::descriptors::Binding;
 pub use crate::descriptors::{Access, Buffer, File, assume_glibc, is_glibc};
-use crate::lane::{Account, Busy};
+use crate::lane::{Account, Binding, Busy};
 use crate::segment::layout::StreamFlow;
 use crate::sys::hint::{rare, usually};
 

@@ -7,12 +7,10 @@ use core::sync::atomic::compiler_fence;
 use logfile::{Direction, Layer};
 
 use super::{Access, File, Moved, add, count};
-use crate::calls::Call;
-use crate::descriptors::{self, Descriptor, LastStream};
-use crate::lane::Lane;
-use crate::process;
+use crate::calls::{self, Call};
+use crate::descriptors::{self, Descriptor};
+use crate::lane::{Lane, LastStream};
 use crate::sys::hint::usually;
-use crate::sys::thread;
 
 /// A call on a counted stream that has no inlined calls to catch up with.
 #[derive(Clone, Copy)]
@@ -23,16 +21,11 @@ pub(super) struct Familiar<'a> {
     pub descriptor: &'static Descriptor,
 }
 
-#[inline(always)]
-fn last_stream(direction: Direction) -> &'static LastStream {
-    &thread::current().last_streams[direction as usize]
-}
-
 impl<'a> Familiar<'a> {
     /// Begins the call, if it is such a one.
     #[inline(always)]
     pub fn find(file: &'a File, direction: Direction, access: Access) -> Option<Self> {
-        let last = last_stream(direction);
+        let last = LastStream::of(direction);
         let is_as_left = |known: &&Descriptor| {
             usually(file.fileno() == last.fd.get()) && usually(known.buffer.is_as_left(file))
         };
@@ -46,7 +39,7 @@ impl<'a> Familiar<'a> {
     #[inline(always)]
     pub fn count_served(self, bytes: u64) -> bool {
         let Familiar { file, direction, descriptor } = self;
-        let binding = &last_stream(direction).binding;
+        let binding = &LastStream::of(direction).binding;
         if usually(bytes != 0)
             && descriptor.buffer.is_plainly_mine()
             && let Some(lane) = Lane::idle().and_then(Lane::resume)
@@ -69,7 +62,7 @@ impl<'a> Familiar<'a> {
 fn turn_to(file: &File, direction: Direction, access: Access) -> Option<&'static Descriptor> {
     let lane = Lane::ready()?;
     let held = lane.bindings.routine(file.descriptor()?, Layer::STDIO)?;
-    let (buffer, last) = (&held.descriptor.buffer, last_stream(direction));
+    let (buffer, last) = (&held.descriptor.buffer, LastStream::of(direction));
     if buffer.is_as_left(file) {
         buffer.unmark(direction);
     } else if !(access == Access::Locking && buffer.is_shared()) {
@@ -91,11 +84,11 @@ fn turn_to(file: &File, direction: Direction, access: Access) -> Option<&'static
 #[cold]
 #[inline(never)]
 pub(super) fn count_unusual(file: &File, direction: Direction, bytes: u64) -> Option<()> {
-    last_stream(direction).forget();
+    LastStream::of(direction).forget();
     let fd = file.descriptor()?;
     descriptors::get(fd).inspect(|descriptor| descriptor.buffer.mark(file));
     let Some(call) = Call::on(fd, Layer::STDIO) else {
-        process::count_other(direction, bytes);
+        calls::count_other(direction, bytes);
         return None;
     };
     call.finish(|lane, binding, bound| {

@@ -7,11 +7,11 @@ use logfile::{Counter, Direction, Layer};
 
 use super::inline::before_call;
 use super::{Access, Familiar, File, Moved, Transfer, count};
-use crate::calls::Call;
+use crate::calls::{self, Call};
 use crate::clock::Span;
-use crate::descriptors::{self, Binding};
-use crate::lane::{Account, Busy, Lane};
-use crate::{process, sys};
+use crate::descriptors;
+use crate::lane::{Account, Binding, Busy, Lane};
+use crate::sys;
 
 /// The usual size of a stream's buffer, and a bound in ticks below which no `fscanf` gets through
 /// that many bytes and a system call.
@@ -176,7 +176,7 @@ impl<'a> Begun<'a> {
         let Begun { file, fd, direction, .. } = self;
         descriptors::get(fd).inspect(|descriptor| descriptor.buffer.mark_anyhow(file));
         let Some((call, span)) = self.call.zip(span) else {
-            return process::count_other(direction, bytes);
+            return calls::count_other(direction, bytes);
         };
         let buffered = is_call && bytes <= self.room;
         call.finish(|lane, binding, bound| {

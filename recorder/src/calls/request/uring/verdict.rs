@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::Counter;
 
+use crate::calls;
 use crate::process;
 
 const CLEAR: usize = 0;
@@ -26,14 +27,14 @@ impl Verdict {
             && let Some(segment) = segment()
             && self.0.compare_exchange(CLEAR, segment, Relaxed, Relaxed).is_ok()
         {
-            process::count(Counter::UnseenRings, 1);
+            calls::count(Counter::UnseenRings, 1);
         }
     }
 
     /// Some of its I/O has gone unseen.
     pub fn convict(&self) {
         if self.0.swap(UNSEEN, Relaxed) == CLEAR {
-            process::count(Counter::UnseenRings, 1);
+            calls::count(Counter::UnseenRings, 1);
         }
     }
 
@@ -43,7 +44,7 @@ impl Verdict {
             && let Some(segment) = segment()
             && self.0.compare_exchange(segment, CLEAR, Relaxed, Relaxed).is_ok()
         {
-            process::count(Counter::UnseenRings, 1u64.wrapping_neg());
+            calls::count(Counter::UnseenRings, 1u64.wrapping_neg());
         }
     }
 }

@@ -71,7 +71,7 @@ fn close_some(count: usize, limit: c_int) {
         Some(kind.is_dir() || kind.is_char_device())
     };
     let of_sort = |inert| {
-        let unneeded = (3..limit).rev().filter(|&fd| !crate::descriptors::has_stream(fd));
+        let unneeded = (3..limit).rev().filter(|&fd| !super::has_stream(fd));
         unneeded.filter(move |&fd| is_inert(fd) == Some(inert))
     };
     for fd in of_sort(true).chain(of_sort(false)).take(count) {

@@ -10,9 +10,9 @@ use core::sync::atomic::compiler_fence;
 
 use logfile::{Direction, Layer};
 
-use super::{Cursor, Descriptor, Learnt, OpenFile, Tag};
+use super::{Account, Busy};
 use crate::clock;
-use crate::lane::{Account, Busy};
+use crate::descriptors::{Cursor, Descriptor, Learnt, OpenFile, Tag};
 use crate::segment::harvest::POOL_BLOCK;
 use crate::segment::layout::{Flow, Plain, StreamFlow, U64};
 use crate::segment::names::Place;
@@ -20,6 +20,7 @@ use crate::segment::tally::Writer;
 use crate::segment::values::LastSlot;
 use crate::sys::hint::usually;
 use crate::sys::memory::{self, Zeroed};
+use crate::sys::thread;
 
 /// The descriptors that a lane's first table has room for.
 const FIRST_SIZE: usize = 32;
@@ -151,13 +152,7 @@ impl Binding {
         let way = &self.ways[direction as usize];
         if way.last.get().is_null() {
             let me = ptr::from_ref(&**lane).addr();
-            let is_mine = |file: &&OpenFile| {
-                if file.first_user.load(Relaxed) == 0 {
-                    file.first_user.store(me, Relaxed);
-                }
-                file.first_user.load(Relaxed) == me
-            };
-            let file = self.bound().and_then(|bound| bound.file).filter(is_mine);
+            let file = self.bound().and_then(|bound| bound.file).filter(|it| it.claim_cursor(me));
             self.own_cursor[direction as usize].set(0);
             way.stride.clear();
             // A signal handler may jump out of this at any point.
@@ -265,6 +260,16 @@ pub struct LastStream {
 }
 
 impl LastStream {
+    /// This thread's, for a direction.
+    #[inline(always)]
+    pub fn of(direction: Direction) -> &'static LastStream {
+        const { assert!(size_of::<[LastStream; 2]>() == size_of::<[usize; 6]>()) };
+        let room = thread::current().last_streams.get().cast::<[LastStream; 2]>();
+        // SAFETY: the room serves nothing else, is of that size, and starts as zeros, which stand
+        // for no stream. It is not `Sync`, so the reference stays on this thread.
+        unsafe { &(*room)[direction as usize] }
+    }
+
     /// Makes the next call look its stream up.
     pub fn forget(&self) {
         self.descriptor.set(None);
