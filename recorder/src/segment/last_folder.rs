@@ -67,7 +67,7 @@ impl LastFolder {
                 return (place, names.node(place));
             }
         }
-        let place = self.walk_anew(names, start, path, grow);
+        let place = self.walk_anew(names, index, start, path, grow);
         (place, names.node(place))
     }
 
@@ -95,10 +95,17 @@ impl LastFolder {
     }
 
     #[inline(never)]
-    fn walk_anew(&self, names: Names<'_>, start: Place, path: &[u8], grow: Grow) -> Place {
+    fn walk_anew(
+        &self,
+        names: Names<'_>,
+        index: &NameIndex,
+        start: Place,
+        path: &[u8],
+        grow: Grow,
+    ) -> Place {
         let (folder, name) = split(path);
         let (from, rest) = self.common_parent(names, start, path).unwrap_or((start, path));
-        let place = names.walk(from, rest, grow);
+        let place = names.walk_by(from, rest, grow, |at, name| index.step(names, at, name, grow));
         if place.below() == 0 && is_component(name) && folder.len() <= CAPACITY {
             // A signal handler may jump out of this at any point.
             self.end.set(None);

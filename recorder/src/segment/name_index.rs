@@ -5,10 +5,11 @@ use super::layout::{Link, Node};
 use super::names::{Grow, Names, Place};
 use crate::sys::memory::{Lazy, Zeroed};
 
-/// Four bytes each, and only the pages that names fall on take memory.
-const SLOTS: usize = 1 << 20;
+/// Four bytes each, and only the pages that names fall on take memory. In a model, all
+/// names contend for one.
+const SLOTS: usize = if cfg!(feature = "models") { 1 } else { 1 << 20 };
 /// In a smaller segment, the tries stay in the cache.
-const FROM_CHUNKS: usize = 64;
+const FROM_CHUNKS: usize = if cfg!(feature = "models") { 1 } else { 64 };
 
 /// Per hash of a folder and a name, the node that was last found by it. It is only a hint: any
 /// thread may replace it, and a reader checks the node itself.
@@ -26,7 +27,8 @@ impl NameIndex {
         if !names.arena.has_chunks(FROM_CHUNKS) {
             return walk();
         }
-        let index = xxhash_rust::xxh3::xxh3_64_with_seed(name, folder.bits()) as usize % SLOTS;
+        let index =
+            xxhash_rust::xxh3::xxh3_64_with_seed(name, folder.bits()) as usize & (SLOTS - 1);
         if let Some(at) = self.0.get().and_then(|slots| slots[index].get())
             && let Some((node, known)) = names.arena.with_bytes(at, |node| node.len.get().into())
             && node.parent.get().map(Place::at) == Some(folder)

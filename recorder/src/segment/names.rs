@@ -122,9 +122,11 @@ impl<'a> Names<'a> {
         rules.extend(include.iter().map(|&path| (path, 0)));
         rules.extend(ALIASES.map(|path| (path.as_bytes(), rule::EXCLUDED | rule::ALIAS)));
         // Outer rules first, since a node takes its parent's flags when it is made.
-        rules.sort_by_key(|(path, _)| components(path).count());
-        for (path, flags) in rules {
-            self.node(self.walk(self.root()?, path, Grow::Always))?.flags.set(flags);
+        let depths: alloc::vec::Vec<_> = rules.iter().map(|it| components(it.0).count()).collect();
+        for depth in 0..=*depths.iter().max()? {
+            for (&(path, flags), _) in rules.iter().zip(&depths).filter(|it| *it.1 == depth) {
+                self.node(self.walk(self.root()?, path, Grow::Always))?.flags.set(flags);
+            }
         }
         let shm = self.node(self.walk(self.root()?, b"/dev/shm", Grow::Always))?;
         shm.flags.set(shm.flags.get() | rule::SHARED_MEMORY);
@@ -163,12 +165,24 @@ impl<'a> Names<'a> {
     }
 
     /// Follows the components of `path` from `place`.
-    pub fn walk(self, mut place: Place, path: &[u8], grow: Grow) -> Place {
+    pub fn walk(self, place: Place, path: &[u8], grow: Grow) -> Place {
+        self.walk_by(place, path, grow, |folder, name| self.step(folder, name, grow, true))
+    }
+
+    /// The same, where `last_step` follows the last name.
+    pub fn walk_by(
+        self,
+        mut place: Place,
+        path: &[u8],
+        grow: Grow,
+        last_step: impl Fn(Place, &[u8]) -> Place,
+    ) -> Place {
         let mut components = components(path).peekable();
         while let Some(component) = components.next() {
             place = match component {
                 b".." => self.parent(place),
-                _ => self.step(place, component, grow, components.peek().is_none()),
+                _ if components.peek().is_none() => last_step(place, component),
+                _ => self.step(place, component, grow, false),
             };
         }
         place

@@ -1,7 +1,9 @@
 //! The tree of names and the records in it, among writers and before a reader.
 
 use logfile::{Counter, Layer};
-use recorder::inside::{Arena, Busy, Flow, Grow, Names, Reader, Slab, harvest, name_of, values};
+use recorder::inside::{
+    Arena, Busy, Flow, Grow, NameIndex, Names, Reader, Slab, harvest, name_of, values,
+};
 use recorder::sys::model::{lived_in_place_of, race};
 
 use crate::{check, place, update};
@@ -94,6 +96,35 @@ fn a_reader_never_sees_a_count_without_its_size() {
                     matches!((size, count), (_, 0) | (100, 1) | (200, 1..=2)),
                     "{size} {count}"
                 );
+            }
+        });
+    });
+}
+
+#[test]
+fn the_index_gives_each_name_its_own_node_whoever_filled_the_slot() {
+    check(|| {
+        let index: &NameIndex = Box::leak(Box::default());
+        let find = move |lane: &Busy, name: &str| {
+            let names = lane.names();
+            let found = index.step(names, names.root().unwrap(), name.as_bytes(), Grow::IfRoom);
+            assert_eq!(name_of(lane.arena(), found.node()), Some(name.as_bytes()));
+            found
+        };
+        count_open(&update(), "/a");
+        let (lane, a) = (update().lane(), find(&update(), "a"));
+        let arena = update().arena();
+        race::<_, 2>(400, move |n| {
+            if n == 0 {
+                let lane = lane.enter();
+                count_open(&lane, "/b");
+                assert!(find(&lane, "b") != a);
+            } else {
+                let names = Names { arena, slab: &Slab::default() };
+                let step = |name| index.step(names, names.root().unwrap(), name, Grow::Never);
+                assert!(step(b"a") == a);
+                let b = step(b"b");
+                assert!(b.below() == 1 || name_of(arena, b.node()) == Some(b"b"));
             }
         });
     });
