@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
+use std::process::Command;
 use std::{env, fs};
 
 /// All that the library may import, by its version in glibc for x86-64. Whatever is added must be in
@@ -17,6 +18,8 @@ const IMPORTS: [(&str, &str); 4] = [
     ("GLIBC_2.16", "getauxval"),
 ];
 const VARIABLES: [&str; 4] = ["environ", "stderr", "stdin", "stdout"];
+/// Parts of the names of large variables that only MPI, accelerators and queues of requests use.
+const RARE_VARIABLES: [&str; 6] = ["mpi_shim", "cuda_shim", "opencl", "CALLERS", "SLOTS", "NOTES"];
 
 fn main() {
     let source = "src/variadic.c";
@@ -42,13 +45,62 @@ fn main() {
     }
     if env::var_os("CARGO_FEATURE_FREESTANDING").is_some() {
         stand_in_for_libc();
+        order_sections();
     }
+}
+
+fn out_dir() -> PathBuf {
+    env::var_os("OUT_DIR").expect("cargo sets it").into()
+}
+
+/// Gathers the code that every process runs, and sets apart the large variables that few touch. A
+/// short process pays for each page that it maps.
+fn order_sections() {
+    println!("cargo::rerun-if-changed=startup.txt");
+    let list = fs::read_to_string("startup.txt").expect("it is part of the source");
+    let names = list.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let code: String = names.map(|name| format!("*({})\n", section_of(name))).collect();
+    let rare = RARE_VARIABLES.map(|name| format!(".bss.*{name}*")).join(" ");
+    let script = out_dir().join("order.ld");
+    let text = format!(
+        "SECTIONS {{ .text : {{\n*crt*.o(.text)\n{code}*(.text .text.*) }} }} INSERT AFTER .plt;\n\
+         SECTIONS {{ .bss.rare : {{ *({rare}) }} }} INSERT AFTER .bss;\n"
+    );
+    fs::write(&script, text).expect("the build folder is writable");
+    // gold and mold take no such script, and the library works as well without.
+    let argument = format!("-T{}", script.display());
+    if links_with(&argument) {
+        println!("cargo::rustc-cdylib-link-arg={argument}");
+    }
+}
+
+/// A pattern for a function's section, under either way of mangling names.
+fn section_of(function: &str) -> String {
+    match function.rsplit_once("::") {
+        None => format!(".text.{function}"),
+        Some((path, "*")) => format!(".text.*{}*", path.replace("::", "*")),
+        Some((path, last)) => format!(".text.*{}*{}*{last}*", path.replace("::", "*"), last.len()),
+    }
+}
+
+/// Whether the linker that will link the library accepts `argument`.
+fn links_with(argument: &str) -> bool {
+    let (source, setting) = (out_dir().join("probe.rs"), |name| env::var(name).unwrap_or_default());
+    let text = "#![no_std] #[panic_handler] fn stop(_: &core::panic::PanicInfo) -> ! { loop {} }
+        #[no_mangle] pub static mut WORD: u8 = 0; #[no_mangle] pub extern \"C\" fn probe() {}";
+    fs::write(&source, text).expect("the build folder is writable");
+    let mut rustc = Command::new(setting("RUSTC"));
+    rustc.args(["--crate-type=cdylib", "-Cpanic=abort", "--target", &setting("TARGET")]);
+    rustc.args(setting("CARGO_ENCODED_RUSTFLAGS").split('\x1f').filter(|flag| !flag.is_empty()));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.arg(format!("-Clink-arg={argument}")).arg("--out-dir").arg(out_dir()).arg(source);
+    rustc.output().is_ok_and(|output| output.status.success())
 }
 
 /// Has the linker take an empty libc with only [`IMPORTS`] for this machine's. So every build loads
 /// under glibc 2.17 and musl, and an import that would prevent that is an undefined symbol here.
 fn stand_in_for_libc() {
-    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join("libc");
+    let folder = out_dir().join("libc");
     fs::create_dir_all(&folder).expect("the build folder is writable");
     let write = |name: &str, text: &str| {
         fs::write(folder.join(name), text).expect("the build folder is writable");

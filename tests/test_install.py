@@ -15,6 +15,15 @@ def test_the_library_links_only_libc(job):
     assert re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic) == ["libc.so.6"]
 
 
+def test_the_code_that_every_process_runs_lies_first(job):
+    listing = job.run([need("nm"), "--numeric-sort", library()], preload=False).stdout
+    rows = [line.split() for line in listing.splitlines() if " t " in line.lower()]
+    start, end = int(rows[0][0], 16), int(rows[-1][0], 16)
+    first = [name for at, _, name in rows if int(at, 16) - start < (end - start) // 3]
+    assert {"open", "read", "write", "close"} <= set(first)
+    assert any("initialise" in name for name in first)
+
+
 def test_the_library_defines_mpi_calls_and_imports_none(job):
     def symbols(which):
         listing = job.run([need("nm"), "--dynamic", which, library()], preload=False).stdout

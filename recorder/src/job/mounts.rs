@@ -1,6 +1,6 @@
 //! The file systems that this node has mounted.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeSet;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -14,17 +14,20 @@ pub fn mounts() -> BTreeSet<Mount> {
 }
 
 fn parse(table: &[u8]) -> BTreeSet<Mount> {
+    let mut mounts = BTreeSet::<Mount>::new();
     // A later mount hides an earlier one on the same path.
-    let mut mounts = BTreeMap::new();
-    for line in table.split(|&byte| byte == b'\n') {
+    for line in table.rsplit(|&byte| byte == b'\n') {
         let mut fields = line.split(|&byte| byte == b' ').skip(1);
         if let (Some(path), Some(fs_type)) = (fields.next(), fields.next())
             && holds_data(path, fs_type)
         {
-            mounts.insert(unescape(path), String::from_utf8_lossy(fs_type).into());
+            let any = Mount { path: unescape(path), fs_type: String::new() };
+            if mounts.range(&any..).next().is_none_or(|later| later.path != any.path) {
+                mounts.insert(Mount { fs_type: String::from_utf8_lossy(fs_type).into(), ..any });
+            }
         }
     }
-    mounts.into_iter().map(|(path, fs_type)| Mount { path, fs_type }).collect()
+    mounts
 }
 
 fn holds_data(path: &[u8], fs_type: &[u8]) -> bool {

@@ -74,7 +74,7 @@ pub fn deliver(mut parts: Vec<Bundle>) -> Result<Delivery, Failure> {
     if !is_wanted && !has_log(&destination, key) {
         return Ok(Delivery::Dropped);
     }
-    first.profile.job.mounts.append(&mut job::mounts());
+    first.profile.job.mounts.extend(job::mounts());
     let folder =
         destination.make_folder().map_err(|e| Failure::Folder(destination.folder.clone(), e))?;
     Writer::new(folder, &destination, key).deliver(&parts)

@@ -25,19 +25,21 @@ pub fn safe(text: &[u8]) -> String {
 /// The year, month and day in UTC.
 pub fn date(time: WallTime) -> (u64, u64, u64) {
     let mut days = time.0 / NANOS_PER_SECOND / 86_400;
-    let (mut year, mut month) = (1970u64, 1);
+    let is_leap = |year: u64| year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+    let (mut year, mut month) = (1970, 1);
+    while let Some(rest) = days.checked_sub(365 + u64::from(is_leap(year))) {
+        (year, days) = (year + 1, rest);
+    }
     loop {
-        let leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
         let length = match month {
-            2 => 28 + u64::from(leap),
+            2 => 28 + u64::from(is_leap(year)),
             4 | 6 | 9 | 11 => 30,
             _ => 31,
         };
         if days < length {
             return (year, month, days + 1);
         }
-        days -= length;
-        (year, month) = (year + month / 12, month % 12 + 1);
+        (days, month) = (days - length, month + 1);
     }
 }
 

@@ -48,16 +48,17 @@ pub(super) struct Source {
 /// job is over, and so has no state. It first clears away what was killed half way through a fold or
 /// a start. The folder must be locked.
 pub(super) fn survey(folder: &Dir, job: Option<&JobState>) -> Result<Vec<Source>> {
-    survey_beside(folder, job, None)
+    survey_among(folder, folder.list(|_| true)?, job, None)
 }
 
-/// The same, where the caller's `own` segment has ended and need not be looked at, nor its size known.
-pub(super) fn survey_beside(
+/// The same for a folder that has `names`. The caller's `own` segment has ended, and need not be
+/// looked at, nor its size known.
+pub(super) fn survey_among(
     folder: &Dir,
+    mut names: Vec<String>,
     job: Option<&JobState>,
     own: Option<&str>,
 ) -> Result<Vec<Source>> {
-    let mut names = folder.list(|_| true)?;
     if let Some(fresh) = names.iter().find(|name| name.ends_with(FRESH)) {
         let replaced = Bundle::read(&folder.read(fresh)?).map(|(_, replaced)| replaced);
         let left = replaced.into_iter().flatten().filter(|name| names.contains(name));

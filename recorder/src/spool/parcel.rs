@@ -152,7 +152,7 @@ impl Parcel {
     /// Makes its data, which is `bundle`, that of `member`'s job again. Each file moves by a rename,
     /// so it needs no room, and is in just one of the two places whenever a kill strikes.
     pub fn carry_over(self, bundle: Bundle, member: &Member) -> Result<()> {
-        self.each_folder(|folder, rank| {
+        self.each_folder(|folder, _, rank| {
             let target = member.rank_folder(rank.unwrap_or(bundle.profile.job.command.rank))?;
             move_back(folder, member, &target).map(|()| fold::fold_if_due(target, member.state, 0))
         })?;
@@ -166,15 +166,21 @@ impl Parcel {
     }
 
     /// The ranks' folders in it, one open at a time, and the parcel itself if it has other files.
-    fn each_folder(&self, mut visit: impl FnMut(&Dir, Option<Rank>) -> Result<()>) -> Result<()> {
-        let mut has_files = false;
+    /// Each comes with the names of its files.
+    fn each_folder(
+        &self,
+        mut visit: impl FnMut(&Dir, Vec<String>, Option<Rank>) -> Result<()>,
+    ) -> Result<()> {
+        let mut files = Vec::new();
         for name in self.folder.list(|name| name != STATE)? {
-            match name.parse() {
-                Ok(rank) => visit(&self.folder.enter(&name)?, Some(Rank(rank)))?,
-                Err(_) => has_files = true,
-            }
+            let Ok(rank) = name.parse() else {
+                files.push(name);
+                continue;
+            };
+            let folder = self.folder.enter(&name)?;
+            visit(&folder, folder.list(|_| true)?, Some(Rank(rank)))?;
         }
-        if has_files { visit(&self.folder, None) } else { Ok(()) }
+        if files.is_empty() { Ok(()) } else { visit(&self.folder, files, None) }
     }
 
     /// Its data, as its part; none if it is empty. The caller's `own` segment counts if it is in the
@@ -189,8 +195,8 @@ impl Parcel {
             Ok(())
         };
         let name = own.and_then(|own| own.name);
-        self.each_folder(|folder, _| {
-            let sources = fold::survey_beside(folder, None, name)?;
+        self.each_folder(|folder, names, _| {
+            let sources = fold::survey_among(folder, names, None, name)?;
             add(folder, &sources, own.filter(|_| sources.iter().any(|it| Some(&*it.name) == name)))
         })?;
         add(&self.folder, &[], own.filter(|_| name.is_none()))?;
