@@ -38,18 +38,33 @@ impl CommonValues {
 
     /// Adds the counts of `other`.
     pub fn merge(&mut self, other: &CommonValues) {
-        self.approximate |= other.approximate;
-        match (&mut self.counts[..], &other.counts[..]) {
+        self.add(&other.counts, other.approximate);
+    }
+
+    /// Adds such pairs as [`CommonValues::new`] takes.
+    #[inline]
+    pub fn add(&mut self, counts: &[(u64, u64)], approximate: bool) {
+        self.approximate |= approximate;
+        match (&mut self.counts[..], counts) {
             (_, []) => {}
             ([ours], [theirs]) if ours.0 == theirs.0 => ours.1 = ours.1.saturating_add(theirs.1),
+            ([], &[only @ (1.., 1..)]) => self.counts.push(only),
             _ => {
-                self.counts.extend_from_slice(&other.counts);
+                self.counts.extend_from_slice(counts);
                 self.tidy();
             }
         }
     }
 
+    /// Forgets all, and keeps the memory.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.counts.clear();
+        self.approximate = false;
+    }
+
     /// Writes what postcard would.
+    #[inline]
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
         wire::put(out, self.counts.len() as u64);
         for &(value, count) in &self.counts {

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use zstd_safe::CCtx;
 
 use crate::{Error, wire};
 
@@ -40,18 +41,33 @@ pub struct Block {
     size: u32,
 }
 
-impl Block {
-    pub(crate) fn pack(bytes: &[u8]) -> Block {
+/// Makes blocks. It keeps zstd's memory from one to the next, since fresh pages cost more than the
+/// compression does.
+#[derive(Default)]
+pub(crate) struct Packer {
+    zstd: Option<CCtx<'static>>,
+    packed: Vec<u8>,
+}
+
+impl Packer {
+    pub fn pack(&mut self, bytes: &[u8]) -> Block {
         if bytes.len() <= PLAIN_LIMIT {
             let frame = [&PLAIN_FRAME[..], &raw_block_header(bytes.len()), bytes].concat();
-            return Block { packed: frame.into_iter().collect(), size: bytes.len() as u32 };
+            return Block { packed: frame.into(), size: bytes.len() as u32 };
         }
-        let mut packed = alloc::vec![0; zstd_safe::compress_bound(bytes.len())];
-        let len = zstd_safe::compress(&mut packed[..], bytes, ZSTD_LEVEL);
-        let packed = packed[..len.expect("no memory to compress in")].into();
+        let bound = zstd_safe::compress_bound(bytes.len());
+        if self.packed.len() < bound {
+            // The next block may be a row longer.
+            self.packed = alloc::vec![0; bound + bound / 8];
+        }
+        let zstd = self.zstd.get_or_insert_with(CCtx::create);
+        let len = zstd.compress(&mut self.packed[..], bytes, ZSTD_LEVEL);
+        let packed = self.packed[..len.expect("no memory to compress in")].into();
         Block { packed, size: bytes.len() as u32 }
     }
+}
 
+impl Block {
     pub(crate) fn size(&self) -> u64 {
         self.size.into()
     }
@@ -76,7 +92,7 @@ impl Block {
     pub fn of(value: &impl Serialize) -> Block {
         let mut bytes = Vec::new();
         wire::put_value(&mut bytes, value);
-        Block::pack(&bytes)
+        Packer::default().pack(&bytes)
     }
 
     /// The value at the section's start. A later release may have put more after it.
@@ -97,13 +113,16 @@ pub fn write<E>(
     mut sink: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
     let length: usize = sections.iter().map(|(_, b)| SECTION_HEADER_SIZE + b.packed.len()).sum();
-    let mut out = header((HEADER_SIZE + length) as u64);
+    // A file system likes large pieces, but for a small log their fresh pages would cost more.
+    let piece = (length / 16).clamp(32 << 10, 1 << 20);
+    let mut out = Vec::with_capacity(piece.min(HEADER_SIZE + length));
+    out.extend(header((HEADER_SIZE + length) as u64));
     for (tag, block) in sections {
-        put_section(&mut out, *tag, block);
-        if out.len() >= 1 << 20 {
+        if out.len() + SECTION_HEADER_SIZE + block.packed.len() > piece {
             sink(&out)?;
             out.clear();
         }
+        put_section(&mut out, *tag, block);
     }
     sink(&out)
 }
@@ -117,9 +136,9 @@ pub fn header(length: u64) -> Vec<u8> {
 
 pub(crate) fn put_section(out: &mut Vec<u8>, tag: Tag, block: &Block) {
     let packed_size = block.packed.len() as u32;
-    let head = [tag, packed_size.to_le_bytes(), block.size.to_le_bytes()].concat();
-    out.extend(&head);
-    out.extend(checksum(&head, &block.packed).to_le_bytes());
+    let head = [tag, packed_size.to_le_bytes(), block.size.to_le_bytes()];
+    out.extend(head.as_flattened());
+    out.extend(checksum(head.as_flattened(), &block.packed).to_le_bytes());
     out.extend_from_slice(&block.packed);
 }
 
@@ -219,7 +238,7 @@ mod tests {
     fn small_sections_are_frames_that_zstd_itself_reads() {
         for size in [0, 1, 255, 256, PLAIN_LIMIT, PLAIN_LIMIT + 1] {
             let bytes: Vec<u8> = (0..size).map(|at| at as u8).collect();
-            let (block, mut read) = (Block::pack(&bytes), alloc::vec![0; size]);
+            let (block, mut read) = (Packer::default().pack(&bytes), alloc::vec![0; size]);
             assert_eq!(zstd_safe::decompress(&mut read[..], &block.packed), Ok(size));
             assert_eq!((&read, &block.unpack().unwrap()), (&bytes, &bytes));
         }

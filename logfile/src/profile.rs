@@ -10,7 +10,7 @@ use crate::container::{self, Block, Tag};
 use crate::{
     Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses,
     NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankProfile, Record, Resolution, Rpcs,
-    Selections, TRACE_BUDGET, Table, Timeline, Trace, budget, rank, trace, wire,
+    Selections, TRACE_BUDGET, Table, Timeline, Trace, budget, compare_paths, rank, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -82,12 +82,15 @@ impl Profile {
         self.traces.merge(other.traces, Trace::merge);
         self.fit_traces(TRACE_BUDGET);
         let world = self.job.ranks;
-        let records =
-            take(&mut self.records).interleave(other.records, |ours, theirs| match ours.owner {
+        let by_name = |a: &Record, b: &Record| compare_paths(&a.name, &b.name);
+        let records = take(&mut self.records).splice(other.records, by_name, |ours, theirs| {
+            let records = ours.interleave(theirs, |ours, theirs| match ours.owner {
                 Owner::Rank(_) => ours.add_counts(theirs),
                 Owner::Many(_) => ours.add_ranks(theirs, world),
             });
-        self.records = budget::fit(budget::gather(records, world), budget, world);
+            budget::gather(records, world)
+        });
+        self.records = budget::fit(records, budget, world);
         budget::prune(&mut self.layouts, |layout| &layout.name, &self.records, budget);
         budget::prune(&mut self.selections, |shapes| &shapes.name, &self.records, budget);
     }

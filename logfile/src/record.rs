@@ -89,6 +89,18 @@ impl Record {
         }
     }
 
+    /// Makes it a new record of the same owner, and keeps the memory.
+    #[inline]
+    pub fn reset(&mut self, name: &[u8], kind: Kind, layer: Layer) {
+        self.name.clear();
+        self.name.extend_from_slice(name);
+        (self.kind, self.layer) = (kind, layer);
+        self.counters.clear();
+        self.sizes.clear();
+        self.strides.clear();
+        self.renamed_from.clear();
+    }
+
     /// The rank, unless the record is of several.
     pub fn rank(&self) -> Option<Rank> {
         match self.owner {

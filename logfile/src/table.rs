@@ -8,11 +8,15 @@ use core::marker::PhantomData;
 use core::{fmt, iter};
 
 use crate::Error;
-use crate::container::{Block, Tag};
+use crate::container::{Block, Packer, Tag};
 use crate::wire::Context;
 
 /// The size at which a block is closed, before compression.
 const BLOCK_SIZE: usize = 256 << 10;
+/// The same in [`TableBuilder::frugal`].
+const FRUGAL_BLOCK_SIZE: usize = 64 << 10;
+/// A block smaller than this is not worth keeping apart.
+const SCRAP: u64 = 16 << 10;
 
 /// A row of a [`Table`].
 pub trait Row: Sized {
@@ -75,6 +79,65 @@ impl<R: Row> Table<R> {
         }
     }
 
+    /// What `merge` makes of both tables. It must only join rows that have the same `place`, which
+    /// is a coarser order. So where one table is small, most blocks of the other stay as they are.
+    pub(crate) fn splice(
+        self,
+        other: Self,
+        place: fn(&R, &R) -> Ordering,
+        merge: impl Fn(Self, Self) -> Self,
+    ) -> Self {
+        let is_larger = self.len >= other.len;
+        let (large, small) = if is_larger { (self, other) } else { (other, self) };
+        let merge =
+            |large, small| if is_larger { merge(large, small) } else { merge(small, large) };
+        if small.is_empty() {
+            return large;
+        }
+        let Some(touched) = large.touched_by(&small, place) else { return merge(large, small) };
+        let (mut sum, mut rows) =
+            (Table { len: large.len, ..Table::default() }, small.into_rows().peekable());
+        let mut blocks = large.blocks.into_iter().zip(touched).peekable();
+        while let Some((block, is_touched)) = blocks.next() {
+            if !is_touched {
+                sum.blocks.push(block);
+                continue;
+            }
+            // A full block that gains a row leaves a scrap, and those must not pile up.
+            let joins = |(next, is_touched): &(Block, bool)| *is_touched || next.size() < SCRAP;
+            let rest = iter::from_fn(|| blocks.next_if(joins)).map(|(block, _)| block);
+            let mut run =
+                Table { blocks: iter::once(block).chain(rest).collect(), ..Table::default() };
+            run.len = run.iter().count();
+            sum.len -= run.len;
+            let end = blocks.peek().and_then(|(next, _)| first_row::<R>(next));
+            let is_inside = |row: &R| end.as_ref().is_none_or(|end| place(row, end).is_lt());
+            let mut merged = merge(run, iter::from_fn(|| rows.next_if(is_inside)).collect());
+            sum.len += merged.len;
+            sum.blocks.append(&mut merged.blocks);
+        }
+        sum
+    }
+
+    /// For each block, whether a row of `small` may lie in it or have the place of one of its own.
+    /// None if that holds of most.
+    fn touched_by(&self, small: &Self, place: fn(&R, &R) -> Ordering) -> Option<Vec<bool>> {
+        if self.blocks.len() < 2 || small.len > self.len / 16 {
+            return None;
+        }
+        let mut touched = alloc::vec![false; self.blocks.len()];
+        let mut rows = small.iter().peekable();
+        for (at, next) in self.blocks[1..].iter().enumerate() {
+            let end = first_row::<R>(next)?;
+            while rows.next_if(|row| place(row, &end).is_lt()).is_some() {
+                touched[at] = true;
+            }
+            touched[at] |= rows.peek().is_some_and(|row| place(row, &end).is_eq());
+        }
+        *touched.last_mut()? = rows.peek().is_some();
+        (3 * touched.iter().filter(|&&it| it).count() <= 2 * touched.len()).then_some(touched)
+    }
+
     /// Checks every row once, so that no later pass can fail.
     pub(crate) fn from_blocks(blocks: Vec<Block>) -> Result<Self, Error> {
         let (mut rows, mut len) = (Rows::of(blocks.iter()), 0);
@@ -111,6 +174,10 @@ impl<R: Row> Table<R> {
             (None, _) => theirs.next(),
         })
     }
+}
+
+fn first_row<R: Row>(block: &Block) -> Option<R> {
+    Rows::of(iter::once(block)).next()
 }
 
 /// The rows of some blocks.
@@ -161,14 +228,23 @@ pub struct TableBuilder<R> {
     table: Table<R>,
     open: Vec<u8>,
     context: Context,
+    block_size: usize,
+    packer: Packer,
 }
 
 impl<R: Row> TableBuilder<R> {
+    /// One for many rows, which touches a third of the memory, and packs up to 3% worse.
+    pub fn frugal() -> Self {
+        let open = Vec::with_capacity(2 * FRUGAL_BLOCK_SIZE);
+        // zstd takes fresh memory for a block that is longer than all before, so the first one is.
+        TableBuilder { open, block_size: FRUGAL_BLOCK_SIZE + 2048, ..Self::default() }
+    }
+
     /// Appends a row, which must come after the one before in [`Row::order`].
     pub fn push(&mut self, row: &R) {
         row.put(&mut self.open, &mut self.context);
         self.table.len += 1;
-        if self.open.len() >= BLOCK_SIZE {
+        if self.open.len() >= self.block_size {
             self.close_block();
         }
     }
@@ -187,15 +263,24 @@ impl<R: Row> TableBuilder<R> {
     }
 
     fn close_block(&mut self) {
-        self.table.blocks.push(Block::pack(&self.open));
+        self.table.blocks.push(self.packer.pack(&self.open));
         self.open.clear();
+        if self.block_size < BLOCK_SIZE {
+            self.block_size = FRUGAL_BLOCK_SIZE;
+        }
         self.context = Context::default();
     }
 }
 
 impl<R> Default for TableBuilder<R> {
     fn default() -> Self {
-        TableBuilder { table: Table::default(), open: Vec::new(), context: Context::default() }
+        TableBuilder {
+            table: Table::default(),
+            open: Vec::new(),
+            context: Context::default(),
+            block_size: BLOCK_SIZE,
+            packer: Packer::default(),
+        }
     }
 }
 

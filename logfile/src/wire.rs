@@ -18,6 +18,22 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+/// The bytes of the longest varint.
+pub const LONGEST: usize = 10;
+
+/// Writes a varint at the start of `room`, and returns its length.
+#[inline(always)]
+pub fn put_into(room: &mut [u8; LONGEST], mut value: u64) -> usize {
+    let mut len = 0;
+    while value >= 0x80 && len < LONGEST - 1 {
+        room[len] = value as u8 | 0x80;
+        (value, len) = (value >> 7, len + 1);
+    }
+    room[len] = value as u8;
+    len + 1
+}
+
+#[inline]
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
@@ -85,11 +101,17 @@ pub fn take_value<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, Error> {
     Ok(value)
 }
 
-/// Writes `value` as its zigzag distance from `from`.
+/// The zigzag distance of `value` from `from`.
+#[inline]
+pub fn step(from: u64, value: u64) -> u64 {
+    let step = value.wrapping_sub(from) as i64;
+    ((step << 1) ^ (step >> 63)) as u64
+}
+
+/// Writes `value` as that distance.
 #[inline]
 pub fn put_step(out: &mut Vec<u8>, from: u64, value: u64) {
-    let step = value.wrapping_sub(from) as i64;
-    put(out, ((step << 1) ^ (step >> 63)) as u64);
+    put(out, step(from, value));
 }
 
 #[inline]
@@ -108,7 +130,7 @@ pub fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
 #[derive(Default)]
 pub struct Context {
     name: Vec<u8>,
-    time: u64,
+    pub(crate) time: u64,
 }
 
 impl Context {
@@ -153,6 +175,9 @@ mod tests {
             let mut bytes = Vec::new();
             put(&mut bytes, value);
             assert_eq!(bytes, postcard::to_allocvec(&value).unwrap());
+            let mut room = [0; LONGEST];
+            let len = put_into(&mut room, value);
+            assert_eq!(room[..len], bytes);
             assert!(take(&mut &bytes[..bytes.len() - 1]).is_err());
             bytes.resize(bytes.len() + after, 0x7f);
             let mut input = &bytes[..];

@@ -33,9 +33,8 @@ macro_rules! counters {
             /// How it merges.
             #[inline]
             pub const fn rule(self) -> Rule {
-                match self {
-                    $(Counter::$counter => Rule::$rule,)*
-                }
+                const RULES: &[Rule] = &[$(Rule::$rule),*];
+                RULES[self as usize]
             }
 
             /// Darshan's name for it, less the module's prefix.

@@ -4,6 +4,7 @@ mod list;
 
 use alloc::vec::Vec;
 use core::fmt;
+use core::mem::{replace, take};
 use core::ops::{Index, IndexMut};
 
 pub use list::Counter;
@@ -69,11 +70,40 @@ const COUNT: usize = Counter::ALL.len();
 const USUAL: usize = 32;
 const _: () = assert!(COUNT <= u8::MAX as usize, "a slot's number must fit its byte");
 
+/// A bit for each counter.
+type Set = [u64; COUNT.div_ceil(64)];
+
+/// The counters that have one of two rules. A pass over a set has no rule to look up.
+const fn ruled_by(one: Rule, other: Rule) -> Set {
+    let (mut set, mut at) = ([0; _], 0);
+    while at < COUNT {
+        let rule = Counter::ALL[at].rule() as u8;
+        set[at / 64] |= ((rule == one as u8 || rule == other as u8) as u64) << (at % 64);
+        at += 1;
+    }
+    set
+}
+
+const EVERY: Set = [!0; _];
+const MOMENTS: Set = ruled_by(Rule::First, Rule::Last);
+
+/// Visits the numbers of the counters that are in both sets, in order.
+#[inline(always)]
+fn each_of(present: Set, set: &Set, mut visit: impl FnMut(usize)) {
+    for word in 0..set.len() {
+        let mut bits = present[word] & set[word];
+        while bits != 0 {
+            visit(word * 64 + bits.trailing_zeros() as usize);
+            bits &= bits - 1;
+        }
+    }
+}
+
 /// A value for each counter. A record uses few of them, so only those that were set take room.
 #[derive(Clone)]
 pub struct Counters {
-    /// A bit for each counter that has a slot.
-    present: [u64; COUNT.div_ceil(64)],
+    /// The counters that have a slot.
+    present: Set,
     /// Per counter, one more than its place in `values`, or zero.
     slots: [u8; COUNT],
     values: Vec<u64>,
@@ -83,34 +113,59 @@ impl Counters {
     /// Adds to a counter that sums.
     #[inline]
     pub fn add(&mut self, counter: Counter, amount: u64) {
-        if amount != 0 {
-            let value = &mut self[counter];
-            *value = value.saturating_add(amount);
-        }
+        self.combine(counter as usize, amount, u64::saturating_add);
     }
 
     /// Merges `other` in, each counter by its rule.
     pub fn merge(&mut self, other: &Counters) {
-        other.nonzero().for_each(|(counter, theirs)| {
-            let (at, ours) = (counter as usize, &mut self[counter]);
-            match counter.rule() {
-                Rule::Sum | Rule::Duration => *ours = ours.saturating_add(theirs),
-                Rule::Max | Rule::Last => *ours = theirs.max(*ours),
-                // Less one, "none" is the latest.
-                Rule::First => *ours = ours.wrapping_sub(1).min(theirs - 1) + 1,
-                Rule::Longest => {
-                    let next = Counter::ALL[at + 1];
-                    if (theirs, other[next]) > (self[counter], self[next]) {
-                        (self[counter], self[next]) = (theirs, other[next]);
-                    }
-                }
-                Rule::OfLongest => {
-                    if self[Counter::ALL[at - 1]] == 0 {
-                        self[counter] = theirs.max(self[counter]);
-                    }
-                }
+        each_of(other.present, &const { ruled_by(Rule::Sum, Rule::Duration) }, |at| {
+            self.combine(at, other.of_slot(at), u64::saturating_add);
+        });
+        each_of(other.present, &const { ruled_by(Rule::Max, Rule::Last) }, |at| {
+            self.combine(at, other.of_slot(at), u64::max);
+        });
+        each_of(other.present, &const { ruled_by(Rule::First, Rule::First) }, |at| {
+            // Less one, "none" is the latest.
+            self.combine(at, other.of_slot(at), |ours, theirs| {
+                ours.wrapping_sub(1).min(theirs - 1) + 1
+            });
+        });
+        each_of(other.present, &const { ruled_by(Rule::Longest, Rule::OfLongest) }, |at| {
+            let at = at - usize::from(Counter::ALL[at].rule() == Rule::OfLongest);
+            let theirs = (other.at(at), other.at(at + 1));
+            if theirs > (self.at(at), self.at(at + 1)) {
+                (self[Counter::ALL[at]], self[Counter::ALL[at + 1]]) = theirs;
             }
         });
+    }
+
+    /// Sets all to zero, and keeps the memory.
+    #[inline]
+    pub fn clear(&mut self) {
+        (self.present, self.slots) = ([0; _], [0; _]);
+        self.values.clear();
+    }
+
+    #[inline(always)]
+    fn at(&self, at: usize) -> u64 {
+        *self.values.get(usize::from(self.slots[at]).wrapping_sub(1)).unwrap_or(&0)
+    }
+
+    /// The same of a counter that has a slot.
+    #[inline(always)]
+    fn of_slot(&self, at: usize) -> u64 {
+        self.values[usize::from(self.slots[at]) - 1]
+    }
+
+    /// Takes in a value that is not zero, by `rule` if the counter has one already.
+    #[inline(always)]
+    fn combine(&mut self, at: usize, theirs: u64, rule: impl FnOnce(u64, u64) -> u64) {
+        if theirs != 0 {
+            match self.values.get_mut(usize::from(self.slots[at]).wrapping_sub(1)) {
+                Some(ours) => *ours = rule(*ours, theirs),
+                None => self.insert(at, theirs),
+            }
+        }
     }
 
     /// The counters that are not zero, in the order of their declaration.
@@ -126,12 +181,25 @@ impl Counters {
 
     /// Replaces each value that is not zero by what `change` makes of it.
     pub fn convert(&mut self, change: impl Fn(Counter, u64) -> u64) {
-        for counter in self.with_slots() {
-            let value = &mut self[counter];
+        self.convert_among(&EVERY, |at, value| change(Counter::ALL[at], value));
+    }
+
+    /// The same for moments and for durations, each by its own function.
+    #[inline]
+    pub fn convert_times(&mut self, moment: impl Fn(u64) -> u64, duration: impl Fn(u64) -> u64) {
+        self.convert_among(&MOMENTS, |_, value| moment(value));
+        let durations = &const { ruled_by(Rule::Duration, Rule::Longest) };
+        self.convert_among(durations, |_, value| duration(value));
+    }
+
+    #[inline(always)]
+    fn convert_among(&mut self, set: &Set, change: impl Fn(usize, u64) -> u64) {
+        each_of(self.present, set, |at| {
+            let value = &mut self.values[usize::from(self.slots[at]) - 1];
             if *value != 0 {
-                *value = change(counter, *value);
+                *value = change(at, *value);
             }
-        }
+        });
     }
 
     #[inline]
@@ -149,14 +217,19 @@ impl Counters {
     }
 
     /// Gives a counter that has no slot its first value.
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, at: usize, value: u64) {
-        if self.values.capacity() == 0 {
-            self.values = Vec::with_capacity(USUAL);
+        if self.values.len() == self.values.capacity() {
+            self.grow();
         }
         self.values.push(value);
         self.slots[at] = self.values.len() as u8;
         self.present[at / 64] |= 1 << (at % 64);
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.values.reserve_exact(USUAL);
     }
 
     /// Read, write and metadata time together.
@@ -174,14 +247,29 @@ impl Counters {
     }
 
     pub(crate) fn put(&self, out: &mut Vec<u8>, context: &mut Context) {
-        let mut next = 0;
-        for (counter, value) in self.nonzero() {
-            let moment = counter.rule().is_moment();
-            wire::put(out, (counter as u64 + 1 - next) << 1 | u64::from(moment));
-            next = counter as u64 + 1;
-            if moment { context.put_time(out, value) } else { wire::put(out, value) }
-        }
-        wire::put(out, 0);
+        // Each has a key of two bytes at most. What is left of the zeros ends them.
+        let (start, mut next, mut time) = (out.len(), 0, context.time);
+        out.resize(start + (2 + wire::LONGEST) * self.values.len() + wire::LONGEST, 0);
+        let mut room = &mut out[start..];
+        let mut put = |value| {
+            let len = wire::put_into(room.first_chunk_mut().expect("each has room"), value);
+            room = &mut take(&mut room)[len..];
+        };
+        each_of(self.present, &EVERY, |at| {
+            if let value @ 1.. = self.of_slot(at) {
+                let key = ((at + 1 - replace(&mut next, at + 1)) << 1) as u64;
+                if MOMENTS[at / 64] & 1 << (at % 64) != 0 {
+                    put(key | 1);
+                    put(wire::step(replace(&mut time, value), value));
+                } else {
+                    put(key);
+                    put(value);
+                }
+            }
+        });
+        let unused = room.len();
+        out.truncate(out.len() - unused + 1);
+        context.time = time;
     }
 
     /// Counters of later releases are passed over.

@@ -64,11 +64,14 @@ impl Bundle {
 
     /// Whether it is reason enough to write a log.
     pub fn is_worth_a_log(&self) -> bool {
+        // That mostly settles it, with no record to unpack.
+        let moved_bytes = |rank: RankProfile| rank.totals.values().any(|of| of.bytes() > 0);
         let mut incidental = 0;
-        let has_data = self.profile.records.iter().any(|record| {
-            incidental += incidental_calls(&record).unwrap_or(INCIDENTAL_CALLS + 1);
-            incidental > INCIDENTAL_CALLS
-        });
+        let has_data = self.profile.ranks.iter().take(1).any(moved_bytes)
+            || self.profile.records.iter().any(|record| {
+                incidental += incidental_calls(&record).unwrap_or(INCIDENTAL_CALLS + 1);
+                incidental > INCIDENTAL_CALLS
+            });
         let process = || self.profile.totals().remove(&Layer::PROCESS).unwrap_or_default();
         self.owed
             || has_data

@@ -264,9 +264,10 @@ impl Arena {
     }
 
     /// Takes the file's pages out of this process's resident set, where they would stand twice
-    /// while the file is read. Their contents stay.
+    /// while the file is read. Their contents stay. A few megabytes are not worth the time.
     pub fn release_pages(&self) {
         let count = self.header().shared_chunks.load(Acquire) as usize;
+        let count = if extent(count) < 4 << 20 { 0 } else { count };
         let is_shared = self.header().flags.load(Acquire) & flag::SPILLED == 0;
         for (index, chunk) in
             self.chunks.iter().enumerate().take(count).skip(1).filter(|_| is_shared)

@@ -100,18 +100,17 @@ fn count_more(table: &MoreValues, value: u64) -> Option<&Slot> {
     None
 }
 
-/// A table's `(value, count)` pairs: those that are exact, and the candidates.
-pub fn read<'a>(
-    arena: &'a Arena,
-    table: &Link<Values>,
-) -> (impl Iterator<Item = (u64, u64)> + use<'a>, impl Iterator<Item = (u64, u64)> + use<'a>) {
-    let values = arena.follow(table);
-    let more = values.and_then(|values| arena.follow(&values.more));
-    let pair = |slot: &Slot| {
-        let count = slot[COUNT].0.load(Acquire);
-        (slot[VALUE].get(), count)
-    };
-    let first = values.into_iter().flat_map(|values| &values.slots);
-    let exact = first.chain(more.into_iter().flat_map(|more| &more.slots));
-    (exact.map(pair), more.into_iter().flat_map(|more| &more.candidates).map(pair))
+/// Visits a table's values, each with its count and whether that is exact.
+#[inline]
+pub fn read(arena: &Arena, table: &Link<Values>, mut visit: impl FnMut(u64, u64, bool)) {
+    let Some(values) = arena.follow(table) else { return };
+    let (more, candidates) = (arena.follow(&values.more))
+        .map_or((&[][..], &[][..]), |more| (&more.slots[..], &more.candidates[..]));
+    for (slots, is_exact) in [(&values.slots[..], true), (more, true), (candidates, false)] {
+        for slot in slots {
+            if let count @ 1.. = slot[COUNT].0.load(Acquire) {
+                visit(slot[VALUE].get(), count, is_exact);
+            }
+        }
+    }
 }

@@ -91,12 +91,9 @@ fn a_reader_never_sees_a_count_without_its_size() {
                 let last = values::LastSlot::default();
                 return assert!(values::count(arena, slab, table, 200, &last) && last.count(200));
             }
-            for (size, count) in values::read(arena, table).0 {
-                assert!(
-                    matches!((size, count), (_, 0) | (100, 1) | (200, 1..=2)),
-                    "{size} {count}"
-                );
-            }
+            values::read(arena, table, |size, count, _| {
+                assert!(matches!((size, count), (100, 1) | (200, 1..=2)), "{size} {count}");
+            });
         });
     });
 }

@@ -2,8 +2,9 @@
 //! integers, four bytes of the name at a time: comparing names would miss the cache at each step.
 
 use alloc::vec::Vec;
+use core::hint::black_box;
 
-use super::Walker;
+use super::{BATCH, Walker};
 use crate::segment::arena::Arena;
 use crate::segment::layout::{Link, Node, Ref};
 use crate::segment::names::name_of;
@@ -11,12 +12,18 @@ use crate::segment::names::name_of;
 /// So few names, or those that are still tied after so many rounds, are simply compared.
 const FEW: usize = 8;
 const ROUNDS: u32 = 32;
+/// So many names stay in the cache from one pass to the next.
+const CACHED: usize = 4096;
 
 /// Four bytes of a node's name above its [`Ref`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry(u64);
 
 impl Entry {
+    fn of(node: Option<Ref<Node>>) -> Entry {
+        Entry(node.map_or(0, |at| at.0.get().into()))
+    }
+
     fn node(self) -> Option<Ref<Node>> {
         Ref::new(self.0 as u32)
     }
@@ -30,20 +37,40 @@ impl Entry {
 impl Walker<'_> {
     /// A folder's children, last name first. Each name is a real component, and stands once.
     pub(super) fn children(&self, folder: Ref<Node>) -> Vec<Ref<Node>> {
-        let (arena, mut entries) = (self.arena, Vec::new());
-        let mut pending: Vec<_> =
-            arena.get(folder).and_then(|f| f.children.get()).into_iter().collect();
-        while let Some(at) = pending.pop() {
-            let Some(node) = self.visit(at).filter(|node| node.parent.get() == Some(folder)) else {
-                continue;
-            };
-            pending.extend(node.branches.iter().filter_map(Link::get));
-            if name_of(arena, at).is_some_and(|name| !name.is_empty() && !name.contains(&b'/')) {
-                entries.push(Entry(at.0.get().into()));
+        let arena = self.arena;
+        let first = arena.get(folder).and_then(|folder| folder.children.get());
+        let mut entries = alloc::vec![Entry::of(first)];
+        // Breadth first, so that the next few nodes are known, and come from memory together.
+        let (mut next, mut len) = (0, usize::from(first.is_some()));
+        while next < len {
+            if next % BATCH == 0 {
+                let batch = entries[next..len].iter().take(BATCH);
+                for node in batch.filter_map(|entry| arena.get(entry.node()?)) {
+                    black_box((node.branches[0].get(), node.len.get()));
+                }
             }
+            let node = entries[next].node().and_then(|at| self.visit(at));
+            let node = node.filter(|node| node.parent.get() == Some(folder));
+            if entries.len() < len + 4 {
+                entries.resize(len + 16, Entry(0));
+            }
+            // Which branches are taken is chance, so nothing here jumps on it.
+            for branch in node.iter().flat_map(|node| &node.branches).map(Link::get) {
+                entries[len] = Entry::of(branch);
+                len += usize::from(branch.is_some());
+            }
+            let name = entries[next].name(arena, 0);
+            if node.is_none() || name.is_empty() || name.iter().any(|&byte| byte == b'/') {
+                entries[next] = Entry(0);
+            }
+            next += 1;
         }
+        entries.truncate(len);
+        entries.retain(|entry| entry.node().is_some());
         // In the order in which they lie, the first round reads the segment straight through.
-        entries.sort_unstable();
+        if entries.len() > CACHED {
+            entries.sort_unstable();
+        }
         sort(arena, &mut entries, 0, ROUNDS);
         entries.iter().rev().filter_map(|entry| entry.node()).collect()
     }

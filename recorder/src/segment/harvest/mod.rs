@@ -2,6 +2,7 @@
 //! is trusted: each is checked against the mapping, and the walk has a bounded number of steps.
 
 mod children;
+mod files;
 mod record;
 mod traces;
 
@@ -12,23 +13,22 @@ use core::cell::Cell;
 use core::sync::atomic::Ordering::Acquire;
 
 use logfile::{
-    Counter, Counters, DeviceRecord, Job, KilledProcess, Kind, Layer, Layout, Losses, Metric,
-    Operation, Profile, Rank, RankProfile, Record, Resolution, Selections, TableBuilder, Timeline,
-    UnfinishedCall, WallTime,
+    Counter, Counters, DeviceRecord, Job, KilledProcess, Layer, Losses, Metric, Operation, Profile,
+    Rank, RankProfile, Resolution, Timeline, UnfinishedCall, WallTime,
 };
 
+use self::files::Files;
 use super::arena::Arena;
-use super::layout::{
-    DEVICE_LAYERS, LAYERS, LAYOUT, LaneLog, Link, Node, Plain, Ref, SPECIAL, flag, rule, state,
-};
+use super::layout::{DEVICE_LAYERS, LAYERS, LaneLog, Link, Node, Plain, Ref, flag, state};
 use super::names::{Place, name_of};
-use super::tally::{self, MEMORY_ALIGNMENT};
-use super::{device, shapes};
+use super::{device, tally};
 use crate::clock::{Anchor, Scale};
 use crate::job::{Bundle, Destination, Membership, Origin, RANK_LIMIT};
 
 /// What a pool's offsets are measured against: its files may have any block size.
 pub const POOL_BLOCK: u32 = 4096;
+/// How many names are fetched into the cache at once.
+const BATCH: usize = 16;
 
 /// Whether the process that wrote a segment is the one reading it.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,21 +77,11 @@ fn read(arena: &Arena, reader: Reader, with_traces: bool) -> Option<Bundle> {
     let latest = anchors.map(|anchor| anchor.get()).max()?;
     let scale = Scale::new(header.first_anchor.get(), latest);
 
-    let mut gleaner = Gleaner {
-        walker,
-        scale,
-        rank,
-        totals: <_>::default(),
-        records: <_>::default(),
-        selections: <_>::default(),
-        layouts: <_>::default(),
-    };
-    gleaner.glean_all();
+    let Files { mut totals, records, selections, layouts } = files::read(&walker, scale, rank);
     let visible = origin.visible_devices.as_deref();
     let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
-    let timeline = gleaner.timeline(&lanes, &mut devices);
+    let timeline = walker.timeline(&scale, &lanes, &mut devices);
     let devices = devices.finish();
-    let Gleaner { walker, mut totals, records, selections, layouts, .. } = gleaner;
 
     let mut process: Counters = tally::extras(arena, &header.counters)
         .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))
@@ -284,106 +274,16 @@ impl<'a> Walker<'a> {
         });
         calls.collect()
     }
-}
-
-struct Gleaner<'a> {
-    walker: Walker<'a>,
-    scale: Scale,
-    rank: Rank,
-    totals: BTreeMap<Layer, Counters>,
-    records: TableBuilder<Record>,
-    selections: TableBuilder<Selections>,
-    layouts: TableBuilder<Layout>,
-}
-
-impl Gleaner<'_> {
-    /// Depth first, with each folder sorted: the order of a log, without holding all names at once.
-    fn glean_all(&mut self) {
-        let arena = self.walker.arena;
-        if let Some(excluded) = arena.follow(&arena.header().excluded) {
-            self.glean(excluded, b"");
-        }
-        let Some(root) = arena.header().root.get() else { return };
-        if let Some(node) = arena.get(root) {
-            self.glean(node, b"/");
-        }
-        let mut path = Vec::new();
-        let mut folders = alloc::vec![(0, self.walker.children(root))];
-        while let Some((len, children)) = folders.last_mut() {
-            let Some(at) = children.pop() else {
-                folders.pop();
-                continue;
-            };
-            let (Some(node), Some(name)) = (arena.get(at), name_of(arena, at)) else { continue };
-            path.truncate(*len);
-            path.push(b'/');
-            path.extend(name);
-            self.glean(node, &path);
-            if node.children.get().is_some() && at != root {
-                folders.push((path.len(), self.walker.children(at)));
-            }
-        }
-    }
-
-    /// Joins the lanes' records of one name.
-    fn glean(&mut self, node: &Node, name: &[u8]) {
-        let (mut records, mut shapes) = (Vec::<Record>::new(), Vec::new());
-        let (arena, mut layout) = (self.walker.arena, Layout::default());
-        for tally in self.walker.list(&node.tallies, |tally| &tally.next) {
-            let (pooled, layer) = tally.subject();
-            let kind = match node.kind.get() {
-                _ if name.is_empty() || node.flags.get() & rule::EXCLUDED != 0 => Kind::EXCLUDED,
-                _ if pooled => Kind::POOL,
-                SPECIAL.. => Kind::UNEXAMINED,
-                kind => Kind(kind),
-            };
-            if kind == Kind::DATASET {
-                shapes.extend(shapes::read(arena, tally));
-            }
-            let text = tally::attachment(arena, tally, LAYOUT).and_then(|at| arena.text(at));
-            if let Some(components) = text.and_then(|text| postcard::from_bytes(text).ok()) {
-                layout.merge(&Layout { name: Vec::new(), components });
-            }
-            let known = records
-                .iter()
-                .position(|r| (r.kind.is_pooled(), r.layer) == (kind.is_pooled(), layer));
-            let index = known.unwrap_or_else(|| {
-                records.push(Record::new(name, kind, layer, self.rank));
-                records.len() - 1
-            });
-            if let Some(source) =
-                record::read(self.walker.arena, tally, &self.scale, &mut records[index])
-            {
-                records[index].renamed_from = self.walker.path(source);
-            }
-        }
-        if !layout.components.is_empty() {
-            self.layouts.push(&Layout { name: name.into(), ..layout });
-        }
-        if !shapes.is_empty() {
-            self.selections.push(&Selections::new(name, shapes));
-        }
-        records.sort_unstable_by_key(|record| (record.kind.is_pooled(), record.layer));
-        for mut record in records.into_iter().filter(|record| !record.counters.is_empty()) {
-            if matches!(record.layer, Layer::POSIX | Layer::CUFILE | Layer::USRBIO)
-                && record.kind != Kind::MISSING
-            {
-                let block = if record.kind.is_pooled() { POOL_BLOCK } else { node.block_size() };
-                record.counters[Counter::MemoryAlignment] = MEMORY_ALIGNMENT as u64;
-                record.counters[Counter::FileAlignment] = block.into();
-            }
-            if record.kind != Kind::EXCLUDED {
-                self.totals.entry(record.layer).or_default().merge(&record.counters);
-            }
-            self.records.push(&record);
-        }
-    }
 
     /// The time series, and the device records, which share the pages with them.
-    fn timeline(&self, lanes: &[&LaneLog], devices: &mut device::Reading<'_>) -> Timeline {
-        let copies =
-            lanes.iter().flat_map(|lane| self.walker.list(&lane.devices, |tally| &tally.next));
-        let copies: Vec<_> = copies.inspect(|tally| devices.add(tally, &self.scale)).collect();
+    fn timeline(
+        &self,
+        scale: &Scale,
+        lanes: &[&LaneLog],
+        devices: &mut device::Reading<'_>,
+    ) -> Timeline {
+        let copies = lanes.iter().flat_map(|lane| self.list(&lane.devices, |tally| &tally.next));
+        let copies: Vec<_> = copies.inspect(|tally| devices.add(tally, scale)).collect();
         let mut timeline = Timeline::default();
         let mut add = |channel: u32, bin: u64, amount: u64| {
             let [metric, layer, ..] = channel.to_le_bytes();
@@ -391,13 +291,12 @@ impl Gleaner<'_> {
                 devices.chart(channel, bin, amount, &mut timeline);
             } else if amount != 0 {
                 let in_ticks = matches!(Metric(metric), Metric::BUSY | Metric::WRITERS_BUSY);
-                let amount = if in_ticks { self.scale.nanos(amount) } else { amount };
+                let amount = if in_ticks { scale.nanos(amount) } else { amount };
                 let series = timeline.0.entry((Layer(layer), Metric(metric))).or_default();
                 series.add(bin as u8, bin >> 8, amount, Resolution::Job);
             }
         };
-        let pages: Vec<_> =
-            self.walker.list(&self.walker.arena.header().pages, |page| &page.next).collect();
+        let pages: Vec<_> = self.list(&self.arena.header().pages, |page| &page.next).collect();
         for page in pages.into_iter().rev() {
             for (index, amount) in (0u64..).zip(&page.amounts) {
                 add(page.channel.get(), page.first.get().wrapping_add(index << 8), amount.get());

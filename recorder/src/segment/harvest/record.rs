@@ -2,23 +2,53 @@
 
 use alloc::vec::Vec;
 
-use logfile::{CommonValues, Counter, Counters, Direction, Layer, Record, size_bucket};
+use logfile::{Counter, Counters, Direction, Layer, Record, size_bucket};
 
 use crate::clock::{Scale, Ticks};
 use crate::segment::arena::Arena;
-use crate::segment::layout::{Effort, Flow, Node, RENAMED_FROM, Ref, StreamFlow, Tally};
+use crate::segment::layout::{Flow, Node, RENAMED_FROM, Ref, StreamFlow, Tally, U64};
 use crate::segment::tally::{Pattern, SIZES, STRIDES, extras, pattern_counters};
 use crate::segment::{single, values};
 
-/// Adds what `tally` counted to `record`, and returns the node that it was renamed from.
-pub(super) fn read(
-    arena: &Arena,
-    tally: &Tally,
-    scale: &Scale,
-    record: &mut Record,
-) -> Option<Ref<Node>> {
+/// Reads records, in memory that serves again for each.
+pub(super) struct Reader<'a> {
+    arena: &'a Arena,
+    scale: Scale,
+    /// One lane's counters, where another lane has the same record.
+    further: Counters,
+    /// Sizes and strides, each with a count.
+    common: [Vec<(u64, u64)>; 2],
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(arena: &'a Arena, scale: Scale) -> Self {
+        Reader { arena, scale, further: Counters::default(), common: <_>::default() }
+    }
+
+    /// Adds what `tally` counted to `record`, and returns the node that it was renamed from.
+    pub fn read(&mut self, tally: &Tally, record: &mut Record) -> Option<Ref<Node>> {
+        let Reader { arena, scale, further, common } = self;
+        let is_first = record.counters.is_empty();
+        let counters = if is_first { &mut record.counters } else { &mut *further };
+        let renamed_from = read_tally(arena, tally, counters);
+        for direction in Direction::BOTH {
+            read_flow(arena, tally, record.layer, direction, counters, common);
+        }
+        counters.convert_times(|at| scale.wall(Ticks(at)).0, |ticks| scale.nanos(ticks).max(1));
+        if !is_first {
+            record.counters.merge(further);
+            further.clear();
+        }
+        for (table, values) in [(SIZES, &mut record.sizes), (STRIDES, &mut record.strides)] {
+            values.add(&common[table], tally.approximate.get() & 1 << table != 0);
+            common[table].clear();
+        }
+        renamed_from
+    }
+}
+
+fn read_tally(arena: &Arena, tally: &Tally, counters: &mut Counters) -> Option<Ref<Node>> {
     use Counter::*;
-    let mut counters = Counters::default();
     for (counter, value) in [
         (Opens, tally.opens.get().into()),
         (Stats, tally.stats.get().into()),
@@ -40,32 +70,12 @@ pub(super) fn read(
             None => {}
         }
     }
-    let mut common = [Vec::new(), Vec::new()];
-    for direction in Direction::BOTH {
-        if let Some(at) = tally.flows[direction as usize].get() {
-            read_flow(arena, at, record.layer, direction, &mut counters, &mut common);
-        }
-    }
-    counters.convert(|counter, value| match counter.rule() {
-        rule if rule.is_moment() => scale.wall(Ticks(value)).0,
-        rule if rule.is_duration() => scale.nanos(value).max(1),
-        _ => value,
-    });
-    if record.counters.is_empty() {
-        record.counters = counters;
-    } else {
-        record.counters.merge(&counters);
-    }
-    let [sizes, strides] = common;
-    let is_approximate = |table: usize| tally.approximate.get() & 1 << table != 0;
-    record.sizes.merge(&CommonValues::new(sizes, is_approximate(SIZES)));
-    record.strides.merge(&CommonValues::new(strides, is_approximate(STRIDES)));
     renamed_from
 }
 
 fn read_flow(
     arena: &Arena,
-    at: Ref<Effort>,
+    tally: &Tally,
     layer: Layer,
     direction: Direction,
     counters: &mut Counters,
@@ -94,6 +104,7 @@ fn read_flow(
             SlowestWriteSize,
         ],
     );
+    let at = tally.flows[direction as usize].get()?;
     let single = single::read(arena, at);
     let effort = single.as_ref().map(|flow| &flow.effort).or_else(|| arena.get(at))?;
     counters.add(time, effort.time.get());
@@ -112,21 +123,30 @@ fn read_flow(
     for (counter, count) in pattern_counters(direction).into_iter().zip(&flow.patterns) {
         counters.add(counter, count.get().into());
     }
+    // Sizes that found no room in a table are in the histogram already.
     let histogram = Counter::histogram(direction);
-    let first_sizes =
-        flow.first_sizes.iter().map(|slot| (slot.get() >> 32, slot.get() & 0xffff_ffff));
-    let (sizes, candidates) = values::read(arena, &flow.tables[SIZES]);
-    for (size, count) in first_sizes.chain(sizes).filter(|&(_, count)| count != 0) {
-        counters.add(histogram[size_bucket(size)], count);
-        counters.add(bytes, size.saturating_mul(count));
-        common[SIZES].push((size, count));
+    let rare = histogram.iter().map(|&bucket| counters[bucket]);
+    let mut all = if tally.extras.get().is_some() { rare.fold(0, u64::saturating_add) } else { 0 };
+    let mut add_size = |size: u64, count: u64, is_exact: bool| {
+        if is_exact {
+            counters.add(histogram[size_bucket(size)], count);
+            counters.add(bytes, size.saturating_mul(count));
+            all = all.saturating_add(count);
+        }
+        if size != 0 {
+            common[SIZES].push((size, count));
+        }
+    };
+    for slot in flow.first_sizes.iter().map(U64::get).filter(|&slot| slot as u32 != 0) {
+        add_size(slot >> 32, slot & 0xffff_ffff, true);
     }
-    common[SIZES].extend(candidates);
-    histogram.iter().for_each(|&bucket| counters.add(calls, counters[bucket]));
-    let (strides, candidates) = values::read(arena, &flow.tables[STRIDES]);
-    let sequential = pattern_counters(direction)[Pattern::Sequential as usize];
-    counters.add(sequential, flow.patterns[Pattern::Consecutive as usize].get().into());
-    let strides = strides.inspect(|&(_, count)| counters.add(sequential, count));
-    common[STRIDES].extend(strides.chain(candidates));
+    values::read(arena, &flow.tables[SIZES], add_size);
+    counters.add(calls, all);
+    let mut sequential = u64::from(flow.patterns[Pattern::Consecutive as usize].get());
+    values::read(arena, &flow.tables[STRIDES], |stride, count, is_exact| {
+        sequential = sequential.saturating_add(if is_exact { count } else { 0 });
+        common[STRIDES].push((stride, count));
+    });
+    counters.add(pattern_counters(direction)[Pattern::Sequential as usize], sequential);
     Some(())
 }
