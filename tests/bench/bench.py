@@ -63,11 +63,14 @@ def print_programs(
     arguments: argparse.Namespace, cases: Sequence[programs.Case], folder: Path
 ) -> None:
     peer = arguments.peer and arguments.peer.resolve()
-    bench = programs.Programs(arguments.iolens.resolve(), peer, folder)
+    bench = programs.Programs(arguments.iolens.resolve(), peer, folder, arguments.python)
     rounds = max(8, 4 * arguments.repeats)
     print(f"\nPercent added to a program: median (95% interval) of {rounds} rounds")
     print(row("", "bare s", [*bench.preloads][1:]))
     for case in cases:
+        if case.work == "images" and not bench.photo:
+            print(f"{case.title:<34}skipped: {bench.python} has no Pillow")
+            continue
         bare, added = bench.measure(case, rounds)
         print(row(case.title, f"{bare:.2f}", [with_interval(it) for it in added]), flush=True)
 
@@ -89,7 +92,7 @@ def main() -> None:
     parser.add_argument("--log", type=Path, help="a Darshan log, in place of PyDarshan's sample")
     parser.add_argument("--darshan-parser", default="darshan-parser", help="where that is")
     venv = HERE.parents[1] / ".venv/bin/python"
-    parser.add_argument("--python", type=Path, default=venv, help="one that has PyDarshan")
+    parser.add_argument("--python", type=Path, default=venv, help="one with PyDarshan and Pillow")
     arguments = parser.parse_args()
     cases = [case for case in calls.CASES if arguments.only in case.title]
     titles = [title for title in readers.TITLES if arguments.only in title]

@@ -40,11 +40,13 @@ class Case:
     traced: bool = False
     crowd: int = 0
     """The other files that the preload has seen before."""
+    in_memory: bool = False
 
 
 CASES = [
     Case("pread", "pread"),
     Case("write", "write"),
+    Case("write, tmpfs", "write", in_memory=True),
     Case("buffered fread", "fread"),
     Case("open + close", "open"),
     Case("pread, scattered", "scattered"),
@@ -119,7 +121,7 @@ class Bench:
             self.preloads["peer"] = peer
 
     def measure(self, case: Case, preload: str) -> Sample:
-        with tempfile.TemporaryDirectory(dir=self.folder) as name:
+        with tempfile.TemporaryDirectory(dir="/dev/shm" if case.in_memory else self.folder) as name:
             data = self.folder / "crowd" if case.crowd else Path(name, "data")
             logs = Path(name, "logs")
             data.mkdir(exist_ok=True)

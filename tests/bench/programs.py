@@ -27,6 +27,7 @@ TURN_SECONDS = 0.005
 MIB = 1 << 20
 FILE_BYTES = 64 * MIB
 SAMPLES, CLASSES, PIXELS = 4000, 20, 48 << 10
+PHOTOS = 500
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,14 @@ class Case:
     """The bytes of each of fio's calls; zero for the loader."""
     calls: int = 0
     work: str = "read"
-    """Or `mix` for fio, with as many writes as reads; or `decode` for the loader."""
+    """Or `mix` for fio, with as many writes as reads; or `decode` or `images` for the loader."""
     cached: bool = False
 
 
 CASES = [
     Case("program: fio 4 KiB, disk", 4096, 16_384, "mix"),
     Case("program: fio 2 MiB, disk", 2 * MIB, 384),
+    Case("program: loader, JPEGs, disk", work="images"),
     Case("program: loader, disk", work="decode"),
     Case("program: loader, reads only, disk"),
     Case("program: fio 4 KiB, cached", 4096, 196_608, cached=True),
@@ -90,7 +92,7 @@ def take_turns(argvs: Sequence[Sequence[str]], envs: Sequence[Mapping[str, str]]
 class Programs:
     """A copy of the data for each preload, in a folder that must be on a disk."""
 
-    def __init__(self, iolens: Path, peer: Path | None, folder: Path) -> None:
+    def __init__(self, iolens: Path, peer: Path | None, folder: Path, python: Path) -> None:
         if not shutil.which("fio"):
             sys.exit("bench: the whole programs need fio")
         library = subprocess.check_output([iolens, "libpath"], text=True).strip()
@@ -103,18 +105,25 @@ class Programs:
         generator = random.Random(0)
         # Pixels of four levels pack to about a quarter, as an image does.
         self.sample = zlib.compress(bytes(generator.choices(b"abcd", k=PIXELS)))
+        self.python = str(python) if python.exists() else sys.executable
+        maker = [self.python, str(HERE / "epoch.py"), "--photo"]
+        # Empty if there is no Pillow.
+        self.photo = subprocess.run(maker, capture_output=True, check=False).stdout
+        self.photos = [name.replace(".img", ".jpg") for name in self.names[:PHOTOS]]
         for copy in self.copies:
-            for name in self.names:
-                (copy / name).parent.mkdir(parents=True, exist_ok=True)
-                (copy / name).write_bytes(self.sample)
+            for names, content in ((self.names, self.sample), (self.photos, self.photo)):
+                for name in names:
+                    (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                    (copy / name).write_bytes(content)
+            (copy / "photos").write_text("\n".join(self.photos))
             (copy / "list").write_text("\n".join(self.names))
             (copy / "big").write_bytes(generator.randbytes(FILE_BYTES))
         os.sync()
 
     def command(self, case: Case, copy: Path) -> list[str]:
         if not case.block:
-            self.set_cache(copy, case.cached)
-            return [sys.executable, str(HERE / "epoch.py"), str(copy), case.work]
+            self.set_cache(copy, self.files_of(case)[0], case.cached)
+            return [self.python, str(HERE / "epoch.py"), str(copy), case.work]
         options = {
             "name": "bench",
             "filename": copy / "big",
@@ -128,8 +137,12 @@ class Programs:
         flags = ["--thread", "--norandommap", "--eta=never"]
         return ["fio", *flags, *(f"--{name}={value}" for name, value in options.items())]
 
-    def set_cache(self, copy: Path, cached: bool) -> None:
-        for name in self.names:
+    def files_of(self, case: Case) -> tuple[Sequence[str], bytes]:
+        """The names that a loader reads, and what each holds."""
+        return (self.photos, self.photo) if case.work == "images" else (self.names, self.sample)
+
+    def set_cache(self, copy: Path, names: Sequence[str], cached: bool) -> None:
+        for name in names:
             with open(copy / name, "rb", buffering=0) as file:
                 if cached:
                     file.read()
@@ -170,6 +183,7 @@ class Programs:
         (log,) = logs.glob("*.iolens")
         summary = json.loads(subprocess.check_output([self.iolens, "summary", "--json", log]))
         moved = sum(summary["layers"]["posix"][way] for way in ("bytes_read", "bytes_written"))
-        expected = case.block * case.calls or SAMPLES * len(self.sample)
+        names, content = self.files_of(case)
+        expected = case.block * case.calls or len(names) * len(content)
         if moved < expected:
             sys.exit(f"bench: {case.title}: iolens counted {moved} bytes of {expected}")
