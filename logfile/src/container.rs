@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use zstd_safe::CCtx;
+use zstd_safe::{CCtx, DCtx};
 
 use crate::{Error, wire};
 
@@ -72,20 +72,40 @@ impl Block {
         self.size.into()
     }
 
-    pub(crate) fn unpack(&self) -> Result<Vec<u8>, Error> {
+    /// Puts its contents in the place of `bytes`. A caller that has more blocks keeps `zstd`.
+    pub(crate) fn unpack(
+        &self,
+        bytes: &mut Vec<u8>,
+        zstd: &mut Option<DCtx<'static>>,
+    ) -> Result<(), Error> {
+        let size = self.size as usize;
         if let Some(block) = self.packed.strip_prefix(&PLAIN_FRAME)
-            && let Some(bytes) = block.strip_prefix(&raw_block_header(self.size as usize))
-            && bytes.len() == self.size as usize
+            && let Some(plain) = block.strip_prefix(&raw_block_header(size))
+            && plain.len() == size
         {
-            return Ok(bytes.to_vec());
+            bytes.clear();
+            bytes.extend_from_slice(plain);
+            return Ok(());
         }
-        let mut bytes = alloc::vec![0; self.size as usize];
-        match zstd_safe::decompress(&mut bytes[..], &self.packed) {
-            Ok(len) if len == bytes.len() => Ok(bytes),
+        if bytes.capacity() < size {
+            // Fresh zeros cost nothing until they are written, should the size be a false claim.
+            *bytes = alloc::vec![0; size + size.min(1 << 20) / 8];
+        }
+        bytes.resize(size, 0);
+        match zstd.get_or_insert_with(DCtx::create).decompress(&mut bytes[..], &self.packed) {
+            Ok(len) if len == size => Ok(()),
             // A caller may discard what is damaged, so a want of memory must not pass for that.
             Err(ZSTD_NO_MEMORY) => panic!("no memory to decompress in"),
-            _ => Err(Error::Damaged("a section does not decompress")),
+            _ => {
+                bytes.clear();
+                Err(Error::Damaged("a section does not decompress"))
+            }
         }
+    }
+
+    fn unpacked(&self) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        self.unpack(&mut bytes, &mut None).map(|()| bytes)
     }
 
     /// A section that holds one value.
@@ -97,7 +117,7 @@ impl Block {
 
     /// The value at the section's start. A later release may have put more after it.
     pub fn value<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        wire::take_value(&mut &self.unpack()?[..])
+        wire::take_value(&mut &self.unpacked()?[..])
     }
 }
 
@@ -240,7 +260,7 @@ mod tests {
             let bytes: Vec<u8> = (0..size).map(|at| at as u8).collect();
             let (block, mut read) = (Packer::default().pack(&bytes), alloc::vec![0; size]);
             assert_eq!(zstd_safe::decompress(&mut read[..], &block.packed), Ok(size));
-            assert_eq!((&read, &block.unpack().unwrap()), (&bytes, &bytes));
+            assert_eq!((&read, &block.unpacked().unwrap()), (&bytes, &bytes));
         }
     }
 }

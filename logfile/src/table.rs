@@ -7,6 +7,8 @@ use core::cmp::Ordering;
 use core::marker::PhantomData;
 use core::{fmt, iter};
 
+use zstd_safe::DCtx;
+
 use crate::Error;
 use crate::container::{Block, Packer, Tag};
 use crate::wire::Context;
@@ -110,7 +112,7 @@ impl<R: Row> Table<R> {
                 Table { blocks: iter::once(block).chain(rest).collect(), ..Table::default() };
             run.len = run.iter().count();
             sum.len -= run.len;
-            let end = blocks.peek().and_then(|(next, _)| first_row::<R>(next));
+            let end = blocks.peek().and_then(|(next, _)| Rows::<R, _>::of(iter::once(next)).next());
             let is_inside = |row: &R| end.as_ref().is_none_or(|end| place(row, end).is_lt());
             let mut merged = merge(run, iter::from_fn(|| rows.next_if(is_inside)).collect());
             sum.len += merged.len;
@@ -127,8 +129,10 @@ impl<R: Row> Table<R> {
         }
         let mut touched = alloc::vec![false; self.blocks.len()];
         let mut rows = small.iter().peekable();
-        for (at, next) in self.blocks[1..].iter().enumerate() {
-            let end = first_row::<R>(next)?;
+        let mut later = Rows::<R, _>::of(self.blocks[1..].iter());
+        for at in 0..self.blocks.len() - 1 {
+            later.open_next().ok()?;
+            let end = later.decode().ok()?;
             while rows.next_if(|row| place(row, &end).is_lt()).is_some() {
                 touched[at] = true;
             }
@@ -176,10 +180,6 @@ impl<R: Row> Table<R> {
     }
 }
 
-fn first_row<R: Row>(block: &Block) -> Option<R> {
-    Rows::of(iter::once(block)).next()
-}
-
 /// The rows of some blocks.
 pub(crate) struct Rows<R, I> {
     blocks: I,
@@ -187,20 +187,40 @@ pub(crate) struct Rows<R, I> {
     bytes: Vec<u8>,
     at: usize,
     context: Context,
+    zstd: Option<DCtx<'static>>,
     row: PhantomData<R>,
 }
 
 impl<R: Row, I: Iterator<Item: Borrow<Block>>> Rows<R, I> {
     pub fn of(blocks: I) -> Self {
-        Rows { blocks, bytes: Vec::new(), at: 0, context: Context::default(), row: PhantomData }
+        Rows {
+            blocks,
+            bytes: Vec::new(),
+            at: 0,
+            context: Context::default(),
+            zstd: None,
+            row: PhantomData,
+        }
     }
 
     /// Goes to the block of the next row, and tells whether there is one.
     #[inline]
     pub fn advance(&mut self) -> Result<bool, Error> {
         while self.at == self.bytes.len() {
-            let Some(block) = self.blocks.next() else { return Ok(false) };
-            (self.bytes, self.at, self.context) = (block.borrow().unpack()?, 0, Context::default());
+            if !self.open_next()? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Goes to the next block, in the memory of the last, and tells whether there is one.
+    fn open_next(&mut self) -> Result<bool, Error> {
+        let Some(block) = self.blocks.next() else { return Ok(false) };
+        (self.at, self.context) = (0, Context::default());
+        block.borrow().unpack(&mut self.bytes, &mut self.zstd)?;
+        if self.blocks.size_hint().1 == Some(0) {
+            self.zstd = None;
         }
         Ok(true)
     }

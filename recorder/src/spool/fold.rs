@@ -138,6 +138,23 @@ pub(super) fn gather(
     sources: &[Source],
     own: Option<Own<'_>>,
 ) -> Result<(Option<Bundle>, u64)> {
+    match own {
+        Some(own) if sources.iter().all(|source| Some(&*source.name) == own.name) => {
+            let bundle = harvest(own.arena, Reader::Owner);
+            let damaged = u64::from(bundle.is_none());
+            Ok((bundle, damaged))
+        }
+        _ => gather_several(folder, sources, own),
+    }
+}
+
+/// It stands apart because a lone process would pay for the pages of its large frame.
+#[inline(never)]
+fn gather_several(
+    folder: &Dir,
+    sources: &[Source],
+    own: Option<Own<'_>>,
+) -> Result<(Option<Bundle>, u64)> {
     let (mut failure, mut damaged) = (Ok(()), 0);
     let others =
         sources.iter().filter(|source| Some(&*source.name) != own.and_then(|own| own.name));

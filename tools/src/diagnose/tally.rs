@@ -150,7 +150,9 @@ impl Default for Tally {
 impl Tally {
     pub fn finish(self, analysis: &Analysis) -> Stake {
         let mut stake = self.stake;
-        let losses = analysis.ranks.iter().rev().map(|of| (stake.loss(of), of.rank));
+        // Most rules claim nothing, and then any rank loses as little as the first.
+        let ranks = analysis.ranks.iter().take(if stake.files == 0 { 1 } else { usize::MAX });
+        let losses = ranks.rev().map(|of| (stake.loss(of), of.rank));
         (stake.wall, stake.rank) = losses.max_by_key(|&(loss, _)| loss).unwrap_or_default();
         Stake { worst: self.worst.finish(), folders: telling(self.folders.finish()), ..stake }
     }

@@ -29,17 +29,19 @@ impl Entry {
     }
 
     /// Its name, from the byte `from` on.
+    #[inline]
     fn name(self, arena: &Arena, from: usize) -> &[u8] {
         self.node().and_then(|at| name_of(arena, at)?.get(from..)).unwrap_or_default()
     }
 }
 
 impl Walker<'_> {
-    /// A folder's children, last name first. Each name is a real component, and stands once.
+    /// A folder's children that hold anything, last name first. Each name is a real component, and stands once.
     pub(super) fn children(&self, folder: Ref<Node>) -> Vec<Ref<Node>> {
         let arena = self.arena;
         let first = arena.get(folder).and_then(|folder| folder.children.get());
-        let mut entries = alloc::vec![Entry::of(first)];
+        let mut entries = alloc::vec![Entry(0); 16];
+        entries[0] = Entry::of(first);
         // Breadth first, so that the next few nodes are known, and come from memory together.
         let (mut next, mut len) = (0, usize::from(first.is_some()));
         while next < len {
@@ -59,8 +61,10 @@ impl Walker<'_> {
                 entries[len] = Entry::of(branch);
                 len += usize::from(branch.is_some());
             }
-            let name = entries[next].name(arena, 0);
-            if node.is_none() || name.is_empty() || name.iter().any(|&byte| byte == b'/') {
+            let is_used =
+                node.is_some_and(|it| it.tallies.get().is_some() || it.children.get().is_some());
+            let is_component = |name: &[u8]| !name.is_empty() && name.iter().all(|&b| b != b'/');
+            if !is_used || !is_component(entries[next].name(arena, 0)) {
                 entries[next] = Entry(0);
             }
             next += 1;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use logfile::{
-    Counter, Counters, Direction, Job, Layer, Metric, Rank, Record, Resolution, Series, Timeline,
-    WallTime, bin_width,
+    Channel, Counter, Counters, Direction, Job, Layer, Metric, Rank, Record, Resolution, Series,
+    Timeline, WallTime, bin_width,
 };
 
 use super::names::NameOrder;
@@ -31,6 +31,8 @@ pub struct Timelines<'a> {
     shared: Timeline,
     /// The same, as coarse as it is dealt out.
     dealt: Option<Timeline>,
+    /// The share of each series that was dealt last, and its bytes. Most ranks get the same.
+    last_dealt: BTreeMap<Channel, (u64, Series)>,
 }
 
 fn level_for(job: &Job, bins: u64) -> u8 {
@@ -41,8 +43,8 @@ fn level_for(job: &Job, bins: u64) -> u8 {
 impl<'a> Timelines<'a> {
     pub fn new(job: &'a Job) -> Self {
         let level = level_for(job, Resolution::Rank.capacity(0));
-        let (sources, ranks, shared, dealt) = Default::default();
-        Timelines { job, level, sources, ranks, shared, dealt }
+        let (sources, ranks, shared, dealt, last_dealt) = Default::default();
+        Timelines { job, level, sources, ranks, shared, dealt, last_dealt }
     }
 
     fn series(&mut self, rank: Option<Rank>, layer: Layer, metric: Metric) -> &mut Series {
@@ -179,11 +181,21 @@ impl<'a> Timelines<'a> {
                 Counter::BytesWritten
             };
             let Some(own @ 1..) = shares.get(&layer).map(|share| share[bytes]) else { continue };
-            let (series, mut portion) =
-                (timeline.0.entry((layer, metric)).or_default(), portions(own, shape.total()));
-            for (start, weight) in shape.bins().filter(|&(_, weight)| weight > 0) {
-                series.add(level, start.0 / width, portion(weight), Resolution::Rank);
-            }
+            let deal = |mut series: Series| {
+                let mut portion = portions(own, shape.total());
+                for (start, weight) in shape.bins().filter(|&(_, weight)| weight > 0) {
+                    series.add(level, start.0 / width, portion(weight), Resolution::Rank);
+                }
+                series
+            };
+            let series = timeline.0.remove(&(layer, metric)).map(deal).unwrap_or_else(|| {
+                let last = self.last_dealt.entry((layer, metric)).or_default();
+                if last.0 != own {
+                    *last = (own, deal(Series::default()));
+                }
+                last.1.clone()
+            });
+            timeline.0.insert((layer, metric), series);
         }
         timeline
     }
