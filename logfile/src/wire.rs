@@ -45,13 +45,13 @@ pub fn put_value(out: &mut Vec<u8>, value: &impl Serialize) {
 
 #[inline(always)]
 pub fn take(input: &mut &[u8]) -> Result<u64, Error> {
+    if let [byte @ ..0x80, rest @ ..] = *input {
+        *input = rest;
+        return Ok(u64::from(*byte));
+    }
     let Some(word) = input.first_chunk().copied().map(u64::from_le_bytes) else {
         return take_bytewise(input);
     };
-    if word & 0x80 == 0 {
-        *input = &input[1..];
-        return Ok(word & 0x7f);
-    }
     // Times differ in length from row to row, so a loop over their bytes would be mispredicted.
     let ends = !word & 0x8080_8080_8080_8080;
     if ends == 0 {
@@ -64,17 +64,23 @@ pub fn take(input: &mut &[u8]) -> Result<u64, Error> {
     Ok(bits & 0x0fff_ffff | (bits & 0x0fff_ffff_0000_0000) >> 4)
 }
 
-#[inline(never)]
+#[inline(always)]
 fn take_bytewise(input: &mut &[u8]) -> Result<u64, Error> {
-    let mut value = 0;
-    for (index, &byte) in input.iter().take(10).enumerate() {
-        value |= u64::from(byte & 0x7f) << (7 * index);
-        if byte < 0x80 {
-            *input = &input[index + 1..];
-            return Ok(value);
+    /// It gets a copy, so that the caller's input can stay in registers.
+    #[inline(never)]
+    fn value_and_length(input: &[u8]) -> Option<(u64, usize)> {
+        let mut value = 0;
+        for (index, &byte) in input.iter().take(LONGEST).enumerate() {
+            value |= u64::from(byte & 0x7f) << (7 * index);
+            if byte < 0x80 {
+                return Some((value, index + 1));
+            }
         }
+        None
     }
-    Err(MALFORMED)
+    let (value, len) = value_and_length(input).ok_or(MALFORMED)?;
+    *input = &input[len..];
+    Ok(value)
 }
 
 #[inline]
@@ -114,7 +120,7 @@ pub fn put_step(out: &mut Vec<u8>, from: u64, value: u64) {
     put(out, step(from, value));
 }
 
-#[inline]
+#[inline(always)]
 pub fn take_step(input: &mut &[u8], from: u64) -> Result<u64, Error> {
     let zigzag = take(input)?;
     Ok(from.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg()))

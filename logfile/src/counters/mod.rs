@@ -275,14 +275,20 @@ impl Counters {
     /// Counters of later releases are passed over.
     pub(crate) fn take(input: &mut &[u8], context: &mut Context) -> Result<Self, Error> {
         let mut counters = Counters::default();
-        let mut next = 0usize;
+        let (mut rest, mut next) = (*input, 0usize);
         loop {
-            let key: usize = wire::take_as(input)?;
+            let key = wire::take(&mut rest)?;
             if key >> 1 == 0 {
+                *input = rest;
                 return Ok(counters);
             }
-            next = next.saturating_add(key >> 1);
-            let value = if key & 1 == 1 { context.take_time(input) } else { wire::take(input) }?;
+            next = next.saturating_add(usize::try_from(key >> 1).unwrap_or(usize::MAX));
+            let value = if key & 1 == 1 {
+                context.time = wire::take_step(&mut rest, context.time)?;
+                context.time
+            } else {
+                wire::take(&mut rest)?
+            };
             if next <= COUNT {
                 counters.insert(next - 1, value);
             }
