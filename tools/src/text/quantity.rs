@@ -1,5 +1,8 @@
 //! Counts, sizes, durations and moments as people read them.
 
+use std::sync::LazyLock;
+use std::{env, fs};
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use logfile::{NANOS_PER_SECOND, Nanos, WallTime};
@@ -62,7 +65,16 @@ pub fn duration(nanos: Nanos) -> String {
 /// A moment in the machine's time zone, to the second.
 pub fn local_time(time: WallTime) -> String {
     let time = Timestamp::from_nanosecond(time.0.into()).unwrap_or(Timestamp::MAX);
-    time.to_zoned(TimeZone::system()).strftime("%F %T %Z").to_string()
+    time.to_zoned(local_zone()).strftime("%F %T %Z").to_string()
+}
+
+/// The machine's time zone. jiff would first list all zones, which takes a millisecond.
+fn local_zone() -> TimeZone {
+    static ZONE: LazyLock<TimeZone> = LazyLock::new(|| {
+        let file = env::var_os("TZ").is_none().then(|| fs::read("/etc/localtime").ok()).flatten();
+        file.and_then(|file| TimeZone::tzif("local", &file).ok()).unwrap_or_else(TimeZone::system)
+    });
+    ZONE.clone()
 }
 
 fn three_digits(value: f64, unit: &str) -> String {
