@@ -130,13 +130,13 @@ impl<R: Row> Table<R> {
         let mut touched = alloc::vec![false; self.blocks.len()];
         let mut rows = small.iter().peekable();
         let mut later = Rows::<R, _>::of(self.blocks[1..].iter());
-        for at in 0..self.blocks.len() - 1 {
+        for is_touched in &mut touched[..self.blocks.len() - 1] {
             later.open_next().ok()?;
             let end = later.decode().ok()?;
             while rows.next_if(|row| place(row, &end).is_lt()).is_some() {
-                touched[at] = true;
+                *is_touched = true;
             }
-            touched[at] |= rows.peek().is_some_and(|row| place(row, &end).is_eq());
+            *is_touched |= rows.peek().is_some_and(|row| place(row, &end).is_eq());
         }
         *touched.last_mut()? = rows.peek().is_some();
         (3 * touched.iter().filter(|&&it| it).count() <= 2 * touched.len()).then_some(touched)
