@@ -25,7 +25,7 @@ pub fn safe(text: &[u8]) -> String {
 /// The year, month and day in UTC.
 pub fn date(time: WallTime) -> (u64, u64, u64) {
     let mut days = time.0 / NANOS_PER_SECOND / 86_400;
-    let is_leap = |year: u64| year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+    let is_leap = |year: u64| year.is_multiple_of(if year.is_multiple_of(100) { 400 } else { 4 });
     let (mut year, mut month) = (1970, 1);
     while let Some(rest) = days.checked_sub(365 + u64::from(is_leap(year))) {
         (year, days) = (year + 1, rest);
