@@ -116,7 +116,7 @@ impl Session {
         let open = |head| Some(handover.as_ref()?.open_log(head));
         let log = tree.reduce_into(profile.flatten(), RECORD_BUDGET, open)?;
         let publisher = handover.as_ref().filter(|_| rank == 0);
-        let ending = publisher.map_or(Ending::Abandoned, |handover| handover.publish(log));
+        let ending = publisher.map_or(Ending::Abandoned, |handover| handover.close_log(log));
         let told = tree.broadcast(Vec::from([ending as u8]))?;
         let ending =
             [Ending::Written, Ending::Refused].into_iter().find(|&ending| told == [ending as u8]);

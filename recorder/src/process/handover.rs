@@ -6,13 +6,13 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::Profile;
+use logfile::{Part, Profile};
 
 use super::{Context, context, delivery};
 use crate::publish::Intake;
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::state;
-use crate::spool::{Label, Parcel};
+use crate::spool::{Bundle, Label, Parcel};
 use crate::sys::workshop;
 
 /// How a reduction ended.
@@ -31,6 +31,13 @@ pub struct Handover {
     context: &'static Context,
     id: u64,
     parcel: Option<Parcel>,
+}
+
+impl Ending {
+    /// `sent` is whether the log was written, if that was tried.
+    fn after(sent: Option<bool>) -> Ending {
+        sent.map_or(Ending::Abandoned, |sent| if sent { Ending::Written } else { Ending::Refused })
+    }
 }
 
 impl Handover {
@@ -79,13 +86,24 @@ impl Handover {
     }
 
     /// Puts that log in its place, or says why it cannot.
-    pub fn publish(&self, log: Option<Intake<'_>>) -> Ending {
+    pub fn close_log(&self, log: Option<Intake<'_>>) -> Ending {
         let context = self.context;
         let sent = workshop::run(|| {
             Some(delivery::announce(context, context.joined(), log?.finish()?).is_ok())
         });
-        sent.flatten()
-            .map_or(Ending::Abandoned, |sent| if sent { Ending::Written } else { Ending::Refused })
+        Ending::after(sent.flatten())
+    }
+
+    /// Writes the log of a reduction whose whole `profile` is at hand.
+    pub fn publish(&self, profile: Option<Profile>) -> Ending {
+        let Handover { context, id, .. } = *self;
+        let sent = workshop::run(|| {
+            let profile = Profile { parts: [Part { id, ..Part::default() }].into(), ..profile? };
+            let destination = context.origin.job.destination.clone();
+            let bundle = Bundle { profile, destination, owed: true, offered_to: None };
+            Some(delivery::send(context, context.joined(), Ok(Some(bundle))).is_ok())
+        });
+        Ending::after(sent.flatten())
     }
 
     /// Ends the reduction.
