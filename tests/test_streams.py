@@ -74,6 +74,16 @@ def test_an_exit_tells_other_threads_calls_from_inlined_reads(job, scenario, cal
     assert (counted["reads"], counted["bytes_read"]) == (calls, size)
 
 
+@pytest.mark.parametrize("way", ["plain", "locked"])
+def test_an_exit_beside_a_running_reader_finds_no_inlined_reads(job, way):
+    (job.data / "a").write_bytes(NUMBERS)
+    job.run([job.build("streams_at_exit", flags=["-O2"]), "a_thread_reads_on", way])
+    counted = job.files("stdio")["a"]
+    # A last call may be half counted. One that passed for inlined reads would add 99 calls.
+    assert counted["reads"] > 100
+    assert abs(counted["reads"] - counted["bytes_read"] // 100) < 50
+
+
 def test_inlined_writes_follow_a_dup2_under_their_stream(job):
     figures = run(job, "put_across_dup2")
     assert figures.of(*WRITTEN, layer="stdio") == {"a": (30, 30, 30), "b": (70, 70, 70)}

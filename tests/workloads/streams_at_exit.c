@@ -90,4 +90,29 @@ SCENARIO(those_who_shared_the_stream_have_ended) {
     get_inline(NULL);
 }
 
+static void *read_for_ever(void *way) {
+    sem_post(&stopped);
+    for (int is_locked = word_is("locked");;) {
+        if (is_locked) flockfile(stream);
+        if (fread(record, SIZE, 1, stream) != 1) CHECK(!"a whole record");
+        if (ftell(stream) % (10 * SIZE) == 0) rewind(stream);
+        if (is_locked) funlockfile(stream);
+    }
+    return way;
+}
+
+/* Many children exit at any point of a call. Every read is of one record. */
+SCENARIO(a_thread_reads_on) {
+    for (int children = 0; children < 100; children++) {
+        pid_t child = fork();
+        if (child == 0) {
+            open_stream();
+            start_and_await(read_for_ever);
+            usleep(children);
+            exit(0);
+        }
+        reap(child);
+    }
+}
+
 SCENARIO_MAIN

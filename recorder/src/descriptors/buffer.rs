@@ -13,7 +13,7 @@ use logfile::Direction;
 
 use super::stream::File;
 use crate::sys::hint::{rarely, usually};
-use crate::sys::thread;
+use crate::sys::{self, thread};
 
 /// No thread has used the stream yet.
 const NOBODY: usize = 0;
@@ -45,6 +45,9 @@ pub enum Since {
 
 /// The read pointer and the write pointer; zero where there was none.
 type Marks = [AtomicUsize; 2];
+
+/// A mark that an exit is about to move. It lies in no buffer.
+const REAPING: usize = 1;
 
 /// A stream's state. All zeros is that of a new one.
 #[derive(Default)]
@@ -174,6 +177,10 @@ impl Buffer {
         if self.is_held_by_me() {
             return Since::Marked(move_marks(&self.holders_marks, file, pointers));
         }
+        if access == Access::Exclusive && self.is_shared() {
+            // They are stale, and an exit trusts those of a stream that has an owner.
+            set(&self.marks, [0, 0]);
+        }
         // Another thread gives up the owner's marks before its call moves the pointers. So if they
         // were seen to move, that is seen too.
         fence(Acquire);
@@ -202,21 +209,28 @@ impl Buffer {
     }
 
     /// Takes what another thread has read and written inline, and leaves it the stream. That thread
-    /// may be running: a pointer that it has unmarked, or moves meanwhile, gives nothing.
+    /// may be running. Each of its calls overwrites a mark, so a pointer counts only if it was read
+    /// while the mark stayed [`REAPING`].
     pub fn reap(&self, file: &File) -> [u64; 2] {
         Direction::BOTH.map(|direction| {
-            let (mark, pointer) = (&self.marks[direction as usize], || {
+            let mark = &self.marks[direction as usize];
+            let pointer = || {
                 fence(SeqCst);
                 file.pointers()[direction as usize]
-            });
-            let (before, now) = (mark.load(SeqCst), pointer());
+            };
+            let exchange = |old, new| mark.compare_exchange(old, new, SeqCst, SeqCst).is_ok();
+            let before = mark.load(SeqCst);
+            if distance(file, direction, before, pointer()) == 0 || !exchange(before, REAPING) {
+                return 0;
+            }
+            let now = pointer();
             let bytes = distance(file, direction, before, now);
-            // A thread that has lost the stream moves the pointers and leaves the marks.
-            let is_taken = bytes != 0
-                && mark.compare_exchange(before, now, SeqCst, SeqCst).is_ok()
-                && pointer() == now
-                && self.owner.load(SeqCst) > HELD_BY_ONE_OF_SEVERAL;
-            if is_taken { bytes } else { 0 }
+            // A call has no barrier between its stores to a mark and to a pointer, so on aarch64
+            // the earlier one may still be on its way.
+            sys::sleep(50);
+            // A thread that does not own the stream moves the pointers and leaves the marks.
+            let is_still = pointer() == now && self.owner.load(SeqCst) > HELD_BY_ONE_OF_SEVERAL;
+            if is_still && exchange(REAPING, now) { bytes } else { 0 }
         })
     }
 
@@ -273,6 +287,7 @@ impl Buffer {
     pub fn hold(&self, file: &File) {
         if self.holds.fetch_add(1, Relaxed) == 0 {
             let me = thread::current().address();
+            set(&self.marks, [0, 0]);
             set(&self.holders_marks, file.pointers());
             self.holder.store(me, Relaxed);
             if self.owner.compare_exchange(me, HELD, SeqCst, SeqCst).is_err() {
