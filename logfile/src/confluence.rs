@@ -55,6 +55,26 @@ impl Confluence {
         tributaries: usize,
         is_shared: impl Fn(&Record) -> bool + 'static,
     ) -> Confluence {
+        Confluence::with(profile, tributaries, is_shared, TableBuilder::default())
+    }
+
+    /// The same where the result is the log itself, and so is worth packing with more care.
+    pub fn last(
+        profile: &mut Profile,
+        tributaries: usize,
+        is_shared: impl Fn(&Record) -> bool + 'static,
+    ) -> Confluence {
+        let is_dense = crate::rank::is_dense(profile.job.ranks);
+        let ranks = if is_dense { TableBuilder::dense() } else { TableBuilder::default() };
+        Confluence::with(profile, tributaries, is_shared, ranks)
+    }
+
+    fn with(
+        profile: &mut Profile,
+        tributaries: usize,
+        is_shared: impl Fn(&Record) -> bool + 'static,
+        of_ranks: TableBuilder<RankProfile>,
+    ) -> Confluence {
         let mut sources: Vec<Source> = (0..tributaries).map(|_| Source::default()).collect();
         sources.push(Source { ended: true, ..Source::default() });
         let mut all = Confluence { sources, stages: VecDeque::new(), piece: Vec::new() };
@@ -74,7 +94,7 @@ impl Confluence {
             selections,
             traces,
         } = profile;
-        all.add_stage(tags::RANKS, ranks, if_equal(RankProfile::merge));
+        all.add_stage_into(of_ranks, tags::RANKS, ranks, if_equal(RankProfile::merge));
         all.add_stage(tags::RECORDS, records, move |ours: &mut Record, theirs| {
             match ours.owner {
                 _ if !ours.same_file_and_layer(theirs) => return false,
@@ -100,6 +120,16 @@ impl Confluence {
         table: &mut Table<R>,
         absorb: impl Fn(&mut R, &R) -> bool + 'static,
     ) {
+        self.add_stage_into(TableBuilder::default(), tag, table, absorb);
+    }
+
+    fn add_stage_into<R: Row + 'static>(
+        &mut self,
+        builder: TableBuilder<R>,
+        tag: Tag,
+        table: &mut Table<R>,
+        absorb: impl Fn(&mut R, &R) -> bool + 'static,
+    ) {
         let count = self.sources.len();
         self.sources[count - 1].sections.extend(take(table).into_blocks().map(|of| (tag, of)));
         if count > 1 {
@@ -110,7 +140,7 @@ impl Confluence {
                 queue: Vec::new(),
                 spent: (0..count).rev().collect(),
                 held: None,
-                builder: TableBuilder::default(),
+                builder,
             }));
         }
     }

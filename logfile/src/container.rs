@@ -11,8 +11,8 @@ use crate::{Error, wire};
 
 /// The first bytes of every log.
 pub const MAGIC: [u8; 8] = *b"\x89IOLENS\n";
-/// The format version that this release writes, and the highest that it reads.
-pub const VERSION: u32 = 1;
+/// The highest format version that this release writes and reads.
+pub const VERSION: u32 = 2;
 
 const HEADER_SIZE: usize = 24;
 const SECTION_HEADER_SIZE: usize = 16;
@@ -130,13 +130,21 @@ fn raw_block_header(size: usize) -> [u8; 3] {
 /// Hands the bytes of a file with these sections to `sink`, piece by piece.
 pub fn write<E>(
     sections: &[(Tag, &Block)],
+    sink: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    write_as(VERSION, sections, sink)
+}
+
+pub(crate) fn write_as<E>(
+    version: u32,
+    sections: &[(Tag, &Block)],
     mut sink: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
     let length: usize = sections.iter().map(|(_, b)| SECTION_HEADER_SIZE + b.packed.len()).sum();
     // A file system likes large pieces, but for a small log their fresh pages would cost more.
     let piece = (length / 16).clamp(32 << 10, 1 << 20);
     let mut out = Vec::with_capacity(piece.min(HEADER_SIZE + length));
-    out.extend(header((HEADER_SIZE + length) as u64));
+    out.extend(header_as(version, (HEADER_SIZE + length) as u64));
     for (tag, block) in sections {
         if out.len() + SECTION_HEADER_SIZE + block.packed.len() > piece {
             sink(&out)?;
@@ -149,7 +157,12 @@ pub fn write<E>(
 
 /// The header of a file of `length` bytes. One that has had sections appended needs a new one.
 pub fn header(length: u64) -> Vec<u8> {
-    let mut out = [&MAGIC[..], &VERSION.to_le_bytes(), &length.to_le_bytes()].concat();
+    header_as(VERSION, length)
+}
+
+/// The same for a file that needs only an earlier `version`.
+pub fn header_as(version: u32, length: u64) -> Vec<u8> {
+    let mut out = [&MAGIC[..], &version.to_le_bytes(), &length.to_le_bytes()].concat();
     out.extend(checksum(&out, &[]).to_le_bytes());
     out
 }

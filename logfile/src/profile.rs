@@ -10,7 +10,7 @@ use crate::container::{self, Block, Tag};
 use crate::{
     Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses,
     NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankProfile, Record, Resolution, Rpcs,
-    Selections, TRACE_BUDGET, Table, Timeline, Trace, budget, compare_paths, rank, trace, wire,
+    Selections, TRACE_BUDGET, Table, TableBuilder, Timeline, Trace, budget, compare_paths, rank, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -166,6 +166,11 @@ impl Profile {
             self.records = budget::merge_ranks(take(&mut self.records), world, world);
         }
         self.fit_ranks();
+        if rank::is_dense(world) {
+            let mut dense = TableBuilder::dense();
+            take(&mut self.ranks).into_rows().for_each(|row| dense.push(&row));
+            self.ranks = dense.finish();
+        }
     }
 
     /// All ranks' totals merged, per layer.
@@ -284,7 +289,12 @@ impl Profile {
             .chain(self.traces.sections(TRACES))
             .chain(extra.iter().copied())
             .collect();
-        container::write(&sections, sink)
+        container::write_as(self.version(), &sections, sink)
+    }
+
+    /// The format version of its log: the lowest that will do, so that older releases read most.
+    pub fn version(&self) -> u32 {
+        if self.job.ranks < rank::MANY { 1 } else { container::VERSION }
     }
 
     /// The bytes of its log.

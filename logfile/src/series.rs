@@ -119,11 +119,37 @@ impl Series {
         Series { bins: self.bins.iter().map(|&amount| amount.min(most)).collect(), ..*self }
     }
 
-    /// Rounds the amounts to a sixteenth of their mean, or finer. The errors do not add up: each
-    /// is carried to the next bin that has anything.
-    pub(crate) fn round(&mut self) {
+    /// Its level, the number of its first bin, and the amounts.
+    pub(crate) fn parts(&self) -> (u8, u64, &[u64]) {
+        (self.level, self.first, &self.bins)
+    }
+
+    /// The series of those, if it is sound.
+    pub(crate) fn from_parts(level: u8, first: u64, bins: Vec<u64>) -> Option<Series> {
+        Some(Series { level, first, bins }).filter(Series::is_sound)
+    }
+
+    /// Doubles its bins until no more than `most` of them cover `span`.
+    pub(crate) fn widen(&mut self, span: Nanos, most: u64) {
+        let level = (0..TOP_LEVEL).find(|&level| span / bin_width(level) < most).unwrap_or(0);
+        if level > self.level && !self.bins.is_empty() {
+            let first = self.first >> (level - self.level);
+            let fine = core::mem::replace(self, Series { level, first, bins: alloc::vec![0] });
+            self.merge(&fine, Resolution::Job);
+        }
+    }
+
+    /// The nanoseconds to which a series of time is worth keeping: a sixteenth of its mean, or up
+    /// to half of it while that is under a thousandth of a bin.
+    pub(crate) fn grain(&self) -> Nanos {
         let used = self.bins.iter().filter(|&&amount| amount != 0).count() as u64;
-        let unit = 1 << (self.total() / used.max(1) / 16).max(1).ilog2();
+        let mean = self.total() / used.max(1);
+        1 << (self.width() / 1000).clamp(mean / 16, mean / 2).max(1).ilog2()
+    }
+
+    /// Rounds the amounts to multiples of `unit`. The errors do not add up: each is carried to the
+    /// next bin that has anything.
+    pub(crate) fn round(&mut self, unit: u64) {
         let mut carried = unit / 2;
         for amount in self.bins.iter_mut().filter(|amount| **amount != 0) {
             let due = amount.saturating_add(carried);

@@ -260,6 +260,11 @@ impl<R: Row> TableBuilder<R> {
         TableBuilder { open, block_size: FRUGAL_BLOCK_SIZE + 2048, ..Self::default() }
     }
 
+    /// One whose rows are dense, if they are of a kind that can be.
+    pub(crate) fn dense() -> Self {
+        TableBuilder { context: Context::new(true), ..Self::default() }
+    }
+
     /// Appends a row, which must come after the one before in [`Row::order`].
     pub fn push(&mut self, row: &R) {
         row.put(&mut self.open, &mut self.context);
@@ -288,7 +293,7 @@ impl<R: Row> TableBuilder<R> {
         if self.block_size < BLOCK_SIZE {
             self.block_size = FRUGAL_BLOCK_SIZE;
         }
-        self.context = Context::default();
+        self.context = Context::new(self.context.is_dense);
     }
 }
 

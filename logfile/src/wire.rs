@@ -1,6 +1,8 @@
 //! The encoding inside sections: postcard, and postcard's varints by hand where rows are many.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
+use core::any::Any;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -137,9 +139,22 @@ pub fn shared_prefix(a: &[u8], b: &[u8]) -> usize {
 pub struct Context {
     name: Vec<u8>,
     pub(crate) time: u64,
+    /// Whether the rows are dense, and what they have shown so far.
+    pub(crate) is_dense: bool,
+    model: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Context {
+    pub(crate) fn new(is_dense: bool) -> Context {
+        Context { is_dense, ..Context::default() }
+    }
+
+    /// The model of dense rows, whose type is for their kind to say.
+    pub(crate) fn model<M: Any + Default + Send + Sync>(&mut self) -> Option<&mut M> {
+        let model = self.is_dense.then(|| self.model.get_or_insert_with(|| Box::new(M::default())));
+        model?.downcast_mut()
+    }
+
     /// Writes a name as the length that it shares with the one before, and the rest.
     pub fn put_name(&mut self, out: &mut Vec<u8>, name: &[u8]) {
         let shared = shared_prefix(name, &self.name);

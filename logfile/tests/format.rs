@@ -115,7 +115,7 @@ fn extra_section_can_be_read_back() {
 fn newer_version_missing_job_and_disorder_are_named() {
     let read =
         |version, sections: &[_]| Profile::from_bytes(&by_hand(version, sections)).unwrap_err();
-    assert_eq!(read(2, &[(b"JOB ", JOB)]), Error::Newer(2));
+    assert_eq!(read(3, &[(b"JOB ", JOB)]), Error::Newer(3));
     assert!(read(1, &[]).to_string().contains("no job section"));
     let row = [0, 1, b'/', 4, 0, 1, 0, 0, 0, 0, 0, 0];
     let twice = read(1, &[(b"JOB ", JOB), (b"FILE", &row), (b"FILE", &row)]);
@@ -134,4 +134,19 @@ fn table_of_many_sections_reads_back() {
     let sections = container::read(&bytes).unwrap().map(|section| section.unwrap().0);
     assert!(sections.filter(|tag| tag == b"FILE").count() > 1);
     assert!(Profile::from_bytes(&bytes).unwrap().records.iter().eq((0..30_000).map(record)));
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+
+    #[test]
+    fn nonsense_in_dense_rows_is_refused_or_usable(word in vec(any::<u8>(), 1..60), zeros in 0..9) {
+        let word = [vec![0xff; zeros as usize], word].concat();
+        let rows = [&[0x80, 0, word.len() as u8], &word[..]].concat();
+        if let Ok(mut log) = Profile::from_bytes(&by_hand(2, &[(b"JOB ", JOB), (b"RANK", &rows)])) {
+            log.job.ranks = 64;
+            log.settle();
+            prop_assert_eq!(Profile::from_bytes(&log.to_bytes()), Ok(log));
+        }
+    }
 }

@@ -36,6 +36,7 @@ struct Draft<'a> {
     name: String,
     file: Option<File>,
     length: u64,
+    version: u32,
     /// The name of the log.
     target: String,
     /// What else was in the hidden folder.
@@ -102,6 +103,7 @@ impl<'a> Draft<'a> {
             name: new_stem() + DRAFT,
             file: None,
             length: 0,
+            version: head.version(),
             target: String::new(),
             others: Vec::new(),
         };
@@ -131,7 +133,7 @@ impl<'a> Draft<'a> {
 
     fn finish(mut self) -> dir::Result<String> {
         let file = self.file.take().ok_or(Errno::BADF)?;
-        dir::write_at(&file, &container::header(self.length), 0)?;
+        dir::write_at(&file, &container::header_as(self.version, self.length), 0)?;
         file.close()?;
         self.writer.put_in_place(&self.hidden, &self.name, &self.target, true)?;
         nodes::remove_signpost(&self.hidden);

@@ -88,14 +88,15 @@ impl<T: Transport> Tree<T> {
             round += 1;
         };
 
-        let children = self.children().count();
+        let (children, is_root) = (self.children().count(), self.rank == 0);
         let prepared = workshop::run(|| {
             let ((plan, shared), mut profile) = agreed.zip(profile)?;
             plan.traces.inspect(|cut| cut.apply(&mut profile));
             profile.fit_ranks();
             let shared = shared?;
             let is_shared = move |of: &Record| plan.merges_all || survey::is_among(&shared, of);
-            Some((Confluence::new(&mut profile, children, is_shared), head.and_then(open)))
+            let begin = if is_root { Confluence::last } else { Confluence::new };
+            Some((begin(&mut profile, children, is_shared), head.and_then(open)))
         });
         let (confluence, sink) = prepared.flatten().unzip();
         let mut sink = sink.flatten();

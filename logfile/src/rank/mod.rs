@@ -1,5 +1,9 @@
 //! A rank's totals and time series, which are kept whatever becomes of its file records.
 
+mod bins;
+mod coder;
+mod dense;
+
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -7,13 +11,17 @@ use core::cmp::Ordering;
 
 use crate::table::Row;
 use crate::wire::{self, Context};
-use crate::{Counters, Error, Layer, Metric, Rank, Resolution, Timeline, WallTime};
+use crate::{Counters, Error, Layer, Metric, Rank, Resolution, Series, Timeline, WallTime};
 
 /// From this many ranks on, their rows are most of a log, and most of a row is the noise in the last
 /// digits of its times.
 pub(crate) const MANY: u32 = 32;
 /// The nanoseconds to which their moments are kept, which is finer than nodes' clocks agree.
 const MOMENT: u64 = 1 << 13;
+/// The most bins over such a rank's life. It is what a heat map of Darshan's has.
+const BINS: u64 = 200;
+/// How a section of dense rows starts. No plain row does: it is a 0 in more bytes than it needs.
+const DENSE: [u8; 2] = [0x80, 0];
 
 /// All that a rank's processes did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,13 +61,35 @@ impl RankProfile {
         }
         let fine = core::mem::take(&mut self.timeline);
         self.timeline.merge(&fine, Resolution::RankAmong(world));
-        for ((_, metric), series) in &mut self.timeline.0 {
-            if matches!(*metric, Metric::BUSY | Metric::WRITERS_BUSY | Metric::WORKER_TIME) {
-                series.round();
+        let (life, mut busy) = (self.end.since(self.start), None::<(Layer, u64, u64, Series)>);
+        for (&(layer, metric), series) in &mut self.timeline.0 {
+            if metric != Metric::STALLED {
+                series.widen(life, BINS);
+            }
+            let (total, grain) = (series.total(), series.grain());
+            match (metric, &busy) {
+                // What differs from the whole by less than its rounding is the whole.
+                (Metric::WRITERS_BUSY, Some((of, whole, grain, rounded)))
+                    if *of == layer && whole.abs_diff(total) < *grain =>
+                {
+                    series.clone_from(rounded);
+                }
+                (Metric::BUSY | Metric::WRITERS_BUSY | Metric::WORKER_TIME, _) => {
+                    series.round(grain);
+                }
+                _ => {}
+            }
+            if metric == Metric::BUSY {
+                busy = Some((layer, total, grain, series.clone()));
             }
         }
         self
     }
+}
+
+/// Whether the log of a job with so many ranks has dense rows.
+pub(crate) fn is_dense(world: u32) -> bool {
+    (MANY..=dense::RANKS).contains(&world)
 }
 
 impl Row for RankProfile {
@@ -68,6 +98,16 @@ impl Row for RankProfile {
     }
 
     fn put(&self, out: &mut Vec<u8>, context: &mut Context) {
+        if let Some(model) = context.model::<dense::Model>() {
+            if out.is_empty() {
+                out.extend(DENSE);
+            }
+            let word = model.encode(self).unwrap_or_default();
+            wire::put_bytes(out, &word);
+            if !word.is_empty() {
+                return;
+            }
+        }
         wire::put_value(out, &(self.rank, &self.hosts));
         context.put_time(out, self.start.0);
         context.put_time(out, self.end.0);
@@ -80,6 +120,14 @@ impl Row for RankProfile {
     }
 
     fn take(input: &mut &[u8], context: &mut Context) -> Result<Self, Error> {
+        if let Some(rest) = input.strip_prefix(&DENSE).filter(|_| !context.is_dense) {
+            (*input, context.is_dense) = (rest, true);
+        }
+        if let Some(model) = context.model::<dense::Model>()
+            && let word @ [_, ..] = wire::take_bytes(input)?
+        {
+            return model.decode(word);
+        }
         let (rank, hosts) = wire::take_value(input)?;
         let start = WallTime(context.take_time(input)?);
         let end = WallTime(context.take_time(input)?);
