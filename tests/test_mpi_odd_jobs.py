@@ -48,6 +48,16 @@ def test_nodes_that_are_all_profiled_reduce_and_write_the_log_once(job):
     assert result.warnings == [f"iolens: wrote {job.log()}"]
 
 
+def test_a_rank_without_memory_for_a_message_hangs_nobody_and_the_data_goes_as_parts(job):
+    result = run_on_nodes(job, "no-memory", [0, 1])
+    # A reduction would have said it once.
+    assert len(result.warnings) == 2
+    summary = job.summary()
+    posix = summary["layers"]["posix"]
+    assert (posix["files"], posix["bytes_written"], summary["job"]["complete"]) == (36002, 20, True)
+    job.assert_tidy()
+
+
 def test_the_reduction_waits_through_five_minutes_of_naps_for_a_late_rank(job):
     # Rank 0 polls 300,000 times, and must not queue for a core at each.
     job.env["OMPI_MCA_mpi_yield_when_idle"] = "0"

@@ -1,7 +1,6 @@
 //! `MPI_Init` and `MPI_Finalize`: the roll call, and the reduction that ends in the log.
 
 use alloc::boxed::Box;
-use alloc::vec::Vec;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::AcqRel;
@@ -110,14 +109,13 @@ impl Session {
     fn reduce(&self) -> Result<(), Failed> {
         let Session { rank, ranks, messages: Some(transport), .. } = *self else { return Ok(()) };
         let mut tree = Tree { transport, rank, ranks };
-        let id = tree.broadcast(sys::random().to_le_bytes().into())?;
-        let id = id.first_chunk().map_or_else(sys::random, |id| u64::from_le_bytes(*id));
+        let id = u64::from_le_bytes(tree.announce(sys::random().to_le_bytes())?);
         let (handover, profile) = Handover::begin(id).unzip();
         let open = |head| Some(handover.as_ref()?.open_log(head));
         let log = tree.reduce_into(profile.flatten(), RECORD_BUDGET, open)?;
         let publisher = handover.as_ref().filter(|_| rank == 0);
         let ending = publisher.map_or(Ending::Abandoned, |handover| handover.close_log(log));
-        let told = tree.broadcast(Vec::from([ending as u8]))?;
+        let told = tree.announce([ending as u8])?;
         let ending =
             [Ending::Written, Ending::Refused].into_iter().find(|&ending| told == [ending as u8]);
         handover

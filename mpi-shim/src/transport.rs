@@ -120,6 +120,11 @@ impl Transport for Messages {
         Ok(message)
     }
 
+    fn receive_into(&mut self, from: u32, room: &mut [u8]) -> Result<(), Failed> {
+        self.take(from, &mut [0; 8])?;
+        room.chunks_mut(PIECE).try_for_each(|piece| self.take(from, piece))
+    }
+
     fn lost(&self) -> usize {
         self.lost
     }

@@ -1,10 +1,12 @@
 /* MPI jobs that do something unusual before they finalize. Each rank writes 10 bytes to own.RANK. */
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <mpi.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -90,6 +92,29 @@ static void hurry_time(void) {
     CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}) == 0);
 }
 
+/* Rank 1's survey has 8 bytes for each of its files and about 50 kB more, which is two pieces.
+ * Rank 0 can map nothing of that size. */
+static void starve_of_survey(int rank) {
+    enum { FILES = 36000, LEAST = 8 * FILES + 20000, MOST = 8 * FILES + 70000 };
+    for (int nth = 0; rank == 1 && nth < FILES; nth++) {
+        char path[32];
+        snprintf(path, sizeof path, "many.%d", nth);
+        CHECK(close(open(path, O_CREAT | O_WRONLY, 0600)) == 0 && unlink(path) == 0);
+    }
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, LEAST, 0, 2),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, MOST, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOMEM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    if (rank != 0) return;
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}) == 0);
+}
+
 int main(int argc, char **argv) {
     int rank, first_free = -1;
     MPI_Init(&argc, &argv);
@@ -99,6 +124,7 @@ int main(int argc, char **argv) {
     const char *oddity = argv[1];
     if (!strcmp(oddity, "attribute")) attach(MPI_COMM_WORLD, free_value);
     if (!strcmp(oddity, "write-in-finalize")) attach(MPI_COMM_SELF, write_again);
+    if (!strcmp(oddity, "no-memory")) starve_of_survey(rank);
     if (!strcmp(oddity, "longjmp")) recover_by_longjmp();
     if (rank == 1 && !strcmp(oddity, "failed-exec")) execl(name, name, NULL);
     if (rank == 0 && !strcmp(oddity, "late")) hurry_time();

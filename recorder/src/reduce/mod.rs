@@ -20,6 +20,9 @@ pub use tree::{Transport, Tree};
 /// Each round of folding lifts records by one folder, and few paths are as deep as this.
 const MAX_ROUNDS: u32 = 32;
 
+/// Room for any plan, or for none.
+const PLAN_SIZE: usize = 128;
+
 /// A plan, and the shared files' prints where there was memory for them.
 type Agreed = (Plan, Option<Vec<u8>>);
 
@@ -123,13 +126,15 @@ impl<T: Transport> Tree<T> {
         let planned = survey.and_then(|mut survey| {
             workshop::run(|| {
                 let (plan, shared) = survey.plan(ranks, budget);
-                (postcard::to_allocvec(&plan).unwrap_or_default(), shared, Some(survey.head))
+                (Some(plan), shared, Some(survey.head))
             })
         });
         let (plan, shared, whole_head) = planned.unwrap_or_default();
         *head = whole_head;
-        // The plan goes apart, since it is too short to be lost and all must take the same steps.
-        let Ok(plan) = postcard::from_bytes::<Plan>(&self.broadcast(plan)?) else {
+        // The plan goes apart and needs no memory, since all must take the same steps.
+        let mut room = [0; PLAN_SIZE];
+        let message = if postcard::to_slice(&plan, &mut room).is_ok() { room } else { [0; _] };
+        let Ok(Some(plan)) = postcard::from_bytes::<Option<Plan>>(&self.announce(message)?) else {
             return Ok(None);
         };
         let shared = if plan.shared > 0 { self.broadcast(shared)? } else { Vec::new() };

@@ -12,7 +12,7 @@ use super::*;
 struct Channels {
     to: Vec<Sender<Vec<u8>>>,
     from: Vec<Receiver<Vec<u8>>>,
-    /// How many long messages arrive before there is no memory for that one or any later message.
+    /// How many messages arrive before there is no memory for that one or any later message.
     room: Option<usize>,
     is_out: bool,
     lost: usize,
@@ -27,14 +27,17 @@ impl Transport for Channels {
 
     fn receive(&mut self, from: u32) -> Result<Vec<u8>, ()> {
         let message = self.from[from as usize].recv().map_err(drop)?;
-        let is_long = message.len() > 64;
-        if self.is_out || (is_long && self.room == Some(0)) {
+        if self.is_out || self.room == Some(0) {
             self.lost = message.len();
             self.is_out = true;
             return Ok(Vec::new());
         }
-        self.room = self.room.map(|room| room - usize::from(is_long));
+        self.room = self.room.map(|room| room - 1);
         Ok(message)
+    }
+
+    fn receive_into(&mut self, from: u32, room: &mut [u8]) -> Result<(), ()> {
+        self.from[from as usize].recv().map(|message| room.copy_from_slice(&message)).map_err(drop)
     }
 
     fn lost(&self) -> usize {
@@ -75,7 +78,7 @@ fn usual(ranks: u32) -> Vec<Profile> {
     (0..ranks).map(of).collect()
 }
 
-/// `short` is a rank, and the number of the long message for which it has no memory.
+/// `short` is a rank, and the number of the message for which it has no memory.
 fn run(all: Vec<Option<Profile>>, budget: usize, short: Option<(u32, usize)>) -> Option<Profile> {
     let ranks = all.len() as u32;
     let room = |rank| short.filter(|short| short.0 == rank).map(|short| short.1);
@@ -96,9 +99,8 @@ fn run(all: Vec<Option<Profile>>, budget: usize, short: Option<(u32, usize)>) ->
         std::thread::spawn(move || {
             let mut tree = Tree { transport, rank, ranks };
             let log = tree.reduce_into(own, budget, |head| Some(Collected::new(&head))).unwrap();
-            tree.transport.is_out = false;
             // As in a job, a last message shows that none before it was left unread.
-            assert_eq!(tree.broadcast([7].into()).unwrap(), [7]);
+            assert_eq!(tree.announce([7]).unwrap(), [7]);
             assert!(tree.transport.from.iter().all(|from| from.try_recv().is_err()));
             log.map(|log| log.profile().unwrap())
         })
@@ -143,8 +145,8 @@ fn a_rank_that_fails_holds_nobody_up_and_rank_zero_learns_of_it() {
 
 #[test]
 fn a_message_without_memory_at_any_step_holds_nobody_up() {
-    // Rank 8 gets two surveys, the shared files, and two streams. Folding adds rounds.
-    for (budget, messages) in [(RECORD_BUDGET, 5), (12, 8)] {
+    // Rank 8 gets two surveys, the shared files, and two streams with their ends. Folding adds rounds.
+    for (budget, messages) in [(RECORD_BUDGET, 7), (12, 10)] {
         for nth in 0..messages {
             let all = usual(11).into_iter().map(Some).collect();
             assert_eq!(run(all, budget, Some((8, nth))), None, "message {nth}");

@@ -26,6 +26,10 @@ pub trait Transport {
     fn send(&mut self, to: u32, message: &[u8]) -> Result<(), Self::Error>;
     /// Receives one. It comes out empty if there is no memory for it.
     fn receive(&mut self, from: u32) -> Result<Vec<u8>, Self::Error>;
+    /// Receives one that is known to fill `room`. Where memory can run out, this must need none.
+    fn receive_into(&mut self, from: u32, room: &mut [u8]) -> Result<(), Self::Error> {
+        self.receive(from).map(|message| room.copy_from_slice(&message))
+    }
     /// The length of the last message, if that is what happened to it.
     fn lost(&self) -> usize {
         0
@@ -66,6 +70,15 @@ impl<T: Transport> Tree<T> {
     pub fn broadcast(&mut self, mut message: Vec<u8>) -> Result<Vec<u8>, T::Error> {
         if let Some(parent) = self.parent() {
             message = self.transport.receive(parent)?;
+        }
+        self.children().rev().try_for_each(|child| self.transport.send(child, &message))?;
+        Ok(message)
+    }
+
+    /// The same for a message that no rank may lose, since its next steps depend on it.
+    pub fn announce<const N: usize>(&mut self, mut message: [u8; N]) -> Result<[u8; N], T::Error> {
+        if let Some(parent) = self.parent() {
+            self.transport.receive_into(parent, &mut message)?;
         }
         self.children().rev().try_for_each(|child| self.transport.send(child, &message))?;
         Ok(message)
