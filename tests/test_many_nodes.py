@@ -161,3 +161,13 @@ def test_a_reader_that_cannot_join_what_waits_says_so(job, step_of):
     assert "may lack data that lies beside it" in job.iolens("summary", job.log()).stderr
     hidden.chmod(0o700)
     assert job.iolens("summary", job.log()).stderr == ""
+
+
+def test_a_log_with_every_rank_is_not_complete_while_more_waits_out_of_reach(job, step_of):
+    run_all(step_of(2), (0, 1))
+    assert read(job) == (2, True)
+    key = job.log().stem.rpartition("_")[2]
+    hidden = job.logs / f".{key}.parts"
+    hidden.mkdir()
+    hidden.chmod(0o777)
+    assert read(job, job.log()) == (2, False)

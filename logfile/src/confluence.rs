@@ -83,6 +83,7 @@ impl Confluence {
             job: _,
             parts: _,
             losses: _,
+            has_more_beside: _,
             timeline: _,
             ranks,
             records,

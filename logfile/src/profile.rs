@@ -10,7 +10,8 @@ use crate::container::{self, Block, Tag};
 use crate::{
     Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses,
     NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankProfile, Record, Resolution, Rpcs,
-    Selections, TRACE_BUDGET, Table, TableBuilder, Timeline, Trace, budget, compare_paths, rank, trace, wire,
+    Selections, TRACE_BUDGET, Table, TableBuilder, Timeline, Trace, budget, compare_paths, rank,
+    trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -57,6 +58,8 @@ pub struct Profile {
     pub selections: Table<Selections>,
     /// Its single calls, if it was traced, by name, then layer, then rank.
     pub traces: Table<Trace>,
+    /// Whether its reader saw data beside its log that it could not add. No log holds this.
+    pub has_more_beside: bool,
 }
 
 impl Profile {
@@ -225,6 +228,7 @@ impl Profile {
             && process[Counter::LostCalls] == 0
             && process[Counter::PartialModules] == 0
             && missing.is_empty()
+            && !self.has_more_beside
             && self.pending_hosts().is_empty()
     }
 

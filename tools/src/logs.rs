@@ -44,9 +44,7 @@ impl LogArg {
             Some(path) => Log::read(&path)?,
             None => newest_with_data(&log_folder())?,
         };
-        let path = log.path.canonicalize().unwrap_or_default();
-        let folder = path.parent().map_or(&[][..], |folder| folder.as_os_str().as_bytes());
-        if publish::has_leftovers_of_another(folder, log.profile.job.identity.key) {
+        if log.profile.has_more_beside {
             cli::warn(format_args!(
                 "{} may lack data that lies beside it; that is added when its owner reads it",
                 text::path(&log.path)
@@ -79,7 +77,12 @@ pub struct Log {
 impl Log {
     /// Reads the file at `path`, be it our log or Darshan's. Every error names the file.
     pub fn read(path: &Path) -> Result<Log> {
-        Log::decode(path, &read_bytes(path)?)
+        let mut log = Log::decode(path, &read_bytes(path)?)?;
+        let path = path.canonicalize().unwrap_or_default();
+        let folder = path.parent().map_or(&[][..], |folder| folder.as_os_str().as_bytes());
+        let key = log.profile.job.identity.key;
+        log.profile.has_more_beside = publish::has_leftovers_of_another(folder, key);
+        Ok(log)
     }
 
     /// Reads a log of either kind from the bytes of the file at `path`.

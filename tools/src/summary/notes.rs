@@ -59,6 +59,9 @@ fn losses(profile: &Profile, analysis: &Analysis) -> Vec<String> {
             some_of(pending.iter().map(|host| text::escape(host.as_bytes())))
         ));
     }
+    if profile.has_more_beside {
+        notes.push("More lies beside this log, and is added when its owner reads it.".into());
+    }
     if let lost @ 1.. = processes[Counter::LostCalls] {
         notes.push(format!("{} went uncounted for want of memory.", counted(lost, "call")));
     }
