@@ -4,15 +4,17 @@ A scheduler is only its variables here, and `torchrun` a stand-in (see workloads
 """
 
 import contextlib
+import os
 import shutil
 import socket
 import sys
 
 import pytest
 
+from bench import folder_calls
 from support.mpi import need_mpi
 from support.nodes import spool_of
-from support.tools import library
+from support.tools import library, need
 from support.workloads import SOURCES
 
 # Its shell says which rank it is, whichever launcher has started it.
@@ -188,6 +190,19 @@ def test_hydra_launches_on_the_same_port_are_told_apart_by_tickets_and_not_by_th
         )
         age_tickets(job, 600)
     assert_logs(job, *(own_files(stem, range(2)) for stem in "abc"))
+
+
+def test_one_rank_of_a_node_asks_the_log_folder_for_the_ticket(job):
+    need("strace")
+    trace, tickets = job.root / "trace", job.logs / f".launches-{os.getuid()}"
+    hosts = ["-launcher", "fork", "-hosts", "127.0.0.1:3,127.0.0.2:3"]
+    # No rank ends before all have come, so the job stays in the spool, which all share.
+    script = f"{WRITE_OWN}; until set -- own.*; [ $# = 6 ]; do sleep 0.1; done"
+    ranks = ["env", f"LD_PRELOAD={library()}", "sh", "-c", script, "own"]
+    launcher = [*need_mpi("mpich").launcher(6), *hosts]
+    job.run([*folder_calls.traced(trace), *launcher, *ranks], preload=False)
+    assert_logs(job, own_files("own", range(6)))
+    assert len({process for process, _ in folder_calls.counted(trace, tickets)}) == 1
 
 
 def test_ranks_that_lack_the_schedulers_variables_are_in_their_launchs_log(job, every_mpi):

@@ -121,6 +121,20 @@ pub struct Standing {
 
 /// Works out this process's standing.
 pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Standing {
+    standing_with(env, settings, start, |_, _, ask| ask().0)
+}
+
+/// Gets a job's key and its ticket from the log folder.
+pub(crate) type Ask<'a> = &'a dyn Fn() -> (u64, Option<WallTime>);
+
+/// The same, where `shared_key` may know the key of a launch that needs a ticket without asking. It
+/// is given the launch's name, and a time before which none of its ranks came.
+pub(crate) fn standing_with(
+    env: &Environment,
+    settings: &Settings,
+    start: WallTime,
+    shared_key: impl FnOnce(u64, WallTime, Ask<'_>) -> u64,
+) -> Standing {
     let pid = sys::pid();
     let arguments = command::arguments();
     let role = command::role(&arguments);
@@ -164,7 +178,13 @@ pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Stan
         if let Some(since) = launch_name.and_then(|name| name.reused_before)
             && !settings.disable
         {
-            identity.key = hash(&(key, ticket::take(&destination, key, since)));
+            let ask = || {
+                let ticket = ticket::take(&destination, key, since);
+                (hash(&(key, ticket)), ticket)
+            };
+            // Any other process does not join the job, and so would not clear up what it shared.
+            let joins = role == Role::Program;
+            identity.key = if joins { shared_key(key, since, &ask) } else { ask().0 };
         }
         Membership {
             circumstances,

@@ -97,7 +97,10 @@ impl Context {
         super::move_root_to_wiped_page();
         let (first_anchor, env) = (clock::start(), Environment::current());
         let settings = Settings::read(&env);
-        let mut standing = job::standing(&env, &settings, first_anchor.wall);
+        let mut standing =
+            job::standing_with(&env, &settings, first_anchor.wall, |name, since, ask| {
+                crate::spool::shared_key(&settings, name, since, ask)
+            });
         if settings.disable {
             (standing.recorded, standing.takes_part) = (false, false);
             standing.exports.clear();

@@ -4,6 +4,7 @@
 //! iolens-UID/                 private to its user
 //!   KEY/                      a running job
 //!     state                   mapped, and so locked, by each of its processes
+//!     ticket.LAUNCH           a link to the time of its ticket, if it needs one
 //!     RANK/NAME.segment       a process's counters
 //!     RANK/NAME.piece         ended processes, folded together
 //!     NAME.segment, .piece    the same of rank 0
@@ -28,6 +29,8 @@ mod recover;
 mod save;
 #[forbid(unsafe_code)]
 mod segment_file;
+#[forbid(unsafe_code)]
+mod ticket;
 mod watch;
 
 pub use fold::{Own, SEGMENT, fold, fold_if_due};
@@ -38,6 +41,7 @@ pub use parcel::{Label, Parcel};
 pub use recover::{Outcome, Scope, recover};
 pub use save::save;
 pub use segment_file::with_checksum;
+pub(crate) use ticket::shared_key;
 pub use watch::{Pulse, Watch, open_jobs};
 
 pub use crate::job::{Bundle, JobState};
