@@ -140,11 +140,11 @@ impl Series {
     }
 
     /// The nanoseconds to which a series of time is worth keeping: a sixteenth of its mean, or up
-    /// to half of it while that is under a thousandth of a bin.
+    /// to all of that while it is under a thousandth of a bin and a 64th of the sum.
     pub(crate) fn grain(&self) -> Nanos {
         let used = self.bins.iter().filter(|&&amount| amount != 0).count() as u64;
         let mean = self.total() / used.max(1);
-        1 << (self.width() / 1000).clamp(mean / 16, mean / 2).max(1).ilog2()
+        1 << (self.width() / 1000).min(self.total() / 64).clamp(mean / 16, mean).max(1).ilog2()
     }
 
     /// Rounds the amounts to multiples of `unit`. The errors do not add up: each is carried to the

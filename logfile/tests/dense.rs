@@ -48,7 +48,17 @@ fn twenty_seconds_of_writes_take_under_eighty_bytes_a_rank_and_keep_their_sums()
         let written = &kept.timeline.0[&WRITTEN];
         assert_eq!((written.total(), written.width()), (400 * 4096, bin_width(1)));
         assert_eq!(time(&kept), time(&fine));
-        assert!(kept.timeline.0[&BUSY].total().abs_diff(time(&fine)) < time(&fine) / 200);
+        assert!(kept.timeline.0[&BUSY].total().abs_diff(time(&fine)) < time(&fine) / 128);
+    }
+}
+
+#[test]
+fn a_lone_bin_of_time_keeps_its_amount_to_a_thirty_second() {
+    for time in (1000..200_000).step_by(997) {
+        let mut row = RankProfile::default();
+        row.timeline.0.entry(BUSY).or_default().add(0, 5, time, Resolution::Rank);
+        let kept = settled(32, [row]).ranks.iter().next().unwrap().timeline.0[&BUSY].total();
+        assert!(kept.abs_diff(time) <= time / 32, "{kept} for {time}");
     }
 }
 
