@@ -137,7 +137,9 @@ def test_cargo_installs_from_git_a_command_that_carries_its_library(job, reposit
             shutil.copytree(TARGET / profile, job.root / "target" / profile, ignore=ours)
             for manifest in ROOT.glob("*/Cargo.toml"):
                 name = re.findall(r'^name = "(.*)"', manifest.read_text(), re.M)[0]
-                unoptimised += f"[profile.{profile}.package.{name}]\nopt-level = 0\n"
+                table = f"[profile.{profile}.package.{name}]"
+                if table not in (ROOT / "Cargo.toml").read_text():
+                    unoptimised += f"{table}\nopt-level = 0\n"
     url = publish(job, repository, unoptimised)
     install = ["install", "--locked", "--git", url, "iolens", "--root", job.root / "prefix"]
     as_developer(job, [need("cargo"), *install], **settings)
