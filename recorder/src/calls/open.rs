@@ -58,7 +58,10 @@ pub unsafe fn open<R: Outcome>(
                     lane.opened::<true>(&request, descriptor(result), span)
                 }
                 None => lane.opened::<false>(&request, descriptor(result), span),
-                Some(error) => _ = lane.failed_on(request.path, request.layer, error, span),
+                Some(error) => {
+                    rare();
+                    lane.failed_on(request.path, request.layer, error, span);
+                }
             }
         }
     };

@@ -20,7 +20,7 @@ use crate::process::{self, Process, SHARES};
 use crate::segment::layout::U64;
 use crate::segment::names::Place;
 use crate::sys::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
-use crate::sys::hint::{rarely, usually};
+use crate::sys::hint::{rare, rarely, usually};
 use crate::sys::memory::Zeroed;
 use crate::sys::sparse::Sparse;
 use crate::sys::thread;
@@ -128,6 +128,7 @@ impl Learnt {
             descriptor.buffer.reset();
             file.release();
         } else {
+            rare();
             closing(fd);
         }
     }

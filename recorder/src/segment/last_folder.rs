@@ -9,7 +9,7 @@ use core::sync::atomic::compiler_fence;
 use super::layout::{Node, Ref};
 use super::name_index::NameIndex;
 use super::names::{Grow, Names, Place};
-use crate::sys::hint::usually;
+use crate::sys::hint::{rare, usually};
 
 const CAPACITY: usize = 256;
 const RECENT: usize = 64;
@@ -63,10 +63,12 @@ impl LastFolder {
             {
                 return (Place::at(at), Some(node));
             }
+            rare();
             if let Some(place) = step(names, index, folder, name, grow, recent) {
                 return (place, names.node(place));
             }
         }
+        rare();
         let place = self.walk_anew(names, index, start, path, grow);
         (place, names.node(place))
     }
@@ -74,8 +76,13 @@ impl LastFolder {
     /// Names in one folder differ mostly near their end, and hashing one word costs next to nothing.
     #[inline(always)]
     fn slot(&self, path: &[u8]) -> &Cell<u64> {
-        let short = || path.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-        let word = path.last_chunk().map_or_else(short, |&bytes| u64::from_ne_bytes(bytes));
+        let word = match *path {
+            [.., a, b, c, d, e, f, g, h] => u64::from_ne_bytes([a, b, c, d, e, f, g, h]),
+            _ => {
+                rare();
+                path.iter().fold(0, |word, &byte| word << 8 | u64::from(byte))
+            }
+        };
         &self.recent[(word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize]
     }
 

@@ -129,7 +129,7 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn opened(&self, span: Span, mode: u16) {
         stamp(&self.tally.opened, span);
-        if mode != 0 {
+        if rarely(mode != 0) {
             self.tally.mode.set(mode);
         }
     }

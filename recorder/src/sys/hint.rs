@@ -4,7 +4,11 @@
 /// Marks the path that it stands on as rare.
 #[cold]
 #[inline(always)]
-pub fn rare() {}
+pub fn rare() {
+    // An empty branch would be dropped, and the hint with it.
+    // SAFETY: it does nothing.
+    unsafe { core::arch::asm!("", options(nomem, nostack, preserves_flags)) };
+}
 
 /// `condition`, which is rarely true.
 #[inline(always)]

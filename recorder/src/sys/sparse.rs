@@ -1,6 +1,7 @@
 //! An array over all descriptor numbers that takes memory only where it is used, never moves, and
 //! grows without a lock.
 
+use super::hint::usually;
 use super::memory::{Lazy, Zeroed};
 
 const LEAF: usize = 64;
@@ -27,7 +28,7 @@ impl<T: Zeroed + Sync + 'static> Sparse<T> {
     #[inline]
     pub fn get(&self, index: usize) -> Option<&'static T> {
         let leaf = match index / LEAF {
-            0 => &self.leaf,
+            _ if usually(index < LEAF) => &self.leaf,
             at @ ..BRANCH => &self.branch.get()?[at],
             at => &self.trunk.get()?.get(at / BRANCH)?.get()?[at % BRANCH],
         };
@@ -37,10 +38,12 @@ impl<T: Zeroed + Sync + 'static> Sparse<T> {
     /// The value at `index`, unless there is no memory for it.
     #[inline]
     pub fn force(&self, index: usize) -> Option<&'static T> {
-        self.get(index).or_else(|| self.make(index))
+        let known = self.get(index);
+        if usually(known.is_some()) { known } else { self.make(index) }
     }
 
     #[cold]
+    #[inline(never)]
     fn make(&self, index: usize) -> Option<&'static T> {
         let leaf = match index / LEAF {
             0 => &self.leaf,
