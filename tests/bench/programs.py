@@ -45,7 +45,7 @@ class Case:
 
 CASES = [
     Case("program: fio 4 KiB, disk", 4096, 16_384, "mix"),
-    Case("program: fio 2 MiB, disk", 2 * MIB, 384),
+    Case("program: fio 2 MiB, disk", 2 * MIB, 2048),
     Case("program: loader, JPEGs, disk", work="images"),
     Case("program: loader, disk", work="decode"),
     Case("program: loader, reads only, disk"),
