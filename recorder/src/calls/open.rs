@@ -15,7 +15,7 @@ use crate::lane::{Account, Bindings, Busy, Entry};
 pub use crate::process::share_all;
 use crate::segment::layout::{EXAMINED, Node, SPECIAL, rule};
 use crate::segment::names::{Grow, Place};
-use crate::sys::hint::{rare, usually};
+use crate::sys::hint::{rare, rarely, usually};
 use crate::{process, sys};
 
 /// What an open was asked for.
@@ -86,7 +86,7 @@ impl Busy {
             .then(|| self.node_of(path.folder, text, Grow::IfRoom));
         let appends = flags & libc::O_APPEND != 0;
         let mode = if flags & libc::O_CREAT != 0 || is_unnamed { mode as u16 } else { 0 };
-        match found.flatten().and_then(|(place, node)| self.reopened(place, node?, layer)) {
+        match found.flatten().and_then(|(place, node)| self.reopened(fd, place, node?, layer)) {
             Some(entry) => {
                 self.count_open(entry.account, span, mode);
                 let file =
@@ -112,12 +112,24 @@ impl Busy {
 
     /// The entry of a plain file that this lane has opened before.
     #[inline(always)]
-    fn reopened(&self, place: Place, node: &'static Node, layer: Layer) -> Option<Entry> {
+    fn reopened(
+        &self,
+        fd: c_int,
+        place: Place,
+        node: &'static Node,
+        layer: Layer,
+    ) -> Option<Entry> {
         let block = node.block.get();
         let is_plain = node.flags.get() & (rule::EXCLUDED | rule::LAYOUT_WANTED) == 0
             && block & EXAMINED != 0
             && node.kind.get() != SPECIAL;
-        let account = usually(is_plain).then(|| self.known_record(place, node, layer))??;
+        if rarely(!is_plain) {
+            return None;
+        }
+        let account = match Bindings::last_account(self, fd, layer, place) {
+            Some(account) => account,
+            None => self.known_record(place, node, layer)?,
+        };
         Some(Entry { place, account, block: block & !EXAMINED, wants_layout: false })
     }
 

@@ -338,6 +338,16 @@ impl Bindings {
             .then_some(binding)
     }
 
+    /// The account that the number `fd` had last, if that was for `place`. A file has a record for
+    /// each thread that opened it, so this spares a search past those that others are writing.
+    #[inline(always)]
+    pub fn last_account(lane: &Busy, fd: c_int, layer: Layer, place: Place) -> Option<Account> {
+        let binding = lane.bindings.table(layer).get(index(fd))?;
+        // A signal handler that jumped out of `bind_to` has left it with no descriptor.
+        let is_its = binding.place.get() == place.bits() && binding.descriptor.get().is_some();
+        Some(binding.bound().filter(|_| is_its)?.account)
+    }
+
     /// Binds a descriptor that has `tag`, which is not unknown.
     pub fn bind(
         lane: &Busy,
