@@ -30,12 +30,13 @@ def test_one_rank_of_each_node_touches_the_log_folder(job):
 
 def test_a_stream_of_many_pieces_passes_through_a_real_mpi(job, mpi):
     env = {"IOLENS_TRACE": "1", "IOLENS_VERBOSE": "1"}
-    script = ["open own.%r; write 1", "1: 300000* pread 1 0"]
+    # These offsets do not compress, so the size does not rest on the jitter of the calls' times.
+    script = ["open own.%r; write 1", "1: 100000* pread 0 %i*%i*%i*4099"]
     result = job.calls(*script, mpi=mpi, ranks=2, env=env, may_warn=True)
     assert result.warnings == [f"iolens: wrote {job.log()}"]
     assert job.log().stat().st_size > 256 << 10
     rows = job.iolens("export", "-t", "traces", job.log()).stdout.splitlines()
-    assert len(rows) == 1 + 2 + 300_000
+    assert len(rows) == 1 + 2 + 100_000
 
 
 @pytest.mark.release
