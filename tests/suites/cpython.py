@@ -43,7 +43,7 @@ def find_python() -> str:
         probe = [python, "-c", "import test.test_multiprocessing_spawn"]
         if Path(python).exists() and not subprocess.run(probe, capture_output=True).returncode:
             return python
-    sys.exit("no Python here has its own tests: sudo apt-get install libpython3-testsuite")
+    sys.exit("no Python here has its own tests: on Debian 12, install libpython3.11-testsuite")
 
 
 def run(python: str, folder: Path, library: Path | None, selection: Sequence[str]) -> Outcomes:
