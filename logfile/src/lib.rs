@@ -15,6 +15,7 @@ pub mod container;
 mod counters;
 mod device;
 mod error;
+mod gap;
 mod job;
 mod layout;
 mod node;
@@ -36,6 +37,7 @@ pub use confluence::{Confluence, Progress};
 pub use counters::{Counter, Counters, Rule, SIZE_BUCKET_LIMITS, size_bucket};
 pub use device::{Activity, DeviceRecord, Figure, Figures};
 pub use error::Error;
+pub use gap::Gap;
 pub use job::{
     Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler, UnfinishedCall,
 };

@@ -8,7 +8,7 @@ use core::mem::take;
 
 use crate::container::{self, Block, Tag};
 use crate::{
-    Counter, Counters, DeviceRecord, Error, GpuSamples, Job, Kind, Layer, Layout, Losses,
+    Counter, Counters, DeviceRecord, Error, Gap, GpuSamples, Job, Kind, Layer, Layout, Losses,
     NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankProfile, Record, Resolution, Rpcs,
     Selections, TRACE_BUDGET, Table, TableBuilder, Timeline, Trace, budget, compare_paths, rank,
     trace, wire,
@@ -227,6 +227,7 @@ impl Profile {
         process[Counter::KilledProcesses] == 0
             && process[Counter::LostCalls] == 0
             && process[Counter::PartialModules] == 0
+            && Gap::among(process).next().is_none()
             && missing.is_empty()
             && !self.has_more_beside
             && self.pending_hosts().is_empty()

@@ -140,6 +140,24 @@ fn losses_are_named() {
 }
 
 #[test]
+fn each_reason_for_missing_calls_is_told_and_makes_the_log_incomplete() {
+    for gap in logfile::Gap::ALL {
+        let mut profile = mixed();
+        set_process_counters(&mut profile, &[(gap.counter(), 3)]);
+        let desk = Desk::with(&profile);
+        let summary = desk.json(&[]);
+        assert_has(&summary, &json!({"job": {"complete": false}}));
+        assert_has(&summary["gaps"][0], &json!({"reason": gap.counter().name(), "count": 3}));
+        let sentence = summary["gaps"][0]["sentence"].as_str().unwrap();
+        assert!(sentence.starts_with("Calls may be missing: ") && sentence.contains(" 3 "));
+        for command in ["summary", "diagnose"] {
+            let (screen, _) = desk.run(&[command, "logs/job.iolens"], 0);
+            assert!(screen.replace("\n  ", " ").contains(sentence), "{screen}");
+        }
+    }
+}
+
+#[test]
 fn unseen_and_approximate_io_is_noted_in_a_complete_log() {
     let mut file = bare("/f", Kind::FILE, &[(Counter::Mmaps, 1), (Counter::BytesMapped, 2048)]);
     file.sizes = CommonValues::new([(1, 1)], true);

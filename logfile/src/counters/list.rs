@@ -339,4 +339,16 @@ counters! {
     DroppedEvents "dropped_events" Sum,
     /// A Darshan log's modules that ran out of memory, and so lack an unknown number of calls.
     PartialModules "partial_modules" Max,
+    /// Libraries whose calls could not be redirected to the hooks, once for each process.
+    UnhookedLibraries "unhooked_libraries" Sum,
+    /// Processes that forbade themselves system calls that counting needs.
+    ConfinedProcesses "confined_processes" Sum,
+    /// Descriptors that were found to have been closed and reused without passing a hook.
+    ReusedDescriptors "reused_descriptors" Sum,
+    /// Programs that were reached by `exec`, and did not load the library.
+    UnprofiledPrograms "unprofiled_programs" Sum,
+    /// Calls that never came back to their hook, and may have taken effect.
+    AbandonedCalls "abandoned_calls" Sum,
+    /// Streams whose inlined `getc` and `putc` could not all be told.
+    UnsettledStreams "unsettled_streams" Sum,
 }

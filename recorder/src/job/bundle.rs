@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::container::{self, Block, Tag};
-use logfile::{Counter, Kind, Layer, Profile, RankProfile, Record};
+use logfile::{Counter, Gap, Kind, Layer, Profile, RankProfile, Record};
 
 use super::Destination;
 use crate::sys::dir::{self, File, Result};
@@ -80,6 +80,7 @@ impl Bundle {
             || self.profile.unseen_bytes() != (0, 0)
             || process()[Counter::UnseenRings] > 0
             || process()[Counter::LostCalls] > 0
+            || Gap::among(&process()).next().is_some()
     }
 
     /// Whether the settings ask for a log of such a job.

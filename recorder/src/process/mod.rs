@@ -6,6 +6,7 @@
 mod context;
 mod delivery;
 pub(crate) mod end;
+mod gap;
 mod handover;
 mod kernel;
 mod notice;
@@ -20,6 +21,7 @@ use logfile::{Counter, Direction};
 
 pub use context::{Context, context, initialise};
 pub use end::{is_no_program, outlives_other_threads, resume};
+pub use gap::admit_gap;
 pub use handover::{Ending, Handover};
 pub use notice::{before_stderr_closes, report_panic};
 pub use working_folder::WorkingFolder;

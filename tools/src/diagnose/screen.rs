@@ -13,10 +13,12 @@ pub fn render(log: &Log, analysis: &Analysis, findings: &[Finding]) -> String {
         out.extend(finding.evidence.lines.iter().map(|line| wrap("   - ", line)));
         out += &wrap("   Advice: ", &finding.advice);
     }
-    let gaps = (!analysis.is_complete).then_some(
-        "This log is incomplete, so findings may be missing: `iolens summary` says what it lacks.",
-    );
-    out + &gaps.map_or(String::new(), |note| format!("\n{note}\n"))
+    if !analysis.is_complete {
+        out += "\nThis log is incomplete, so findings may be missing: `iolens summary` says what \
+                it lacks.\n";
+        out.extend(text::gaps(&analysis.processes).map(|(_, _, sentence)| wrap("- ", &sentence)));
+    }
+    out
 }
 
 /// The first few findings, with which a summary ends.

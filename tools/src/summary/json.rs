@@ -79,6 +79,9 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
             "start_s": seconds(call.start.since(start)),
         })
     });
+    let gaps = text::gaps(&analysis.processes).map(|(gap, count, sentence)| {
+        json!({"reason": gap.counter().name(), "count": count, "sentence": sentence})
+    });
     let mut head = json!({
         "log": to_unicode(log.path.as_os_str().as_bytes()),
         "job": job(profile, analysis),
@@ -87,6 +90,7 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
         "excluded": excluded,
         "processes": totals(Layer::PROCESS, &analysis.processes, start),
         "unseen": {"bytes_read": bytes_read, "bytes_written": bytes_written, "rings": rings},
+        "gaps": Value::from_iter(gaps),
         "killed": Value::from_iter(killed),
         "unfinished_calls": Value::from_iter(unfinished),
         "pending_hosts": profile.pending_hosts(),

@@ -11,6 +11,7 @@ use crate::text::{self, bytes, counted, duration, some_of, some_of_many, title};
 pub fn notes(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Vec<String> {
     [
         losses(profile, analysis),
+        text::gaps(&analysis.processes).map(|(_, _, sentence)| sentence).collect(),
         origin.map(Origin::notes).unwrap_or_default(),
         unseen(analysis),
         transfers::notes(profile, analysis),

@@ -1,6 +1,7 @@
 //! Text for people: users' bytes made harmless, quantities with units, and aligned tables.
 
 mod escape;
+mod gap;
 mod layer;
 mod prose;
 mod quantity;
@@ -9,6 +10,7 @@ mod table;
 pub use escape::{
     command_line, escape, path, quoted, short_name, shorten, tame, tame_json, to_unicode,
 };
+pub use gap::gaps;
 pub use layer::{key, title};
 pub use prose::{LINE_WIDTH, percent, some_of, some_of_many, wrap};
 pub use quantity::{bytes, count, counted, duration, exact_bytes, local_time, seconds};

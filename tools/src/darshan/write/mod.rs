@@ -35,7 +35,7 @@ type Region = [u64; 2];
 pub fn lacks_calls(profile: &Profile) -> bool {
     let process = profile.totals().remove(&Layer::PROCESS).unwrap_or_default();
     let losses = [Counter::LostCalls, Counter::PartialSegments, Counter::PartialModules];
-    losses.iter().any(|&loss| process[loss] > 0)
+    losses.iter().any(|&loss| process[loss] > 0) || logfile::Gap::among(&process).next().is_some()
 }
 
 /// Writes the profile as a Darshan log of the newest format into `out`, which must be empty.

@@ -1,0 +1,50 @@
+//! The reasons for which a log says that calls may be missing.
+
+use crate::{Counter, Counters};
+
+/// Why calls may be missing from a log, in a number that is not known. Each reason is a counter of
+/// the process layer, and makes the log incomplete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gap {
+    /// A library's calls could not be redirected to the hooks.
+    UnhookedLibrary,
+    /// A process forbade itself system calls that counting needs.
+    ConfinedProcess,
+    /// A descriptor was closed and reused without passing a hook.
+    ReusedDescriptor,
+    /// A process went on in a program that did not load the library.
+    UnprofiledProgram,
+    /// A call's hook was never returned to, and the call may have taken effect.
+    AbandonedCall,
+    /// A stream's inlined `getc` and `putc` could not all be told.
+    UnsettledStream,
+}
+
+impl Gap {
+    /// All of them.
+    pub const ALL: &[Gap] = &[
+        Gap::UnhookedLibrary,
+        Gap::ConfinedProcess,
+        Gap::ReusedDescriptor,
+        Gap::UnprofiledProgram,
+        Gap::AbandonedCall,
+        Gap::UnsettledStream,
+    ];
+
+    /// The counter of how often it arose.
+    pub fn counter(self) -> Counter {
+        match self {
+            Gap::UnhookedLibrary => Counter::UnhookedLibraries,
+            Gap::ConfinedProcess => Counter::ConfinedProcesses,
+            Gap::ReusedDescriptor => Counter::ReusedDescriptors,
+            Gap::UnprofiledProgram => Counter::UnprofiledPrograms,
+            Gap::AbandonedCall => Counter::AbandonedCalls,
+            Gap::UnsettledStream => Counter::UnsettledStreams,
+        }
+    }
+
+    /// Those that the totals of the `process` layer have, each with its count.
+    pub fn among(process: &Counters) -> impl Iterator<Item = (Gap, u64)> {
+        Gap::ALL.iter().map(|&gap| (gap, process[gap.counter()])).filter(|&(_, count)| count > 0)
+    }
+}
