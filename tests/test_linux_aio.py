@@ -95,3 +95,7 @@ def test_libaio_and_its_namesakes_each_get_their_own_callers(job, order):
     assert job.run(argv).stdout == job.run(argv, preload=False).stdout == "used\n" * 4
     assert written(job) == {"a": (2, 20)}
     assert gaps(job) == (False, 0)
+
+
+def test_a_thread_that_stalls_while_its_context_is_destroyed_does_not_crash(job):
+    job.run([job.build("stalled_reader")])

@@ -223,10 +223,7 @@ meanings! { |real|
     },
 
     SYS_io_setup(_events: usize, place: usize) => on_success(real(), |_| linux::created(place)),
-    SYS_io_destroy(context: usize) => {
-        linux::destroying(context);
-        real()
-    },
+    SYS_io_destroy(context: usize) => forward(SYS_io_destroy, linux::destroying(context), 0, 0, 0, 0, 0),
     SYS_io_submit(context: usize, count: i64, list: usize) => linux::submit(context, count, list, real),
     SYS_io_getevents | SYS_io_pgetevents(context: usize, _least: i64, _most: i64, events: usize) =>
         linux::reap(context, events, real),

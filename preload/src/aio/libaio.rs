@@ -20,8 +20,7 @@ hook_library! {
     }
 
     fn io_destroy | io_queue_release (context: usize) -> c_int {
-        destroying(context);
-        real(context)
+        real(destroying(context))
     }
 
     fn io_submit(context: usize, count: c_long, list: usize) -> c_int {

@@ -3,7 +3,7 @@
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
 
 use super::atomic::{AtomicPtr, AtomicU32};
 
@@ -52,6 +52,22 @@ pub unsafe fn blank(address: *mut u8, len: usize) {
     let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
     // SAFETY: the caller's promise.
     let _ = unsafe { mm::mmap_anonymous(address.cast(), len, READ_WRITE, flags) };
+}
+
+/// Moves a mapping elsewhere, and leaves zeros in its place for good. Returns where it is now.
+///
+/// # Safety
+/// Zeros must be valid for all who still use the range.
+pub unsafe fn swap_for_zeros(address: *mut u8, len: usize) -> Option<NonNull<u8>> {
+    let place = map(len)?;
+    // SAFETY: the new place is ours. The old one is asked for again, but not taken from anyone who
+    // was quicker.
+    unsafe {
+        mm::mremap_fixed(address.cast(), len, len, MremapFlags::MAYMOVE, place.as_ptr().cast())
+            .ok()?;
+        let _ = mm::mmap_anonymous(address.cast(), len, ProtFlags::READ, MapFlags::PRIVATE);
+    }
+    Some(place)
 }
 
 /// Maps `count` zeroed values that are never freed.

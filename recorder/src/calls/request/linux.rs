@@ -16,7 +16,7 @@ use super::queues::{Held, Queues};
 use super::{Buffers, Request, Work};
 use crate::calls;
 use crate::process;
-use crate::sys::{self, thread};
+use crate::sys::{self, memory, thread};
 
 pub(super) const PREAD: u16 = 0;
 pub(super) const PWRITE: u16 = 1;
@@ -145,8 +145,8 @@ impl Held<Context> {
             // Pairs with the exchange below, so the tail that is read next is not behind it.
             let cursor = self.cursor.load(Acquire);
             let Some(index) = cursor.checked_rem(self.entries) else { return };
-            // SAFETY: the ring is mapped while the context is held, and has that many events. The
-            // kernel writes an event before it moves the tail.
+            // SAFETY: the ring, or zeros in its place, is mapped while the context is held, and has
+            // that many events. The kernel writes an event before it moves the tail.
             let event = unsafe {
                 let tail = u64::from(AtomicU32::from_ptr(&raw mut (*ring).tail).load(Acquire));
                 if tail == index || tail >= self.entries {
@@ -200,12 +200,18 @@ pub fn created(place: usize) {
     }
 }
 
-/// To be called before a context is destroyed.
-pub fn destroying(context: usize) {
-    if let Some(context) = CONTEXTS.find(context as u64) {
-        CONTEXTS.retire(&context);
-        context.settle();
+/// To be called before a context is destroyed. It returns the id to destroy it by.
+pub fn destroying(id: usize) -> usize {
+    let Some(context) = CONTEXTS.find(id as u64) else { return id };
+    let is_alone = CONTEXTS.retire(&context);
+    context.settle();
+    let len = size_of::<Header>() + context.entries as usize * size_of::<Event>();
+    if is_alone || context.entries == 0 || ring_at(id).is_none() {
+        return id;
     }
+    // SAFETY: the job is giving the ring up, and a late holder takes zeros for an empty one. The
+    // kernel follows a ring that moves, and then knows the context by its new address.
+    unsafe { memory::swap_for_zeros(id as *mut u8, len) }.map_or(id, |moved| moved.addr().get())
 }
 
 /// The blocks of a list with their addresses, as far as the kernel will be able to read them.

@@ -3,7 +3,7 @@
 
 use core::mem::MaybeUninit;
 
-use crate::sys::{self, arch};
+use crate::sys::{self, arch, workshop};
 
 const PAGE: usize = 4096;
 
@@ -85,8 +85,50 @@ pub fn peek<T: Raw>(address: usize) -> Option<T> {
     unsafe {
         match arch::syscall(libc::SYS_process_vm_readv, arguments) {
             copied if copied == size_of::<T>() as isize => Some(value.assume_init()),
-            error if matches!(-error as i32, libc::EPERM | libc::ENOSYS) => read(address),
-            _ => None,
+            error if error >= 0 || error == -(libc::EFAULT as isize) => None,
+            _ => through_pipe(address),
         }
+    }
+}
+
+/// The same where a sandbox forbids `process_vm_readv`.
+#[cold]
+fn through_pipe<T: Raw>(address: usize) -> Option<T> {
+    let (mut ends, mut value) = ([0i32; 2], MaybeUninit::<T>::uninit());
+    let (flags, len) = ((libc::O_CLOEXEC | libc::O_NONBLOCK) as usize, size_of::<T>());
+    // A handler that never returned would leave the pipe open.
+    let _held = workshop::hold_signals();
+    // SAFETY: the pipe is this call's own, the kernel checks `address`, and the value is used only
+    // if all its bytes were written.
+    unsafe {
+        if arch::syscall(libc::SYS_pipe2, [ends.as_mut_ptr() as usize, flags]) != 0 {
+            return None;
+        }
+        let [out, into] = ends.map(|end| end as usize);
+        let is_whole = arch::syscall(libc::SYS_write, [into, address, len]) == len as isize
+            && arch::syscall(libc::SYS_read, [out, value.as_mut_ptr() as usize, len])
+                == len as isize;
+        arch::syscall(libc::SYS_close, [out]);
+        arch::syscall(libc::SYS_close, [into]);
+        is_whole.then(|| value.assume_init())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::memory;
+
+    #[test]
+    fn a_pipe_copies_what_is_there_and_fails_on_what_is_only_half_there() {
+        let start = memory::map(2 * arch::LARGEST_PAGE).unwrap().as_ptr();
+        let edge = start.wrapping_add(arch::LARGEST_PAGE);
+        // SAFETY: the pages are this test's own.
+        unsafe {
+            edge.cast::<u64>().sub(1).write(7);
+            assert_eq!(arch::syscall(libc::SYS_mprotect, [edge.addr(), arch::LARGEST_PAGE, 0]), 0);
+        }
+        assert_eq!(through_pipe::<u64>(edge.addr() - 8), Some(7));
+        assert_eq!(through_pipe::<u64>(edge.addr() - 4), None);
     }
 }

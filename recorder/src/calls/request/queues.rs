@@ -1,6 +1,7 @@
 //! What is kept of the kernel's queues (AIO contexts and rings), by the names that the job has for
 //! them. A hook holds a queue while it reads the queue's memory, and never across a real call. The
-//! hook that ends a queue waits for the holders, so the memory is not unmapped under them.
+//! hook that ends a queue waits for the holders, so the memory is not unmapped under them. It cannot
+//! wait for ever, and must see to it that a holder who stays too long finds zeros in its place.
 
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
@@ -131,15 +132,16 @@ impl<T: Sync + 'static> Queues<T> {
         Some(Held { slot, id })
     }
 
-    /// Ends a queue, and returns once the caller is its only holder.
-    pub fn retire(&self, queue: &Held<T>) {
+    /// Ends a queue, waits for its other holders, and tells whether they have all let go.
+    pub fn retire(&self, queue: &Held<T>) -> bool {
         let state = &queue.slot.state;
         state.fetch_and(!LIVE, AcqRel);
         self.names
             .all()
             .filter(|entry| entry.value.id == queue.id)
             .for_each(|entry| _ = entry.take());
-        let waits = (0..PATIENCE).take_while(|_| state.load(Acquire) & HOLDERS > 1);
-        waits.for_each(|_| crate::sys::sleep(1000));
+        let is_alone = || state.load(Acquire) & HOLDERS == 1;
+        (0..PATIENCE).take_while(|_| !is_alone()).for_each(|_| crate::sys::sleep(1000));
+        is_alone()
     }
 }

@@ -1,8 +1,8 @@
 //! A ring's shared memory, which is only ever read.
 
 use core::ffi::c_int;
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::Acquire;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
@@ -89,23 +89,31 @@ pub struct View<'a> {
     bases: Bases,
     /// Whether the mapping is our own, and so has no submission entries and goes with the view.
     is_own: bool,
+    /// Set once the job may have unmapped it after all. It then reads as zeros.
+    is_gone: &'a AtomicBool,
 }
+
+static STAYS: AtomicBool = AtomicBool::new(false);
 
 impl<'a> View<'a> {
     /// # Safety
     /// The ring must stay mapped there while the view lasts.
     pub unsafe fn trusting(shape: &'a Shape, bases: Bases) -> Option<Self> {
-        (!bases.contains(&0)).then_some(View { shape, bases, is_own: false })
+        (!bases.contains(&0)).then_some(View { shape, bases, is_own: false, is_gone: &STAYS })
     }
 
     /// The job's mappings, if they are still there. `munmap` has no hook to tell: UCX and Open MPI
     /// patch the first `munmap` that they find, and must find libc's.
-    pub fn probing(shape: &'a Shape, bases @ [sq, cq, sqes]: Bases) -> Option<Self> {
+    pub fn probing(
+        shape: &'a Shape,
+        bases @ [sq, cq, sqes]: Bases,
+        is_gone: &'a AtomicBool,
+    ) -> Option<Self> {
         let mut reader = peek::Reader::default();
         let is_there = reader.get(sq + shape.sq_size) == Some(shape.sq_entries)
             && reader.get::<u8>(cq + shape.cq_len() - 1).is_some()
             && peek::is_readable(sqes);
-        is_there.then_some(View { shape, bases, is_own: false })
+        is_there.then_some(View { shape, bases, is_own: false, is_gone })
     }
 
     /// A mapping of our own, for a last look. It lasts no longer than the job's descriptor does.
@@ -115,10 +123,13 @@ impl<'a> View<'a> {
         let base =
             unsafe { mm::mmap(0 as _, len, ProtFlags::READ, MapFlags::SHARED, fd, OFF_CQ_RING) };
         let base = base.ok()? as usize;
-        Some(View { shape, bases: [base, base, 0], is_own: true })
+        Some(View { shape, bases: [base, base, 0], is_own: true, is_gone: &STAYS })
     }
 
     fn word(&self, base: usize, offset: usize) -> u32 {
+        if self.is_gone.load(Relaxed) {
+            return 0;
+        }
         // SAFETY: the word is in the ring. Acquire pairs with the store that moved a head or tail.
         unsafe { AtomicU32::from_ptr((base + offset) as *mut u32).load(Acquire) }
     }
@@ -161,16 +172,16 @@ impl<'a> View<'a> {
         let size = size_of::<Sqe>() << u32::from(self.shape.has(SETUP_SQE128));
         let address = self.bases[2] + slot as usize * size;
         // SAFETY: the job's mapping has that many entries.
-        (slot < self.shape.sq_entries && self.has_entries())
+        (slot < self.shape.sq_entries && self.has_entries() && !self.is_gone.load(Relaxed))
             .then(|| unsafe { (address as *const Sqe).read_volatile() })
     }
 
     /// The completion at a position.
-    pub fn cqe(&self, position: u32) -> Cqe {
+    pub fn cqe(&self, position: u32) -> Option<Cqe> {
         let slot = (position & (self.shape.cq_entries - 1)) as usize;
         let address = self.bases[1] + self.shape.cqes + slot * self.shape.cqe_size();
         // SAFETY: the ring has that many entries.
-        unsafe { (address as *const Cqe).read_volatile() }
+        (!self.is_gone.load(Relaxed)).then(|| unsafe { (address as *const Cqe).read_volatile() })
     }
 }
 

@@ -83,6 +83,7 @@ impl Name {
 fn end(ring: &Held<Ring>) {
     RINGS.retire(ring);
     ring.settle(ring.last_view());
+    ring.is_gone.store(true, Relaxed);
     ring.discard();
     ring.slots().clear();
 }
@@ -218,6 +219,7 @@ pub fn register(
         // Its memory is no longer what its shape says.
         (REGISTER_RESIZE_RINGS, Some(ring)) => {
             RINGS.retire(&ring);
+            ring.is_gone.store(true, Relaxed);
             ring.discard();
             ring.slots().clear();
             ring.verdict.clear();

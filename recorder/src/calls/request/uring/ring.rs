@@ -45,6 +45,8 @@ pub struct Ring {
     pub is_registered: AtomicBool,
     /// Whether it belongs to a liburing before 2.0.
     pub has_old_struct: AtomicBool,
+    /// Set once it has ended, for a holder who stayed too long to be waited for.
+    pub is_gone: AtomicBool,
     pub verdict: Verdict,
     /// How many submission entries have been read.
     pub submitted: AtomicU32,
@@ -73,7 +75,7 @@ impl Ring {
 
     /// Its memory, if the job still has that mapped.
     pub fn probe(&self) -> Option<View<'_>> {
-        View::probing(self.shape.as_ref()?, self.bases())
+        View::probing(self.shape.as_ref()?, self.bases(), &self.is_gone)
     }
 
     /// Its memory, whatever the job has done with its own mappings.
@@ -178,7 +180,7 @@ impl Held<Ring> {
         let mut lapped = false;
         // A cursor's loads pair with its exchanges, so the ring is seen no older than it.
         while let Some(at) = Some(self.completed.load(Acquire)).filter(|&at| precedes(at, end)) {
-            let cqe = view.cqe(at);
+            let Some(cqe) = view.cqe(at) else { break };
             // The entry before the tail, which tells whether the kernel has overwritten it.
             core::sync::atomic::fence(Acquire);
             let oldest = view.cq_tail().wrapping_sub(entries);
