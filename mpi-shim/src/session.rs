@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 use recorder::process::{self, Ending, Handover};
 use recorder::reduce::Tree;
 use recorder::roll_call::{self, Attendance};
-use recorder::sys::{self, thread};
+use recorder::sys::{self, thread, workshop};
 
 use crate::abi::{self, Abi, Handle, SUCCESS};
 use crate::transport::{Failed, Messages};
@@ -42,7 +42,9 @@ fn initialising(real: impl FnOnce() -> c_int + Copy) -> c_int {
         let result = real();
         in_runtime.set(false);
         if result == SUCCESS && SESSION.get().is_none() {
-            keeping_errno(|| known.map_or_else(begin_unknown, |abi| begin(abi, attendance)));
+            let steps = || known.map_or_else(begin_unknown, |abi| begin(abi, attendance));
+            // SAFETY: the session owns no descriptor.
+            keeping_errno(|| unsafe { workshop::series(steps) });
         }
         result
     })
@@ -99,7 +101,8 @@ extern "C" fn on_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -
         .filter(|session| session.pid == sys::pid() && !session.ended.swap(true, AcqRel))
     {
         // What fails here stays in the spool, and MPI has already reported it.
-        let _ = keeping_errno(|| session.reduce());
+        // SAFETY: the reduction keeps nothing.
+        keeping_errno(|| unsafe { workshop::series(|| _ = session.reduce()) });
         thread::current().in_runtime.set(true);
     }
     SUCCESS

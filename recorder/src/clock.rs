@@ -104,39 +104,48 @@ impl Anchor {
     }
 }
 
-/// Converts by the line through two anchors.
+/// Converts by the line through two anchors. It is used inside the job's calls, where a
+/// floating-point operation could trap or leave a flag, and so it works in fixed point.
 #[derive(Clone, Copy, Debug)]
 pub struct Scale {
     latest: Anchor,
-    nanos_per_tick: f64,
+    /// With [`FRACTION`] bits after the point.
+    nanos_per_tick: u64,
 }
+
+/// As many bits as leave room for the longest tick.
+const FRACTION: u32 = 52;
 
 impl Scale {
     /// The scale through a process's first anchor and a later one.
     pub fn new(first: Anchor, latest: Anchor) -> Scale {
         let ticks = latest.ticks.0.saturating_sub(first.ticks.0).max(1);
+        let rate = (u128::from(latest.wall.since(first.wall)) << FRACTION) / u128::from(ticks);
         // No counter runs outside these bounds. One that jumped, as when a checkpoint is restored on
         // another node, spoils the times, and must not also make each call span millions of bins.
-        let nanos_per_tick =
-            (latest.wall.since(first.wall) as f64 / ticks as f64).clamp(0.05, arch::LONGEST_TICK);
-        Scale { latest, nanos_per_tick }
+        let rate = rate.clamp((1 << FRACTION) / 20, u128::from(arch::LONGEST_TICK) << FRACTION);
+        Scale { latest, nanos_per_tick: rate as u64 }
     }
 
     /// A number of ticks as a duration.
     pub fn nanos(&self, ticks: u64) -> Nanos {
-        (ticks as f64 * self.nanos_per_tick + 0.5) as Nanos
+        let exact = u128::from(ticks) * u128::from(self.nanos_per_tick);
+        Nanos::try_from((exact + (1 << (FRACTION - 1))) >> FRACTION).unwrap_or(Nanos::MAX)
     }
 
     /// A reading as a moment.
     pub fn wall(&self, ticks: Ticks) -> WallTime {
-        let ahead = ticks.0.wrapping_sub(self.latest.ticks.0) as i64 as f64 * self.nanos_per_tick;
-        WallTime(self.latest.wall.0.saturating_add_signed(ahead as i64))
+        let (then, nanos) = (self.latest.wall.0, self.nanos(ticks.0.abs_diff(self.latest.ticks.0)));
+        let is_later = ticks >= self.latest.ticks;
+        WallTime(if is_later { then.saturating_add(nanos) } else { then.saturating_sub(nanos) })
     }
 
     /// A moment as a reading.
     pub fn ticks(&self, wall: WallTime) -> Ticks {
-        let ahead = wall.0.wrapping_sub(self.latest.wall.0) as i64 as f64 / self.nanos_per_tick;
-        Ticks(self.latest.ticks.0.saturating_add_signed(ahead as i64))
+        let nanos = u128::from(wall.0.abs_diff(self.latest.wall.0)) << FRACTION;
+        let ticks = u64::try_from(nanos / u128::from(self.nanos_per_tick)).unwrap_or(u64::MAX);
+        let (then, is_later) = (self.latest.ticks.0, wall >= self.latest.wall);
+        Ticks(if is_later { then.saturating_add(ticks) } else { then.saturating_sub(ticks) })
     }
 }
 

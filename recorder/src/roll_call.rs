@@ -112,21 +112,29 @@ pub struct Ballot<'a> {
     pub key: u64,
 }
 
+/// What a node last saw of the markers. Times are microseconds of its waiting.
+#[derive(Clone, Copy, Default)]
+struct Count {
+    found: u64,
+    listed: u64,
+    changed: u64,
+}
+
 impl Ballot<'_> {
     /// Speaks for the node `id`, which has `present` profiled ranks, and rank 0 among them if it
     /// `leads`. Tells whether all `ranks` are profiled.
     pub fn cast(self, id: u64, present: u32, leads: bool, ranks: u32) -> bool {
-        let marker = format!("{MARKER}{id:016x}-{present}");
+        let marker = || format!("{MARKER}{id:016x}-{present}");
         let mark = || {
             let logs = self.destination.make_folder()?;
-            logs.make_private(&hidden_folder(self.key))?.create(&marker).map(drop)
+            logs.make_private(&hidden_folder(self.key))?.create(&marker()).map(drop)
         };
         // Without this node's marker, no node can count all ranks.
         if workshop::run(mark) != Some(Ok(())) {
             return false;
         }
         let all = self.await_verdict(ranks.into(), (ranks / present.max(1)).into(), leads);
-        workshop::run(|| self.withdraw(&marker, all));
+        workshop::run(|| self.withdraw(&marker(), all));
         all
     }
 
@@ -145,36 +153,35 @@ impl Ballot<'_> {
     fn await_verdict(self, ranks: u64, nodes: u64, leads: bool) -> bool {
         let least_nap = 1000 + MARKING * nodes.min(MOST_NODES);
         let patience = PATIENCE + 10 * least_nap;
-        let (mut waited, mut listed, mut changed, mut counted) = (0, 0, 0, 0);
+        let (mut waited, mut count) = (0, Count::default());
         loop {
             let nap = (waited / 2).clamp(least_nap, least_nap.max(200_000));
             sys::sleep(nap);
             waited += nap;
-            let look = || {
+            let look = move || {
                 let folder = self.folder()?;
                 let verdict = read_verdict(&folder)?;
-                if verdict.is_some() || !(leads || waited - listed > patience) {
-                    return Ok(verdict);
+                if verdict.is_some() || !(leads || waited - count.listed > patience) {
+                    return Ok((verdict, count));
                 }
-                let count = count_ranks(&folder)?;
-                listed = waited;
-                if count != counted {
-                    (counted, changed) = (count, waited);
-                }
-                if count < ranks && waited - changed <= patience {
-                    return Ok(None);
+                let found = count_ranks(&folder)?;
+                let changed = if found == count.found { count.changed } else { waited };
+                let count = Count { found, listed: waited, changed };
+                if found < ranks && waited - changed <= patience {
+                    return Ok((None, count));
                 }
                 let _ =
-                    fs::symlinkat(if count == ranks { "all" } else { "some" }, &folder, VERDICT);
+                    fs::symlinkat(if found == ranks { "all" } else { "some" }, &folder, VERDICT);
                 // Where no link can be made, no node has made one.
-                Ok(Some(read_verdict(&folder)?.unwrap_or(false)))
+                Ok((Some(read_verdict(&folder)?.unwrap_or(false)), count))
             };
             match workshop::run(look).unwrap_or(Err(Errno::NOMEM)) {
-                Ok(Some(all)) => return all,
+                Ok((Some(all), _)) => return all,
+                Ok((None, newer)) => count = newer,
                 Err(Errno::NOENT) => return false,
                 // Other nodes may be going on a "yes", so a passing fault is not taken for a "no".
                 Err(_) if waited > OUTAGE => return false,
-                Ok(None) | Err(_) => {}
+                Err(_) => {}
             }
         }
     }

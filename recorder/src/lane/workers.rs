@@ -84,7 +84,7 @@ impl Busy {
         let series = channel(Layer::PROCESS.0.into(), Metric::WORKER_TIME.0.into());
         for bin in (from / width..now.0.div_ceil(width)).filter(|_| gap > 0) {
             let part = now.0.min((bin + 1) * width) - from.max(bin * width);
-            let due = (part as f64 * earned as f64 / gap as f64) as u64;
+            let due = (u128::from(part) * u128::from(earned) / u128::from(gap)) as u64;
             self.post(series, bin << 8 | u64::from(level), due);
         }
     }

@@ -8,11 +8,11 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Part, Profile};
 
-use super::{Context, context, delivery};
+use super::{Context, Process, context, delivery};
 use crate::publish::Intake;
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::state;
-use crate::spool::{Bundle, Label, Parcel};
+use crate::spool::{Bundle, Label, Member, Parcel};
 use crate::sys::workshop;
 
 /// How a reduction ended.
@@ -31,6 +31,8 @@ pub struct Handover {
     context: &'static Context,
     id: u64,
     parcel: Option<Parcel>,
+    /// The segment that was current at the start.
+    process: Option<&'static Process>,
 }
 
 impl Ending {
@@ -45,23 +47,20 @@ impl Handover {
     /// failed, and the data is then still in the spool.
     pub fn begin(id: u64) -> Option<(Handover, Option<Profile>)> {
         let context = context()?;
-        let mut handover = Handover { context, id, parcel: None };
-        let profile = workshop::run(|| handover.collect()).flatten();
+        let (job, process) = (&context.origin.job, super::running());
+        let make = |member: &Member| {
+            let label = Label { offered_to: Some(id), ..Label::new(job.identity.key) };
+            workshop::run(|| Parcel::make(&member.spool, label).ok()).flatten()
+        };
+        let handover = Handover { context, id, parcel: context.joined().and_then(make), process };
+        let can_move = handover.parcel.is_some() || process.is_none_or(|it| it.name.is_none());
+        let profile = workshop::run(|| can_move.then(|| handover.collect())?).flatten();
         Some((handover, profile))
     }
 
-    fn collect(&mut self) -> Option<Profile> {
+    fn collect(&self) -> Option<Profile> {
         let (job, member) = (&self.context.origin.job, self.context.joined());
-        let label = Label { offered_to: Some(self.id), ..Label::new(job.identity.key) };
-        let parcel = member.map(|member| Parcel::make(&member.spool, label)).transpose();
-        let name = super::running().and_then(|process| process.name.as_deref());
-        self.parcel = match parcel {
-            Ok(parcel) => parcel,
-            Err(_) if name.is_none() => None,
-            Err(_) => return None,
-        };
         let process = delivery::retire(self.context)?;
-        process.delivered();
         let end = || process.arena.header().state.set(state::ENDED);
         let Some((member, parcel)) = member.zip(self.parcel.as_ref()) else {
             end();
@@ -112,19 +111,19 @@ impl Handover {
         let written = ending == Ending::Written;
         member.state.warned.fetch_or(u32::from(ending == Ending::Refused), Relaxed);
         member.state.reduced.store(written.into(), Relaxed);
-        if let Some(parcel) = self.parcel {
-            let rank = self.context.origin.job.rank;
-            workshop::run(|| {
-                // Without a log, the data goes back to the job, whose last process tries again.
-                if written
-                    || member
-                        .rank_folder(rank)
-                        .and_then(|folder| parcel.give_back(member, &folder))
-                        .is_ok()
-                {
-                    parcel.remove(&member.spool);
-                }
-            });
+        // A segment that has no file cannot go back, and so stays lost unless the log has it.
+        self.process.filter(|_| written).inspect(|process| process.delivered());
+        let Some(parcel) = self.parcel else { return };
+        // Without a log, the data goes back to the job, whose last process tries again. If it
+        // cannot, that log must not pass for complete.
+        let give_back = || {
+            let folder = member.rank_folder(self.context.origin.job.rank)?;
+            parcel.give_back(member, &folder)
+        };
+        if written || workshop::run(give_back) == Some(Ok(())) {
+            workshop::run(|| parcel.remove(&member.spool));
+        } else {
+            self.context.admit_loss();
         }
     }
 }

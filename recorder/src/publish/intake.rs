@@ -149,9 +149,10 @@ impl Drop for Draft<'_> {
     fn drop(&mut self) {
         // NFS keeps a file that is removed while it is open, under another name.
         self.file = None;
+        let Draft { hidden, name, writer, .. } = &*self;
         workshop::run(|| {
-            let _ = self.hidden.remove(&self.name);
-            self.writer.folder.prune(&self.writer.hidden);
+            let _ = hidden.remove(name);
+            writer.folder.prune(&writer.hidden);
         });
     }
 }

@@ -10,6 +10,7 @@ mod tests;
 mod tree;
 
 use alloc::vec::Vec;
+use core::panic::UnwindSafe;
 
 use logfile::{Confluence, Profile, RECORD_BUDGET, Record, container};
 
@@ -27,7 +28,7 @@ const PLAN_SIZE: usize = 128;
 type Agreed = (Plan, Option<Vec<u8>>);
 
 /// Where rank 0 puts the log.
-pub trait Sink {
+pub trait Sink: UnwindSafe {
     /// Appends whole sections.
     fn append(&mut self, sections: &[u8]);
 }
@@ -68,13 +69,14 @@ impl<T: Transport> Tree<T> {
         &mut self,
         mut profile: Option<Profile>,
         budget: usize,
-        open: impl FnOnce(Profile) -> Option<S>,
+        open: impl FnOnce(Profile) -> Option<S> + UnwindSafe,
     ) -> Result<Option<S>, T::Error> {
         let (mut head, mut round) = (None, 0);
         let agreed = loop {
+            let earlier_head = head.take();
             let survey = workshop::run(|| {
-                let mut profile = profile.take()?;
-                let own_head = head.take().unwrap_or_else(|| profile.take_head());
+                let mut profile = profile?;
+                let own_head = earlier_head.unwrap_or_else(|| profile.take_head());
                 Some((Survey::of(&profile, own_head), profile))
             });
             let (survey, surveyed) = survey.flatten().unzip();
@@ -83,7 +85,7 @@ impl<T: Transport> Tree<T> {
             let fold = agreed.as_ref().and_then(|(plan, shared)| Some((plan.fold?, shared)));
             let Some((fold, shared)) = fold.filter(|_| round < MAX_ROUNDS) else { break agreed };
             profile = workshop::run(|| {
-                let (mut profile, shared) = profile.take().zip(shared.as_ref())?;
+                let (mut profile, shared) = profile.zip(shared.as_ref())?;
                 fold.apply(&mut profile, shared, round);
                 Some(profile)
             })
@@ -108,7 +110,8 @@ impl<T: Transport> Tree<T> {
                 sink.append(piece);
                 sink
             };
-            sink = workshop::run(|| sink.take().map(appended)).flatten();
+            let taken = sink.take();
+            sink = workshop::run(|| taken.map(appended)).flatten();
             sink.is_some()
         })?;
         Ok(sink.filter(|_| is_whole))
@@ -124,7 +127,7 @@ impl<T: Transport> Tree<T> {
     ) -> Result<Option<Agreed>, T::Error> {
         let (survey, ranks) = (self.gather(survey, Survey::combine, Survey::encode)?, self.ranks);
         let planned = survey.and_then(|mut survey| {
-            workshop::run(|| {
+            workshop::run(move || {
                 let (plan, shared) = survey.plan(ranks, budget);
                 (Some(plan), shared, Some(survey.head))
             })

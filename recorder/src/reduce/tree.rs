@@ -4,6 +4,7 @@
 //! allocates is done in the workshop, and nothing waits in there.
 
 use alloc::vec::Vec;
+use core::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe};
 
 use logfile::{Confluence, Progress};
 
@@ -86,11 +87,11 @@ impl<T: Transport> Tree<T> {
 
     /// Combines all ranks' values. Rank 0 gets the result, or none if any rank had none: that
     /// travels up as an empty message.
-    pub(super) fn gather<V>(
+    pub(super) fn gather<V: UnwindSafe>(
         &mut self,
         mut value: Option<V>,
-        combine: impl Fn(V, Vec<u8>) -> Option<V>,
-        encode: impl FnOnce(V) -> Option<Vec<u8>>,
+        combine: impl Fn(V, Vec<u8>) -> Option<V> + RefUnwindSafe,
+        encode: impl FnOnce(V) -> Option<Vec<u8>> + UnwindSafe,
     ) -> Result<Option<V>, T::Error> {
         for child in self.children() {
             let message = self.transport.receive(child)?;
@@ -111,7 +112,9 @@ impl<T: Transport> Tree<T> {
         // A bit for each child whose stream has ended.
         let (mut ended, mut arrival) = (0u128, None);
         let is_whole = loop {
-            let step = workshop::run(|| advance(confluence.take()?, arrival.take())).flatten();
+            // The confluence owns all its stages, and moves in whole.
+            let (so_far, message) = (confluence.take(), arrival.take());
+            let step = workshop::run(AssertUnwindSafe(|| advance(so_far?, message))).flatten();
             let Some((rest, progress)) = step else { break false };
             confluence = Some(rest);
             match (progress, self.parent()) {

@@ -26,14 +26,14 @@ pub struct File(OwnedFd);
 
 impl File {
     fn new(fd: OwnedFd) -> File {
-        workshop::note_descriptor(fd.as_raw_fd(), true);
+        workshop::note_opened(fd.as_raw_fd());
         File(fd)
     }
 
     /// Closes it. A network file system may report a full disk only now.
     pub fn close(self) -> Result<()> {
         let fd = ManuallyDrop::new(self).0.as_raw_fd();
-        workshop::note_descriptor(fd, false);
+        workshop::note_closing(fd);
         // SAFETY: the descriptor was owned here, and is not used again.
         match unsafe { super::arch::syscall(libc::SYS_close, [fd as usize]) } {
             0 => Ok(()),
@@ -50,7 +50,7 @@ impl AsFd for File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        workshop::note_descriptor(self.0.as_raw_fd(), false);
+        workshop::note_closing(self.0.as_raw_fd());
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Thread {
     pub(crate) forwarded: Cell<usize>,
     /// Its visit to the workshop, while it is in there.
     pub(super) visit: Cell<*const workshop::Visit>,
+    /// The descriptors that its series of visits has open, while it is in one.
+    pub(super) series: Cell<*const workshop::Descriptors>,
     pub(super) heap: heap::Cache,
     errno: Cell<Option<&'static Cell<c_int>>>,
 }

@@ -1,9 +1,11 @@
 //! Where the library does its heavy work (starting, folding, writing a log) without the job
 //! noticing: on a stack of its own, since the job's may be minimal; with signals held back; with
-//! `errno` kept; and with a way out, so that a panic or a lack of memory ends only that work.
+//! `errno` and the floating-point state kept; and with a way out, so that a panic or a lack of
+//! memory ends only that work. All floating-point arithmetic of the library belongs in here.
 
 use core::cell::Cell;
 use core::ffi::c_int;
+use core::panic::UnwindSafe;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -50,14 +52,37 @@ impl Drop for HeldSignals {
     }
 }
 
+/// Descriptors that the library has open, each plus one. Those whose owner is lost must be closed,
+/// or they would keep their locks and shift the job's descriptor numbers.
+#[derive(Default)]
+pub(super) struct Descriptors([Cell<c_int>; 16]);
+
+impl Descriptors {
+    fn replace(&self, old: c_int, new: c_int) {
+        self.0.iter().find(|slot| slot.get() == old).inspect(|slot| slot.set(new));
+    }
+
+    fn all(&self) -> impl Iterator<Item = c_int> {
+        self.0.iter().map(Cell::get).filter(|&slot| slot != 0)
+    }
+
+    /// # Safety
+    /// Their owners must be gone.
+    unsafe fn close(&self) {
+        for slot in self.all() {
+            // SAFETY: the caller's promise.
+            unsafe { arch::syscall(libc::SYS_close, [slot as usize - 1]) };
+        }
+    }
+}
+
 /// One stay of a thread in the workshop.
 #[derive(Default)]
 pub(super) struct Visit {
     /// The way out.
     exit: Cell<usize>,
-    /// The descriptors that the work has open, each plus one. If it is abandoned they are closed,
-    /// or they would keep their locks and shift the job's descriptor numbers.
-    open: [Cell<c_int>; 16],
+    /// What the work has opened.
+    open: Descriptors,
 }
 
 fn with_visit(look: impl FnOnce(&Visit)) {
@@ -65,10 +90,36 @@ fn with_visit(look: impl FnOnce(&Visit)) {
     unsafe { thread::current().visit.get().as_ref() }.map(look);
 }
 
-/// Notes that the work has opened `fd`, or is about to close it.
-pub(super) fn note_descriptor(fd: c_int, is_open: bool) {
-    let (old, new) = if is_open { (0, fd + 1) } else { (fd + 1, 0) };
-    with_visit(|visit| _ = visit.open.iter().find(|slot| slot.get() == old).map(|s| s.set(new)));
+fn with_series(look: impl FnOnce(&Descriptors)) {
+    // SAFETY: null, or the descriptors of a `series` that has not returned.
+    unsafe { thread::current().series.get().as_ref() }.map(look);
+}
+
+/// Notes that the work has opened `fd`.
+pub(super) fn note_opened(fd: c_int) {
+    with_visit(|visit| visit.open.replace(0, fd + 1));
+}
+
+/// Notes that `fd` is about to be closed.
+pub(super) fn note_closing(fd: c_int) {
+    with_visit(|visit| visit.open.replace(fd + 1, 0));
+    with_series(|open| open.replace(fd + 1, 0));
+}
+
+/// Runs `steps` on the job's stack, for work that goes in and out of the workshop and calls the
+/// job's libraries in between. The floating-point state is kept across all of it. A descriptor that
+/// one visit returns may be lost with a later one that is abandoned, and is then closed at the end.
+///
+/// # Safety
+/// Nothing that owns a descriptor may outlive `steps`.
+pub unsafe fn series<T: Copy>(steps: impl FnOnce() -> T) -> T {
+    let (_floats, open) = (arch::FloatState::set_aside(), Descriptors::default());
+    let outer = thread::current().series.replace(&open);
+    let result = steps();
+    thread::current().series.set(outer);
+    // SAFETY: the caller's promise.
+    unsafe { open.close() };
+    result
 }
 
 /// Takes back a blocked `signal` that one of the library's own calls raised.
@@ -81,7 +132,15 @@ pub fn retract(signal: i32) {
 
 /// Runs `work` in the workshop. It gives nothing if the work could not start or was abandoned, and
 /// the memory that the work owned is then leaked.
-pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
+///
+/// The work cannot borrow anything mutably, which abandoning it would leave half changed, or owning
+/// a descriptor that has been closed. What it changes is moved in, and comes back in its result.
+///
+/// ```compile_fail
+/// let mut folder = None;
+/// recorder::sys::workshop::run(|| folder = recorder::sys::dir::Dir::open(b"/").ok());
+/// ```
+pub fn run<T, F: FnOnce() -> T + UnwindSafe>(work: F) -> Option<T> {
     extern "C" fn enter<T, F: FnOnce() -> T>(task: *mut u8) {
         // SAFETY: `run` passes its own task, which outlives this call.
         let (work, result) = unsafe { &mut *task.cast::<(Option<F>, Option<T>)>() };
@@ -92,7 +151,7 @@ pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
     if !thread.visit.get().is_null() {
         return Some(work());
     }
-    let _held = hold_signals();
+    let (_held, _floats) = (hold_signals(), arch::FloatState::set_aside());
     let spare = NonNull::new(SPARE_STACK.swap(ptr::null_mut(), Acquire));
     let stack = spare.or_else(|| memory::map(STACK))?.as_ptr();
     let (saved_errno, was_muted) = (errno(), thread.muted.replace(true));
@@ -110,6 +169,9 @@ pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
         }
     }
     thread.visit.set(ptr::null());
+    if task.1.is_some() {
+        with_series(|open| visit.open.all().for_each(|slot| open.replace(0, slot)));
+    }
     thread.muted.set(was_muted);
     set_errno(saved_errno);
     task.1
@@ -118,16 +180,13 @@ pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
 /// Abandons the work that this thread is doing in the workshop. It returns if there is none.
 ///
 /// # Safety
-/// The work's frames are not unwound, so nothing outside them may point into them, and what the
-/// work was changing must not be used again.
+/// The work's frames are not unwound, so nothing outside them may point into them.
 pub unsafe fn abandon() {
     with_visit(|visit| {
         // SAFETY: the descriptors' owners are among the frames that are given up, and `run` stored
         // the way out.
         unsafe {
-            for fd in visit.open.iter().map(Cell::get).filter(|&slot| slot != 0) {
-                arch::syscall(libc::SYS_close, [fd as usize - 1]);
-            }
+            visit.open.close();
             arch::escape(visit.exit.get())
         }
     });
@@ -153,16 +212,21 @@ mod tests {
     }
 
     #[test]
-    fn abandoned_work_keeps_no_lock() {
+    fn abandoned_work_keeps_no_lock_that_it_took_or_was_given() {
         use crate::sys::dir::{Dir, Locked};
         let path =
             std::format!("{}/iolens-test-{}", std::env::temp_dir().display(), crate::sys::pid());
         let lock = || Locked::alone(Dir::make(path.as_bytes()).unwrap());
-        run(|| {
-            let _locked = lock().unwrap();
-            // SAFETY: nothing outside refers to the folder.
-            unsafe { abandon() };
-        });
+        // SAFETY: nothing outside refers to the folder.
+        let give_up = |_locked: Locked<Dir>| unsafe { abandon() };
+        run(|| give_up(lock().unwrap()));
+        assert!(lock().is_some());
+        let steps = || {
+            let locked = run(lock).flatten().unwrap();
+            run(|| give_up(locked))
+        };
+        // SAFETY: the steps keep nothing.
+        assert_eq!(unsafe { series(steps) }, None);
         assert!(lock().is_some());
         std::fs::remove_dir(path).unwrap();
     }

@@ -6,7 +6,7 @@ use core::arch::{asm, naked_asm};
 pub const CYCLE_COUNTER: &[u8] = b"arch_sys_counter";
 
 /// The most nanoseconds that one of its ticks takes on any machine.
-pub const LONGEST_TICK: f64 = 1000.0;
+pub const LONGEST_TICK: u64 = 1000;
 
 /// The least that a signal handler's frame lies below the frame that it interrupted.
 pub const SIGNAL_FRAME: usize = 4096;
@@ -21,6 +21,35 @@ pub fn cycles() -> u64 {
     // SAFETY: Linux lets programs read the register, or else answers the trap with its value.
     unsafe { asm!("mrs {}, cntvct_el0", out(reg) count, options(nostack, preserves_flags)) };
     count
+}
+
+/// A thread's floating-point traps and rounding, and its flags.
+pub struct FloatState(u64, u64);
+
+impl FloatState {
+    /// Takes this thread's, and leaves it with no traps and with rounding to nearest.
+    pub fn set_aside() -> FloatState {
+        let (control, status);
+        // SAFETY: zero is the state that compiled code assumes.
+        unsafe {
+            asm!(
+                "mrs {}, fpcr; mrs {}, fpsr; msr fpcr, xzr",
+                out(reg) control,
+                out(reg) status,
+                options(nostack),
+            );
+        }
+        FloatState(control, status)
+    }
+}
+
+impl Drop for FloatState {
+    fn drop(&mut self) {
+        // SAFETY: it is the state that the thread had.
+        unsafe {
+            asm!("msr fpcr, {}; msr fpsr, {}", in(reg) self.0, in(reg) self.1, options(nostack));
+        }
+    }
 }
 
 /// The stack pointer.

@@ -11,7 +11,7 @@ mod native;
 pub use native::*;
 
 /// The size of each thread's block of [`thread_block`].
-pub const THREAD_BLOCK: usize = 288;
+pub const THREAD_BLOCK: usize = 352;
 
 // Initial-exec storage: `thread_local!` in a shared library goes through `__tls_get_addr`, which
 // is slower and may call `malloc`.

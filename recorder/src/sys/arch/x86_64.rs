@@ -6,7 +6,7 @@ use core::arch::{asm, naked_asm};
 pub const CYCLE_COUNTER: &[u8] = b"tsc";
 
 /// The most nanoseconds that one of its ticks takes on any machine.
-pub const LONGEST_TICK: f64 = 50.0;
+pub const LONGEST_TICK: u64 = 50;
 
 /// The least that a signal handler's frame lies below the frame that it interrupted.
 pub const SIGNAL_FRAME: usize = 1024;
@@ -19,6 +19,39 @@ pub const LARGEST_PAGE: usize = 4 << 10;
 pub fn cycles() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// A thread's floating-point traps, flags and rounding: the x87's, then SSE's.
+#[repr(C)]
+pub struct FloatState([u32; 7], u32);
+
+impl FloatState {
+    /// Takes this thread's, and leaves it with no traps and with rounding to nearest.
+    pub fn set_aside() -> FloatState {
+        static DEFAULT: u32 = 0x1f80;
+        let mut state = FloatState([0; 7], 0);
+        // SAFETY: both stores fit `state`. `fnstenv` also masks the x87's exceptions, and what is
+        // loaded is the state that compiled code assumes.
+        unsafe {
+            asm!(
+                "fnstenv [{0}]; stmxcsr [{0} + 28]; ldmxcsr [{1}]",
+                in(reg) &raw mut state,
+                in(reg) &raw const DEFAULT,
+                options(nostack),
+            );
+        }
+        state
+    }
+}
+
+impl Drop for FloatState {
+    fn drop(&mut self) {
+        // SAFETY: it is the state that the thread had. `fnclex` keeps `fldenv` from raising what
+        // was pending in it.
+        unsafe {
+            asm!("fnclex; fldenv [{0}]; ldmxcsr [{0} + 28]", in(reg) self, options(nostack));
+        }
+    }
 }
 
 /// The stack pointer.
