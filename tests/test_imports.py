@@ -75,3 +75,13 @@ def test_a_circle_through_a_nested_import_is_found():
     names = set(first_names("use crate::{a::{self, x}, b};\nfn f() { crate::c::g() } // crate::d"))
     assert names == {"a", "b", "c"}
     assert circle([("b", "m"), *(("m", name) for name in names)]) in ("b -> m -> b", "m -> b -> m")
+
+
+def test_the_library_makes_system_calls_only_where_filters_are_heeded():
+    """`sys/kernel` takes types from rustix, and `sys/time.rs` the vDSO's clock."""
+    found = set()
+    for crate in CRATES.keys() - {"tools"}:
+        for path in (ROOT / crate / "src").rglob("*.rs"):
+            if re.search(r"\brustix::|\benter_kernel\b", path.read_text()):
+                found.add(str(path.relative_to(ROOT / "recorder/src/sys")).split("/")[0])
+    assert found == {"arch", "kernel", "time.rs"}

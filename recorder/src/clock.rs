@@ -1,17 +1,22 @@
 //! Time. Calls are timed in ticks, which are cheap to read and never leave the node. Anchors, taken
 //! all through the run, tie ticks to the wall clock, so no rate rests on a short calibration.
 
-use core::sync::atomic::Ordering::Relaxed;
+use alloc::boxed::Box;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use logfile::{Nanos, WallTime};
-use rustix::time::ClockId;
+use once_cell::race::OnceBox;
 
+use crate::sys::seccomp::{self, Filter, Outlook};
+use crate::sys::time::ClockId;
 use crate::sys::time::read;
-pub use crate::sys::time::{since_boot, wall};
-use crate::sys::{arch, dir};
+pub use crate::sys::time::{is_known, since_boot, wall};
+use crate::sys::{arch, dir, time};
 
 static USES_CYCLES: AtomicBool = AtomicBool::new(false);
+/// Set once ticks are cycles, but some thread may not read them.
+static ESTIMATE: OnceBox<Scale> = OnceBox::new();
 /// The wall clock less the monotonic clock, at start. A later step of the wall clock is ignored.
 static WALL_OFFSET: AtomicU64 = AtomicU64::new(0);
 
@@ -54,12 +59,18 @@ pub fn now() -> Ticks {
     #[cold]
     #[inline(never)]
     fn without_cycles() -> u64 {
-        read(ClockId::Monotonic)
+        let wall = || WallTime(read(ClockId::Monotonic).wrapping_add(WALL_OFFSET.load(Relaxed)));
+        match ESTIMATE.get() {
+            None => read(ClockId::Monotonic),
+            Some(scale) if seccomp::is_strict() => scale.ticks(wall()).0,
+            Some(_) => arch::cycles(),
+        }
     }
     if uses_cycles() { cycles() } else { Ticks(without_cycles()) }
 }
 
-/// Whether ticks are cycles. That is settled before the first call is counted.
+/// Whether any thread may read the ticks from the cycle counter. That is settled before the first
+/// call is counted, and changes only for strict mode.
 #[inline(always)]
 pub fn uses_cycles() -> bool {
     USES_CYCLES.load(Relaxed)
@@ -77,9 +88,29 @@ pub fn start() -> Anchor {
     if dir::read_system_file(SOURCE, 32).trim_ascii() == arch::CYCLE_COUNTER {
         USES_CYCLES.store(true, Relaxed);
     }
+    if seccomp::is_used() {
+        heed(Outlook::NOW);
+    }
     let offset = wall().0.wrapping_sub(read(ClockId::Monotonic));
     let _ = WALL_OFFSET.compare_exchange(0, offset, Relaxed, Relaxed);
     Anchor::now()
+}
+
+/// Where the kernel itself has no use for the cycle counter, the vDSO may need a system call.
+fn heed(outlook: Outlook) {
+    let has_cycles = uses_cycles() || ESTIMATE.get().is_some();
+    let question = [ClockId::Monotonic as usize];
+    time::confine(!has_cycles && !outlook.allows(libc::SYS_clock_gettime, &question));
+}
+
+/// To be called in the workshop before this thread comes under `filter`. Strict mode takes the
+/// cycle counter away, and the thread's ticks are then estimated from the kernel's coarse clock.
+pub fn confine(filter: &'static Filter, first: Anchor) {
+    if filter.is_strict() && uses_cycles() {
+        ESTIMATE.get_or_init(|| Box::new(Scale::new(first, Anchor::now())));
+        USES_CYCLES.store(false, SeqCst);
+    }
+    heed(Outlook(Some(filter)));
 }
 
 /// One moment by both clocks.

@@ -12,7 +12,6 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::SeqCst;
 
 use logfile::Rank;
-use rustix::fs;
 
 use crate::job::Destination;
 pub use crate::job::Roll;
@@ -20,6 +19,7 @@ use crate::process::{Context, context};
 use crate::publish::hidden_folder;
 use crate::spool::Member;
 use crate::sys::dir::{Dir, Errno, Result};
+use crate::sys::kernel::fs;
 use crate::sys::{self, wait_for, workshop};
 
 const UNDECIDED: u32 = 0;

@@ -16,6 +16,7 @@ pub use crate::process::share_all;
 use crate::segment::layout::{EXAMINED, Node, SPECIAL, rule};
 use crate::segment::names::{Grow, Place};
 use crate::sys::hint::{rare, rarely, usually};
+use crate::sys::kernel::fs;
 use crate::{process, sys};
 
 /// What an open was asked for.
@@ -168,7 +169,7 @@ impl Busy {
     }
 
     fn ask_kernel(&self, fd: c_int) -> Option<Opened> {
-        self.identify(fd, &rustix::fs::fstat(sys::borrow(fd)?).ok()?)
+        self.identify(fd, &fs::fstat(sys::borrow(fd)?).ok()?)
     }
 
     fn file_at(&self, place: Place, fd: c_int, appends: bool) -> Option<Opened> {

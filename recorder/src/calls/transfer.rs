@@ -4,7 +4,6 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Counter, Direction, Layer};
-use rustix::fs::{self, SeekFrom};
 
 use super::{Call, Routine};
 use crate::calls;
@@ -16,6 +15,7 @@ use crate::segment::tally::{MEMORY_ALIGNMENT, Pattern, Writer};
 use crate::segment::values::LastSlot;
 use crate::sys;
 use crate::sys::hint::{rare, usually};
+use crate::sys::kernel::fs::{self, SeekFrom};
 
 /// Where in the file a transfer goes.
 #[derive(Clone, Copy, Debug)]

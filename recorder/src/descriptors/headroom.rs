@@ -2,9 +2,8 @@
 
 use core::ffi::c_int;
 
-use rustix::fs::{self, FileType, Mode, OFlags};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
+use crate::sys::kernel::fs::{self, FileType, Mode, OFlags};
+use crate::sys::kernel::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::sys::{self, arch};
 
 /// The most descriptors that ending holds at once.

@@ -5,9 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
 use logfile::Direction;
-use rustix::fs::{self, SeekFrom};
 
 use crate::sys;
+use crate::sys::kernel::fs::{self, SeekFrom};
 
 /// `_IO_IS_FILEBUF`: the stream has a descriptor field, which a memory stream leaves unset.
 const HAS_DESCRIPTOR: c_int = 0x2000;

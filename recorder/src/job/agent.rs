@@ -41,7 +41,7 @@ impl Agent {
     /// The nearest ancestor that was started without `variable`, and so has set it. A rank's wrapper
     /// need not be profiled, so the parent may not be the one.
     pub fn that_set(variable: &str) -> Option<Agent> {
-        let parent = rustix::process::getppid()?.as_raw_nonzero().get() as u32;
+        let parent = sys::kernel::process::getppid()?;
         let entry = format!("{variable}=");
         let lacks_it = |process: &Agent| {
             let entries = dir::read_system_file(&format!("/proc/{}/environ", process.pid), 1 << 21);

@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::settings::Settings;
 use crate::sys::dir::{self, Errno};
+use crate::sys::kernel;
 use crate::sys::workshop;
 
 /// No memory limit that a job could run under gives it a smaller budget than this.
@@ -113,8 +114,9 @@ fn memory_budget() -> u64 {
 
 /// A twentieth of the machine's memory.
 pub fn machine_budget() -> u64 {
-    let info = rustix::system::sysinfo();
-    (info.totalram as u64).saturating_mul(info.mem_unit.into()) / 20
+    let memory = |info: libc::sysinfo| info.totalram.saturating_mul(info.mem_unit.into());
+    // A filter may forbid the question, and no node has less than a GiB.
+    kernel::process::sysinfo().map_or(1 << 30, memory) / 20
 }
 
 /// A twentieth of the limit of this process's control group; none if it has no descriptor to ask with.

@@ -9,11 +9,11 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use logfile::WallTime;
-use rustix::fs;
 
 use super::Destination;
 use crate::sys;
 use crate::sys::dir::Errno;
+use crate::sys::kernel::fs;
 
 /// How often a rank may lose the making of a ticket to one that is too old for it.
 const ATTEMPTS: u64 = 64;

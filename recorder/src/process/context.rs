@@ -61,6 +61,7 @@ pub fn context() -> Option<&'static Context> {
         if thread::current().muted.get() || FAILED.load(Relaxed) {
             return None;
         }
+        sys::seccomp::inherit();
         let context = workshop::run(|| CONTEXT.get_or_init(|| Box::new(Context::read())));
         FAILED.store(context.is_none(), Relaxed);
         context

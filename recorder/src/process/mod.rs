@@ -35,6 +35,7 @@ use crate::segment::layout::flag;
 use crate::segment::tally;
 use crate::spool::{JobState, Own};
 use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use crate::sys::kernel::mm;
 use crate::sys::roster::Roster;
 use crate::sys::{self, memory, thread};
 
@@ -81,7 +82,7 @@ fn move_root_to_wiped_page() {
     let Some([page]) = memory::forever::<Root>(1) else { return };
     let page = ptr::from_ref(page).cast_mut();
     // SAFETY: the page is new. Before Linux 4.14 this fails, and `forked` does the wiping.
-    let _ = unsafe { rustix::mm::madvise(page.cast(), 4096, rustix::mm::Advice::LinuxWipeOnFork) };
+    let _ = unsafe { mm::madvise(page.cast(), 4096, mm::Advice::LinuxWipeOnFork) };
     // The page is zeros, so `root` needs to pair with nothing.
     let _ = ROOT.compare_exchange(ptr::from_ref(&UNWIPED).cast_mut(), page, AcqRel, Acquire);
     root().owner.store(sys::pid(), Relaxed);

@@ -5,13 +5,14 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceRef;
-use rustix::io::IoSlice;
 
 use super::{Context, context, running};
 use crate::publish::{self, Failure};
 use crate::segment::harvest::{Reader, harvest_counts};
 use crate::spool::{JobState, Member, Spool};
 use crate::sys::dir::{Errno, Reason, shown};
+use crate::sys::kernel::fs;
+use crate::sys::kernel::io::{self, IoSlice};
 use crate::sys::{self, workshop};
 
 /// Set once this process has told of a trouble.
@@ -22,7 +23,7 @@ static FIRST_JOB: OnceRef<'static, JobState> = OnceRef::new();
 
 /// The device and inode of standard error.
 pub(super) fn stderr_identity() -> Option<(u64, u64)> {
-    rustix::fs::fstat(sys::borrow(2)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
+    fs::fstat(sys::borrow(2)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
 }
 
 /// Says why the library's work was abandoned. It allocates nothing, as that is the likely cause.
@@ -75,7 +76,7 @@ impl Context {
         let unchanged = |_: &_| self.stderr.is_some() && stderr_identity() == self.stderr;
         let Some(stderr) = sys::borrow(2).filter(unchanged) else { return };
         let line = ["iolens: ", message, "\n"].map(|text| IoSlice::new(text.as_bytes()));
-        match rustix::io::writev(stderr, &line) {
+        match io::writev(stderr, &line) {
             Err(Errno::PIPE) => workshop::retract(libc::SIGPIPE),
             Err(Errno::FBIG) => workshop::retract(libc::SIGXFSZ),
             _ => {}
@@ -141,7 +142,7 @@ impl Context {
         let job = &self.origin.job;
         if job.destination.terms.sharing.group.is_some()
             && (job.one_node || job.rank.0 == 0)
-            && rustix::fs::stat(path).is_ok_and(|stat| stat.st_mode & 0o040 == 0)
+            && fs::stat(path).is_ok_and(|stat| stat.st_mode & 0o040 == 0)
         {
             self.say_that_log_is_private();
         }

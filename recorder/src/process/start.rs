@@ -6,15 +6,14 @@ use alloc::string::String;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use rustix::fd::AsFd;
-use rustix::fs::{self, FlockOperation};
-
 use super::{Context, Process, context, root, running, vfork_parent};
 use crate::clock::Anchor;
 use crate::segment::arena::{self, Arena, Slab};
 use crate::segment::layout::{MAGIC, U8, flag};
 use crate::segment::names::Names;
 use crate::spool::{self, Member, SEGMENT};
+use crate::sys::kernel::fd::AsFd;
+use crate::sys::kernel::fs::{self, FlockOperation};
 use crate::sys::{self, dir, workshop};
 
 /// How often a process tries to make a file that folds keep taking away.

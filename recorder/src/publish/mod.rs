@@ -14,11 +14,11 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::Profile;
-use rustix::fs::{self, Access};
 
 use crate::job::{self, Bundle, Destination};
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno, Reason, shown};
+use crate::sys::kernel::fs::{self, Access};
 pub use intake::Intake;
 pub use saves::{Occasion, join_saves};
 use writer::Writer;

@@ -7,13 +7,13 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use rustix::fs;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::PART;
 use super::saves::CLAIMED;
 use crate::job::{Bundle, FEW_NODES};
 use crate::sys::dir::{Dir, Errno, Result};
+use crate::sys::kernel::fs;
 
 /// How the name of a node's folder ends.
 const NODE: &str = ".node";

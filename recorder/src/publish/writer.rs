@@ -11,13 +11,13 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::{Part, Profile};
-use rustix::fs::FileType;
 
 use super::saves::{self, CLAIMED, Summands};
 use super::{Delivery, Failure, HIDDEN, PART, hidden_folder, nodes};
 use crate::job::{self, Bundle, Destination, FEW_NODES, naming};
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno};
+use crate::sys::kernel::fs::FileType;
 
 pub(super) const DRAFT: &str = ".draft";
 const ATTEMPTS: u64 = 40;

@@ -7,13 +7,14 @@
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use rustix::fd::BorrowedFd;
-use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
-
 use super::layout::{Header, Link, Plain, Ref, Text, flag};
 use crate::job::JobState;
 use crate::sys::atomic::{AtomicPtr, AtomicU64};
 use crate::sys::hint::usually;
+use crate::sys::kernel::fd::BorrowedFd;
+use crate::sys::kernel::fs;
+use crate::sys::kernel::io::Errno;
+use crate::sys::kernel::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use crate::sys::{arch, memory};
 
 const CHUNKS: usize = 256;
@@ -91,7 +92,7 @@ impl Arena {
     /// Another process's segment, for reading, of which `count` chunks lie in the file.
     pub fn view(file: BorrowedFd<'_>, count: usize) -> Option<Arena> {
         let len = extent(count);
-        if count == 0 || count > CHUNKS || len > rustix::fs::fstat(file).ok()?.st_size as u64 {
+        if count == 0 || count > CHUNKS || len > fs::fstat(file).ok()?.st_size as u64 {
             return None;
         }
         let (len, flags) = (len as usize, MapFlags::SHARED);
@@ -301,7 +302,7 @@ fn reserve(start: *mut u8, len: usize) -> Option<NonNull<u8>> {
     // SAFETY: the range is a mapping of ours, and populating it changes no byte.
     let reserved = match unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) } {
         Ok(()) => true,
-        Err(rustix::io::Errno::INVAL) => {
+        Err(Errno::INVAL | Errno::NOSYS) => {
             (0..len).step_by(SMALLEST_PAGE).all(|at| touch(start.wrapping_add(at)))
         }
         Err(_) => false,
@@ -373,7 +374,8 @@ mod tests {
             page.write(7);
             assert!(touch(page));
             assert_eq!(page.read(), 7);
-            mm::mprotect(page.cast(), PAGE, mm::MprotectFlags::READ).unwrap();
+            let read_only = [page.addr(), PAGE, libc::PROT_READ as usize];
+            assert_eq!(arch::syscall(libc::SYS_mprotect, read_only), 0);
         }
         assert!(!touch(page));
     }

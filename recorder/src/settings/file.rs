@@ -7,9 +7,8 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
-use rustix::fs;
-
 use crate::sys::dir::{self, Errno, Reason, shown};
+use crate::sys::kernel::fs;
 
 /// A longer file is something else.
 const LIMIT: usize = 64 << 10;

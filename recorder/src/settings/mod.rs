@@ -17,6 +17,7 @@ use logfile::{Layer, Nanos, WallTime};
 pub use file::{File, file_path, file_path_for};
 
 use crate::sys;
+use crate::sys::kernel;
 use reader::Reader;
 use values::{parse_group, parse_paths, parse_seconds, parse_size, parse_skipped, parse_switch};
 
@@ -213,7 +214,7 @@ fn absolute(path: &[u8], env: &Environment, is_pattern: bool) -> Vec<u8> {
     let (base, rest) = match path {
         [b'/', ..] => return path.to_vec(),
         [b'~', b'/', rest @ ..] => (home(env), rest),
-        _ => (rustix::process::getcwd(Vec::new()).unwrap_or_default().into_bytes(), path),
+        _ => (kernel::process::getcwd(Vec::new()).unwrap_or_default().into_bytes(), path),
     };
     [&escaped(&base, is_pattern)[..], b"/", rest].concat()
 }

@@ -6,14 +6,13 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use rustix::fs::OFlags;
-
 use super::{Bundle, JobState, segment_file};
 use crate::segment::arena::{self, Arena};
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::state;
 use crate::sys;
 use crate::sys::dir::{Dir, Errno, Locked, Result};
+use crate::sys::kernel::fs::OFlags;
 
 /// How the name of a segment ends.
 pub const SEGMENT: &str = ".segment";

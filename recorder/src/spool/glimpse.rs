@@ -8,7 +8,6 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Losses, NANOS_PER_SECOND, Nanos, Profile, Table, UnfinishedCall, WallTime};
-use rustix::fs::OFlags;
 
 use super::fold::{FRESH, PIECE};
 use super::member::{job_name, rank_names};
@@ -18,6 +17,7 @@ use crate::segment::arena::{self, Arena};
 use crate::segment::harvest::{Reader, calls_in_progress, harvest, harvest_counts};
 use crate::segment::layout::{MAGIC, state};
 use crate::sys::dir::{Dir, Locked, Result};
+use crate::sys::kernel::fs::OFlags;
 
 const ATTEMPTS: usize = 5;
 /// A running process is always in some call. One that has taken this long is worth naming.

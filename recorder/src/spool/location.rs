@@ -8,6 +8,7 @@ use crate::job::state::{group_budget, machine_budget};
 use crate::settings::Settings;
 use crate::sys;
 use crate::sys::dir::{self, Dir, Errno, Result, Sharing};
+use crate::sys::kernel::fs;
 
 /// A smaller `/dev/shm` is a container's, and the job's data loader needs all of it.
 const ROOMY: u64 = 1 << 30;
@@ -74,12 +75,12 @@ impl Spool {
 
     /// Removes it if it is empty.
     pub fn prune(&self) {
-        let _ = rustix::fs::rmdir(self.folder());
+        let _ = fs::rmdir(self.folder());
     }
 
     /// Removes a folder in it if that is empty.
     pub(super) fn prune_inside(&self, name: &str) {
-        let _ = rustix::fs::rmdir([&self.folder()[..], b"/", name.as_bytes()].concat());
+        let _ = fs::rmdir([&self.folder()[..], b"/", name.as_bytes()].concat());
     }
 
     /// A job's budget here, where the user names none.
@@ -95,7 +96,7 @@ impl Spool {
 
 /// The size of the file system that holds `path`, if it has one.
 fn capacity(path: &[u8]) -> Option<u64> {
-    let stat = rustix::fs::statfs(path).ok()?;
+    let stat = fs::statfs(path).ok()?;
     Some(stat.f_blocks.saturating_mul(stat.f_bsize as u64)).filter(|&size| size > 0)
 }
 
@@ -104,14 +105,14 @@ fn capacity(path: &[u8]) -> Option<u64> {
 fn is_remote(folder: &Dir) -> bool {
     const REMOTE: [u32; 6] =
         [0x6969, 0x0bd0_0bd0, 0x4750_4653, 0x1983_0326, 0x00c3_6400, 0x6573_5546];
-    rustix::fs::fstatfs(folder).is_ok_and(|stat| REMOTE.contains(&(stat.f_type as u32)))
+    fs::fstatfs(folder).is_ok_and(|stat| REMOTE.contains(&(stat.f_type as u32)))
 }
 
 /// The user's id outside its namespace: in containers, all users may be root.
 fn outer_uid() -> u32 {
     let uid = sys::uid();
     // `/proc` belongs to the machine's own root, and asking that is quicker than reading the map.
-    if uid != 0 || rustix::fs::stat(c"/proc").is_ok_and(|proc| proc.st_uid == 0) {
+    if uid != 0 || fs::stat(c"/proc").is_ok_and(|proc| proc.st_uid == 0) {
         return uid;
     }
     let map = dir::read_system_file("/proc/self/uid_map", 1024);

@@ -11,13 +11,14 @@ use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::Rank;
-use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, OFlags};
-use rustix::mm::{self, MapFlags};
 
 use super::{Label, Parcel, Spool};
 use crate::job::JobState;
 use crate::settings::Settings;
 use crate::sys::dir::{self, Dir, Errno, File, Locked, Result};
+use crate::sys::kernel::fs::{self, AtFlags, FallocateFlags, FlockOperation, OFlags};
+use crate::sys::kernel::io;
+use crate::sys::kernel::mm::{self, MapFlags};
 use crate::sys::{self, memory};
 
 pub(super) const STATE: &str = "state";
@@ -42,7 +43,7 @@ impl Glance {
 
     fn of(state: &File) -> Glance {
         let mut bytes = [0; size_of::<JobState>()];
-        let _ = rustix::io::pread(state, &mut bytes, 0);
+        let _ = io::pread(state, &mut bytes, 0);
         let word = |offset: usize| {
             bytes
                 .get(offset..)
@@ -72,7 +73,7 @@ impl Glance {
 /// means that it was closed too soon to learn of that.
 pub(super) fn mark_saved(user: &Dir, key: u64, job: &Dir) -> Result<File> {
     let (state, mark) = (job.file(STATE, OFlags::RDWR)?, Glance::at(job).reduced + 1);
-    rustix::io::pwrite(&state, &mark.to_ne_bytes(), core::mem::offset_of!(JobState, saved) as u64)?;
+    io::pwrite(&state, &mark.to_ne_bytes(), core::mem::offset_of!(JobState, saved) as u64)?;
     check_current(user, key, &state).map(|()| state).map_err(|_| Errno::NOENT)
 }
 
@@ -212,7 +213,7 @@ fn reserve(state: &File) -> Result<()> {
         return Err(Errno::FBIG);
     }
     match fs::fallocate(state, FallocateFlags::empty(), 0, size) {
-        Err(Errno::NOTSUP) => rustix::io::pwrite(state, &[0], size - 1).map(drop),
+        Err(Errno::NOTSUP) => io::pwrite(state, &[0], size - 1).map(drop),
         other => other,
     }
 }

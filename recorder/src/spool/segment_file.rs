@@ -3,8 +3,6 @@
 use alloc::vec::Vec;
 use core::mem::offset_of;
 
-use rustix::fd::AsFd;
-use rustix::fs::OFlags;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Bundle;
@@ -12,6 +10,9 @@ use crate::segment::arena::{self, Arena};
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::{Header, MAGIC};
 use crate::sys::dir::{Dir, Errno, File, Result};
+use crate::sys::kernel::fd::AsFd;
+use crate::sys::kernel::fs::OFlags;
+use crate::sys::kernel::io;
 
 /// What a segment's header says.
 pub(super) struct Peek {
@@ -22,7 +23,7 @@ pub(super) struct Peek {
 
 pub(super) fn peek(file: &File) -> Result<Peek> {
     let mut bytes = [0; size_of::<Header>()];
-    rustix::io::pread(file, &mut bytes, 0)?;
+    io::pread(file, &mut bytes, 0)?;
     let word =
         |at: usize| u32::from_ne_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
     Ok(Peek {

@@ -5,7 +5,6 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use logfile::WallTime;
-use rustix::fs;
 
 use super::Spool;
 use super::member::job_name;
@@ -13,6 +12,7 @@ use crate::job::Ask;
 use crate::settings::Settings;
 use crate::sys;
 use crate::sys::dir::Locked;
+use crate::sys::kernel::fs;
 
 /// A rank waits so often, for so long, for the one that is asking, and then asks for itself.
 const NAPS: u32 = 1000;

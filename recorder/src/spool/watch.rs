@@ -7,8 +7,6 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::{Profile, Rank, WallTime};
-use rustix::fd::{AsFd, AsRawFd};
-use rustix::fs::OFlags;
 
 use super::member::{Glance, STATE, check_current, job_name, rank_names};
 use super::{Bundle, Label, Member, Outcome, SEGMENT, Scope, Spool, fold, recover, segment_file};
@@ -17,6 +15,8 @@ use crate::segment::harvest::{Sighting, sight};
 use crate::segment::layout::{MAGIC, state};
 use crate::settings::Settings;
 use crate::sys::dir::{Dir, Errno, File, Locked, Result};
+use crate::sys::kernel::fd::{AsFd, AsRawFd};
+use crate::sys::kernel::fs::OFlags;
 use crate::sys::{self, wait_for};
 
 /// The keys of the jobs that are open in a spool.

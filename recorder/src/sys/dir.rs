@@ -3,56 +3,23 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::mem::ManuallyDrop;
 
-use logfile::{NANOS_PER_SECOND, WallTime};
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use rustix::fs::{
-    self, AtFlags, FileType, FlockOperation, Mode, OFlags, RawDir, RenameFlags, SeekFrom, Stat,
+pub use crate::sys::kernel::fd::OwnedFd as File;
+use crate::sys::kernel::fd::{AsFd, AsRawFd, BorrowedFd};
+use crate::sys::kernel::fs::{
+    self, AtFlags, FileType, FlockOperation, Mode, OFlags, RenameFlags, SeekFrom, Stat,
 };
-pub use rustix::io::{Errno, Result};
-use rustix::process::{Resource, getrlimit};
+use crate::sys::kernel::io;
+pub use crate::sys::kernel::io::{Errno, Result};
+use crate::sys::kernel::process::{Resource, getrlimit};
+use logfile::{NANOS_PER_SECOND, WallTime};
 
 pub use super::sharing::Sharing;
 pub use super::words::{Reason, shown};
-use super::workshop;
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 /// `NONBLOCK`, so that a FIFO under one of our names cannot hold the job up.
 const OWN_FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
-
-/// An open file of the library's own.
-pub struct File(OwnedFd);
-
-impl File {
-    fn new(fd: OwnedFd) -> File {
-        workshop::note_opened(fd.as_raw_fd());
-        File(fd)
-    }
-
-    /// Closes it. A network file system may report a full disk only now.
-    pub fn close(self) -> Result<()> {
-        let fd = ManuallyDrop::new(self).0.as_raw_fd();
-        workshop::note_closing(fd);
-        // SAFETY: the descriptor was owned here, and is not used again.
-        match unsafe { super::arch::syscall(libc::SYS_close, [fd as usize]) } {
-            0 => Ok(()),
-            error => Err(Errno::from_raw_os_error(-error as i32)),
-        }
-    }
-}
-
-impl AsFd for File {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-impl Drop for File {
-    fn drop(&mut self) {
-        workshop::note_closing(self.0.as_raw_fd());
-    }
-}
 
 /// An open folder.
 pub struct Dir(File);
@@ -64,7 +31,7 @@ impl Dir {
             Err(Errno::ACCESS) => fs::open(path, FOLDER | OFlags::PATH, Mode::empty()),
             other => other,
         }
-        .map(|folder| Dir(File::new(folder)))
+        .map(Dir)
     }
 
     /// As [`Dir::open`], making the folder and its parents if they are missing.
@@ -97,7 +64,7 @@ impl Dir {
         let folder = fs::openat(parent, path, FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
         let stat = fs::fstat(&folder)?;
         let private = stat.st_uid == super::uid() && stat.st_mode & 0o022 == 0;
-        if private { Ok((Dir(File::new(folder)), stat)) } else { Err(Errno::PERM) }
+        if private { Ok((Dir(folder), stat)) } else { Err(Errno::PERM) }
     }
 
     /// As [`Dir::enter`], making the folder if it is missing.
@@ -105,8 +72,9 @@ impl Dir {
         match fs::mkdirat(&self.0, name, Mode::RWXU) {
             // The job's umask may have taken away bits that the library needs.
             Ok(()) => match Dir::private(self.as_fd(), name.as_bytes()) {
-                Err(Errno::ACCESS) => fs::chmodat(&self.0, name, Mode::RWXU, AtFlags::empty())
-                    .and_then(|()| self.enter(name)),
+                Err(Errno::ACCESS) => {
+                    fs::chmodat(&self.0, name, Mode::RWXU).and_then(|()| self.enter(name))
+                }
                 // Only if need be: it clears the setgid bit, by which a log gets its folder's group.
                 Ok((folder, stat)) if stat.st_mode & 0o700 != 0o700 => {
                     let _ = fs::fchmod(&folder, Mode::RWXU);
@@ -124,16 +92,16 @@ impl Dir {
         let mode = Mode::RUSR | Mode::WUSR;
         let flags = OWN_FILE | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
         fs::openat(&self.0, name, flags, mode)
-            .map(|file| File::new(off_standard(file)))
+            .map(off_standard)
             .inspect(|file| _ = fs::fchmod(file, mode))
     }
 
     /// Opens a regular file of this user's.
     pub fn file(&self, name: &str, access: OFlags) -> Result<File> {
-        self.own_file(name, access).map(|(file, _)| File::new(off_standard(file)))
+        self.own_file(name, access).map(|(file, _)| off_standard(file))
     }
 
-    fn own_file(&self, name: &str, access: OFlags) -> Result<(OwnedFd, Stat)> {
+    fn own_file(&self, name: &str, access: OFlags) -> Result<(File, Stat)> {
         let file = fs::openat(&self.0, name, OWN_FILE | access, Mode::empty())?;
         let stat = fs::fstat(&file)?;
         let ours = stat.st_uid == super::uid() && FileType::from_raw_mode(stat.st_mode).is_file();
@@ -149,7 +117,7 @@ impl Dir {
     pub fn read_start(&self, name: &str, limit: usize) -> Result<Vec<u8>> {
         let (file, stat) = self.own_file(name, OFlags::RDONLY)?;
         let length = limit.min(stat.st_size as usize);
-        read_up_to(File::new(file).as_fd(), length, length)
+        read_up_to(file.as_fd(), length, length)
     }
 
     /// Whether `name` is taken by anything but a `kind` of this user's.
@@ -194,14 +162,16 @@ impl Dir {
         fs::seek(&self.0, SeekFrom::Start(0))?;
         // Not on the stack, where each of its pages would be touched.
         let mut buffer = Vec::<u8>::with_capacity(8192);
-        let mut entries = RawDir::new(&self.0, buffer.spare_capacity_mut());
-        while let Some(entry) = entries.next() {
-            match entry?.file_name().to_str() {
-                Ok(name) if name != "." && name != ".." && is_it(name) => return Ok(true),
-                _ => {}
+        loop {
+            let mut names = fs::getdents(&self.0, &mut buffer)?.peekable();
+            if names.peek().is_none() {
+                return Ok(false);
+            }
+            let mut names = names.filter_map(|name| name.to_str().ok());
+            if names.any(|name| name != "." && name != ".." && is_it(name)) {
+                return Ok(true);
             }
         }
-        Ok(false)
     }
 
     /// Moves `name` to `new_name` in `target`, in place of what was there.
@@ -267,9 +237,9 @@ impl<T: AsFd> Drop for Locked<T> {
 }
 
 /// Moves a file off a standard descriptor that the job has closed, and may still print to.
-fn off_standard(file: rustix::fd::OwnedFd) -> rustix::fd::OwnedFd {
-    let is_standard = rustix::fd::AsRawFd::as_raw_fd(&file) <= 2;
-    is_standard.then(|| rustix::io::fcntl_dupfd_cloexec(&file, 3).ok()).flatten().unwrap_or(file)
+fn off_standard(file: File) -> File {
+    let is_standard = file.as_raw_fd() <= 2;
+    is_standard.then(|| io::fcntl_dupfd_cloexec(&file, 3).ok()).flatten().unwrap_or(file)
 }
 
 /// The largest file that this process may write. One byte more raises `SIGXFSZ`.
@@ -289,7 +259,7 @@ pub fn write_file(
             return Err(Errno::FBIG);
         }
         while !bytes.is_empty() {
-            bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::write(&file, bytes))?..];
+            bytes = &bytes[io::retry_on_intr(|| io::write(&file, bytes))?..];
         }
         Ok(())
     })?;
@@ -304,7 +274,7 @@ pub fn write_at(file: &File, mut bytes: &[u8], offset: u64) -> Result<()> {
     }
     while !bytes.is_empty() {
         let at = end - bytes.len() as u64;
-        bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::pwrite(file, bytes, at))?..];
+        bytes = &bytes[io::retry_on_intr(|| io::pwrite(file, bytes, at))?..];
     }
     Ok(())
 }
@@ -317,7 +287,7 @@ pub fn read_system_file(path: &str, limit: usize) -> Vec<u8> {
 /// The first `limit` bytes of anyone's file.
 pub fn read_file(path: &[u8], limit: usize) -> Result<Vec<u8>> {
     let file = fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty())?;
-    read_up_to(File::new(file).as_fd(), limit, 1024)
+    read_up_to(file.as_fd(), limit, 1024)
 }
 
 /// Reads `limit` bytes or to the end, with room for those that are `expected` at first.
@@ -326,9 +296,9 @@ fn read_up_to(file: BorrowedFd<'_>, limit: usize, expected: usize) -> Result<Vec
     while bytes.len() < limit {
         bytes.reserve(1);
         let room = (limit - bytes.len()).min(bytes.capacity() - bytes.len());
-        let count = match rustix::io::read(file, &mut bytes.spare_capacity_mut()[..room]) {
-            Ok(([], _)) => break,
-            Ok((read, _)) => read.len(),
+        let count = match io::read(file, &mut bytes.spare_capacity_mut()[..room]) {
+            Ok(0) => break,
+            Ok(count) => count,
             Err(Errno::INTR) => 0,
             Err(error) => return Err(error),
         };

@@ -10,9 +10,9 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
-use rustix::mm::{self, MremapFlags};
-
+use super::kernel::io::Errno;
 use super::{memory, thread};
+use crate::sys::kernel::mm::{self, MremapFlags};
 
 const SMALLEST: usize = 16;
 const CLASSES: usize = 12;
@@ -111,18 +111,21 @@ unsafe impl GlobalAlloc for Heap {
         unsafe {
             let wanted = Layout::from_size_align_unchecked(size, layout.align());
             match (class_of(layout), class_of(wanted)) {
-                (None, None) => mm::mremap(block.cast(), layout.size(), size, MremapFlags::MAYMOVE)
-                    .map_or(ptr::null_mut(), |moved| moved.cast()),
-                (old, new) if old == new => block,
-                _ => {
-                    let moved = self.alloc(wanted);
-                    if !moved.is_null() {
-                        moved.copy_from_nonoverlapping(block, layout.size().min(size));
-                        self.dealloc(block, layout);
+                (None, None) => {
+                    match mm::mremap(block.cast(), layout.size(), size, MremapFlags::MAYMOVE) {
+                        Err(Errno::NOSYS) => {}
+                        moved => return moved.map_or(ptr::null_mut(), |moved| moved.cast()),
                     }
-                    moved
                 }
+                (old, new) if old == new => return block,
+                _ => {}
             }
+            let moved = self.alloc(wanted);
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, layout.size().min(size));
+                self.dealloc(block, layout);
+            }
+            moved
         }
     }
 }

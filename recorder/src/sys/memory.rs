@@ -1,11 +1,12 @@
 //! Private memory, straight from the kernel. All of it is safe in a signal handler.
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
-
+use super::arch::LARGEST_PAGE;
 use super::atomic::{AtomicPtr, AtomicU32};
+use super::kernel::io::Errno;
+use crate::sys::kernel::mm::{self, MapFlags, ProtFlags};
 
 /// Reading and writing.
 pub const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -30,7 +31,36 @@ pub fn map(len: usize) -> Option<NonNull<u8>> {
         unsafe { mm::mmap_anonymous(ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE) };
     #[cfg(feature = "models")]
     super::model::memory::mapped(address.ok()?.cast(), len);
-    NonNull::new(address.ok()?.cast())
+    match address {
+        Err(Errno::NOSYS) => take_from_reserve(len),
+        address => NonNull::new(address.ok()?.cast()),
+    }
+}
+
+/// The start of the reserve, which is aligned to a page, with the number of units that are left
+/// in its low bits.
+static RESERVE: core::sync::atomic::AtomicUsize = core::sync::atomic::AtomicUsize::new(0);
+const UNITS_LEFT: usize = 4095;
+/// Whole pages, since what is handed out may be unmapped.
+const UNIT: usize = (16usize << 10).next_multiple_of(LARGEST_PAGE);
+
+/// Maps up to `len` bytes for [`map`] to hand out once a filter forbids mapping more. They take no
+/// memory until then.
+pub fn keep_in_reserve(len: usize) {
+    let (units, flags) = ((len / UNIT).min(UNITS_LEFT), MapFlags::PRIVATE | MapFlags::NORESERVE);
+    // SAFETY: the kernel chooses an address that nothing uses.
+    let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), units * UNIT, READ_WRITE, flags) };
+    let _ = start.map(|start| RESERVE.store(start.expose_provenance() | units, Relaxed));
+}
+
+#[cold]
+fn take_from_reserve(len: usize) -> Option<NonNull<u8>> {
+    let units = len.div_ceil(UNIT);
+    let take = |reserve: usize| (reserve & UNITS_LEFT >= units).then(|| reserve - units);
+    let left = RESERVE.fetch_update(Relaxed, Relaxed, take).ok()? - units;
+    NonNull::new(ptr::with_exposed_provenance_mut(
+        (left & !UNITS_LEFT) + (left & UNITS_LEFT) * UNIT,
+    ))
 }
 
 /// Unmaps `len` bytes.
@@ -63,8 +93,7 @@ pub unsafe fn swap_for_zeros(address: *mut u8, len: usize) -> Option<NonNull<u8>
     // SAFETY: the new place is ours. The old one is asked for again, but not taken from anyone who
     // was quicker.
     unsafe {
-        mm::mremap_fixed(address.cast(), len, len, MremapFlags::MAYMOVE, place.as_ptr().cast())
-            .ok()?;
+        mm::mremap_to(address.cast(), len, place.as_ptr().cast()).ok()?;
         let _ = mm::mmap_anonymous(address.cast(), len, ProtFlags::READ, MapFlags::PRIVATE);
     }
     Some(place)

@@ -6,11 +6,13 @@ pub mod atomic;
 pub mod dir;
 pub mod heap;
 pub mod hint;
+pub mod kernel;
 pub mod memory;
 #[cfg(feature = "models")]
 pub mod model;
 pub mod registry;
 pub(crate) mod roster;
+pub mod seccomp;
 mod sharing;
 pub mod sparse;
 pub mod thread;
@@ -19,9 +21,11 @@ mod words;
 pub mod workshop;
 
 use alloc::vec::Vec;
-use core::ffi::{CStr, c_int};
+use core::ffi::{CStr, c_char, c_int};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
-use rustix::fd::BorrowedFd;
+use self::kernel::fd::BorrowedFd;
 
 #[doc(hidden)]
 pub use crate::descriptors::headroom;
@@ -53,21 +57,39 @@ pub fn borrow(fd: c_int) -> Option<BorrowedFd<'static>> {
     (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })
 }
 
+/// What stands for the process id once a filter forbids asking for it.
+static LAST_PID: AtomicU32 = AtomicU32::new(0);
+
 /// The process id, asked of the kernel.
 pub fn pid() -> u32 {
-    rustix::process::getpid().as_raw_nonzero().get() as u32
+    kernel::process::getpid().unwrap_or_else(|| LAST_PID.load(Relaxed))
 }
 
-/// The effective user id.
+/// Keeps the ids of this process and thread, for when they can no longer be asked for.
+pub fn remember_ids() {
+    LAST_PID.store(pid(), Relaxed);
+    thread::current().last_id.set(thread::id());
+}
+
+/// To be called in the child of a fork. If it cannot ask for its id, it takes one that no process has.
+pub fn forget_ids() {
+    const BEYOND_PIDS: u32 = 1 << 30;
+    if seccomp::is_used() {
+        LAST_PID.store((LAST_PID.load(Relaxed) + 1) | BEYOND_PIDS, Relaxed);
+        thread::current().last_id.set(0);
+    }
+}
+
+/// The effective user id, or nobody's if that cannot be asked for.
 pub fn uid() -> u32 {
-    rustix::process::geteuid().as_raw()
+    kernel::process::geteuid().unwrap_or(u32::MAX)
 }
 
 /// A random number that is not zero.
 pub fn random() -> u64 {
     let mut bytes = [0u8; 8];
     // Kernels before 3.17 have no `getrandom`, and there the ids and the time have to do.
-    let _ = rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::NONBLOCK);
+    let _ = kernel::process::getrandom(&mut bytes);
     let salt = [time::wall().0, thread::id().into()].map(u64::to_le_bytes);
     xxhash_rust::xxh3::xxh3_64_with_seed(salt.as_flattened(), u64::from_le_bytes(bytes)) | 1
 }
@@ -78,8 +100,7 @@ pub fn sleep(micros: u64) {
     if model::is_racing() {
         return loom::thread::yield_now();
     }
-    let (tv_sec, tv_nsec) = ((micros / 1_000_000) as _, (micros % 1_000_000 * 1000) as _);
-    let _ = rustix::thread::nanosleep(&rustix::thread::Timespec { tv_sec, tv_nsec });
+    let _ = kernel::process::nanosleep(micros / 1_000_000, micros % 1_000_000 * 1000);
 }
 
 /// Waits until `done`, but no longer than about `millis` milliseconds.
@@ -89,26 +110,35 @@ pub fn wait_for(millis: u32, done: impl Fn() -> bool) {
 
 /// This node's name.
 pub fn host() -> alloc::string::String {
-    rustix::system::uname().nodename().to_string_lossy().into()
+    let name = match kernel::process::uname() {
+        Ok(names) => names.nodename.iter().map(|&it| it as u8).take_while(|&it| it != 0).collect(),
+        Err(_) => dir::read_system_file("/proc/sys/kernel/hostname", 64),
+    };
+    alloc::string::String::from_utf8_lossy(name.trim_ascii_end()).into()
 }
 
 unsafe extern "C" {
     /// The environment. Shells replace `getenv`, and so it is read directly.
-    pub static mut environ: *mut *mut core::ffi::c_char;
+    pub static mut environ: *mut *mut c_char;
+}
+
+/// The environment's entries, which are C strings.
+///
+/// # Safety
+/// They may be used only until the job changes its environment.
+unsafe fn entries() -> impl Iterator<Item = *mut c_char> {
+    // SAFETY: `environ` is null or a null-terminated array.
+    unsafe {
+        let first = environ;
+        (0..).map_while(move |nth| (!first.is_null()).then(|| *first.add(nth)))
+    }
+    .take_while(|entry| !entry.is_null())
 }
 
 /// A copy of the environment's entries, as `NAME=value`.
 pub fn environment() -> Vec<Vec<u8>> {
-    let mut entries = Vec::new();
-    // SAFETY: `environ` is null or a null-terminated array of C strings.
-    unsafe {
-        let mut entry = environ;
-        while !entry.is_null() && !(*entry).is_null() {
-            entries.push(CStr::from_ptr(*entry).to_bytes().to_vec());
-            entry = entry.add(1);
-        }
-    }
-    entries
+    // SAFETY: each is copied at once.
+    unsafe { entries().map(|entry| CStr::from_ptr(entry).to_bytes().to_vec()).collect() }
 }
 
 /// Sets a variable for the programs that this one starts. Unlike `setenv` it calls no `malloc`.
@@ -117,18 +147,13 @@ pub fn environment() -> Vec<Vec<u8>> {
 /// No other thread may be changing the environment.
 pub unsafe fn export(name: &str, value: &[u8]) {
     let entry = [name.as_bytes(), b"=", value, b"\0"].concat().leak();
-    let mut entries = Vec::new();
-    // SAFETY: as in `environment`. The new array and its string are never freed, and libc copies
+    // SAFETY: the caller's promise. The new array and its string are never freed, and libc copies
     // an array that is not its own before it changes it.
     unsafe {
-        let mut old = environ;
-        while !old.is_null() && !(*old).is_null() {
-            if !CStr::from_ptr(*old).to_bytes().starts_with(&entry[..=name.len()]) {
-                entries.push(*old);
-            }
-            old = old.add(1);
-        }
-        entries.extend([entry.as_mut_ptr().cast(), core::ptr::null_mut()]);
-        environ = entries.leak().as_mut_ptr();
+        let is_other =
+            |old: &*mut c_char| !CStr::from_ptr(*old).to_bytes().starts_with(&entry[..=name.len()]);
+        let mut kept: Vec<*mut c_char> = entries().filter(is_other).collect();
+        kept.extend([entry.as_mut_ptr().cast(), core::ptr::null_mut()]);
+        environ = kept.leak().as_mut_ptr();
     }
 }

@@ -2,9 +2,10 @@
 
 use core::ops::Range;
 
-use rustix::fd::AsFd;
-use rustix::fs::{self, Access, Gid, Mode, OFlags, Stat};
-use rustix::io::Errno;
+use crate::sys::kernel::fd::AsFd;
+use crate::sys::kernel::fs::{self, Access, Mode, OFlags, Stat};
+use crate::sys::kernel::io::Errno;
+use crate::sys::kernel::process;
 use serde::{Deserialize, Serialize};
 
 /// The right of a folder's group, or of all, to write in it.
@@ -64,13 +65,12 @@ impl Sharing {
     fn give_rights(&self, path: &[u8], model: Option<Stat>) -> Result<(), Errno> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let folder = match fs::open(path, flags, Mode::empty()) {
-            Err(Errno::ACCESS) => {
-                fs::chmod(path, Mode::RWXU).and_then(|()| fs::open(path, flags, Mode::empty()))
-            }
+            Err(Errno::ACCESS) => fs::chmodat(fs::CWD, path, Mode::RWXU)
+                .and_then(|()| fs::open(path, flags, Mode::empty())),
             other => other,
         }?;
         let made = fs::fstat(&folder)?;
-        let has_group = |group| made.st_gid == group || chgrp(&folder, group).is_ok();
+        let has_group = |group| made.st_gid == group || fs::fchgrp(&folder, group).is_ok();
         let mode = match (model, self.group) {
             // Its group's rights are for that group alone, unless all have them.
             (Some(model), _) if has_group(model.st_gid) || model.st_mode & 0o002 != 0 => {
@@ -90,8 +90,8 @@ impl Sharing {
     pub fn is_bound_to_fail(&self, path: &[u8]) -> bool {
         let Some(group) = self.group else { return false };
         let may_give = super::uid() == 0
-            || rustix::process::getegid().as_raw() == group
-            || rustix::process::getgroups().map_or(true, |all| all.contains(&Gid::from_raw(group)));
+            || process::getegid() == Some(group)
+            || process::getgroups().map_or(true, |all| all.contains(&group));
         let nearest = || steps(path).map_while(|step| fs::stat(step).ok()).last();
         !may_give && nearest().is_some_and(|it| it.st_gid != group && it.st_mode & SETGID == 0)
     }
@@ -101,20 +101,16 @@ impl Sharing {
         let Some(group) = self.group else { return };
         let Ok(stat) = fs::fstat(&file) else { return };
         let has_group = stat.st_gid == group
-            || match chgrp(&file, group) {
+            || match fs::fchgrp(&file, group) {
                 // A container that maps only the user's own ids cannot tell which group a folder
                 // passed on, but only that it passed one on.
-                Err(Errno::INVAL) => stat.st_gid != rustix::process::getegid().as_raw(),
+                Err(Errno::INVAL) => Some(stat.st_gid) != process::getegid(),
                 outcome => outcome.is_ok(),
             };
         if has_group {
             let _ = fs::fchmod(&file, Mode::from(0o640));
         }
     }
-}
-
-fn chgrp(file: impl AsFd, group: u32) -> Result<(), Errno> {
-    fs::fchown(file, None, Some(Gid::from_raw(group)))
 }
 
 /// Whether another user has only just made a shared folder. Only changing the umask could make it

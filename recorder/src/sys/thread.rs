@@ -47,6 +47,10 @@ pub struct Thread {
     pub(super) visit: Cell<*const workshop::Visit>,
     /// The descriptors that its series of visits has open, while it is in one.
     pub(super) series: Cell<*const workshop::Descriptors>,
+    /// The set of seccomp filters that it is under, or zero if that is not known yet.
+    pub(super) filters: Cell<u64>,
+    /// Zero, or its id from before a filter that may forbid asking for that.
+    pub(super) last_id: Cell<u32>,
     pub(super) heap: heap::Cache,
     errno: Cell<Option<&'static Cell<c_int>>>,
 }
@@ -83,10 +87,13 @@ impl Thread {
     }
 }
 
-/// This thread's id in the kernel.
+/// This thread's id in the kernel. Where a filter hides that, it is the first thread's, which is
+/// never taken to have ended.
 #[cfg(not(feature = "models"))]
 pub fn id() -> u32 {
-    rustix::thread::gettid().as_raw_nonzero().get() as u32
+    let last = || Some(current().last_id.get()).filter(|&id| id != 0);
+    super::seccomp::note_thread();
+    super::kernel::process::gettid().or_else(last).unwrap_or_else(super::pid)
 }
 
 /// Whether thread `tid` of process `pid` has ended.

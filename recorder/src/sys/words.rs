@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use core::fmt;
 
-use rustix::io::Errno;
+use crate::sys::kernel::io::Errno;
 
 /// An error number in words. `strerror` may allocate, so the likely ones stand here.
 pub struct Reason(pub Errno);

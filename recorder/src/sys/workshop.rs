@@ -10,7 +10,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{arch, errno, memory, set_errno, thread};
+use super::{arch, errno, memory, seccomp, set_errno, thread};
 
 const STACK: usize = 256 << 10;
 
@@ -30,25 +30,26 @@ const FAULTS: u64 = bit(libc::SIGSEGV)
     | bit(libc::SIGTRAP)
     | bit(libc::SIGSYS);
 
-fn change_mask(how: i32, mask: u64) -> u64 {
+/// Returns the old mask, unless a filter forbids the change.
+fn change_mask(how: i32, mask: u64) -> Option<u64> {
     let mut old = 0u64;
     let arguments = [how as usize, (&raw const mask) as usize, (&raw mut old) as usize, 8];
     // SAFETY: both sets have the eight bytes that the call is told of.
-    unsafe { arch::syscall(libc::SYS_rt_sigprocmask, arguments) };
-    old
+    (unsafe { arch::syscall(libc::SYS_rt_sigprocmask, arguments) } == 0).then_some(old)
 }
 
 /// This thread's signals, held back until it is dropped.
-pub struct HeldSignals(u64);
+pub struct HeldSignals(Option<u64>);
 
 /// Holds this thread's signals back.
 pub fn hold_signals() -> HeldSignals {
-    HeldSignals(change_mask(libc::SIG_BLOCK, !FAULTS))
+    let can_undo = seccomp::allows(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, 8, 8, 8]);
+    HeldSignals(can_undo.then(|| change_mask(libc::SIG_BLOCK, !FAULTS)).flatten())
 }
 
 impl Drop for HeldSignals {
     fn drop(&mut self) {
-        change_mask(libc::SIG_SETMASK, self.0);
+        self.0.and_then(|old| change_mask(libc::SIG_SETMASK, old));
     }
 }
 
@@ -151,6 +152,7 @@ pub fn run<T, F: FnOnce() -> T + UnwindSafe>(work: F) -> Option<T> {
     if !thread.visit.get().is_null() {
         return Some(work());
     }
+    seccomp::note_thread();
     let (_held, _floats) = (hold_signals(), arch::FloatState::set_aside());
     let spare = NonNull::new(SPARE_STACK.swap(ptr::null_mut(), Acquire));
     let stack = spare.or_else(|| memory::map(STACK))?.as_ptr();

@@ -10,6 +10,7 @@ pub use super::deferred::{End, Transfer};
 use super::handle::{Effect, File};
 use crate::clock::Span;
 use crate::sys;
+use crate::sys::kernel::fs;
 use crate::sys::registry::Registry;
 
 /// The registered files by handle.
@@ -28,7 +29,7 @@ pub struct Handle {
 }
 
 fn inode_of(fd: c_int) -> Option<(u64, u64)> {
-    rustix::fs::fstat(sys::borrow(fd)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
+    fs::fstat(sys::borrow(fd)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
 }
 
 impl Handle {

@@ -8,13 +8,12 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU64};
 
-use rustix::fs;
-use rustix::io::Errno;
-
 use crate::lane::Busy;
 use crate::segment::layout::{LAYOUT, Node, Ref, Text, U8, rule};
 use crate::segment::names::Place;
 use crate::segment::tally::{Writer, extra};
+use crate::sys::kernel::fs;
+use crate::sys::kernel::io::Errno;
 use crate::sys::{self, memory};
 
 /// `XATTR_SIZE_MAX`.

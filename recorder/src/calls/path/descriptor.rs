@@ -2,13 +2,12 @@
 
 use core::ffi::{CStr, c_int};
 
-use rustix::fs::{self, OFlags};
-
 use super::{Facts, UNKNOWN_FOLDER, has_diverged};
 use crate::descriptors::{self, Opened};
 use crate::lane::{Busy, Lane};
 use crate::segment::layout::SPECIAL;
 use crate::segment::names::{Grow, Place};
+use crate::sys::kernel::fs::{self, OFlags};
 use crate::sys::{self, thread};
 
 impl Busy {

@@ -3,11 +3,11 @@
 use core::ffi::c_int;
 
 use logfile::Kind;
-use rustix::fs::{self, FileType};
 
 use crate::calls::lustre;
 use crate::segment::layout::{EXAMINED, Node, SPECIAL};
 use crate::sys;
+use crate::sys::kernel::fs::{self, FileType};
 
 /// What a `stat` says of a file.
 #[derive(Clone, Copy)]

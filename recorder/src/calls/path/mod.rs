@@ -12,13 +12,13 @@ pub use folder::{change_folder, stop_caching_working_folder};
 
 #[doc(hidden)]
 pub use crate::process::WorkingFolder;
-use rustix::fs;
 
 use crate::lane::Busy;
 use crate::process;
 use crate::segment::layout::Node;
 use crate::segment::names::{Grow, Place};
 use crate::sys::hint::rarely;
+use crate::sys::kernel::fs;
 use crate::sys::thread;
 
 /// Stands for a folder whose name cannot be found out.

@@ -93,7 +93,7 @@ fn tag(block: u64, data: u64) -> u64 {
 }
 
 fn ring_at(address: usize) -> Option<Header> {
-    peek::read::<Header>(address).filter(|ring| {
+    Reader::wary().get::<Header>(address).filter(|ring| {
         (ring.magic, ring.incompatible_features, ring.len as usize)
             == (RING_MAGIC, 0, size_of::<Header>())
     })

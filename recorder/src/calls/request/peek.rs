@@ -3,7 +3,7 @@
 
 use core::mem::MaybeUninit;
 
-use crate::sys::{self, arch, workshop};
+use crate::sys::{self, arch, seccomp, workshop};
 
 const PAGE: usize = 4096;
 
@@ -24,12 +24,21 @@ unsafe impl Raw for u64 {}
 // SAFETY: an array has no bytes but its elements'.
 unsafe impl<T: Raw, const N: usize> Raw for [T; N] {}
 
-/// Whether the page of `address` can be read. `rt_sigprocmask` copies its set in before it refuses
-/// a bad command. It is about the cheapest call there is, and every sandbox allows it.
-pub fn is_readable(address: usize) -> bool {
+/// Whether the page of `address` can be read; none if a filter forbids every way to find out.
+/// `rt_sigprocmask` copies its set in before it refuses a bad command, and is about the cheapest call.
+fn probe(address: usize) -> Option<bool> {
     let arguments = [usize::MAX, address & !(PAGE - 1), 0, size_of::<u64>()];
     // SAFETY: with that command the call changes nothing.
-    unsafe { arch::syscall(libc::SYS_rt_sigprocmask, arguments) == -(libc::EINVAL as isize) }
+    match -unsafe { arch::syscall(libc::SYS_rt_sigprocmask, arguments) } as i32 {
+        libc::ENOSYS => copy::<u8>(address).map(|byte| byte.is_some()),
+        error => Some(error == libc::EINVAL),
+    }
+}
+
+/// Whether the page of `address` can be read. Where that cannot be found out, the job is trusted
+/// with what it hands to the kernel.
+pub fn is_readable(address: usize) -> bool {
+    probe(address).unwrap_or((PAGE..isize::MAX as usize).contains(&address))
 }
 
 /// Reads what the job is handing to the kernel, and so is not unmapping at the same time.
@@ -37,14 +46,22 @@ pub fn is_readable(address: usize) -> bool {
 pub struct Reader {
     /// The last page that was found readable.
     page: Option<usize>,
+    /// Whether it takes nothing on trust.
+    is_wary: bool,
 }
 
 impl Reader {
+    /// One for memory that the job may have unmapped earlier.
+    pub fn wary() -> Reader {
+        Reader { page: None, is_wary: true }
+    }
+
     /// The value at `address`, which is no larger than a page, if it can be read.
     pub fn get<T: Raw>(&mut self, address: usize) -> Option<T> {
         for byte in [address, address.checked_add(size_of::<T>() - 1)?] {
             if self.page != Some(byte / PAGE) {
-                self.page = Some(is_readable(byte).then_some(byte / PAGE)?);
+                let is_there = if self.is_wary { probe(byte)? } else { is_readable(byte) };
+                self.page = Some(is_there.then_some(byte / PAGE)?);
             }
         }
         // SAFETY: its pages are readable, and any bytes are a `T`.
@@ -75,6 +92,12 @@ pub unsafe fn path<'a>(address: usize) -> Option<&'a core::ffi::CStr> {
 
 /// The value at `address`, which another thread may be unmapping. The kernel copies it.
 pub fn peek<T: Raw>(address: usize) -> Option<T> {
+    copy(address).flatten()
+}
+
+/// The same; the outer none if the kernel cannot be asked.
+#[inline(never)]
+fn copy<T: Raw>(address: usize) -> Option<Option<T>> {
     let mut value = MaybeUninit::<T>::uninit();
     let (local, remote) =
         ([value.as_mut_ptr() as usize, size_of::<T>()], [address, size_of::<T>()]);
@@ -84,8 +107,8 @@ pub fn peek<T: Raw>(address: usize) -> Option<T> {
     // SAFETY: each pair is an `iovec`, and the value is used only if all its bytes were written.
     unsafe {
         match arch::syscall(libc::SYS_process_vm_readv, arguments) {
-            copied if copied == size_of::<T>() as isize => Some(value.assume_init()),
-            error if error >= 0 || error == -(libc::EFAULT as isize) => None,
+            copied if copied == size_of::<T>() as isize => Some(Some(value.assume_init())),
+            error if error >= 0 || error == -(libc::EFAULT as isize) => Some(None),
             _ => through_pipe(address),
         }
     }
@@ -93,7 +116,7 @@ pub fn peek<T: Raw>(address: usize) -> Option<T> {
 
 /// The same where a sandbox forbids `process_vm_readv`.
 #[cold]
-fn through_pipe<T: Raw>(address: usize) -> Option<T> {
+fn through_pipe<T: Raw>(address: usize) -> Option<Option<T>> {
     let (mut ends, mut value) = ([0i32; 2], MaybeUninit::<T>::uninit());
     let (flags, len) = ((libc::O_CLOEXEC | libc::O_NONBLOCK) as usize, size_of::<T>());
     // A handler that never returned would leave the pipe open.
@@ -101,7 +124,10 @@ fn through_pipe<T: Raw>(address: usize) -> Option<T> {
     // SAFETY: the pipe is this call's own, the kernel checks `address`, and the value is used only
     // if all its bytes were written.
     unsafe {
-        if arch::syscall(libc::SYS_pipe2, [ends.as_mut_ptr() as usize, flags]) != 0 {
+        let may = |number| seccomp::allows(number, [seccomp::SOME_FD, address, len]);
+        if ![libc::SYS_write, libc::SYS_read, libc::SYS_close].into_iter().all(may)
+            || arch::syscall(libc::SYS_pipe2, [ends.as_mut_ptr() as usize, flags]) != 0
+        {
             return None;
         }
         let [out, into] = ends.map(|end| end as usize);
@@ -110,7 +136,7 @@ fn through_pipe<T: Raw>(address: usize) -> Option<T> {
                 == len as isize;
         arch::syscall(libc::SYS_close, [out]);
         arch::syscall(libc::SYS_close, [into]);
-        is_whole.then(|| value.assume_init())
+        Some(is_whole.then(|| value.assume_init()))
     }
 }
 
@@ -128,7 +154,7 @@ mod tests {
             edge.cast::<u64>().sub(1).write(7);
             assert_eq!(arch::syscall(libc::SYS_mprotect, [edge.addr(), arch::LARGEST_PAGE, 0]), 0);
         }
-        assert_eq!(through_pipe::<u64>(edge.addr() - 8), Some(7));
-        assert_eq!(through_pipe::<u64>(edge.addr() - 4), None);
+        assert_eq!(through_pipe::<u64>(edge.addr() - 8), Some(Some(7)));
+        assert_eq!(through_pipe::<u64>(edge.addr() - 4), Some(None));
     }
 }

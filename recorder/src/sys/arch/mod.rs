@@ -10,6 +10,20 @@ mod native;
 
 pub use native::*;
 
+/// Makes a system call, and returns its result or the negated error number. Every call of the
+/// library's comes through here, and one that the job's seccomp filters forbid gives `ENOSYS`.
+///
+/// # Safety
+/// The arguments must be what the call expects.
+#[inline(always)]
+pub unsafe fn syscall<const N: usize>(number: core::ffi::c_long, arguments: [usize; N]) -> isize {
+    if !super::seccomp::allows(number, arguments) {
+        return -(libc::ENOSYS as isize);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { enter_kernel(number, arguments) }
+}
+
 /// The size of each thread's block of [`thread_block`].
 pub const THREAD_BLOCK: usize = 352;
 

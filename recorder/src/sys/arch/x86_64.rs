@@ -14,6 +14,15 @@ pub const SIGNAL_FRAME: usize = 1024;
 /// The largest page that a kernel may use.
 pub const LARGEST_PAGE: usize = 4 << 10;
 
+/// The processor, as seccomp names it.
+pub const AUDIT_ARCH: u32 = 0xc000_003e;
+
+/// `renameat`.
+pub const SYS_RENAMEAT: core::ffi::c_long = libc::SYS_renameat;
+
+/// The call by which rustix opens a file.
+pub const SYS_OPEN: core::ffi::c_long = libc::SYS_open;
+
 /// Reads the cycle counter.
 #[inline(always)]
 pub fn cycles() -> u64 {
@@ -83,7 +92,11 @@ pub fn thread_block() -> *mut u8 {
 ///
 /// # Safety
 /// The arguments must be what the call expects.
-pub unsafe fn syscall<const N: usize>(number: core::ffi::c_long, given: [usize; N]) -> isize {
+#[inline(always)]
+pub(super) unsafe fn enter_kernel<const N: usize>(
+    number: core::ffi::c_long,
+    given: [usize; N],
+) -> isize {
     let mut arguments = [0; 6];
     arguments[..N].copy_from_slice(&given);
     let result;

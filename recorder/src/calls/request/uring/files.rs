@@ -3,8 +3,6 @@
 use core::ffi::c_int;
 
 use logfile::Layer;
-use rustix::fd::BorrowedFd;
-use rustix::fs::{self, AtFlags};
 
 use super::abi::REGISTER_FILES_SKIP;
 use crate::calls::Call;
@@ -13,6 +11,8 @@ use crate::calls::request::peek::{self, Reader};
 use crate::lane::Lane;
 use crate::segment::layout::{EXAMINED, SPECIAL, rule};
 use crate::segment::names::Grow;
+use crate::sys::kernel::fd::BorrowedFd;
+use crate::sys::kernel::fs::{self, AtFlags};
 use crate::sys::registry::Registry;
 
 /// What a request is on.

@@ -4,10 +4,9 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use rustix::mm::{self, MapFlags, ProtFlags};
-
 use super::abi::*;
 use crate::calls::request::peek;
+use crate::sys::kernel::mm::{self, MapFlags, ProtFlags};
 use crate::sys::{self, memory};
 
 /// Where things lie in a ring's mappings.
@@ -109,7 +108,7 @@ impl<'a> View<'a> {
         bases @ [sq, cq, sqes]: Bases,
         is_gone: &'a AtomicBool,
     ) -> Option<Self> {
-        let mut reader = peek::Reader::default();
+        let mut reader = peek::Reader::wary();
         let is_there = reader.get(sq + shape.sq_size) == Some(shape.sq_entries)
             && reader.get::<u8>(cq + shape.cq_len() - 1).is_some()
             && peek::is_readable(sqes);

@@ -13,6 +13,7 @@ use crate::calls::request::Request;
 use crate::calls::request::notes::{Note, Notes, precedes};
 use crate::calls::request::queues::Held;
 use crate::sys;
+use crate::sys::kernel::fs;
 
 /// A request that reports only failure is taken to have succeeded once at least this many, and more
 /// than the completion queue holds, have been submitted after it.
@@ -60,7 +61,7 @@ pub struct Ring {
 
 /// What tells one ring's descriptor from another's, since Linux 5.12.
 pub fn inode(fd: c_int) -> Option<(u64, u64)> {
-    rustix::fs::fstat(sys::borrow(fd)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
+    fs::fstat(sys::borrow(fd)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
 }
 
 impl Ring {

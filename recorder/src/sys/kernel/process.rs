@@ -1,0 +1,104 @@
+//! The process, its user and its machine. Each call that takes a pointer gets room for its struct.
+
+use alloc::ffi::CString;
+use alloc::vec::Vec;
+use core::ffi::c_long;
+
+pub use rustix::process::{Resource, Rlimit};
+
+use super::io::{Errno, Result};
+use super::{arch, checked, filled};
+
+/// The answer of a call that takes nothing and cannot fail, unless it is forbidden.
+fn id(number: c_long) -> Option<u32> {
+    // SAFETY: it takes no argument.
+    checked(unsafe { arch::syscall(number, []) }).ok().map(|id| id as u32)
+}
+
+pub fn getpid() -> Option<u32> {
+    id(libc::SYS_getpid)
+}
+
+pub fn gettid() -> Option<u32> {
+    id(libc::SYS_gettid)
+}
+
+/// None also if the parent is in another namespace.
+pub fn getppid() -> Option<u32> {
+    id(libc::SYS_getppid).filter(|&parent| parent != 0)
+}
+
+pub fn geteuid() -> Option<u32> {
+    id(libc::SYS_geteuid)
+}
+
+pub fn getegid() -> Option<u32> {
+    id(libc::SYS_getegid)
+}
+
+pub fn getgroups() -> Result<Vec<u32>> {
+    // SAFETY: the first call only counts, and the second is told the room.
+    unsafe {
+        let mut groups = alloc::vec![0; call!(SYS_getgroups, 0, 0)?];
+        let count = call!(SYS_getgroups, groups.len(), groups.as_mut_ptr())?;
+        groups.truncate(count);
+        Ok(groups)
+    }
+}
+
+pub fn getcwd(buffer: Vec<u8>) -> Result<CString> {
+    super::fs::text(buffer, |room| {
+        // SAFETY: it is told the room.
+        match unsafe { call!(SYS_getcwd, room.as_mut_ptr(), room.len()) } {
+            Err(Errno::RANGE) => Ok(room.len()),
+            len => len.map(|len| len - 1),
+        }
+    })
+}
+
+/// A limit that cannot be asked for is zero.
+pub fn getrlimit(resource: Resource) -> Rlimit {
+    // SAFETY: see the module.
+    let limits = unsafe {
+        filled(|limits: *mut [u64; 2]| {
+            call!(SYS_prlimit64, 0, resource as u32, 0, limits)
+                .or_else(|_| call!(SYS_getrlimit, resource as u32, limits))
+        })
+    };
+    let [current, maximum] = limits.unwrap_or_default().map(|it| (it != u64::MAX).then_some(it));
+    Rlimit { current, maximum }
+}
+
+pub fn setrlimit(resource: Resource, new: Rlimit) -> Result<()> {
+    let limits = [new.current, new.maximum].map(|limit| limit.unwrap_or(u64::MAX));
+    // SAFETY: see the module.
+    unsafe { call!(SYS_prlimit64, 0, resource as u32, limits.as_ptr(), 0) }.map(drop)
+}
+
+/// It does not wait for the kernel to have gathered randomness.
+pub fn getrandom(bytes: &mut [u8]) -> Result<usize> {
+    // SAFETY: it is told the room.
+    unsafe { call!(SYS_getrandom, bytes.as_mut_ptr(), bytes.len(), libc::GRND_NONBLOCK) }
+}
+
+pub fn nanosleep(seconds: u64, nanos: u64) -> Result<()> {
+    let time = [seconds, nanos];
+    // SAFETY: the pair is a `timespec`.
+    unsafe {
+        match call!(SYS_nanosleep, time.as_ptr()) {
+            Err(Errno::NOSYS) => call!(SYS_clock_nanosleep, 0, 0, time.as_ptr()),
+            other => other,
+        }
+    }
+    .map(drop)
+}
+
+pub fn uname() -> Result<libc::utsname> {
+    // SAFETY: see the module.
+    unsafe { filled(|names| call!(SYS_uname, names)) }
+}
+
+pub fn sysinfo() -> Result<libc::sysinfo> {
+    // SAFETY: see the module.
+    unsafe { filled(|info| call!(SYS_sysinfo, info)) }
+}
