@@ -82,6 +82,7 @@ survey() {
             want binutils have readelf
             want g++ have g++
             want gfortran have gfortran
+            want golang-go have go
             want strace have strace
             want chromium have chromium
             want chromium-driver have chromedriver

@@ -51,7 +51,7 @@ def test_a_thread_loses_no_write_to_another_threads_failing_exec(job, family):
 def test_the_last_process_may_exec_an_unprofiled_program(job, family, who, flags):
     job.run([family, "unprofiled", who, job.build("portable", flags=flags)])
     assert (job.data / "unseen").stat().st_size == 10
-    assert_whole(job, {"a": (2, 101)})
+    assert_whole(job, {"a": (2, 101)}, unprofiled_programs=1)
 
 
 @pytest.mark.parametrize("way", ["daemon", "double_fork"])
@@ -70,7 +70,7 @@ def test_the_log_is_there_and_says_so_while_an_orphan_still_runs(job, family):
         assert not summary["job"]["complete"]
         assert summary["pending_hosts"] == summary["job"]["hosts"]
         process.wait()
-    assert_whole(job, {"a": (2, 101)})
+    assert_whole(job, {"a": (2, 101)}, unprofiled_programs=1)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,15 @@ from pathlib import Path
 import pytest
 
 from support.expected import MIB
-from support.life import assert_whole, empty, run_after_mounting, spool_bytes, unharmed, writes
+from support.life import (
+    assert_whole,
+    empty,
+    gaps_of,
+    run_after_mounting,
+    spool_bytes,
+    unharmed,
+    writes,
+)
 from support.tools import lacking, library, need
 
 
@@ -36,7 +44,7 @@ def test_a_handler_that_never_returns_costs_only_the_interrupted_call(
     unharmed(job, [harm, "timer", handler])
     assert writes(job)["handler"] == (1000, 3000)
     assert 0 <= size(job, "a") - writes(job)["a"][1] <= interrupted
-    assert job.summary()["job"]["complete"]
+    assert size(job, "a") - writes(job)["a"][1] <= gaps_of(job).get("abandoned_calls", 0)
     job.assert_tidy()
 
 
@@ -67,8 +75,9 @@ def test_exit_while_threads_do_io(job, harm):
     for _ in range(5):
         empty(job)
         unharmed(job, [harm, "busy_threads", "exit"])
-        assert 100 <= writes(job)["a"][1] <= size(job, "a")
-        assert job.summary()["job"]["complete"]
+        counted = {"a": writes(job)["a"][1], "b": writes(job, "stdio")["b"][1]}
+        assert all(bytes_ >= 100 for bytes_ in counted.values())
+        assert gaps_of(job) or counted == {name: size(job, name) for name in counted}
         job.assert_tidy()
 
 
@@ -82,7 +91,8 @@ def test_cancellation_inside_a_call_runs_handlers_and_destructors(job, call):
 @pytest.mark.parametrize("callback", ["scandir", "cookie"])
 def test_an_exception_passes_through_a_hook(job, callback):
     assert unharmed(job, [job.build("unwind"), "exception", callback]).stdout == "caught it\n"
-    assert_whole(job, {"a": (1, 10), "destructor": (1, 1)})
+    gaps = {"abandoned_calls": 1} if callback == "scandir" else {}
+    assert_whole(job, {"a": (1, 10), "destructor": (1, 1)}, **gaps)
 
 
 @pytest.mark.parametrize("first", [True, False], ids=["after_us", "before_us"])

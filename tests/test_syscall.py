@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.life import gaps_of
 from support.scenario import counted, gaps, play, written
 
 
@@ -56,7 +57,7 @@ def test_a_child_shares_positions_and_exit_group_writes_the_log(job, by_clone):
 def test_execve_into_an_unprofiled_program_leaves_a_log(job):
     play(job, "syscalls", "replaced")
     assert written(job) == {"a": (2, 20)}
-    assert gaps(job) == (False, 0)
+    assert gaps_of(job) == {"unprofiled_programs": 1}
 
 
 def test_other_calls_pass_with_their_arguments_and_errno(job):

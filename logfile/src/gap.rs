@@ -43,8 +43,23 @@ impl Gap {
         }
     }
 
-    /// Those that the totals of the `process` layer have, each with its count.
+    /// The counter of how often it was taken back. A log is written before an `exec`, which may
+    /// then fail.
+    pub fn withdrawals(self) -> Option<Counter> {
+        match self {
+            Gap::UnprofiledProgram => Some(Counter::UnstartedPrograms),
+            Gap::AbandonedCall => Some(Counter::ResumedCalls),
+            _ => None,
+        }
+    }
+
+    /// How often it stands in the totals of the `process` layer.
+    pub fn count(self, process: &Counters) -> u64 {
+        process[self.counter()].saturating_sub(self.withdrawals().map_or(0, |it| process[it]))
+    }
+
+    /// Those that stand in these totals, each with its count.
     pub fn among(process: &Counters) -> impl Iterator<Item = (Gap, u64)> {
-        Gap::ALL.iter().map(|&gap| (gap, process[gap.counter()])).filter(|&(_, count)| count > 0)
+        Gap::ALL.iter().map(|&gap| (gap, gap.count(process))).filter(|&(_, count)| count > 0)
     }
 }

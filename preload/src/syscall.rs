@@ -13,6 +13,7 @@ use logfile::Counter::{
 };
 use logfile::Direction::{Read, Write};
 use logfile::Layer;
+use recorder::calls::exec::{Program, Strings};
 use recorder::calls::is_in_call;
 use recorder::calls::meta::{self, on_descriptor, on_path};
 use recorder::calls::open::{self as record, Request, duplicate, share_all};
@@ -216,7 +217,14 @@ meanings! { |real|
     SYS_mmap(_address: usize, len: usize, _access: c_int, flags: c_int, fd: c_int, at: off_t) =>
         mapping(len, flags, fd, at, || real() as _),
 
-    SYS_execve | SYS_execveat() => replacing(real),
+    SYS_execve(path: Text, arguments: usize, environment: Strings) =>
+        replacing(Program::path(path), environment, |passed| {
+            forward(SYS_execve, path as _, arguments, passed as _, 0, 0, 0)
+        }),
+    SYS_execveat(folder: c_int, path: Text, arguments: usize, environment: Strings, flags: c_int) =>
+        replacing(Program::relative(folder, path, flags), environment, |passed| {
+            forward(SYS_execveat, folder as _, path as _, arguments, passed as _, flags as _, 0)
+        }),
     SYS_exit_group() => {
         exit_now();
         real()

@@ -20,10 +20,17 @@ def writes(job: Job, layer: str = "posix") -> dict[str, tuple[int, int]]:
     return {name: (one["writes"], one["bytes_written"]) for name, one in files if one["writes"]}
 
 
-def assert_whole(job: Job, expected: Mapping[str, tuple[int, int]]) -> None:
-    """There is one complete log, with just these writes, and nothing else is left."""
+def gaps_of(job: Job) -> dict[str, int]:
+    """The reasons for which the log says that calls may be missing, each with its count."""
+    return {gap["reason"]: gap["count"] for gap in job.summary()["gaps"]}
+
+
+def assert_whole(job: Job, expected: Mapping[str, tuple[int, int]], **gaps: int) -> None:
+    """There is one log with just these writes, complete but for `gaps`, and nothing else."""
     assert writes(job) == expected
-    assert job.summary()["job"]["complete"]
+    summary = job.summary()
+    assert {gap["reason"]: gap["count"] for gap in summary["gaps"]} == gaps
+    assert (summary["job"]["complete"], summary["killed"]) == (not gaps, [])
     job.assert_tidy()
     assert list(job.spool.iterdir()) == []
 

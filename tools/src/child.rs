@@ -33,8 +33,8 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
 
 /// Runs the command to its end, and passes on the signals that processes send meanwhile. Those of
 /// the terminal reach it by themselves. The signals stay blocked, so that a second one does not cut
-/// the writing of the log short.
-pub fn supervise(mut command: Command) -> io::Result<ExitStatus> {
+/// the writing of the log short. It returns the command's process id and status.
+pub fn supervise(mut command: Command) -> io::Result<(u32, ExitStatus)> {
     let awaited = set_of(FORWARDED.into_iter().chain([libc::SIGCHLD]));
     let mut mask = set_of([]);
     // SAFETY: the sets are valid, this process has one thread, and the child makes only calls that
@@ -52,7 +52,7 @@ pub fn supervise(mut command: Command) -> io::Result<ExitStatus> {
     let mut child = command.spawn()?;
     loop {
         if let Some(status) = child.try_wait()? {
-            return Ok(status);
+            return Ok((child.id(), status));
         }
         // SAFETY: `info` is plain data, and the child has not been waited for, so its id is its own.
         unsafe {

@@ -64,7 +64,7 @@ enum Command {
 
 /// Runs the command line of this process. Wrong usage ends it with status 2.
 pub fn main() -> ExitCode {
-    if let Some(status) = srun::crew::as_prolog() {
+    if let Some(status) = run::unprofiled::as_stand_in().or_else(srun::crew::as_prolog) {
         return status;
     }
     let command = Cli::parse().command;

@@ -9,7 +9,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use logfile::{Counter, Figure, Job, Profile, container};
+use logfile::{Counter, Counters, Figure, Gap, Job, Profile, container};
 use recorder::job::{RANK_LIMIT, naming};
 use recorder::publish;
 use recorder::settings::{Environment, Settings};
@@ -273,7 +273,11 @@ fn newest_with_data(folder: &Path) -> Result<Log> {
     ensure!(!paths.is_empty(), "there are no logs in {name}; name a log, or set IOLENS_LOG_DIR");
     let moved_data = |log: &Log| {
         let moved = [Counter::BytesRead, Counter::BytesWritten, Counter::BytesCloned];
-        log.profile.totals().values().any(|totals| moved.iter().any(|&bytes| totals[bytes] > 0))
+        // An older log must not stand in for one that could not see its job's data.
+        let may_have =
+            |of: &Counters| of[Counter::UnseenPrograms] > 0 || Gap::among(of).count() > 0;
+        (log.profile.totals().values())
+            .any(|totals| moved.iter().any(|&bytes| totals[bytes] > 0) || may_have(totals))
             || log.profile.devices.iter().any(|record| record.figures[Figure::BYTES] > 0)
     };
     (paths.iter().filter_map(|path| read_or_pass_over(path)).find(moved_data))

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, thread};
 
 use anyhow::Result;
+use logfile::Profile;
 use recorder::job::RUN_VARIABLE;
 use recorder::publish;
 use recorder::settings::{Environment, Settings};
@@ -146,13 +147,14 @@ impl Session {
     }
 
     /// Prints each log's summary and path, or else, if one was `expected`, why there may be none.
-    pub fn report(&self, expected: bool) {
-        if let Err(error) = self.try_report(expected && !self.settings.disable) {
+    /// `amend` may first add to a log, and tells whether it did.
+    pub fn report(&self, expected: bool, amend: impl Fn(&Path, &Profile) -> bool) {
+        if let Err(error) = self.try_report(expected && !self.settings.disable, amend) {
             cli::warn(format_args!("{error:#}"));
         }
     }
 
-    fn try_report(&self, expected: bool) -> Result<()> {
+    fn try_report(&self, expected: bool, amend: impl Fn(&Path, &Profile) -> bool) -> Result<()> {
         // What a node saved last stands in for it, if it was not heard from again.
         for folder in logs::folders(&logs::log_folder())? {
             publish::join_saves(folder.as_os_str().as_bytes(), |job| job.identity.run == self.tag);
@@ -166,7 +168,11 @@ impl Session {
             ));
         }
         for path in ours.iter().rev() {
-            let _ = io::stderr().write_all(summary::render(&Log::read(path)?.profile).as_bytes());
+            let mut log = Log::read(path)?;
+            if amend(path, &log.profile) {
+                log = Log::read(path)?;
+            }
+            let _ = io::stderr().write_all(summary::render(&log.profile).as_bytes());
             cli::warn(format_args!("the log is {}", text::path(path)));
         }
         Ok(())

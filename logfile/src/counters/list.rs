@@ -345,10 +345,17 @@ counters! {
     ConfinedProcesses "confined_processes" Sum,
     /// Descriptors that were found to have been closed and reused without passing a hook.
     ReusedDescriptors "reused_descriptors" Sum,
-    /// Programs that were reached by `exec`, and did not load the library.
+    /// Calls of `exec` for a program that would not load the library, with no process left to
+    /// count the kernel's totals for it.
     UnprofiledPrograms "unprofiled_programs" Sum,
     /// Calls that never came back to their hook, and may have taken effect.
     AbandonedCalls "abandoned_calls" Sum,
     /// Streams whose inlined `getc` and `putc` could not all be told.
     UnsettledStreams "unsettled_streams" Sum,
+    /// Those of `unprofiled_programs` whose `exec` then failed.
+    UnstartedPrograms "unstarted_programs" Sum,
+    /// Those of `abandoned_calls` that were counted after all, since an `exec` failed.
+    ResumedCalls "resumed_calls" Sum,
+    /// Programs whose own calls pass no hook, and show only in the kernel's totals.
+    UnseenPrograms "unseen_programs" Sum,
 }

@@ -2,48 +2,52 @@
 
 use core::ffi::{c_char, c_int};
 
-use interpose::{hook, jump};
-use recorder::{calls, process};
+use interpose::{hook, jump, real};
+use recorder::calls::exec::{self, Program, current_environment};
 
 use super::{Strings, settle};
 
-/// For a call that replaces the image if it succeeds.
-pub fn replacing<R>(real: impl FnOnce() -> R) -> R {
-    settle();
-    calls::leaving();
-    let result = real();
-    process::resume();
-    result
+/// For a call that replaces the image with `program` if it succeeds. `real` is handed the
+/// environment to pass on.
+pub fn replacing<R>(program: Program, environment: Strings, real: impl FnOnce(Strings) -> R) -> R {
+    exec::replace(program, environment, settle, real)
 }
 
-/// The same, for one that is given the program's path.
-fn replacing_with(path: *const c_char, real: impl FnOnce() -> c_int) -> c_int {
-    if process::is_no_program(path) { real() } else { replacing(real) }
+real! {
+    fn real_execve = execve(path: *const c_char, arguments: Strings, environment: Strings) -> c_int;
+    fn real_execvpe = execvpe(name: *const c_char, arguments: Strings, environment: Strings) -> c_int;
 }
 
 hook! {
     fn execve(path: *const c_char, arguments: Strings, environment: Strings) -> c_int {
-        replacing_with(path, || real(path, arguments, environment))
+        replacing(Program::path(path), environment, |passed| real(path, arguments, passed))
     }
 
     fn execvpe(name: *const c_char, arguments: Strings, environment: Strings) -> c_int {
-        replacing(|| real(name, arguments, environment))
+        replacing(Program::Named(name), environment, |passed| real(name, arguments, passed))
     }
 
     fn execv(path: *const c_char, arguments: Strings) -> c_int {
-        replacing_with(path, || real(path, arguments))
+        let own = current_environment();
+        replacing(Program::path(path), own, |passed| {
+            if passed == own { real(path, arguments) } else { real_execve(path, arguments, passed) }
+        })
     }
 
     fn execvp(name: *const c_char, arguments: Strings) -> c_int {
-        replacing(|| real(name, arguments))
+        let own = current_environment();
+        replacing(Program::Named(name), own, |passed| {
+            if passed == own { real(name, arguments) } else { real_execvpe(name, arguments, passed) }
+        })
     }
 
     fn fexecve(fd: c_int, arguments: Strings, environment: Strings) -> c_int {
-        replacing(|| real(fd, arguments, environment))
+        replacing(Program::Open(fd), environment, |passed| real(fd, arguments, passed))
     }
 
     fn execveat(folder: c_int, path: *const c_char, arguments: Strings, environment: Strings, flags: c_int) -> c_int {
-        replacing(|| real(folder, path, arguments, environment, flags))
+        let program = Program::relative(folder, path, flags);
+        replacing(program, environment, |passed| real(folder, path, arguments, passed, flags))
     }
 }
 

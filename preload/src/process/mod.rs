@@ -1,7 +1,10 @@
 //! The start and end of a process.
 
 mod exec;
+mod go;
+mod jump;
 mod spawn;
+mod wait;
 
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr;
@@ -58,6 +61,7 @@ extern "C" fn start(_: c_int, arguments: Strings) {
         }
         if process::initialise() {
             arm();
+            go::adapt(is_glibc.then_some(arguments));
             if is_glibc {
                 __register_atfork(before_fork, None, in_child, ptr::null_mut());
             } else {
@@ -93,16 +97,14 @@ extern "C" fn stop() {
 }
 
 extern "C" fn at_exit() {
-    if process::is_recording() {
-        crate::stdio::each_stream(stream::settle_at_exit);
-    }
+    crate::stdio::settle_at_exit();
     crate::hdf5::settle();
     calls::exiting();
 }
 
 /// Counts what is still held back, before the image ends without the usual exit handlers.
 fn settle() {
-    settle_streams();
+    crate::stdio::settle_before_end();
     crate::hdf5::settle();
 }
 

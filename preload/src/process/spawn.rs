@@ -5,11 +5,12 @@ use core::ptr;
 
 use interpose::{Real, hook};
 use libc::{FILE, pid_t};
-use recorder::calls::Outcome;
+use recorder::calls::exec::{self, Program};
 use recorder::calls::open::{forget, forget_range, share_all};
+use recorder::calls::{self, Outcome};
 use recorder::process;
 
-use super::{Strings, before_fork, exit_now, replacing};
+use super::{Strings, before_fork, exit_now, settle};
 use crate::stdio::settle_streams;
 
 /// What a child of `clone` runs.
@@ -39,7 +40,8 @@ fn spawning<R>(real: impl FnOnce() -> R) -> R {
 hook! {
     // The parent leaves by libc's own `_exit`, and the child's standard descriptors are replaced.
     fn daemon(keep_folder: c_int, keep_descriptors: c_int) -> c_int {
-        let result = replacing(|| real(keep_folder, keep_descriptors));
+        settle();
+        let result = calls::leaving(false, || real(keep_folder, keep_descriptors));
         if result == 0 && keep_descriptors == 0 {
             forget_range(0, 2);
         }
@@ -89,18 +91,29 @@ hook! {
         pid
     }
 
-    fn posix_spawn | posix_spawnp (
+    fn posix_spawn(
         pid: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void,
         arguments: Strings, environment: Strings,
     ) -> c_int {
-        spawning(|| real(pid, path, actions, attributes, arguments, environment))
+        let start = |passed| spawning(|| real(pid, path, actions, attributes, arguments, passed));
+        exec::spawn(Program::path(path), environment, start)
+    }
+
+    fn posix_spawnp(
+        pid: *mut pid_t, name: *const c_char, actions: *const c_void, attributes: *const c_void,
+        arguments: Strings, environment: Strings,
+    ) -> c_int {
+        let start = |passed| spawning(|| real(pid, name, actions, attributes, arguments, passed));
+        exec::spawn(Program::Named(name), environment, start)
     }
 
     fn system(command: *const c_char) -> c_int {
+        exec::spawning_shell();
         spawning(|| real(command))
     }
 
     fn popen(command: *const c_char, mode: *const c_char) -> *mut FILE {
+        exec::spawning_shell();
         let pipe = spawning(|| real(command, mode));
         if !pipe.failed() {
             forget(crate::stdio::descriptor(pipe));

@@ -2,6 +2,7 @@
 
 mod control;
 mod input;
+mod list;
 mod output;
 mod wide;
 
@@ -10,8 +11,9 @@ use core::ffi::c_int;
 use interpose::real;
 use libc::FILE;
 use logfile::Direction;
-use recorder::calls::stream::{self, Access, File, Transfer};
-use recorder::process;
+use recorder::calls::stream::{self, Access, Transfer};
+
+pub use list::{each_stream, inherit_streams, settle_at_exit, settle_before_end, settle_streams};
 
 /// The size of a line, or of formatted text, before the call.
 const UNKNOWN: u64 = u64::MAX;
@@ -23,9 +25,6 @@ unsafe extern "C" {
 }
 
 real! {
-    fn _IO_list_lock();
-    fn _IO_list_unlock();
-    fn _IO_iter_begin() -> *mut FILE;
     fn descriptor_of = fileno(stream: *mut FILE) -> c_int;
 }
 
@@ -36,62 +35,6 @@ real! {
 pub unsafe fn descriptor(stream: *mut FILE) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { descriptor_of(stream) }
-}
-
-/// Calls `visit` with each open stream.
-pub fn each_stream(visit: unsafe fn(*mut FILE)) {
-    if !stream::is_glibc() {
-        return;
-    }
-    // SAFETY: no stream on the list is closed while the list is locked.
-    unsafe {
-        _IO_list_lock();
-        each_unlocked(visit);
-        _IO_list_unlock();
-    }
-}
-
-unsafe fn each_unlocked(visit: unsafe fn(*mut FILE)) {
-    // SAFETY: the caller sees to it that no stream is closed meanwhile.
-    unsafe {
-        let mut stream = _IO_iter_begin();
-        while !stream.is_null() {
-            visit(stream);
-            stream = File::next(stream);
-        }
-    }
-}
-
-/// For the child of a `fork`, across which glibc keeps the list of streams whole.
-pub fn inherit_streams() {
-    if stream::is_glibc() {
-        // SAFETY: the child has one thread.
-        unsafe { each_unlocked(stream::inherited) };
-    }
-}
-
-/// Counts what was read and written inline, before a call that a signal handler may make too. So it
-/// takes no lock, and among threads sees only to the standard streams, which are never freed.
-pub fn settle_streams() {
-    interpose::weak! {
-        /// Only glibc 2.32 and later has it.
-        fn is_single_threaded = __libc_single_threaded: &'static core::sync::atomic::AtomicBool;
-    }
-    if !stream::is_glibc() || process::running().is_none() || process::is_guest() {
-        return;
-    }
-    // SAFETY: with one thread, nobody closes a stream meanwhile; the others are libc's statics.
-    unsafe {
-        if is_single_threaded().is_some_and(|flag| flag.load(core::sync::atomic::Ordering::Relaxed))
-        {
-            each_unlocked(stream::settle);
-        } else {
-            [c"_IO_2_1_stdin_", c"_IO_2_1_stdout_"]
-                .into_iter()
-                .filter_map(interpose::find_next)
-                .for_each(|standard| stream::settle(standard.as_ptr().cast()));
-        }
-    }
 }
 
 /// Counts a read or write of at most `at_most` bytes. `moved` tells how many it was.

@@ -96,6 +96,12 @@ impl Call {
         let lane = Lane::update()?;
         let binding = match lane.bindings.get(self.fd, self.layer) {
             Some(binding) if binding.tag() == self.tag => Some(binding),
+            _ if self.noted
+                && !core::ptr::eq(lane.process, self.process)
+                && Lane::is_parents_call(self.process) =>
+            {
+                None
+            }
             _ => rebind(&lane, self.fd, self.layer, self.tag, self.process, self.place),
         };
         if let Some((binding, bound)) =

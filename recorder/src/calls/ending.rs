@@ -1,19 +1,40 @@
-//! Calls that end an image.
+//! Calls that end an image, or that leave a hook for good.
+
+use logfile::Gap;
 
 use super::request::settle_all;
 use crate::descriptors::headroom::Headroom;
-use crate::process::{self, end::end};
+use crate::lane::{self, Lane};
+use crate::process::{self, end};
 
 /// To be called last before the process exits.
 pub fn exiting() {
     settle_all();
-    end(false, || Headroom::make(true));
+    end::end(false, || Headroom::make(true), lane::calls_in_flight);
 }
 
-/// To be called before a call that may end this image without an exit handler, such as `exec`.
-/// This may be the job's last process, and its next image may not be profiled.
-pub fn leaving() {
+/// Makes `real`, a call such as `exec` that ends this image without an exit handler unless it
+/// fails. This may be the job's last process, and its next image may not be profiled, so the counts
+/// are first sent on their way. One that `is_retry` leaves them in the spool, which costs little.
+pub fn leaving<R>(is_retry: bool, real: impl FnOnce() -> R) -> R {
     settle_all();
     process::share_all();
-    end(true, || Headroom::make(false));
+    let abandoned = if is_retry {
+        end::step_aside();
+        0
+    } else {
+        end::end(true, || Headroom::make(false), lane::calls_in_flight)
+    };
+    let result = real();
+    end::resume(abandoned);
+    result
+}
+
+/// To be called before a jump such as `siglongjmp`. One out of a signal handler may leave the call
+/// that the signal interrupted, after that has taken effect and before it was counted.
+#[inline]
+pub fn jumping() {
+    if Lane::abandon_calls() {
+        process::admit_gap(Gap::AbandonedCall);
+    }
 }

@@ -12,6 +12,7 @@ mod dataset;
 pub mod deferred;
 pub mod device;
 mod ending;
+pub mod exec;
 mod fileless;
 pub mod handle;
 mod lustre;
@@ -27,7 +28,7 @@ use core::ffi::c_int;
 
 use call::Routine;
 pub use call::{Call, is_in_call};
-pub use ending::{exiting, leaving};
+pub use ending::{exiting, jumping, leaving};
 pub use fileless::{count, count_other};
 
 use crate::sys;

@@ -41,6 +41,8 @@ pub enum Since {
     Marked([u64; 2]),
     /// Threads shared the stream until now, so there are no marks to tell by.
     Unmarked,
+    /// Two other streams have used the descriptor since, and taken the place of its marks.
+    Displaced,
 }
 
 /// The read pointer and the write pointer; zero where there was none.
@@ -68,7 +70,15 @@ pub struct Buffer {
     holder: AtomicUsize,
     holds: AtomicUsize,
     holders_marks: Marks,
+    /// The owner's marks of a second stream on the descriptor.
+    aside: Marks,
     in_use: AtomicBool,
+    /// Set once there is a sign of inlined calls.
+    is_inlined: AtomicBool,
+}
+
+fn get(marks: &Marks) -> [usize; 2] {
+    marks.each_ref().map(|mark| mark.load(Relaxed))
 }
 
 #[inline(always)]
@@ -102,6 +112,8 @@ impl Buffer {
     pub fn reset(&self) {
         if rarely(self.in_use.load(Relaxed)) {
             set(&self.marks, [0, 0]);
+            set(&self.aside, [0, 0]);
+            self.is_inlined.store(false, Relaxed);
             [&self.owner, &self.holder, &self.holds].iter().for_each(|word| word.store(0, Relaxed));
             self.sought(None);
             self.in_use.store(false, Relaxed);
@@ -111,7 +123,7 @@ impl Buffer {
     /// Runs `replace`, which gives the descriptor another file, and keeps the marks: the stream
     /// lives on, and may be written inline before any hook sees it again.
     pub fn keeping_marks(&self, replace: impl FnOnce()) {
-        let marks = self.is_mine().then(|| self.marks.each_ref().map(|mark| mark.load(Relaxed)));
+        let marks = self.is_mine().then(|| get(&self.marks));
         replace();
         if let Some(marks) = marks {
             set(&self.marks, marks);
@@ -180,6 +192,7 @@ impl Buffer {
         if access == Access::Exclusive && self.is_shared() {
             // They are stale, and an exit trusts those of a stream that has an owner.
             set(&self.marks, [0, 0]);
+            set(&self.aside, [0, 0]);
         }
         // Another thread gives up the owner's marks before its call moves the pointers. So if they
         // were seen to move, that is seen too.
@@ -195,10 +208,19 @@ impl Buffer {
         // Pairs with the fence above: libc moves the pointers with plain stores.
         fence(Release);
         if next(owner).unwrap_or(owner) != me {
+            // What the last owner has moved inline is now left to the stream's position.
+            let marks = Direction::BOTH.into_iter().zip(get(&self.marks)).zip(pointers);
+            let mut moved =
+                marks.map(|((direction, mark), now)| distance(file, direction, mark, now));
+            if owner > HELD_BY_ONE_OF_SEVERAL && moved.any(|bytes| bytes != 0) {
+                self.note_inlined();
+            }
             return Since::Marked([0, 0]);
         }
+        let has_marks = self.turn_to(file);
         let moved = move_marks(&self.marks, file, pointers);
         match owner {
+            _ if !has_marks => Since::Displaced,
             NOBODY => Since::First(moved),
             SEVERAL => {
                 self.take_in_others();
@@ -206,6 +228,29 @@ impl Buffer {
             }
             _ => Since::Marked(moved),
         }
+    }
+
+    /// Puts the marks aside if they are another stream's, and takes up those of `file`. Tells whether
+    /// it has any, or needs none.
+    fn turn_to(&self, file: &File) -> bool {
+        let (marks, aside) = (get(&self.marks), get(&self.aside));
+        let is_aside = file.owns(aside);
+        if file.owns(marks) || (marks == [0, 0] && !is_aside) {
+            return true;
+        }
+        set(&self.marks, if is_aside { aside } else { [0, 0] });
+        set(&self.aside, marks);
+        is_aside || aside == [0, 0] || file.pointers() == [0, 0]
+    }
+
+    /// Notes a sign that the stream is read or written inline.
+    pub fn note_inlined(&self) {
+        self.is_inlined.store(true, Relaxed);
+    }
+
+    /// Whether there has been such a sign since this was last asked.
+    pub fn take_inlined(&self) -> bool {
+        self.is_inlined.swap(false, Relaxed)
     }
 
     /// Takes what another thread has read and written inline, and leaves it the stream. That thread
@@ -275,10 +320,10 @@ impl Buffer {
 
     /// Moves all marks on without counting, whoever's they are.
     pub fn pass_over(&self, file: &File) {
-        let kept = [&self.marks, &self.holders_marks];
+        let is_aside = file.owns(get(&self.aside));
+        let kept = [if is_aside { &self.aside } else { &self.marks }, &self.holders_marks];
         // A store would copy the page in each forked child.
-        let is_stale =
-            |marks: &&Marks| marks.each_ref().map(|m| m.load(Relaxed)) != file.pointers();
+        let is_stale = |marks: &&Marks| get(marks) != file.pointers();
         let count = if self.holder.load(Relaxed) == 0 { 1 } else { 2 };
         kept.into_iter().take(count).filter(is_stale).for_each(|marks| set(marks, file.pointers()));
     }

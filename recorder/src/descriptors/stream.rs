@@ -2,7 +2,7 @@
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicUsize};
 
 use logfile::Direction;
 
@@ -40,10 +40,14 @@ pub struct File {
     write_base: AtomicUsize,
     write_ptr: AtomicUsize,
     write_end: AtomicUsize,
-    _buffers_and_markers: [AtomicUsize; 6],
+    buffer: [AtomicUsize; 2],
+    _backup_and_markers: [AtomicUsize; 4],
     chain: AtomicUsize,
     fileno: AtomicI32,
-    _rest: [AtomicI32; 19],
+    _lock_and_more: [AtomicI32; 7],
+    /// The descriptor's position, or -1 if glibc does not know it.
+    offset: AtomicI64,
+    _rest: [AtomicI32; 10],
     mode: AtomicI32,
 }
 
@@ -108,6 +112,12 @@ impl File {
         direction.pick(&self.read_base, &self.write_base).load(Relaxed)
     }
 
+    /// Whether `marks`, which some stream's [`File::pointers`] once were, are this one's.
+    pub fn owns(&self, marks: [usize; 2]) -> bool {
+        let buffer = self.buffer[0].load(Relaxed)..=self.buffer[1].load(Relaxed);
+        marks.iter().any(|mark| *mark != 0 && buffer.contains(mark))
+    }
+
     /// How many bytes can be moved without a system call.
     #[inline(always)]
     pub fn room(&self, direction: Direction) -> u64 {
@@ -145,6 +155,11 @@ impl File {
         }
         let lead = if self.is_wide() { 0 } else { self.lead() };
         fs::seek(fd, SeekFrom::Current(0)).ok()?.checked_add_signed(lead)
+    }
+
+    /// The same with no system call, where glibc knows it. It takes nothing else to move the descriptor.
+    pub fn known_position(&self) -> Option<u64> {
+        u64::try_from(self.offset.load(Relaxed)).ok()?.checked_add_signed(self.lead())
     }
 
     /// Whether a read has met the end of the file.

@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::container::{self, Block, Tag};
-use logfile::{Counter, Gap, Kind, Layer, Profile, RankProfile, Record};
+use logfile::{Counter, Counters, Gap, Kind, Layer, Profile, RankProfile, Record};
 
 use super::Destination;
 use crate::sys::dir::{self, File, Result};
@@ -53,13 +53,18 @@ impl Bundle {
     /// Notes that the data of `count` processes is missing.
     pub fn admit_loss(&mut self, count: u64) {
         if count > 0 {
-            let mut loss = self.promise().profile;
-            let (rank, start) = (loss.job.command.rank, loss.job.end);
-            let totals = [(Layer::PROCESS, [(Counter::LostCalls, count)].into_iter().collect())];
-            let row = RankProfile { rank, start, totals: totals.into(), ..RankProfile::default() };
-            loss.ranks = [row].into_iter().collect();
-            self.profile.merge(loss);
+            self.add_to_processes([(Counter::LostCalls, count)].into_iter().collect());
         }
+    }
+
+    /// Adds to the totals of the `process` layer.
+    pub fn add_to_processes(&mut self, counters: Counters) {
+        let mut more = self.promise().profile;
+        let (rank, start) = (more.job.command.rank, more.job.end);
+        let totals = [(Layer::PROCESS, counters)].into();
+        let row = RankProfile { rank, start, totals, ..RankProfile::default() };
+        more.ranks = [row].into_iter().collect();
+        self.profile.merge(more);
     }
 
     /// Whether it is reason enough to write a log.
@@ -78,9 +83,7 @@ impl Bundle {
             || !self.profile.devices.is_empty()
             || self.profile.losses.unfinished.iter().any(|call| !call.file.is_empty())
             || self.profile.unseen_bytes() != (0, 0)
-            || process()[Counter::UnseenRings] > 0
-            || process()[Counter::LostCalls] > 0
-            || Gap::among(&process()).next().is_some()
+            || tells_of_unseen_calls(&process())
     }
 
     /// Whether the settings ask for a log of such a job.
@@ -129,6 +132,14 @@ impl Bundle {
         let profile = Profile::from_bytes(bytes).ok()?;
         Some((Bundle { profile, destination, owed, offered_to }, replaces))
     }
+}
+
+/// Whether the totals of the `process` layer say that calls are missing, or take that back.
+fn tells_of_unseen_calls(process: &Counters) -> bool {
+    let of_gaps =
+        Gap::ALL.iter().flat_map(|gap| [Some(gap.counter()), gap.withdrawals()]).flatten();
+    let others = [Counter::UnseenRings, Counter::UnseenPrograms, Counter::LostCalls];
+    of_gaps.chain(others).any(|counter| process[counter] > 0)
 }
 
 /// The number of a record's calls, if they are of the kind that any shell makes by itself.

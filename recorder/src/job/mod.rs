@@ -8,6 +8,8 @@ mod agent;
 #[forbid(unsafe_code)]
 mod bundle;
 mod command;
+#[forbid(unsafe_code)]
+mod handing;
 mod launch;
 pub mod mounts;
 pub mod naming;
@@ -25,11 +27,13 @@ use serde::{Deserialize, Serialize};
 
 pub use bundle::Bundle;
 pub use command::keep_arguments;
+pub use handing::{Handing, JOB_PREFIX, names_library};
 pub use launch::{scheduler, session_folders};
 pub use mounts::mounts;
 pub use state::{JobState, Roll};
 pub use terms::Terms;
 
+use crate::settings::packed::{decode, encode};
 use crate::settings::{Environment, Settings};
 use crate::sys::{self, dir, dir::Dir};
 use command::Role;
@@ -117,6 +121,8 @@ pub struct Standing {
     pub founder: bool,
     /// The variables for its descendants.
     pub exports: Vec<(&'static str, String)>,
+    /// What a descendant needs whose environment is made afresh.
+    pub handing: Handing,
 }
 
 /// Works out this process's standing.
@@ -140,9 +146,10 @@ pub(crate) fn standing_with(
     let role = command::role(&arguments);
     let (scheduler, mut launch) = (launch::scheduler(env), launch::innermost(env));
     let folders = [env.get("IOLENS_LOG_DIR"), env.get("IOLENS_SPOOL_DIR"), env.get(RUN_VARIABLE)];
-    let circumstances = hash(&(&scheduler, &launch, folders));
+    let handing = Handing::new(env, &scheduler, &launch);
+    let circumstances = hash(&(handing.placement, folders));
 
-    let inherited = env.get(JOB_VARIABLE).and_then(decode);
+    let inherited = env.get(JOB_VARIABLE).and_then(decode::<Membership>);
     let inherited = inherited.filter(|job| job.circumstances == circumstances);
     let founder = inherited.is_none();
     let mut job = inherited.unwrap_or_else(|| {
@@ -230,20 +237,9 @@ pub(crate) fn standing_with(
         host: sys::host(),
         visible_devices: env.text("CUDA_VISIBLE_DEVICES"),
     };
-    Standing { origin, recorded, takes_part, founder, exports }
+    Standing { origin, recorded, takes_part, founder, exports, handing }
 }
 
 fn hash(value: &impl Serialize) -> u64 {
     xxhash_rust::xxh3::xxh3_64(&postcard::to_allocvec(value).unwrap_or_default())
-}
-
-fn encode(job: &Membership) -> String {
-    let bytes = postcard::to_allocvec(job).unwrap_or_default();
-    let nibbles = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect()
-}
-
-fn decode(text: &[u8]) -> Option<Membership> {
-    let byte = |pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-    postcard::from_bytes(&text.chunks(2).map(byte).collect::<Option<Vec<u8>>>()?).ok()
 }

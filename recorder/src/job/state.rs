@@ -3,7 +3,7 @@
 use alloc::format;
 use alloc::string::String;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 use crate::settings::Settings;
 use crate::sys::dir::{self, Errno};
@@ -43,6 +43,14 @@ pub struct JobState {
     pub roll: Roll,
     /// Set while the budget does not yet heed the job's memory limit. Most jobs never get near it.
     pub(crate) is_rough: AtomicU32,
+    /// Roots that are running, and will count the kernel's totals when they end.
+    pub(crate) roots: AtomicI32,
+    /// Programs that were started without the library, until a root counts them.
+    pub(crate) unseen_programs: AtomicI32,
+    /// The identities of some programs that are known to load the library.
+    pub(crate) programs: [AtomicU64; 32],
+    /// See [`JobState::counting`].
+    counting: [[AtomicU32; 32]; 8],
 }
 
 impl JobState {
@@ -86,6 +94,13 @@ impl JobState {
     /// Accounts for bytes given back.
     pub fn refund(&self, bytes: u64) {
         let _ = self.used.fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(bytes)));
+    }
+
+    /// The slot that holds `pid` while that process has a segment which it has not ended, unless
+    /// another has taken the slot since.
+    pub(crate) fn counting(&self, pid: u32) -> &AtomicU32 {
+        let slots = self.counting.as_flattened();
+        &slots[pid as usize % slots.len()]
     }
 
     /// The id of the part that the job's last process here will deliver.

@@ -5,6 +5,7 @@
 //! ended. A signal handler that interrupts an update counts in a second lane, nested in the first.
 
 mod binding;
+mod in_flight;
 mod timing;
 mod tracing;
 mod workers;
@@ -15,13 +16,14 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 pub use binding::{Binding, Bindings, Bound, Entry, Held, LastStream, Way};
+pub use in_flight::calls_in_flight;
 use logfile::{Direction, Layer, Operation};
 
 use crate::clock::Ticks;
 use crate::process::{self, Process};
 use crate::segment::arena::{Arena, Slab};
 use crate::segment::last_folder::LastFolder;
-use crate::segment::layout::{DeviceTally, LaneLog, METRICS, Node, U64, rule};
+use crate::segment::layout::{DeviceTally, LaneLog, METRICS, Node, Note, U64, rule};
 use crate::segment::names::{Names, Place};
 use crate::segment::tally::{Writer, lose};
 use crate::segment::trace::{Subject, Tracer};
@@ -124,12 +126,8 @@ impl Lane {
             .get()
             .map(Lane::at)
             .filter(|lane| lane.seat.busy.load(Relaxed) == 0 && !thread.muted.get());
-        let mut lane = idle.or_else(Lane::acquire)?.enter();
-        while !process::is_current(lane.process) {
-            drop(lane);
-            lane = Lane::acquire()?.enter();
-        }
-        Some(lane)
+        let lane = idle.or_else(Lane::acquire)?.enter();
+        if process::is_current(lane.process) { Some(lane) } else { Lane::renew(lane) }
     }
 
     /// Starts an update after a real call, in the lane that was [`Lane::idle`] before it. A signal
@@ -200,7 +198,7 @@ impl Lane {
     /// Takes over the lane of a thread that has ended.
     fn inherit(process: &'static Process, tid: u32) -> Option<&'static Lane> {
         let lane = Lane::at(process.lanes.inherit(process.pid, tid)?);
-        lane.log.notes.iter().for_each(|note| note.start.set(0));
+        lane.log.notes.iter().for_each(Note::clear);
         let nested = core::iter::successors(Some(lane), |lane| lane.nested.get());
         nested.for_each(|lane| lane.tracer.hand_over());
         Some(lane)
@@ -254,16 +252,20 @@ impl Lane {
         now: impl FnOnce() -> Ticks,
     ) -> Ticks {
         let note = self.log.note(layer);
-        note.what.set(place | u64::from(operation.0) << 56);
+        note.place.set(place);
+        note.operation.set(operation.0);
         let start = now();
         note.start.set(start.0);
+        note.depth.add(1);
         start
     }
 
     /// Takes the note back.
     #[inline(always)]
     pub fn returned(&self, layer: Layer) {
-        self.log.note(layer).start.set(0);
+        let note = self.log.note(layer);
+        note.depth.add(u32::MAX);
+        note.start.set(0);
     }
 }
 

@@ -1,8 +1,10 @@
 //! What a process learns once, when its image starts, and hands on to its forks.
 
 use alloc::boxed::Box;
+use alloc::ffi::CString;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::ffi::CStr;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
@@ -12,6 +14,7 @@ use once_cell::race::OnceBox;
 
 use super::kernel::KernelTotals;
 use super::notice::stderr_identity;
+use super::unseen;
 use crate::clock::{self, Anchor};
 use crate::job::{self, Origin};
 use crate::segment::layout::{Header, flag};
@@ -31,7 +34,11 @@ pub struct Context {
     /// Whether its calls are counted.
     pub recorded: bool,
     /// Whether it keeps its job open.
-    pub(super) takes_part: bool,
+    pub(crate) takes_part: bool,
+    /// Whether it got the library through `LD_PRELOAD`.
+    pub(crate) is_preloaded: bool,
+    handing: job::Handing,
+    handed_job: OnceBox<CString>,
     pub(super) first_anchor: Anchor,
     /// The kernel's totals when they were last counted. Only a root or a launcher keeps them.
     pub(super) kernel: KernelTotals,
@@ -87,8 +94,15 @@ pub unsafe fn initialise() -> bool {
             unsafe { sys::export(name, value.as_bytes()) };
         }
         context.warn_of_settings();
-        let follows_root = context.origin.job.root == sys::pid() && context.exports.is_empty();
+        let pid = sys::pid();
+        let is_root = context.origin.job.root == pid;
+        let follows_root = is_root && context.exports.is_empty();
         context.member().inspect(|member| context.catch_up_on_troubles(member, follows_root));
+        unseen::count_root(context, (is_root && context.recorded).into());
+        // The image before may have ended in an inline `exec`, as a Go program's does.
+        if super::running().is_none() {
+            unseen::exited(pid);
+        }
     });
     context.takes_part
 }
@@ -110,6 +124,9 @@ impl Context {
         Context {
             recorded: standing.recorded,
             takes_part: standing.takes_part,
+            is_preloaded: env.get("LD_PRELOAD").is_some_and(job::names_library),
+            handing: standing.handing,
+            handed_job: OnceBox::new(),
             first_anchor,
             kernel: KernelTotals::start(
                 standing.takes_part && (job.root == sys::pid() || !standing.recorded),
@@ -127,6 +144,14 @@ impl Context {
             origin: standing.origin,
             settings,
         }
+    }
+
+    /// The variable that puts a program into this job, although its environment was made afresh.
+    pub(crate) fn handed_job(&'static self) -> Option<&'static CStr> {
+        let make = || Box::new(self.handing.entry(&self.origin.job));
+        let entry =
+            self.handed_job.get().or_else(|| workshop::run(|| self.handed_job.get_or_init(make)));
+        entry.map(CString::as_c_str)
     }
 
     /// The folders that count, and those that do not, besides the built-in ones.

@@ -3,11 +3,11 @@
 
 use alloc::format;
 use core::ptr;
-use core::sync::atomic::Ordering::{AcqRel, Relaxed};
+use core::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 
 use logfile::Counter;
 
-use super::{Context, Process, root, running, start};
+use super::{Context, Process, root, running, start, unseen};
 use crate::clock::Anchor;
 use crate::publish::{self, Delivery, Failure};
 use crate::segment::arena::Slab;
@@ -22,34 +22,82 @@ const NOTABLE_BYTES: u64 = 16 << 10;
 
 /// Stops counting in the current segment, and returns it. A root first adds what only it knows.
 pub(super) fn retire(context: &'static Context) -> Option<&'static Process> {
-    let (root, slab, job) = (root(), Slab::default(), &context.origin.job);
-    let is_root = context.recorded && job.root == sys::pid();
-    let mut other = [0, 1].map(|direction| root.other[direction].swap(0, Relaxed));
-    if running().is_none() && context.recorded && (is_root || other[0] + other[1] > NOTABLE_BYTES) {
+    retire_after(context, unseen::measures(context), |_| {})
+}
+
+/// The same, once `drain` has seen to the calls that had begun.
+fn retire_after(
+    context: &'static Context,
+    measures: bool,
+    drain: impl FnOnce(&Process),
+) -> Option<&'static Process> {
+    let other = take_other_bytes(context, measures);
+    // SAFETY: null, or a leaked `Process`.
+    let process = unsafe { root().process.swap(ptr::null_mut(), AcqRel).as_ref() }?;
+    drain(process);
+    wait_for(100, || !process.lanes.others_busy());
+    add_totals(context, process, measures, other);
+    Some(process)
+}
+
+/// Makes the current segment one that may be found with no process, and goes on counting in it.
+pub(super) fn step_aside(context: &'static Context) {
+    let measures = unseen::measures(context);
+    unseen::count_root(context, -i32::from(measures));
+    let other = take_other_bytes(context, measures);
+    if let Some(process) = running() {
+        add_totals(context, process, measures, other);
+        process.arena.header().state.set(state::LEAVING);
+    }
+}
+
+/// Takes the bytes of pipes that no lane has. It makes a segment if there is anything to put in one.
+fn take_other_bytes(context: &Context, measures: bool) -> [u64; 2] {
+    let other = [0, 1].map(|direction| root().other[direction].swap(0, Relaxed));
+    if running().is_none() && context.recorded && (measures || other[0] + other[1] > NOTABLE_BYTES)
+    {
         start::start(state::RUNNING);
     }
-    // SAFETY: null, or a leaked `Process`.
-    let process = unsafe { root.process.swap(ptr::null_mut(), AcqRel).as_ref() }?;
-    wait_for(100, || !process.lanes.others_busy());
-    if is_root {
+    other
+}
+
+/// Adds to a segment what is known only at its end. One that `measures` gets the kernel's totals.
+fn add_totals(context: &Context, process: &Process, measures: bool, mut other: [u64; 2]) {
+    let (slab, state) = (Slab::default(), context.joined().map(|member| member.state));
+    if measures {
         context.kernel.advance(|counter, amount| process.add(&slab, counter, amount));
-        let state = context.joined().map(|member| member.state);
-        for (other, own) in other.iter_mut().zip(state.iter().flat_map(|state| &state.own_io)) {
-            *other += own.swap(0, Relaxed);
+        if let Some(state) = state {
+            for (other, own) in other.iter_mut().zip(&state.own_io) {
+                *other += own.swap(0, Relaxed);
+            }
+            let take = |programs| (programs > 0).then_some(0);
+            let programs = state.unseen_programs.fetch_update(SeqCst, SeqCst, take).unwrap_or(0);
+            process.add(&slab, Counter::UnseenPrograms, programs as u64);
         }
+        let job = &context.origin.job;
         if !job.one_node && state.is_none_or(|state| state.reduced.load(Relaxed) == 0) {
             process.flag(flag::OWED);
         }
     }
+    if let Some(state) = state {
+        let _ = state.counting(process.pid).compare_exchange(process.pid, 0, Relaxed, Relaxed);
+    }
     process.add(&slab, Counter::OtherBytesRead, other[0]);
     process.add(&slab, Counter::OtherBytesWritten, other[1]);
     process.arena.header().last_anchor.set(Anchor::now());
-    Some(process)
 }
 
-/// Retires the segment and leaves the job, which goes on in another image if `replacing`.
-pub(super) fn finish(context: &'static Context, replacing: bool) {
-    let (job, process) = (&context.origin.job, retire(context));
+/// Retires the segment and leaves the job, which goes on in another image if `replacing`. Unless
+/// it `is_first`, the kernel's totals have only grown by the writing of the log, and are left out.
+pub(super) fn finish(
+    context: &'static Context,
+    replacing: bool,
+    is_first: bool,
+    drain: impl FnOnce(&Process),
+) {
+    let (job, measures) = (&context.origin.job, is_first && unseen::measures(context));
+    unseen::count_root(context, -i32::from(measures));
+    let process = retire_after(context, measures, drain);
     match process {
         Some(process) if process.is_spilled() => deliver_alone(context, process),
         Some(process) => {

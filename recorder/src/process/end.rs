@@ -1,14 +1,21 @@
 //! The end of an image, by `exit` or `exec`: which thread sees to it, and what the others do
 //! meanwhile.
 
-use core::ffi::c_char;
-use core::sync::atomic::Ordering::SeqCst;
+use core::ptr;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::{context, delivery, is_guest, root, running};
+use logfile::Counter;
+
+use super::{Context, Process, context, delivery, gap, is_guest, root, running, start, unseen};
+use crate::segment::arena::Slab;
 use crate::segment::layout::state;
-use crate::sys::atomic::{AtomicU32, AtomicUsize};
-use crate::sys::{self, thread, wait_for, workshop};
+use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use crate::sys::{thread, wait_for, workshop};
 
+/// How long an end waits for the calls that other threads are in, in milliseconds.
+const DRAINING: u32 = 100;
+/// How long other threads wait for an exit to take them along, likewise.
+const LAST_STEPS: u32 = 1000;
 /// The longest that one thread is held up by another, in milliseconds.
 const PATIENCE: u32 = 5000;
 
@@ -97,46 +104,159 @@ impl Stage {
     }
 }
 
-/// Whether all other threads that have counted a call have ended. The kernel knows a thread for a
-/// moment after it was joined, so an exit waits for them, once.
+/// Whether another thread that has counted a call is still there.
+pub fn has_other_threads() -> bool {
+    running().is_some_and(|process| process.lanes.others_alive(process.pid))
+}
+
+/// Whether all those have ended. The kernel knows a thread for a moment after it was joined, so an
+/// exit waits for them, once.
 pub fn outlives_other_threads() -> bool {
-    let is_last = || running().is_none_or(|process| !process.lanes.others_alive(process.pid));
     if !root().has_awaited_threads.swap(true, SeqCst) {
-        wait_for(100, is_last);
+        wait_for(100, || !has_other_threads());
     }
-    is_last()
+    !has_other_threads()
 }
 
-/// To be called if a call that was to replace the image returns.
-pub fn resume() {
-    let Some(context) = context().filter(|_| !is_guest()) else { return };
+/// What the threads of a process share about its end. It starts as zeros.
+pub(super) struct Ending {
+    /// The segment that takes no new calls, but still counts those that had begun.
+    draining: AtomicPtr<Process>,
+    /// Calls that returned too late for that.
+    late: AtomicU64,
+    /// Set once an exit has taken too long for other threads to wait for it.
+    is_overdue: AtomicBool,
+    /// A Bloom filter of the programs whose `exec` has failed.
+    failed_programs: AtomicU64,
+}
+
+/// The calls on files that a process's threads are in.
+#[derive(Default)]
+pub struct InFlight {
+    /// Whether a thread other than the caller is in one.
+    pub of_others: bool,
+    /// How many may have taken effect. Calls other than reads and writes that take long, such as
+    /// `flock`, are waiting, and so have not.
+    pub uncounted: u64,
+}
+
+/// Whether calls that had begun may still count in `process`, which is no longer current.
+pub fn is_draining(process: &Process) -> bool {
+    ptr::eq(root().ending.draining.load(SeqCst), process)
+}
+
+/// Whether another thread is ending the image, or has done so.
+fn is_closed_by_another() -> bool {
+    let stage = &root().stage;
+    stage.now.load(SeqCst) != COUNTING && stage.closer.load(SeqCst) != thread::current().address()
+}
+
+/// Notes a call that has returned and finds no segment, if that is because the image is ending.
+pub fn note_late_call() {
+    if is_closed_by_another() {
+        root().ending.late.fetch_add(1, SeqCst);
+    }
+}
+
+/// Keeps a thread from a call on a file once the log is written, until the exit ends the thread.
+#[cold]
+pub(super) fn hold_back<T>() -> Option<T> {
+    if root().stage.now.load(SeqCst) == OVER && is_closed_by_another() && !is_guest() {
+        // The exit may be waiting for this thread, in a destructor or for a stream's lock.
+        let is_overdue = &root().ending.is_overdue;
+        wait_for(LAST_STEPS, || is_overdue.load(Relaxed));
+        is_overdue.store(true, Relaxed);
+    }
+    None
+}
+
+fn filter_bits(program: u64) -> u64 {
+    1 << (program % 64) | 1 << (program / 64 % 64)
+}
+
+/// Notes that the `exec` of the program with this identity has failed.
+pub fn note_failed_exec(program: u64) {
+    if !is_guest() {
+        root().ending.failed_programs.fetch_or(filter_bits(program), Relaxed);
+    }
+}
+
+/// Whether the counts may stay in the spool across an `exec` of `program`, because one has failed
+/// before. A segment that was sent on its way is never unmapped, so that must not be done without
+/// end. It is still done once for each program after which nobody would deliver them.
+pub fn is_futile_retry(program: u64, is_unprofiled: bool) -> bool {
+    let (failed, bits) = (root().ending.failed_programs.load(Relaxed), filter_bits(program));
+    if is_unprofiled || running().is_some_and(Process::is_spilled) {
+        failed & bits == bits
+    } else {
+        failed != 0
+    }
+}
+
+/// The context, if the end of this image is the end of its counts.
+fn own_context() -> Option<&'static Context> {
+    context().filter(|context| context.takes_part && !is_guest() && !thread::current().muted.get())
+}
+
+/// To be called if a call that was to replace the image returns, with what [`end`] returned.
+pub fn resume(abandoned: u64) {
+    let Some(context) = own_context() else { return };
     let _held = workshop::hold_signals();
-    workshop::run(|| context.member());
+    if context.joined().is_none() {
+        workshop::run(|| context.member());
+    }
+    unseen::count_root(context, unseen::measures(context).into());
     root().stage.reopen();
-    running().inspect(|process| process.arena.header().state.set(state::RUNNING));
+    if let Some(process) = running() {
+        process.arena.header().state.set(state::RUNNING);
+        context.joined().inspect(|it| it.state.counting(process.pid).store(process.pid, Relaxed));
+    }
+    gap::count(Counter::ResumedCalls, abandoned);
 }
 
-/// Whether `exec` is bound to fail for want of a file. Programs search `PATH` by trying each
-/// folder, and that should not write the log each time.
-pub fn is_no_program(path: *const c_char) -> bool {
-    let arguments = [libc::AT_FDCWD as usize, path.expose_provenance(), libc::F_OK as usize];
-    // SAFETY: the kernel only reads the path, and checks the pointer.
-    let result = unsafe { sys::arch::syscall(libc::SYS_faccessat, arguments) };
-    matches!(-result as i32, libc::ENOENT | libc::ENOTDIR | libc::EFAULT)
+/// Makes this process's counts ready for the image to be replaced, and leaves them where they are.
+pub fn step_aside() {
+    let Some(context) = own_context() else { return };
+    let _held = workshop::hold_signals();
+    root().stage.close(true, || workshop::run(|| delivery::step_aside(context)));
 }
 
 /// Ends this process's counting, and sees its data on its way. What `make_room` returns holds
-/// descriptors free for that.
-pub fn end<T>(replacing: bool, make_room: impl FnOnce() -> T) {
-    let Some(context) = context().filter(|context| context.takes_part) else { return };
-    if is_guest() || thread::current().muted.get() {
-        return;
-    }
-    let _held = workshop::hold_signals();
+/// descriptors free for that. It returns the number of calls that the log says were cut off.
+pub fn end<T>(
+    replacing: bool,
+    make_room: impl FnOnce() -> T,
+    in_flight: fn(&Process) -> InFlight,
+) -> u64 {
+    let Some(context) = own_context() else { return 0 };
+    let (_held, ending) = (workshop::hold_signals(), &root().ending);
+    let abandoned = AtomicU64::new(0);
+    let abandon = |process: &Process, calls| {
+        process.add(&Slab::default(), Counter::AbandonedCalls, calls);
+        abandoned.fetch_add(calls, Relaxed);
+    };
+    let drain = |process: &Process| {
+        wait_for(DRAINING, || !in_flight(process).of_others);
+        ending.draining.store(ptr::null_mut(), SeqCst);
+        abandon(process, in_flight(process).uncounted);
+    };
+    let deliver = || {
+        delivery::finish(context, replacing, true, drain);
+        // A thread may have begun a call in the very instant in which the segment was retired.
+        if let late @ 1.. = ending.late.load(SeqCst).saturating_sub(abandoned.load(Relaxed))
+            && let Some(process) = start::start(state::RUNNING)
+        {
+            abandon(process, late);
+            delivery::finish(context, replacing, false, |_| {});
+        }
+    };
     root().stage.close(replacing, || {
         let (_headroom, process) = (make_room(), running());
-        if workshop::run(|| delivery::finish(context, replacing)).is_none() {
+        ending.late.store(0, SeqCst);
+        ending.draining.store(process.map_or(ptr::null(), ptr::from_ref).cast_mut(), SeqCst);
+        if workshop::run(deliver).is_none() {
             delivery::give_up(context, process);
         }
     });
+    abandoned.load(Relaxed)
 }

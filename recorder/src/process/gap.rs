@@ -1,6 +1,6 @@
 //! Making the log say that calls may be missing.
 
-use logfile::Gap;
+use logfile::{Counter, Gap};
 
 use crate::segment::arena::Slab;
 
@@ -11,7 +11,12 @@ use crate::segment::arena::Slab;
 /// system call, unless that must grow.
 #[cold]
 pub fn admit_gap(gap: Gap) {
-    if let Some(process) = super::current() {
-        process.add(&Slab::default(), gap.counter(), 1);
+    count(gap.counter(), 1);
+}
+
+/// Adds to a counter of the process layer, with no need of a lane.
+pub(super) fn count(counter: Counter, amount: u64) {
+    if let Some(process) = (amount > 0).then(super::current).flatten() {
+        process.add(&Slab::default(), counter, amount);
     }
 }

@@ -11,6 +11,7 @@ mod handover;
 mod kernel;
 mod notice;
 mod start;
+pub mod unseen;
 mod working_folder;
 
 use alloc::string::String;
@@ -20,14 +21,15 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use logfile::{Counter, Direction};
 
 pub use context::{Context, context, initialise};
-pub use end::{is_no_program, outlives_other_threads, resume};
+pub use end::{has_other_threads, is_futile_retry, note_failed_exec, outlives_other_threads};
 pub use gap::admit_gap;
 pub use handover::{Ending, Handover};
+pub use kernel::KernelTotals;
 pub use notice::{before_stderr_closes, report_panic};
 pub use working_folder::WorkingFolder;
 
 #[doc(hidden)]
-pub use crate::calls::{count, count_other, exiting, is_in_call, leaving};
+pub use crate::calls::{count, count_other, exiting, is_in_call};
 #[doc(hidden)]
 pub use crate::descriptors::headroom;
 use crate::segment::arena::{Arena, Slab};
@@ -51,6 +53,7 @@ pub fn share_all() {
 struct Root {
     process: AtomicPtr<Process>,
     stage: end::Stage,
+    ending: end::Ending,
     /// Set once making a segment has failed.
     broken: AtomicBool,
     /// Set once this process has had a segment.
@@ -197,7 +200,7 @@ pub fn current() -> Option<&'static Process> {
     if !is_recording() {
         return None;
     }
-    running().or_else(start::on_first_call)
+    running().or_else(start::on_first_call).or_else(end::hold_back)
 }
 
 impl Process {

@@ -67,6 +67,7 @@ pub(super) fn start(state: u32) -> Option<&'static Process> {
         process.flag(flag::SEQUEL);
     }
     process.presumed_lost_in.inspect(|job| _ = job.lost.fetch_add(1, Relaxed));
+    member.inspect(|member| member.state.counting(process.pid).store(process.pid, Relaxed));
     process.arena.header().state.set(state);
     // Only now is it a segment to others, so one that lost the race never passes for a process.
     process.arena.header().magic.store(MAGIC, Release);

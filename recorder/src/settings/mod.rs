@@ -3,6 +3,7 @@
 
 mod expand;
 mod file;
+pub(crate) mod packed;
 mod reader;
 mod values;
 pub(crate) mod words;
@@ -34,7 +35,7 @@ pub struct Environment(Vec<Vec<u8>>, File);
 impl Environment {
     /// This process's.
     pub fn current() -> Self {
-        Environment(sys::environment(), File::read(file_path()))
+        Environment(packed::unpack(sys::environment()), File::read(file_path()))
     }
 
     /// One of the given `NAME=value` entries, with no settings file.
@@ -47,6 +48,11 @@ impl Environment {
     pub fn without_overrides(mut self) -> Self {
         self.0.retain(|entry| !entry.starts_with(b"IOLENS_"));
         self
+    }
+
+    /// Its `IOLENS_*` entries.
+    pub(crate) fn overrides(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().map(Vec::as_slice).filter(|entry| entry.starts_with(b"IOLENS_"))
     }
 
     /// A variable, unless it is unset or empty.

@@ -38,9 +38,9 @@ pub use glimpse::{Glimpse, Running, glimpse};
 pub use location::Spool;
 pub use member::Member;
 pub use parcel::{Label, Parcel};
-pub use recover::{Outcome, Scope, recover};
+pub use recover::{Outcome, Scope, note_exit, recover};
 pub use save::save;
-pub use segment_file::with_checksum;
+pub use segment_file::{mark_exited, with_checksum};
 pub(crate) use ticket::shared_key;
 pub use watch::{Pulse, Watch, open_jobs};
 

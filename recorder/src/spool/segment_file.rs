@@ -5,11 +5,11 @@ use core::mem::offset_of;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Bundle;
+use super::{Bundle, SEGMENT};
 use crate::segment::arena::{self, Arena};
 use crate::segment::harvest::{Reader, harvest};
-use crate::segment::layout::{Header, MAGIC};
-use crate::sys::dir::{Dir, Errno, File, Result};
+use crate::segment::layout::{Header, MAGIC, state};
+use crate::sys::dir::{self, Dir, Errno, File, Locked, Result};
 use crate::sys::kernel::fd::AsFd;
 use crate::sys::kernel::fs::OFlags;
 use crate::sys::kernel::io;
@@ -18,6 +18,7 @@ use crate::sys::kernel::io;
 pub(super) struct Peek {
     pub magic: u64,
     pub state: u32,
+    pid: u32,
     pub chunks: usize,
 }
 
@@ -29,8 +30,26 @@ pub(super) fn peek(file: &File) -> Result<Peek> {
     Ok(Peek {
         magic: u64::from(word(0)) | u64::from(word(4)) << 32,
         state: word(offset_of!(Header, state)),
+        pid: word(offset_of!(Header, pid)),
         chunks: word(offset_of!(Header, shared_chunks)) as usize,
     })
+}
+
+/// Ends the segment in a rank's `folder` of the process `pid`, which is known to have exited without
+/// doing so. It would otherwise pass for killed.
+pub fn mark_exited(folder: &Dir, pid: u32) {
+    for name in folder.list(|name| name.ends_with(SEGMENT)).unwrap_or_default() {
+        let is_it = |file: &File| {
+            peek(file).is_ok_and(|of| (of.magic, of.state, of.pid) == (MAGIC, state::RUNNING, pid))
+        };
+        // One that is still locked is a namesake's, in another namespace.
+        if let Some(file) =
+            folder.file(&name, OFlags::RDWR).ok().filter(is_it).and_then(Locked::alone)
+        {
+            let _ =
+                dir::write_at(&file, &state::ENDED.to_ne_bytes(), offset_of!(Header, state) as u64);
+        }
+    }
 }
 
 /// A segment's origin as it is stored. It names the folder that the log goes to, so damage to it

@@ -61,6 +61,11 @@ impl Roster {
         core::iter::successors(follow(&self.head), move |(seat, _)| follow(&seat.next))
     }
 
+    /// Each seat that has a holder, after that thread's id.
+    pub fn held(&self) -> impl Iterator<Item = (u32, NonNull<Seat>)> {
+        self.iter().map(|(seat, at)| (seat.holder.load(Acquire), at)).filter(|held| held.0 != 0)
+    }
+
     /// A number for a new seat.
     pub fn next_number(&self) -> u32 {
         self.count.fetch_add(1, Relaxed)

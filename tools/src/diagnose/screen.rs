@@ -13,6 +13,9 @@ pub fn render(log: &Log, analysis: &Analysis, findings: &[Finding]) -> String {
         out.extend(finding.evidence.lines.iter().map(|line| wrap("   - ", line)));
         out += &wrap("   Advice: ", &finding.advice);
     }
+    if let Some(note) = text::unseen_programs(&analysis.processes) {
+        out += &format!("\n{}", wrap("", &note));
+    }
     if !analysis.is_complete {
         out += "\nThis log is incomplete, so findings may be missing: `iolens summary` says what \
                 it lacks.\n";

@@ -3,6 +3,7 @@
 pub mod agent;
 mod helper;
 mod mpirun;
+pub mod unprofiled;
 
 use std::env;
 use std::ffi::OsString;
@@ -10,6 +11,8 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
+use recorder::process::KernelTotals;
+use recorder::spool::{self, Spool};
 
 use crate::child;
 use crate::session::{Session, preload};
@@ -38,7 +41,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return srun::launch(program, arguments, false);
     }
     let session = Session::begin()?;
-    let mut command = Command::new(program);
+    let is_plain = session.settings.disable || mpirun::is_launcher(program);
+    let mut command = if is_plain { Command::new(program) } else { unprofiled::command(program) };
     command.env("LD_PRELOAD", preload(&session.library, env::var_os("LD_PRELOAD")));
     command.envs(session.variables());
     let (mut helper, mut crew) = (None, None);
@@ -50,17 +54,23 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         crew = mpirun::is_launcher(program).then(|| Crew::in_allocation(session.tag)).flatten();
         mpirun::reach_other_hosts(&mut command, arguments, &session, crew.is_none());
     }
-    let status = match child::supervise(command) {
-        Ok(status) => status,
+    let kernel = KernelTotals::start(true);
+    let (pid, status) = match child::supervise(command) {
+        Ok(ended) => ended,
         Err(error) => return Ok(child::cannot_run(program, &error)),
     };
     // Whatever goes wrong from here on, the command's status stands.
+    let ending = unprofiled::Ending::new(pid, status, &kernel);
+    // It may have left by an inline system call, and the helper would take it for killed.
+    for spool in Spool::candidates(&session.settings).iter().filter(|_| status.code().is_some()) {
+        spool::note_exit(spool, session.tag, pid);
+    }
     drop(helper);
     let has_agents = crew.map(Crew::dismiss).is_none() && !session.settings.disable;
     let delivered = session.finish();
     if has_agents && !status.success() && mpirun::has_hosts(program, arguments) {
         session.await_other_hosts(mpirun::is_launcher(program));
     }
-    session.report(delivered);
+    session.report(delivered, |path, profile| ending.amend(path, profile, &session.settings));
     Ok(child::end_like(status))
 }

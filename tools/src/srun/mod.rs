@@ -66,13 +66,13 @@ pub(crate) fn launch(srun: &OsStr, arguments: &[OsString], mut dry_run: bool) ->
     let mut command = Command::new(srun);
     command.args(options::words(&components)).envs(changes);
     let status = match child::supervise(command) {
-        Ok(status) => status,
+        Ok((_, status)) => status,
         Err(error) => return Ok(child::cannot_run(srun, &error)),
     };
     // Whatever goes wrong from here on, srun's status stands.
     let has_run = crew.is_some_and(Crew::dismiss);
     let delivered = session.finish();
-    session.report(has_run && delivered && status.success());
+    session.report(has_run && delivered && status.success(), |_, _| false);
     Ok(child::end_like(status))
 }
 

@@ -101,6 +101,7 @@ fn unseen(analysis: &Analysis) -> Vec<String> {
             amounts.join(" and ")
         ));
     }
+    notes.extend(text::unseen_programs(&analysis.processes));
     if let rings @ 1.. = analysis.processes[Counter::UnseenRings] {
         let rings = counted(rings, "io_uring ring");
         notes.push(format!("Unseen I/O: what went through {rings} is wholly or partly missing."));

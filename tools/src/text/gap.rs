@@ -1,6 +1,6 @@
 //! Why calls may be missing from a log, in sentences.
 
-use logfile::{Counters, Gap};
+use logfile::{Counter, Counters, Gap};
 
 use super::counted;
 
@@ -26,15 +26,26 @@ pub fn gaps(process: &Counters) -> impl Iterator<Item = (Gap, u64, String)> {
                 counted(count, "program")
             ),
             Gap::AbandonedCall => format!(
-                "iolens never saw the result of {}, because a signal handler did not return or \
-                 the process ended while another thread was in the call",
+                "iolens never saw the result of {}, as when a signal handler forks or does not \
+                 return, or a process ends while one of its threads is in a call",
                 counted(count, "call")
             ),
             Gap::UnsettledStream => format!(
-                "inlined getc and putc could not be told from other threads' calls on {}",
+                "inlined getc and putc could not be told from other calls on {}, as \
+                 when threads share one without flockfile",
                 counted(count, "stream")
             ),
         };
         (gap, count, format!("Calls may be missing: {reason}."))
     })
+}
+
+/// What there is to say of the programs whose own calls passed no hook, if there were any.
+pub fn unseen_programs(process: &Counters) -> Option<String> {
+    let programs = Some(process[Counter::UnseenPrograms]).filter(|&programs| programs > 0)?;
+    Some(format!(
+        "Unseen I/O: the calls of {} pass no hook, as with Go, a static program or an environment \
+         that lacks the preload. Only the kernel's totals have them.",
+        counted(programs, "program")
+    ))
 }

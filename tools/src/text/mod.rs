@@ -10,7 +10,7 @@ mod table;
 pub use escape::{
     command_line, escape, path, quoted, short_name, shorten, tame, tame_json, to_unicode,
 };
-pub use gap::gaps;
+pub use gap::{gaps, unseen_programs};
 pub use layer::{key, title};
 pub use prose::{LINE_WIDTH, percent, some_of, some_of_many, wrap};
 pub use quantity::{bytes, count, counted, duration, exact_bytes, local_time, seconds};

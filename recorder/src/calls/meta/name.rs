@@ -28,7 +28,7 @@ pub(in crate::calls) fn on_name<R: Outcome>(
     let result = real();
     let counted = begun.and_then(|(lane, start)| {
         let span = Span::since(start);
-        let lane = lane.resume().or_else(update_anew)?;
+        let lane = lane.resume().or_else(|| update_anew(lane))?;
         count(&lane, result, span);
         lane.returned(layer);
         Some(())
@@ -38,8 +38,8 @@ pub(in crate::calls) fn on_name<R: Outcome>(
 
 #[cold]
 #[inline(never)]
-fn update_anew() -> Option<Busy> {
-    Lane::update()
+fn update_anew(stale: &Lane) -> Option<Busy> {
+    if Lane::is_parents_call(stale.process) { None } else { Lane::update() }
 }
 
 impl Busy {

@@ -5,11 +5,11 @@ use core::ffi::c_int;
 use libc::FILE;
 use logfile::{Counter, Direction, Layer, Operation};
 
-use super::inline::{before_call, before_flush, settle_finally};
+use super::inline::{before_call, before_flush, settle_finally, settle_shared};
 use super::timed::spend;
 use super::{Access, File};
 use crate::calls::{Call, Outcome, open};
-use crate::descriptors;
+use crate::{descriptors, process};
 
 /// Follows `real`, which pushes input back. `bytes` is asked how much its result stands for.
 ///
@@ -63,7 +63,9 @@ pub unsafe fn flush(stream: *mut FILE, access: Access, real: impl FnOnce() -> c_
 pub unsafe fn seek(stream: *mut FILE, target: Option<u64>, real: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: the caller's promise.
     let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
-    before_call(file, fd, Access::Locking);
+    if before_call(file, fd, Access::Locking).is_some_and(|buffer| buffer.is_shared()) {
+        settle_shared(file, fd, process::has_other_threads);
+    }
     before_flush(file, fd);
     let call = Call::begin(fd, Layer::STDIO, Operation::METADATA);
     let result = real();

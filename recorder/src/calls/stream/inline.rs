@@ -4,7 +4,7 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
 use libc::FILE;
-use logfile::{Direction, Layer};
+use logfile::{Direction, Gap, Layer};
 
 use super::{Access, Buffer, File, Moved, count};
 use crate::calls::{self, Call};
@@ -30,13 +30,23 @@ pub(super) fn catch_up(file: &File, fd: c_int, access: Access) -> Option<&'stati
             count_inline(call, buffer, moved);
         }
         Since::Marked(moved) => count_inline(call, buffer, moved),
-        Since::Unmarked => count_inline(call, buffer, unaccounted(file, fd, descriptor)),
+        Since::Unmarked => match unaccounted(file, fd, descriptor) {
+            Some(moved) => count_inline(call, buffer, moved),
+            None => admit_if_inlined(call, buffer),
+        },
+        Since::Displaced => _ = call.inspect(|_| process::admit_gap(Gap::UnsettledStream)),
     }
     Some(buffer)
 }
 
 /// As [`catch_up`], before a call that moves the pointers and then marks them.
 pub(super) fn before_call(file: &File, fd: c_int, access: Access) -> Option<&'static Buffer> {
+    if access == Access::Exclusive {
+        // The inlined calls make such a one whenever the buffer is used up.
+        descriptors::get(fd)
+            .filter(|it| it.buffer.is_shared())
+            .inspect(|it| it.buffer.note_inlined());
+    }
     catch_up(file, fd, access).inspect(|buffer| buffer.unmark_if_mine())
 }
 
@@ -50,18 +60,39 @@ fn first_position(file: &File, fd: c_int, open: &OpenFile) -> Option<u64> {
 }
 
 /// How far the stream has got beyond the bytes counted. That is all that is left to go by after
-/// threads have shared it, and it holds only if nothing else moves the descriptor.
-fn unaccounted(file: &File, fd: c_int, descriptor: &Descriptor) -> [u64; 2] {
+/// threads have shared it. It is none if something else may have moved it too.
+fn unaccounted(file: &File, fd: c_int, descriptor: &Descriptor) -> Option<[u64; 2]> {
     let is_alone = descriptor.tag().file().is_some_and(|open| !open.is_shared());
+    let counted = descriptor.buffer.position().filter(|_| is_alone && !file.is_wide())?;
+    let bytes = file.known_position().or_else(|| file.position(fd, false))?.saturating_sub(counted);
     // A short `fread` and a failed call move the stream by more than they report.
-    let is_plain = !file.is_wide() && !file.has_failed() && !file.is_at_end();
-    let gap = || file.position(fd, false)?.checked_sub(descriptor.buffer.position()?);
-    let bytes = (is_alone && is_plain).then(gap).flatten().unwrap_or(0);
-    if file.is_writing() { [0, bytes] } else { [bytes, 0] }
+    let is_sure = bytes == 0 || !(file.has_failed() || file.is_at_end());
+    is_sure.then_some(if file.is_writing() { [0, bytes] } else { [bytes, 0] })
+}
+
+/// For a stream whose inlined calls cannot be counted, in case it has had any.
+fn admit_if_inlined(call: Option<Call>, buffer: &Buffer) {
+    if call.is_some() && buffer.take_inlined() {
+        process::admit_gap(Gap::UnsettledStream);
+    }
+}
+
+/// For a stream that threads share, when its position is about to be lost. `may_be_busy` tells
+/// whether another thread can be in a call, whose bytes must not pass for inlined ones.
+pub(super) fn settle_shared(file: &File, fd: c_int, may_be_busy: impl FnOnce() -> bool) {
+    let Some(descriptor) = descriptors::get(fd).filter(|it| it.buffer.is_shared()) else { return };
+    match unaccounted(file, fd, descriptor) {
+        None => admit_if_inlined(Call::on(fd, Layer::STDIO), &descriptor.buffer),
+        Some([0, 0]) => {}
+        Some(_) if !may_be_busy() => _ = catch_up(file, fd, Access::Exclusive),
+        Some(_) if unaccounted(file, fd, descriptor) == Some([0, 0]) => {}
+        Some(_) => process::admit_gap(Gap::UnsettledStream),
+    }
 }
 
 fn count_inline(call: Option<Call>, buffer: &Buffer, moved: [u64; 2]) {
     for (direction, bytes) in Direction::BOTH.into_iter().zip(moved).filter(|pair| pair.1 != 0) {
+        buffer.note_inlined();
         let Some(call) = call else {
             calls::count_other(direction, bytes);
             continue;
@@ -123,7 +154,7 @@ pub unsafe fn settle_finally(stream: *mut FILE) {
     }
 }
 
-/// As [`settle_finally`], when the process exits. Other threads may be in calls on the stream, whose
+/// As [`settle_finally`], when the image ends. Other threads may be in calls on the stream, whose
 /// bytes have moved it but are not counted yet, and must not pass for inlined ones.
 ///
 /// # Safety
@@ -132,10 +163,7 @@ pub unsafe fn settle_at_exit(stream: *mut FILE) {
     // SAFETY: the caller's promise.
     let Some((file, fd, buffer)) = (unsafe { known(stream) }) else { return };
     if buffer.is_shared() {
-        let has_gap = descriptors::get(fd).is_some_and(|it| unaccounted(file, fd, it) != [0, 0]);
-        if has_gap && process::outlives_other_threads() {
-            catch_up(file, fd, Access::Exclusive);
-        }
+        settle_shared(file, fd, || !process::outlives_other_threads());
     } else if !(buffer.is_mine_anyhow() || buffer.is_new()) {
         count_inline(Call::on(fd, Layer::STDIO), buffer, buffer.reap(file));
     } else if buffer.has_moved(file) {

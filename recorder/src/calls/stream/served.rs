@@ -10,6 +10,7 @@ use super::{Access, File, Moved, add, count};
 use crate::calls::{self, Call};
 use crate::descriptors::{self, Descriptor};
 use crate::lane::{Lane, LastStream};
+use crate::process;
 use crate::sys::hint::usually;
 
 /// A call on a counted stream that has no inlined calls to catch up with.
@@ -87,6 +88,8 @@ pub(super) fn count_unusual(file: &File, direction: Direction, bytes: u64) -> Op
     LastStream::of(direction).forget();
     let fd = file.descriptor()?;
     descriptors::get(fd).inspect(|descriptor| descriptor.buffer.mark(file));
+    // Its bytes are in the buffer by now, and an exit will flush them.
+    process::end::note_late_call();
     let Some(call) = Call::on(fd, Layer::STDIO) else {
         calls::count_other(direction, bytes);
         return None;

@@ -13,8 +13,8 @@ use core::cell::Cell;
 use core::sync::atomic::Ordering::Acquire;
 
 use logfile::{
-    Counter, Counters, DeviceRecord, Job, KilledProcess, Layer, Losses, Metric, Operation, Profile,
-    Rank, RankProfile, Resolution, Timeline, UnfinishedCall, WallTime,
+    Counter, Counters, DeviceRecord, Job, KilledProcess, Layer, Losses, Metric, Profile, Rank,
+    RankProfile, Resolution, Timeline, UnfinishedCall, WallTime,
 };
 
 use self::files::Files;
@@ -267,10 +267,9 @@ impl<'a> Walker<'a> {
             .chain(DEVICE_LAYERS)
             .zip(&lane.notes)
             .filter_map(|(layer, note)| Some((layer, note.call()?)));
-        let calls = notes.map(|(layer, (start, what))| {
-            let file = Place::from_bits(what).map(|at| self.place(at)).unwrap_or_default();
-            let (start, operation) = (scale.wall(start), (what >> 56) as u8);
-            UnfinishedCall { start, rank, pid, layer, operation: Operation(operation), file }
+        let calls = notes.map(|(layer, (start, place, operation))| {
+            let file = Place::from_bits(place).map(|at| self.place(at)).unwrap_or_default();
+            UnfinishedCall { start: scale.wall(start), rank, pid, layer, operation, file }
         });
         calls.collect()
     }

@@ -9,7 +9,7 @@ mod cells;
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use logfile::{Figure, Layer, Shape, WallTime};
+use logfile::{Figure, Layer, Operation, Shape, WallTime};
 
 use crate::clock::{Anchor, Ticks};
 use crate::sys::atomic::{AtomicU32, AtomicU64};
@@ -21,7 +21,7 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
     | VERSION << 48
     | (cfg!(target_arch = "aarch64") as u64) << 63;
 /// The layout's version.
-pub const VERSION: u64 = 4;
+pub const VERSION: u64 = 5;
 
 /// The number of layers that have records, which are numbered from zero.
 pub const LAYERS: usize = 6;
@@ -331,8 +331,13 @@ plain! {
     pub struct Note {
         /// Its start in ticks, or zero for none.
         pub start: U64,
-        /// Its `Place`, with the `Operation` in the top byte.
-        pub what: U64,
+        /// Its `Place`.
+        pub place: U64,
+        /// Calls that have begun, less those that have returned. A signal handler's call takes the
+        /// other fields from the one that it interrupted, which then shows only here.
+        pub depth: U32,
+        /// Its `Operation`.
+        pub operation: U8,
     }
 
     /// Consecutive bins of one series. Lanes add to them atomically.
@@ -388,12 +393,25 @@ impl LaneLog {
 }
 
 impl Note {
-    /// Its start and its `what`, unless there is no call or that returns during the reading.
-    pub fn call(&self) -> Option<(Ticks, u64)> {
-        // Acquire keeps the three loads in this order. The writer is on the hot path and orders
-        // nothing, so a call that began this very instant may get the last one's `what`.
-        let (start, what) = (self.start.0.load(Acquire), self.what.0.load(Acquire));
-        (start != 0 && self.start.get() == start).then_some((Ticks(start), what))
+    /// Its start, place and operation, unless there is no call or that returns during the reading.
+    pub fn call(&self) -> Option<(Ticks, u64, Operation)> {
+        // Acquire keeps the loads in this order. The writer is on the hot path and orders nothing,
+        // so a call that began this very instant may get the last one's place and operation.
+        let (start, place) = (self.start.0.load(Acquire), self.place.0.load(Acquire));
+        let operation = Operation(self.operation.0.load(Acquire));
+        (start != 0 && self.start.get() == start).then_some((Ticks(start), place, operation))
+    }
+
+    /// How many calls have begun and not returned. One that began in an earlier segment returns
+    /// here too, so the depth may be below zero.
+    pub fn unreturned(&self) -> u64 {
+        (self.depth.get() as i32).max(0) as u64
+    }
+
+    /// Forgets those.
+    pub fn clear(&self) {
+        self.start.set(0);
+        self.depth.set(0);
     }
 }
 

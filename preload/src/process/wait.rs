@@ -1,0 +1,52 @@
+//! The calls that tell how a child ended. One that exits by an inline system call passes no hook,
+//! and only its parent knows that it was not killed.
+
+use core::ffi::{c_int, c_void};
+
+use interpose::hook;
+use libc::{id_t, idtype_t, pid_t, siginfo_t};
+use recorder::process::unseen;
+
+/// Makes `real`, which stores a child's status where it is told, and returns that child.
+///
+/// # Safety
+/// `wanted` must be what the job passed for the status.
+unsafe fn waiting(wanted: *mut c_int, real: impl FnOnce(*mut c_int) -> pid_t) -> pid_t {
+    let mut own = 0;
+    let status = if wanted.is_null() { &raw mut own } else { wanted };
+    let child = real(status);
+    // SAFETY: the kernel has just written it.
+    if child > 0 && libc::WIFEXITED(unsafe { status.read_unaligned() }) {
+        unseen::exited(child as u32);
+    }
+    child
+}
+
+hook! {
+    fn wait(status: *mut c_int) -> pid_t {
+        waiting(status, |status| real(status))
+    }
+
+    fn waitpid(which: pid_t, status: *mut c_int, options: c_int) -> pid_t {
+        waiting(status, |status| real(which, status, options))
+    }
+
+    fn wait3(status: *mut c_int, options: c_int, usage: *mut c_void) -> pid_t {
+        waiting(status, |status| real(status, options, usage))
+    }
+
+    fn wait4(which: pid_t, status: *mut c_int, options: c_int, usage: *mut c_void) -> pid_t {
+        waiting(status, |status| real(which, status, options, usage))
+    }
+
+    fn waitid(kind: idtype_t, which: id_t, info: *mut siginfo_t, options: c_int) -> c_int {
+        let result = real(kind, which, info, options);
+        if result == 0
+            && let Some(info) = info.as_ref().filter(|info| info.si_code == libc::CLD_EXITED)
+            && info.si_pid() > 0
+        {
+            unseen::exited(info.si_pid() as u32);
+        }
+        result
+    }
+}

@@ -1,0 +1,129 @@
+//! The environment that a program is about to get. The kernel answers a bad pointer in it with an
+//! error, so one that is not the process's own is read with care.
+
+use core::ffi::{CStr, c_char};
+use core::ptr;
+
+use crate::calls::request::peek;
+use crate::job;
+use crate::process::Context;
+
+/// A null-terminated array of C strings.
+pub type Strings = *const *const c_char;
+
+const PAGE: usize = 4096;
+/// The most variables that one more is added to. The new array lies on the job's stack.
+const MOST_VARIABLES: usize = 510;
+
+/// What an environment has.
+pub struct Variables {
+    entries: Strings,
+    count: usize,
+    has_library: bool,
+    has_job: bool,
+}
+
+/// Reads strings, and asks the kernel once about each page that they lie in.
+struct Reader {
+    is_trusting: bool,
+    readable: [usize; 16],
+}
+
+impl Reader {
+    fn can_read(&mut self, address: usize) -> bool {
+        let (page, slots) = (address / PAGE + 1, self.readable.len());
+        let known = &mut self.readable[page % slots];
+        if *known != page && (self.is_trusting || peek::is_readable(address)) {
+            *known = page;
+        }
+        *known == page
+    }
+
+    /// The pointer at `at`.
+    fn pointer(&mut self, at: Strings) -> Option<*const c_char> {
+        // SAFETY: it is aligned, and so lies in one page, which is readable.
+        (at.is_aligned() && self.can_read(at.addr())).then(|| unsafe { at.read() })
+    }
+
+    /// The bytes of the string at `text`, as far as they can be read.
+    fn bytes(&mut self, text: *const c_char) -> impl Iterator<Item = u8> {
+        (0..).map_while(move |index| {
+            let at = text.wrapping_add(index).cast::<u8>();
+            // SAFETY: its page is readable.
+            self.can_read(at.addr()).then(|| unsafe { at.read() }).filter(|&byte| byte != 0)
+        })
+    }
+
+    fn starts_with(&mut self, text: *const c_char, prefix: &[u8]) -> bool {
+        let mut bytes = self.bytes(text);
+        prefix.iter().all(|&byte| bytes.next() == Some(byte))
+    }
+}
+
+impl Variables {
+    /// Those of `entries`; none if the array cannot be read.
+    pub fn at(entries: Strings) -> Option<Variables> {
+        let is_trusting = entries == super::current_environment();
+        let mut reader = Reader { is_trusting, readable: [0; _] };
+        let mut found = Variables { entries, count: 0, has_library: false, has_job: false };
+        if entries.is_null() {
+            return Some(found);
+        }
+        loop {
+            let entry = reader.pointer(entries.wrapping_add(found.count))?;
+            if entry.is_null() {
+                return Some(found);
+            }
+            found.count += 1;
+            found.has_job |= reader.starts_with(entry, job::JOB_PREFIX);
+            // The loader goes by the last.
+            if reader.starts_with(entry, b"LD_PRELOAD=") {
+                let len = reader.bytes(entry).count();
+                // SAFETY: so many bytes have just been read.
+                let list = unsafe { core::slice::from_raw_parts(entry.cast(), len) };
+                found.has_library = job::names_library(list);
+            }
+        }
+    }
+
+    /// Whether they lack the `LD_PRELOAD` by which this process got the library.
+    pub fn drop_library(&self, context: &Context) -> bool {
+        context.is_preloaded && !self.has_library
+    }
+
+    /// Calls `start` with them. Where they keep the library but not its job, the program would make
+    /// a log of its own, and set the job's variable for that. So it is given this job's instead.
+    pub fn passing<R>(&self, context: &'static Context, start: impl FnOnce(Strings) -> R) -> R {
+        let wants_job = self.has_library && !self.has_job && self.count <= MOST_VARIABLES;
+        match wants_job.then(|| context.handed_job()).flatten() {
+            Some(entry) => self.with(entry, start),
+            None => start(self.entries),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn with<R>(&self, entry: &CStr, start: impl FnOnce(Strings) -> R) -> R {
+        let mut entries = [ptr::null(); MOST_VARIABLES + 2];
+        // SAFETY: `at` has read so many pointers there.
+        let given = unsafe { core::slice::from_raw_parts(self.entries, self.count) };
+        entries[..self.count].copy_from_slice(given);
+        entries[self.count] = entry.as_ptr();
+        start(entries.as_ptr())
+    }
+}
+
+/// The value of this process's `PATH`.
+///
+/// # Safety
+/// No thread may change the environment while it is in use, as with `getenv`.
+pub unsafe fn search_path<'a>() -> Option<&'a [u8]> {
+    let entries = Some(super::current_environment()).filter(|entries| !entries.is_null())?;
+    // SAFETY: `environ` is a null-terminated array of C strings.
+    unsafe {
+        let entries = (0..).map(|index| *entries.add(index)).take_while(|entry| !entry.is_null());
+        entries
+            .map(|entry| CStr::from_ptr(entry))
+            .find_map(|it| it.to_bytes().strip_prefix(b"PATH="))
+    }
+}

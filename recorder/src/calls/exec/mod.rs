@@ -1,0 +1,77 @@
+//! Calls that start a program. They foresee whether it will load the library, so that the log can
+//! say if it does not. A `vfork` child or a signal handler may make them.
+
+mod environment;
+mod program;
+
+use core::ffi::c_int;
+
+pub use environment::Strings;
+use environment::Variables;
+pub use program::{Program, Prospect};
+
+use super::ending;
+use crate::process::{self, Context, unseen};
+
+fn context() -> Option<&'static Context> {
+    process::context().filter(|context| context.takes_part)
+}
+
+/// What will come of running `program` with these `variables`; none if there is no such program.
+fn foresee(context: &Context, program: Program, variables: &Variables) -> Option<Prospect> {
+    if variables.drop_library(context) {
+        return Some(Prospect { is_unprofiled: true, ..program.find()? });
+    }
+    program.inspect(context.joined().map(|member| member.state))
+}
+
+/// Follows `real`, which replaces the image with `program` and returns only if it fails. It is
+/// handed the environment to pass on. `settle` counts what the hooks still hold back.
+pub fn replace<R>(
+    program: Program,
+    environment: Strings,
+    settle: impl FnOnce(),
+    real: impl FnOnce(Strings) -> R,
+) -> R {
+    let foreseen = context().and_then(|context| {
+        let variables = Variables::at(environment)?;
+        Some((context, foresee(context, program, &variables)?, variables))
+    });
+    // Programs search `PATH` by trying each folder, and that must cost nothing.
+    let Some((context, prospect, variables)) = foreseen else { return real(environment) };
+    settle();
+    let notice = prospect.is_unprofiled.then(|| unseen::announce_successor(context));
+    let is_retry = process::is_futile_retry(prospect.identity, prospect.is_unprofiled);
+    let result = ending::leaving(is_retry, || variables.passing(context, real));
+    process::note_failed_exec(prospect.identity);
+    if let Some(notice) = notice {
+        notice.withdraw(context);
+    }
+    result
+}
+
+/// Follows `real`, which starts `program` in a new process and returns zero if it did.
+pub fn spawn(program: Program, environment: Strings, real: impl FnOnce(Strings) -> c_int) -> c_int {
+    let known = context().and_then(|context| Some((context, Variables::at(environment)?)));
+    let Some((context, variables)) = known else { return real(environment) };
+    let error = variables.passing(context, real);
+    if error == 0 && foresee(context, program, &variables).is_some_and(|it| it.is_unprofiled) {
+        unseen::announce(context);
+    }
+    error
+}
+
+/// To be called before libc starts a shell with this process's environment.
+pub fn spawning_shell() {
+    if let Some(context) = context()
+        && Variables::at(current_environment()).is_some_and(|it| it.drop_library(context))
+    {
+        unseen::announce(context);
+    }
+}
+
+/// This process's environment.
+pub fn current_environment() -> Strings {
+    // SAFETY: it only copies the pointer, as libc's own `execv` does.
+    unsafe { crate::sys::environ }.cast_const().cast()
+}

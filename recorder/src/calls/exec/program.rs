@@ -1,0 +1,230 @@
+//! The file that an `exec` will run, and whether the loader will put the library into it.
+//!
+//! That takes one `stat`, which the kernel's own lookup then finds cached. The file's first bytes
+//! are read once for each job and node, unless it turns out to be unprofiled.
+
+use core::ffi::{CStr, c_char, c_int};
+use core::fmt::Write;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::environment::search_path;
+use crate::calls::request::peek;
+use crate::job::JobState;
+use crate::sys;
+use crate::sys::kernel::fd::{AsRawFd, BorrowedFd};
+use crate::sys::kernel::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use crate::sys::kernel::io::{self, Errno};
+use crate::sys::kernel::process::getegid;
+
+/// Holds the longest `#!` line, and the program headers of any usual ELF file.
+const HEAD: usize = 1024;
+/// The kernel follows so many interpreters that are scripts themselves.
+const SCRIPTS: u32 = 4;
+const MACHINE: u16 = if cfg!(target_arch = "aarch64") { libc::EM_AARCH64 } else { libc::EM_X86_64 };
+
+/// How a call names its program.
+#[derive(Clone, Copy)]
+pub enum Program {
+    /// By a path from a folder's descriptor.
+    At(c_int, *const c_char),
+    /// By a name, which is looked for along `PATH` unless it has a slash.
+    Named(*const c_char),
+    /// By its own descriptor.
+    Open(c_int),
+}
+
+/// What is known of a program before it runs.
+#[derive(Clone, Copy)]
+pub struct Prospect {
+    /// Tells it from other files, and from other versions of itself.
+    pub identity: u64,
+    /// Whether it is known not to load the library.
+    pub is_unprofiled: bool,
+}
+
+/// A file that may be run.
+struct Candidate<'a> {
+    folder: BorrowedFd<'a>,
+    /// Empty if `folder` is the file itself.
+    path: &'a CStr,
+    /// None if the kernel would not say.
+    status: Option<Stat>,
+}
+
+impl Program {
+    /// By a path from the working folder.
+    pub fn path(path: *const c_char) -> Program {
+        Program::At(libc::AT_FDCWD, path)
+    }
+
+    /// As the arguments of `execveat` name it.
+    pub fn relative(folder: c_int, path: *const c_char, flags: c_int) -> Program {
+        let is_empty = || peek::read::<u8>(path.expose_provenance()).is_none_or(|byte| byte == 0);
+        if flags & libc::AT_EMPTY_PATH != 0 && is_empty() {
+            Program::Open(folder)
+        } else {
+            Program::At(folder, path)
+        }
+    }
+
+    /// Its identity alone; none if running it is bound to fail.
+    pub(super) fn find(self) -> Option<Prospect> {
+        self.first(&|file| Some(Prospect { identity: file.identity(), is_unprofiled: false }))
+    }
+
+    /// What it is; none if running it is bound to fail. The `job` remembers those that are profiled.
+    pub fn inspect(self, job: Option<&JobState>) -> Option<Prospect> {
+        self.first(&|file| {
+            let identity = file.identity();
+            let known = job.map(|job| &job.programs[identity as usize % job.programs.len()]);
+            let is_known = known.is_some_and(|known| known.load(Relaxed) == identity);
+            let is_unprofiled = !is_known && file.is_unprofiled(SCRIPTS)?;
+            known.filter(|_| !is_unprofiled).inspect(|known| known.store(identity, Relaxed));
+            Some(Prospect { identity, is_unprofiled })
+        })
+    }
+
+    /// What `judge` says of the first file that it accepts.
+    fn first(self, judge: &dyn Fn(Candidate<'_>) -> Option<Prospect>) -> Option<Prospect> {
+        match self {
+            Program::Open(fd) => judge(Candidate::at(sys::borrow(fd)?, c"")?),
+            Program::At(folder, path) => {
+                // SAFETY: it is not used beyond this call.
+                let path = unsafe { peek::path(path.expose_provenance()) }?;
+                let is_absolute = path.to_bytes().first()? == &b'/';
+                let is_plain = is_absolute || folder == libc::AT_FDCWD;
+                judge(Candidate::at(if is_plain { fs::CWD } else { sys::borrow(folder)? }, path)?)
+            }
+            Program::Named(name) => {
+                // SAFETY: as above.
+                let name = unsafe { peek::path(name.expose_provenance()) }?;
+                if name.to_bytes().contains(&b'/') {
+                    judge(Candidate::at(fs::CWD, name)?)
+                } else {
+                    search(name, judge)
+                }
+            }
+        }
+    }
+}
+
+/// It stands apart for its buffer, which libc's own search has on the stack too.
+#[inline(never)]
+fn search(name: &CStr, judge: &dyn Fn(Candidate<'_>) -> Option<Prospect>) -> Option<Prospect> {
+    let mut buffer = [0; libc::PATH_MAX as usize];
+    // SAFETY: the real call reads it in the same way.
+    let folders = unsafe { search_path() }.unwrap_or(b"/usr/local/bin:/bin:/usr/bin");
+    folders.split(|&byte| byte == b':').find_map(|folder| {
+        let slash: &[u8] = if folder.is_empty() { b"" } else { b"/" };
+        let mut len = 0;
+        for piece in [folder, slash, name.to_bytes_with_nul()] {
+            buffer.get_mut(len..len + piece.len())?.copy_from_slice(piece);
+            len += piece.len();
+        }
+        judge(Candidate::at(fs::CWD, CStr::from_bytes_until_nul(&buffer).ok()?)?)
+    })
+}
+
+impl<'a> Candidate<'a> {
+    /// None if the kernel is bound to refuse it.
+    fn at(folder: BorrowedFd<'a>, path: &'a CStr) -> Option<Self> {
+        const REFUSALS: [Errno; 6] = [
+            Errno::NOENT,
+            Errno::NOTDIR,
+            Errno::ACCESS,
+            Errno::LOOP,
+            Errno::NAMETOOLONG,
+            Errno::BADF,
+        ];
+        let flags = if path.is_empty() { AtFlags::EMPTY_PATH } else { AtFlags::empty() };
+        let status = fs::statat(folder, path, flags);
+        let may_run = match &status {
+            Ok(of) => FileType::from_raw_mode(of.st_mode).is_file() && of.st_mode & 0o111 != 0,
+            Err(error) => !REFUSALS.contains(error),
+        };
+        may_run.then_some(Candidate { folder, path, status: status.ok() })
+    }
+
+    fn identity(&self) -> u64 {
+        let words = self.status.map_or([0; _], |of| {
+            [of.st_dev, of.st_ino, of.st_size as u64, of.st_ctime as u64, of.st_ctime_nsec]
+        });
+        xxhash_rust::xxh3::xxh3_64(words.map(u64::to_le_bytes).as_flattened())
+    }
+
+    /// Whether it is known to be so; none if it is a script whose interpreter is missing.
+    fn is_unprofiled(&self, scripts: u32) -> Option<bool> {
+        let mut buffer = [0; HEAD];
+        let Some(status) = self.status else { return Some(false) };
+        let len = self.read(&mut buffer[..HEAD - 1]).unwrap_or(0);
+        if let Some(line) = buffer.strip_prefix(b"#!") {
+            let start = 2 + line.iter().take_while(|byte| b" \t".contains(byte)).count();
+            let end = start + buffer[start..].iter().position(|byte| b" \t\n\0".contains(byte))?;
+            buffer[end] = 0;
+            let interpreter = CStr::from_bytes_until_nul(&buffer[start..]).ok()?;
+            // With no name, `execvp` hands the file to the shell.
+            if interpreter.is_empty() || scripts == 0 {
+                return Some(false);
+            }
+            return Candidate::at(fs::CWD, interpreter)?.is_unprofiled(scripts - 1);
+        }
+        // The loader ignores `LD_PRELOAD` in a program that gains rights.
+        let has = |bits: u32| status.st_mode & bits == bits;
+        let gains_rights = (has(libc::S_ISUID) && status.st_uid != sys::uid())
+            || (has(libc::S_ISGID | libc::S_IXGRP)
+                && getegid().is_some_and(|own| own != status.st_gid));
+        // The loader is itself a file that names no loader.
+        let name = self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let is_loader = name.windows(3).any(|part| part == b".so");
+        Some(gains_rights || (!is_loader && runs_without_library(&buffer[..len]) == Some(true)))
+    }
+
+    fn read(&self, buffer: &mut [u8]) -> Option<usize> {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let file = if self.path.is_empty() {
+            // The descriptor may be one of `O_PATH`, which cannot be read.
+            let mut name = DescriptorName([0; _], 0);
+            write!(name, "/proc/self/fd/{}", self.folder.as_raw_fd()).ok()?;
+            fs::openat(fs::CWD, CStr::from_bytes_until_nul(&name.0).ok()?, flags, Mode::empty())
+        } else {
+            fs::openat(self.folder, self.path, flags, Mode::empty())
+        };
+        io::pread(file.ok()?, buffer, 0).ok()
+    }
+}
+
+/// Room for a descriptor's name in `/proc`, and its length.
+struct DescriptorName([u8; 32], usize);
+
+impl Write for DescriptorName {
+    fn write_str(&mut self, text: &str) -> core::fmt::Result {
+        let room = self.0.get_mut(self.1..self.1 + text.len()).ok_or(core::fmt::Error)?;
+        room.copy_from_slice(text.as_bytes());
+        self.1 += text.len();
+        Ok(())
+    }
+}
+
+/// Whether the file that starts with `head` is a static program or one of 32 bits; none if that
+/// does not show.
+fn runs_without_library(head: &[u8]) -> Option<bool> {
+    fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+        bytes.get(at..)?.first_chunk().copied()
+    }
+    let half = |at| field(head, at).map(u16::from_le_bytes);
+    let class = *head.strip_prefix(b"\x7fELF")?.first()?;
+    if ![libc::ET_EXEC, libc::ET_DYN].contains(&half(16)?) {
+        return None;
+    }
+    if class != libc::ELFCLASS64 || half(18)? != MACHINE {
+        return (class == libc::ELFCLASS32).then_some(true);
+    }
+    let table = head.get(u64::from_le_bytes(field(head, 32)?) as usize..)?;
+    for index in 0..usize::from(half(56)?) {
+        let kind = field(table, index * size_of::<libc::Elf64_Phdr>())?;
+        if u32::from_le_bytes(kind) == libc::PT_INTERP {
+            return Some(false);
+        }
+    }
+    Some(true)
+}

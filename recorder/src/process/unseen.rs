@@ -1,0 +1,87 @@
+//! Programs that run without the library, and processes that end without passing a hook.
+
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use logfile::{Counter, Gap};
+
+use super::{Context, admit_gap, context, gap};
+use crate::spool;
+use crate::sys::{self, workshop};
+
+/// Where an unprofiled program was noted.
+pub enum Notice {
+    /// With the job, for a root whose kernel totals will have the program's bytes.
+    WithJob,
+    /// As a gap, since nobody will measure it.
+    AsGap,
+    /// Nowhere: a launcher's children are not the job's.
+    Nowhere,
+}
+
+/// Notes that a program is starting which will not load the library.
+#[cold]
+pub fn announce(context: &Context) -> Notice {
+    if !context.recorded {
+        return Notice::Nowhere;
+    }
+    if let Some(member) = context.joined() {
+        // A root leaves and then takes the notes, so one of the two sees the other.
+        member.state.unseen_programs.fetch_add(1, SeqCst);
+        if member.state.roots.load(SeqCst) > 0 {
+            return Notice::WithJob;
+        }
+        member.state.unseen_programs.fetch_sub(1, SeqCst);
+    }
+    admit_gap(Gap::UnprofiledProgram);
+    Notice::AsGap
+}
+
+/// The same for a program that is to take this process's place, and so that of a root.
+#[cold]
+pub fn announce_successor(context: &Context) -> Notice {
+    if !measures(context) {
+        return announce(context);
+    }
+    admit_gap(Gap::UnprofiledProgram);
+    Notice::AsGap
+}
+
+impl Notice {
+    /// Takes it back, since the program did not start.
+    pub fn withdraw(self, context: &Context) {
+        match (self, context.joined()) {
+            (Notice::WithJob, Some(member)) => {
+                _ = member.state.unseen_programs.fetch_sub(1, SeqCst)
+            }
+            (Notice::AsGap, _) => gap::count(Counter::UnstartedPrograms, 1),
+            _ => {}
+        }
+    }
+}
+
+/// Notes that this process makes its own system calls, so that only the kernel counts its I/O.
+pub fn makes_direct_calls() {
+    gap::count(Counter::UnseenPrograms, 1);
+}
+
+/// Notes that the process `pid` has exited, or replaced its image, and so was not killed. That is
+/// news only if it did so by a system call that passed no hook.
+pub fn exited(pid: u32) {
+    let Some((context, member)) = context::made().and_then(|it| Some((it, it.joined()?))) else {
+        return;
+    };
+    if member.state.counting(pid).compare_exchange(pid, 0, Relaxed, Relaxed).is_ok() {
+        let rank = context.origin.job.rank;
+        workshop::run(|| member.rank_folder(rank).map(|folder| spool::mark_exited(&folder, pid)));
+    }
+}
+
+/// Whether this process is a root that will count the kernel's totals.
+pub(super) fn measures(context: &Context) -> bool {
+    context.recorded && context.origin.job.root == sys::pid()
+}
+
+/// Tells the job that its root has come, or with a `change` of -1 that it is leaving.
+pub(super) fn count_root(context: &Context, change: i32) {
+    context.joined().inspect(|member| _ = member.state.roots.fetch_add(change, SeqCst));
+}
