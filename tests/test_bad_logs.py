@@ -7,13 +7,12 @@ import gzip
 import os
 import random
 import struct
-import zlib
 
-import pyarrow
 import pytest
 
 from support import darshan_samples, tools
 from support.darshan_forge import Forge, with_every_module
+from support.log_bytes import sealed, section, sections
 
 CASES = int(os.environ.get("IOLENS_FUZZ", 150))
 READERS = [
@@ -91,26 +90,6 @@ def test_a_darshan_log_of_gigabytes_of_zeros_is_refused(job):
     claim = struct.pack("<qq", offset, length * 2000)
     bomb = one[:112] + claim + one[128:] + one[offset:] * 1999
     assert "unpacks to far more" in read(job, ["summary"], bomb).stderr
-
-
-def sections(log):
-    """The tag and the plain bytes of each section of one of our logs."""
-    at = 24
-    while at < len(log):
-        tag, packed, size, _ = struct.unpack_from("<4sIII", log, at)
-        at += 16 + packed
-        yield tag, pyarrow.decompress(log[at - packed : at], size, codec="zstd", asbytes=True)
-
-
-def section(tag, plain):
-    packed = pyarrow.compress(bytes(plain), codec="zstd", asbytes=True)
-    head = struct.pack("<4sII", tag, len(packed), len(plain))
-    return head + struct.pack("<I", zlib.crc32(head + packed)) + packed
-
-
-def sealed(body):
-    head = b"\x89IOLENS\n" + struct.pack("<IQ", 1, 24 + len(body))
-    return head + struct.pack("<I", zlib.crc32(head)) + body
 
 
 def test_a_log_of_ours_that_unpacks_to_gigabytes_is_refused(job):

@@ -10,13 +10,14 @@ from support.tools import ROOT
 
 # Each crate, with those that it may import.
 CRATES = {
-    "logfile": set(),
+    "secrets": set(),
+    "logfile": {"secrets"},
     "interpose": set(),
-    "recorder": {"logfile", "interpose"},
+    "recorder": {"secrets", "logfile", "interpose"},
     "mpi-shim": {"logfile", "interpose", "recorder"},
     "cuda-shim": {"logfile", "interpose", "recorder"},
-    "preload": {"logfile", "interpose", "recorder", "mpi-shim", "cuda-shim"},
-    "tools": {"logfile", "recorder"},
+    "preload": {"secrets", "logfile", "interpose", "recorder", "mpi-shim", "cuda-shim"},
+    "tools": {"secrets", "logfile", "recorder"},
 }
 
 

@@ -84,6 +84,7 @@ impl Confluence {
             parts: _,
             losses: _,
             has_more_beside: _,
+            secrets: _,
             timeline: _,
             ranks,
             records,

@@ -142,8 +142,54 @@ impl<R: Row> Table<R> {
         (3 * touched.iter().filter(|&&it| it).count() <= 2 * touched.len()).then_some(touched)
     }
 
+    /// Lets `change` alter the rows and say whether it did. Those that it alters may take any place
+    /// in the order: `combine` joins two that become equal, and `merge` two tables. A block with no
+    /// such row stays as it is.
+    pub(crate) fn reorder(
+        self,
+        change: impl Fn(&mut R) -> bool,
+        combine: impl Fn(&mut R, &R),
+        merge: impl Fn(Self, Self) -> Self,
+    ) -> Self {
+        // Tables of like size are merged, so that each row is rewritten only a few times.
+        let (mut kept, mut runs) = (Table::default(), Vec::<Self>::new());
+        for block in self.blocks {
+            let (mut unchanged, mut changed) = (Vec::new(), Vec::new());
+            for mut row in Rows::<R, _>::of(iter::once(&block)) {
+                if change(&mut row) { &mut changed } else { &mut unchanged }.push(row);
+            }
+            kept.len += unchanged.len();
+            if changed.is_empty() {
+                kept.blocks.push(block);
+                continue;
+            }
+            kept.blocks.extend(Table::from_iter(unchanged).blocks);
+            changed.sort_unstable_by(R::order);
+            changed.dedup_by(|row, first| {
+                first.order(row).is_eq().then(|| combine(first, row)).is_some()
+            });
+            let mut run = Table::from_iter(changed);
+            while let Some(earlier) = runs.pop_if(|earlier| earlier.len <= run.len) {
+                run = merge(earlier, run);
+            }
+            runs.push(run);
+        }
+        match runs.into_iter().rev().reduce(&merge) {
+            Some(changed) => merge(kept, changed),
+            None => kept,
+        }
+    }
+
     /// Checks every row once, so that no later pass can fail.
     pub(crate) fn from_blocks(blocks: Vec<Block>) -> Result<Self, Error> {
+        Table::from_blocks_with(blocks, |_, _| {})
+    }
+
+    /// The same, where `visit` sees each row with the one before it.
+    pub(crate) fn from_blocks_with(
+        blocks: Vec<Block>,
+        mut visit: impl FnMut(&R, Option<&R>),
+    ) -> Result<Self, Error> {
         let (mut rows, mut len) = (Rows::of(blocks.iter()), 0);
         let mut previous: Option<R> = None;
         while rows.advance()? {
@@ -151,6 +197,7 @@ impl<R: Row> Table<R> {
             if previous.as_ref().is_some_and(|previous| previous.order(&row).is_ge()) {
                 return Err(Error::Damaged("its rows are out of order"));
             }
+            visit(&row, previous.as_ref());
             previous = Some(row);
             len += 1;
         }

@@ -13,6 +13,7 @@ use logfile::{Counter, Counters, Figure, Gap, Job, Profile, container};
 use recorder::job::{RANK_LIMIT, naming};
 use recorder::publish;
 use recorder::settings::{Environment, Settings};
+use secrets::Secrets;
 
 use crate::darshan::{Archive, Origin};
 use crate::{cli, darshan, text};
@@ -91,7 +92,11 @@ impl Log {
             let (profile, origin) = darshan::profile_of(bytes).map_err(|e| invalid(path, e))?;
             (profile, Some(origin))
         } else {
-            (Profile::from_bytes(bytes).map_err(|error| invalid(path, error))?, None)
+            (
+                Profile::from_bytes_masked(bytes, &Secrets::default())
+                    .map_err(|error| invalid(path, error))?,
+                None,
+            )
         };
         let ranks = profile.job.ranks;
         ensure!(
@@ -243,7 +248,10 @@ pub fn has_id(job: &Job, id: &str) -> bool {
 pub fn job_of(path: &Path) -> Option<Job> {
     let job = read_start(path).ok().and_then(|(_, bytes)| match darshan::is_darshan_log(&bytes) {
         true => darshan::job_of(&bytes).ok(),
-        false => Profile::job_from_bytes(&bytes).ok(),
+        false => Profile::job_from_bytes(&bytes).ok().map(|mut job| {
+            job.mask(&mut Secrets::default());
+            job
+        }),
     });
     job.or_else(|| read_or_pass_over(path).map(|log| log.profile.job))
 }

@@ -1,6 +1,7 @@
 //! Hooks of the POSIX layer.
 
 pub mod descriptor;
+mod environment;
 mod folder;
 pub mod metadata;
 pub mod open;

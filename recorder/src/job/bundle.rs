@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use logfile::container::{self, Block, Tag};
 use logfile::{Counter, Counters, Gap, Kind, Layer, Profile, RankProfile, Record};
+use secrets::Secrets;
 
 use super::Destination;
 use crate::sys::dir::{self, File, Result};
@@ -122,6 +123,11 @@ impl Bundle {
 
     /// Reads what [`Bundle::write`] wrote, unless that is damaged.
     pub fn read(bytes: &[u8]) -> Option<(Bundle, Vec<String>)> {
+        Bundle::read_masked(bytes, &Secrets::default())
+    }
+
+    /// The same, where the job may have `secrets` that its writer had not heard of.
+    pub fn read_masked(bytes: &[u8], secrets: &Secrets) -> Option<(Bundle, Vec<String>)> {
         let is_ours = |(tag, _): &(Tag, Block)| [LABEL, TERMS, MANY_NODES].contains(tag);
         let sections: Vec<_> = container::read(bytes).ok()?.flatten().filter(is_ours).collect();
         let section = |wanted| sections.iter().find(|(tag, _)| *tag == wanted).map(|(_, it)| it);
@@ -129,7 +135,10 @@ impl Bundle {
         let terms = section(TERMS).and_then(|terms| terms.value().ok()).unwrap_or_default();
         let destination =
             Destination { folder, name, terms, many_nodes: section(MANY_NODES).is_some() };
-        let profile = Profile::from_bytes(bytes).ok()?;
+        let profile = match secrets.digests() {
+            [] => Profile::from_bytes(bytes).ok()?,
+            _ => Profile::from_bytes_masked(bytes, secrets).ok()?,
+        };
         Some((Bundle { profile, destination, owed, offered_to }, replaces))
     }
 }

@@ -5,11 +5,14 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
+use secrets::Secrets;
+
 use crate::sys::dir;
 
 /// The most of a command line that is kept.
 const LIMIT: usize = 8192;
-const MASK: &[u8] = b"***";
+/// The most of it that is read.
+const READ: usize = LIMIT + secrets::LOOKAHEAD;
 
 /// What a process is to iolens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,22 +42,23 @@ pub unsafe fn keep_arguments(vector: *const *const c_char) {
 fn line() -> Vec<u8> {
     let (mut next, mut line) = (VECTOR.swap(core::ptr::null_mut(), Relaxed), Vec::new());
     if next.is_null() {
-        return dir::read_system_file("/proc/self/cmdline", LIMIT);
+        return dir::read_system_file("/proc/self/cmdline", READ);
     }
     // SAFETY: `argv` is a null-terminated array of C strings.
     unsafe {
-        while !(*next).is_null() && line.len() < LIMIT {
-            line.extend(CStr::from_ptr(*next).to_bytes_with_nul().iter().take(LIMIT - line.len()));
+        while !(*next).is_null() && line.len() < READ {
+            line.extend(CStr::from_ptr(*next).to_bytes_with_nul().iter().take(READ - line.len()));
             next = next.add(1);
         }
     }
     line
 }
 
-/// This process's arguments, with secrets masked.
-pub fn arguments() -> Vec<Vec<u8>> {
+/// This process's arguments, with secrets masked. `secrets` learns those that it did not know.
+pub fn arguments(secrets: &mut Secrets) -> Vec<Vec<u8>> {
     let line = line();
-    mask(line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0))
+    let masked = secrets.mask_command(line.strip_suffix(b"\0").unwrap_or(&line), LIMIT);
+    masked.split(|&byte| byte == 0).map(Vec::from).collect()
 }
 
 /// The last component of a path.
@@ -89,88 +93,4 @@ pub fn role(arguments: &[Vec<u8>]) -> Role {
 pub fn links_mpi() -> bool {
     let maps = dir::read_system_file("/proc/self/maps", 1 << 20);
     maps.split(|&byte| byte == b'\n').any(|line| base_name(line).starts_with(b"libmpi"))
-}
-
-/// Masks the values of arguments that are named like a secret, also inside a `sh -c` script.
-fn mask<'a>(arguments: impl Iterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {
-    let mut next_is_secret = false;
-    let mask_argument = |argument: &[u8]| {
-        if core::mem::take(&mut next_is_secret) && !argument.starts_with(b"--") {
-            return MASK.to_vec();
-        }
-        let mut masked = Vec::new();
-        let mut rest = argument;
-        while !rest.is_empty() {
-            let starts_argument = rest.len() == argument.len();
-            let end = rest.iter().position(|&byte| byte == b'=' || byte.is_ascii_whitespace());
-            let (word, after) = rest.split_at(end.map_or(rest.len(), |end| end + 1));
-            masked.extend(word);
-            rest = after;
-            let assigns = word.ends_with(b"=");
-            if !(assigns || word.starts_with(b"-")) || !names_secret(word) {
-                continue;
-            }
-            if end.is_none() {
-                next_is_secret = starts_argument;
-            } else {
-                masked.extend(MASK);
-                let is_option = starts_argument && assigns && word.starts_with(b"-");
-                rest = if is_option { &[] } else { after_value(rest) };
-            }
-        }
-        masked
-    };
-    arguments.map(mask_argument).collect()
-}
-
-/// What follows the shell word that `text` starts with.
-fn after_value(text: &[u8]) -> &[u8] {
-    let text = text.trim_ascii_start();
-    let mut quote = None;
-    let end = text.iter().position(|&byte| {
-        match quote {
-            Some(open) if byte == open => quote = None,
-            None if byte == b'"' || byte == b'\'' => quote = Some(byte),
-            _ => {}
-        }
-        quote.is_none() && byte.is_ascii_whitespace()
-    });
-    &text[end.unwrap_or(text.len())..]
-}
-
-/// Whether a part of the name ends in a secret's word: `--hf_token` does, `--tokenizer` does not.
-fn names_secret(name: &[u8]) -> bool {
-    const WORDS: [&[u8]; 7] =
-        [b"token", b"key", b"password", b"passwd", b"passphrase", b"secret", b"credentials"];
-    let name = name.to_ascii_lowercase();
-    let mut parts = name.split(|byte| !byte.is_ascii_alphabetic());
-    parts.any(|part| WORDS.iter().any(|word| part.ends_with(word)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn masked(arguments: &[&str]) -> Vec<std::string::String> {
-        let masked = mask(arguments.iter().map(|argument| argument.as_bytes()));
-        masked.into_iter().map(|argument| argument.try_into().unwrap()).collect()
-    }
-
-    #[test]
-    fn values_of_secret_arguments_are_masked() {
-        assert_eq!(
-            masked(&["a", "--api-key=x y", "--hf_token", "t", "DB_PASSWORD=p", "--apiKey", "-k"]),
-            ["a", "--api-key=***", "--hf_token", "***", "DB_PASSWORD=***", "--apiKey", "***"]
-        );
-        assert_eq!(
-            masked(&["-c", "TOKEN='a b' train --secret s --epochs 3"]),
-            ["-c", "TOKEN=*** train --secret *** --epochs 3"]
-        );
-    }
-
-    #[test]
-    fn other_arguments_are_kept() {
-        let line = ["key", "file", "--tokenizer", "bert", "--max_tokens=5", "--use-key", "--x", ""];
-        assert_eq!(masked(&line), line);
-    }
 }

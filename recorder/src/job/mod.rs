@@ -23,6 +23,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::{Command, Identity, Rank, WallTime};
+use secrets::Digest;
 use serde::{Deserialize, Serialize};
 
 pub use bundle::Bundle;
@@ -107,6 +108,8 @@ pub struct Origin {
     pub host: String,
     /// Its `CUDA_VISIBLE_DEVICES`.
     pub visible_devices: Option<String>,
+    /// The secrets of its environment and command line, for whoever reads its segment.
+    pub secrets: Vec<Digest>,
 }
 
 /// A process's place in the scheme of things.
@@ -142,7 +145,8 @@ pub(crate) fn standing_with(
     shared_key: impl FnOnce(u64, WallTime, Ask<'_>) -> u64,
 ) -> Standing {
     let pid = sys::pid();
-    let arguments = command::arguments();
+    let mut secrets = env.secrets();
+    let arguments = command::arguments(&mut secrets);
     let role = command::role(&arguments);
     let (scheduler, mut launch) = (launch::scheduler(env), launch::innermost(env));
     let folders = [env.get("IOLENS_LOG_DIR"), env.get("IOLENS_SPOOL_DIR"), env.get(RUN_VARIABLE)];
@@ -236,6 +240,7 @@ pub(crate) fn standing_with(
         command,
         host: sys::host(),
         visible_devices: env.text("CUDA_VISIBLE_DEVICES"),
+        secrets: secrets.digests().into(),
     };
     Standing { origin, recorded, takes_part, founder, exports, handing }
 }

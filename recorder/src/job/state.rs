@@ -5,6 +5,8 @@ use alloc::string::String;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
+use secrets::{Digest, Secrets};
+
 use crate::settings::Settings;
 use crate::sys::dir::{self, Errno};
 use crate::sys::kernel;
@@ -12,6 +14,8 @@ use crate::sys::workshop;
 
 /// No memory limit that a job could run under gives it a smaller budget than this.
 const LEAST_BUDGET: u64 = 256 << 10;
+/// How many secrets a job's processes can tell each other of.
+pub(crate) const SHARED_SECRETS: usize = 256;
 
 /// What a job's processes on one node share. It starts as zeros.
 #[repr(C)]
@@ -51,6 +55,9 @@ pub struct JobState {
     pub(crate) programs: [AtomicU64; 32],
     /// See [`JobState::counting`].
     counting: [[AtomicU32; 32]; 8],
+    /// The digests of the secrets that any of its processes had, and then zeros. A script that
+    /// exports a token may use it in a name, and only its children see the variable.
+    pub(crate) secrets: [[AtomicU64; 32]; SHARED_SECRETS / 32],
 }
 
 impl JobState {
@@ -89,6 +96,28 @@ impl JobState {
         let limit = (self.budget.load(Relaxed) / 3).min(logfile::TRACE_BUDGET / 2);
         let grant = |traced: u64| traced.checked_add(bytes).filter(|&sum| sum <= limit);
         self.traced.fetch_update(Relaxed, Relaxed, grant).is_ok()
+    }
+
+    /// Tells the job's other processes of secrets. Once there is no room, each displaces another.
+    pub(crate) fn share_secrets(&self, digests: &[Digest]) {
+        let slots = self.secrets.as_flattened();
+        for &digest in digests {
+            // Relaxed: a digest is all that is published.
+            let takes = |slot: &AtomicU64| {
+                slot.compare_exchange(0, digest, Relaxed, Relaxed)
+                    .err()
+                    .is_none_or(|it| it == digest)
+            };
+            if !slots.iter().any(takes) {
+                slots[digest as usize % slots.len()].store(digest, Relaxed);
+            }
+        }
+    }
+
+    /// The secrets that its processes have told of.
+    pub(crate) fn secrets(&self) -> Secrets {
+        let digests = self.secrets.as_flattened().iter().map(|slot| slot.load(Relaxed));
+        digests.take_while(|&digest| digest != 0).collect()
     }
 
     /// Accounts for bytes given back.

@@ -11,6 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use logfile::Rank;
 use once_cell::race::OnceBox;
+use secrets::Secrets;
 
 use super::kernel::KernelTotals;
 use super::notice::stderr_identity;
@@ -107,6 +108,20 @@ pub unsafe fn initialise() -> bool {
     context.takes_part
 }
 
+/// To be called for a variable that the program sets, so that a secret in it is masked too.
+pub fn note_variable(name: &[u8], value: &[u8]) {
+    if secrets::is_secret_variable(name, value)
+        && let Some(context) = context().filter(|context| context.takes_part)
+    {
+        workshop::run(|| {
+            let mut secrets = Secrets::default();
+            secrets.add_variable(name, value);
+            let state = context.joined().map_or_else(|| context.private_state(), |it| it.state);
+            state.share_secrets(secrets.digests());
+        });
+    }
+}
+
 impl Context {
     fn read() -> Context {
         super::move_root_to_wiped_page();
@@ -192,6 +207,7 @@ impl Context {
             return None;
         };
         self.has_joined.store(true, Relaxed);
+        member.state.share_secrets(&self.origin.secrets);
         let member = Box::leak(Box::new(member));
         if self.member.compare_exchange(ptr::null_mut(), member, AcqRel, Acquire).is_err() {
             member.release();
@@ -213,6 +229,12 @@ impl Context {
     /// The budget of segments in private memory.
     pub(super) fn private_state(&self) -> &'static JobState {
         self.private_state.get_or_init(|| Box::new(JobState::private(&self.settings)))
+    }
+
+    /// The secrets that have come to light since this process started, here or in the job's others.
+    pub(super) fn secrets(&self) -> Secrets {
+        let state = self.joined().map(|member| member.state).or(self.private_state.get().copied());
+        state.map(JobState::secrets).unwrap_or_default()
     }
 
     /// Lets the log know that some of this process's calls are not in it.

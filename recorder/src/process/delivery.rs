@@ -199,7 +199,8 @@ fn deliver_alone(context: &Context, process: &Process) {
         // Its file is out of reach, and will be delivered as far as it goes.
         return;
     }
-    let mut bundle = harvest(&process.arena, Reader::Owner).map(|bundle| label.stamp(bundle));
+    let mut bundle = harvest(&process.arena, Reader::Owner, &context.secrets())
+        .map(|bundle| label.stamp(bundle));
     // Nothing keeps these counts until it is known whether the job gets a log.
     if context.origin.job.root != sys::pid() {
         bundle.iter_mut().for_each(|bundle| bundle.destination.terms.waive());

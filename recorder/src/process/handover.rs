@@ -64,7 +64,7 @@ impl Handover {
         let end = || process.arena.header().state.set(state::ENDED);
         let Some((member, parcel)) = member.zip(self.parcel.as_ref()) else {
             end();
-            return Some(harvest(&process.arena, Reader::Owner)?.profile);
+            return Some(harvest(&process.arena, Reader::Owner, &self.context.secrets())?.profile);
         };
         member.state.reduced.store(1, Relaxed);
         // The segment moves while it still counts as live, so that no fold takes it.

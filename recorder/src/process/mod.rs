@@ -20,7 +20,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use logfile::{Counter, Direction};
 
-pub use context::{Context, context, initialise};
+pub use context::{Context, context, initialise, note_variable};
 pub use end::{has_other_threads, is_futile_retry, note_failed_exec, outlives_other_threads};
 pub use gap::admit_gap;
 pub use handover::{Ending, Handover};

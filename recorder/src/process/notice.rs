@@ -57,7 +57,7 @@ pub fn before_stderr_closes() {
         let failure = publish::foresee(&job.destination);
         let sharing = &job.destination.terms.sharing;
         if (failure.is_some() || sharing.is_bound_to_fail(&job.destination.folder))
-            && let Some(bundle) = harvest_counts(&process.arena, Reader::Owner)
+            && let Some(bundle) = harvest_counts(&process.arena, Reader::Owner, &context.secrets())
             && bundle.is_worth_a_log()
             && bundle.is_wanted()
         {

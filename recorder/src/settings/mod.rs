@@ -14,6 +14,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use logfile::{Layer, Nanos, WallTime};
+use secrets::Secrets;
 
 pub use file::{File, file_path, file_path_for};
 
@@ -59,6 +60,15 @@ impl Environment {
     pub fn get(&self, name: &str) -> Option<&[u8]> {
         let value = self.0.iter().find_map(|e| e.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
         value.filter(|value| !value.is_empty())
+    }
+
+    /// The values of its variables that are secrets.
+    pub fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        for (name, value) in self.0.iter().map(|entry| secrets::split_variable(entry)) {
+            secrets.add_variable(name, value);
+        }
+        secrets
     }
 
     /// A variable as text.

@@ -13,6 +13,7 @@ use crate::segment::layout::state;
 use crate::sys;
 use crate::sys::dir::{Dir, Errno, Locked, Result};
 use crate::sys::kernel::fs::OFlags;
+use secrets::Secrets;
 
 /// How the name of a segment ends.
 pub const SEGMENT: &str = ".segment";
@@ -123,11 +124,11 @@ fn commit(folder: &Dir, job: Option<&JobState>, fresh: &str, replaced: &[Source]
 }
 
 /// A source's data; none if it is damaged. An error may pass, so the source must then be kept.
-fn load(folder: &Dir, name: &str) -> Result<Option<Bundle>> {
+fn load(folder: &Dir, name: &str, secrets: &Secrets) -> Result<Option<Bundle>> {
     if name.ends_with(PIECE) {
-        Ok(Bundle::read(&folder.read(name)?).map(|(bundle, _)| bundle))
+        Ok(Bundle::read_masked(&folder.read(name)?, secrets).map(|(bundle, _)| bundle))
     } else {
-        segment_file::read(folder, name)
+        segment_file::read(folder, name, secrets)
     }
 }
 
@@ -136,14 +137,15 @@ pub(super) fn gather(
     folder: &Dir,
     sources: &[Source],
     own: Option<Own<'_>>,
+    secrets: &Secrets,
 ) -> Result<(Option<Bundle>, u64)> {
     match own {
         Some(own) if sources.iter().all(|source| Some(&*source.name) == own.name) => {
-            let bundle = harvest(own.arena, Reader::Owner);
+            let bundle = harvest(own.arena, Reader::Owner, secrets);
             let damaged = u64::from(bundle.is_none());
             Ok((bundle, damaged))
         }
-        _ => gather_several(folder, sources, own),
+        _ => gather_several(folder, sources, own, secrets),
     }
 }
 
@@ -153,13 +155,14 @@ fn gather_several(
     folder: &Dir,
     sources: &[Source],
     own: Option<Own<'_>>,
+    secrets: &Secrets,
 ) -> Result<(Option<Bundle>, u64)> {
     let (mut failure, mut damaged) = (Ok(()), 0);
     let others =
         sources.iter().filter(|source| Some(&*source.name) != own.and_then(|own| own.name));
-    let loaded =
-        others.map_while(|source| load(folder, &source.name).map_err(|e| failure = Err(e)).ok());
-    let bundles = loaded.chain(own.map(|own| harvest(own.arena, Reader::Owner)));
+    let loaded = others
+        .map_while(|source| load(folder, &source.name, secrets).map_err(|e| failure = Err(e)).ok());
+    let bundles = loaded.chain(own.map(|own| harvest(own.arena, Reader::Owner, secrets)));
     let bundle =
         Bundle::join(bundles.inspect(|bundle| damaged += u64::from(bundle.is_none())).flatten());
     failure.map(|()| (bundle, damaged))
@@ -210,7 +213,9 @@ pub fn fold_if_due(folder: Dir, job: &JobState, own_size: u64) {
 fn fold_once(folder: &Dir, job: &JobState) -> Result<bool> {
     let (taken, pieces): (Vec<_>, Vec<_>) =
         survey(folder, Some(job))?.into_iter().partition(|source| source.name.ends_with(SEGMENT));
-    let (Some(new), damaged) = gather(folder, &taken, None)? else { return Ok(false) };
+    let (Some(new), damaged) = gather(folder, &taken, None, &job.secrets())? else {
+        return Ok(false);
+    };
     let [read, written] = absorb(folder, job, (new, damaged), taken, pieces)?;
     job.own_io[0].fetch_add(read, Relaxed);
     job.own_io[1].fetch_add(written, Relaxed);
@@ -243,7 +248,7 @@ fn absorb(
         fits
     };
     pieces.truncate(pieces.iter().take_while(fits).count());
-    let (old, also_damaged) = gather(folder, &pieces, None)?;
+    let (old, also_damaged) = gather(folder, &pieces, None, &job.secrets())?;
     let Some(mut bundle) = Bundle::join([new].into_iter().chain(old)) else { return Ok([0; 2]) };
     bundle.admit_loss(damaged + also_damaged);
 

@@ -8,9 +8,10 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Losses, NANOS_PER_SECOND, Nanos, Profile, Table, UnfinishedCall, WallTime};
+use secrets::Secrets;
 
 use super::fold::{FRESH, PIECE};
-use super::member::{job_name, rank_names};
+use super::member::{Glance, job_name, rank_names};
 use super::{Bundle, SEGMENT, Spool, segment_file};
 use crate::clock::Anchor;
 use crate::segment::arena::{self, Arena};
@@ -48,11 +49,15 @@ pub struct Running {
 pub fn glimpse(spool: &Spool, key: u64) -> impl Iterator<Item = Glimpse> + use<> {
     let job = spool.open().and_then(|user| user.enter(&job_name(key))).ok();
     let names = job.as_ref().and_then(|job| rank_names(job).ok());
+    let secrets = job.as_ref().map(|job| Glance::at(job).secrets).unwrap_or_default();
     names.into_iter().flatten().filter_map(move |name| {
         let folder = job.as_ref()?.enter(&name).ok()?;
-        let held = (0..ATTEMPTS).find_map(|_| Held::take(&folder).ok()).unwrap_or_default();
-        let counted =
-            held.segments.iter().filter_map(|(view, _)| harvest_counts(view, Reader::Survivor));
+        let held =
+            (0..ATTEMPTS).find_map(|_| Held::take(&folder, &secrets).ok()).unwrap_or_default();
+        let counted = held
+            .segments
+            .iter()
+            .filter_map(|(view, _)| harvest_counts(view, Reader::Survivor, &secrets));
         let profiles = counted.chain(held.pieces).map(|bundle| bundle.profile);
         let profile =
             Profile::merge_all(profiles.map(|it| Profile { traces: Table::default(), ..it }));
@@ -61,20 +66,20 @@ pub fn glimpse(spool: &Spool, key: u64) -> impl Iterator<Item = Glimpse> + use<>
 }
 
 /// All that has been counted in a folder, as a log is to have it.
-pub(super) fn so_far(folder: &Dir) -> Result<Vec<Bundle>> {
+pub(super) fn so_far(folder: &Dir, secrets: &Secrets) -> Result<Vec<Bundle>> {
     let mut attempts = 1..ATTEMPTS;
     loop {
-        let Held { segments, pieces: mut bundles, running } = Held::take(folder)?;
+        let Held { segments, pieces: mut bundles, running } = Held::take(folder, secrets)?;
         let mut running = running.into_iter();
         for (view, is_running) in &segments {
             let Some(Running { mut calls, seen, .. }) =
                 is_running.then(|| running.next()).flatten()
             else {
-                bundles.extend(harvest(view, Reader::Survivor));
+                bundles.extend(harvest(view, Reader::Survivor, secrets));
                 continue;
             };
             calls.retain(|call| seen.since(call.start) > STUCK);
-            bundles.extend(harvest(view, Reader::Onlooker).map(|mut bundle| {
+            bundles.extend(harvest(view, Reader::Onlooker, secrets).map(|mut bundle| {
                 bundle.profile.job.end = bundle.profile.job.end.max(seen);
                 bundle.profile.losses.merge(Losses { killed: Vec::new(), unfinished: calls });
                 bundle
@@ -100,11 +105,11 @@ struct Held {
 }
 
 impl Held {
-    fn take(folder: &Dir) -> Result<Held> {
+    fn take(folder: &Dir, secrets: &Secrets) -> Result<Held> {
         let (mut held, mut names, mut pieces) =
             (Held::default(), folder.list(|_| true)?, Vec::new());
         if let Some(fresh) = names.iter().find(|name| name.ends_with(FRESH))
-            && let Some((piece, replaced)) = Bundle::read(&folder.read(fresh)?)
+            && let Some((piece, replaced)) = Bundle::read_masked(&folder.read(fresh)?, secrets)
         {
             names.retain(|name| !replaced.contains(name));
             held.pieces.push(piece);
@@ -113,14 +118,15 @@ impl Held {
             if name.ends_with(PIECE) {
                 pieces.push(folder.read(&name)?);
             } else if name.ends_with(SEGMENT) {
-                held.add_segment(folder, name)?;
+                held.add_segment(folder, name, secrets)?;
             }
         }
-        held.pieces.extend(pieces.iter().filter_map(|bytes| Some(Bundle::read(bytes)?.0)));
+        held.pieces
+            .extend(pieces.iter().filter_map(|bytes| Some(Bundle::read_masked(bytes, secrets)?.0)));
         Ok(held)
     }
 
-    fn add_segment(&mut self, folder: &Dir, name: String) -> Result<()> {
+    fn add_segment(&mut self, folder: &Dir, name: String, secrets: &Secrets) -> Result<()> {
         let file = folder.file(&name, OFlags::RDONLY)?;
         let header = segment_file::peek(&file)?;
         // Without its magic it is being made, and trying its lock would keep its maker out.
@@ -134,7 +140,7 @@ impl Held {
         let is_running = header.state != state::ENDED && Locked::alone(&file).is_none();
         if is_running {
             let now = Anchor::now();
-            let calls = calls_in_progress(&view, now);
+            let calls = calls_in_progress(&view, now, secrets);
             self.running.push(Running { segment: name, calls, seen: now.wall });
         }
         self.segments.push((view, is_running));

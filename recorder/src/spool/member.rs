@@ -11,9 +11,11 @@ use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::Rank;
+use secrets::Secrets;
 
 use super::{Label, Parcel, Spool};
 use crate::job::JobState;
+use crate::job::state::SHARED_SECRETS;
 use crate::settings::Settings;
 use crate::sys::dir::{self, Dir, Errno, File, Locked, Result};
 use crate::sys::kernel::fs::{self, AtFlags, FallocateFlags, FlockOperation, OFlags};
@@ -23,22 +25,30 @@ use crate::sys::{self, memory};
 
 pub(super) const STATE: &str = "state";
 const STATE_SIZE: usize = 4096;
+const _: () = assert!(size_of::<JobState>() <= STATE_SIZE);
 /// How often a process tries to join a job that another is closing just then.
 const ATTEMPTS: u32 = 200;
 
 /// Some words of a [`JobState`], read without joining the job.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Glance {
     pub run: u64,
     pub closing_id: u64,
     pub lost: u64,
     reduced: u32,
     saved: u32,
+    pub secrets: Secrets,
 }
 
 impl Glance {
     pub fn at(job: &Dir) -> Glance {
         job.file(STATE, OFlags::RDONLY).map(|state| Glance::of(&state)).unwrap_or_default()
+    }
+
+    /// The secrets of the running job with `key`, for a parcel that has no state of its own.
+    pub fn secrets_beside(parcel: &Dir, key: u64) -> Secrets {
+        let state = parcel.file(&format!("../{}/{STATE}", job_name(key)), OFlags::RDONLY);
+        state.map(|state| Glance::of(&state).secrets).unwrap_or_default()
     }
 
     fn of(state: &File) -> Glance {
@@ -54,7 +64,10 @@ impl Glance {
             let half = bytes.get(offset..).and_then(<[u8]>::first_chunk);
             half.map_or(0, |half| u32::from_ne_bytes(*half))
         };
+        let digests =
+            (core::mem::offset_of!(JobState, secrets)..).step_by(8).take(SHARED_SECRETS).map(word);
         Glance {
+            secrets: digests.take_while(|&digest| digest != 0).collect(),
             reduced: half(core::mem::offset_of!(JobState, reduced)),
             saved: half(core::mem::offset_of!(JobState, saved)),
             run: word(core::mem::offset_of!(JobState, run)),

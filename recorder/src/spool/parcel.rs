@@ -156,13 +156,15 @@ impl Parcel {
             let target = member.rank_folder(rank.unwrap_or(bundle.profile.job.command.rank))?;
             move_back(folder, member, &target).map(|()| fold::fold_if_due(target, member.state, 0))
         })?;
-        member.state.lost.fetch_add(self.glance().lost, Relaxed);
+        let glance = self.glance();
+        member.state.lost.fetch_add(glance.lost, Relaxed);
+        member.state.share_secrets(glance.secrets.digests());
         self.remove(&member.spool);
         Ok(())
     }
 
     fn glance(&self) -> Glance {
-        self.glance.unwrap_or_else(|| Glance::at(&self.folder))
+        self.glance.clone().unwrap_or_else(|| Glance::at(&self.folder))
     }
 
     /// The ranks' folders in it, one open at a time, and the parcel itself if it has other files.
@@ -186,10 +188,13 @@ impl Parcel {
     /// Its data, as its part; none if it is empty. The caller's `own` segment counts if it is in the
     /// parcel, or has no file.
     pub fn open(&self, own: Option<Own<'_>>) -> Result<Option<Bundle>> {
-        let glance = self.glance();
+        let mut glance = self.glance();
+        if self.label.followed_by.or(self.label.offered_to).is_some() {
+            glance.secrets = Glance::secrets_beside(&self.folder, self.label.key);
+        }
         let (mut bundles, mut lost) = (Vec::new(), glance.lost);
         let mut add = |folder: &Dir, sources: &[Source], own| {
-            let (bundle, damaged) = fold::gather(folder, sources, own)?;
+            let (bundle, damaged) = fold::gather(folder, sources, own, &glance.secrets)?;
             bundles.extend(bundle);
             lost += damaged;
             Ok(())

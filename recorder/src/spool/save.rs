@@ -73,8 +73,11 @@ fn read(user: &Dir, job: &Dir, key: u64, apart: &BTreeSet<u64>) -> Result<Option
     };
     let attempt = || {
         let (before, mut bundles) = (parcels()?, Vec::new());
+        let secrets = Glance::at(job).secrets;
         let mut add = |folder: &Dir| {
-            let each = |rank: &String| so_far(&folder.enter(rank)?).map(|its| bundles.extend(its));
+            let each = |rank: &String| {
+                so_far(&folder.enter(rank)?, &secrets).map(|its| bundles.extend(its))
+            };
             rank_names(folder)?.iter().try_for_each(each)
         };
         add(job)?;

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::mem::offset_of;
 
+use secrets::Secrets;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Bundle, SEGMENT};
@@ -73,7 +74,7 @@ pub(super) fn sound_view(file: &File, chunks: usize) -> Option<Arena> {
 }
 
 /// A segment's data; none if it is damaged.
-pub(super) fn read(folder: &Dir, name: &str) -> Result<Option<Bundle>> {
+pub(super) fn read(folder: &Dir, name: &str, secrets: &Secrets) -> Result<Option<Bundle>> {
     let file = folder.file(name, OFlags::RDONLY)?;
     let header = peek(&file)?;
     if header.magic != MAGIC {
@@ -85,5 +86,5 @@ pub(super) fn read(folder: &Dir, name: &str) -> Result<Option<Bundle>> {
         return Ok(None);
     }
     let view = Arena::view(file.as_fd(), header.chunks).ok_or(Errno::NOMEM)?;
-    Ok(has_sound_origin(&view).then(|| harvest(&view, Reader::Survivor)).flatten())
+    Ok(has_sound_origin(&view).then(|| harvest(&view, Reader::Survivor, secrets)).flatten())
 }

@@ -7,6 +7,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::{Profile, Rank, WallTime};
+use secrets::Secrets;
 
 use super::member::{Glance, STATE, check_current, job_name, rank_names};
 use super::{Bundle, Label, Member, Outcome, SEGMENT, Scope, Spool, fold, recover, segment_file};
@@ -81,10 +82,11 @@ impl Watch {
         let Ok(job) = self.spool.open().and_then(|user| user.enter(&job_name(self.key))) else {
             return seen;
         };
+        let secrets = Glance::at(&job).secrets;
         for rank in rank_names(&job).unwrap_or_default() {
             let Ok(folder) = job.enter(&rank) else { continue };
             let names = folder.list(|name| name.ends_with(SEGMENT)).unwrap_or_default();
-            seen.extend(names.iter().filter_map(|name| sight_if_running(&folder, name)));
+            seen.extend(names.iter().filter_map(|name| sight_if_running(&folder, name, &secrets)));
         }
         seen
     }
@@ -147,14 +149,14 @@ impl Watch {
     }
 }
 
-fn sight_if_running(folder: &Dir, name: &str) -> Option<Sighting> {
+fn sight_if_running(folder: &Dir, name: &str, secrets: &Secrets) -> Option<Sighting> {
     let file = folder.file(name, OFlags::RDONLY).ok()?;
     let header = segment_file::peek(&file).ok()?;
     // Without its magic it is being made, and trying its lock would keep its maker out.
     if header.magic != MAGIC || header.state == state::ENDED || Locked::alone(&file).is_some() {
         return None;
     }
-    sight(&segment_file::sound_view(&file, header.chunks)?)
+    sight(&segment_file::sound_view(&file, header.chunks)?, secrets)
 }
 
 fn store(member: &Member, rank: Rank, bundle: Bundle) -> Result<()> {

@@ -29,7 +29,7 @@ fn assert_none_lost(counts: &[(usize, u64)]) {
 
 /// The sum of those counts, as a reader from outside finds it.
 fn total(arena: &Arena) -> u64 {
-    let totals = harvest(arena, Reader::Onlooker).unwrap().profile.totals();
+    let totals = harvest(arena, Reader::Onlooker, &<_>::default()).unwrap().profile.totals();
     totals[&Layer::PROCESS][Counter::OtherBytesRead]
 }
 

@@ -22,7 +22,7 @@ pub fn count_open(lane: &Busy, path: &str) {
 
 /// What a reader from outside finds: each record's name, layer and opens.
 pub fn opens(arena: &Arena) -> Vec<(String, Layer, u64)> {
-    let records = harvest(arena, Reader::Onlooker).unwrap().profile.records;
+    let records = harvest(arena, Reader::Onlooker, &<_>::default()).unwrap().profile.records;
     let name = |name| String::from_utf8(name).unwrap();
     records.iter().map(|one| (name(one.name), one.layer, one.counters[Counter::Opens])).collect()
 }

@@ -10,6 +10,7 @@ use logfile::{
 use recorder::clock::{self, Anchor};
 use recorder::settings::Settings;
 use recorder::spool::{self, Running, Spool};
+use secrets::Secrets;
 
 use super::flow::Flow;
 use super::stuck::Inquirer;
@@ -38,6 +39,7 @@ pub struct Call {
     /// Its file; or several, where that many threads of its process are in such a call; or none.
     pub files: BTreeSet<Vec<u8>>,
     segment: String,
+    secrets: Secrets,
 }
 
 /// What a folder of the spool held, and when.
@@ -104,7 +106,8 @@ impl Node {
             let new = glimpse.profile.map(|profile| Earlier { at, profile });
             let (now, seconds) = (new.as_ref().unwrap_or(&old), (at - old.at).as_secs_f64());
             if !now.profile.ranks.is_empty() {
-                let job = Profile { job: now.profile.job.clone(), ..Profile::default() };
+                let (job, secrets) = (now.profile.job.clone(), now.profile.secrets.clone());
+                let job = Profile { job, secrets, ..Profile::default() };
                 if ranks.is_empty() { jobs = job } else { jobs.merge(job) }
             }
             for (rank, flow) in Flow::of_ranks(&old.profile, &now.profile, seconds) {
@@ -121,11 +124,11 @@ impl Node {
         let (now, job, mut flow) = (Anchor::now().wall, jobs.job, Flow::default());
         ranks.values().for_each(|of| flow.add(of));
         let (age, processes) = (now.since(job.start), running.len());
-        let (files, calls) = (busiest(files), self.long_calls(running, now));
+        let (files, calls) = (busiest(files), self.long_calls(running, now, &jobs.secrets));
         Some(JobView { job, age, processes, flow, ranks, files, calls })
     }
 
-    fn long_calls(&self, processes: Vec<Running>, now: WallTime) -> Vec<Call> {
+    fn long_calls(&self, processes: Vec<Running>, now: WallTime, secrets: &Secrets) -> Vec<Call> {
         let mut calls = Vec::new();
         for Running { segment, calls: noted, seen } in processes {
             for noted in noted.into_iter().filter(|call| seen.since(call.start) >= self.long) {
@@ -134,6 +137,7 @@ impl Node {
                     age: now.since(noted.start),
                     files,
                     segment: segment.clone(),
+                    secrets: secrets.clone(),
                     noted,
                 });
             }
@@ -154,7 +158,11 @@ impl Node {
         for call in calls {
             let paths = found.get(&process(call)).into_iter().flatten();
             let fitting = paths.filter(|(operation, _)| *operation == call.noted.operation);
-            call.files = fitting.map(|(_, path)| path.clone()).collect();
+            let masked = |mut path| {
+                call.secrets.mask_name(&mut path);
+                path
+            };
+            call.files = fitting.map(|(_, path)| masked(path.clone())).collect();
         }
     }
 }

@@ -6,7 +6,7 @@ use core::ptr;
 
 use crate::calls::request::peek;
 use crate::job;
-use crate::process::Context;
+use crate::process::{self, Context};
 
 /// A null-terminated array of C strings.
 pub type Strings = *const *const c_char;
@@ -54,6 +54,13 @@ impl Reader {
         })
     }
 
+    /// The same as a slice; none if there are none.
+    fn text<'a>(&mut self, text: *const c_char) -> Option<&'a [u8]> {
+        let len = self.bytes(text).count();
+        // SAFETY: so many bytes have just been read, and the program is about to pass them on.
+        (len > 0).then(|| unsafe { core::slice::from_raw_parts(text.cast(), len) })
+    }
+
     fn starts_with(&mut self, text: *const c_char, prefix: &[u8]) -> bool {
         let mut bytes = self.bytes(text);
         prefix.iter().all(|&byte| bytes.next() == Some(byte))
@@ -78,10 +85,21 @@ impl Variables {
             found.has_job |= reader.starts_with(entry, job::JOB_PREFIX);
             // The loader goes by the last.
             if reader.starts_with(entry, b"LD_PRELOAD=") {
-                let len = reader.bytes(entry).count();
-                // SAFETY: so many bytes have just been read.
-                let list = unsafe { core::slice::from_raw_parts(entry.cast(), len) };
-                found.has_library = job::names_library(list);
+                found.has_library = reader.text(entry).is_some_and(job::names_library);
+            }
+        }
+    }
+
+    /// Tells the job of the secrets among them. A shell keeps what it exports out of its own
+    /// environment, so this is where it first shows.
+    pub fn note_secrets(&self) {
+        let is_trusting = self.entries == super::current_environment();
+        let mut reader = Reader { is_trusting, readable: [0; _] };
+        for index in 0..self.count {
+            let Some(entry) = reader.pointer(self.entries.wrapping_add(index)) else { return };
+            if let Some(entry) = reader.text(entry) {
+                let (name, value) = secrets::split_variable(entry);
+                process::note_variable(name, value);
             }
         }
     }

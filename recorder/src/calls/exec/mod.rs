@@ -42,6 +42,10 @@ pub fn replace<R>(
     settle();
     let notice = prospect.is_unprofiled.then(|| unseen::announce_successor(context));
     let is_retry = process::is_futile_retry(prospect.identity, prospect.is_unprofiled);
+    // Any other program tells of them itself, before the job's log is written.
+    if !is_retry && (prospect.is_unprofiled || context.origin.job.root == crate::sys::pid()) {
+        variables.note_secrets();
+    }
     let result = ending::leaving(is_retry, || variables.passing(context, real));
     process::note_failed_exec(prospect.identity);
     if let Some(notice) = notice {
@@ -56,6 +60,7 @@ pub fn spawn(program: Program, environment: Strings, real: impl FnOnce(Strings) 
     let Some((context, variables)) = known else { return real(environment) };
     let error = variables.passing(context, real);
     if error == 0 && foresee(context, program, &variables).is_some_and(|it| it.is_unprofiled) {
+        variables.note_secrets();
         unseen::announce(context);
     }
     error

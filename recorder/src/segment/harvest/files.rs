@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::hint::black_box;
 
 use logfile::{Counter, Counters, Kind, Layer, Layout, Rank, Record, Selections, TableBuilder};
+use secrets::Secrets;
 
 use super::{BATCH, POOL_BLOCK, Walker, record};
 use crate::clock::Scale;
@@ -25,10 +26,12 @@ pub(super) struct Files {
     pub records: TableBuilder<Record>,
     pub selections: TableBuilder<Selections>,
     pub layouts: TableBuilder<Layout>,
+    /// Whether any name is still to be masked.
+    pub has_secret: bool,
 }
 
 /// Depth first, with each folder sorted: the order of a log, without holding all names at once.
-pub(super) fn read(walker: &Walker<'_>, scale: Scale, rank: Rank) -> Files {
+pub(super) fn read(walker: &Walker<'_>, scale: Scale, rank: Rank, secrets: &Secrets) -> Files {
     let (arena, reader) = (walker.arena, record::Reader::new(walker.arena, scale));
     let mut gleaner = Gleaner { walker, rank, reader, drafts: Vec::new(), files: Files::default() };
     if arena.has_chunks(MANY_CHUNKS) {
@@ -52,9 +55,13 @@ pub(super) fn read(walker: &Walker<'_>, scale: Scale, rank: Rank) -> Files {
             continue;
         };
         let (Some(node), Some(name)) = (arena.get(at), name_of(arena, at)) else { continue };
+        // Most bytes are those of the name before, which has no secret.
+        let previous = path.get(*len + 1..).unwrap_or_default();
+        let shared = *len + previous.iter().zip(name).take_while(|(a, b)| a == b).count();
         path.truncate(*len);
         path.push(b'/');
         path.extend(name);
+        gleaner.files.has_secret = gleaner.files.has_secret || secrets.is_in_name(&path, shared);
         gleaner.glean(node, &path);
         if node.children.get().is_some() && at != root {
             folders.push((path.len(), walker.children(at)));

@@ -17,6 +17,8 @@ use logfile::{
     RankProfile, Resolution, Timeline, UnfinishedCall, WallTime,
 };
 
+use secrets::Secrets;
+
 use self::files::Files;
 use super::arena::Arena;
 use super::layout::{DEVICE_LAYERS, LAYERS, LaneLog, Link, Node, Plain, Ref, flag, state};
@@ -41,14 +43,15 @@ pub enum Reader {
     Onlooker,
 }
 
-/// The data of a segment, unless its description is damaged.
-pub fn harvest(arena: &Arena, reader: Reader) -> Option<Bundle> {
-    read(arena, reader, true)
+/// The data of a segment, unless its description is damaged. Its own process's secrets are masked,
+/// and so are the job's other `secrets`.
+pub fn harvest(arena: &Arena, reader: Reader, secrets: &Secrets) -> Option<Bundle> {
+    read(arena, reader, secrets, true)
 }
 
 /// The same without its traces, which take long to read.
-pub fn harvest_counts(arena: &Arena, reader: Reader) -> Option<Bundle> {
-    read(arena, reader, false)
+pub fn harvest_counts(arena: &Arena, reader: Reader, secrets: &Secrets) -> Option<Bundle> {
+    read(arena, reader, secrets, false)
 }
 
 /// Moves the counters that are cuFile's but no file's from a process's own to the layer's totals.
@@ -65,8 +68,11 @@ fn claim_for_cufile(process: &mut Counters, scale: &Scale, totals: &mut BTreeMap
     }
 }
 
-fn read(arena: &Arena, reader: Reader, with_traces: bool) -> Option<Bundle> {
+fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> Option<Bundle> {
     let (header, origin) = (arena.header(), origin_of(arena)?);
+    let mut secrets = secrets.clone();
+    secrets.extend(origin.secrets.iter().copied());
+    let has_news = secrets.digests().len() > origin.secrets.len();
     let flags = header.flags.load(Acquire);
     let (rank, pid) = (Rank(header.world[0].get()), header.pid.get());
 
@@ -77,7 +83,8 @@ fn read(arena: &Arena, reader: Reader, with_traces: bool) -> Option<Bundle> {
     let latest = anchors.map(|anchor| anchor.get()).max()?;
     let scale = Scale::new(header.first_anchor.get(), latest);
 
-    let Files { mut totals, records, selections, layouts } = files::read(&walker, scale, rank);
+    let Files { mut totals, records, selections, layouts, has_secret } =
+        files::read(&walker, scale, rank, &secrets);
     let visible = origin.visible_devices.as_deref();
     let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
     let timeline = walker.timeline(&scale, &lanes, &mut devices);
@@ -127,7 +134,8 @@ fn read(arena: &Arena, reader: Reader, with_traces: bool) -> Option<Bundle> {
         Some(header.world[1].get()).filter(|&ranks| ranks <= RANK_LIMIT).unwrap_or(1).max(1);
     let job = Job { identity: origin.job.identity, command, ranks, start, end, ..<_>::default() };
     let ranks = [of_rank].into_iter().collect();
-    let profile = Profile {
+    let mut profile = Profile {
+        secrets,
         job,
         losses,
         timeline,
@@ -139,6 +147,13 @@ fn read(arena: &Arena, reader: Reader, with_traces: bool) -> Option<Bundle> {
         traces: if with_traces { traces::read(&walker, &scale, rank, pid) } else { <_>::default() },
         ..<_>::default()
     };
+    // The command was masked when its process started.
+    if has_news || !profile.losses.unfinished.is_empty() {
+        profile.mask_head();
+    }
+    if has_secret {
+        profile.mask_tables();
+    }
     Some(Bundle {
         profile,
         destination: origin.job.destination,
@@ -169,7 +184,7 @@ pub struct Sighting {
 }
 
 /// Looks at a running process's segment. It reads no file's record, so it is quick.
-pub fn sight(arena: &Arena) -> Option<Sighting> {
+pub fn sight(arena: &Arena, secrets: &Secrets) -> Option<Sighting> {
     let (header, origin) = (arena.header(), origin_of(arena)?);
     let (rank, start) = (Rank(header.world[0].get()), WallTime(header.start.get()));
     let walker = Walker { arena, steps: Cell::new(arena.size() / 8) };
@@ -187,7 +202,8 @@ pub fn sight(arena: &Arena) -> Option<Sighting> {
         ..
     } = origin;
     let command = logfile::Command { without_mpi: true, rank, ..origin.command };
-    let job = Job { identity, command, ranks: 1, start, end: start, ..<_>::default() };
+    let mut job = Job { identity, command, ranks: 1, start, end: start, ..<_>::default() };
+    job.mask(&mut secrets.clone());
     Some(Sighting { job, destination, ranks, one_node, host, visible_devices, devices })
 }
 
@@ -195,7 +211,7 @@ pub fn sight(arena: &Arena) -> Option<Sighting> {
 ///
 /// The process's own anchors may be close together and long past, so its rate serves only where its
 /// ticks are not the onlooker's, as in a container that hides the clock source.
-pub fn calls_in_progress(arena: &Arena, now: Anchor) -> Vec<UnfinishedCall> {
+pub fn calls_in_progress(arena: &Arena, now: Anchor, secrets: &Secrets) -> Vec<UnfinishedCall> {
     let (header, walker) = (arena.header(), Walker { arena, steps: Cell::new(arena.size() / 8) });
     let lanes: Vec<&LaneLog> = walker.list(&header.lanes, |lane| &lane.next).collect();
     let anchors = lanes.iter().flat_map(|lane| &lane.anchors).map(|anchor| anchor.get());
@@ -206,7 +222,13 @@ pub fn calls_in_progress(arena: &Arena, now: Anchor) -> Vec<UnfinishedCall> {
         [Ord::max, Ord::min].map(|of| of(own.nanos(1 << 20), ours.nanos(1 << 20)));
     let scale = if slower < faster + faster / 4 { ours } else { own };
     let (rank, pid) = (Rank(header.world[0].get()), header.pid.get());
-    lanes.iter().flat_map(|lane| walker.unfinished(lane, &scale, rank, pid)).collect()
+    let mut secrets = secrets.clone();
+    secrets.extend(origin_of(arena).into_iter().flat_map(|origin| origin.secrets));
+    let masked = |mut call: UnfinishedCall| {
+        secrets.mask_name(&mut call.file);
+        call
+    };
+    lanes.iter().flat_map(|lane| walker.unfinished(lane, &scale, rank, pid)).map(masked).collect()
 }
 
 fn origin_of(arena: &Arena) -> Option<Origin> {

@@ -1,4 +1,4 @@
-//! A Darshan log taken apart as it is, with no interpretation: header, job, names and records.
+//! A Darshan log taken apart as it is, but for its secrets: header, job, names and records.
 //!
 //! Nothing here trusts a count in the file. Memory grows only with the bytes that really come, and
 //! each error completes a sentence that starts with the file's name.
@@ -11,6 +11,7 @@ use std::fmt::Display;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use recorder::job::RANK_LIMIT;
+use secrets::Secrets;
 
 use super::layout::{self, Format, JOB_SIZE, METADATA_SIZE, Module};
 use crate::text;
@@ -202,6 +203,18 @@ impl JobRecord {
         Ok(JobRecord { uid, start, end, ranks, id, metadata: metadata.collect(), command, mounts })
     }
 
+    /// Masks its secrets, and returns those that its names may repeat.
+    fn mask(&mut self) -> Secrets {
+        let mut secrets = Secrets::default();
+        self.command = secrets.mask_command(&self.command, usize::MAX);
+        for (key, value) in &mut self.metadata {
+            secrets.add_variable(key, value);
+            *value = secrets.mask_command(value, usize::MAX);
+        }
+        self.mounts.iter_mut().for_each(|(path, _)| _ = secrets.mask_name(path));
+        secrets
+    }
+
     /// The value of a key of the metadata.
     pub fn value(&self, key: &str) -> Option<&[u8]> {
         self.metadata.iter().find(|(own, _)| own == key.as_bytes()).map(|(_, value)| &value[..])
@@ -216,6 +229,7 @@ pub struct Archive<'a> {
     file: &'a [u8],
     pub(super) header: Header,
     pub(super) job: JobRecord,
+    secrets: Secrets,
 }
 
 impl<'a> Archive<'a> {
@@ -234,22 +248,31 @@ impl<'a> Archive<'a> {
     /// Opens a log of which only the job is needed, given its first 16 KiB.
     pub(super) fn open_start(file: &'a [u8]) -> Result<Self> {
         let header = Header::of(file)?;
-        Ok(Archive { file, job: JobRecord::read(&header, file)?, header })
+        let mut job = JobRecord::read(&header, file)?;
+        Ok(Archive { file, secrets: job.mask(), job, header })
     }
 
     /// The names. Of several for one id, the first that is not empty counts.
     pub(super) fn names(&self) -> Result<Names> {
         let (header, mut names) = (&self.header, Names::new());
         let mut stream = Stream::new(header, self.file, header.names, "table of names".into(), 1)?;
+        let mut clean = Vec::new();
         while !stream.is_at_end()? {
             let id = stream.word()?;
-            let name = match header.format {
+            let mut name = match header.format {
                 Format::V3_00 => stream.counted_name(NAME_LIMIT)?,
                 _ => stream.terminated_name(NAME_LIMIT)?,
             };
             let known = names.entry(id).or_default();
+            name.truncate(until_nul(&name).len());
+            let shared = name.iter().zip(&clean).take_while(|(a, b)| a == b).count();
+            if self.secrets.is_in_name(&name, shared) {
+                self.secrets.mask_name(&mut name);
+            } else {
+                clean.clone_from(&name);
+            }
             if known.is_empty() {
-                *known = until_nul(&name).into();
+                *known = name[..].into();
             }
         }
         Ok(names)

@@ -1,11 +1,16 @@
 //! A profile: the data of a thread, a process, a node or a whole job, and the one merge that joins
 //! any two of them.
 
+mod masking;
+
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::convert::Infallible;
 use core::mem::take;
 
+use secrets::Secrets;
+
+use self::masking::Screen;
 use crate::container::{self, Block, Tag};
 use crate::{
     Counter, Counters, DeviceRecord, Error, Gap, GpuSamples, Job, Kind, Layer, Layout, Losses,
@@ -60,6 +65,24 @@ pub struct Profile {
     pub traces: Table<Trace>,
     /// Whether its reader saw data beside its log that it could not add. No log holds this.
     pub has_more_beside: bool,
+    /// The secrets that its job was known to have, for text that is added later. No log holds this.
+    pub secrets: Secrets,
+}
+
+/// Joins two records that are equal in their table's order, in a job of `world` ranks.
+fn combine_records(ours: &mut Record, theirs: &Record, world: u32) {
+    match ours.owner {
+        Owner::Rank(_) => ours.add_counts(theirs),
+        Owner::Many(_) => ours.add_ranks(theirs, world),
+    }
+}
+
+fn merge_records(ours: Table<Record>, theirs: Table<Record>, world: u32) -> Table<Record> {
+    let by_name = |a: &Record, b: &Record| compare_paths(&a.name, &b.name);
+    ours.splice(theirs, by_name, |ours, theirs| {
+        let records = ours.interleave(theirs, |ours, theirs| combine_records(ours, theirs, world));
+        budget::gather(records, world)
+    })
 }
 
 impl Profile {
@@ -72,6 +95,7 @@ impl Profile {
     /// As [`Profile::merge`], leaving at most `budget` records.
     pub fn merge_within(&mut self, mut other: Profile, budget: usize) {
         self.job.merge(other.job);
+        self.secrets.extend(other.secrets.digests().iter().copied());
         self.parts.append(&mut other.parts);
         self.losses.merge(other.losses);
         self.timeline.merge(&other.timeline, Resolution::Job);
@@ -85,14 +109,7 @@ impl Profile {
         self.traces.merge(other.traces, Trace::merge);
         self.fit_traces(TRACE_BUDGET);
         let world = self.job.ranks;
-        let by_name = |a: &Record, b: &Record| compare_paths(&a.name, &b.name);
-        let records = take(&mut self.records).splice(other.records, by_name, |ours, theirs| {
-            let records = ours.interleave(theirs, |ours, theirs| match ours.owner {
-                Owner::Rank(_) => ours.add_counts(theirs),
-                Owner::Many(_) => ours.add_ranks(theirs, world),
-            });
-            budget::gather(records, world)
-        });
+        let records = merge_records(take(&mut self.records), other.records, world);
         self.records = budget::fit(records, budget, world);
         budget::prune(&mut self.layouts, |layout| &layout.name, &self.records, budget);
         budget::prune(&mut self.selections, |shapes| &shapes.name, &self.records, budget);
@@ -141,7 +158,14 @@ impl Profile {
     pub fn take_head(&mut self) -> Profile {
         let (job, parts) = (self.job.clone(), take(&mut self.parts));
         let (losses, timeline) = (take(&mut self.losses), take(&mut self.timeline));
-        Profile { job, parts, losses, timeline, ..Profile::default() }
+        Profile {
+            job,
+            parts,
+            losses,
+            timeline,
+            secrets: self.secrets.clone(),
+            ..Profile::default()
+        }
     }
 
     /// Merges many profiles pairwise, so that each record is rewritten only a few times.
@@ -277,7 +301,8 @@ impl Profile {
         sink: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let values = [
-            (JOB, Block::of(&self.job)),
+            // Whoever writes a log has only just added the mounts.
+            (JOB, Block::of(&self.job.with_mounts_masked(&self.secrets))),
             (PARTS, Block::of(&self.parts)),
             (LOSSES, Block::of(&self.losses)),
             (TIMELINE, Block::of(&self.timeline)),
@@ -314,6 +339,15 @@ impl Profile {
 
     /// Reads a log, and checks all of it. Sections of later releases are passed over.
     pub fn from_bytes(file: &[u8]) -> Result<Profile, Error> {
+        Profile::read(file, None)
+    }
+
+    /// The same with its secrets masked. Its writer may have had fewer rules, or known fewer values.
+    pub fn from_bytes_masked(file: &[u8], secrets: &Secrets) -> Result<Profile, Error> {
+        Profile::read(file, Some(secrets))
+    }
+
+    fn read(file: &[u8], secrets: Option<&Secrets>) -> Result<Profile, Error> {
         let mut profile = Profile::default();
         let (mut job, mut tables) = (None, BTreeMap::<Tag, Vec<Block>>::new());
         for section in container::read(file)? {
@@ -329,16 +363,24 @@ impl Profile {
             return Err(wire::MALFORMED);
         }
         profile.job = job.ok_or(NO_JOB)?;
+        if let Some(secrets) = secrets {
+            profile.secrets.clone_from(secrets);
+            profile.mask_head();
+        }
+        let mut screen = Screen { secrets: secrets.and(Some(&profile.secrets)), has_found: false };
         let mut blocks = |tag| tables.remove(&tag).unwrap_or_default();
         profile.ranks = Table::from_blocks(blocks(RANKS))?;
-        profile.records = Table::from_blocks(blocks(RECORDS))?;
+        profile.records = screen.table(blocks(RECORDS))?;
         profile.devices = Table::from_blocks(blocks(DEVICES))?;
         profile.gpus = Table::from_blocks(blocks(GPUS))?;
         profile.nodes = Table::from_blocks(blocks(NODES))?;
         profile.rpcs = Table::from_blocks(blocks(RPCS))?;
-        profile.layouts = Table::from_blocks(blocks(LAYOUTS))?;
-        profile.selections = Table::from_blocks(blocks(SELECTIONS))?;
-        profile.traces = Table::from_blocks(blocks(TRACES))?;
+        profile.layouts = screen.table(blocks(LAYOUTS))?;
+        profile.selections = screen.table(blocks(SELECTIONS))?;
+        profile.traces = screen.table(blocks(TRACES))?;
+        if screen.has_found {
+            profile.mask_tables();
+        }
         Ok(profile)
     }
 

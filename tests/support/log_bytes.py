@@ -1,0 +1,29 @@
+"""Takes one of our logs apart into its sections, and puts one together."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+
+import pyarrow
+
+
+def sections(log: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The tag and the plain bytes of each section of one of our logs."""
+    at = 24
+    while at < len(log):
+        tag, packed, size, _ = struct.unpack_from("<4sIII", log, at)
+        at += 16 + packed
+        yield tag, pyarrow.decompress(log[at - packed : at], size, codec="zstd", asbytes=True)
+
+
+def section(tag: bytes, plain: bytes) -> bytes:
+    """A section as it is stored."""
+    packed: bytes = pyarrow.compress(bytes(plain), codec="zstd", asbytes=True)
+    head = struct.pack("<4sII", tag, len(packed), len(plain))
+    return head + struct.pack("<I", zlib.crc32(head + packed)) + packed
+
+
+def sealed(body: bytes) -> bytes:
+    """A log of these stored sections."""
+    head = b"\x89IOLENS\n" + struct.pack("<IQ", 1, 24 + len(body))
+    return head + struct.pack("<I", zlib.crc32(head)) + body
