@@ -171,7 +171,18 @@ def test_nor_is_the_command_of_iolens_run(job, execs):
     assert_whole(job, {"a": (1, 10)})
 
 
-def test_nor_is_one_that_replaces_its_image_inline(job, execs):
+def test_iolens_run_has_the_bytes_of_a_command_that_passes_no_hook_at_all(job, execs):
+    job.iolens("run", "--", execs, "all_inline")
+    assert_unseen(job, 4 * MIB)
+    assert job.summary()["killed"] == []
+
+
+def test_a_job_too_short_for_a_log_leaves_nothing_for_a_program_that_it_cannot_see(job, static):
+    job.run(["sh", "-c", f"exec {static}"], env={"IOLENS_MIN_SECONDS": "1000"})
+    assert (job.all_logs(), job.spool_files()) == ([], [])
+
+
+def test_a_program_that_replaces_its_image_inline_is_not_called_killed(job, execs):
     job.run([execs, "leave", "exec"])
     assert_whole(job, {"a": (1, 10)})
 

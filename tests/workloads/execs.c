@@ -104,6 +104,13 @@ SCENARIO(leave) {
     raise(SIGKILL);
 }
 
+/* No hook sees any of it. */
+SCENARIO(all_inline) {
+    static char bytes[4 << 20];
+    inline_call(SYS_write, STDOUT_FILENO, (long)bytes, sizeof bytes);
+    inline_call(SYS_exit_group, 0, 0, 0);
+}
+
 /* await wait|waitpid|wait4|waitid: the parent of one that exits so. */
 SCENARIO(await) {
     siginfo_t info;

@@ -4,7 +4,7 @@
 use core::ffi::{c_int, c_void};
 
 use interpose::hook;
-use libc::{id_t, idtype_t, pid_t, siginfo_t};
+use libc::{CLD_DUMPED, CLD_EXITED, CLD_KILLED, id_t, idtype_t, pid_t, siginfo_t};
 use recorder::process::unseen;
 
 /// Makes `real`, which stores a child's status where it is told, and returns that child.
@@ -16,8 +16,10 @@ unsafe fn waiting(wanted: *mut c_int, real: impl FnOnce(*mut c_int) -> pid_t) ->
     let status = if wanted.is_null() { &raw mut own } else { wanted };
     let child = real(status);
     // SAFETY: the kernel has just written it.
-    if child > 0 && libc::WIFEXITED(unsafe { status.read_unaligned() }) {
-        unseen::exited(child as u32);
+    if let Some(status) = (child > 0).then(|| unsafe { status.read_unaligned() })
+        && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status))
+    {
+        unseen::ended(child as u32, libc::WIFSIGNALED(status));
     }
     child
 }
@@ -42,10 +44,10 @@ hook! {
     fn waitid(kind: idtype_t, which: id_t, info: *mut siginfo_t, options: c_int) -> c_int {
         let result = real(kind, which, info, options);
         if result == 0
-            && let Some(info) = info.as_ref().filter(|info| info.si_code == libc::CLD_EXITED)
+            && let Some(info) = info.as_ref().filter(|info| matches!(info.si_code, CLD_EXITED | CLD_KILLED | CLD_DUMPED))
             && info.si_pid() > 0
         {
-            unseen::exited(info.si_pid() as u32);
+            unseen::ended(info.si_pid() as u32, info.si_code != CLD_EXITED);
         }
         result
     }

@@ -70,6 +70,12 @@ impl Bundle {
 
     /// Whether it is reason enough to write a log.
     pub fn is_worth_a_log(&self) -> bool {
+        let process = || self.profile.totals().remove(&Layer::PROCESS).unwrap_or_default();
+        self.has_calls() || tells_of_unseen_calls(&process())
+    }
+
+    /// Whether it is so for another reason than that calls went unseen.
+    pub fn has_calls(&self) -> bool {
         // That mostly settles it, with no record to unpack.
         let moved_bytes = |rank: RankProfile| rank.totals.values().any(|of| of.bytes() > 0);
         let mut incidental = 0;
@@ -78,13 +84,11 @@ impl Bundle {
                 incidental += incidental_calls(&record).unwrap_or(INCIDENTAL_CALLS + 1);
                 incidental > INCIDENTAL_CALLS
             });
-        let process = || self.profile.totals().remove(&Layer::PROCESS).unwrap_or_default();
         self.owed
             || has_data
             || !self.profile.devices.is_empty()
             || self.profile.losses.unfinished.iter().any(|call| !call.file.is_empty())
             || self.profile.unseen_bytes() != (0, 0)
-            || tells_of_unseen_calls(&process())
     }
 
     /// Whether the settings ask for a log of such a job.

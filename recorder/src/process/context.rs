@@ -102,9 +102,14 @@ pub unsafe fn initialise() -> bool {
         unseen::count_root(context, (is_root && context.recorded).into());
         // The image before may have ended in an inline `exec`, as a Go program's does.
         if super::running().is_none() {
-            unseen::exited(pid);
+            unseen::ended(pid, false);
         }
     });
+    // Should the command make only inline system calls, `iolens run` needs this to make a log of.
+    let job = &context.origin.job;
+    if job.identity.run != 0 && !job.launched && job.root == context.origin.command.pid {
+        super::current();
+    }
     context.takes_part
 }
 

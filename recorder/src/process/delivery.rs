@@ -156,7 +156,7 @@ fn leave(context: &Context, member: &Member, own: Option<Own<'_>>, replacing: bo
     }
     match parcel.open(own) {
         // The next image may yet run long enough, or start MPI, and its log needs these counts.
-        Ok(Some(bundle)) if replacing && !bundle.is_wanted() && bundle.is_worth_a_log() => {
+        Ok(Some(bundle)) if replacing && !bundle.is_wanted() && bundle.has_calls() => {
             if let Some(member) = context.member() {
                 let _ = parcel.carry_over(bundle, member);
                 context.take_member().inspect(|member| member.release());

@@ -64,15 +64,18 @@ pub fn makes_direct_calls() {
     gap::count(Counter::UnseenPrograms, 1);
 }
 
-/// Notes that the process `pid` has exited, or replaced its image, and so was not killed. That is
-/// news only if it did so by a system call that passed no hook.
-pub fn exited(pid: u32) {
+/// Notes how the image of the process `pid` has ended. That it was not killed is news only if it
+/// left by a system call that passed no hook.
+pub fn ended(pid: u32, was_killed: bool) {
     let Some((context, member)) = context::made().and_then(|it| Some((it, it.joined()?))) else {
         return;
     };
-    if member.state.counting(pid).compare_exchange(pid, 0, Relaxed, Relaxed).is_ok() {
+    if member.state.counting(pid).compare_exchange(pid, 0, Relaxed, Relaxed).is_ok() && !was_killed
+    {
         let rank = context.origin.job.rank;
-        workshop::run(|| member.rank_folder(rank).map(|folder| spool::mark_exited(&folder, pid)));
+        workshop::run(|| {
+            member.rank_folder(rank).map(|folder| spool::mark_exited(&folder, pid, false))
+        });
     }
 }
 

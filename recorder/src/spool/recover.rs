@@ -89,7 +89,8 @@ pub fn note_exit(spool: &Spool, run: u64, pid: u32) {
     let Ok(user) = spool.open() else { return };
     let names = user.list(|_| true).unwrap_or_default();
     let jobs = names.iter().filter_map(|name| user.enter(name).ok());
-    jobs.filter(|job| Glance::at(job).run == run).for_each(|job| super::mark_exited(&job, pid));
+    jobs.filter(|job| Glance::at(job).run == run)
+        .for_each(|job| super::mark_exited(&job, pid, true));
 }
 
 fn claim(user: &Dir, key: u64, name: &str) -> Result<Parcel, Errno> {

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Bundle, SEGMENT};
 use crate::segment::arena::{self, Arena};
 use crate::segment::harvest::{Reader, harvest};
-use crate::segment::layout::{Header, MAGIC, state};
+use crate::segment::layout::{Header, MAGIC, flag, state};
 use crate::sys::dir::{self, Dir, Errno, File, Locked, Result};
 use crate::sys::kernel::fd::AsFd;
 use crate::sys::kernel::fs::OFlags;
@@ -19,6 +19,7 @@ use crate::sys::kernel::io;
 pub(super) struct Peek {
     pub magic: u64,
     pub state: u32,
+    flags: u32,
     pid: u32,
     pub chunks: usize,
 }
@@ -31,14 +32,15 @@ pub(super) fn peek(file: &File) -> Result<Peek> {
     Ok(Peek {
         magic: u64::from(word(0)) | u64::from(word(4)) << 32,
         state: word(offset_of!(Header, state)),
+        flags: word(offset_of!(Header, flags)),
         pid: word(offset_of!(Header, pid)),
         chunks: word(offset_of!(Header, shared_chunks)) as usize,
     })
 }
 
 /// Ends the segment in a rank's `folder` of the process `pid`, which is known to have exited without
-/// doing so. It would otherwise pass for killed.
-pub fn mark_exited(folder: &Dir, pid: u32) {
+/// doing so. It would otherwise pass for killed. One that `is_owed` gives its job a log in any case.
+pub fn mark_exited(folder: &Dir, pid: u32, is_owed: bool) {
     for name in folder.list(|name| name.ends_with(SEGMENT)).unwrap_or_default() {
         let is_it = |file: &File| {
             peek(file).is_ok_and(|of| (of.magic, of.state, of.pid) == (MAGIC, state::RUNNING, pid))
@@ -47,8 +49,11 @@ pub fn mark_exited(folder: &Dir, pid: u32) {
         if let Some(file) =
             folder.file(&name, OFlags::RDWR).ok().filter(is_it).and_then(Locked::alone)
         {
-            let _ =
-                dir::write_at(&file, &state::ENDED.to_ne_bytes(), offset_of!(Header, state) as u64);
+            let write = |word: u32, at| _ = dir::write_at(&file, &word.to_ne_bytes(), at as u64);
+            if let Some(header) = peek(&file).ok().filter(|_| is_owed) {
+                write(header.flags | flag::OWED, offset_of!(Header, flags));
+            }
+            write(state::ENDED, offset_of!(Header, state));
         }
     }
 }

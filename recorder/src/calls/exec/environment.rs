@@ -2,11 +2,12 @@
 //! error, so one that is not the process's own is read with care.
 
 use core::ffi::{CStr, c_char};
+use core::ops::Range;
 use core::ptr;
 
 use crate::calls::request::peek;
-use crate::job;
 use crate::process::{self, Context};
+use crate::{job, sys};
 
 /// A null-terminated array of C strings.
 pub type Strings = *const *const c_char;
@@ -21,19 +22,36 @@ pub struct Variables {
     count: usize,
     has_library: bool,
     has_job: bool,
+    reader: Reader,
 }
 
 /// Reads strings, and asks the kernel once about each page that they lie in.
+#[derive(Clone)]
 struct Reader {
-    is_trusting: bool,
+    /// The addresses that need no asking.
+    trusted: Range<usize>,
     readable: [usize; 16],
 }
 
 impl Reader {
+    /// One for the strings of `entries`. Most are still those that the kernel put on the stack,
+    /// between its random bytes and the program's name.
+    fn of(entries: Strings) -> Reader {
+        // SAFETY: it only reads the kernel's list.
+        let address = |kind| sys::keeping_errno(|| unsafe { libc::getauxval(kind) } as usize);
+        let trusted = if entries == super::current_environment() {
+            0..usize::MAX
+        } else {
+            Some(address(libc::AT_RANDOM)).filter(|&start| start != 0).unwrap_or(usize::MAX)
+                ..address(libc::AT_EXECFN)
+        };
+        Reader { trusted, readable: [0; _] }
+    }
+
     fn can_read(&mut self, address: usize) -> bool {
         let (page, slots) = (address / PAGE + 1, self.readable.len());
         let known = &mut self.readable[page % slots];
-        if *known != page && (self.is_trusting || peek::is_readable(address)) {
+        if *known != page && (self.trusted.contains(&address) || peek::is_readable(address)) {
             *known = page;
         }
         *known == page
@@ -70,13 +88,13 @@ impl Reader {
 impl Variables {
     /// Those of `entries`; none if the array cannot be read.
     pub fn at(entries: Strings) -> Option<Variables> {
-        let is_trusting = entries == super::current_environment();
-        let mut reader = Reader { is_trusting, readable: [0; _] };
-        let mut found = Variables { entries, count: 0, has_library: false, has_job: false };
+        let reader = Reader::of(entries);
+        let mut found = Variables { entries, count: 0, has_library: false, has_job: false, reader };
         if entries.is_null() {
             return Some(found);
         }
         loop {
+            let reader = &mut found.reader;
             let entry = reader.pointer(entries.wrapping_add(found.count))?;
             if entry.is_null() {
                 return Some(found);
@@ -93,8 +111,7 @@ impl Variables {
     /// Tells the job of the secrets among them. A shell keeps what it exports out of its own
     /// environment, so this is where it first shows.
     pub fn note_secrets(&self) {
-        let is_trusting = self.entries == super::current_environment();
-        let mut reader = Reader { is_trusting, readable: [0; _] };
+        let mut reader = self.reader.clone();
         for index in 0..self.count {
             let Some(entry) = reader.pointer(self.entries.wrapping_add(index)) else { return };
             if let Some(entry) = reader.text(entry) {
