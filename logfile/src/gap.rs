@@ -18,6 +18,8 @@ pub enum Gap {
     AbandonedCall,
     /// A stream's inlined `getc` and `putc` could not all be told.
     UnsettledStream,
+    /// A file system that lives in another preload took calls that could not be counted.
+    ForeignFileSystem,
 }
 
 impl Gap {
@@ -29,6 +31,7 @@ impl Gap {
         Gap::UnprofiledProgram,
         Gap::AbandonedCall,
         Gap::UnsettledStream,
+        Gap::ForeignFileSystem,
     ];
 
     /// The counter of how often it arose.
@@ -40,6 +43,7 @@ impl Gap {
             Gap::UnprofiledProgram => Counter::UnprofiledPrograms,
             Gap::AbandonedCall => Counter::AbandonedCalls,
             Gap::UnsettledStream => Counter::UnsettledStreams,
+            Gap::ForeignFileSystem => Counter::ForeignFileSystems,
         }
     }
 

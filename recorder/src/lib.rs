@@ -14,6 +14,7 @@ extern crate alloc;
 #[cfg(any(test, feature = "models"))]
 extern crate std;
 
+mod attributes;
 pub mod calls;
 pub mod clock;
 mod descriptors;

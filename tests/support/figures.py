@@ -38,7 +38,7 @@ _DARSHAN_NAMES = {
 }
 _EXTENTS = {"read_extent": "MAX_BYTE_READ", "write_extent": "MAX_BYTE_WRITTEN"}
 
-_PRELUDE = """
+PRELUDE = """
 import ctypes, fcntl, os
 from os import *
 libc = ctypes.CDLL(None)
@@ -52,7 +52,7 @@ def put(fd, size): assert write(fd, bytes(size)) == size
 
 def script(job: Job, code: str, **options: Any) -> Result:
     """Run Python code that has all of `os`, `libc`, `create(name)` and `put(fd, size)`."""
-    return job.run([sys.executable, "-ISB", "-c", _PRELUDE + textwrap.dedent(code)], **options)
+    return job.run([sys.executable, "-ISB", "-c", PRELUDE + textwrap.dedent(code)], **options)
 
 
 class Figures:

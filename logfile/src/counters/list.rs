@@ -358,4 +358,6 @@ counters! {
     ResumedCalls "resumed_calls" Sum,
     /// Programs whose own calls pass no hook, and show only in the kernel's totals.
     UnseenPrograms "unseen_programs" Sum,
+    /// Signs that a file system in another preload took calls that could not be counted.
+    ForeignFileSystems "foreign_file_systems" Sum,
 }

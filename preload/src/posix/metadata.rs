@@ -124,11 +124,11 @@ hook! {
     }
 
     fn symlink(target: Text, path: Text) -> c_int {
-        on_path(path, OtherMetadata, || real(target, path))
+        meta::symlink(path, || real(target, path))
     }
 
     fn symlinkat(target: Text, folder: c_int, path: Text) -> c_int {
-        on_path((folder, path), OtherMetadata, || real(target, folder, path))
+        meta::symlink((folder, path), || real(target, folder, path))
     }
 
     fn fchmod | fchown | futimes | futimens | flock | lockf | lockf64 | fstatfs | fstatfs64 | fstatvfs | fstatvfs64

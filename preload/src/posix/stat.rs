@@ -23,11 +23,8 @@ pub unsafe fn stating<R: Outcome>(
     // SAFETY: the buffer is read once the kernel has filled it in; the rest is the caller's promise.
     unsafe {
         let facts = || {
-            Some(buffer.read_unaligned()).map(|s| Facts {
-                mode: s.st_mode,
-                block: s.st_blksize as u64,
-                device: s.st_dev,
-            })
+            Some(buffer.read_unaligned())
+                .map(|s| Facts::new(s.st_mode, s.st_blksize as u64, s.st_dev))
         };
         meta::stat(path, facts, real)
     }
@@ -49,10 +46,9 @@ pub unsafe fn stating_extended<R: Outcome>(
         meta::stat(
             path,
             || {
-                filled().map(|s| Facts {
-                    mode: s.stx_mode.into(),
-                    block: s.stx_blksize.into(),
-                    device: libc::makedev(s.stx_dev_major, s.stx_dev_minor),
+                filled().map(|s| {
+                    let device = libc::makedev(s.stx_dev_major, s.stx_dev_minor);
+                    Facts::new(s.stx_mode.into(), s.stx_blksize.into(), device)
                 })
             },
             real,

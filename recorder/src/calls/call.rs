@@ -4,7 +4,7 @@ use core::ffi::c_int;
 
 use logfile::{Layer, Operation};
 
-use super::path;
+use super::{path, reuse};
 use crate::clock::{self, Span, Ticks};
 use crate::descriptors::{self, Tag};
 use crate::lane::{Binding, Bindings, Bound, Busy, Held, Lane};
@@ -181,7 +181,7 @@ fn look_up(fd: c_int, layer: Layer) -> Option<(&'static Lane, Tag, Place)> {
         return None;
     }
     if path::has_diverged() {
-        let opened = path::identify(fd)?;
+        let (opened, _) = path::identify(fd)?;
         return Some((Lane::current()?, DETACHED, opened?.place));
     }
     // A number that was never open, such as a bad one, must not take memory.
@@ -190,9 +190,11 @@ fn look_up(fd: c_int, layer: Layer) -> Option<(&'static Lane, Tag, Place)> {
     let descriptor = match known {
         Some(descriptor) if !tag.is_unknown() => descriptor,
         _ => {
-            let opened = path::identify(fd)?;
+            let (opened, mark) = path::identify(fd)?;
             let descriptor = descriptors::force(fd).or_else(|| lose(&opened?.process.arena))?;
-            descriptor.learn(fd, tag, opened);
+            if let Some(learnt) = descriptor.learn(fd, tag, opened) {
+                reuse::watch(learnt, mark, false);
+            }
             descriptor
         }
     };

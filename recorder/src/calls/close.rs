@@ -5,7 +5,7 @@ use core::ffi::c_int;
 use logfile::{Counter, Layer, Operation};
 
 use super::path::has_diverged;
-use super::{Outcome, Routine};
+use super::{Outcome, Routine, reuse};
 use crate::clock::{Span, Ticks};
 use crate::descriptors::{self, Learnt};
 use crate::lane::{Account, Bound, Busy, Lane};
@@ -46,8 +46,8 @@ impl Routine {
     /// The number is free for another thread's open as soon as the kernel has closed it.
     #[inline(always)]
     fn closing(self, fd: c_int) -> Option<(Routine, Account)> {
-        let Bound { account, file, wants_layout, .. } = self.held.copy_bound();
-        if rarely(wants_layout) {
+        let Bound { account, file, wants_look, .. } = self.held.copy_bound();
+        if rarely(wants_look) {
             return None;
         }
         Learnt { descriptor: self.held.descriptor, tag: self.held.tag, file }.closing(fd);
@@ -73,9 +73,10 @@ impl Closing {
         let name = descriptors::get(fd).and_then(|descriptor| descriptor.tag().file()?.name());
         let is_known = |_: &_| process::running().is_some() && !has_diverged();
         let call = name.filter(is_known).and_then(|(process, place)| {
-            if process.arena.get(place.node()).is_some_and(Node::wants_layout) {
+            if process.arena.get(place.node()).is_some_and(Node::wants_look) {
                 read_last_layout(fd, layer, process, place);
             }
+            reuse::closing(fd);
             let lane = Lane::current()?;
             let noted = if core::ptr::eq(process, lane.process) { place.bits() } else { 0 };
             Some(Closing {

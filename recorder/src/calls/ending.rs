@@ -3,12 +3,14 @@
 use logfile::Gap;
 
 use super::request::settle_all;
+use super::reuse;
 use crate::descriptors::headroom::Headroom;
 use crate::lane::{self, Lane};
 use crate::process::{self, end};
 
 /// To be called last before the process exits.
 pub fn exiting() {
+    reuse::ending();
     settle_all();
     end::end(false, || Headroom::make(true), lane::calls_in_flight);
 }
@@ -23,6 +25,7 @@ pub fn leaving<R>(is_retry: bool, real: impl FnOnce() -> R) -> R {
         end::step_aside();
         0
     } else {
+        reuse::ending();
         end::end(true, || Headroom::make(false), lane::calls_in_flight)
     };
     let result = real();

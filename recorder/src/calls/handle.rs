@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Counter, Direction, Kind, Layer, Operation};
 
+use super::path::Seen;
 use crate::clock::{Span, Ticks};
 use crate::lane::{Account, Busy, Lane};
 use crate::process::Process;
@@ -101,7 +102,9 @@ impl File {
     /// The file with this path. `exists` says whether it could be opened.
     pub fn named(layer: Layer, path: &[u8], exists: bool) -> Option<File> {
         let lane = Lane::current()?.enter();
-        let place = lane.place_of(libc::AT_FDCWD, path, Grow::IfRoom)?;
+        let seen = if exists { Seen::Success } else { Seen::Nothing };
+        let place = lane.place_of(libc::AT_FDCWD, path, Grow::IfRoom, seen)?;
+        let place = lane.names().links().target(place).unwrap_or(place);
         // A rank may open a file that only others ever touch.
         if let Some(node) =
             lane.names().node(place).filter(|node| exists && node.kind.get() < Kind::DIRECTORY.0)

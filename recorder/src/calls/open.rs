@@ -2,22 +2,23 @@
 
 use core::ffi::c_int;
 
-use logfile::{Counter, Layer, Operation};
+use logfile::{Counter, Gap, Layer, Operation};
 
 pub use super::close::close;
 use super::meta::on_name;
-use super::path::{Facts, Path};
-use super::{Call, Outcome};
+use super::path::{Facts, Path, Seen};
+use super::{Call, Outcome, foreign, reuse};
+use crate::attributes::{self, Attributes};
 use crate::clock::Span;
 use crate::descriptors::{self, Opened};
 pub use crate::descriptors::{forget, forget_range, set_appends};
 use crate::lane::{Account, Bindings, Busy, Entry};
+use crate::process;
 pub use crate::process::share_all;
 use crate::segment::layout::{EXAMINED, Node, SPECIAL, rule};
+use crate::segment::links::Standing;
 use crate::segment::names::{Grow, Place};
 use crate::sys::hint::{rare, rarely, usually};
-use crate::sys::kernel::fs;
-use crate::{process, sys};
 
 /// What an open was asked for.
 #[derive(Clone, Copy)]
@@ -37,6 +38,10 @@ impl Request {
     #[inline]
     pub fn new(path: impl Into<Path>, flags: c_int, mode: u32) -> Request {
         Request { layer: Layer::POSIX, path: path.into(), flags, mode }
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.flags & libc::O_ACCMODE == libc::O_RDONLY
     }
 }
 
@@ -84,7 +89,7 @@ impl Busy {
         // SAFETY: the caller's promise.
         let text = unsafe { path.text_after(None) }.unwrap_or_default();
         let found = usually(!text.is_empty() && !is_unnamed)
-            .then(|| self.node_of(path.folder, text, Grow::IfRoom));
+            .then(|| self.node_of(path.folder, text, Grow::IfRoom, Seen::Open(fd)));
         let appends = flags & libc::O_APPEND != 0;
         let mode = if flags & libc::O_CREAT != 0 || is_unnamed { mode as u16 } else { 0 };
         match found.flatten().and_then(|(place, node)| self.reopened(fd, place, node?, layer)) {
@@ -96,8 +101,8 @@ impl Busy {
             }
             None => {
                 rare();
-                let place = found.map(|found| Some(found?.0));
-                if let Some(entry) = self.first_opened(fd, layer, place, appends) {
+                let place = found.map(|found| Some((found?.0, text)));
+                if let Some(entry) = self.first_opened(request, fd, layer, place) {
                     self.count_open(entry.account, span, mode);
                 }
             }
@@ -121,7 +126,7 @@ impl Busy {
         layer: Layer,
     ) -> Option<Entry> {
         let block = node.block.get();
-        let is_plain = node.flags.get() & (rule::EXCLUDED | rule::LAYOUT_WANTED) == 0
+        let is_plain = node.flags.get() & (rule::EXCLUDED | rule::LOOK_WANTED) == 0
             && block & EXAMINED != 0
             && node.kind.get() != SPECIAL;
         if rarely(!is_plain) {
@@ -131,7 +136,7 @@ impl Busy {
             Some(account) => account,
             None => self.known_record(place, node, layer)?,
         };
-        Some(Entry { place, account, block: block & !EXAMINED, wants_layout: false })
+        Some(Entry { place, account, block: block & !EXAMINED, wants_look: false })
     }
 
     /// Notes a new descriptor, and binds it at once: its thread is likely to use it, and to close it.
@@ -142,51 +147,121 @@ impl Busy {
         }
     }
 
-    /// Notes any other descriptor. `place` is where its path led, if that names the file.
+    /// Notes any other descriptor. `path` is its text and where that led, if it names the file.
     #[cold]
     #[inline(never)]
     fn first_opened(
         &self,
+        request: &Request,
         fd: c_int,
         layer: Layer,
-        place: Option<Option<Place>>,
-        appends: bool,
+        path: Option<Option<(Place, &[u8])>>,
     ) -> Option<Entry> {
-        let file = match place {
-            Some(place) => place.and_then(|place| self.file_at(place, fd, appends)),
-            None => self.ask_kernel(fd).map(|file| Opened { is_new: true, ..file }),
+        // A stream that a preload has made on a file of its own.
+        if fd < 0 && descriptors::is_glibc() && !process::skips(layer) {
+            process::admit_gap(Gap::ForeignFileSystem);
+        }
+        let found = match path {
+            Some(path) => path.and_then(|(place, text)| self.file_at(request, text, place, fd)),
+            None => self.ask_kernel(fd),
         };
+        let (file, mark) = found.unzip();
         let entry = file.and_then(|file| Entry::of(self, file.place, layer));
-        match file.zip(entry) {
-            Some((file, entry)) => self.bind_new(fd, layer, file, entry),
-            None => _ = descriptors::opened(fd, file),
+        let wants_layout = entry.is_some_and(|entry| entry.wants_look);
+        if let Some(learnt) = descriptors::opened(fd, file)
+            && let Some(entry) = entry
+        {
+            let is_watched =
+                mark.is_some_and(|mark| reuse::watch(learnt, mark, request.is_read_only()));
+            let entry = Entry { wants_look: wants_layout || is_watched, ..entry };
+            Bindings::bind_to(self, fd, layer, learnt, Some(entry));
         }
         entry.inspect(|entry| {
-            if entry.wants_layout {
+            if wants_layout {
                 self.read_layout(fd, entry.place, entry.account.writer);
             }
         })
     }
 
-    fn ask_kernel(&self, fd: c_int) -> Option<Opened> {
-        self.identify(fd, &fs::fstat(sys::borrow(fd)?).ok()?)
+    /// The file that `/proc` says a new descriptor is, and its mark for [`reuse`].
+    fn ask_kernel(&self, fd: c_int) -> Option<(Opened, u64)> {
+        let found = attributes::of(fd).ok()?;
+        Some((Opened { is_new: true, ..self.identify(fd, &found)? }, reuse::mark_of(&found)))
     }
 
-    fn file_at(&self, place: Place, fd: c_int, appends: bool) -> Option<Opened> {
-        let (rules, node) = (self.names().rules(place), self.names().node(place));
-        if rules & rule::ALIAS != 0 {
-            return self.ask_kernel(fd);
-        }
-        let kind = match node {
-            _ if rules & rule::EXCLUDED != 0 => 0,
-            Some(node) if node.block.get() & EXAMINED != 0 => node.kind.get(),
-            _ => {
-                let facts = Facts::of(fd)?;
-                node.inspect(|node| facts.note_in(node));
-                facts.kind()
-            }
+    /// The same, for one that was opened by `text`, which led to `place`.
+    fn file_at(
+        &self,
+        request: &Request,
+        text: &[u8],
+        place: Place,
+        fd: c_int,
+    ) -> Option<(Opened, u64)> {
+        let (names, flags) = (self.names(), request.flags);
+        let node = names.node(place);
+        let opened = |place| Opened {
+            process: self.process,
+            place,
+            appends: flags & libc::O_APPEND != 0,
+            is_new: true,
         };
-        (kind != SPECIAL).then_some(Opened { process: self.process, place, appends, is_new: true })
+        match node {
+            _ if names.rules(place) & rule::ALIAS != 0 => return self.ask_kernel(fd),
+            _ if node.is_some_and(Node::was_link) => {}
+            _ if names.rules(place) & rule::EXCLUDED != 0 => return Some((opened(place), 0)),
+            Some(node) if self.is_well_known(node, request) => {
+                return (node.kind.get() != SPECIAL).then(|| (opened(place), 0));
+            }
+            _ => {}
+        }
+        let found = attributes::of(fd);
+        let facts = found.as_ref().map(Facts::from).ok().filter(|facts| {
+            facts.kind() != SPECIAL || !foreign::lies_in_preload(names, names.parent(place))
+        });
+        let (Ok(found), Some(facts)) = (&found, facts) else {
+            node.inspect(|node| foreign::note_file(node, flags));
+            return Some((opened(place), 0));
+        };
+        let (place, node) = match node {
+            Some(node) if !self.is_plain_file(node, facts) => {
+                let place = self.led_to(request, text, (place, node), found, fd).unwrap_or(place);
+                if names.rules(place) & rule::ALIAS != 0 {
+                    return self.ask_kernel(fd);
+                }
+                (place, names.node(place))
+            }
+            _ => (place, node),
+        };
+        node.inspect(|node| facts.note_in(node));
+        (facts.kind() != SPECIAL).then(|| (opened(place), reuse::mark_of(found)))
+    }
+
+    /// Where an open of `text` has led, if its last name may be a link.
+    #[inline(never)]
+    fn led_to(
+        &self,
+        request: &Request,
+        text: &[u8],
+        (place, node): (Place, &Node),
+        found: &Attributes,
+        fd: c_int,
+    ) -> Option<Place> {
+        let has = |flags| request.flags & flags == flags;
+        if has(libc::O_PATH | libc::O_NOFOLLOW) {
+            return None;
+        }
+        // Such an open fails on a link.
+        if has(libc::O_CREAT | libc::O_EXCL) || has(libc::O_NOFOLLOW) {
+            self.names().links().settle(node, Standing::Plain, found.storage);
+        }
+        self.behind((request.path.folder, text), place, found.into(), Seen::Open(fd))
+    }
+
+    /// Whether an open has nothing to learn about a name from the kernel.
+    fn is_well_known(&self, node: &Node, request: &Request) -> bool {
+        node.block.get() & EXAMINED != 0
+            && !(node.wants_look()
+                && (self.may_be_link(node) || reuse::wants_more(request.is_read_only())))
     }
 }
 

@@ -5,7 +5,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Counter, Direction, Layer};
 
-use super::{Call, Routine};
+use super::{Call, Routine, foreign};
+use crate::attributes;
 use crate::calls;
 use crate::clock::Span;
 use crate::descriptors::OpenFile;
@@ -15,7 +16,8 @@ use crate::segment::tally::{MEMORY_ALIGNMENT, Pattern, Writer};
 use crate::segment::values::LastSlot;
 use crate::sys;
 use crate::sys::hint::{rare, usually};
-use crate::sys::kernel::fs::{self, SeekFrom};
+use crate::sys::kernel::fs;
+use crate::sys::kernel::io::Errno;
 
 /// Where in the file a transfer goes.
 #[derive(Clone, Copy, Debug)]
@@ -51,9 +53,10 @@ pub fn transfer(
         let call = begin_unusual(fd, direction);
         let result = real();
         match call {
-            Some(call) => call.transferred(direction, position, result, aligned),
-            None if result > 0 => calls::count_other(direction, result as u64),
-            None => {}
+            Unusual::Counted(call) => call.transferred(direction, position, result, aligned),
+            Unusual::Other if result > 0 => calls::count_other(direction, result as u64),
+            Unusual::Stranger if result > 0 => foreign::stranger_moved_bytes(),
+            _ => {}
         }
         return result;
     };
@@ -73,10 +76,23 @@ pub fn transfer(
     result
 }
 
+/// What a transfer that is not routine is on.
+enum Unusual {
+    Counted(Call),
+    /// A pipe or the like.
+    Other,
+    /// A number that neither a hook nor the kernel knows.
+    Stranger,
+}
+
 #[cold]
 #[inline(never)]
-fn begin_unusual(fd: c_int, direction: Direction) -> Option<Call> {
-    Call::begin(fd, Layer::POSIX, direction.into())
+fn begin_unusual(fd: c_int, direction: Direction) -> Unusual {
+    match Call::begin(fd, Layer::POSIX, direction.into()) {
+        Some(call) => Unusual::Counted(call),
+        None if foreign::is_stranger(fd) => Unusual::Stranger,
+        None => Unusual::Other,
+    }
 }
 
 /// Counts `real`, which moves bytes from one descriptor to another inside the kernel, as a read of
@@ -247,13 +263,17 @@ fn locate<'a>(
 #[inline(never)]
 fn from_kernel(fd: c_int, file: &OpenFile, bytes: u64) -> Option<u64> {
     file.lose_position();
-    fs::seek(sys::borrow(fd)?, SeekFrom::Current(0)).ok()?.checked_sub(bytes)
+    match fs::tell(sys::borrow(fd)?) {
+        Ok(0) if bytes > 0 => foreign::offset(fd, file, bytes),
+        Err(Errno::BADF) => foreign::offset(fd, file, bytes),
+        position => position.ok()?.checked_sub(bytes),
+    }
 }
 
 #[cold]
 #[inline(never)]
 fn from_end(fd: c_int, bytes: u64) -> Option<u64> {
-    (fs::fstat(sys::borrow(fd)?).ok()?.st_size as u64).checked_sub(bytes)
+    attributes::size(fd)?.checked_sub(bytes)
 }
 
 /// What is remembered of the transfer before.

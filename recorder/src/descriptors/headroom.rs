@@ -2,9 +2,10 @@
 
 use core::ffi::c_int;
 
+use crate::attributes;
+use crate::sys::arch;
 use crate::sys::kernel::fs::{self, FileType, Mode, OFlags};
 use crate::sys::kernel::process::{Resource, Rlimit, getrlimit, setrlimit};
-use crate::sys::{self, arch};
 
 /// The most descriptors that ending holds at once.
 const NEEDED: usize = 12;
@@ -66,7 +67,7 @@ fn close_some(count: usize, limit: c_int) {
         return;
     }
     let is_inert = |fd| {
-        let kind = FileType::from_raw_mode(fs::fstat(sys::borrow(fd)?).ok()?.st_mode);
+        let kind = FileType::from_raw_mode(attributes::of(fd).ok()?.mode);
         Some(kind.is_dir() || kind.is_char_device())
     };
     let of_sort = |inert| {

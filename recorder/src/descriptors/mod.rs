@@ -26,7 +26,11 @@ use crate::sys::sparse::Sparse;
 use crate::sys::thread;
 
 static TABLE: Sparse<Descriptor> = Sparse::new();
+/// The kernel gives out the lowest numbers. A file system in a preload may start at 2²⁹, so the higher
+/// ones have bounds of their own: the lowest and the highest in use.
+const DENSE: c_int = 1 << 20;
 static HIGHEST: AtomicI32 = AtomicI32::new(-1);
+static FAR: [AtomicI32; 2] = [AtomicI32::new(c_int::MAX), AtomicI32::new(-1)];
 
 /// One descriptor number.
 #[repr(C)]
@@ -35,6 +39,8 @@ pub struct Descriptor {
     pub buffer: CachePadded<Buffer>,
     /// A [`Tag`]. Every call reads it and few write it, so it has its cache line to itself.
     tag: AtomicU64,
+    /// What tells its file from others, and the tag for which that holds.
+    watched: [AtomicU64; 2],
     /// Room for an open file: usually this descriptor's, but one outlives the descriptor that it
     /// was opened as. There are never more open files than descriptors.
     room: CachePadded<OpenFile>,
@@ -203,9 +209,37 @@ pub fn get(fd: c_int) -> Option<&'static Descriptor> {
 pub fn force(fd: c_int) -> Option<&'static Descriptor> {
     let descriptor = TABLE.force(usize::try_from(fd).ok()?)?;
     if rarely(HIGHEST.load(Relaxed) < fd) {
-        HIGHEST.fetch_max(fd, Relaxed);
+        widen_bounds(fd);
     }
     Some(descriptor)
+}
+
+#[cold]
+#[inline(never)]
+fn widen_bounds(fd: c_int) {
+    if fd < DENSE {
+        HIGHEST.fetch_max(fd, Relaxed);
+    } else {
+        FAR[0].fetch_min(fd, Relaxed);
+        FAR[1].fetch_max(fd, Relaxed);
+    }
+}
+
+/// The descriptors that were ever looked at, and their neighbours.
+pub fn all() -> impl Iterator<Item = (c_int, &'static Descriptor)> {
+    within(0, c_int::MAX)
+}
+
+fn within(first: c_int, last: c_int) -> impl Iterator<Item = (c_int, &'static Descriptor)> {
+    // The table has either all or none of so many neighbours.
+    const RUN: c_int = 64;
+    let bounds = [(0, HIGHEST.load(Relaxed)), (FAR[0].load(Relaxed), FAR[1].load(Relaxed))];
+    bounds.into_iter().flat_map(move |(lowest, highest)| {
+        let (first, last) = (first.max(lowest), last.min(highest));
+        let runs = (first / RUN..=last / RUN).map(|run| run * RUN).filter(|&fd| get(fd).is_some());
+        runs.flat_map(move |fd| fd.max(first)..=last.min(fd + (RUN - 1)))
+            .filter_map(|fd| Some((fd, get(fd)?)))
+    })
 }
 
 /// Whether the table may be changed. A `vfork` child has the parent's, but descriptors of its own,
@@ -251,15 +285,15 @@ pub fn forget_range(first: u32, last: u32) {
     if may_change()
         && let Ok(first) = c_int::try_from(first)
     {
-        let last = HIGHEST.load(Relaxed).min(last.try_into().unwrap_or(c_int::MAX));
-        (first..=last).filter_map(get).for_each(|descriptor| descriptor.replace(UNKNOWN));
+        let last = last.try_into().unwrap_or(c_int::MAX);
+        within(first, last).for_each(|(_, descriptor)| descriptor.replace(UNKNOWN));
     }
 }
 
 /// As [`forget`], for those whose open file `is_stale`.
 pub fn forget_where(is_stale: impl Fn(&OpenFile) -> bool) {
-    let stale = |fd: &c_int| get(*fd).and_then(|known| known.tag().file()).is_some_and(&is_stale);
-    (0..=HIGHEST.load(Relaxed)).filter(stale).for_each(forget);
+    let stale = all().filter(|(_, known)| known.tag().file().is_some_and(&is_stale));
+    stale.for_each(|(fd, _)| forget(fd));
 }
 
 /// Notes a new descriptor: of a file, or of something whose calls are not counted.
@@ -297,7 +331,7 @@ pub fn set_appends(fd: c_int, appends: bool) {
         // A new serial number on each of the file's descriptors ends the bindings to them.
         let renew =
             |old: u64| (old as u32 == tag.0 as u32).then(|| Tag(old).succeeded_by(old as u32).0);
-        for descriptor in (0..=HIGHEST.load(Relaxed)).filter_map(get) {
+        for (_, descriptor) in all() {
             let _ = descriptor.tag.fetch_update(AcqRel, Acquire, renew);
         }
     }
@@ -308,6 +342,20 @@ impl Descriptor {
     #[inline(always)]
     pub fn tag(&self) -> Tag {
         Tag(self.tag.load(Acquire))
+    }
+
+    /// Keeps `mark`, which tells its file from others, for as long as it has `tag`.
+    pub fn watch(&self, tag: Tag, mark: u64) {
+        self.watched[0].store(mark, Relaxed);
+        // Pairs with the load in `watched`.
+        self.watched[1].store(tag.0, Release);
+    }
+
+    /// The mark that it keeps.
+    pub fn watched(&self) -> Option<u64> {
+        let tag = self.tag();
+        let holds = !tag.is_unknown() && self.watched[1].load(Acquire) == tag.0;
+        holds.then(|| self.watched[0].load(Relaxed))
     }
 
     #[inline]

@@ -6,8 +6,8 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicUsize};
 
 use logfile::Direction;
 
-use crate::sys;
-use crate::sys::kernel::fs::{self, SeekFrom};
+use crate::sys::kernel::fs;
+use crate::{attributes, sys};
 
 /// `_IO_IS_FILEBUF`: the stream has a descriptor field, which a memory stream leaves unset.
 const HAS_DESCRIPTOR: c_int = 0x2000;
@@ -147,14 +147,14 @@ impl File {
         (if writing { write } else { read }).wrapping_sub(self.read_end.load(Relaxed)) as i64
     }
 
-    /// The stream's position, by the kernel's word on `fd` and what is in the buffer.
+    /// The stream's position, by the kernel's word on `fd` and what is in the buffer. If it
+    /// `appends`, unflushed bytes are taken to go to the end of the file as this node knows it.
     pub fn position(&self, fd: c_int, appends: bool) -> Option<u64> {
-        let fd = sys::borrow(fd)?;
         if appends && self.unflushed() > 0 {
-            return Some(fs::fstat(fd).ok()?.st_size as u64 + self.unflushed());
+            return Some(attributes::size(fd)? + self.unflushed());
         }
         let lead = if self.is_wide() { 0 } else { self.lead() };
-        fs::seek(fd, SeekFrom::Current(0)).ok()?.checked_add_signed(lead)
+        fs::tell(sys::borrow(fd)?).ok()?.checked_add_signed(lead)
     }
 
     /// The same with no system call, where glibc knows it. It takes nothing else to move the descriptor.

@@ -5,6 +5,7 @@ use alloc::string::String;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
+use crossbeam_utils::CachePadded;
 use secrets::{Digest, Secrets};
 
 use crate::settings::Settings;
@@ -58,6 +59,9 @@ pub struct JobState {
     /// The digests of the secrets that any of its processes had, and then zeros. A script that
     /// exports a token may use it in a name, and only its children see the variable.
     pub(crate) secrets: [[AtomicU64; 32]; SHARED_SECRETS / 32],
+    /// How often a process has made, removed or renamed what may be a link. Every call on a path
+    /// reads it, so it has a cache line to itself.
+    pub(crate) link_changes: CachePadded<AtomicU32>,
 }
 
 impl JobState {

@@ -36,8 +36,8 @@ pub struct Entry {
     pub account: Account,
     /// Its block size, or zero.
     pub block: u32,
-    /// Whether its layout on Lustre may still change.
-    pub wants_layout: bool,
+    /// Whether its close must look at it: its layout on Lustre may still change, or its inode is kept.
+    pub wants_look: bool,
 }
 
 impl Entry {
@@ -45,8 +45,8 @@ impl Entry {
     pub fn of(lane: &Busy, place: Place, layer: Layer) -> Option<Entry> {
         let node = lane.names().node(place);
         let block = node.map_or(0, |node| node.block_size());
-        let wants_layout = node.is_some_and(|node| node.wants_layout());
-        Some(Entry { place, account: lane.record(place, layer)?, block, wants_layout })
+        let wants_look = node.is_some_and(|node| node.wants_look());
+        Some(Entry { place, account: lane.record(place, layer)?, block, wants_look })
     }
 }
 
@@ -62,7 +62,7 @@ pub struct Bound {
     /// What an aligned offset is a multiple of; never zero.
     pub block: u32,
     /// As in [`Entry`].
-    pub wants_layout: bool,
+    pub wants_look: bool,
 }
 
 /// A binding's reads, or its writes.
@@ -200,10 +200,10 @@ impl Binding {
             way.flow.set(ptr::null());
             way.last.set(ptr::null());
         }
-        let Some(Entry { place, account, block, wants_layout }) = entry else { return };
+        let Some(Entry { place, account, block, wants_look }) = entry else { return };
         let appends = file.is_some_and(|file| file.appends.load(Relaxed));
         let block = if block == 0 { POOL_BLOCK } else { block };
-        self.bound.set(MaybeUninit::new(Bound { account, file, appends, block, wants_layout }));
+        self.bound.set(MaybeUninit::new(Bound { account, file, appends, block, wants_look }));
         self.place.set(place.bits());
     }
 }
@@ -363,7 +363,8 @@ impl Bindings {
         crate::sys::atomic::fence(core::sync::atomic::Ordering::Acquire);
         let name = name.filter(|_| descriptor.tag() == tag);
         let place = name.and_then(|(process, place)| lane.adopt(process, place));
-        let entry = place.and_then(|place| Entry::of(lane, place, layer));
+        let mut entry = place.and_then(|place| Entry::of(lane, place, layer));
+        entry.iter_mut().for_each(|entry| entry.wants_look |= descriptor.watched().is_some());
         Bindings::bind_to(lane, fd, layer, Learnt { descriptor, tag, file }, entry)
     }
 

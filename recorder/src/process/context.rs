@@ -19,6 +19,7 @@ use super::unseen;
 use crate::clock::{self, Anchor};
 use crate::job::{self, Origin};
 use crate::segment::layout::{Header, flag};
+use crate::segment::names::Rules;
 use crate::settings::{Environment, Settings};
 use crate::spool::{JobState, Member, Spool};
 use crate::sys::{self, thread, workshop};
@@ -175,12 +176,9 @@ impl Context {
     }
 
     /// The folders that count, and those that do not, besides the built-in ones.
-    pub(super) fn rules(&self) -> (Vec<&[u8]>, Vec<&[u8]>) {
-        let exclude = self.settings.exclude.iter().chain(&self.runtime_folders);
-        (
-            self.settings.include.iter().map(Vec::as_slice).collect(),
-            exclude.map(Vec::as_slice).collect(),
-        )
+    pub(super) fn rules(&self) -> Rules<'_> {
+        let Settings { include, exclude, .. } = &self.settings;
+        Rules { include, exclude, runtime: &self.runtime_folders }
     }
 
     /// This process's hold on its job, if it has one now.

@@ -21,9 +21,9 @@ static SAID: AtomicBool = AtomicBool::new(false);
 /// The job's state, also while the process is leaving it.
 static FIRST_JOB: OnceRef<'static, JobState> = OnceRef::new();
 
-/// The device and inode of standard error.
+/// What tells standard error from other files.
 pub(super) fn stderr_identity() -> Option<(u64, u64)> {
-    fs::fstat(sys::borrow(2)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
+    crate::attributes::identity(2)
 }
 
 /// Says why the library's work was abandoned. It allocates nothing, as that is the likely cause.

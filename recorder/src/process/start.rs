@@ -92,8 +92,7 @@ impl Process {
         header.first_anchor.set(context.first_anchor);
         header.last_anchor.set(anchor);
         context.describe_world(header);
-        let (include, exclude) = context.rules();
-        Names { arena: &arena, slab: &Slab::default() }.plant(&include, &exclude)?;
+        Names { arena: &arena, slab: &Slab::default() }.plant(&context.rules())?;
         let presumed_lost_in = member.filter(|_| name.is_none()).map(|member| member.state);
         let (lanes, working_folder, name_index, failed_names) = Default::default();
         Some(Process {

@@ -184,6 +184,11 @@ impl Arena {
         !self.chunks[count - 1].load(Relaxed).is_null()
     }
 
+    /// What the job's processes on this node share; none for a reader.
+    pub fn job(&self) -> Option<&'static JobState> {
+        self.job
+    }
+
     /// Whether the job has room for more names, and for more folders. The last quarter of its
     /// budget is for what keeps the totals exact.
     #[inline]

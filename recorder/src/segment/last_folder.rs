@@ -3,74 +3,85 @@
 //! are. A file that comes again takes no step, however many its folder has.
 
 use core::cell::Cell;
-use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::compiler_fence;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, compiler_fence};
 
 use super::layout::{Node, Ref};
+use super::links::Reached;
 use super::name_index::NameIndex;
 use super::names::{Grow, Names, Place};
 use crate::sys::hint::{rare, usually};
 
-const CAPACITY: usize = 256;
 const RECENT: usize = 64;
+/// The bit of `start` that says [`Reached::is_presumed`]. A place leaves it free.
+const PRESUMED: u64 = 1 << 63;
 
-/// A folder's text, where that started, and where it led. A node stays for good, so this does too.
+/// A folder's text, where that started, and where it led. It holds until the job changes a link.
 pub struct LastFolder {
-    text: Cell<[u8; CAPACITY]>,
-    len: Cell<usize>,
+    text: Cell<[u8; u8::MAX as usize]>,
+    len: Cell<u8>,
+    /// The job's count of changed links, and its value when the folder was found.
+    changes: Cell<&'static AtomicU32>,
+    changes_then: Cell<u32>,
+    /// Stored last, and zero while the rest is being changed.
     start: Cell<u64>,
-    /// Stored last, and in one piece.
-    end: Cell<Option<Place>>,
+    end: Cell<u64>,
+    /// Where it led before its last name.
+    before: Cell<Option<Place>>,
     /// Each is a folder's node above that of a name in it, or zero.
     recent: [Cell<u64>; RECENT],
 }
 
 impl Default for LastFolder {
     fn default() -> Self {
+        static NONE: AtomicU32 = AtomicU32::new(0);
         LastFolder {
-            text: Cell::new([0; CAPACITY]),
+            text: Cell::new([0; _]),
             len: Cell::new(0),
+            changes: Cell::new(&NONE),
+            changes_then: Cell::new(0),
             start: Cell::new(0),
-            end: Cell::new(None),
+            end: Cell::new(0),
+            before: Cell::new(None),
             recent: [const { Cell::new(0) }; RECENT],
         }
     }
 }
 
 impl LastFolder {
-    /// As [`Names::walk`], with the place's node if it has one. For a lane's update.
+    /// The folder's text, if that started at `start` and still holds. An open can find out more than
+    /// was presumed, and so `is_sure`. For a lane's update, like all here.
     #[inline(always)]
-    pub fn walk<'a>(
+    fn text_from(&self, start: Place, is_sure: bool) -> Option<&[u8]> {
+        let known = self.start.get() & if is_sure { !0 } else { !PRESUMED };
+        let holds = usually(known == start.bits())
+            && usually(self.changes.get().load(Relaxed) == self.changes_then.get());
+        // SAFETY: only this lane's updates touch the text, and none other runs meanwhile.
+        holds.then(|| &unsafe { &*self.text.as_ptr() }[..self.len.get().into()])
+    }
+
+    /// The place of `path`, with its node if it has one, if it lies in the last folder.
+    #[inline(always)]
+    pub fn recall<'a>(
         &self,
         names: Names<'a>,
         index: &NameIndex,
-        start: Place,
-        path: &[u8],
+        (start, path): (Place, &[u8]),
         grow: Grow,
-    ) -> (Place, Option<&'a Node>) {
-        // SAFETY: only this lane's updates touch the text, and none other runs meanwhile.
-        let text = unsafe { &*self.text.as_ptr() };
-        if let Some(folder) = self.end.get()
-            && usually(self.start.get() == start.bits())
-            && let Some(name) = text.get(..self.len.get()).and_then(|text| path.strip_prefix(text))
+        is_sure: bool,
+    ) -> Option<(Place, Option<&'a Node>)> {
+        let name = path.strip_prefix(self.text_from(start, is_sure)?)?;
+        let recent = self.slot(path);
+        if usually(recent.get() >> 32 == self.end.get())
+            && let Some(at) = Ref::<Node>::new(recent.get() as u32)
+            && let Some((node, known)) = names.arena.with_bytes(at, |node| node.len.get().into())
+            && usually(known == name)
         {
-            let recent = self.slot(path);
-            if usually(recent.get() >> 32 == folder.bits())
-                && let Some(at) = Ref::<Node>::new(recent.get() as u32)
-                && let Some((node, known)) =
-                    names.arena.with_bytes(at, |node| node.len.get().into())
-                && usually(known == name)
-            {
-                return (Place::at(at), Some(node));
-            }
-            rare();
-            if let Some(place) = step(names, index, folder, name, grow, recent) {
-                return (place, names.node(place));
-            }
+            return Some((Place::at(at), Some(node)));
         }
         rare();
-        let place = self.walk_anew(names, index, start, path, grow);
-        (place, names.node(place))
+        let place = step(names, index, Place::from_bits(self.end.get())?, name, grow, recent)?;
+        Some((place, names.node(place)))
     }
 
     /// Names in one folder differ mostly near their end, and hashing one word costs next to nothing.
@@ -86,45 +97,45 @@ impl LastFolder {
         &self.recent[(word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize]
     }
 
-    /// The last folder's parent and the rest of `path`, if that goes through it. A shuffled data set
-    /// comes from another class's folder each time.
-    fn common_parent<'a>(
+    /// Where the last folder's text led before its last name, and the rest of `folders`, if that goes
+    /// the same way. A shuffled data set comes from another class's folder each time.
+    #[inline(always)]
+    pub fn common_parent<'a>(
         &self,
-        names: Names<'_>,
-        start: Place,
-        path: &'a [u8],
-    ) -> Option<(Place, &'a [u8])> {
-        let end = self.end.get().filter(|_| self.start.get() == start.bits())?;
-        // SAFETY: as in `walk`.
-        let text = unsafe { &*self.text.as_ptr() }.get(..self.len.get())?;
-        let (parent, name) = split(text.strip_suffix(b"/")?);
-        is_component(name).then_some((names.parent(end), path.strip_prefix(parent)?))
+        (start, folders): (Place, &'a [u8]),
+        is_sure: bool,
+    ) -> Option<(Reached, &'a [u8])> {
+        let (_, text) = self.text_from(start, is_sure)?.split_last()?;
+        let len = text.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+        let rest = folders.strip_prefix(&text[..len])?;
+        let (place, is_presumed) = (self.before.get()?, self.start.get() & PRESUMED != 0);
+        // Each must go on with a name, and not with `.` or a second slash.
+        let is_name = |text: &[u8]| text.first().is_some_and(|first| !b"./".contains(first));
+        (is_name(&text[len..]) && is_name(rest))
+            .then_some((Reached { place, before: place, is_presumed }, rest))
     }
 
-    #[inline(never)]
-    fn walk_anew(
+    /// Keeps where `folders` led from `start` when `changes` had the value beside it.
+    #[inline(always)]
+    pub fn remember(
         &self,
-        names: Names<'_>,
-        index: &NameIndex,
-        start: Place,
-        path: &[u8],
-        grow: Grow,
-    ) -> Place {
-        let (folder, name) = split(path);
-        let (from, rest) = self.common_parent(names, start, path).unwrap_or((start, path));
-        let place = names.walk_by(from, rest, grow, |at, name| index.step(names, at, name, grow));
-        if place.below() == 0 && is_component(name) && folder.len() <= CAPACITY {
-            // A signal handler may jump out of this at any point.
-            self.end.set(None);
-            compiler_fence(SeqCst);
-            // SAFETY: as in `walk`, which is done with the text.
-            unsafe { (&mut *self.text.as_ptr())[..folder.len()].copy_from_slice(folder) };
-            self.len.set(folder.len());
-            self.start.set(start.bits());
-            compiler_fence(SeqCst);
-            self.end.set(Some(names.parent(place)));
-        }
-        place
+        (start, folders): (Place, &[u8]),
+        reached: Reached,
+        changes: (&'static AtomicU32, u32),
+    ) {
+        let Ok(len) = u8::try_from(folders.len()) else { return };
+        // A signal handler may jump out of this at any point.
+        self.start.set(0);
+        compiler_fence(SeqCst);
+        // SAFETY: as in `text_from`, whose callers are done with the text.
+        unsafe { (&mut *self.text.as_ptr())[..folders.len()].copy_from_slice(folders) };
+        self.len.set(len);
+        self.changes.set(changes.0);
+        self.changes_then.set(changes.1);
+        self.end.set(reached.place.bits());
+        self.before.set(Some(reached.before));
+        compiler_fence(SeqCst);
+        self.start.set(start.bits() | if reached.is_presumed { PRESUMED } else { 0 });
     }
 }
 
@@ -145,9 +156,12 @@ fn step(
     Some(place)
 }
 
-/// A path up to and with its last slash, and the rest.
-fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1))
+/// A path's folders, with their last slash, and its last name. One that ends in a slash, `.` or `..`
+/// is all folders.
+#[inline(always)]
+pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    let at = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
+    path.split_at(if matches!(&path[at..], b"." | b"..") { path.len() } else { at })
 }
 
 #[inline(always)]

@@ -10,6 +10,8 @@ pub mod device;
 pub mod harvest;
 pub mod last_folder;
 pub mod layout;
+#[forbid(unsafe_code)]
+pub mod links;
 pub mod name_index;
 pub mod names;
 #[forbid(unsafe_code)]

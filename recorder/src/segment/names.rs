@@ -1,18 +1,21 @@
 //! Paths, as a tree of components. Walking a path resolves `.`, `..` and `//` as text, finds out
-//! whether it is excluded, and stores a folder's name once for all its files.
+//! whether it is excluded, and stores a folder's name once for all its files. The module `links`
+//! follows symbolic links in it.
 
+use alloc::vec::Vec;
 use core::num::NonZeroU64;
 
 use super::arena::{Arena, Slab};
 use super::layout::{Node, Ref, U8, rule};
+use super::links::{Origin, Question, Trust};
 
 /// Folders whose files are the system's, not the job's.
 const SYSTEM_FOLDERS: [&str; 14] = [
     "/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/proc", "/run",
     "/sbin", "/sys", "/usr", "/var",
 ];
-/// Folders inside those that do hold jobs' data.
-const DATA_FOLDERS: [&str; 2] = ["/var/tmp", "/var/opt/cray/dws/mounts"];
+/// Folders inside those that do hold jobs' data. On image-based systems `/home` leads to `/var/home`.
+const DATA_FOLDERS: [&str; 3] = ["/var/home", "/var/tmp", "/var/opt/cray/dws/mounts"];
 /// Names that lead to some other file.
 const ALIASES: [&str; 7] = [
     "/dev/fd",
@@ -97,6 +100,16 @@ pub enum Grow {
     Always,
 }
 
+/// The folders that count, and those that do not, besides the built-in ones.
+pub struct Rules<'a> {
+    /// Those that the user includes.
+    pub include: &'a [Vec<u8>],
+    /// Those that the user excludes.
+    pub exclude: &'a [Vec<u8>],
+    /// Those in which MPI keeps its own files, which it names as they are given here.
+    pub runtime: &'a [Vec<u8>],
+}
+
 /// A lane's way to the tree.
 #[derive(Clone, Copy)]
 pub struct Names<'a> {
@@ -108,28 +121,51 @@ pub struct Names<'a> {
 
 impl<'a> Names<'a> {
     /// Makes the root, and a node for each rule. The user's come last, and so win a tie.
-    pub fn plant(self, include: &[&[u8]], exclude: &[&[u8]]) -> Option<()> {
+    pub fn plant(self, rules: &Rules<'_>) -> Option<()> {
+        let Rules { include, exclude, runtime } = *rules;
         let header = self.arena.header();
         header.root.set(self.slab.take(self.arena, 0)?.0);
         let (at, excluded) = self.slab.take::<Node>(self.arena, 0)?;
         excluded.flags.set(rule::EXCLUDED);
         header.excluded.set(at);
 
-        let mut rules = alloc::vec::Vec::new();
-        rules.extend(SYSTEM_FOLDERS.map(|path| (path.as_bytes(), rule::EXCLUDED)));
-        rules.extend(DATA_FOLDERS.map(|path| (path.as_bytes(), 0)));
-        rules.extend(exclude.iter().map(|&path| (path, rule::EXCLUDED)));
-        rules.extend(include.iter().map(|&path| (path, 0)));
-        rules.extend(ALIASES.map(|path| (path.as_bytes(), rule::EXCLUDED | rule::ALIAS)));
+        let mut rules = Vec::new();
+        rules.extend(SYSTEM_FOLDERS.map(|path| (path.as_bytes(), rule::EXCLUDED, Origin::BuiltIn)));
+        rules.extend(DATA_FOLDERS.map(|path| (path.as_bytes(), 0, Origin::BuiltIn)));
+        rules.extend(
+            exclude.iter().chain(runtime).map(|path| (&path[..], rule::EXCLUDED, Origin::User)),
+        );
+        rules.extend(include.iter().map(|path| (&path[..], 0, Origin::User)));
+        let alias = rule::EXCLUDED | rule::ALIAS;
+        rules.extend(ALIASES.map(|path| (path.as_bytes(), alias, Origin::Kernel)));
+        let plant = |path: &[u8]| self.node(self.walk(self.root()?, path, Grow::Always));
         // Outer rules first, since a node takes its parent's flags when it is made.
-        let depths: alloc::vec::Vec<_> = rules.iter().map(|it| components(it.0).count()).collect();
+        let depths: Vec<_> = rules.iter().map(|it| components(it.0).count()).collect();
         for depth in 0..=*depths.iter().max()? {
-            for (&(path, flags), _) in rules.iter().zip(&depths).filter(|it| *it.1 == depth) {
-                self.node(self.walk(self.root()?, path, Grow::Always))?.flags.set(flags);
+            for (&(path, flags, origin), _) in rules.iter().zip(&depths).filter(|it| *it.1 == depth)
+            {
+                let node = plant(path)?;
+                node.flags.set(flags);
+                node.set_origin(origin);
             }
         }
-        let shm = self.node(self.walk(self.root()?, b"/dev/shm", Grow::Always))?;
+        let shm = plant(b"/dev/shm")?;
         shm.flags.set(shm.flags.get() | rule::SHARED_MEMORY);
+        [plant(b"/dev")?, shm].iter().for_each(|node| node.set_fixed());
+        [plant(b"/proc")?, plant(b"/sys")?].iter().for_each(|node| node.set_origin(Origin::Kernel));
+
+        // A rule that is given by a link's name holds for the true name too.
+        for (count, rules) in header.rules.iter().zip([include, exclude]) {
+            count.set(rules.len().min(u16::MAX.into()) as u16);
+        }
+        let mut buffer = Vec::new();
+        for path in exclude.iter().chain(include) {
+            buffer.resize(2 * libc::PATH_MAX as usize, 0);
+            let (start, grow, trust) = (self.root()?, Grow::Always, Trust::Untried);
+            let from = libc::AT_FDCWD;
+            let question = Question { from, start, has_moved: false, path, file: 0, grow, trust };
+            self.links().ask(&question, &mut buffer);
+        }
         Some(())
     }
 
@@ -164,25 +200,13 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// Follows the components of `path` from `place`.
-    pub fn walk(self, place: Place, path: &[u8], grow: Grow) -> Place {
-        self.walk_by(place, path, grow, |folder, name| self.step(folder, name, grow, true))
-    }
-
-    /// The same, where `last_step` follows the last name.
-    pub fn walk_by(
-        self,
-        mut place: Place,
-        path: &[u8],
-        grow: Grow,
-        last_step: impl Fn(Place, &[u8]) -> Place,
-    ) -> Place {
+    /// Follows the components of `path` from `place`, as text.
+    pub fn walk(self, mut place: Place, path: &[u8], grow: Grow) -> Place {
         let mut components = components(path).peekable();
         while let Some(component) = components.next() {
             place = match component {
                 b".." => self.parent(place),
-                _ if components.peek().is_none() => last_step(place, component),
-                _ => self.step(place, component, grow, false),
+                _ => self.step(place, component, grow, components.peek().is_none()),
             };
         }
         place
@@ -205,7 +229,7 @@ impl<'a> Names<'a> {
             let original = theirs.get(place.node())?;
             node.kind.set(node.kind.get().max(original.kind.get()));
             node.block.set(original.block.get());
-            let lustre = original.flags.get() & (rule::LAYOUT_WANTED | rule::DEVICE);
+            let lustre = original.flags.get() & (rule::LOOK_WANTED | rule::DEVICE);
             node.flags.set(node.flags.get() & !rule::DEVICE | lustre);
         }
         Some(ours)
@@ -243,7 +267,7 @@ impl<'a> Names<'a> {
                     continue;
                 };
                 let node = self.arena.get(at)?;
-                if node.hash.get() == hash && name_of(self.arena, at)? == name {
+                if node.hash.get() == (hash >> 24) as u8 && name_of(self.arena, at)? == name {
                     return Some(Place::at(at));
                 }
                 (link, route) = (&node.branches[route as usize & 3], route.rotate_right(2));
@@ -272,14 +296,15 @@ impl<'a> Names<'a> {
         let cells = self.arena.slice(at.cast::<U8>(), size_of::<Node>() + name.len())?;
         cells[size_of::<Node>()..].iter().zip(name).for_each(|(cell, &byte)| cell.set(byte));
         node.len.set(len);
-        node.hash.set(hash);
+        node.hash.set((hash >> 24) as u8);
         node.flags.set(flags);
         node.parent.set(folder);
         Some(at)
     }
 }
 
-fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// The names in a path, without `.`.
+pub fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|component| !matches!(component, [] | [b'.']))
 }
 

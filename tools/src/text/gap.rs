@@ -35,6 +35,11 @@ pub fn gaps(process: &Counters) -> impl Iterator<Item = (Gap, u64, String)> {
                  when threads share one without flockfile",
                 counted(count, "stream")
             ),
+            Gap::ForeignFileSystem => {
+                "another preloaded library serves files in a way that iolens cannot follow; put \
+                 iolens first in LD_PRELOAD if it is not"
+                    .into()
+            }
         };
         (gap, count, format!("Calls may be missing: {reason}."))
     })

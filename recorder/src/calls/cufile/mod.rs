@@ -8,9 +8,8 @@ use core::ffi::c_int;
 use super::deferred::{Carrier, Request, forget_cursors};
 pub use super::deferred::{End, Transfer};
 use super::handle::{Effect, File};
+use crate::attributes::identity;
 use crate::clock::Span;
-use crate::sys;
-use crate::sys::kernel::fs;
 use crate::sys::registry::Registry;
 
 /// The registered files by handle.
@@ -28,16 +27,12 @@ pub struct Handle {
     pub file: File,
 }
 
-fn inode_of(fd: c_int) -> Option<(u64, u64)> {
-    fs::fstat(sys::borrow(fd)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
-}
-
 impl Handle {
     /// Notes that `id` stands for `file`, which is open as `fd`.
     pub fn register(id: u64, file: File, fd: c_int) {
         // Closing the driver ends all handles, and their numbers come round again.
         Handle::forget(id);
-        let handle = Handle { id, inode: inode_of(fd).unwrap_or_default(), file };
+        let handle = Handle { id, inode: identity(fd).unwrap_or_default(), file };
         HANDLES.insert(id, handle);
         INODES.insert(handle.inode.1, handle);
     }
@@ -57,7 +52,7 @@ impl Handle {
 
     /// The registered file that a descriptor is open on.
     pub fn beneath(fd: c_int) -> Option<Handle> {
-        let inode = inode_of(fd)?;
+        let inode = identity(fd)?;
         INODES.entries(inode.1).map(|entry| entry.value).find(|handle| handle.inode == inode)
     }
 

@@ -1,30 +1,41 @@
 //! Files' layouts on Lustre. The client has a file's layout once it is open, and hands it out as an
-//! extended attribute. That is also how Lustre is told from other file systems: `statfs` would ask
-//! every server, and wait for one that is down.
+//! extended attribute. That is also how Lustre is told from local file systems: `statfs` would ask
+//! every server, and wait for one that is down. Other remote ones might pass the question on to their
+//! server, and so are never asked.
 
 mod lov;
 
+use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU64};
 
+use logfile::Kind;
+use once_cell::race::OnceBox;
+
+use crate::attributes::{self, Storage};
+use crate::job;
 use crate::lane::Busy;
 use crate::segment::layout::{LAYOUT, Node, Ref, Text, U8, rule};
 use crate::segment::names::Place;
 use crate::segment::tally::{Writer, extra};
-use crate::sys::kernel::fs;
+use crate::sys::kernel::fs::{self, Access};
 use crate::sys::kernel::io::Errno;
-use crate::sys::{self, memory};
+use crate::sys::{self, memory, workshop};
 
 /// `XATTR_SIZE_MAX`.
 const LARGEST: usize = 64 << 10;
 /// Other file systems may say that a file has no such attribute, as Lustre does of a file that has
 /// no layout yet. One that says so this often, and never has one, is not Lustre.
-const DOUBTS: u8 = 8;
+const DOUBTS: u8 = UNDOUBTED + 8;
+const UNDOUBTED: u8 = 1;
+/// Not even the device's sort of storage is known.
+const UNSEEN: u8 = 0;
 const LUSTRE: u8 = u8::MAX;
 
-/// The devices that were seen, each as one more than its number, with its doubts or [`LUSTRE`]. Of a
-/// file on any further one, the layout is always asked for.
+/// The devices that were seen, each with its doubts or [`LUSTRE`]. Of a
+/// file on any further one, or whose device is not known, the mount table tells.
 static DEVICES: [(AtomicU64, AtomicU8); 15] = [const { (AtomicU64::new(0), AtomicU8::new(0)) }; 15];
 
 fn is_ruled_out(index: usize) -> bool {
@@ -32,34 +43,77 @@ fn is_ruled_out(index: usize) -> bool {
 }
 
 /// Notes that a regular file's layout is wanted, unless its device is known not to be Lustre.
-pub(super) fn note_file(node: &Node, device: u64) {
-    let key = device.wrapping_add(1);
+pub(super) fn note_file(node: &Node, device: u64, storage: Option<Storage>) {
     let is_its = |slot: &AtomicU64| match slot.load(Relaxed) {
-        0 => slot.compare_exchange(0, key, Relaxed, Relaxed).err().is_none_or(|other| other == key),
-        other => other == key,
+        _ if device == 0 => false,
+        0 => slot.compare_exchange(0, device, Relaxed, Relaxed).err().is_none_or(|it| it == device),
+        other => other == device,
     };
     let index = DEVICES.iter().position(|(slot, _)| is_its(slot)).unwrap_or(DEVICES.len());
+    judge(index, storage.or((!attributes::is_anonymous(device)).then_some(Storage::Locking)));
     if !is_ruled_out(index) {
-        let bits = rule::LAYOUT_WANTED | (index as u8) << rule::DEVICE.trailing_zeros();
+        let bits = rule::LOOK_WANTED | (index as u8) << rule::DEVICE.trailing_zeros();
         node.flags.set(node.flags.get() & !rule::DEVICE | bits);
     }
 }
 
+/// Gives a device its first verdict.
+fn judge(index: usize, storage: Option<Storage>) -> Option<()> {
+    let (verdict, storage) = (&DEVICES.get(index)?.1, storage?);
+    let first = if storage == Storage::Remote { DOUBTS } else { UNDOUBTED };
+    (verdict.load(Relaxed) == UNSEEN).then(|| verdict.store(first, Relaxed))
+}
+
+/// Lustre's mount points, each with a slash at its end.
+fn mount_points() -> Option<&'static [Vec<u8>]> {
+    static FOUND: OnceBox<Vec<Vec<u8>>> = OnceBox::new();
+    let find = || {
+        let has_client = fs::access(c"/proc/fs/lustre", Access::EXISTS).is_ok();
+        let mounts = has_client.then(job::mounts).into_iter().flatten();
+        Box::new(
+            mounts
+                .filter(|it| it.fs_type == "lustre")
+                .map(|it| [it.path, b"/".into()].concat())
+                .collect(),
+        )
+    };
+    FOUND.get().or_else(|| workshop::run(|| FOUND.get_or_init(find))).map(Vec::as_slice)
+}
+
 impl Busy {
+    /// Whether `fd`, on the device with this index, may be asked for its layout.
+    fn may_be_lustre(&self, fd: c_int, index: usize) -> Option<bool> {
+        if let Some((_, verdict)) = DEVICES.get(index) {
+            if verdict.load(Relaxed) == UNSEEN {
+                judge(index, attributes::of(fd).ok()?.storage.or(Some(Storage::Remote)));
+            }
+            return Some(!is_ruled_out(index));
+        }
+        let points = mount_points().filter(|points| !points.is_empty())?;
+        self.with_scratch(|buffer| {
+            attributes::name(fd, buffer).map(|name| points.iter().any(|it| name.starts_with(it)))
+        })
+    }
+
     /// Reads the layout of the file at `place`, which is open as `fd`, into its record.
     #[cold]
     #[inline(never)]
     pub(super) fn read_layout(&self, fd: c_int, place: Place, record: Writer<'_>) -> Option<()> {
-        let (fd, node) = (sys::borrow(fd)?, self.names().node(place)?);
+        let (file, node) = (sys::borrow(fd)?, self.names().node(place)?);
         let ask = |buffer: &mut [u8]| {
-            let len = fs::fgetxattr(fd, c"lustre.lov", &mut *buffer)?;
+            let len = fs::fgetxattr(file, c"lustre.lov", &mut *buffer)?;
             keep(record, &buffer[..len]);
             Ok(lov::may_grow(&buffer[..len]))
         };
         let index = usize::from(node.flags.get() >> rule::DEVICE.trailing_zeros());
-        let answer = match (!is_ruled_out(index)).then(|| self.with_scratch(ask)) {
-            Some(Err(Errno::RANGE)) => with_room(ask)?,
-            other => other.unwrap_or(Err(Errno::NOTSUP)),
+        let is_file = node.kind.get() == Kind::FILE.0;
+        if !is_file || self.may_be_lustre(fd, index) != Some(true) {
+            node.flags.set(node.flags.get() & !rule::LOOK_WANTED);
+            return None;
+        }
+        let answer = match self.with_scratch(ask) {
+            Err(Errno::RANGE) => with_room(ask)?,
+            other => other,
         };
         let next = |known| match answer {
             _ if known == LUSTRE || known == DOUBTS => None,
@@ -70,7 +124,7 @@ impl Busy {
         let verdict = DEVICES.get(index).map(|(_, of)| of.fetch_update(Relaxed, Relaxed, next));
         let may_come = answer == Err(Errno::NODATA) && verdict.is_some();
         if !answer.unwrap_or(may_come) {
-            node.flags.set(node.flags.get() & !rule::LAYOUT_WANTED);
+            node.flags.set(node.flags.get() & !rule::LOOK_WANTED);
         }
         Some(())
     }

@@ -5,8 +5,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Counter, Layer, Operation};
 
+use crate::attributes;
 use crate::calls::{Call, Outcome};
-use crate::sys::kernel::fs;
 
 impl Call {
     /// Counts a metadata call that has just returned, with an amount for each of `counters` if it
@@ -89,9 +89,8 @@ pub fn clone(
     let call = Call::begin(fd, Layer::POSIX, Operation::METADATA);
     let result = real();
     if let Some(call) = call {
-        let size = |fd| Some(fs::fstat(crate::sys::borrow(fd)?).ok()?.st_size as u64);
         let bytes = match (result >= 0).then(source) {
-            Some((from, offset, 0)) => size(from).unwrap_or(0).saturating_sub(offset),
+            Some((from, offset, 0)) => attributes::size(from).unwrap_or(0).saturating_sub(offset),
             other => other.map_or(0, |(_, _, len)| len),
         };
         call.returned(result < 0, &[(Counter::Clones, 1), (Counter::BytesCloned, bytes)]);

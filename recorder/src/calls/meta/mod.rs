@@ -6,7 +6,7 @@ mod name;
 pub use descriptor::{clone, on_descriptor, seek, sync};
 use logfile::Counter;
 pub(super) use name::on_name;
-pub use name::{on_path, rename, stat};
+pub use name::{on_path, rename, stat, symlink};
 
 use crate::clock::Span;
 use crate::lane::{Account, Busy};

@@ -6,10 +6,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use logfile::{Counter, Kind, Layer, Operation};
 
 use crate::calls::Outcome;
-use crate::calls::path::{Facts, Path};
+use crate::calls::path::{Facts, Path, Seen};
 use crate::clock::Span;
 use crate::lane::{Account, Busy, Lane};
-use crate::segment::layout::{EXAMINED, SPECIAL, rule};
+use crate::segment::layout::{EXAMINED, Node, SPECIAL, rule};
+use crate::segment::links::Standing;
 use crate::segment::names::{Grow, Place};
 
 /// How many names a process adds for calls that failed. Later ones go to their folder's pool, so
@@ -57,14 +58,14 @@ impl Busy {
     ) -> Option<()> {
         // SAFETY: the caller's promise.
         let text = unsafe { path.text_after(Some(error)) }.filter(|text| !text.is_empty())?;
-        let mut place = self.place_of(path.folder, text, Grow::Never)?;
+        let mut place = self.place_of(path.folder, text, Grow::Never, Seen::Nothing)?;
         let added = &self.process.failed_names;
         if place.below() > 0
             && self.names().rules(place) & rule::EXCLUDED == 0
             && added.load(Relaxed) < FAILED_NAMES
         {
             added.fetch_add(1, Relaxed);
-            place = self.place_of(path.folder, text, Grow::IfRoom)?;
+            place = self.place_of(path.folder, text, Grow::IfRoom, Seen::Nothing)?;
         }
         let account = self.counted(place, layer)?;
         if matches!(error, libc::ENOENT | libc::ENOTDIR) {
@@ -96,12 +97,54 @@ impl Busy {
                 _ if node.kind.get() == Kind::MISSING.0 => node.kind.set(Kind::UNEXAMINED.0),
                 _ => {}
             }
-            if matches!(counter, Counter::Unlinks | Counter::RenameSources | Counter::RenameTargets)
+            if let Counter::Mkdirs
+            | Counter::Unlinks
+            | Counter::RenameSources
+            | Counter::RenameTargets = counter
             {
-                node.block.set(node.block_size());
+                self.replaced(place, node, counter == Counter::Mkdirs);
             }
         }
         account
+    }
+
+    /// Notes that a name now stands for something else, or for nothing.
+    fn replaced(&self, place: Place, node: &Node, is_new_folder: bool) {
+        let names = self.names();
+        node.block.set(node.block_size());
+        if node.was_link() {
+            names.link_changed(Some(place));
+        }
+        match is_new_folder {
+            true => names.links().made_folder(node),
+            false => node.forget_standing(),
+        }
+    }
+
+    /// Keeps what a `stat` of `path` has told that is news, and returns the place that it was about.
+    ///
+    /// # Safety
+    /// The real call must have accepted `path`.
+    #[inline(never)]
+    unsafe fn learn(&self, path: Path, place: Place, facts: Facts) -> Option<Place> {
+        let names = self.names();
+        if facts.kind() == Kind::UNEXAMINED.0 {
+            let node = names.node(place).filter(|node| !node.was_link())?;
+            names.links().settle(node, Standing::Unread, None);
+            return None;
+        }
+        // SAFETY: the caller's promise.
+        let text = unsafe { path.text_after(None) }.filter(|text| !text.is_empty());
+        let behind =
+            text.and_then(|text| self.behind((path.folder, text), place, facts, Seen::Success));
+        let node = names.node(behind.unwrap_or(place)).filter(|node| !facts.are_in(node));
+        if let Some(node) = node {
+            facts.note_in(node);
+            if self.may_be_link(node) {
+                node.flags.set(node.flags.get() | rule::LOOK_WANTED);
+            }
+        }
+        behind
     }
 
     /// The place of a path that a call has accepted; none if it is a descriptor of no file.
@@ -112,7 +155,7 @@ impl Busy {
         // SAFETY: the caller's promise.
         match unsafe { path.text_after(None) }? {
             [] if path.folder != libc::AT_FDCWD => self.place_of_descriptor(path.folder),
-            text => self.place_of(path.folder, text, Grow::IfRoom),
+            text => self.place_of(path.folder, text, Grow::IfRoom, Seen::Success),
         }
     }
 }
@@ -161,8 +204,17 @@ unsafe fn examine<R: Outcome>(
         span: Span,
     ) -> Option<()> {
         // SAFETY: the call has accepted the path.
-        let place = unsafe { lane.accepted(path) }?;
-        facts.zip(lane.names().node(place)).inspect(|(facts, node)| facts.note_in(node));
+        let mut place = unsafe { lane.accepted(path) }?;
+        if let Some((facts, node)) = facts.zip(lane.names().node(place))
+            && !facts.are_in(node)
+        {
+            if lane.is_plain_file(node, facts) {
+                facts.note_in(node);
+            } else {
+                // SAFETY: as above.
+                place = unsafe { lane.learn(path, place, facts) }.unwrap_or(place);
+            }
+        }
         if facts.is_none_or(|facts| facts.kind() != SPECIAL) {
             lane.spend(lane.succeeded_on(place, counter)?, span);
         }
@@ -176,6 +228,31 @@ unsafe fn examine<R: Outcome>(
                 Some(error) => lane.failed_on(path, Layer::POSIX, error, span),
             };
         }
+    };
+    on_name(Layer::POSIX, Operation::METADATA, real, count).0
+}
+
+/// Counts `real`, which makes a symbolic link at `path`.
+///
+/// # Safety
+/// `real` must be given that path.
+pub unsafe fn symlink<R: Outcome>(path: impl Into<Path>, real: impl FnOnce() -> R) -> R {
+    let path = path.into();
+    let count = |lane: &Busy, result: R, span| {
+        if let Some(error) = result.error() {
+            // SAFETY: the caller's promise.
+            unsafe { lane.failed_on(path, Layer::POSIX, error, span) };
+            return;
+        }
+        // SAFETY: the caller's promise.
+        let (names, place) = (lane.names(), unsafe { lane.accepted(path) });
+        names.link_changed(place);
+        if let Some(node) = place.and_then(|place| names.node(place)) {
+            node.block.set(node.block_size());
+            names.links().settle(node, Standing::Unread, None);
+        }
+        let account = place.and_then(|place| lane.succeeded_on(place, Counter::OtherMetadata));
+        account.inspect(|&account| lane.spend(account, span));
     };
     on_name(Layer::POSIX, Operation::METADATA, real, count).0
 }
@@ -215,6 +292,8 @@ pub unsafe fn rename<R: Outcome>(
             account.writer.renamed_from(source.node());
         }
         if may_be_folder {
+            // It may be a link too, or have links in it.
+            [source, target].into_iter().for_each(|place| lane.names().link_changed(place));
             lane.folders_moved([source, target]);
         }
     };

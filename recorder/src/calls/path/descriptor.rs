@@ -1,13 +1,16 @@
 //! Which file a descriptor is, where no hook saw it being opened.
 
-use core::ffi::{CStr, c_int};
+use core::ffi::c_int;
 
-use super::{Facts, UNKNOWN_FOLDER, has_diverged};
+use super::{Facts, UNKNOWN_FOLDER, has_diverged, without_deleted};
+use crate::attributes::{self, Attributes};
+use crate::calls::{foreign, reuse};
 use crate::descriptors::{self, Opened};
 use crate::lane::{Busy, Lane};
 use crate::segment::layout::SPECIAL;
 use crate::segment::names::{Grow, Place};
 use crate::sys::kernel::fs::{self, OFlags};
+use crate::sys::kernel::io::Errno;
 use crate::sys::{self, thread};
 
 impl Busy {
@@ -17,7 +20,7 @@ impl Busy {
         match tag.and_then(|tag| tag.file()?.name()) {
             Some((process, place)) => self.adopt(process, place),
             None => {
-                let opened = self.identify(fd, &fs::fstat(sys::borrow(fd)?).ok()?);
+                let opened = self.identify(fd, &attributes::of(fd).ok()?);
                 if !has_diverged()
                     && let Some(descriptor) = descriptors::force(fd)
                 {
@@ -30,29 +33,22 @@ impl Busy {
 
     /// Asks the kernel which file a descriptor is; none if its calls are not counted.
     #[cold]
-    pub(in crate::calls) fn identify(&self, fd: c_int, stat: &fs::Stat) -> Option<Opened> {
-        let facts = Facts::from(stat);
+    pub(in crate::calls) fn identify(&self, fd: c_int, found: &Attributes) -> Option<Opened> {
+        let (facts, names) = (Facts::from(found), self.names());
         if facts.kind() == SPECIAL {
             return None;
         }
-        let mut link = *b"/proc/self/fd/0000000000\0";
-        let digits = fd.checked_ilog10().unwrap_or(0) as usize + 1;
-        (0..digits).for_each(|place| {
-            link[13 + digits - place] = b'0' + (fd / 10i32.pow(place as u32) % 10) as u8
+        let named = self.with_scratch(|buffer| {
+            let name = attributes::name(fd, buffer)?;
+            let is_removed = found.links.is_none_or(|links| links == 0);
+            Some(self.place_of_absolute(if is_removed { without_deleted(name) } else { name }))
         });
-        link[14 + digits] = 0;
-        let link = CStr::from_bytes_until_nul(&link).ok()?;
-        let names = self.names();
-        let place = match self.follow_link(link, stat.st_nlink == 0) {
+        let place = match named {
             _ if thread::current().in_runtime.get() => names.excluded()?,
-            Some(place) => place,
+            Some(place) => place?,
+            None if found.links == Some(0) => return None,
             // Without `/proc`, or with too long a name, it is still the job's file.
-            None if stat.st_nlink > 0
-                && fs::readlinkat_raw(fs::CWD, link, &mut [0u8; 1]).is_err() =>
-            {
-                names.walk(names.root()?, UNKNOWN_FOLDER, Grow::IfRoom).down(1)
-            }
-            None => return None,
+            None => names.walk(names.root()?, UNKNOWN_FOLDER, Grow::IfRoom).down(1),
         };
         names.node(place).inspect(|node| facts.note_in(node));
         let appends =
@@ -61,13 +57,17 @@ impl Busy {
     }
 }
 
-/// Asks the kernel which file a descriptor is. The outer none: it is not open, or calls are not
-/// being counted. The inner none: it is no file.
+/// Asks the kernel which file a descriptor is, and returns that with its mark for [`reuse`]. The outer
+/// none: it is not open, or calls are not being counted. The inner none: it is no file.
 #[cold]
-pub(in crate::calls) fn identify(fd: c_int) -> Option<Option<Opened>> {
-    let stat = fs::fstat(sys::borrow(fd)?).ok()?;
-    if Facts::from(&stat).kind() == SPECIAL {
-        return Some(None);
+pub(in crate::calls) fn identify(fd: c_int) -> Option<(Option<Opened>, u64)> {
+    let found = attributes::of(fd);
+    if matches!(found, Err(Errno::BADF)) {
+        foreign::unknown_to_kernel(fd);
     }
-    Some(Lane::update()?.identify(fd, &stat))
+    let found = found.ok()?;
+    if Facts::from(&found).kind() == SPECIAL {
+        return Some((None, 0));
+    }
+    Some((Lane::update()?.identify(fd, &found), reuse::mark_of(&found)))
 }

@@ -1,35 +1,33 @@
 //! A file's kind and block size, which are kept with its name.
 
-use core::ffi::c_int;
-
 use logfile::Kind;
 
+use crate::attributes::{Attributes, Storage};
 use crate::calls::lustre;
 use crate::segment::layout::{EXAMINED, Node, SPECIAL};
-use crate::sys;
-use crate::sys::kernel::fs::{self, FileType};
+use crate::sys::kernel::fs::FileType;
 
 /// What a `stat` says of a file.
 #[derive(Clone, Copy)]
 pub struct Facts {
-    /// Its type and permissions.
-    pub mode: u32,
-    /// Its block size.
-    pub block: u64,
-    /// Its file system.
-    pub device: u64,
+    mode: u32,
+    block: u64,
+    /// Its file system, or zero.
+    pub(in crate::calls) device: u64,
+    storage: Option<Storage>,
 }
 
-impl From<&fs::Stat> for Facts {
-    fn from(stat: &fs::Stat) -> Facts {
-        Facts { mode: stat.st_mode, block: stat.st_blksize as u64, device: stat.st_dev }
+impl From<&Attributes> for Facts {
+    fn from(&Attributes { mode, block, device, storage, .. }: &Attributes) -> Facts {
+        Facts { mode, block, device, storage }
     }
 }
 
 impl Facts {
-    /// What the kernel says of a descriptor.
-    pub(in crate::calls) fn of(fd: c_int) -> Option<Facts> {
-        fs::fstat(sys::borrow(fd)?).ok().as_ref().map(Facts::from)
+    /// Those of a file with this type, block size and file system.
+    #[inline]
+    pub fn new(mode: u32, block: u64, device: u64) -> Facts {
+        Facts { mode, block, device, storage: None }
     }
 
     /// The kind of a file whose calls are counted, or `SPECIAL`.
@@ -43,17 +41,24 @@ impl Facts {
         }
     }
 
+    fn block_field(self) -> u32 {
+        (self.block as u32).min(EXAMINED - 1) | EXAMINED
+    }
+
+    /// Whether they are kept with the name already.
+    #[inline(always)]
+    pub(in crate::calls) fn are_in(self, node: &Node) -> bool {
+        (node.kind.get(), node.block.get()) == (self.kind(), self.block_field())
+    }
+
     /// Keeps them with the name, so that opening it needs no further system call.
     pub(in crate::calls) fn note_in(self, node: &Node) {
-        let block = (self.block as u32).min(EXAMINED - 1) | EXAMINED;
         // Other threads read these at every open, so they are written only when they change.
-        if self.kind() != Kind::UNEXAMINED.0
-            && (node.kind.get(), node.block.get()) != (self.kind(), block)
-        {
+        if self.kind() != Kind::UNEXAMINED.0 && !self.are_in(node) {
             node.kind.set(self.kind());
-            node.block.set(block);
+            node.block.set(self.block_field());
             if self.kind() == Kind::FILE.0 {
-                lustre::note_file(node, self.device);
+                lustre::note_file(node, self.device, self.storage);
             }
         }
     }

@@ -6,12 +6,13 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use logfile::Kind;
 
-use super::{Path, has_diverged};
+use super::{Path, has_diverged, without_deleted};
 use crate::descriptors::{self, OpenFile};
 use crate::lane::{Busy, Lane};
 use crate::process;
 use crate::segment::names::{Grow, Place};
 use crate::sys::arch;
+use crate::sys::kernel::fs;
 
 /// Set once libc may change the working folder by itself, as `nftw` can.
 static FOLDER_MOVES_UNSEEN: AtomicBool = AtomicBool::new(false);
@@ -38,12 +39,12 @@ pub unsafe fn change_folder(path: Path, real: impl FnOnce() -> c_int) -> c_int {
         let reckoned = Lane::update().zip(before).and_then(|(lane, (theirs, before))| {
             // SAFETY: the caller's promise.
             let text = unsafe { path.text_after(None) }?;
-            match path.folder {
-                libc::AT_FDCWD if !text.starts_with(b"/") => {
-                    Some(lane.names().walk(lane.adopt(theirs, before)?, text, Grow::IfRoom))
-                }
-                _ => lane.place_of(path.folder, text, Grow::IfRoom),
-            }
+            let start = match path.folder {
+                libc::AT_FDCWD if !text.starts_with(b"/") => lane.adopt(theirs, before),
+                _ => lane.start_for(path.folder, text),
+            }?;
+            lane.notice_rules_on_the_way(start, text);
+            Some(lane.names().walk(start, text, Grow::IfRoom))
         });
         process.working_folder.reckoned.store(reckoned.map_or(0, Place::bits), Relaxed);
         process.working_folder.forget();
@@ -82,7 +83,7 @@ impl Busy {
             let place = self
                 .ask_working_folder()
                 .or_else(reckoned)
-                .or_else(|| self.follow_link(c"/proc/self/cwd", true))?;
+                .or_else(|| self.removed_working_folder())?;
             if cached {
                 let _ = cache.known.compare_exchange(known, known | place.bits(), AcqRel, Relaxed);
             }
@@ -91,7 +92,15 @@ impl Busy {
     }
 
     #[cold]
-    fn ask_working_folder(&self) -> Option<Place> {
+    fn removed_working_folder(&self) -> Option<Place> {
+        self.with_scratch(|buffer| {
+            let len = fs::readlinkat_raw(fs::CWD, c"/proc/self/cwd", &mut *buffer).ok()?;
+            self.place_of_absolute(without_deleted(&buffer[..len]))
+        })
+    }
+
+    #[cold]
+    pub(super) fn ask_working_folder(&self) -> Option<Place> {
         self.with_scratch(|buffer| {
             // SAFETY: the call writes at most the buffer's length.
             let len = unsafe {

@@ -3,12 +3,14 @@
 mod descriptor;
 mod facts;
 mod folder;
+mod links;
 
 use core::ffi::{CStr, c_char, c_int};
 
 pub(super) use descriptor::identify;
 pub use facts::Facts;
 pub use folder::{change_folder, stop_caching_working_folder};
+pub(super) use links::Seen;
 
 #[doc(hidden)]
 pub use crate::process::WorkingFolder;
@@ -17,8 +19,7 @@ use crate::lane::Busy;
 use crate::process;
 use crate::segment::layout::Node;
 use crate::segment::names::{Grow, Place};
-use crate::sys::hint::rarely;
-use crate::sys::kernel::fs;
+use crate::sys::hint::{rare, rarely};
 use crate::sys::thread;
 
 /// Stands for a folder whose name cannot be found out.
@@ -88,10 +89,16 @@ pub(super) fn has_diverged() -> bool {
 }
 
 impl Busy {
-    /// The place of `text`, from `folder` if it is relative.
+    /// The place of `text`, from `folder` if it is relative. Links are followed but for the last name.
     #[inline(never)]
-    pub(super) fn place_of(&self, folder: c_int, text: &[u8], grow: Grow) -> Option<Place> {
-        Some(self.node_of(folder, text, grow)?.0)
+    pub(super) fn place_of(
+        &self,
+        folder: c_int,
+        text: &[u8],
+        grow: Grow,
+        seen: Seen,
+    ) -> Option<Place> {
+        Some(self.node_of(folder, text, grow, seen)?.0)
     }
 
     /// The same, with its node if it has one.
@@ -101,13 +108,24 @@ impl Busy {
         folder: c_int,
         text: &[u8],
         grow: Grow,
+        seen: Seen,
     ) -> Option<(Place, Option<&'static Node>)> {
         let names = self.names();
         if rarely(thread::current().in_runtime.get()) {
             return Some((names.excluded()?, None));
         }
-        let start = if text.starts_with(b"/") { names.root() } else { self.start_of(folder) };
-        Some(self.last_folder.walk(names, &self.process.name_index, start?, text, grow))
+        let (path, index) = ((self.start_for(folder, text)?, text), &self.process.name_index);
+        let known = self.last_folder.recall(names, index, path, grow, seen.descriptor().is_some());
+        known.or_else(|| {
+            rare();
+            let place = self.walk_anew(folder, path, grow, seen);
+            Some((place, names.node(place)))
+        })
+    }
+
+    #[inline(always)]
+    fn start_for(&self, folder: c_int, text: &[u8]) -> Option<Place> {
+        if text.starts_with(b"/") { self.names().root() } else { self.start_of(folder) }
     }
 
     #[inline(never)]
@@ -120,20 +138,18 @@ impl Busy {
         start.or_else(|| Some(names.walk(names.root()?, UNKNOWN_FOLDER, Grow::IfRoom)))
     }
 
+    /// The place of a path that the kernel gave.
     fn place_of_absolute(&self, path: &[u8]) -> Option<Place> {
         let names = self.names();
         // The kernel has other words for what has no path, and `memfd`s are memory.
         let is_file = path.starts_with(b"/") && !path.starts_with(b"/memfd:");
-        if is_file { Some(names.walk(names.root()?, path, Grow::IfRoom)) } else { None }
+        let place = names.walk(names.root().filter(|_| is_file)?, path, Grow::IfRoom);
+        names.links().vouch_for(place);
+        Some(place)
     }
+}
 
-    fn follow_link(&self, link: &CStr, removed: bool) -> Option<Place> {
-        self.with_scratch(|buffer| {
-            let len = fs::readlinkat_raw(fs::CWD, link, &mut *buffer).ok()?;
-            let path = &buffer[..len];
-            self.place_of_absolute(
-                path.strip_suffix(b" (deleted)").filter(|_| removed).unwrap_or(path),
-            )
-        })
-    }
+/// What `/proc` calls a file that has been removed, without the word that says so.
+fn without_deleted(path: &[u8]) -> &[u8] {
+    path.strip_suffix(b" (deleted)").unwrap_or(path)
 }

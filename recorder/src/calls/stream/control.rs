@@ -39,7 +39,7 @@ pub unsafe fn flush(stream: *mut FILE, access: Access, real: impl FnOnce() -> c_
     // SAFETY: the caller's promise.
     let Some((file, fd)) = (unsafe { File::of(stream) }) else { return real() };
     before_call(file, fd, access);
-    before_flush(file, fd);
+    let is_writing = !file.is_wide() && file.unflushed() > 0;
     let call = Call::begin(fd, Layer::STDIO, Operation::SYNC);
     let result = real();
     descriptors::get(fd).inspect(|descriptor| descriptor.buffer.mark_anyhow(file));
@@ -50,6 +50,13 @@ pub unsafe fn flush(stream: *mut FILE, access: Access, real: impl FnOnce() -> c_
                 .writer
                 .add(if result == 0 { Counter::Flushes } else { Counter::FailedWrites }, 1);
             bound.account.writer.add(Counter::SyncTime, span.ticks());
+            // Other writers may have moved the place where the bytes landed.
+            if is_writing
+                && bound.file.is_some_and(|open| open.is_shared())
+                && let Some(flow) = binding.stream_flow(Direction::Write)
+            {
+                file.position(fd, false).inspect(|&end| flow.effort.reach(end));
+            }
             spend(lane, binding, bound.account, Direction::Write, span, 0);
         });
     }

@@ -189,7 +189,8 @@ impl<'a> Begun<'a> {
             let unsure =
                 !buffered && !file.is_wide() && bound.file.is_some_and(|open| open.is_shared());
             if let Some(buffer) = buffer.filter(|buffer| unsure && buffer.is_mine_anyhow()) {
-                let now = file.position(fd, bound.appends);
+                // A write that reached the kernel has left the descriptor at the file's true end.
+                let now = file.position(fd, bound.appends && file.unflushed() >= bytes);
                 let fresh = direction.pick(buffer.not_pushed_back(bytes), bytes);
                 buffer.place_at(now.and_then(|now| now.checked_sub(fresh)));
             }

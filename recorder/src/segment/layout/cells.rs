@@ -116,6 +116,11 @@ impl<T> Link<T> {
         self.0.compare_exchange(0, target.0.get(), AcqRel, Acquire).is_ok()
     }
 
+    /// Empties it, and returns the target that it had.
+    pub fn take(&self) -> Option<Ref<T>> {
+        Ref::new(self.0.swap(0, AcqRel))
+    }
+
     /// Puts `target`, whose own link is `next`, at the head of the list that this link starts.
     pub fn push(&self, target: Ref<T>, next: &Link<T>) {
         let _ = self.0.fetch_update(AcqRel, Acquire, |head| {

@@ -70,8 +70,9 @@ pub mod rule {
     pub const ALIAS: u8 = 2;
     /// This is `/dev/shm`, where runtimes keep memory under names of their own.
     pub const SHARED_MEMORY: u8 = 4;
-    /// This file may be on Lustre, and its layout is not known for good.
-    pub const LAYOUT_WANTED: u8 = 8;
+    /// The next open must look closer: this is a file whose layout on Lustre is not known for good,
+    /// or a folder that may be a link.
+    pub const LOOK_WANTED: u8 = 8;
     /// With that, which of the process's devices it is on.
     pub const DEVICE: u8 = 0xf0;
     /// Those that a folder's children have too.
@@ -117,6 +118,11 @@ plain! {
         pub lost_calls: U64,
         /// The blocks of all threads' traces, newest first.
         pub traces: Link<TraceBlock>,
+        /// Those of the job's changes of links that this process made, and that outdate nothing it
+        /// knows. Any thread adds to it, atomically.
+        pub harmless_link_changes: U32,
+        /// The number of the user's rules that include, and that exclude.
+        pub rules: [U16; 2],
     }
 
     /// An [`Anchor`].
@@ -136,8 +142,12 @@ plain! {
         pub parent: Link<Node>,
         /// Its records.
         pub tallies: Link<Tally>,
-        /// The hash of its bytes.
-        pub hash: U32,
+        /// The top byte of the hash of its bytes.
+        pub hash: U8,
+        /// For a folder, a tag of the file system that its files are on, or zero.
+        pub device: U8,
+        /// Whether it is a link, and where its rule is from. The module `links` has its fields.
+        pub way: U16,
         /// The block size, with [`EXAMINED`] set while that and the kind are known to be current.
         pub block: U32,
         /// The number of its bytes.
@@ -416,10 +426,10 @@ impl Note {
 }
 
 impl Node {
-    /// Whether its layout on Lustre is still to be read.
+    /// Whether it has [`rule::LOOK_WANTED`].
     #[inline]
-    pub fn wants_layout(&self) -> bool {
-        self.flags.get() & rule::LAYOUT_WANTED != 0
+    pub fn wants_look(&self) -> bool {
+        self.flags.get() & rule::LOOK_WANTED != 0
     }
 
     /// The block size that the file last had, or zero.

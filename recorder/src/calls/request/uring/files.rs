@@ -5,14 +5,13 @@ use core::ffi::c_int;
 use logfile::Layer;
 
 use super::abi::REGISTER_FILES_SKIP;
+use crate::attributes;
 use crate::calls::Call;
-use crate::calls::path::Facts;
+use crate::calls::path::{Facts, Seen};
 use crate::calls::request::peek::{self, Reader};
 use crate::lane::Lane;
 use crate::segment::layout::{EXAMINED, SPECIAL, rule};
 use crate::segment::names::Grow;
-use crate::sys::kernel::fd::BorrowedFd;
-use crate::sys::kernel::fs::{self, AtFlags};
 use crate::sys::registry::Registry;
 
 /// What a request is on.
@@ -39,7 +38,8 @@ impl Target {
             // SAFETY: the job keeps a path until it is submitted.
             let path = unsafe { peek::path(address as usize) }.filter(|path| !path.is_empty())?;
             let lane = Lane::current()?.enter();
-            let place = lane.place_of(folder, path.to_bytes(), Grow::IfRoom)?;
+            let place = lane.place_of(folder, path.to_bytes(), Grow::IfRoom, Seen::Nothing)?;
+            let place = lane.names().links().target(place).unwrap_or(place);
             let (rules, node) = (lane.names().rules(place), lane.names().node(place));
             if rules & rule::ALIAS != 0 {
                 return None;
@@ -60,9 +60,7 @@ impl Target {
 }
 
 fn examine(folder: c_int, path: &core::ffi::CStr) -> Option<Facts> {
-    let folder: BorrowedFd<'_> = crate::sys::borrow(folder).unwrap_or(fs::CWD);
-    let stat = fs::statat(folder, path, AtFlags::empty()).ok()?;
-    Some(Facts::from(&stat))
+    attributes::behind(folder, path).ok().as_ref().map(Facts::from)
 }
 
 /// The table of the ring with this id. A slot stays with its file when the descriptor is closed.

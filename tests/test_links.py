@@ -1,0 +1,138 @@
+"""A file has one record, under its true name, whatever symbolic links lead to it."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.figures import Figures, script
+from support.scenario import counted
+from support.server import UNSHARE, profiled, python
+from support.tools import need
+
+
+@pytest.fixture(autouse=True)
+def _links(job):
+    for folder in ("real/deep/sub", "other"):
+        (job.data / folder).mkdir(parents=True)
+    (job.data / "link").symlink_to(job.data / "real/deep")
+    (job.data / "chain").symlink_to("link/sub/..")
+    (job.data / "loop").symlink_to("loop")
+
+
+@pytest.fixture
+def elsewhere(job):
+    """A folder on another file system."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        if Path(folder).stat().st_dev == job.data.stat().st_dev:
+            pytest.skip("the test's folder is in /dev/shm")
+        yield Path(folder)
+
+
+def write(*names):
+    return "".join(f"f = create({name!r}); put(f, 1); close(f)\n" for name in names)
+
+
+@pytest.mark.parametrize("kernel", ["new", "old"])
+def test_every_way_to_a_file_leads_to_one_record(job, kernel):
+    ways = ["link/f", f"{job.data}/link/f", "real/deep/f", "chain/f", "link/sub/../f", "link//./f"]
+    code = write(*ways * 2, "y", "link/../y", "other/../y", "link/sub/a", "link/../deep/f")
+    code += "put(create('f', dir_fd=open('chain', O_RDONLY)), 1); chdir('link');" + write("f")
+    job.run([*profiled(job, kernel), *python(code)], preload=False)
+    expected = {"real/deep/f": 15, "y": 2, "real/y": 1, "real/deep/sub/a": 1}
+    assert Figures(job).of("writes") == expected
+
+
+def test_links_are_followed_without_proc(job):
+    hidden = [*UNSHARE, "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "sh"]
+    if job.run([*hidden, "true"], preload=False, status=None).status != 0:
+        pytest.skip("no mount namespace can be made here")
+    job.run([*hidden, *profiled(job), *python(write("chain/f", "real/deep/f"))], preload=False)
+    assert Figures(job).of("writes") == {"real/deep/f": 2}
+
+
+def test_calls_on_names_follow_the_links_that_the_kernel_follows(job):
+    code = """
+        path.exists("link/missing"); path.exists("real/deep/missing"); path.exists("loop/x")
+        mkdir("chain/d"); stat("real/deep/d"); stat("link/d/")
+        close(create("real/deep/a")); rename("chain/a", "link/b"); stat("link/b"); unlink("chain/b")
+        lstat("link"); stat("link"); unlink("link")
+    """
+    script(job, code)
+    figures = Figures(job)
+    assert figures.of("failed_lookups") == {"real/deep/missing": 2}
+    assert figures.of("mkdirs", "stats", "rename_sources", "rename_targets", "unlinks") == {
+        "real/deep": (0, 1, 0, 0, 0),
+        "real/deep/d": (1, 2, 0, 0, 0),
+        "real/deep/a": (0, 0, 1, 0, 0),
+        "real/deep/b": (0, 1, 0, 1, 1),
+        "link": (0, 1, 0, 0, 1),
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "after"),
+    [
+        ("unlink('link'); symlink('other', 'link')", "other/f"),
+        ("symlink('other', 'new'); rename('new', 'link')", "other/f"),
+        ("unlink('link'); mkdir('link')", "link/f"),
+        ("system('ln -sfn other link')", "other/f"),
+        ("system('rm link; mkdir link')", "link/f"),
+        ("rename('real/deep', 'real/old'); symlink('../other', 'real/deep')", "other/f"),
+        ("system('mv real/deep real/old; ln -s ../other real/deep')", "other/f"),
+    ],
+)
+def test_a_link_that_the_job_changes_leads_to_its_new_target(job, change, after):
+    script(job, f"{write('link/f', 'link/f')}{change}\n{write('link/f')}")
+    assert Figures(job).of("writes") == {"real/deep/f": 2, after: 1}
+
+
+def test_a_link_to_a_file_keeps_its_name_unless_it_leaves_its_file_system(job, elsewhere):
+    for name in ("near", "far", "seen"):
+        target = job.data / "real" if name == "near" else elsewhere
+        (target / name).touch()
+        (job.data / "other" / name).symlink_to(target / name)
+    names = ["other/far", "other/near", "other/plain", "other/seen", f"{elsewhere}/far"]
+    script(job, "stat('other/seen')\n" + write(*names * 2))
+    assert counted(job, "writes") == {
+        "other/near": (2,),
+        "other/plain": (2,),
+        f"{elsewhere}/far": (4,),
+        f"{elsewhere}/seen": (2,),
+    }
+    assert job.files()[f"{elsewhere}/seen"]["stats"] == 1
+
+
+@pytest.mark.parametrize("rule", ["link/sub", "chain/sub", "real/deep/sub", "link", "real"])
+@pytest.mark.parametrize("includes", [False, True])
+def test_a_rule_holds_by_either_name(job, rule, includes):
+    job.env["IOLENS_INCLUDE" if includes else "IOLENS_EXCLUDE"] = f"{job.data}/{rule}"
+    job.env.setdefault("IOLENS_EXCLUDE", str(job.data))
+    code = write("other/a", "real/deep/sub/f", "link/sub/f", "chain/sub/f")
+    script(job, code + "chdir('link/sub');" + write("f"))
+    assert Figures(job).of("writes") == ({"real/deep/sub/f": 4} if includes else {"other/a": 1})
+
+
+def test_a_link_into_a_system_folder_is_excluded(job):
+    (job.data / "settings").symlink_to("/etc")
+    script(job, "read(open('settings/passwd', O_RDONLY), 1)\n" + write("a"))
+    assert [name for name in job.files() if name == "a" or "passwd" in name] == ["a"]
+
+
+def test_mpiio_and_posix_agree_on_the_name(job, any_mpi):
+    job.calls("mpi_open link/f", "mpi_write_at 10 %r*10", "mpi_close", mpi=any_mpi, ranks=2)
+    for layer in ("mpiio", "posix"):
+        assert job.files(layer)["real/deep/f"]["bytes_written"] == 20
+
+
+def test_links_cost_system_calls_once_per_folder(job):
+    def questions(files):
+        trace = job.root / "trace"
+        strace = [need("strace"), "-o", trace, "-e", "trace=readlink,readlinkat,openat2,statx"]
+        steps = [f"{files}* open {top}/{files}-%i; close; stat {top}/{files}-%i" for top in tops]
+        job.run([*strace, *profiled(job), job.build("calls"), *steps * 3], preload=False)
+        # A file's first open asks its descriptor for its type.
+        return sum('statx(3, ""' not in line for line in trace.read_text().splitlines())
+
+    tops = ["link", "chain/sub", "other"]
+    assert questions(2) == questions(50)
