@@ -1,6 +1,7 @@
 """Profiling sends no request to a storage server that the job does not send without it."""
 
 import re
+import shutil
 
 import pytest
 
@@ -74,6 +75,13 @@ def test_a_rule_by_the_name_of_a_link_on_the_server_holds_after_chdir(job, kerne
     code = "chdir('far'); chdir('short'); put(create('seen/a'), 1); put(create('e/b'), 1)"
     requests(job, [*profiled(job, kernel), *python(code)])
     assert Figures(job).moved() == {"far/d/e/b": (0, 1)}
+
+
+def test_a_program_on_the_server_is_only_looked_up_before_a_child_runs_it(job):
+    shutil.copy(need("true"), job.root / "store/program")
+    command = ["sh", "-c", "far/program; :"]
+    bare = requests(job, command)
+    assert requests(job, [*profiled(job), *command]) - bare == {"getattr /program": 1}
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

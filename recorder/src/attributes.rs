@@ -45,7 +45,28 @@ pub struct Attributes {
     pub links: Option<u32>,
     /// The sort of its file system.
     pub storage: Option<Storage>,
-    size: Option<u64>,
+    /// Its size.
+    pub size: Option<u64>,
+    /// Its user and group.
+    pub owner: (u32, u32),
+    /// The seconds and nanoseconds of its last change.
+    pub changed: (u64, u64),
+}
+
+impl From<fs::Stat> for Attributes {
+    fn from(stat: fs::Stat) -> Attributes {
+        Attributes {
+            mode: stat.st_mode,
+            block: stat.st_blksize as u64,
+            device: stat.st_dev,
+            inode: stat.st_ino,
+            links: Some(stat.st_nlink as u32),
+            storage: None,
+            size: Some(stat.st_size as u64),
+            owner: (stat.st_uid, stat.st_gid),
+            changed: (stat.st_ctime as u64, stat.st_ctime_nsec),
+        }
+    }
 }
 
 /// Whether the kernel made a device number up, as it does for tmpfs, NFS, FUSE and most others that
@@ -102,6 +123,8 @@ fn statx(from: c_int, path: &CStr, flags: AtFlags) -> Result<Attributes> {
         links: Some(stat.stx_nlink),
         storage: Some(storage),
         size: Some(stat.stx_size),
+        owner: (stat.stx_uid, stat.stx_gid),
+        changed: (stat.stx_ctime.tv_sec as u64, stat.stx_ctime.tv_nsec.into()),
     })
 }
 
@@ -120,26 +143,13 @@ fn without_statx(fd: c_int, file: BorrowedFd<'_>) -> Result<Attributes> {
     match control::<i64>(fd, FIOQSIZE) {
         Ok(_) => {}
         Err(Errno::BADF) => _ = fs::fcntl_getfl(file)?,
-        Err(_) => return synchronised(file),
+        Err(_) => return fs::fstat(file).map(Attributes::from),
     }
     let is_folder = fs::readlinkat_raw(file, c".", &mut [0u8; 1]) != Err(Errno::NOTDIR);
     Ok(Attributes {
         mode: if is_folder { FileType::Directory } else { FileType::RegularFile }.as_raw_mode(),
         block: control::<c_int>(fd, FIGETBSZ).map_or(0, |block| block as u64),
         ..Attributes::default()
-    })
-}
-
-fn synchronised(file: BorrowedFd<'_>) -> Result<Attributes> {
-    let stat = fs::fstat(file)?;
-    Ok(Attributes {
-        mode: stat.st_mode,
-        block: stat.st_blksize as u64,
-        device: stat.st_dev,
-        inode: stat.st_ino,
-        links: Some(stat.st_nlink as u32),
-        storage: None,
-        size: Some(stat.st_size as u64),
     })
 }
 
@@ -180,7 +190,7 @@ pub fn identity(fd: c_int) -> Option<(u64, u64)> {
     let identity = |found: Attributes| (found.device != 0).then_some((found.device, found.inode));
     identity(of(fd).ok()?)
         .or_else(|| by_name(fd))
-        .or_else(|| identity(synchronised(sys::borrow(fd)?).ok()?))
+        .or_else(|| identity(fs::fstat(sys::borrow(fd)?).ok()?.into()))
 }
 
 /// What `/proc` calls a descriptor, cut to the length of `buffer`.

@@ -1,18 +1,21 @@
 //! The file that an `exec` will run, and whether the loader will put the library into it.
 //!
-//! That takes one `stat`, which the kernel's own lookup then finds cached. The file's first bytes
-//! are read once for each job and node, unless it turns out to be unprofiled.
+//! That takes one lookup, which the kernel's own then finds cached. The file's first bytes are read
+//! once for each job and node, unless it turns out to be unprofiled. They are asked of a server only
+//! where the kernel's totals would not show an unprofiled program.
 
 use core::ffi::{CStr, c_char, c_int};
 use core::fmt::Write;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::environment::search_path;
+use crate::attributes::{self, Attributes, Storage};
 use crate::calls::request::peek;
 use crate::job::JobState;
+use crate::process;
 use crate::sys;
 use crate::sys::kernel::fd::{AsRawFd, BorrowedFd};
-use crate::sys::kernel::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use crate::sys::kernel::fs::{self, AtFlags, FileType, Mode, OFlags};
 use crate::sys::kernel::io::{self, Errno};
 use crate::sys::kernel::process::getegid;
 
@@ -48,7 +51,7 @@ struct Candidate<'a> {
     /// Empty if `folder` is the file itself.
     path: &'a CStr,
     /// None if the kernel would not say.
-    status: Option<Stat>,
+    status: Option<Attributes>,
 }
 
 impl Program {
@@ -78,6 +81,11 @@ impl Program {
             let identity = file.identity();
             let known = job.map(|job| &job.programs[identity as usize % job.programs.len()]);
             let is_known = known.is_some_and(|known| known.load(Relaxed) == identity);
+            let storage = file.status.and_then(|status| status.storage);
+            let is_far = job.is_some() && storage.is_some_and(|it| it != Storage::Local);
+            if is_far && process::context().is_some_and(|it| it.origin.job.root != sys::pid()) {
+                return Some(Prospect { identity, is_unprofiled: false });
+            }
             let is_unprofiled = !is_known && file.is_unprofiled(SCRIPTS)?;
             known.filter(|_| !is_unprofiled).inspect(|known| known.store(identity, Relaxed));
             Some(Prospect { identity, is_unprofiled })
@@ -137,9 +145,14 @@ impl<'a> Candidate<'a> {
             Errno::BADF,
         ];
         let flags = if path.is_empty() { AtFlags::EMPTY_PATH } else { AtFlags::empty() };
-        let status = fs::statat(folder, path, flags);
+        let status = match attributes::behind(folder.as_raw_fd(), path) {
+            Err(Errno::NOSYS | Errno::PERM) => {
+                fs::statat(folder, path, flags).map(Attributes::from)
+            }
+            status => status,
+        };
         let may_run = match &status {
-            Ok(of) => FileType::from_raw_mode(of.st_mode).is_file() && of.st_mode & 0o111 != 0,
+            Ok(of) => FileType::from_raw_mode(of.mode).is_file() && of.mode & 0o111 != 0,
             Err(error) => !REFUSALS.contains(error),
         };
         may_run.then_some(Candidate { folder, path, status: status.ok() })
@@ -147,7 +160,7 @@ impl<'a> Candidate<'a> {
 
     fn identity(&self) -> u64 {
         let words = self.status.map_or([0; _], |of| {
-            [of.st_dev, of.st_ino, of.st_size as u64, of.st_ctime as u64, of.st_ctime_nsec]
+            [of.device, of.inode, of.size.unwrap_or(0), of.changed.0, of.changed.1]
         });
         xxhash_rust::xxh3::xxh3_64(words.map(u64::to_le_bytes).as_flattened())
     }
@@ -169,10 +182,10 @@ impl<'a> Candidate<'a> {
             return Candidate::at(fs::CWD, interpreter)?.is_unprofiled(scripts - 1);
         }
         // The loader ignores `LD_PRELOAD` in a program that gains rights.
-        let has = |bits: u32| status.st_mode & bits == bits;
-        let gains_rights = (has(libc::S_ISUID) && status.st_uid != sys::uid())
+        let has = |bits: u32| status.mode & bits == bits;
+        let gains_rights = (has(libc::S_ISUID) && status.owner.0 != sys::uid())
             || (has(libc::S_ISGID | libc::S_IXGRP)
-                && getegid().is_some_and(|own| own != status.st_gid));
+                && getegid().is_some_and(|own| own != status.owner.1));
         // The loader is itself a file that names no loader.
         let name = self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let is_loader = name.windows(3).any(|part| part == b".so");

@@ -9,11 +9,10 @@ use super::files::Slots;
 use super::memory::{Bases, Shape, View};
 use super::operation::{Decoder, Operation, Sequel};
 use super::verdict::Verdict;
+use crate::attributes;
 use crate::calls::request::Request;
 use crate::calls::request::notes::{Note, Notes, precedes};
 use crate::calls::request::queues::Held;
-use crate::sys;
-use crate::sys::kernel::fs;
 
 /// A request that reports only failure is taken to have succeeded once at least this many, and more
 /// than the completion queue holds, have been submitted after it.
@@ -61,7 +60,7 @@ pub struct Ring {
 
 /// What tells one ring's descriptor from another's, since Linux 5.12.
 pub fn inode(fd: c_int) -> Option<(u64, u64)> {
-    fs::fstat(sys::borrow(fd)?).ok().map(|stat| (stat.st_dev, stat.st_ino))
+    attributes::identity(fd)
 }
 
 impl Ring {
