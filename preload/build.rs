@@ -10,8 +10,8 @@ use std::{env, fs};
 const IMPORTS: [(&str, &str); 4] = [
     (
         "GLIBC_2.2.5",
-        "__cxa_finalize __errno_location abort bcmp dirfd dl_iterate_phdr environ feof ferror fork \
-         ftello memchr memcmp memmove memset mprotect stderr stdin stdout strlen wcrtomb wcslen",
+        "__cxa_finalize __errno_location abort bcmp dirfd environ feof ferror fork \
+         ftello memchr memcmp memmove memset mincore sched_yield stderr stdin stdout strlen wcrtomb wcslen",
     ),
     ("GLIBC_2.4", "__stack_chk_fail"),
     ("GLIBC_2.14", "memcpy"),
@@ -19,7 +19,8 @@ const IMPORTS: [(&str, &str); 4] = [
 ];
 const VARIABLES: [&str; 4] = ["environ", "stderr", "stdin", "stdout"];
 /// Parts of the names of large variables that only MPI, accelerators and queues of requests use.
-const RARE_VARIABLES: [&str; 6] = ["mpi_shim", "cuda_shim", "opencl", "CALLERS", "SLOTS", "NOTES"];
+const RARE_VARIABLES: [&str; 6] =
+    ["mpi_shim", "cuda_shim", "opencl", "TARGETS", "WAITING", "NOTES"];
 
 fn main() {
     let source = "src/variadic.c";

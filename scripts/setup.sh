@@ -106,6 +106,7 @@ survey() {
             want pkg-config have pkg-config
             want libhdf5-dev pkg-config --silence-errors --exists hdf5-serial
             want libhdf5-openmpi-dev pkg-config --silence-errors --exists hdf5-openmpi
+            want libucx-dev have_header ucm/api/ucm.h
             want libjemalloc2 have_library libjemalloc.so.2
             want slurmctld have_daemon slurmctld
             want slurmd have_daemon slurmd
@@ -205,6 +206,7 @@ provide_conda() {
 
 provide_conda_environments() {
     provide_old_glibc
+    provide_conda julia julia=1.12.5
     provide_conda openmpi5 openmpi=5.0.11
     # Later builds have Fortran modules that only gfortran 15 reads.
     provide_conda mpich5 mpich=5.0.1=h6f9170e_1

@@ -139,7 +139,6 @@ def test_another_pmpi_tool_and_the_library_each_see_every_call_once(job, every_m
 def test_a_partly_preloaded_job_of_the_newer_mpis_ends_and_names_the_missing_rank(job, name):
     mpi = need_mpi(name)
     command = [job.build("large_counts", mpi)]
-    # Where the MPI lacks the large-count functions, only the library gives them to a program.
     bare = [job.build("calls", mpi), "mpi_open large; mpi_read_all 0; mpi_close"]
     job.run(
         on_nodes(job, mpi, [0, None, 0], [command, bare, command]), preload=False, may_warn=True

@@ -129,7 +129,9 @@ def test_without_the_pointer_query_copies_count_with_their_memory_unknown(job, w
         names_no_ends = ("cuMemcpy", "cuMemcpyAsync", "cuMemcpy2DUnaligned")
         is_vague = call.function.split(":")[1] in names_no_ends
         is_vague |= "Batch" in call.function or "Attributes" in call.function
-        activity = "unknown_direction" if is_vague else call.activity
+        named = {"cuMemcpyDtoD": "device_to_device", "cuMemcpyHtoD": "host_to_device"}
+        activity = named.get(call.function[:12], call.activity)
+        activity = "unknown_direction" if is_vague else activity
         return replace(call, activity=activity, device=0, host="-")
 
     env = without("cuPointerGetAttributes")

@@ -46,14 +46,22 @@ def runtime_functions(job, major):
     return {name for name in names if re.fullmatch(f"cuda(?:{COUNTED})", name)}
 
 
-def test_the_library_exports_each_copy_wait_and_setup_and_nothing_else(job):
-    theirs = {"cuGetProcAddress", "cuGetProcAddress_v2"}
+def routes(*sources):
+    """The names in the tables of routes in these files of cuda-shim."""
+    text = "".join((tools.ROOT / "cuda-shim/src" / source).read_text() for source in sources)
+    return set(re.findall(r'"(cu\w+)"', text))
+
+
+def test_the_library_has_a_route_for_each_copy_wait_and_setup_and_nothing_else(job):
+    theirs = {"cuInit", "cuGetProcAddress", "cuGetProcAddress_v2"}
     # These tell when cuFile's stream-ordered transfers are done.
     theirs |= {"cuStreamQuery", "cuStreamQuery_ptsz", "cuEventQuery"}
+    # These may give an address to host memory.
+    theirs |= {"cuMemAllocHost_v2", "cuMemHostAlloc", "cuMemHostRegister_v2", "cuMemMap"}
+    theirs |= {"cuMemAllocFromPoolAsync", "cuMemAllocFromPoolAsync_ptsz"}
     for major in MAJORS:
         theirs |= driver_functions(job, major) | runtime_functions(job, major)
-    ours = {name for name in exports(job, tools.library()) if re.match("cu(?!File)", name)}
-    assert ours == theirs
+    assert routes("driver/mod.rs", "runtime.rs") == theirs
 
 
 @pytest.mark.parametrize("major", MAJORS)

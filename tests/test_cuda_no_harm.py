@@ -1,7 +1,6 @@
 """Without CUDA a program finds none, and dlsym means what it means without the library."""
 
 import ctypes.util
-import re
 
 import pytest
 
@@ -19,17 +18,8 @@ def both(job, argv):
 
 
 def test_probing_finds_nothing_in_the_loaders_own_words(job, no_driver):
-    names = ["cuInit", "cuDeviceGetCount", "cudaGetDeviceCount"]
+    names = ["cuInit", "cuDeviceGetCount", "cuMemcpyHtoD_v2", "cudaMemcpy", "MPI_Init", "io_submit"]
     bare, profiled = both(job, [cuda.compiled("probing", "probing.c", "-ldl"), *names])
-    assert "found" not in bare
-    assert profiled == bare
-
-
-def test_names_that_only_the_library_exports_are_not_found(job, no_driver):
-    names = ["cuGetProcAddress_v2", "cuMemcpyHtoD_v2", "cudaMemcpy", "MPI_Init", "io_submit"]
-    outputs = both(job, [cuda.compiled("probing", "probing.c", "-ldl"), *names])
-    # The loader's message starts with the object that asked, which here is the library.
-    bare, profiled = (re.sub(r": \S+: undefined", ": undefined", output) for output in outputs)
     assert "found" not in bare
     assert profiled == bare
 

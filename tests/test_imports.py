@@ -17,7 +17,7 @@ CRATES = {
     "mpi-shim": {"logfile", "interpose", "recorder"},
     "cuda-shim": {"logfile", "interpose", "recorder"},
     "preload": {"secrets", "logfile", "interpose", "recorder", "mpi-shim", "cuda-shim"},
-    "tools": {"secrets", "logfile", "recorder"},
+    "tools": {"secrets", "logfile", "interpose", "recorder"},
 }
 
 

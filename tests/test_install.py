@@ -24,13 +24,10 @@ def test_the_code_that_every_process_runs_lies_first(job):
     assert any("initialise" in name for name in first)
 
 
-def test_the_library_defines_mpi_calls_and_imports_none(job):
-    def symbols(which):
-        listing = job.run([need("nm"), "--dynamic", which, library()], preload=False).stdout
-        return {line.split()[-1] for line in listing.splitlines()}
-
-    assert {"MPI_Finalize", "MPI_File_open", "PMPI_File_open"} <= symbols("--defined-only")
-    assert [name for name in symbols("--undefined-only") if "mpi" in name.lower()] == []
+def test_the_library_neither_exports_nor_imports_mpi(job):
+    listing = job.run([need("nm"), "--dynamic", library()], preload=False).stdout
+    assert " T open\n" in listing
+    assert "mpi" not in listing.lower()
 
 
 def test_libpath_finds_the_library_in_the_build_tree(job):

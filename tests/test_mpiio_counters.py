@@ -153,7 +153,7 @@ def test_files_that_are_open_at_once_are_kept_apart(job, mpi):
     assert [log.record(f"f{n}", "MPI-IO")["BYTES_WRITTEN"] for n in range(3)] == [20, 22, 24]
 
 
-def test_large_count_calls_count_also_where_the_mpi_lacks_them(job, mpi):
+def test_large_count_calls_count_and_are_there_only_if_the_mpi_has_them(job, mpi):
     job.run([*mpi.launcher(1), job.build("large_counts", mpi)])
     counters = job.files("mpiio")["large"]
     assert (counters["independent_writes"], counters["bytes_written"]) == (1, 1200)

@@ -71,7 +71,9 @@ def test_copies_survive_a_kill(job):
 @ROUTES
 @pytest.mark.parametrize("can_be_asked", [True, False])
 def test_usm_copies_count_once_where_two_libraries_export_a_name(job, route, can_be_asked):
-    standin = job.build("opencl_standin", flags=["-shared", "-fPIC"])
+    # Behind a loader that is global, its table would otherwise lead back to the loader for ever.
+    symbolic = ["-Wl,-Bsymbolic"] if route == "-lOpenCL" else []
+    standin = job.build("opencl_standin", flags=["-shared", "-fPIC", *symbolic])
     (job.root / "standin.icd").write_text(f"{standin}\n")
     env = {} if can_be_asked else {"STANDIN_OPENCL_MUTE": "1"}
     copies(job, route, "usm", implementation=job.root / "standin.icd", env=env)

@@ -151,10 +151,7 @@ def test_each_of_glibcs_variants_of_a_hooked_call_is_hooked(exports):
 
 def test_the_library_exports_nothing_but_hooks(exports):
     ours, glibcs = exports
-    # Those of other libraries, and those that some releases of glibc lack or keep elsewhere.
-    others = (
-        r"P?MPI_|p?mpi_|cu[A-Z]|cuda[A-Z]|cl[A-Z]|H5|hf3fs_|dlsym$"
-        r"|io_|__io_uring_|__isoc23_|aio_|lio_|pidfd_|clone3"
-    )
+    # Those that some releases of glibc lack or keep elsewhere, musl's, and the call from `_init`.
+    others = r"dl|__isoc23_|pidfd_|posix_close$|posix_getdents$|__gmon_start__$"
     assert [name for name in ours - glibcs if not re.match(others, name)] == []
-    assert ours.isdisjoint({"malloc", "calloc", "free", "memcpy", "dlopen", "error", "warn"})
+    assert ours.isdisjoint({"malloc", "calloc", "free", "memcpy", "error", "warn"})

@@ -4,15 +4,17 @@
 use logfile::Activity;
 use recorder::calls::device::{Device, Event, Fate};
 
+use crate::known;
 use crate::layouts::{BatchOp, Operand};
 use crate::query::{self, Memory};
 
-/// One end of a copy, as far as the call's name and arguments tell.
+/// One end of a copy, as far as the call's name and arguments tell. An address decides, where the
+/// driver describes it: JAX hands pinned host memory to `cuMemcpyDtoDAsync`.
 #[derive(Clone, Copy)]
 pub enum End {
-    /// Host memory at this address.
+    /// This address, which the call takes for the host's.
     Host(usize),
-    /// Device memory at this address.
+    /// This address, which the call takes for a device's.
     Device(usize),
     /// An array or a symbol of the current device.
     OfDevice,
@@ -55,10 +57,12 @@ pub fn numbered(number: Option<u16>) -> Device {
 impl End {
     #[inline(always)]
     fn memory(self) -> (Option<bool>, Option<bool>, Option<u16>) {
-        let (is_device, address) = match self {
+        let (named, address) = match self {
             End::Host(address) => (Some(false), address),
-            // Only its number is in question, and a query costs more than all the counting.
-            End::Device(_) if query::has_one_device() => return (Some(true), None, Some(0)),
+            // A query costs more than all the counting.
+            End::Device(address) | End::Anywhere(address) if known::is_on_device(address) => {
+                return (Some(true), None, Some(0));
+            }
             End::Device(address) => (Some(true), address),
             End::Anywhere(address) => (None, address),
             End::OfDevice => return (Some(true), None, None),
@@ -66,11 +70,16 @@ impl End {
             End::Unread => return (None, None, None),
         };
         match query::memory_at(address) {
-            Some(Memory::Host(pinned)) => {
-                (is_device.or(Some(false)), Some(pinned).filter(|_| is_device != Some(true)), None)
+            Some(Memory::Host(pinned)) => (Some(false), Some(pinned), None),
+            // Managed memory is wherever it was last used, so the call's word stands.
+            Some(Memory::Device(_)) if named == Some(false) && query::is_managed(address) => {
+                (named, None, None)
             }
-            Some(Memory::Device(number)) => (is_device.or(Some(true)), None, number),
-            None => (is_device, None, None),
+            Some(Memory::Device(number)) => {
+                known::note_on_device(address);
+                (Some(true), None, number)
+            }
+            None => (named, None, None),
         }
     }
 }

@@ -9,10 +9,11 @@ mod copy;
 mod cufile;
 mod driver;
 mod ends;
+mod known;
 mod layouts;
 mod query;
 mod runtime;
 
-pub use cufile::{CUFILE, CUFILE_TRANSFERS};
+pub use cufile::CUFILE;
 pub use driver::DRIVER;
 pub use runtime::RUNTIME;

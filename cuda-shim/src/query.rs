@@ -4,9 +4,9 @@
 use core::ffi::{CStr, c_int, c_void};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
-use interpose::find_next;
+use interpose::Real;
 use recorder::calls::device::{Device, UNKNOWN_DEVICE};
 
 use crate::layouts::{ArrayDescriptor, memory};
@@ -18,34 +18,18 @@ const LEGACY_STREAM: usize = 1;
 const PER_THREAD_STREAM: usize = 2;
 
 /// A function of the driver that may be missing.
-struct Query {
-    name: &'static CStr,
-    /// Relaxed: the address is all that is published, and every look-up gives the same one.
-    address: AtomicPtr<c_void>,
-    misses: AtomicU32,
-}
+struct Query(Real);
 
 impl Query {
     const fn new(name: &'static CStr) -> Query {
-        Query { name, address: AtomicPtr::new(core::ptr::null_mut()), misses: AtomicU32::new(0) }
-    }
-
-    /// The driver may be loaded later, but looking for it is slow: ever more rarely, then.
-    #[cold]
-    #[inline(never)]
-    fn find(&self) -> Option<NonNull<c_void>> {
-        let misses = self.misses.fetch_add(1, Relaxed);
-        let found = (misses == 0 || misses.is_power_of_two()).then(|| find_next(self.name))?;
-        found.inspect(|address| self.address.store(address.as_ptr(), Relaxed))
+        Query(Real::new(name))
     }
 
     /// Calls it, and tells whether it answered.
     #[inline(always)]
-    unsafe fn ask(&self, [a, b, c, d]: [usize; 4]) -> bool {
+    unsafe fn ask(&'static self, [a, b, c, d]: [usize; 4]) -> bool {
         type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> c_int;
-        let Some(address) = NonNull::new(self.address.load(Relaxed)).or_else(|| self.find()) else {
-            return false;
-        };
+        let Some(address) = self.0.get() else { return false };
         // SAFETY: the caller passes what the function of this name expects.
         unsafe { core::mem::transmute::<NonNull<c_void>, Function>(address)(a, b, c, d) == 0 }
     }
@@ -80,6 +64,18 @@ pub fn memory_at(address: usize) -> Option<Memory> {
         _ if found[1] < u32::from(UNKNOWN_DEVICE) => Memory::Device(Some(found[1] as u16)),
         _ => Memory::Device(None),
     })
+}
+
+/// Whether an address is in managed memory.
+#[cold]
+pub fn is_managed(address: usize) -> bool {
+    static QUERY: Query = Query::new(c"cuPointerGetAttributes");
+    /// `CU_POINTER_ATTRIBUTE_IS_MANAGED`.
+    const IS_MANAGED: c_int = 8;
+    let mut answer = 0u32;
+    // SAFETY: one attribute, and a place for it. Any address may be asked about.
+    unsafe { QUERY.ask([1, out(&mut { IS_MANAGED }), out(&mut out(&mut answer)), address]) };
+    answer != 0
 }
 
 /// Whether the process is known to have one device only. That is settled when the driver starts.

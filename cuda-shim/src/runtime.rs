@@ -1,11 +1,10 @@
 //! The functions of the runtime, where that is a shared library. Its set-up is counted at the driver.
 
-use interpose::{Intercepted, Route, Words, routes};
+use interpose::{Intercepted, Table, Words, routes};
 use logfile::Layer;
 
 use crate::copy::Order::{self, *};
 use crate::copy::{batch, described, plain, relayed, wait};
-use crate::driver::NO_DEVICE;
 use crate::ends::End::{self, *};
 use crate::ends::{Copy, volume};
 use crate::layouts::{RuntimeCopy3d, RuntimePeerCopy3d, RuntimeRegion};
@@ -14,8 +13,7 @@ use crate::query;
 const LAYER: Layer = Layer::CUDA_RUNTIME;
 
 /// The runtime's routes.
-pub static RUNTIME: &[&Route] = routes! {
-    NO_DEVICE;
+pub static RUNTIME: Table = routes! {
     "cudaMemcpy" "cudaMemcpy_ptds" => |call| relayed(call, Blocking, linear),
     "cudaMemcpyAsync" "cudaMemcpyAsync_ptsz" => |call| relayed(call, OnStream(4), linear),
     "cudaMemcpy2D" "cudaMemcpy2D_ptds"

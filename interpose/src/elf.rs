@@ -1,200 +1,413 @@
-//! One loaded object's dynamic tables: what it defines, and what it imports.
+//! One loaded object's dynamic tables: what it defines, and where it keeps what it imports.
+//!
+//! Finding a definition calls nothing in libc. A sanitizer looks functions up before its own
+//! stand-ins for `strlen` and `memcmp` can run.
 
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicPtr;
 
-use libc::Elf64_Sym;
+use libc::{Elf64_Rela, Elf64_Sym};
 
-use crate::arch::{IMPORTS, capabilities};
+use crate::arch::capabilities;
 
 const DT_NEEDED: usize = 1;
+const DT_PLTRELSZ: usize = 2;
 const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
+const DT_RELA: usize = 7;
+const DT_RELASZ: usize = 8;
 const DT_SONAME: usize = 14;
+const DT_JMPREL: usize = 23;
+const DT_INIT_ARRAYSZ: usize = 27;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
+const DT_RELACOUNT: usize = 0x6fff_fff9;
 const DT_VERDEF: usize = 0x6fff_fffc;
+const DT_VERNEED: usize = 0x6fff_fffe;
+
+const STB_LOCAL: u8 = 0;
+const STB_WEAK: u8 = 2;
+const STT_NOTYPE: u8 = 0;
+const STT_FUNC: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
 /// In a version index: not the default version.
 const HIDDEN: u16 = 0x8000;
+/// The index of an object's oldest version. The lower ones mean that a symbol has none.
+const OLDEST: u16 = 2;
 
-/// The tags of the address and the size of each table of relocations: `DT_JMPREL` and `DT_RELA`.
-const RELOCATIONS: [(usize, usize); 2] = [(23, 2), (7, 8)];
+/// A symbol's name, with its hash.
+#[derive(Clone, Copy)]
+pub struct Name<'a> {
+    text: &'a [u8],
+    hash: u32,
+}
 
-/// A loaded object.
-#[derive(Clone, Copy, PartialEq)]
+impl<'a> Name<'a> {
+    /// The name with this text.
+    pub const fn new(text: &'a CStr) -> Name<'a> {
+        // SAFETY: it is a C string.
+        unsafe { Name::at(text.as_ptr()) }
+    }
+
+    /// The name at an address.
+    ///
+    /// # Safety
+    /// It must be a C string that lasts for `'a`.
+    pub const unsafe fn at(text: *const c_char) -> Name<'a> {
+        let (text, mut len, mut hash) = (text.cast::<u8>(), 0, 5381u32);
+        // SAFETY: no byte past the NUL is read.
+        unsafe {
+            while *text.add(len) != 0 {
+                hash = hash.wrapping_mul(33).wrapping_add(*text.add(len) as u32);
+                len += 1;
+            }
+            Name { text: core::slice::from_raw_parts(text, len), hash }
+        }
+    }
+
+    /// Its text, without the NUL.
+    pub const fn to_bytes(self) -> &'a [u8] {
+        self.text
+    }
+
+    /// Its text as a C string.
+    pub const fn as_ptr(self) -> *const c_char {
+        self.text.as_ptr().cast()
+    }
+
+    /// # Safety
+    /// `other` must be a C string.
+    unsafe fn is_at(self, other: *const c_char) -> bool {
+        // SAFETY: the comparison ends at the first NUL of either.
+        let byte = |text: *const c_char, at| unsafe { *text.add(at) };
+        (0..=self.text.len()).all(|at| byte(self.as_ptr(), at) == byte(other, at))
+    }
+}
+
+impl PartialEq for Name<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        // SAFETY: a name is a C string.
+        self.hash == other.hash && unsafe { self.is_at(other.as_ptr()) }
+    }
+}
+
+/// Which of a name's versions is meant.
+#[derive(Clone, Copy)]
+pub enum Version<'a> {
+    /// That of a look-up by `dlsym`.
+    Default,
+    /// That of an import which names none.
+    Oldest,
+    /// This one, or a definition that has none.
+    Named(Name<'a>),
+}
+
+/// Where a name is defined.
+#[derive(Clone, Copy)]
+pub struct Definition {
+    /// The function's or the variable's address.
+    pub address: NonNull<c_void>,
+    /// Which of the two it is.
+    pub is_function: bool,
+}
+
+/// A place where the loader puts a symbol's address.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    /// Its own address.
+    pub address: usize,
+    /// The type of its relocation.
+    pub kind: u32,
+    /// What is added to the symbol's address.
+    pub addend: isize,
+    /// The symbol's index.
+    pub symbol: usize,
+}
+
+/// A loaded object. It must stay loaded for as long as this is used.
+#[derive(Clone, Copy)]
 pub struct Object {
     /// What is added to its addresses.
     pub base: usize,
     /// The address of its dynamic section.
     pub dynamic: usize,
+    symbols: *const Elf64_Sym,
+    strings: *const c_char,
+    gnu_hash: *const u32,
+    versions: *const u16,
 }
 
 impl Object {
-    /// The values of the dynamic section's entries that have this tag.
-    unsafe fn entries(self, wanted: usize) -> impl Iterator<Item = usize> {
+    /// The object with this base and dynamic section.
+    ///
+    /// # Safety
+    /// They must be a loaded object's, which stays loaded while the result is used.
+    pub unsafe fn new(base: usize, dynamic: usize) -> Object {
+        let (symbols, strings, gnu_hash, versions) = Default::default();
+        let mut object = Object { base, dynamic, symbols, strings, gnu_hash, versions };
+        for [tag, value] in object.entries() {
+            match tag {
+                DT_SYMTAB => object.symbols = object.pointer(value),
+                DT_STRTAB => object.strings = object.pointer(value),
+                DT_GNU_HASH => object.gnu_hash = object.pointer(value),
+                DT_VERSYM => object.versions = object.pointer(value),
+                _ => {}
+            }
+        }
+        object
+    }
+
+    fn entries(&self) -> impl Iterator<Item = [usize; 2]> + use<> {
         let first: *const [usize; 2] = ptr::with_exposed_provenance(self.dynamic);
         // SAFETY: the section is a run of pairs that ends with a tag of zero.
-        let all =
-            (0..).map(move |index| unsafe { *first.add(index) }).take_while(|&[tag, _]| tag != 0);
-        all.filter(move |&[tag, _]| tag == wanted).map(|[_, value]| value)
+        (0..).map(move |index| unsafe { *first.add(index) }).take_while(|&[tag, _]| tag != 0)
     }
 
-    /// The address of a table that the dynamic section names.
-    unsafe fn table<T>(self, tag: usize) -> Option<*const T> {
-        // SAFETY: the object is loaded.
-        let at = unsafe { self.entries(tag) }.next()?;
-        // glibc has relocated the entries, unless they are read-only; musl has not.
-        Some(ptr::with_exposed_provenance(if at < self.base { self.base + at } else { at }))
+    fn entry(&self, wanted: usize) -> Option<usize> {
+        self.entries().find(|&[tag, _]| tag == wanted).map(|[_, value]| value)
     }
 
-    unsafe fn names<'a>(self, tag: usize) -> impl Iterator<Item = &'a CStr> {
-        // SAFETY: the object is loaded, and these entries are offsets into its string table.
-        unsafe {
-            self.entries(tag).filter_map(move |at| {
-                Some(CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add(at)))
-            })
-        }
+    /// glibc has relocated most entries, unless they are read-only; musl has not.
+    fn pointer<T>(&self, at: usize) -> *const T {
+        ptr::with_exposed_provenance(if at < self.base { self.base + at } else { at })
     }
 
-    /// Whether this object was linked against `library`.
-    ///
-    /// # Safety
-    /// Both must be loaded.
-    pub unsafe fn needs(self, library: Object) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe {
-            library.names(DT_SONAME).any(|own| self.names(DT_NEEDED).any(|needed| needed == own))
-        }
+    fn string(&self, at: u32) -> *const c_char {
+        self.strings.wrapping_add(at as usize)
     }
 
-    /// Whether this object was linked against a file with the last name in `path`.
-    ///
-    /// # Safety
-    /// It must be loaded.
-    pub unsafe fn needs_file(self, path: &CStr) -> bool {
-        fn last(path: &CStr) -> Option<&[u8]> {
-            path.to_bytes().rsplit(|&byte| byte == b'/').next()
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.names(DT_NEEDED) }.any(|needed| last(needed) == last(path))
+    fn symbol(&self, index: usize) -> &Elf64_Sym {
+        // SAFETY: every index comes from tables that the loader has used.
+        unsafe { &*self.symbols.add(index) }
     }
 
-    /// Whether it gives its definitions versions.
-    ///
-    /// # Safety
-    /// It must be loaded.
-    pub unsafe fn has_versions(self) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { self.entries(DT_VERDEF) }.next().is_some()
+    /// Whether that is the name by which it is linked.
+    pub fn is_named(&self, name: Name<'_>) -> bool {
+        // SAFETY: the entry is an offset into the string table.
+        self.entry(DT_SONAME).is_some_and(|at| unsafe { name.is_at(self.string(at as u32)) })
     }
 
-    /// Where the object defines `name`: in its default version, or else in any.
-    ///
-    /// # Safety
-    /// The object must be loaded.
-    pub unsafe fn find(self, name: &CStr) -> Option<NonNull<c_void>> {
-        // SAFETY: the loader has used these same tables, and every index comes from them.
-        unsafe {
-            let (symbols, strings) =
-                (self.table::<Elf64_Sym>(DT_SYMTAB)?, self.table::<c_char>(DT_STRTAB)?);
-            let versions = self.table::<u16>(DT_VERSYM);
-            let mut best = None;
-            self.candidates(name.to_bytes(), &mut |index| {
-                let symbol = &*symbols.add(index);
-                let is_default =
-                    || versions.is_none_or(|versions| *versions.add(index) & HIDDEN == 0);
-                if symbol.st_shndx != 0
-                    && CStr::from_ptr(strings.add(symbol.st_name as usize)) == name
-                    && (best.is_none() || is_default())
-                {
-                    best = Some(symbol);
-                }
-            });
-            let address: *mut c_void =
-                ptr::with_exposed_provenance_mut(self.base + best?.st_value as usize);
-            if best?.st_info & 0xf != STT_GNU_IFUNC {
-                return NonNull::new(address);
-            }
+    /// Whether it was linked against `library`.
+    pub fn needs(&self, library: &Object) -> bool {
+        let mut needed = self.entries().filter(|&[tag, _]| tag == DT_NEEDED);
+        // SAFETY: the entry is an offset into the string table.
+        needed.any(|[_, at]| library.is_named(unsafe { Name::at(self.string(at as u32)) }))
+    }
+
+    /// Whether it has constructors, besides the one that the compiler gives to every library.
+    pub fn has_constructors(&self) -> bool {
+        let given = usize::from(self.imports(const { Name::new(c"__cxa_finalize") }));
+        self.entry(DT_INIT_ARRAYSZ).is_some_and(|size| size / size_of::<usize>() > given)
+    }
+
+    /// Whether it defines `name`, in any version.
+    pub fn defines(&self, name: Name<'_>) -> bool {
+        let mut found = false;
+        self.each_named(name, &mut |_| found = true);
+        found
+    }
+
+    /// Where it defines `name`.
+    pub fn find(&self, name: Name<'_>, wanted: Version<'_>) -> Option<Definition> {
+        let (mut exact, mut default) = (None, None);
+        self.each_named(name, &mut |index| {
+            let version = self.version_index(index);
+            let (number, is_default) = (version & !HIDDEN, version & HIDDEN == 0);
+            let is_exact = match wanted {
+                Version::Default => is_default,
+                Version::Oldest => number <= OLDEST,
+                Version::Named(_) if number < OLDEST => is_default,
+                Version::Named(wanted) => self.defined_version(number) == Some(wanted),
+            };
+            exact = exact.or(is_exact.then_some(index));
+            default = default.or(is_default.then_some(index));
+        });
+        let symbol = self.symbol(exact.or(default.filter(|_| matches!(wanted, Version::Oldest)))?);
+        let at = ptr::with_exposed_provenance_mut(self.base.wrapping_add(symbol.st_value as usize));
+        let (mut address, kind) = (NonNull::new(at)?, symbol.st_info & 0xf);
+        if kind == STT_GNU_IFUNC {
             type Resolver = extern "C" fn(u64) -> Option<NonNull<c_void>>;
-            core::mem::transmute::<*mut c_void, Resolver>(address)(capabilities())
+            // SAFETY: such a symbol is a function that chooses the real one.
+            let resolve = unsafe { core::mem::transmute::<NonNull<c_void>, Resolver>(address) };
+            address = resolve(capabilities())?;
         }
+        // Functions that were written in assembly often have no type.
+        Some(Definition {
+            address,
+            is_function: matches!(kind, STT_NOTYPE | STT_FUNC | STT_GNU_IFUNC),
+        })
     }
 
-    /// Whether the object takes `name` from another.
-    ///
-    /// # Safety
-    /// The object must be loaded.
-    pub unsafe fn imports(self, name: &CStr) -> bool {
-        // SAFETY: the second word of either hash table is a number of symbols that covers the
-        // undefined ones: all symbols, or those before the first that is hashed.
-        unsafe {
-            let hash = self.table::<u32>(DT_HASH).or_else(|| self.table(DT_GNU_HASH));
-            let tables = self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<c_char>(DT_STRTAB));
-            hash.zip(tables).is_some_and(|(hash, (symbols, strings))| {
-                core::slice::from_raw_parts(symbols, *hash.add(1) as usize).iter().any(|symbol| {
-                    symbol.st_shndx == 0
-                        && CStr::from_ptr(strings.add(symbol.st_name as usize)) == name
-                })
-            })
-        }
+    /// Whether it has a function of this name at this address, in any version.
+    pub fn has_function(&self, name: Name<'_>, address: NonNull<c_void>) -> bool {
+        let is_there = |version| {
+            self.find(name, version).is_some_and(|it| it.is_function && it.address == address)
+        };
+        let mut found = false;
+        self.each_named(name, &mut |index| {
+            let version = self.defined_version(self.version_index(index) & !HIDDEN);
+            found |= is_there(version.map_or(Version::Default, Version::Named));
+        });
+        found
     }
 
-    /// The name of each function or variable that it imports, and the slot that has its address.
-    ///
-    /// # Safety
-    /// It must stay loaded.
-    pub unsafe fn slots<'a>(self) -> impl Iterator<Item = (&'a CStr, &'a AtomicPtr<c_void>)> {
-        // SAFETY: the loader has used these same tables, and has written to each slot that they name.
-        unsafe {
-            let tables = self.table::<Elf64_Sym>(DT_SYMTAB).zip(self.table::<c_char>(DT_STRTAB));
-            let relocations = RELOCATIONS.into_iter().filter_map(move |(start, size)| {
-                let count = self.entries(size).next()? / size_of::<[usize; 3]>();
-                Some(core::slice::from_raw_parts(self.table::<[usize; 3]>(start)?, count))
-            });
-            relocations.flatten().filter_map(move |&[offset, info, _]| {
-                let (symbols, strings) = tables.filter(|_| IMPORTS.contains(&(info as u32)))?;
-                let name = CStr::from_ptr(strings.add((*symbols.add(info >> 32)).st_name as usize));
-                Some((
-                    name,
-                    AtomicPtr::from_ptr(ptr::with_exposed_provenance_mut(self.base + offset)),
-                ))
-            })
-        }
+    fn version_index(&self, symbol: usize) -> u16 {
+        // SAFETY: the table has an entry for each symbol.
+        if self.versions.is_null() { 0 } else { unsafe { *self.versions.add(symbol) } }
     }
 
-    /// Calls `visit` with the index of each symbol in the name's hash bucket.
-    unsafe fn candidates(self, name: &[u8], visit: &mut dyn FnMut(usize)) {
-        // SAFETY: both tables are walked as the ELF ABI lays them out.
+    /// The records of a list of versions. Each has the offset of the next in its last word.
+    fn records<const WORDS: usize>(
+        first: *const [u32; WORDS],
+    ) -> impl Iterator<Item = (*const [u32; WORDS], [u32; WORDS])> {
+        // SAFETY: the loader has walked the same list.
+        let read = |at: *const [u32; WORDS]| (at, unsafe { *at });
+        core::iter::successors(Some(read(first)), move |&(at, words)| {
+            (words[WORDS - 1] != 0).then(|| read(at.wrapping_byte_add(words[WORDS - 1] as usize)))
+        })
+    }
+
+    /// The name of one of its own versions, from the `Elf64_Verdef`s.
+    fn defined_version(&self, number: u16) -> Option<Name<'_>> {
+        let mut all = Object::records::<5>(self.pointer(self.entry(DT_VERDEF)?));
+        let (at, [.., names, _]) = all.find(|(_, words)| words[1] as u16 == number)?;
+        // SAFETY: an `Elf64_Verdaux` starts with an offset into the string table.
+        (number >= OLDEST)
+            .then(|| unsafe { Name::at(self.string(*at.byte_add(names as usize).cast::<u32>())) })
+    }
+
+    /// The name of a version that it imports, from the `Elf64_Verneed`s and their `Elf64_Vernaux`.
+    fn needed_version(&self, number: u16) -> Option<Name<'_>> {
+        let libraries = Object::records::<4>(self.pointer(self.entry(DT_VERNEED)?));
+        let mut all = libraries
+            .flat_map(|(at, [.., first, _])| Object::records(at.wrapping_byte_add(first as usize)));
+        let (_, [.., name, _]) =
+            all.find(|(_, words)| (words[1] >> 16) as u16 & !HIDDEN == number)?;
+        // SAFETY: it is an offset into the string table.
+        Some(unsafe { Name::at(self.string(name)) })
+    }
+
+    /// The text of the name that a slot is for.
+    pub fn text_of(&self, slot: Slot) -> *const c_char {
+        self.string(self.symbol(slot.symbol).st_name)
+    }
+
+    /// The name that a slot is for.
+    pub fn name_of(&self, slot: Slot) -> Name<'_> {
+        // SAFETY: it lies in the string table.
+        unsafe { Name::at(self.text_of(slot)) }
+    }
+
+    /// The version that a slot asks for.
+    pub fn version_of(&self, slot: Slot) -> Version<'_> {
+        let number = self.version_index(slot.symbol) & !HIDDEN;
+        let named = self.needed_version(number).or_else(|| self.defined_version(number));
+        named.map_or(Version::Oldest, Version::Named)
+    }
+
+    /// Whether a slot stays null if nothing defines its name.
+    pub fn is_weak(&self, slot: Slot) -> bool {
+        self.symbol(slot.symbol).st_info >> 4 == STB_WEAK
+    }
+
+    /// Whether a slot is known to be for a function.
+    pub fn is_for_function(&self, slot: Slot) -> bool {
+        self.symbol(slot.symbol).st_info & 0xf == STT_FUNC
+    }
+
+    /// The size of a slot's variable.
+    pub fn size_of(&self, slot: Slot) -> usize {
+        self.symbol(slot.symbol).st_size as usize
+    }
+
+    /// The number of symbols from the first that covers all which it does not define.
+    pub fn imported_symbols(&self) -> usize {
+        // SAFETY: the second word of either hash table is such a number.
+        self.hash_table().map_or(0, |table| unsafe { *table.add(1) } as usize)
+    }
+
+    fn hash_table(&self) -> Option<*const u32> {
+        let old = || Some(self.pointer(self.entry(DT_HASH)?));
+        Some(self.gnu_hash).filter(|table| !table.is_null()).or_else(old)
+    }
+
+    /// Whether it takes `name` from another object.
+    pub fn imports(&self, name: Name<'_>) -> bool {
+        (1..self.imported_symbols()).map(|index| self.symbol(index)).any(|symbol| {
+            // SAFETY: a symbol's name lies in the string table.
+            symbol.st_shndx == 0 && unsafe { name.is_at(self.string(symbol.st_name)) }
+        })
+    }
+
+    /// Its two tables of relocations, less those at the start which name no symbol.
+    fn relocations(&self) -> [&[Elf64_Rela]; 2] {
+        let table = |start, size| {
+            let count = self.entry(size)? / size_of::<Elf64_Rela>();
+            // SAFETY: the loader has used the same table.
+            Some(unsafe { core::slice::from_raw_parts(self.pointer(self.entry(start)?), count) })
+        };
+        let unnamed = self.entry(DT_RELACOUNT).unwrap_or(0);
+        let data = table(DT_RELA, DT_RELASZ).and_then(|all| all.get(unnamed..));
+        [data, table(DT_JMPREL, DT_PLTRELSZ)].map(Option::unwrap_or_default)
+    }
+
+    /// About how many slots it has.
+    pub fn slot_count(&self) -> usize {
+        self.relocations().iter().map(|table| table.len()).sum()
+    }
+
+    /// Its slots.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        let slot = |relocation: &Elf64_Rela| Slot {
+            address: self.base.wrapping_add(relocation.r_offset as usize),
+            kind: relocation.r_info as u32,
+            addend: relocation.r_addend as isize,
+            symbol: (relocation.r_info >> 32) as usize,
+        };
+        self.relocations().into_iter().flatten().map(slot).filter(|slot| slot.symbol != 0)
+    }
+
+    /// Calls `visit` with the index of each of its definitions of `name`.
+    fn each_named(&self, name: Name<'_>, visit: &mut dyn FnMut(usize)) {
+        let mut consider = |index| {
+            let symbol = self.symbol(index);
+            let is_offered = symbol.st_shndx != 0 && symbol.st_info >> 4 != STB_LOCAL;
+            // SAFETY: a symbol's name lies in the string table.
+            if is_offered && unsafe { name.is_at(self.string(symbol.st_name)) } {
+                visit(index);
+            }
+        };
+        // SAFETY: both kinds of table are walked as the ELF ABI lays them out.
         unsafe {
-            if let Some(table) = self.table::<u32>(DT_GNU_HASH).filter(|&table| *table != 0) {
-                let hash = name
-                    .iter()
-                    .fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
-                let [count, first, filter_words] =
-                    (*table.cast::<[u32; 3]>()).map(|word| word as usize);
-                let buckets = table.add(4 + 2 * filter_words);
-                let start = *buckets.add(hash as usize % count) as usize;
-                for index in (start..).take_while(|_| start >= first && start != 0) {
-                    let link = *buckets.add(count + index - first);
-                    if link | 1 == hash | 1 {
-                        visit(index);
-                    }
-                    if link & 1 != 0 {
-                        break;
-                    }
-                }
-            } else if let Some(table) = self.table::<u32>(DT_HASH).filter(|&table| *table != 0) {
-                let hash = name.iter().fold(0u32, |hash, &byte| {
+            let Some(table) = self.hash_table().filter(|&table| *table != 0) else { return };
+            if self.gnu_hash.is_null() {
+                let hash = name.text.iter().fold(0u32, |hash, &byte| {
                     let hash = (hash << 4).wrapping_add(byte.into());
                     (hash ^ (hash >> 24 & 0xf0)) & 0x0fff_ffff
                 });
                 let mut index = *table.add(2 + (hash % *table) as usize) as usize;
                 while index != 0 {
-                    visit(index);
+                    consider(index);
                     index = *table.add(2 + *table as usize + index) as usize;
+                }
+                return;
+            }
+            let ([count, first, filter_words, shift], hash) =
+                (*table.cast::<[u32; 4]>(), name.hash);
+            let word = *table.add(4).cast::<u64>().add((hash / 64 & (filter_words - 1)) as usize);
+            if word >> (hash % 64) & word >> (hash.wrapping_shr(shift) % 64) & 1 == 0 {
+                return;
+            }
+            let buckets = table.add(4 + 2 * filter_words as usize);
+            let start = *buckets.add((hash % count) as usize);
+            for index in (start..).take_while(|_| start >= first && start != 0) {
+                let link = *buckets.add((count + index - first) as usize);
+                if link | 1 == hash | 1 {
+                    consider(index as usize);
+                }
+                if link & 1 != 0 {
+                    break;
                 }
             }
         }

@@ -1,32 +1,44 @@
-//! Standing in for C functions: the [`hook!`] macro, and the way to the functions stood in for.
+//! Standing in for C functions.
 //!
-//! Real functions are found by reading the loaded objects' symbol tables, not by `dlsym`, which may
-//! call `malloc`, takes a lock that a `fork` can leave held, and frees the string that the job's
-//! last `dlerror` returned.
+//! The C library's functions are exported, by the [`hook!`] macro. All others have a [`Route`]: the
+//! loader binds each caller as it would without this library, and the caller's slots are then
+//! redirected to stubs. So the real function is always the one that the caller would have had.
+//!
+//! Functions are found by reading the loaded objects' symbol tables, not by `dlsym`, which may call
+//! `malloc`, waits for other threads' constructors, and frees the string that the job's last
+//! `dlerror` returned.
 
 #![no_std]
 
+extern crate alloc;
+
 mod arch;
-mod callers;
+mod chain;
 mod elf;
-mod imports;
+mod lazy;
+mod loaded;
 mod lookup;
-mod namesake;
+mod next;
+mod plan;
+mod redirect;
 mod route;
+mod scope;
+mod slots;
+mod stub;
 
-use core::ffi::{CStr, c_char, c_int, c_void};
-use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::Relaxed;
+use core::ffi::CStr;
+use core::ptr;
 
-pub use callers::Callers;
-pub use imports::rebind;
-pub use lookup::{
-    comes_with, find_after, find_first, find_in, find_next, is_after_us, is_ours, is_relayed,
-    keep_loaded, next_imports, path_at,
+pub use chain::{LinkMap, find_in_libc, is_glibc, is_ours, lasting, own_path};
+pub use elf::{Name, Object};
+pub use loaded::{Loaded, Step, object_at};
+pub use lookup::{Answer, Lookup, original};
+pub use next::{Real, find_next, find_real, is_relayed};
+pub use plan::Plan;
+pub use redirect::{
+    Occasion, closing, forked, opening, redirect_namespace, redirect_new, stand_in_within,
 };
-pub use namesake::{Contested, sort_out};
-pub use route::{Intercepted, Route, Words, enter, set_directory};
+pub use route::{Intercepted, Route, Table, Words};
 
 #[doc(hidden)]
 pub const fn c_name(name: &'static str) -> &'static CStr {
@@ -34,50 +46,8 @@ pub const fn c_name(name: &'static str) -> &'static CStr {
     name
 }
 
-/// The function that a name would stand for without this library. It is looked up at first use.
-pub struct Real {
-    name: &'static CStr,
-    address: AtomicPtr<c_void>,
-}
-
-impl Real {
-    /// The function with this name, which must end in a NUL.
-    pub const fn new(name: &'static str) -> Real {
-        Real { name: c_name(name), address: AtomicPtr::new(ptr::null_mut()) }
-    }
-
-    /// Its address, if any loaded object defines it.
-    #[inline(always)]
-    pub fn get(&self) -> Option<NonNull<c_void>> {
-        // Relaxed: the address is all that is published, and every lookup gives the same one.
-        NonNull::new(self.address.load(Relaxed)).or_else(|| self.find())
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn find(&self) -> Option<NonNull<c_void>> {
-        find_real(self.name).inspect(|address| self.address.store(address.as_ptr(), Relaxed))
-    }
-}
-
-/// The function that `name` would stand for without this library, if any loaded object defines it.
-#[inline(never)]
-pub fn find_real(name: &CStr) -> Option<NonNull<c_void>> {
-    find_next(name).or_else(|| find_plain(name.to_bytes()))
-}
-
-/// musl 1.2.4 and later has no `open64` and kin. Its loader binds such a name to the plain one,
-/// but only if nothing defines it, and this library does.
-fn find_plain(name: &[u8]) -> Option<NonNull<c_void>> {
-    let at = name.windows(2).position(|pair| pair == b"64")?;
-    let mut plain = [0; 32];
-    let letters = name.iter().take(at).chain(name.iter().skip(at + 2));
-    plain.iter_mut().zip(letters).for_each(|(to, from)| *to = *from);
-    find_next(CStr::from_bytes_until_nul(&plain).ok()?)
-}
-
-/// What a hook returns if there is no real function. A program gets there only by probing for a
-/// name that this library exports, and such programs are ready for `ENOSYS`.
+/// What a hook returns if there is no real function. Without this library, the loader would have
+/// stopped the program for calling it.
 pub trait Absent {
     /// The type's value for failure.
     const FAILURE: Self;
@@ -151,12 +121,8 @@ macro_rules! weak {
     )*};
 }
 
-weak! {
-    /// Before glibc 2.34 it is in libdl, which only the programs that load libraries have.
-    pub fn dlopen = dlopen: unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
-}
-
-/// Exports functions that stand in for the C functions of the same names.
+/// Exports functions that stand in for the C library's functions of the same names. A function
+/// whose versions differ in meaning needs a route instead.
 ///
 /// ```text
 /// hook! {
@@ -204,6 +170,21 @@ macro_rules! jump {
                 fn $target();
             }
             ::core::arch::naked_asm!($crate::asm_jump!(), sym $target)
+        }
+    )*};
+}
+
+/// Exports names whose calls go, with their caller's return address, to the function that `choose`
+/// returns: `name => choose`. That is given the first three arguments, which it may
+/// change, and the return address.
+#[macro_export]
+macro_rules! detour {
+    ($($name:ident => $choose:path,)*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            const _: unsafe extern "C" fn(&mut [usize; 3], usize) -> *mut ::core::ffi::c_void = $choose;
+            ::core::arch::naked_asm!($crate::asm_detour!(), sym $choose)
         }
     )*};
 }

@@ -1,39 +1,92 @@
-//! Standing in for functions that programs find at run time as often as by linking, as they do
-//! CUDA's. Such a function has a [`Route`]: one handler, reached through its exported name, or
-//! through a stub that is handed out in place of the address that a look-up found.
+//! The functions that are stood in for without being exported. Each has a [`Route`]: a handler,
+//! reached through a stub that takes the real function's place wherever a caller was given that.
 //!
 //! All these functions take at most 14 integers or pointers and return one, so a handler sees the
 //! arguments as words, and passes all of them on whatever the function's version takes.
 
-use core::arch::global_asm;
-use core::ffi::{CStr, c_void};
-use core::mem::MaybeUninit;
+use alloc::vec::Vec;
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::arch::asm_enter;
-use crate::callers::Callers;
-use crate::imports::rebind;
-use crate::lookup::{self, Choice, is_ours};
+use crate::elf::{Name, Object};
+use crate::loaded::{Loaded, object_at};
 
 /// A call's arguments. Those that the function does not take mean nothing, and nor do the upper
 /// bits of an `int`.
 pub type Words = [usize; 14];
 
-const STUBS: usize = 1024;
-const STUB_SIZE: usize = 16;
-
 /// One function.
 pub struct Route {
     /// Its name.
-    pub name: &'static CStr,
+    pub name: Name<'static>,
     /// What it means. It must make the real call once, and return that call's result.
     pub handler: unsafe fn(&Intercepted<'_>) -> usize,
-    /// What its exported name returns if there is no real function.
-    pub failure: usize,
-    /// The real function for each object that calls it.
-    pub callers: &'static Callers,
+}
+
+/// The routes of one library's functions.
+pub struct Table {
+    /// The routes.
+    pub routes: &'static [Route],
+    /// Whether an object that defines one of the names is that library.
+    pub(crate) is_library: fn(&Object) -> bool,
+    /// The [`Initial`] of each name.
+    initials: u64,
+}
+
+/// One bit of 64, chosen by a name's first three bytes. It rules out nearly all of a program's names.
+#[derive(Clone, Copy)]
+pub(crate) struct Initial(u64);
+
+impl Initial {
+    /// # Safety
+    /// `text` must be a C string.
+    pub const unsafe fn of(text: *const c_char) -> Initial {
+        let (mut sum, mut at) = (0, 0);
+        // SAFETY: no byte past the NUL is read.
+        while at < 3 && unsafe { *text.add(at) } != 0 {
+            // SAFETY: as above.
+            sum = sum * 31 + unsafe { *text.add(at) } as u8 as u32;
+            at += 1;
+        }
+        Initial(1 << (sum % 64))
+    }
+}
+
+impl Table {
+    /// The table of these routes, whatever object defines their functions.
+    pub const fn new(routes: &'static [Route]) -> Table {
+        let (mut initials, mut rest) = (0, routes);
+        while let [route, others @ ..] = rest {
+            // SAFETY: a name is a C string.
+            initials |= unsafe { Initial::of(route.name.as_ptr()) }.0;
+            rest = others;
+        }
+        Table { routes, is_library: |_| true, initials }
+    }
+
+    /// The same, for the objects that `is_library` alone. Others may have unrelated functions of
+    /// these names, or be tools whose calls then reach the library.
+    pub const fn only_in(self, is_library: fn(&Object) -> bool) -> Table {
+        Table { is_library, ..self }
+    }
+
+    /// The route of a name.
+    pub fn route(&self, name: Name<'_>) -> Option<&'static Route> {
+        self.routes.iter().find(|route| route.name == name)
+    }
+
+    pub(crate) fn may_have(&self, initial: Initial) -> bool {
+        self.initials & initial.0 != 0
+    }
+}
+
+impl Object {
+    /// Whether it defines all these names.
+    pub fn defines_all(&self, names: &[&CStr]) -> bool {
+        names.iter().all(|name| self.defines(Name::new(name)))
+    }
 }
 
 /// A call on its way to the real function.
@@ -44,6 +97,8 @@ pub struct Intercepted<'a> {
     pub route: &'static Route,
     /// The real function.
     pub address: NonNull<c_void>,
+    /// What is known of that function's library.
+    pub(crate) note: &'static AtomicPtr<()>,
 }
 
 impl Intercepted<'_> {
@@ -92,175 +147,89 @@ impl Intercepted<'_> {
         // SAFETY: the caller's promise.
         unsafe { ptr::with_exposed_provenance::<T>(self.words[index]).read_unaligned() }
     }
-}
 
-/// What each stub stands for. The address is stored first, and claims the slot.
-static SLOTS: [(AtomicPtr<c_void>, AtomicPtr<Route>); STUBS] =
-    [const { (AtomicPtr::new(ptr::null_mut()), AtomicPtr::new(ptr::null_mut())) }; STUBS];
-
-impl Route {
-    /// A function that does what the one at `address` does, by way of the handler. Once the stubs
-    /// have run out, it is that function itself.
-    pub fn wrap(&'static self, address: NonNull<c_void>) -> NonNull<c_void> {
-        if is_ours(address.addr().get()) {
-            return address;
+    /// What `learn` says of the real function's library. It is asked at the first call, and again
+    /// if the library has been loaded anew, or it had no answer, or there was no memory for that.
+    ///
+    /// # Safety
+    /// A route's handler must always ask for the same type.
+    #[inline(always)]
+    pub unsafe fn library<T: Sync>(
+        &self,
+        learn: impl FnOnce(Loaded) -> Option<T>,
+    ) -> Option<&'static T> {
+        #[cold]
+        fn first<T>(
+            call: &Intercepted<'_>,
+            learn: impl FnOnce(Loaded) -> Option<T>,
+        ) -> Option<&'static T> {
+            // SAFETY: the job is calling into that object.
+            let learnt = learn(unsafe { object_at(call.address.addr().get()) }?)?;
+            let mut home = Vec::new();
+            home.try_reserve_exact(1).ok()?;
+            home.push(learnt);
+            let learnt = home.leak().first()?;
+            // Pairs with the load below.
+            call.note.store(ptr::from_ref(learnt).cast_mut().cast(), Release);
+            Some(learnt)
         }
-        let me = ptr::from_ref(self).cast_mut();
-        let is_mine = |(real, route): &(AtomicPtr<c_void>, AtomicPtr<Route>)| {
-            let claimed = real.load(Relaxed).is_null()
-                && real
-                    .compare_exchange(ptr::null_mut(), address.as_ptr(), AcqRel, Relaxed)
-                    .is_ok();
-            if claimed {
-                // Pairs with the loads here and in `dispatch`.
-                route.store(me, Release);
-            }
-            route.load(Acquire) == me && real.load(Relaxed) == address.as_ptr()
-        };
-        let stub = |index| (iolens_stubs as *mut c_void).wrapping_byte_add(index * STUB_SIZE);
-        SLOTS
-            .iter()
-            .position(is_mine)
-            .and_then(|index| NonNull::new(stub(index)))
-            .unwrap_or(address)
+        // SAFETY: it is null or was stored above, as this type by the caller's promise.
+        unsafe { self.note.load(Acquire).cast::<T>().as_ref() }.or_else(|| first(self, learn))
     }
 
-    /// The function that code at `caller` would have been linked to.
-    fn linked_from(&self, caller: usize) -> Option<NonNull<c_void>> {
-        self.callers.find(caller).or_else(|| {
-            let Choice { address, range, is_first } = lookup::find_for_caller(self.name, caller)?;
-            self.callers.keep(range, address);
-            if !is_first {
-                tie(caller, address);
-            }
-            Some(address)
-        })
+    /// For a route of [`Plan::direct`](crate::Plan::direct): this thread's `errno` in the C library
+    /// of another namespace, if the function is that one's.
+    ///
+    /// # Safety
+    /// The handler must not use [`Intercepted::library`].
+    pub unsafe fn foreign_errno(&self) -> Option<*mut c_int> {
+        type Location = Option<unsafe extern "C" fn() -> *mut c_int>;
+        // SAFETY: it is null, or that library's `__errno_location`.
+        unsafe { Some(core::mem::transmute::<*mut (), Location>(self.note.load(Acquire))?()) }
     }
 }
 
-/// Finds the route of a name.
-pub type Directory = fn(&CStr) -> Option<&'static Route>;
-
-static DIRECTORY: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
-
-/// Makes all routes known, which those of one library need in order to be tied together.
-pub fn set_directory(directory: Directory) {
-    DIRECTORY.store(directory as *mut (), Relaxed);
-}
-
-/// Points the imports of the object at `caller` straight at the stubs of the library that has
-/// `function`. A tail call has another object's return address, and would go to the first library.
-#[cold]
-fn tie(caller: usize, function: NonNull<c_void>) {
-    // Taking it keeps two threads from changing one page's protection at once.
-    let taken = DIRECTORY.swap(ptr::null_mut(), Acquire);
-    // SAFETY: it is null or a `Directory`.
-    let Some(directory) = (unsafe { core::mem::transmute::<*mut (), Option<Directory>>(taken) })
-    else {
-        return;
-    };
-    let library = function.addr().get();
-    // SAFETY: the caller is running, the library stays loaded, and a stub does what its function does.
-    unsafe { rebind(caller, |name| Some(directory(name)?.wrap(lookup::find_in(name, library)?))) };
-    DIRECTORY.store(taken, Release);
-}
-
-/// Gathers the arguments of a call that came with its gate.
-#[doc(hidden)]
-#[unsafe(naked)]
-pub unsafe extern "C" fn enter() {
-    asm_enter!(dispatch, ROOM)
-}
-
-/// A place in [`enter`]'s frame. With the call described there, its handler is reached by a jump.
-type Room<'a> = MaybeUninit<Intercepted<'a>>;
-const ROOM: usize = size_of::<Room<'_>>().next_multiple_of(16);
-
-/// `gate` is a stub's number, or the address of the route of an exported name.
-extern "C" fn dispatch<'a>(
-    gate: usize,
-    words: &'a Words,
-    caller: usize,
-    room: &mut Room<'a>,
-) -> usize {
-    let (route, address) = match SLOTS.get(gate) {
-        Some((address, route)) => {
-            (route.load(Acquire).cast_const(), NonNull::new(address.load(Relaxed)))
-        }
-        None => (ptr::with_exposed_provenance(gate), None),
-    };
-    // SAFETY: a stub is handed out only once its slot has a route, and routes are statics.
-    let route: &'static Route = unsafe { &*route };
-    match address.or_else(|| route.callers.find_first(caller)) {
-        // SAFETY: the job has called the function that the handler is for.
-        Some(address) => unsafe {
-            (route.handler)(room.write(Intercepted { words, route, address }))
-        },
-        None => dispatch_by_caller(route, words, caller),
-    }
-}
-
-#[inline(never)]
-fn dispatch_by_caller(route: &'static Route, words: &Words, caller: usize) -> usize {
-    let Some(address) = route.linked_from(caller) else { return route.failure };
-    // SAFETY: the job has called the function that the handler is for.
-    unsafe { (route.handler)(&Intercepted { words, route, address }) }
-}
-
-unsafe extern "C" {
-    fn iolens_stubs();
-}
-
-global_asm!(
-    ".pushsection .text.iolens_stubs,\"ax\",@progbits",
-    ".balign {size}",
-    ".globl iolens_stubs",
-    ".hidden iolens_stubs",
-    "iolens_stubs:",
-    ".cfi_startproc",
-    ".set iolens_stub, 0",
-    ".rept {count}",
-    crate::asm_stub!(),
-    ".balign {size}",
-    ".set iolens_stub, iolens_stub + 1",
-    ".endr",
-    ".cfi_endproc",
-    ".popsection",
-    size = const STUB_SIZE,
-    count = const STUBS,
-    enter = sym enter,
-);
-
-/// A table of routes: `routes! { FAILURE; "name" "other_name" => handler, … }`.
-///
-/// Each name is exported, unless the row starts with `unexported`: a program that refers weakly to
-/// a name, to learn whether it has the library, must not find it here.
+/// A table of routes: `routes! { "name" "other_name" => handler, … }`.
 #[macro_export]
 macro_rules! routes {
-    ($failure:expr; $($($unexported:ident)? $($name:literal)+ => $handler:expr,)*) => {
-        $crate::routes!(@rows $failure; $([$($unexported)?] [$($name)+] $handler,)*)
+    ($($($name:literal)+ => $handler:expr,)*) => {
+        $crate::Table::new(&[$($($crate::route!($name, $handler),)+)*])
     };
-    (@rows $failure:expr; $($how:tt [$($name:literal)+] $handler:expr,)*) => {
-        &[$($({
-            static CALLERS: $crate::Callers = $crate::Callers::new();
-            static ROUTE: $crate::Route = $crate::Route {
-                name: $crate::c_name(concat!($name, "\0")),
-                // SAFETY: a handler is called only for the function that its row names.
-                #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe)]
-                handler: unsafe { $handler },
-                failure: $failure,
-                callers: &CALLERS,
-            };
-            $crate::routes!(@export $how $name);
-            &ROUTE
-        },)+)*]
+}
+
+/// One route. The name is a literal, or a `concat!` of some.
+#[macro_export]
+macro_rules! route {
+    ($name:expr, $handler:expr) => {
+        $crate::Route {
+            name: $crate::Name::new($crate::c_name(concat!($name, "\0"))),
+            // SAFETY: a handler is called only for the function that its row names.
+            #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe)]
+            handler: unsafe { $handler },
+        }
     };
-    (@export [unexported] $name:literal) => {};
-    (@export [] $name:literal) => {
-        #[unsafe(naked)]
-        #[unsafe(export_name = $name)]
-        unsafe extern "C" fn exported() {
-            ::core::arch::naked_asm!($crate::asm_gate!(), sym ROUTE, sym $crate::enter)
+}
+
+/// A table of routes whose handlers are written as in [`hook!`](crate::hook):
+/// `typed_routes! { |call, real| fn name | other_name (…) -> … { … } … }`.
+#[macro_export]
+macro_rules! typed_routes {
+    (|$call:ident, $real:ident| $(fn $($name:ident)|+ ($($parameters:tt)*) -> $result:ty $body:block)*) => {
+        $crate::typed_routes!(@rows $([$($name)+] {$call $real ($($parameters)*) $result, $body})*)
+    };
+    (@rows $([$($name:ident)+] $rest:tt)*) => {
+        $crate::Table::new(&[$($(
+            $crate::route!(stringify!($name), $crate::typed_routes!(@handler $rest)),
+        )+)*])
+    };
+    (@handler {$call:ident $real:ident ($($argument:ident: $type:ty),* $(,)?) $result:ty, $body:block}) => {
+        |$call| {
+            type Function = unsafe extern "C" fn($($type),*) -> $result;
+            let [$($argument,)* ..] = *$call.words;
+            $(let $argument = $argument as $type;)*
+            let $real = ::core::mem::transmute::<::core::ptr::NonNull<_>, Function>($call.address);
+            let result: $result = $body;
+            result as usize
         }
     };
 }

@@ -1,10 +1,9 @@
 //! What differs between MPIs, and the few of their functions that the library calls itself.
 
-use alloc::boxed::Box;
 use core::ffi::{CStr, c_int, c_void};
 
-use interpose::{comes_with, find_first, find_next, real};
-use once_cell::race::OnceBox;
+use interpose::{Intercepted, Loaded};
+use recorder::sys::keeping_errno;
 
 /// Any of MPI's handles. Of an MPICH handle, only the low 32 bits mean anything.
 pub type Handle = usize;
@@ -24,29 +23,63 @@ pub type OnDelete = extern "C" fn(Handle, c_int, *mut c_void, *mut c_void) -> c_
 /// `MPI_Comm_copy_attr_function`.
 pub type OnCopy = unsafe extern "C" fn(Handle, c_int, usize, usize, usize, *mut c_int) -> c_int;
 
-real! {
-    pub fn PMPI_Comm_rank(comm: Handle, rank: *mut c_int) -> c_int;
-    pub fn PMPI_Comm_size(comm: Handle, size: *mut c_int) -> c_int;
-    pub fn PMPI_Comm_idup(comm: Handle, copy: *mut Handle, request: *mut Handle) -> c_int;
-    pub fn PMPI_Comm_set_errhandler(comm: Handle, handler: Handle) -> c_int;
-    pub fn PMPI_Comm_free(comm: *mut Handle) -> c_int;
-    pub fn PMPI_Comm_create_keyval(copy: OnCopy, delete: OnDelete, key: *mut c_int, extra: usize) -> c_int;
-    pub fn PMPI_Comm_set_attr(comm: Handle, key: c_int, value: usize) -> c_int;
-    pub fn PMPI_Comm_free_keyval(key: *mut c_int) -> c_int;
-    pub fn PMPI_Isend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle) -> c_int;
-    pub fn PMPI_Issend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle) -> c_int;
-    pub fn PMPI_Irecv(buf: *mut u8, count: c_int, of: Handle, from: c_int, tag: c_int, comm: Handle, request: *mut Handle) -> c_int;
-    pub fn PMPI_Test(request: *mut Handle, done: *mut c_int, status: *mut Status) -> c_int;
-    pub fn PMPI_Type_size_x(datatype: Handle, size: *mut i64) -> c_int;
-    pub fn PMPI_Type_get_extent_x(datatype: Handle, lower: *mut i64, extent: *mut i64) -> c_int;
-    pub fn PMPI_Type_get_true_extent_x(datatype: Handle, lower: *mut i64, extent: *mut i64) -> c_int;
-    pub fn PMPI_File_get_position(file: Handle, offset: *mut i64) -> c_int;
-    pub fn PMPI_File_get_byte_offset(file: Handle, offset: i64, byte: *mut i64) -> c_int;
-    pub fn PMPI_Get_elements_x(status: *const Status, datatype: Handle, count: *mut i64) -> c_int;
-    fn PMPI_Abi_get_version(major: *mut c_int, minor: *mut c_int) -> c_int;
+/// What a function that the MPI lacks returns: `MPI_ERR_OTHER` of most.
+const LACKING: c_int = 15;
+
+/// Declares [`Mpi`], with a method for each of these functions.
+macro_rules! functions {
+    ($(fn $name:ident($($argument:ident: $type:ty),*);)*) => {
+        /// One MPI library's functions.
+        #[allow(non_snake_case)]
+        #[derive(Clone, Copy)]
+        pub struct Mpi {
+            $($name: Option<unsafe extern "C" fn($($type),*) -> c_int>,)*
+        }
+
+        impl Mpi {
+            fn of(library: &Loaded) -> Mpi {
+                let find = |name| library.find_own(interpose::c_name(name));
+                // SAFETY: the function of each name has this signature.
+                #[allow(clippy::missing_transmute_annotations)]
+                unsafe { Mpi { $($name: core::mem::transmute(find(concat!(stringify!($name), "\0"))),)* } }
+            }
+
+            $(
+                #[inline]
+                #[allow(non_snake_case, clippy::too_many_arguments)]
+                pub unsafe fn $name(&self, $($argument: $type),*) -> c_int {
+                    // SAFETY: the caller passes what the function expects.
+                    self.$name.map_or(LACKING, |function| unsafe { function($($argument),*) })
+                }
+            )*
+        }
+    };
+}
+
+functions! {
+    fn PMPI_Comm_rank(comm: Handle, rank: *mut c_int);
+    fn PMPI_Comm_size(comm: Handle, size: *mut c_int);
+    fn PMPI_Comm_idup(comm: Handle, copy: *mut Handle, request: *mut Handle);
+    fn PMPI_Comm_set_errhandler(comm: Handle, handler: Handle);
+    fn PMPI_Comm_free(comm: *mut Handle);
+    fn PMPI_Comm_create_keyval(copy: OnCopy, delete: OnDelete, key: *mut c_int, extra: usize);
+    fn PMPI_Comm_set_attr(comm: Handle, key: c_int, value: usize);
+    fn PMPI_Comm_free_keyval(key: *mut c_int);
+    fn PMPI_Isend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle);
+    fn PMPI_Issend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle);
+    fn PMPI_Irecv(buf: *mut u8, count: c_int, of: Handle, from: c_int, tag: c_int, comm: Handle, request: *mut Handle);
+    fn PMPI_Test(request: *mut Handle, done: *mut c_int, status: *mut Status);
+    fn PMPI_Type_size_x(datatype: Handle, size: *mut i64);
+    fn PMPI_Type_get_extent_x(datatype: Handle, lower: *mut i64, extent: *mut i64);
+    fn PMPI_Type_get_true_extent_x(datatype: Handle, lower: *mut i64, extent: *mut i64);
+    fn PMPI_File_get_position(file: Handle, offset: *mut i64);
+    fn PMPI_File_get_byte_offset(file: Handle, offset: i64, byte: *mut i64);
+    fn PMPI_Get_elements_x(status: *const Status, datatype: Handle, count: *mut i64);
+    fn PMPI_Abi_get_version(major: *mut c_int, minor: *mut c_int);
 }
 
 /// One MPI's constants.
+#[derive(Clone, Copy)]
 pub struct Abi {
     /// `MPI_COMM_WORLD`.
     pub world: Handle,
@@ -65,27 +98,49 @@ pub struct Abi {
     mask: usize,
 }
 
-impl Abi {
-    /// The job's MPI, if that is one that is known.
-    pub fn get() -> Option<&'static Abi> {
-        static ABI: OnceBox<Option<Abi>> = OnceBox::new();
-        ABI.get_or_init(|| Box::new(Abi::recognise())).as_ref()
+/// An MPI that is known: its constants, and its functions.
+pub struct Library {
+    pub abi: Abi,
+    pub mpi: Mpi,
+}
+
+/// Whether an object is an MPI, and neither a tool that stands in for some of its functions nor a
+/// serial program's stub.
+pub fn is_mpi(object: &interpose::Object) -> bool {
+    object.defines_all(&[c"PMPI_Comm_rank"])
+}
+
+impl Library {
+    /// The MPI that a call goes to, if that is one that is known.
+    #[inline(always)]
+    pub fn of(call: &Intercepted<'_>) -> Option<&'static Library> {
+        // SAFETY: this is all that MPI's handlers ask for.
+        unsafe { call.library(|loaded| Some(keeping_errno(|| Library::recognise(&loaded)))) }?
+            .as_ref()
     }
 
-    fn recognise() -> Option<Abi> {
+    fn recognise(loaded: &Loaded) -> Option<Library> {
         // The sign must be in the library that takes the calls. One that translates them for an MPI
         // that it has loaded has handles of its own.
-        let library = find_next(c"PMPI_Comm_rank")?.addr().get();
-        let has = |name| comes_with(name, library);
-        match has(c"PMPI_Abi_get_version").then(standard_version).flatten() {
-            Some(1) => Some(Abi::STANDARD),
-            Some(_) => None,
-            None if has(c"ompi_mpi_comm_world") => Abi::open_mpi(),
+        let (mpi, has) = (Mpi::of(loaded), |name| loaded.find_own(name).is_some());
+        let abi = match mpi.standard_version() {
+            Some(1) => Abi::STANDARD,
+            Some(_) => return None,
+            None if has(c"ompi_mpi_comm_world") => Abi::open_mpi(loaded)?,
             // MPICH and the MPIs that share its ABI all export this function for `MPI_DUP_FN`.
-            None => has(c"MPIR_Dup_fn").then_some(Abi::MPICH),
-        }
+            None => has(c"MPIR_Dup_fn").then_some(Abi::MPICH)?,
+        };
+        Some(Library { abi, mpi })
     }
 
+    /// Whether both are the same MPI.
+    pub fn is(&self, other: &Library) -> bool {
+        let address = |it: &Library| it.mpi.PMPI_Comm_rank.map(|function| function as usize);
+        address(self) == address(other)
+    }
+}
+
+impl Abi {
     /// MPI 5's standard ABI, whatever implements it.
     const STANDARD: Abi = Abi {
         world: 0x101,
@@ -109,8 +164,8 @@ impl Abi {
         mask: u32::MAX as usize,
     };
 
-    fn open_mpi() -> Option<Abi> {
-        let address = |name: &CStr| Some(find_first(name)?.as_ptr().expose_provenance());
+    fn open_mpi(library: &Loaded) -> Option<Abi> {
+        let address = |name: &CStr| Some(library.variable(name)?.as_ptr().expose_provenance());
         Some(Abi {
             world: address(c"ompi_mpi_comm_world")?,
             own: address(c"ompi_mpi_comm_self")?,
@@ -140,20 +195,26 @@ impl Abi {
     }
 }
 
-/// The major version of the standard ABI, if the library has that ABI and not one of its own.
-fn standard_version() -> Option<c_int> {
-    let (mut major, mut minor) = (-1, -1);
-    // SAFETY: it may be called at any time, and stores two integers.
-    unsafe { PMPI_Abi_get_version(&mut major, &mut minor) };
-    (major != -1).then_some(major)
-}
+impl Mpi {
+    /// The major version of the standard ABI, if the library has that ABI and not one of its own.
+    fn standard_version(&self) -> Option<c_int> {
+        let (mut major, mut minor) = (-1, -1);
+        // SAFETY: it may be called at any time, and stores two integers.
+        unsafe { self.PMPI_Abi_get_version(&mut major, &mut minor) };
+        (major != -1).then_some(major)
+    }
 
-/// A number that MPI tells of a communicator.
-///
-/// # Safety
-/// `comm` must be a valid communicator.
-pub unsafe fn ask(question: unsafe fn(Handle, *mut c_int) -> c_int, comm: Handle) -> Option<u32> {
-    let mut answer = -1;
-    // SAFETY: the caller's promise.
-    (unsafe { question(comm, &mut answer) } == SUCCESS).then(|| answer.try_into().ok())?
+    /// A number that MPI tells of a communicator.
+    ///
+    /// # Safety
+    /// `comm` must be a valid communicator.
+    pub unsafe fn ask(
+        &self,
+        question: unsafe fn(&Mpi, Handle, *mut c_int) -> c_int,
+        comm: Handle,
+    ) -> Option<u32> {
+        let mut answer = -1;
+        // SAFETY: the caller's promise.
+        (unsafe { question(self, comm, &mut answer) } == SUCCESS).then(|| answer.try_into().ok())?
+    }
 }

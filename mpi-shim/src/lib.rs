@@ -1,7 +1,8 @@
 //! MPI: finding out which one the job uses, the MPI-IO hooks, and the reduction at finalize.
 //!
 //! No MPI is linked. Handles are passed on as machine words, which holds Open MPI's pointers and
-//! MPICH's integers alike. With an MPI that is not recognised, every call passes through.
+//! MPICH's integers alike. With an MPI that is not recognised, every call passes through. Only calls
+//! that reach the MPI itself are redirected, so another PMPI tool is seen where it passes them on.
 
 #![no_std]
 
@@ -14,11 +15,13 @@ mod transfer;
 mod transport;
 mod view;
 
-pub use file::without_driver;
+pub use file::{FILE_ROUTES, without_driver};
 use recorder::sys::{keeping_errno, thread};
+pub use session::SESSION_ROUTES;
+pub use transfer::{END_ROUTES, TRANSFER_ROUTES};
 
-/// Runs `count` unless this call is inside another MPI hook: `MPI_X` may reach `PMPI_X` through
-/// another tool, and MPI-IO calls its own entry points.
+/// Runs `count` unless this call is inside another MPI hook: an MPI may call `PMPI_X` for
+/// `MPI_X`, and MPI-IO calls its own entry points.
 #[inline]
 fn outermost<R>(real: impl FnOnce() -> R + Copy, count: impl FnOnce() -> R) -> R {
     // An error handler may leave a hook by `longjmp` or an exception, so no flag is trusted. The

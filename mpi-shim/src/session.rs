@@ -5,7 +5,7 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::AcqRel;
 
-use interpose::hook;
+use interpose::{Intercepted, Table, routes};
 use logfile::{RECORD_BUDGET, Rank};
 use once_cell::race::OnceBox;
 use recorder::process::{self, Ending, Handover};
@@ -13,13 +13,13 @@ use recorder::reduce::Tree;
 use recorder::roll_call::{self, Attendance};
 use recorder::sys::{self, thread, workshop};
 
-use crate::abi::{self, Abi, Handle, SUCCESS};
+use crate::abi::{Handle, Library, Mpi, SUCCESS, is_mpi};
 use crate::transport::{Failed, Messages};
 use crate::{keeping_errno, outermost};
 
 /// This process's part in the MPI job.
 struct Session {
-    abi: &'static Abi,
+    library: &'static Library,
     pid: u32,
     rank: u32,
     ranks: u32,
@@ -32,22 +32,48 @@ struct Session {
 
 static SESSION: OnceBox<Session> = OnceBox::new();
 
-fn initialising(real: impl FnOnce() -> c_int + Copy) -> c_int {
-    outermost(real, || {
-        let known = keeping_errno(|| process::is_recording().then(Abi::get).flatten());
-        let known = known.filter(|_| SESSION.get().is_none());
-        let attendance = known.and_then(|_| roll_call::attend());
+/// The routes of MPI's start and end.
+pub static SESSION_ROUTES: Table = routes! {
+    "MPI_Init" "PMPI_Init" "MPI_Init_thread" "PMPI_Init_thread" => initialise,
+    "MPI_Finalize" "PMPI_Finalize" => finalise,
+}
+.only_in(is_mpi);
+
+fn initialise(call: &Intercepted<'_>) -> usize {
+    let real = || {
         let in_runtime = &thread::current().in_runtime;
-        in_runtime.set(true);
+        let before = in_runtime.replace(true);
+        let result = call.real();
+        in_runtime.set(before);
+        result
+    };
+    let is_first = |result: usize| result as c_int == SUCCESS && SESSION.get().is_none();
+    // An unknown MPI may be a translator, whose calls of a known one are counted.
+    let Some(library) = Library::of(call) else {
         let result = real();
-        in_runtime.set(false);
-        if result == SUCCESS && SESSION.get().is_none() {
-            let steps = || known.map_or_else(begin_unknown, |abi| begin(abi, attendance));
+        is_first(result).then(|| keeping_errno(begin_unknown));
+        return result;
+    };
+    outermost(real, || {
+        let is_wanted = process::is_recording() && SESSION.get().is_none();
+        let attendance = is_wanted.then(roll_call::attend).flatten();
+        let result = real();
+        if is_wanted && is_first(result) {
             // SAFETY: the session owns no descriptor.
-            keeping_errno(|| unsafe { workshop::series(steps) });
+            keeping_errno(|| unsafe { workshop::series(|| begin(library, attendance)) });
         }
         result
     })
+}
+
+fn finalise(call: &Intercepted<'_>) -> usize {
+    let is_its = |session: &&Session| Library::of(call).is_some_and(|it| it.is(session.library));
+    if let Some(session) = SESSION.get().filter(|session| !session.called_back).filter(is_its) {
+        on_finalize(session.library.abi.own, 0, core::ptr::null_mut(), core::ptr::null_mut());
+    }
+    let result = call.real();
+    thread::current().in_runtime.set(false);
+    result
 }
 
 /// An MPI that is not known cannot be asked, so the launcher's word stands.
@@ -57,7 +83,7 @@ fn begin_unknown() -> Option<()> {
     Some(())
 }
 
-fn begin(abi: &'static Abi, attendance: Option<Attendance>) -> Option<()> {
+fn begin(library: &'static Library, attendance: Option<Attendance>) -> Option<()> {
     unsafe extern "C" fn never_copy(
         _: Handle,
         _: c_int,
@@ -70,18 +96,18 @@ fn begin(abi: &'static Abi, attendance: Option<Attendance>) -> Option<()> {
         unsafe { *copy = 0 };
         SUCCESS
     }
-    let mut key = 0;
+    let (Library { abi, mpi }, mut key) = (library, 0);
     // SAFETY: MPI has started, and these are its own handles.
     let (rank, ranks, called_back) = unsafe {
         // `MPI_Finalize` first deletes the attributes of `MPI_COMM_SELF`, newest first, and libraries
         // such as HDF5 close their files then. This one is the oldest, so the reduction comes last.
-        let called_back = abi::PMPI_Comm_create_keyval(never_copy, on_finalize, &mut key, 0)
+        let called_back = mpi.PMPI_Comm_create_keyval(never_copy, on_finalize, &mut key, 0)
             == SUCCESS
-            && abi::PMPI_Comm_set_attr(abi.own, key, 0) == SUCCESS
-            && abi::PMPI_Comm_free_keyval(&mut key) == SUCCESS;
+            && mpi.PMPI_Comm_set_attr(abi.own, key, 0) == SUCCESS
+            && mpi.PMPI_Comm_free_keyval(&mut key) == SUCCESS;
         (
-            abi::ask(abi::PMPI_Comm_rank, abi.world)?,
-            abi::ask(abi::PMPI_Comm_size, abi.world)?,
+            mpi.ask(Mpi::PMPI_Comm_rank, abi.world)?,
+            mpi.ask(Mpi::PMPI_Comm_size, abi.world)?,
             called_back,
         )
     };
@@ -89,10 +115,10 @@ fn begin(abi: &'static Abi, attendance: Option<Attendance>) -> Option<()> {
     // The communicator is made now, while the job has no attributes for it to copy.
     let all_present = attendance.filter(|roll| roll.all_present(ranks));
     let messages =
-        (all_present.is_some() || ranks == 1).then(|| Messages::open(abi).ok()).flatten();
+        (all_present.is_some() || ranks == 1).then(|| Messages::open(library).ok()).flatten();
     all_present.filter(|_| rank == 0).inspect(|roll| roll.dismiss());
     let (pid, ended) = (sys::pid(), AtomicBool::new(false));
-    SESSION.set(Box::new(Session { abi, pid, rank, ranks, messages, called_back, ended })).ok()
+    SESSION.set(Box::new(Session { library, pid, rank, ranks, messages, called_back, ended })).ok()
 }
 
 extern "C" fn on_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
@@ -125,24 +151,5 @@ impl Session {
             .into_iter()
             .for_each(|handover| handover.finish(ending.unwrap_or(Ending::Abandoned)));
         tree.transport.close()
-    }
-}
-
-hook! {
-    fn MPI_Init | PMPI_Init (count: usize, arguments: usize) -> c_int {
-        initialising(|| real(count, arguments))
-    }
-
-    fn MPI_Init_thread | PMPI_Init_thread (count: usize, arguments: usize, wanted: c_int, given: usize) -> c_int {
-        initialising(|| real(count, arguments, wanted, given))
-    }
-
-    fn MPI_Finalize | PMPI_Finalize () -> c_int {
-        if let Some(session) = SESSION.get().filter(|session| !session.called_back) {
-            on_finalize(session.abi.own, 0, core::ptr::null_mut(), core::ptr::null_mut());
-        }
-        let result = real();
-        thread::current().in_runtime.set(false);
-        result
     }
 }

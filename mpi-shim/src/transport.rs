@@ -10,7 +10,7 @@ use core::sync::atomic::AtomicU8;
 use recorder::reduce::Transport;
 use recorder::sys;
 
-use crate::abi::{self, Abi, Handle, SUCCESS, Status};
+use crate::abi::{Handle, Library, Mpi, SUCCESS, Status};
 
 /// A message goes as its length and then pieces of this size, so that a rank which has no memory
 /// for it can still take it off the wire.
@@ -27,7 +27,7 @@ pub struct Failed;
 /// A communicator over all ranks.
 #[derive(Clone, Copy)]
 pub struct Messages {
-    abi: &'static Abi,
+    library: &'static Library,
     comm: Handle,
     /// The length of the last message, if there was no memory for it.
     lost: usize,
@@ -38,12 +38,12 @@ fn check(result: c_int) -> Result<(), Failed> {
 }
 
 /// Waits for the request that `start` makes.
-fn complete(start: impl FnOnce(*mut Handle) -> c_int) -> Result<(), Failed> {
+fn complete(mpi: &Mpi, start: impl FnOnce(*mut Handle) -> c_int) -> Result<(), Failed> {
     let (mut request, mut done) = (0, 0);
     check(start(&mut request))?;
     for round in 0u64.. {
         // SAFETY: the request is live until it is done.
-        check(unsafe { abi::PMPI_Test(&mut request, &mut done, &mut Status::default()) })?;
+        check(unsafe { mpi.PMPI_Test(&mut request, &mut done, &mut Status::default()) })?;
         if done != 0 {
             break;
         }
@@ -57,28 +57,29 @@ fn complete(start: impl FnOnce(*mut Handle) -> c_int) -> Result<(), Failed> {
 impl Messages {
     /// Makes the communicator. On the job's own, a rank that is still at work could take a message
     /// by a wildcard.
-    pub fn open(abi: &'static Abi) -> Result<Messages, Failed> {
-        let mut comm = 0;
+    pub fn open(library: &'static Library) -> Result<Messages, Failed> {
+        let (Library { abi, mpi }, mut comm) = (library, 0);
         // SAFETY: MPI is running, and `comm` outlives the request.
-        complete(|request| unsafe { abi::PMPI_Comm_idup(abi.world, &raw mut comm, request) })?;
+        complete(mpi, |request| unsafe { mpi.PMPI_Comm_idup(abi.world, &raw mut comm, request) })?;
         // SAFETY: the communicator is new. A fault in it must not abort the job.
-        unsafe { abi::PMPI_Comm_set_errhandler(comm, abi.errors_return) };
-        Ok(Messages { abi, comm, lost: 0 })
+        unsafe { mpi.PMPI_Comm_set_errhandler(comm, abi.errors_return) };
+        Ok(Messages { library, comm, lost: 0 })
     }
 
     /// Frees the communicator.
     pub fn close(mut self) -> Result<(), Failed> {
         // SAFETY: it is this one's own, and has no request left.
-        check(unsafe { abi::PMPI_Comm_free(&mut self.comm) })
+        check(unsafe { self.library.mpi.PMPI_Comm_free(&mut self.comm) })
     }
 
     fn put(&self, to: u32, bytes: &[u8]) -> Result<(), Failed> {
         let (buf, len) = (bytes.as_ptr(), bytes.len() as c_int);
         // An MPI may buffer any number of plain sends at a receiver that has not asked for them.
-        let send = if bytes.len() == PIECE { abi::PMPI_Issend } else { abi::PMPI_Isend };
+        let send = if bytes.len() == PIECE { Mpi::PMPI_Issend } else { Mpi::PMPI_Isend };
+        let Library { abi, mpi } = self.library;
         // SAFETY: the bytes outlive the request.
-        complete(|request| unsafe {
-            send(buf, len, self.abi.byte, to as c_int, 0, self.comm, request)
+        complete(mpi, |request| unsafe {
+            send(mpi, buf, len, abi.byte, to as c_int, 0, self.comm, request)
         })
     }
 
@@ -90,9 +91,10 @@ impl Messages {
     /// # Safety
     /// `len` bytes at `buf` must be free to be written.
     unsafe fn take_into(&self, from: u32, buf: *mut u8, len: usize) -> Result<(), Failed> {
+        let Library { abi, mpi } = self.library;
         // SAFETY: the caller's promise, and the request ends before this returns.
-        complete(|request| unsafe {
-            abi::PMPI_Irecv(buf, len as c_int, self.abi.byte, from as c_int, 0, self.comm, request)
+        complete(mpi, |request| unsafe {
+            mpi.PMPI_Irecv(buf, len as c_int, abi.byte, from as c_int, 0, self.comm, request)
         })
     }
 }

@@ -6,7 +6,7 @@
 use recorder::process;
 use recorder::sys::registry::Registry;
 
-use crate::abi::{self, Abi, Handle, SUCCESS};
+use crate::abi::{Handle, Library, Mpi, SUCCESS};
 
 /// The views that offsets can be found in, by file. It stays empty unless the job is traced.
 static VIEWS: Registry<View> = Registry::new();
@@ -34,17 +34,23 @@ pub fn closed(file: Handle) {
 }
 
 /// Notes a view that MPI has accepted.
-pub fn changed(abi: &Abi, file: Handle, start: i64, element: Handle, layout: Handle) {
+pub fn changed(
+    Library { abi, mpi }: &Library,
+    file: Handle,
+    start: i64,
+    element: Handle,
+    layout: Handle,
+) {
     if !process::is_traced() {
         return;
     }
     let [mut unit, mut size, mut lower, mut extent, mut first, mut span] = [0; 6];
     // SAFETY: both datatypes are valid.
     unsafe {
-        abi::PMPI_Type_size_x(element, &mut unit);
-        abi::PMPI_Type_size_x(layout, &mut size);
-        abi::PMPI_Type_get_extent_x(layout, &mut lower, &mut extent);
-        abi::PMPI_Type_get_true_extent_x(layout, &mut first, &mut span);
+        mpi.PMPI_Type_size_x(element, &mut unit);
+        mpi.PMPI_Type_size_x(layout, &mut size);
+        mpi.PMPI_Type_get_extent_x(layout, &mut lower, &mut extent);
+        mpi.PMPI_Type_get_true_extent_x(layout, &mut first, &mut span);
     }
     closed(file);
     match u64::try_from(start).ok().filter(|_| size > 0) {
@@ -64,7 +70,7 @@ impl View {
     }
 
     /// The byte that a valid `offset` in it stands for.
-    pub fn byte(self, file: Handle, offset: i64) -> Option<u64> {
+    pub fn byte(self, mpi: &Mpi, file: Handle, offset: i64) -> Option<u64> {
         let mut byte = -1;
         match self {
             View::Plain { start, unit } => {
@@ -72,7 +78,7 @@ impl View {
             }
             View::Gapped => {
                 // SAFETY: the file is open.
-                unsafe { abi::PMPI_File_get_byte_offset(file, offset, &mut byte) };
+                unsafe { mpi.PMPI_File_get_byte_offset(file, offset, &mut byte) };
                 byte.try_into().ok()
             }
         }
@@ -80,8 +86,8 @@ impl View {
 }
 
 /// An open file's own pointer, in its view.
-pub fn position(file: Handle) -> Option<i64> {
+pub fn position(mpi: &Mpi, file: Handle) -> Option<i64> {
     let mut offset = 0;
     // SAFETY: the file is open.
-    (unsafe { abi::PMPI_File_get_position(file, &mut offset) } == SUCCESS).then_some(offset)
+    (unsafe { mpi.PMPI_File_get_position(file, &mut offset) } == SUCCESS).then_some(offset)
 }

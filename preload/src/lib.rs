@@ -13,7 +13,7 @@ extern crate alloc;
 
 mod aio;
 mod arch;
-mod dlsym;
+mod binding;
 mod hdf5;
 mod opencl;
 mod posix;

@@ -18,7 +18,7 @@ use recorder::calls::is_in_call;
 use recorder::calls::meta::{self, on_descriptor, on_path};
 use recorder::calls::open::{self as record, Request, duplicate, share_all};
 use recorder::calls::path::change_folder;
-use recorder::calls::request::{linux, peek, uring};
+use recorder::calls::request::{linux, uring};
 use recorder::calls::transfer::Position::{At, Current};
 use recorder::calls::transfer::{copy, is_aligned, transfer};
 use recorder::process::vforking;
@@ -29,8 +29,8 @@ use crate::arch::numbers::{
     SYS_sync_file_range, SYS_unlink, SYS_vfork,
 };
 use crate::posix::descriptor::{closing_range, controlling, fresh, fresh_pair};
-use crate::posix::metadata::mapping;
-use crate::posix::open::opening;
+use crate::posix::metadata::inner_mapping;
+use crate::posix::open::{described, opening};
 use crate::posix::stat::{stating, stating_extended};
 use crate::posix::transfer::{all_aligned, began, position};
 use crate::process::{before_fork, exit_now, replacing};
@@ -120,23 +120,39 @@ fn is_relay(number: c_long) -> bool {
     ![SYS_exit_group, SYS_execve].contains(&number) && is_in_call(Layer::POSIX) && stands_in()
 }
 
+unsafe extern "C" fn counted(
+    number: c_int,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> c_long {
+    let number = c_long::from(number);
+    // SAFETY: the caller keeps the system call's contract.
+    unsafe {
+        let real = || forward(number, a, b, c, d, e, f);
+        if is_relay(number) { real() } else { meaning(number, [a, b, c, d, e, f], real) }
+    }
+}
+
 /// Declares what each number means, and from that the list of numbers.
 macro_rules! meanings {
     (|$real:ident| $($($number:ident)|+ ($($argument:ident: $type:ty),*) => $meaning:expr,)*) => {
         const COUNTED: &[c_long] = &[$($($number,)+)*];
 
+        /// Counts `real`, which does what the system call with this number and these arguments does.
+        ///
+        /// # Safety
+        /// The arguments must keep the system call's contract.
         #[allow(non_upper_case_globals, clippy::macro_metavars_in_unsafe)]
-        unsafe extern "C" fn counted(number: c_int, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
-            // SAFETY: the caller keeps the system call's contract, and a pointer is read only once
-            // the kernel has accepted it.
+        pub unsafe fn meaning(number: c_long, words: [usize; 6], $real: impl Fn() -> c_long + Copy) -> c_long {
+            // SAFETY: the caller's promise. A pointer is read only once the kernel has accepted it.
             unsafe {
-                let $real = || forward(number.into(), a, b, c, d, e, f);
-                if is_relay(number.into()) {
-                    return $real();
-                }
-                match c_long::from(number) {
+                match number {
                     $($($number)|+ => {
-                        let [$($argument,)* ..] = [a, b, c, d, e, f];
+                        let [$($argument,)* ..] = words;
                         $(let $argument = $argument as $type;)*
                         ($meaning) as c_long
                     })*
@@ -215,7 +231,7 @@ meanings! { |real|
     SYS_chdir(path: Text) => change_folder(path.into(), || real() as _),
     SYS_fchdir(fd: c_int) => change_folder((fd, c".".as_ptr()).into(), || real() as _),
     SYS_mmap(_address: usize, len: usize, _access: c_int, flags: c_int, fd: c_int, at: off_t) =>
-        mapping(len, flags, fd, at, || real() as _),
+        inner_mapping(len, flags, fd, at, || real() as _),
 
     SYS_execve(path: Text, arguments: usize, environment: Strings) =>
         replacing(Program::path(path), environment, |passed| {
@@ -246,12 +262,4 @@ fn on_success(result: c_long, follow: impl FnOnce(c_int)) -> c_long {
         follow(result as c_int);
     }
     result
-}
-
-/// What an `openat2` asks for, by its `struct open_how`.
-fn described(folder: c_int, path: Text, how: usize) -> Request {
-    let [flags, mode, resolve] = peek::read::<[u64; 3]>(how).unwrap_or_default();
-    // Below another root the text does not give the name, and the kernel is asked for it.
-    let path = if resolve & RESOLVE_IN_ROOT == 0 { path } else { ptr::null() };
-    Request::new((folder, path), flags as c_int, mode as u32)
 }

@@ -4,7 +4,7 @@
 use core::ffi::c_int;
 use core::ptr::with_exposed_provenance as pointer;
 
-use interpose::{Intercepted, Route, routes};
+use interpose::{Intercepted, Table, routes};
 use logfile::{Direction, Layer, Operation};
 use recorder::calls::deferred::{End, Transfer};
 use recorder::calls::handle::{Effect, Timed};
@@ -16,18 +16,12 @@ use recorder::process;
 const LAYER: Layer = Layer::USRBIO;
 
 /// The routes of its functions.
-pub static ROUTES: &[&Route] = routes! {
-    -libc::ENOSYS as usize;
+pub static ROUTES: Table = routes! {
+    "hf3fs_reg_fd" => register,
     "hf3fs_dereg_fd" => deregister,
     "hf3fs_prep_io" => prepare,
     "hf3fs_wait_for_ios" => wait,
     "hf3fs_iordestroy" => destroy,
-};
-
-/// The route of the one whose errors are positive.
-pub static REGISTRATION: &[&Route] = routes! {
-    libc::ENOSYS as usize;
-    "hf3fs_reg_fd" => register,
 };
 
 /// The start of a `struct hf3fs_ior`.

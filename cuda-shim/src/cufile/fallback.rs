@@ -6,14 +6,14 @@
 
 use core::ffi::{CStr, c_int, c_void};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
 
+use interpose::{Intercepted, Loaded, Name};
 use logfile::Counter;
 use recorder::calls::cufile::Handle;
 use recorder::calls::request::peek::{Raw, peek};
 use recorder::sys::registry::Registry;
-use recorder::sys::wait_for;
 
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize) -> isize;
 
@@ -29,43 +29,33 @@ const IMPORTS: [(&CStr, Function); 9] = [
     (c"pwritev64", transfer::<8>),
 ];
 
-/// What each of those names is bound to for everyone else.
+/// What each of those names was bound to.
 static NEXT: [AtomicPtr<c_void>; IMPORTS.len()] =
     [const { AtomicPtr::new(ptr::null_mut()) }; IMPORTS.len()];
 /// The files of cuFile's Linux AIO requests in flight, by the address of their control block.
 static IN_FLIGHT: Registry<Handle> = Registry::new();
 
-/// Starts to watch the libcufile that has the function at `address`.
-pub fn watch(address: usize) {
-    static WATCHED: AtomicUsize = AtomicUsize::new(0);
-    static BUSY: AtomicBool = AtomicBool::new(false);
-    if WATCHED.load(Acquire) == address {
-        return;
-    }
-    if BUSY.swap(true, AcqRel) {
-        // This thread's transfers must not start unwatched. The other may be a parent's, and gone.
-        return wait_for(1000, || !BUSY.load(Acquire));
-    }
-    // SAFETY: the loader's names are C strings.
-    let path = interpose::path_at(address).map(|path| unsafe { CStr::from_ptr(path.as_ptr()) });
-    let name = path.and_then(|path| path.to_bytes().rsplit(|&byte| byte == b'/').next());
-    // Where cuFile is linked into something larger, not all of that object's calls are cuFile's.
-    if name.is_some_and(|name| name.starts_with(b"libcufile")) {
-        // SAFETY: the job is inside that library, the stand-ins pass their calls on, and `BUSY`
-        // keeps other threads out.
-        unsafe { interpose::rebind(address, stand_in) };
-    }
-    // Both pair with the loads above: whoever goes on from there sees the imports rebound.
-    WATCHED.store(address, Release);
-    BUSY.store(false, Release);
+/// Starts to watch the libcufile that a call goes to.
+pub fn watch(call: &Intercepted<'_>) {
+    let learn = |library: Loaded| {
+        let name =
+            library.path().and_then(|path| path.to_bytes().rsplit(|&byte| byte == b'/').next());
+        // Where cuFile is linked into something larger, not all of that object's calls are cuFile's.
+        if name.is_some_and(|name| name.starts_with(b"libcufile")) {
+            // SAFETY: the stand-ins pass their calls on.
+            unsafe { interpose::stand_in_within(&library, stand_in) };
+        }
+        Some(())
+    };
+    // SAFETY: this is all that the route's handler asks for.
+    unsafe { call.library(learn) };
 }
 
-fn stand_in(name: &CStr) -> Option<NonNull<c_void>> {
-    let index = IMPORTS.iter().position(|&(import, _)| import == name)?;
-    // SAFETY: the name is a C string.
-    let next = NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })?;
-    NEXT[index].store(next.as_ptr(), Relaxed);
-    NonNull::new(IMPORTS[index].1 as *mut c_void)
+fn stand_in(name: Name<'_>, present: NonNull<c_void>) -> Option<NonNull<c_void>> {
+    let index = IMPORTS.iter().position(|&(import, _)| Name::new(import) == name)?;
+    let stand_in = NonNull::new(IMPORTS[index].1 as *mut c_void).filter(|&it| it != present)?;
+    NEXT[index].store(present.as_ptr(), Relaxed);
+    Some(stand_in)
 }
 
 unsafe fn pass_on(index: usize, [a, b, c, d, e, f, g]: [usize; 7]) -> isize {

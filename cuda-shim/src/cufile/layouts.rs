@@ -2,8 +2,6 @@
 
 use recorder::calls::request::peek::Raw;
 
-/// `CU_FILE_DRIVER_NOT_INITIALIZED`.
-pub const NOT_INITIALIZED: usize = 5001;
 /// `CU_FILE_HANDLE_TYPE_OPAQUE_FD`.
 pub const OPAQUE_FD: u32 = 1;
 /// `CUFILE_WRITE`.

@@ -7,7 +7,7 @@ mod queued;
 use core::ffi::c_int;
 use core::ptr::with_exposed_provenance as pointer;
 
-use interpose::{Intercepted, Route, routes};
+use interpose::{Intercepted, Table, routes};
 use logfile::Direction::{self, Read, Write};
 use logfile::{Counter, Layer, Operation};
 pub use queued::{awaiting, may_have_waited};
@@ -20,15 +20,13 @@ use recorder::clock::Span;
 use recorder::process;
 use recorder::sys::{arch, keeping_errno, thread};
 
-use self::layouts::{Description, NOT_INITIALIZED, OPAQUE_FD, Part};
+use self::layouts::{Description, OPAQUE_FD, Part};
 
 const LAYER: Layer = Layer::CUFILE;
 
-/// The routes of the functions that return a status, or nothing.
-pub static CUFILE: &[&Route] = routes! {
-    NOT_INITIALIZED;
-    unexported "cuFileDriverOpen" => driver,
-    "cuFileDriverClose" "cuFileDriverClose_v2" => driver,
+/// The routes of cuFile's functions.
+pub static CUFILE: Table = routes! {
+    "cuFileDriverOpen" "cuFileDriverClose" "cuFileDriverClose_v2" => driver,
     "cuFileHandleRegister" => register_handle,
     "cuFileHandleDeregister" => deregister_handle,
     "cuFileBufRegister" => |call| register_buffer(call, Some(call.words[1] as u64)),
@@ -41,11 +39,6 @@ pub static CUFILE: &[&Route] = routes! {
     "cuFileWriteAsync" => |call| queued::enqueue(call, Write),
     "cuFileStreamRegister" => |call| queued::register_stream(call, call.words[1] as u32),
     "cuFileStreamDeregister" => |call| queued::register_stream(call, 0),
-};
-
-/// The routes of the functions that return their bytes.
-pub static CUFILE_TRANSFERS: &[&Route] = routes! {
-    NOT_INITIALIZED.wrapping_neg();
     "cuFileRead" => |call| plain(call, Read),
     "cuFileWrite" => |call| plain(call, Write),
     "cuFileReadv" => |call| vectored(call, Read),
@@ -116,7 +109,7 @@ unsafe fn register_handle(call: &Intercepted<'_>) -> usize {
         let id = unsafe { call.read(0) };
         match file.zip(fd) {
             Some((file, fd)) => {
-                fallback::watch(call.address.addr().get());
+                fallback::watch(call);
                 Handle::register(id, file, fd);
                 file.count(span, Effect::Opened(0, &[]));
             }

@@ -35,7 +35,7 @@ fn route(parts: &[&[u8]]) -> Option<&'static Route> {
         parts.iter().try_fold(route.name.to_bytes(), |rest, part| rest.strip_prefix(*part))
             == Some(b"")
     };
-    DRIVER.iter().copied().find(is_named)
+    DRIVER.routes.iter().find(is_named)
 }
 
 fn route_for(name: &[u8], version: u32, per_thread: bool) -> Option<&'static Route> {

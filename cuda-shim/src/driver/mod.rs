@@ -3,7 +3,7 @@
 
 mod entry_points;
 
-use interpose::{Intercepted, Route, Words, routes};
+use interpose::{Intercepted, Table, Words, routes};
 use logfile::Layer;
 
 use crate::copy::Order::{self, *};
@@ -11,16 +11,14 @@ use crate::copy::{batch, common, described, plain, setup, wait};
 use crate::cufile::awaiting;
 use crate::ends::End::{self, *};
 use crate::ends::{Copy, volume};
+use crate::known;
 use crate::layouts::{Copy2d, Copy3d, Memory, memory};
 use entry_points::get_proc_address;
 
 const CUDA: Layer = Layer::CUDA;
-/// `CUDA_ERROR_NO_DEVICE`, and the runtime's `cudaErrorNoDevice`.
-pub const NO_DEVICE: usize = 100;
 
 /// The driver's routes.
-pub static DRIVER: &[&Route] = routes! {
-    NO_DEVICE;
+pub static DRIVER: Table = routes! {
     "cuMemcpy" "cuMemcpy_ptds"
         => |call| simple(call, Blocking, Anywhere, Anywhere),
     "cuMemcpyAsync" "cuMemcpyAsync_ptsz"
@@ -79,11 +77,13 @@ pub static DRIVER: &[&Route] = routes! {
         => |call| wait(call, CUDA, None),
     "cuCtxSynchronize_v2" => |call| wait(call, CUDA, Some(0)),
     "cuStreamQuery" "cuStreamQuery_ptsz" "cuEventQuery" => |call| awaiting(call, || call.real()),
-    unexported "cuInit" => |call| setup(call, CUDA, None),
+    "cuInit" => |call| setup(call, CUDA, None),
     "cuDevicePrimaryCtxRetain" => |call| setup(call, CUDA, Some(1)),
     "cuCtxCreate_v2" => |call| setup(call, CUDA, Some(2)),
     "cuCtxCreate_v3" => |call| setup(call, CUDA, Some(4)),
     "cuCtxCreate_v4" => |call| setup(call, CUDA, Some(3)),
+    "cuMemAllocHost_v2" "cuMemHostAlloc" "cuMemHostRegister_v2" "cuMemMap"
+        "cuMemAllocFromPoolAsync" "cuMemAllocFromPoolAsync_ptsz" => known::forgetting,
     "cuGetProcAddress" "cuGetProcAddress_v2" => get_proc_address,
 };
 

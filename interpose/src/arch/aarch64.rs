@@ -1,8 +1,13 @@
-//! aarch64. A gate travels in `x9`. Jumps go through `x16`, the only kind that a function with
-//! branch protection accepts.
+//! aarch64. A stub's number travels in `x9`. Jumps go through `x16` or `x17`, the only kinds that a
+//! function with branch protection accepts.
 
-/// `R_AARCH64_GLOB_DAT` and `R_AARCH64_JUMP_SLOT`, which both fill in a function's address.
-pub const IMPORTS: [u32; 2] = [1025, 1026];
+/// The types of the relocations that fill in a symbol's address, or copy its variable.
+pub mod relocation {
+    pub const ABSOLUTE: u32 = 257;
+    pub const COPY: u32 = 1024;
+    pub const GLOB_DAT: u32 = 1025;
+    pub const JUMP_SLOT: u32 = 1026;
+}
 
 /// What the resolver of an indirect function is told of the processor.
 pub fn capabilities() -> u64 {
@@ -18,16 +23,7 @@ macro_rules! asm_jump {
     };
 }
 
-/// Jumps to the second `{}`, with the address of the first as the gate.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! asm_gate {
-    () => {
-        "adrp x9, {0}; add x9, x9, :lo12:{0}; b {1}"
-    };
-}
-
-/// Jumps to `{enter}`, with the number `iolens_stub` as the gate.
+/// Jumps to `{enter}`, with the number `iolens_stub`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! asm_stub {
@@ -53,28 +49,29 @@ macro_rules! asm_weak {
     };
 }
 
-/// Calls `{}` with the first two arguments and the return address, and then jumps with those three
-/// to the function that it has chosen. That one sees the true caller, and no frame of ours.
+/// Calls `{}` with the address of the first three arguments and the return address, and then jumps
+/// with those arguments to the function that it has chosen. That one sees the true caller, and no
+/// frame of ours.
 #[macro_export]
 macro_rules! asm_detour {
     () => {
         concat!(
             ".cfi_startproc\n",
-            "stp x29, x30, [sp, -32]!\n",
-            ".cfi_def_cfa_offset 32; .cfi_offset x29, -32; .cfi_offset x30, -24\n",
-            "mov x29, sp; stp x0, x1, [sp, 16]; mov x2, x30\n",
+            "stp x29, x30, [sp, -48]!\n",
+            ".cfi_def_cfa_offset 48; .cfi_offset x29, -48; .cfi_offset x30, -40\n",
+            "mov x29, sp; stp x0, x1, [sp, 16]; str x2, [sp, 32]\n",
+            "add x0, sp, 16; mov x1, x30\n",
             "bl {}\n",
-            "mov x16, x0; ldp x0, x1, [sp, 16]\n",
-            "ldp x29, x30, [sp], 32\n",
+            "mov x16, x0; ldp x0, x1, [sp, 16]; ldr x2, [sp, 32]\n",
+            "ldp x29, x30, [sp], 48\n",
             ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30\n",
-            "mov x2, x30\n",
             "br x16\n",
             ".cfi_endproc\n",
         )
     };
 }
 
-/// Calls `$dispatch` with the gate, the arguments, the return address and `$room` bytes of stack.
+/// Calls `$dispatch` with the stub's number, the arguments and `$room` bytes of stack.
 macro_rules! asm_enter {
     ($dispatch:path, $room:expr) => {
         core::arch::naked_asm!(
@@ -86,7 +83,7 @@ macro_rules! asm_enter {
             "add x29, sp, {room}",
             // The registers go right below the arguments on the stack.
             "stp x0, x1, [x29, 16]; stp x2, x3, [x29, 32]; stp x4, x5, [x29, 48]; stp x6, x7, [x29, 64]",
-            "mov x0, x9; add x1, x29, 16; mov x2, x30; mov x3, sp",
+            "mov x0, x9; add x1, x29, 16; mov x2, sp",
             "bl {dispatch}",
             "ldp x29, x30, [sp, {room}]",
             "add sp, sp, {room} + 80",
@@ -100,9 +97,9 @@ macro_rules! asm_enter {
 }
 pub(crate) use asm_enter;
 
-/// Calls `$choose` with the gate and the return address, and jumps to its choice with every argument
+/// Calls `$choose` with the stub's number, and jumps to its choice with every argument
 /// untouched.
-macro_rules! asm_sort_out {
+macro_rules! asm_bind {
     ($choose:path) => {
         core::arch::naked_asm!(
             ".cfi_startproc",
@@ -110,26 +107,26 @@ macro_rules! asm_sort_out {
             ".cfi_def_cfa_offset 224; .cfi_offset x29, -224; .cfi_offset x30, -216",
             "mov x29, sp",
             "stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]; stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]",
-            // `x8` points at the room for a large result.
-            "str x8, [sp, 80]",
+            // `x8` points at the room for a large result, and `x16` tells the loader the slot.
+            "stp x8, x16, [sp, 80]",
             "stp q0, q1, [sp, 96]; stp q2, q3, [sp, 128]; stp q4, q5, [sp, 160]; stp q6, q7, [sp, 192]",
-            "mov x0, x9; mov x1, x30",
+            "mov x0, x9",
             "bl {choose}",
-            "mov x16, x0",
+            "mov x17, x0",
             "ldp x0, x1, [sp, 16]; ldp x2, x3, [sp, 32]; ldp x4, x5, [sp, 48]; ldp x6, x7, [sp, 64]",
-            "ldr x8, [sp, 80]",
+            "ldp x8, x16, [sp, 80]",
             "ldp q0, q1, [sp, 96]; ldp q2, q3, [sp, 128]; ldp q4, q5, [sp, 160]; ldp q6, q7, [sp, 192]",
             "ldp x29, x30, [sp], 224",
             ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
-            "br x16",
+            "br x17",
             ".cfi_endproc",
             choose = sym $choose,
         )
     };
 }
-pub(crate) use asm_sort_out;
+pub(crate) use asm_bind;
 
-/// Runs `work`. `asm_sort_out!` has saved all vector arguments of the base calling convention whole.
+/// Runs `work`. `asm_bind!` has saved all vector arguments of the base calling convention whole.
 pub fn keeping_vectors<T>(work: impl FnOnce() -> T) -> T {
     work()
 }

@@ -1,10 +1,15 @@
-//! x86-64. A gate travels in `r11`.
+//! x86-64. A stub's number travels in `r10`, since some linkers' PLTs tell the loader theirs in `r11`.
 
 use core::arch::asm;
 use core::arch::x86_64::__cpuid;
 
-/// `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`, which both fill in a function's address.
-pub const IMPORTS: [u32; 2] = [6, 7];
+/// The types of the relocations that fill in a symbol's address, or copy its variable.
+pub mod relocation {
+    pub const ABSOLUTE: u32 = 1;
+    pub const COPY: u32 = 5;
+    pub const GLOB_DAT: u32 = 6;
+    pub const JUMP_SLOT: u32 = 7;
+}
 
 /// What the resolver of an indirect function is told of the processor. Here it asks for itself.
 pub fn capabilities() -> u64 {
@@ -19,21 +24,12 @@ macro_rules! asm_jump {
     };
 }
 
-/// Jumps to the second `{}`, with the address of the first as the gate.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! asm_gate {
-    () => {
-        "lea r11, [rip + {}]; jmp {}"
-    };
-}
-
-/// Jumps to `{enter}`, with the number `iolens_stub` as the gate.
+/// Jumps to `{enter}`, with the number `iolens_stub`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! asm_stub {
     () => {
-        "mov r11d, offset iolens_stub; jmp {enter}"
+        "mov r10d, offset iolens_stub; jmp {enter}"
     };
 }
 
@@ -46,42 +42,42 @@ macro_rules! asm_weak {
     };
 }
 
-/// Calls `{}` with the first two arguments and the return address, and then jumps with those three
-/// to the function that it has chosen. That one sees the true caller, and no frame of ours.
+/// Calls `{}` with the address of the first three arguments and the return address, and then jumps
+/// with those arguments to the function that it has chosen. That one sees the true caller, and no
+/// frame of ours.
 #[macro_export]
 macro_rules! asm_detour {
     () => {
         concat!(
             ".cfi_startproc\n",
-            "push rdi; push rsi; push rax\n",
+            "push rdx; push rsi; push rdi\n",
             ".cfi_adjust_cfa_offset 24\n",
-            "mov rdx, [rsp + 24]\n",
+            "mov rdi, rsp; mov rsi, [rsp + 24]\n",
             "call {}\n",
-            "pop rcx; pop rsi; pop rdi\n",
+            "pop rdi; pop rsi; pop rdx\n",
             ".cfi_adjust_cfa_offset -24\n",
-            "mov rdx, [rsp]\n",
             "jmp rax\n",
             ".cfi_endproc\n",
         )
     };
 }
 
-/// Calls `$dispatch` with the gate, the arguments, the return address and `$room` bytes of stack.
+/// Calls `$dispatch` with the stub's number, the arguments and `$room` bytes of stack.
 macro_rules! asm_enter {
     ($dispatch:path, $room:expr) => {
         core::arch::naked_asm!(
             ".cfi_startproc",
             // The registers go right below the arguments on the stack, over the return address.
-            "pop r10",
+            "pop r11",
             ".cfi_adjust_cfa_offset -8",
-            ".cfi_register rip, r10",
-            ".irp word, r9, r8, rcx, rdx, rsi, rdi, r10, r10",
+            ".cfi_register rip, r11",
+            ".irp word, r9, r8, rcx, rdx, rsi, rdi, r11, r11",
             "push \\word",
             ".cfi_adjust_cfa_offset 8",
             ".endr",
             ".cfi_offset rip, -64",
-            "mov rdi, r11; lea rsi, [rsp + 16]; mov rdx, r10",
-            "sub rsp, {room}; mov rcx, rsp",
+            "mov rdi, r10; lea rsi, [rsp + 16]",
+            "sub rsp, {room}; mov rdx, rsp",
             ".cfi_adjust_cfa_offset {room}",
             "call {dispatch}",
             "mov r10, [rsp + {room}]; mov [rsp + {room} + 56], r10",
@@ -97,35 +93,35 @@ macro_rules! asm_enter {
 }
 pub(crate) use asm_enter;
 
-/// Calls `$choose` with the gate and the return address, and jumps to its choice with every argument
+/// Calls `$choose` with the stub's number, and jumps to its choice with every argument
 /// untouched.
-macro_rules! asm_sort_out {
+macro_rules! asm_bind {
     ($choose:path) => {
         core::arch::naked_asm!(
             ".cfi_startproc",
             // `rax` tells a variadic function how many vector registers hold arguments.
-            "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax; push r10",
+            "push rdi; push rsi; push rdx; push rcx; push r8; push r9; push rax; push r11",
             "sub rsp, 136",
             ".cfi_adjust_cfa_offset 200",
             ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
             "movups [rsp + 16 * \\n], xmm\\n",
             ".endr",
-            "mov rdi, r11; mov rsi, [rsp + 200]",
+            "mov rdi, r10",
             "call {choose}",
-            "mov r11, rax",
+            "mov r10, rax",
             ".irp n, 0, 1, 2, 3, 4, 5, 6, 7",
             "movups xmm\\n, [rsp + 16 * \\n]",
             ".endr",
             "add rsp, 136",
-            "pop r10; pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
+            "pop r11; pop rax; pop r9; pop r8; pop rcx; pop rdx; pop rsi; pop rdi",
             ".cfi_adjust_cfa_offset -200",
-            "jmp r11",
+            "jmp r10",
             ".cfi_endproc",
             choose = sym $choose,
         )
     };
 }
-pub(crate) use asm_sort_out;
+pub(crate) use asm_bind;
 
 /// Runs `work` and restores the upper parts of the vector registers. They may hold arguments, and
 /// libc's string functions clear them.

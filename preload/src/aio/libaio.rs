@@ -3,13 +3,16 @@
 
 use core::ffi::{CStr, c_int, c_long};
 
-use interpose::hook_library;
+use interpose::{Table, typed_routes};
 use recorder::calls::request::linux::{collect, created, destroying, reap, submit};
 
 const MARKS: &[&CStr] = &[c"io_queue_init", c"io_queue_run", c"io_submit", c"io_getevents"];
 
-hook_library! {
-    MARKS;
+/// The routes of its functions.
+pub static ROUTES: Table = FUNCTIONS.only_in(|object| object.defines_all(MARKS));
+
+const FUNCTIONS: Table = typed_routes! {
+    |call, real|
 
     fn io_setup | io_queue_init (events: c_int, place: usize) -> c_int {
         let result = real(events, place);
@@ -39,4 +42,4 @@ hook_library! {
         collect(context);
         result
     }
-}
+};

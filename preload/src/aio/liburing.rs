@@ -3,7 +3,7 @@
 
 use core::ffi::{c_int, c_uint};
 
-use interpose::hook;
+use interpose::{Table, typed_routes};
 use recorder::calls::request::uring::library::{
     Library, created, ending, registered, registering, resizing, submitting, unregistering,
     waiting, waiting_until,
@@ -12,14 +12,17 @@ use recorder::calls::request::uring::{self, enter, register};
 
 type Ring = *const Library;
 
-hook! {
+/// The routes of its functions.
+pub static ROUTES: Table = typed_routes! {
+    |call, real|
+
     fn io_uring_queue_init | io_uring_queue_init_params | io_uring_queue_init_mem
         (entries: c_uint, ring: Ring, a: usize, b: usize, c: usize) -> c_int
     {
         created(ring, real(entries, ring, a, b, c))
     }
 
-    fn io_uring_queue_exit(ring: Ring) {
+    fn io_uring_queue_exit(ring: Ring) -> c_int {
         ending(ring);
         real(ring)
     }
@@ -95,4 +98,4 @@ hook! {
     fn io_uring_register(fd: c_int, opcode: c_uint, argument: usize, count: c_uint) -> c_int {
         register(fd, opcode, argument, count, || real(fd, opcode, argument, count).into()) as c_int
     }
-}
+};

@@ -1,5 +1,5 @@
 //! Hooks of asynchronous I/O, which counts in the POSIX layer.
 
-mod libaio;
-mod liburing;
-mod posix;
+pub mod libaio;
+pub mod liburing;
+pub mod posix;

@@ -1,10 +1,8 @@
 //! POSIX AIO. Every call from which the job can learn that a request has ended collects it.
 
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::AtomicU8;
-use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::{hook, next_imports};
+use interpose::{Intercepted, Loaded, Name, Table, typed_routes};
 use logfile::Direction::{Read, Write};
 use recorder::calls::request::posix::{
     Block, Hooked, Purpose, collect, collect_list, settle, submit, submit_list,
@@ -12,35 +10,38 @@ use recorder::calls::request::posix::{
 
 type List = *const *const Block;
 
-fn hooked() -> Hooked {
-    const READS: u8 = 1;
-    const SYNCS: u8 = 2;
-    const KNOWN: u8 = 4;
-    static FACTS: AtomicU8 = AtomicU8::new(0);
-    // Relaxed: threads that race here store the same value.
-    if FACTS.load(Relaxed) == 0 {
-        let fact = |bit, name| if next_imports(c"aio_read", name) { bit } else { 0 };
-        FACTS.store(KNOWN | fact(READS, c"pread") | fact(SYNCS, c"fsync"), Relaxed);
-    }
-    let facts = FACTS.load(Relaxed);
-    Hooked { reads: facts & READS != 0, syncs: facts & SYNCS != 0 }
+/// The routes of its functions, which are in librt before glibc 2.34. A tool that stands in for some
+/// is seen where it calls the real ones.
+pub static ROUTES: Table =
+    FUNCTIONS.only_in(|object| object.defines_all(&[c"aio_cancel", c"aio_fsync"]));
+
+/// Which of the library's own calls pass the hooks.
+fn hooked(call: &Intercepted<'_>) -> Hooked {
+    let learn = |Loaded { object, .. }| {
+        let [reads, syncs] = [c"pread", c"fsync"].map(|name| object.imports(Name::new(name)));
+        Some(Hooked { reads, syncs })
+    };
+    // SAFETY: this is all that the handlers ask for.
+    unsafe { call.library(learn) }.copied().unwrap_or(Hooked { reads: false, syncs: false })
 }
 
-hook! {
+const FUNCTIONS: Table = typed_routes! {
+    |call, real|
+
     fn aio_read | aio_read64 (block: *const Block) -> c_int {
-        submit(block, Purpose::Transfer(Read), hooked(), || real(block))
+        submit(block, Purpose::Transfer(Read), hooked(call), || real(block))
     }
 
     fn aio_write | aio_write64 (block: *const Block) -> c_int {
-        submit(block, Purpose::Transfer(Write), hooked(), || real(block))
+        submit(block, Purpose::Transfer(Write), hooked(call), || real(block))
     }
 
     fn aio_fsync | aio_fsync64 (how: c_int, block: *const Block) -> c_int {
-        submit(block, Purpose::Sync(how), hooked(), || real(how, block))
+        submit(block, Purpose::Sync(how), hooked(call), || real(how, block))
     }
 
     fn lio_listio | lio_listio64 (mode: c_int, list: List, count: c_int, event: *mut c_void) -> c_int {
-        submit_list(mode, list, count, hooked(), || real(mode, list, count, event))
+        submit_list(mode, list, count, hooked(call), || real(mode, list, count, event))
     }
 
     fn aio_error | aio_error64 (block: *const Block) -> c_int {
@@ -72,4 +73,4 @@ hook! {
         }
         result
     }
-}
+};

@@ -1,8 +1,5 @@
 //! x86-64.
 
-/// The version of glibc's oldest symbols.
-pub const FIRST_GLIBC: &core::ffi::CStr = c"GLIBC_2.2.5";
-
 /// The system calls that the libc crate does not name for every processor.
 #[allow(non_upper_case_globals)]
 pub mod numbers {

@@ -4,14 +4,12 @@
 //! good and the error stack has nothing that the program is about to read. Each id that a question
 //! makes is closed again. None reads from the file or is collective, bar the size of a raw chunk.
 
-use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_int, c_uint};
 use core::ptr::NonNull;
 
-use interpose::{Intercepted, find_after, find_in};
+use interpose::{Intercepted, Loaded, object_at};
 use logfile::{Counter, Shape};
-use recorder::sys::registry::Registry;
 
 /// A `hid_t`. Before HDF5 1.10 it has 32 bits.
 pub type Id = i64;
@@ -70,9 +68,6 @@ macro_rules! call {
     }};
 }
 
-/// The libraries, by the address of each function of theirs that the job has called.
-static LIBRARIES: Registry<Option<&'static Library>> = Registry::new();
-
 /// An HDF5.
 pub struct Library {
     functions: Functions,
@@ -104,24 +99,16 @@ pub struct Description {
 impl Library {
     /// The library that a call goes to; none if it lacks something that every HDF5 since 1.8 has.
     pub fn of(call: &Intercepted<'_>) -> Option<&'static Library> {
-        let address = call.address.addr().get();
-        LIBRARIES.get(address as u64).unwrap_or_else(|| {
-            let library = Library::behind(address).map(|found| &*Box::leak(Box::new(found)));
-            LIBRARIES.insert(address as u64, library);
-            library
-        })
+        // SAFETY: this is all that HDF5's handlers ask for.
+        unsafe { call.library(|loaded| Some(Library::learn(loaded))) }?.as_ref()
     }
 
-    #[cold]
-    fn behind(address: usize) -> Option<Library> {
-        let home = home(address)?;
-        interpose::keep_loaded(home);
-        let functions = Functions::find(|name| {
-            // SAFETY: the library stays loaded, and these are functions.
-            unsafe {
-                core::mem::transmute::<Option<NonNull<_>>, _>(find_in(name, home.addr().get()))
-            }
-        })?;
+    fn learn(loaded: Loaded) -> Option<Library> {
+        // SAFETY: these are functions.
+        let find = |name: &CStr| unsafe {
+            core::mem::transmute::<Option<NonNull<_>>, _>(loaded.find(name))
+        };
+        let functions = Functions::find(find)?;
         let mut version: [c_uint; 3] = [0; 3];
         let [major, minor, release] = version.each_mut().map(core::ptr::from_mut);
         call!(functions.H5get_libversion, major, minor, release);
@@ -221,10 +208,12 @@ impl Library {
         self.key(0) == other.key(0)
     }
 
-    /// Whether this function is of it. That is told without calling it, which would start it again.
-    pub fn has(&self, function: NonNull<core::ffi::c_void>) -> bool {
-        home(function.addr().get())
-            .is_some_and(|mark| mark.addr().get() == self.functions.H5Iis_valid as usize)
+    /// Whether a call goes to it. That is told without calling it, which would start it again.
+    pub fn has(&self, call: &Intercepted<'_>) -> bool {
+        // SAFETY: the job is calling into that object.
+        let mark =
+            unsafe { object_at(call.address.addr().get()) }.and_then(|it| it.find(c"H5Iis_valid"));
+        mark.is_some_and(|mark| mark.addr().get() == self.functions.H5Iis_valid as usize)
     }
 
     /// A dataspace's dimensions and elements.
@@ -314,13 +303,6 @@ impl Library {
         self.functions.H5Dget_chunk_storage_size.map(ask);
         size
     }
-}
-
-/// The `H5Iis_valid` of the HDF5 behind the function at `address`, which may be another tool's stand-in.
-fn home(address: usize) -> Option<NonNull<core::ffi::c_void>> {
-    const MARK: &CStr = c"H5Iis_valid";
-    // SAFETY: the job is calling into that object.
-    unsafe { find_in(MARK, address) }.or_else(|| find_after(MARK, address))
 }
 
 fn name<T>(function: Function, id: Id, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {

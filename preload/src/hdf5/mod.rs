@@ -8,7 +8,7 @@ mod metadata;
 mod objects;
 mod transfers;
 
-use interpose::{Route, routes};
+use interpose::{Table, routes};
 use logfile::Direction::{Read, Write};
 use recorder::process;
 
@@ -19,9 +19,10 @@ use self::metadata::{
 };
 use self::transfers::{read_chunk, transfer, transfer_many, write_chunk};
 
-/// The routes of HDF5's functions.
-pub static ROUTES: &[&Route] = routes! {
-    usize::MAX;
+/// The routes of HDF5's functions. A tool that stands in for some is seen where it calls the real ones.
+pub static ROUTES: Table = FUNCTIONS.only_in(|object| object.defines_all(&[c"H5Iis_valid"]));
+
+const FUNCTIONS: Table = routes! {
     "H5Fcreate" => |call| open_file(call, PLAIN, 3),
     "H5Fcreate_async" => |call| open_file(call, ASYNC, 3),
     "H5Fopen" => |call| open_file(call, PLAIN, 2),
@@ -62,7 +63,7 @@ pub static ROUTES: &[&Route] = routes! {
     "H5close" => |call| {
         let result = call.real();
         // Once it starts again, it hands out the same ids.
-        objects::forget_all(|library| library.has(call.address));
+        objects::forget_all(|library| library.has(call));
         result
     },
 };

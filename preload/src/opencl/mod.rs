@@ -1,14 +1,13 @@
-//! OpenCL's copies, waits and set-up. No OpenCL is linked, and `clGetPlatformIDs`, by which programs
-//! probe for it, is left alone.
+//! OpenCL's copies, waits and set-up. No OpenCL is linked.
 
 mod copy;
 mod memory;
 mod query;
 
-use core::ffi::{CStr, c_void};
+use core::ffi::c_void;
 use core::ptr::{NonNull, with_exposed_provenance as pointer, with_exposed_provenance_mut};
 
-use interpose::{Intercepted, Route, find_after, find_in, routes};
+use interpose::{Intercepted, Name, Table, routes};
 use logfile::{Activity, Layer, Operation};
 use recorder::calls::device::{Device, Event, Fate};
 use recorder::calls::handle::Timed;
@@ -23,14 +22,11 @@ use self::memory::Memory;
 const LAYER: Layer = Layer::OPENCL;
 /// This layer's bit of the thread's `in_device`.
 const INSIDE: u8 = 8;
-/// `CL_INVALID_PLATFORM`.
-const NO_PLATFORM: usize = -32isize as usize;
 /// `CL_MEM_SVM_FINE_GRAIN_BUFFER`.
 const FINE_GRAIN: usize = 1 << 10;
 
-/// The routes of the functions that return a status, or nothing.
-pub static COMMANDS: &[&Route] = routes! {
-    NO_PLATFORM;
+/// The routes of OpenCL's functions.
+pub static ROUTES: Table = routes! {
     "clEnqueueReadBuffer" => |call| with_host(call, Activity::DEVICE_TO_HOST, Bytes(4), 5),
     "clEnqueueWriteBuffer" => |call| with_host(call, Activity::HOST_TO_DEVICE, Bytes(4), 5),
     "clEnqueueReadBufferRect" => |call| with_host(call, Activity::DEVICE_TO_HOST, Region(5), 10),
@@ -45,13 +41,8 @@ pub static COMMANDS: &[&Route] = routes! {
     "clEnqueueSVMFree" => free_later,
     "clFinish" => |call| wait(call, || query::device_of_queue(call, call.words[0])),
     "clWaitForEvents" => |call| wait(call, || query::device_of_event(call, call.read(1))),
-    unexported "clEnqueueMemcpyINTEL" => between_pointers,
-    unexported "clMemFreeINTEL" "clMemBlockingFreeINTEL" => free,
-};
-
-/// The routes of the functions that return an address or a handle.
-pub static MAKERS: &[&Route] = routes! {
-    0;
+    "clEnqueueMemcpyINTEL" => between_pointers,
+    "clMemFreeINTEL" "clMemBlockingFreeINTEL" => free,
     "clCreateContext" "clCreateContextFromType" => create_context,
     "clEnqueueMapBuffer" => map_buffer,
     "clSVMAlloc" => |call| {
@@ -59,9 +50,9 @@ pub static MAKERS: &[&Route] = routes! {
     },
     "clGetExtensionFunctionAddress" => |call| look_up(call, 0),
     "clGetExtensionFunctionAddressForPlatform" => |call| look_up(call, 1),
-    unexported "clHostMemAllocINTEL" => |call| allocate(call, 2, Memory::Pinned),
-    unexported "clDeviceMemAllocINTEL" => |call| allocate(call, 3, Memory::Device),
-    unexported "clSharedMemAllocINTEL" => |call| allocate(call, 3, Memory::Shared),
+    "clHostMemAllocINTEL" => |call| allocate(call, 2, Memory::Pinned),
+    "clDeviceMemAllocINTEL" => |call| allocate(call, 3, Memory::Device),
+    "clSharedMemAllocINTEL" => |call| allocate(call, 3, Memory::Shared),
 };
 
 /// Hands the real call to `counted`, unless it is one that the ICD loader or an implementation makes
@@ -69,16 +60,11 @@ pub static MAKERS: &[&Route] = routes! {
 #[inline]
 fn once(call: &Intercepted<'_>, counted: impl FnOnce() -> usize) -> usize {
     let thread = thread::current();
-    let (before, function) = (thread.in_device.get(), call.address.addr().get());
+    let before = thread.in_device.get();
     if before & INSIDE != 0 {
-        // With two loaders in a process, it is the inner one that may send a call round again.
-        let outer = thread.opencl_function.replace(function);
-        let result = if outer == function { returning(call) } else { call.real() };
-        thread.opencl_function.set(outer);
-        return result;
+        return call.real();
     }
     thread.in_device.set(before | INSIDE);
-    thread.opencl_function.set(function);
     let is_counted = process::is_recording() && !process::skips(LAYER);
     let result = if is_counted { counted() } else { call.real() };
     thread.in_device.set(before);
@@ -90,26 +76,6 @@ struct Address(usize);
 
 // SAFETY: it is an integer.
 unsafe impl Raw for Address {}
-
-/// Makes a call that has come back from the loader. An implementation whose dispatch table names
-/// its own exported functions has had it filled with ours, and the loader would send it round again.
-#[cold]
-fn returning(call: &Intercepted<'_>) -> usize {
-    let (name, first) = (call.route.name, |list| peek(list).map(|Address(address)| address));
-    let object = match name.to_bytes() {
-        b"clWaitForEvents" => first(call.words[1]),
-        b"clCreateContext" => first(call.words[2]),
-        b"clCreateContextFromType" | b"clGetExtensionFunctionAddress" => None,
-        _ => Some(call.words[0]),
-    };
-    // Every object starts with the address of its implementation's table.
-    let own = match object.and_then(first) {
-        // SAFETY: an implementation stays loaded while it has objects.
-        Some(table) => unsafe { find_in(name, table) },
-        None => find_after(name, call.address.addr().get()),
-    };
-    Intercepted { address: own.unwrap_or(call.address), ..*call }.real()
-}
 
 /// Makes the real call, and counts the event that `describe` makes of its result.
 #[inline]
@@ -188,8 +154,7 @@ unsafe fn look_up(call: &Intercepted<'_>, name_at: usize) -> usize {
         let found = NonNull::new(with_exposed_provenance_mut::<c_void>(call.real()));
         found.map_or(0, |found| {
             // SAFETY: a function was found by this name, so it is a C string.
-            let name = unsafe { CStr::from_ptr(pointer(call.words[name_at])) };
-            let route = COMMANDS.iter().chain(MAKERS).find(|route| route.name == name);
+            let route = ROUTES.route(unsafe { Name::at(pointer(call.words[name_at])) });
             let route = route.filter(|_| process::is_recording() && !process::skips(LAYER));
             route.map_or(found, |route| route.wrap(found)).as_ptr().expose_provenance()
         })

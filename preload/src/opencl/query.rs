@@ -7,7 +7,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::{Intercepted, find_in, find_next};
+use interpose::{Intercepted, find_next};
 use recorder::calls::device::Device;
 use recorder::sys::registry::Registry;
 
@@ -60,20 +60,15 @@ struct Known {
 
 /// The functions that go with the one that was called: its own library's, or else the loader's.
 fn function(call: &Intercepted<'_>, query: Query) -> Option<Function> {
-    static FOUND: Registry<[Option<Function>; NAMES.len()]> = Registry::new();
-    let called = call.address.addr().get();
-    let functions = FOUND.get(called as u64).unwrap_or_else(|| {
-        let functions = NAMES.map(|name| {
-            // SAFETY: the job is using that library. A C function ignores further arguments.
-            unsafe {
-                let found = find_in(name, called).or_else(|| find_next(name))?;
-                Some(transmute::<NonNull<c_void>, Function>(found))
-            }
-        });
-        FOUND.insert(called as u64, functions);
-        functions
-    });
-    functions[query as usize]
+    let learn = |library: interpose::Loaded| {
+        Some(NAMES.map(|name| {
+            let found = library.find(name).or_else(|| find_next(name))?;
+            // SAFETY: a C function ignores further arguments.
+            Some(unsafe { transmute::<NonNull<c_void>, Function>(found) })
+        }))
+    };
+    // SAFETY: this is all that OpenCL's handlers ask for.
+    unsafe { call.library(learn) }?[query as usize]
 }
 
 fn out<T>(value: &mut T) -> usize {

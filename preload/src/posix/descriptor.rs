@@ -85,6 +85,10 @@ hook! {
         record::close(fd, Layer::POSIX, || real(fd))
     }
 
+    fn posix_close(fd: c_int, flags: c_int) -> c_int {
+        record::close(fd, Layer::POSIX, || real(fd, flags))
+    }
+
     fn close_range(first: c_uint, last: c_uint, flags: c_uint) -> c_int {
         closing_range(first, last, flags, || real(first, last, flags))
     }
@@ -148,7 +152,7 @@ hook! {
     // None takes more than four integers or pointers, and those that it does not take are ignored.
     fn socket | accept | accept4 | eventfd | signalfd | timerfd_create | inotify_init | inotify_init1
         | epoll_create | epoll_create1 | memfd_create | shm_open | posix_openpt | getpt | mq_open | __mq_open_2
-        | open_by_handle_at
+        | open_by_handle_at | pidfd_open | pidfd_getfd | open_tree | fsopen | fspick | fsmount | fanotify_init
         (a: usize, b: usize, c: usize, d: usize) -> c_int
     {
         fresh(real(a, b, c, d))

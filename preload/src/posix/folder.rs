@@ -2,7 +2,7 @@
 
 use core::ffi::{c_char, c_int, c_void};
 
-use interpose::hook;
+use interpose::{Table, hook, typed_routes};
 use libc::{DIR, dirfd, size_t, ssize_t};
 use logfile::Counter::Listings;
 use logfile::{Layer, Operation};
@@ -44,7 +44,7 @@ hook! {
         on_descriptor(fd, &[(Listings, 1)], || real(fd, buffer, len))
     }
 
-    fn getdirentries | getdirentries64 (fd: c_int, buffer: *mut c_void, len: size_t, base: usize) -> ssize_t {
+    fn getdirentries | getdirentries64 | posix_getdents (fd: c_int, buffer: *mut c_void, len: size_t, base: usize) -> ssize_t {
         on_descriptor(fd, &[(Listings, 1)], || real(fd, buffer, len, base))
     }
 
@@ -64,13 +64,6 @@ hook! {
         change_folder((fd, c".".as_ptr()).into(), || real(fd))
     }
 
-    fn nftw | nftw64 (path: *const c_char, visit: usize, descriptors: c_int, flags: c_int) -> c_int {
-        if flags & FTW_CHDIR != 0 {
-            stop_caching_working_folder();
-        }
-        real(path, visit, descriptors, flags)
-    }
-
     fn fts_open | fts64_open (paths: usize, options: c_int, compare: usize) -> *mut c_void {
         if options & FTS_NOCHDIR == 0 {
             stop_caching_working_folder();
@@ -78,3 +71,15 @@ hook! {
         real(paths, options, compare)
     }
 }
+
+/// The routes of the walks whose oldest version takes flags otherwise.
+pub static WALKS: Table = typed_routes! {
+    |call, real|
+
+    fn nftw | nftw64 (path: *const c_char, visit: usize, descriptors: c_int, flags: c_int) -> c_int {
+        if flags & FTW_CHDIR != 0 {
+            stop_caching_working_folder();
+        }
+        real(path, visit, descriptors, flags)
+    }
+};

@@ -3,14 +3,15 @@
 
 use core::ffi::{c_char, c_int, c_uint, c_void};
 
-use interpose::hook;
+use interpose::{Table, hook, typed_routes};
 use libc::{off_t, size_t, ssize_t};
 use logfile::Counter::{
     Accesses, BytesMapped, Fdatasyncs, Fsyncs, Mkdirs, Mmaps, OtherMetadata, Truncates, Unlinks,
 };
+use logfile::Layer;
 use recorder::calls::meta::{self, on_descriptor, on_path, sync};
 use recorder::calls::request::uring;
-use recorder::calls::{ErrorNumber, Outcome};
+use recorder::calls::{ErrorNumber, Outcome, is_in_call};
 
 type Text = *const c_char;
 
@@ -32,6 +33,27 @@ pub fn mapping(
     }
     address
 }
+
+/// As [`mapping`], for a call that may be another library's part in one that is being counted. UCX,
+/// Open MPI and libfabric overwrite the C library's `mmap` with their own.
+pub fn inner_mapping(
+    len: size_t,
+    flags: c_int,
+    fd: c_int,
+    at: off_t,
+    real: impl FnOnce() -> *mut c_void,
+) -> *mut c_void {
+    if is_in_call(Layer::POSIX) { real() } else { mapping(len, flags, fd, at, real) }
+}
+
+/// The route by which mappings are seen once UCX has put its own `mmap` in every object's slot.
+pub static UCX: Table = typed_routes! {
+    |call, real|
+
+    fn ucm_mmap(address: *mut c_void, len: size_t, access: c_int, flags: c_int, fd: c_int, at: off_t) -> *mut c_void {
+        inner_mapping(len, flags, fd, at, || real(address, len, access, flags, fd, at))
+    }
+};
 
 hook! {
     fn fsync | syncfs (fd: c_int) -> c_int {

@@ -2,7 +2,7 @@
 
 pub mod descriptor;
 mod environment;
-mod folder;
+pub mod folder;
 pub mod metadata;
 pub mod open;
 pub mod stat;

@@ -3,9 +3,10 @@
 use core::convert::identity;
 use core::ffi::{c_char, c_int};
 
-use interpose::hook;
-use libc::{O_CREAT, O_TRUNC, O_WRONLY, mode_t};
+use interpose::{Name, Table, hook, typed_routes};
+use libc::{O_CREAT, O_TRUNC, O_WRONLY, RESOLVE_IN_ROOT, mode_t};
 use recorder::calls::open::{self as record, Request};
+use recorder::calls::request::peek;
 
 /// Counts an open that returns a descriptor.
 ///
@@ -15,6 +16,14 @@ use recorder::calls::open::{self as record, Request};
 pub unsafe fn opening(request: Request, real: impl FnOnce() -> c_int) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { record::open(request, identity, real) }
+}
+
+/// What an `openat2` asks for, by its `struct open_how`.
+pub fn described(folder: c_int, path: *const c_char, how: usize) -> Request {
+    let [flags, mode, resolve] = peek::read::<[u64; 3]>(how).unwrap_or_default();
+    // Below another root the text does not give the name, and the kernel is asked for it.
+    let path = if resolve & RESOLVE_IN_ROOT == 0 { path } else { core::ptr::null() };
+    Request::new((folder, path), flags as c_int, mode as u32)
 }
 
 hook! {
@@ -55,3 +64,16 @@ hook! {
         opening(Request::new(template, flags, 0), || real(template, suffix, flags))
     }
 }
+
+/// The route of glibc 2.43's `openat2`. Others have a function of that name that calls `syscall` or
+/// `openat`, and is counted there.
+pub static NEWEST: Table = typed_routes! {
+    |call, real|
+
+    fn openat2(folder: c_int, path: *const c_char, how: usize, size: usize) -> c_int {
+        opening(described(folder, path, how), || real(folder, path, how, size))
+    }
+}
+.only_in(|object| {
+    ![c"syscall", c"openat", c"openat64"].iter().any(|&it| object.imports(Name::new(it)))
+});

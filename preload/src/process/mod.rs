@@ -11,17 +11,18 @@ use core::ptr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::{find_next, hook, real};
+use interpose::{Occasion, hook, is_glibc, real};
+use recorder::calls;
 use recorder::calls::open::share_all;
-use recorder::calls::{self, stream};
 use recorder::process;
-use recorder::sys::workshop;
+use recorder::sys::{keeping_errno, workshop};
 
 use crate::stdio::settle_streams;
 pub use exec::replacing;
+pub use spawn::SPAWNS;
 
 type Handler = extern "C" fn();
-type Strings = *const *const c_char;
+pub type Strings = *const *const c_char;
 
 real! {
     fn on_exit_call = __cxa_atexit(handler: Handler, argument: *mut c_void, object: *mut c_void) -> c_int;
@@ -32,10 +33,6 @@ real! {
 }
 
 #[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn(c_int, Strings) = start;
-
-#[used]
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: Handler = stop;
 
@@ -44,32 +41,30 @@ static ARMED: AtomicBool = AtomicBool::new(false);
 /// Set if the libc runs destructors after exit handlers, as musl does.
 static ENDS_IN_DESTRUCTOR: AtomicBool = AtomicBool::new(false);
 
-fn is_glibc() -> bool {
-    find_next(c"gnu_get_libc_version").is_some()
-}
-
-/// Only glibc passes the program's arguments.
-extern "C" fn start(_: c_int, arguments: Strings) {
-    let saved = recorder::sys::errno();
-    let is_glibc = is_glibc();
-    crate::dlsym::start();
-    // SAFETY: constructors run before `main`, and the handlers last as long as the process.
-    unsafe {
-        if is_glibc {
-            stream::assume_glibc();
-            recorder::job::keep_arguments(arguments);
-        }
-        if process::initialise() {
+/// Joins the job, if that is still to be done, and tells whether this process takes part in it. Under
+/// glibc that comes before any other library's constructor, unless the program was built for `gprof`.
+/// So the hooks that start a process see to it too.
+pub fn join(arguments: Option<Strings>) -> bool {
+    static HAS_JOINED: AtomicBool = AtomicBool::new(false);
+    if HAS_JOINED.swap(true, Relaxed) {
+        return process::takes_part();
+    }
+    // SAFETY: this runs before `main`, and the handlers last as long as the process.
+    keeping_errno(|| unsafe {
+        crate::stdio::recognise_libc();
+        arguments.inspect(|&arguments| recorder::job::keep_arguments(arguments));
+        let takes_part = process::initialise();
+        if takes_part {
             arm();
-            go::adapt(is_glibc.then_some(arguments));
-            if is_glibc {
+            go::adapt(arguments);
+            if is_glibc() {
                 __register_atfork(before_fork, None, in_child, ptr::null_mut());
             } else {
                 pthread_atfork(before_fork, None, in_child);
             }
         }
-    }
-    recorder::sys::set_errno(saved);
+        takes_part
+    })
 }
 
 /// Registers the exit handlers before anyone else's, so that they run last. glibc runs destructors
@@ -97,6 +92,7 @@ extern "C" fn stop() {
 }
 
 extern "C" fn at_exit() {
+    interpose::redirect_new(Occasion::Ending);
     crate::stdio::settle_at_exit();
     crate::hdf5::settle();
     calls::exiting();
@@ -122,6 +118,7 @@ pub extern "C" fn before_fork() {
 
 extern "C" fn in_child() {
     process::forked();
+    interpose::forked();
     crate::stdio::inherit_streams();
 }
 

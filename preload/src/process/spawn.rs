@@ -3,14 +3,14 @@
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr;
 
-use interpose::{Real, hook};
+use interpose::{Real, Table, detour, hook, typed_routes};
 use libc::{FILE, pid_t};
 use recorder::calls::exec::{self, Program};
 use recorder::calls::open::{forget, forget_range, share_all};
 use recorder::calls::{self, Outcome};
 use recorder::process;
 
-use super::{Strings, before_fork, exit_now, settle};
+use super::{Strings, before_fork, exit_now, join, settle};
 use crate::stdio::settle_streams;
 
 /// What a child of `clone` runs.
@@ -33,6 +33,7 @@ unsafe extern "C" fn cloned(task: usize) -> c_int {
 
 /// For a call that starts a process inside libc, where no other hook sees it.
 fn spawning<R>(real: impl FnOnce() -> R) -> R {
+    join(None);
     share_all();
     real()
 }
@@ -91,22 +92,6 @@ hook! {
         pid
     }
 
-    fn posix_spawn(
-        pid: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void,
-        arguments: Strings, environment: Strings,
-    ) -> c_int {
-        let start = |passed| spawning(|| real(pid, path, actions, attributes, arguments, passed));
-        exec::spawn(Program::path(path), environment, start)
-    }
-
-    fn posix_spawnp(
-        pid: *mut pid_t, name: *const c_char, actions: *const c_void, attributes: *const c_void,
-        arguments: Strings, environment: Strings,
-    ) -> c_int {
-        let start = |passed| spawning(|| real(pid, name, actions, attributes, arguments, passed));
-        exec::spawn(Program::Named(name), environment, start)
-    }
-
     fn system(command: *const c_char) -> c_int {
         exec::spawning_shell();
         spawning(|| real(command))
@@ -122,15 +107,36 @@ hook! {
     }
 }
 
-/// `vfork` returns twice on one stack, so its hook can have no frame: it prepares, and then jumps.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn vfork() -> pid_t {
-    extern "C" fn prepare() -> *mut c_void {
-        static REAL: Real = Real::new("vfork\0");
-        process::vforking();
-        share_all();
-        REAL.get().map_or(libc::fork as *mut c_void, ptr::NonNull::as_ptr)
+/// The routes of those whose oldest version also runs scripts, and of those that programs probe for.
+pub static SPAWNS: Table = typed_routes! {
+    |call, real|
+
+    fn posix_spawn | pidfd_spawn (
+        pid: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void,
+        arguments: Strings, environment: Strings,
+    ) -> c_int {
+        let start = |passed| spawning(|| real(pid, path, actions, attributes, arguments, passed));
+        exec::spawn(Program::path(path), environment, start)
     }
-    core::arch::naked_asm!(interpose::asm_detour!(), sym prepare)
+
+    fn posix_spawnp | pidfd_spawnp (
+        pid: *mut pid_t, name: *const c_char, actions: *const c_void, attributes: *const c_void,
+        arguments: Strings, environment: Strings,
+    ) -> c_int {
+        let start = |passed| spawning(|| real(pid, name, actions, attributes, arguments, passed));
+        exec::spawn(Program::Named(name), environment, start)
+    }
+};
+
+// `vfork` returns twice on one stack, so its hook can have no frame: it prepares, and then jumps.
+detour! {
+    vfork => prepare_vfork,
+}
+
+extern "C" fn prepare_vfork(_: &mut [usize; 3], _: usize) -> *mut c_void {
+    static REAL: Real = Real::new(c"vfork");
+    join(None);
+    process::vforking();
+    share_all();
+    REAL.get().map_or(libc::fork as *mut c_void, ptr::NonNull::as_ptr)
 }

@@ -25,6 +25,7 @@ unsafe fn opening(
     mode: *const c_char,
     real: impl FnOnce() -> *mut FILE,
 ) -> *mut FILE {
+    super::recognise_libc();
     // SAFETY: `real` is given the path and the mode, and returns null or an open stream.
     unsafe {
         let flags = if appends(mode) { libc::O_APPEND } else { 0 };

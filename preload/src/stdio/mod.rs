@@ -28,6 +28,14 @@ real! {
     fn descriptor_of = fileno(stream: *mut FILE) -> c_int;
 }
 
+/// Lets streams be counted if they are glibc's. Another library's constructor may open one first.
+#[inline]
+pub fn recognise_libc() {
+    if !stream::is_glibc() && interpose::is_glibc() {
+        stream::assume_glibc();
+    }
+}
+
 /// A stream's descriptor.
 ///
 /// # Safety

@@ -184,6 +184,11 @@ pub fn is_recording() -> bool {
     !thread::current().muted.get() && (running().is_some() || context().is_some_and(|c| c.recorded))
 }
 
+/// Whether the library has anything to do in this process.
+pub fn takes_part() -> bool {
+    context().is_some_and(|context| context.takes_part)
+}
+
 /// Whether the user has asked for a layer to be left alone.
 #[inline]
 pub fn skips(layer: logfile::Layer) -> bool {

@@ -5,7 +5,6 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::ffi::CStr;
 
 use crate::sys::dir::{self, Errno, Reason, shown};
 use crate::sys::kernel::fs;
@@ -47,10 +46,7 @@ pub fn file_path() -> Vec<u8> {
 }
 
 fn own_path() -> &'static [u8] {
-    let own = interpose::path_at((file_path as fn() -> Vec<u8>) as usize);
-    // SAFETY: the loader's name of an object is a C string that lasts as long as the object.
-    let own = own.map_or(c"/proc/self/exe", |path| unsafe { CStr::from_ptr(path.as_ptr()) });
-    own.to_bytes()
+    interpose::own_path().unwrap_or(c"/proc/self/exe").to_bytes()
 }
 
 /// Whether a stranger has made the `etc` of the file at `path`. A library that was copied to

@@ -39,8 +39,6 @@ pub struct Thread {
     pub copy_ends: Cell<[u8; 4]>,
     /// Zero, or the stack pointer of the cuFile hook that the thread is inside.
     pub in_cufile: Cell<usize>,
-    /// The real function of the OpenCL hook that the thread is inside.
-    pub opencl_function: Cell<usize>,
     /// What a libaio hook has handed to libaio, which may hand it on to the `syscall` hook.
     pub(crate) forwarded: Cell<usize>,
     /// Its visit to the workshop, while it is in there.

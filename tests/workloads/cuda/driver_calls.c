@@ -63,6 +63,10 @@ static void linear(void) {
     BOTH(cuMemcpyHtoD, _v2, 3020, "host_to_device 0 pageable", , near, pageable, n);
     BOTH(cuMemcpyDtoH, _v2, 3020, "device_to_host 1 pageable", , pageable, far, n);
     BOTH(cuMemcpyDtoD, _v2, 3020, "device_to_device 1 -", , far, near, n);
+    /* The pointers decide, whatever the function's name says. */
+    BOTH(cuMemcpyDtoD, _v2, 3020, "device_to_host 1 pinned", , ADDRESS(pinned), far, n);
+    BOTH(cuMemcpyDtoD, _v2, 3020, "host_to_device 1 pinned", , far, ADDRESS(pinned), n);
+    BOTH(cuMemcpyHtoD, _v2, 3020, "host_to_host 0 -", , ADDRESS(pinned), pageable, n);
     BOTH(cuMemcpyPeer, , 4000, "device_to_device 1 -", , far, contexts[1], near, contexts[0], n);
     BOTH(cuMemcpyHtoA, _v2, 3020, "host_to_device 0 pinned", , line, 8, pinned, n);
     BOTH(cuMemcpyAtoH, _v2, 3020, "device_to_host 0 pinned", , pinned, line, 8, n);

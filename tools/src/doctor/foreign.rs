@@ -1,10 +1,8 @@
 //! Loading NVIDIA's and MPI's libraries, and calling their functions, all of which take and return words.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CString, c_void};
 
 use anyhow::{Result, bail, ensure};
-
-type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
 /// A function that was found.
 pub struct Function {
@@ -65,20 +63,9 @@ impl Library {
 
     /// A function, as a program's `dlsym` finds it.
     pub fn find(self, name: &str) -> Result<Function> {
-        self.find_with(libc::dlsym, name)
-    }
-
-    /// A function, as libc's own `dlsym` finds it, unseen by the preloaded library.
-    pub fn find_unseen(self, name: &str) -> Result<Function> {
-        let own = Library::open(&["libdl.so.2", "libc.so"])?.find("dlsym")?;
-        // SAFETY: it is `dlsym`.
-        self.find_with(unsafe { std::mem::transmute::<*mut c_void, Dlsym>(own.address) }, name)
-    }
-
-    fn find_with(self, dlsym: Dlsym, name: &str) -> Result<Function> {
-        let text: &CStr = &CString::new(name)?;
+        let text = CString::new(name)?;
         // SAFETY: the handle is valid, and the name is a C string.
-        Function::at(name, unsafe { dlsym(self.0, text.as_ptr()) })
+        Function::at(name, unsafe { libc::dlsym(self.0, text.as_ptr()) })
     }
 }
 

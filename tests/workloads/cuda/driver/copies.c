@@ -22,7 +22,7 @@ static uintptr_t in(CUarray array, size_t offset) {
     return array ? (uintptr_t)array->data + offset : 0;
 }
 
-static uintptr_t on_device(CUdeviceptr address) { return is_device_memory(address) ? address : 0; }
+static uintptr_t on_device(CUdeviceptr address) { return is_known_memory(address) ? address : 0; }
 
 static uintptr_t end(CUmemorytype type, const void *host, CUdeviceptr device, CUarray array) {
     switch (type) {

@@ -39,9 +39,7 @@ static struct block find(CUdeviceptr address, bool forget) {
     return found;
 }
 
-bool is_device_memory(CUdeviceptr address) {
-    return find(address, false).type == CU_MEMORYTYPE_DEVICE;
-}
+bool is_known_memory(CUdeviceptr address) { return find(address, false).size; }
 
 static CUresult allocate(void *answer, size_t size, CUmemorytype type, bool managed) {
     REQUIRE(posix_memalign(answer, 4096, size) == 0, OUT_OF_MEMORY);

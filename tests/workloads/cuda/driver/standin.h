@@ -54,7 +54,8 @@ void delay(void);
 CUcontext current_context(void);
 /* The stream that a handle means, in a function with or without per-thread default streams. */
 CUstream stream_of(CUstream handle, bool per_thread);
-bool is_device_memory(CUdeviceptr address);
+/* Whether it is a device's or pinned: both have a device address. */
+bool is_known_memory(CUdeviceptr address);
 
 #pragma GCC visibility pop
 

@@ -1,12 +1,13 @@
 //! The process that makes the known copies or reads of one route.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::ExitCode;
+use std::ptr::{NonNull, null_mut};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use logfile::Activity;
@@ -19,6 +20,24 @@ pub const DECLINED: u8 = 3;
 pub const READS: usize = 3;
 pub const READ_SIZE: usize = 1 << 20;
 const BUFFER: usize = 4 << 20;
+const DRIVER: &str = "libcuda.so.1";
+const RUNTIMES: [&str; 4] =
+    ["libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0", "libcudart.so"];
+
+type Address = Option<NonNull<c_void>>;
+
+/// The functions as a program that is linked with CUDA has them. They are null unless their library
+/// was there when this process started.
+#[allow(non_snake_case)]
+mod linked {
+    macro_rules! imports {
+        ($($name:ident)*) => {
+            interpose::weak! { $(pub fn $name = $name: std::ptr::NonNull<std::ffi::c_void>;)* }
+        };
+    }
+    imports!(cuMemcpy cuMemcpyHtoD_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoH_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoD_v2);
+    imports!(cudaMemcpy cudaMemcpyAsync);
+}
 
 /// A way to the device.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -44,6 +63,16 @@ impl Route {
         (Route::StaticRuntime, "static runtime"),
         (Route::Cufile, "cuFile"),
     ];
+
+    /// The libraries that its probe is started with, as if it had been linked with them. The loader
+    /// passes over those that are not there.
+    pub fn libraries(self) -> &'static [&'static str] {
+        match self {
+            Route::Exported => &[DRIVER],
+            Route::SharedRuntime => &RUNTIMES,
+            _ => &[],
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +86,7 @@ pub enum Memory {
 pub struct Copy {
     /// The driver's function, and the suffix of its exported name.
     function: (&'static str, &'static str),
+    linked: extern "C" fn() -> Address,
     /// The runtime's `cudaMemcpyKind`.
     kind: usize,
     /// The target and the source.
@@ -66,22 +96,48 @@ pub struct Copy {
 
 /// No two sums of these sizes are equal.
 pub const COPIES: [Copy; 6] = [
-    Copy { function: ("cuMemcpyHtoD", "_v2"), kind: 1, ends: [Device, Pageable], bytes: 1 << 16 },
+    Copy {
+        function: ("cuMemcpyHtoD", "_v2"),
+        linked: linked::cuMemcpyHtoD_v2,
+        kind: 1,
+        ends: [Device, Pageable],
+        bytes: 1 << 16,
+    },
     Copy {
         function: ("cuMemcpyHtoDAsync", "_v2"),
+        linked: linked::cuMemcpyHtoDAsync_v2,
         kind: 1,
         ends: [Device, Pinned],
         bytes: 1 << 17,
     },
-    Copy { function: ("cuMemcpyDtoH", "_v2"), kind: 2, ends: [Pageable, Device], bytes: 1 << 18 },
+    Copy {
+        function: ("cuMemcpyDtoH", "_v2"),
+        linked: linked::cuMemcpyDtoH_v2,
+        kind: 2,
+        ends: [Pageable, Device],
+        bytes: 1 << 18,
+    },
     Copy {
         function: ("cuMemcpyDtoHAsync", "_v2"),
+        linked: linked::cuMemcpyDtoHAsync_v2,
         kind: 2,
         ends: [Pinned, Device],
         bytes: 1 << 19,
     },
-    Copy { function: ("cuMemcpyDtoD", "_v2"), kind: 3, ends: [Device, Device], bytes: 1 << 20 },
-    Copy { function: ("cuMemcpy", ""), kind: 4, ends: [Device, Pinned], bytes: 1 << 21 },
+    Copy {
+        function: ("cuMemcpyDtoD", "_v2"),
+        linked: linked::cuMemcpyDtoD_v2,
+        kind: 3,
+        ends: [Device, Device],
+        bytes: 1 << 20,
+    },
+    Copy {
+        function: ("cuMemcpy", ""),
+        linked: linked::cuMemcpy,
+        kind: 4,
+        ends: [Device, Pinned],
+        bytes: 1 << 21,
+    },
 ];
 
 impl Copy {
@@ -105,7 +161,7 @@ pub fn run(route: Route, data: &Path) -> ExitCode {
 }
 
 fn take(route: Route, data: &Path) -> Result<String> {
-    let driver = Library::open(&["libcuda.so.1"])?;
+    let driver = Library::open(&[DRIVER])?;
     let (mut device, mut name) = (0i32, [0u8; 256]);
     let (mut context, mut on_device, mut pinned) = (0usize, 0usize, 0usize);
     // SAFETY: each call has the arguments that `cuda.h` declares.
@@ -144,17 +200,21 @@ fn take(route: Route, data: &Path) -> Result<String> {
 /// The function that makes a copy by a route, and its fourth argument.
 fn function_for(route: Route, driver: Library, copy: &Copy) -> Result<(Function, usize)> {
     let (name, suffix) = copy.function;
-    let runtime = || {
-        Library::open(&["libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0", "libcudart.so"])
-    };
     let in_runtime = if name.ends_with("Async") { "cudaMemcpyAsync" } else { "cudaMemcpy" };
     Ok(match route {
-        Route::Exported => (Library::GLOBAL.find_unseen(&format!("{name}{suffix}"))?, 0),
-        Route::ProcAddress => (entry_point(driver, name)?, 0),
-        Route::SharedRuntime => {
-            (runtime().and_then(|_| Library::GLOBAL.find_unseen(in_runtime))?, copy.kind)
+        Route::Exported => {
+            (Function::at(name, (copy.linked)().map_or(null_mut(), NonNull::as_ptr))?, 0)
         }
-        Route::StaticRuntime => (runtime()?.find_unseen(in_runtime)?, copy.kind),
+        Route::ProcAddress => (entry_point(driver, name)?, 0),
+        Route::SharedRuntime | Route::StaticRuntime => {
+            Library::open(&RUNTIMES)?;
+            let address = match route {
+                Route::StaticRuntime => interpose::find_next(&CString::new(in_runtime)?),
+                _ if name.ends_with("Async") => linked::cudaMemcpyAsync(),
+                _ => linked::cudaMemcpy(),
+            };
+            (Function::at(in_runtime, address.map_or(null_mut(), NonNull::as_ptr))?, copy.kind)
+        }
         _ => (driver.find(&format!("{name}{suffix}"))?, 0),
     })
 }
@@ -165,7 +225,7 @@ fn entry_point(driver: Library, name: &str) -> Result<Function> {
     // SAFETY: it stores one integer.
     unsafe { driver.find("cuDriverGetVersion")?.call(&[out(&mut version)])? };
     let ask = |finder: Function, name: &str| {
-        let (text, mut address) = (CString::new(name)?, std::ptr::null_mut());
+        let (text, mut address) = (CString::new(name)?, null_mut());
         let arguments = [text.as_ptr().expose_provenance(), out(&mut address), version as usize];
         // SAFETY: these are its first arguments in both versions, and the others may be zero.
         unsafe { finder.call(&arguments)? };

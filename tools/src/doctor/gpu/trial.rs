@@ -1,5 +1,6 @@
 //! Running one probe, with a time limit, and with logs and a spool of its own.
 
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -56,7 +57,7 @@ impl Trials {
         let [logs, spool] = ["logs", "spool"].map(|name| folder.path().join(name));
         fs::create_dir(&spool).context("cannot make a temporary folder")?;
         let mut command = self.command(route, folder.path())?;
-        command.env("LD_PRELOAD", session::preload(&self.library, env::var_os("LD_PRELOAD")));
+        command.env("LD_PRELOAD", session::preload(&self.library, Some(preloads(route))));
         command.env("IOLENS_LOG_DIR", &logs).env("IOLENS_SPOOL_DIR", &spool);
         command.envs(site::NEUTRAL).env("IOLENS_INCLUDE", &self.data);
         let ending = self.finish(command, folder.path())?;
@@ -77,7 +78,7 @@ impl Trials {
         // A process named `iolens` is never recorded.
         command.arg0("iolens-probe").args(["doctor", "--gpu", "--probe", name.get_name()]);
         // cuFile leaves a log of its own in the working folder.
-        command.arg("--dir").arg(&self.data).current_dir(folder);
+        command.arg("--dir").arg(&self.data).current_dir(folder).env("LD_PRELOAD", preloads(route));
         for (name, _) in env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"IOLENS_"))
         {
             command.env_remove(name);
@@ -98,4 +99,11 @@ impl Trials {
             _ => Ending::Failed(format!("it ended with {status}")),
         })
     }
+}
+
+/// The user's own preloads, and after them the libraries that a route's probe starts with.
+fn preloads(route: Route) -> OsString {
+    let all =
+        env::var_os("LD_PRELOAD").into_iter().chain(route.libraries().iter().map(OsString::from));
+    all.collect::<Vec<_>>().join(OsStr::new(":"))
 }

@@ -1,0 +1,48 @@
+//! The pages that the driver has said are the only device's, so that it is not asked at each copy.
+//!
+//! Such a page can become the host's only when host memory is pinned or mapped, which empties the
+//! table. With several devices it could pass to another, so none is kept. Relaxed: a word stands
+//! alone, and the job's own order of its calls orders the rest.
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use interpose::Intercepted;
+
+use crate::query;
+
+const BITS: u32 = 9;
+const PAGE: usize = 4096;
+
+/// Each holds a page's last address, which is never zero.
+static PAGES: [AtomicUsize; 1 << BITS] = [const { AtomicUsize::new(0) }; 1 << BITS];
+
+/// An address's key, and its place in the table.
+#[inline(always)]
+fn entry(address: usize) -> (usize, &'static AtomicUsize) {
+    let key = address | (PAGE - 1);
+    (key, &PAGES[key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BITS)])
+}
+
+/// Whether an address is known to be the only device's.
+#[inline(always)]
+pub fn is_on_device(address: usize) -> bool {
+    let (key, entry) = entry(address);
+    entry.load(Relaxed) == key
+}
+
+/// Notes that an address is a device's.
+#[inline(always)]
+pub fn note_on_device(address: usize) {
+    if query::has_one_device() {
+        let (key, entry) = entry(address);
+        entry.store(key, Relaxed);
+    }
+}
+
+/// Makes a call that may give an address to host memory.
+pub fn forgetting(call: &Intercepted<'_>) -> usize {
+    let result = call.real();
+    PAGES.iter().filter(|entry| entry.load(Relaxed) != 0).for_each(|entry| entry.store(0, Relaxed));
+    result
+}

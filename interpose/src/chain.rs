@@ -1,0 +1,177 @@
+//! The loader's list of objects, as debuggers read it, and the C library's functions in it.
+//!
+//! The objects up to libc came with the program and are never unloaded, so that part is read
+//! without a lock.
+
+use core::ffi::{CStr, c_char, c_void};
+use core::iter::successors;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::elf::{Definition, Name, Object, Version};
+
+/// The public start of the loader's `struct link_map`.
+#[repr(C)]
+pub struct LinkMap {
+    base: usize,
+    path: *const c_char,
+    dynamic: usize,
+    next: AtomicPtr<LinkMap>,
+    previous: AtomicPtr<LinkMap>,
+}
+
+/// The start of `struct r_debug`.
+#[repr(C)]
+struct Debug {
+    version: i32,
+    first: Option<&'static LinkMap>,
+}
+
+crate::weak! {
+    fn glibcs_list = _r_debug: &'static Debug;
+    fn musls_list = _dl_debug_addr: &'static &'static Debug;
+}
+
+unsafe extern "C" {
+    // The linker's marks in this library.
+    static __ehdr_start: u8;
+    static _etext: u8;
+    static _DYNAMIC: u8;
+}
+
+impl LinkMap {
+    /// Its object.
+    pub fn object(&self) -> Object {
+        // SAFETY: a link map lasts as long as its object.
+        unsafe { Object::new(self.base, self.dynamic) }
+    }
+
+    /// Its object's path; empty for the program.
+    pub fn path(&self) -> *const c_char {
+        self.path
+    }
+
+    /// It and those after it in its namespace.
+    ///
+    /// # Safety
+    /// None of those that are visited may be unloaded meanwhile.
+    pub unsafe fn onwards(&self) -> impl Iterator<Item = &LinkMap> {
+        // SAFETY: the caller's promise.
+        let all = successors(Some(self), |map| unsafe { map.next.load(Relaxed).as_ref() });
+        // A program that was linked statically has no dynamic section.
+        all.filter(|map| map.dynamic != 0)
+    }
+
+    /// The first of its namespace.
+    ///
+    /// # Safety
+    /// None before it may be unloaded meanwhile.
+    pub unsafe fn first(&self) -> &LinkMap {
+        // SAFETY: the caller's promise.
+        let back = successors(Some(self), |map| unsafe { map.previous.load(Relaxed).as_ref() });
+        back.last().unwrap_or(self)
+    }
+
+    /// Whether that is an address in its code, which linkers put before the dynamic section.
+    pub fn has_code_at(&self, address: usize) -> bool {
+        (self.base..self.dynamic).contains(&address)
+    }
+
+    /// Whether it is the link map of that object.
+    pub fn is_of(&self, object: &Object) -> bool {
+        self.dynamic == object.dynamic
+    }
+}
+
+/// Whether the C library is glibc.
+pub fn is_glibc() -> bool {
+    glibcs_list().is_some()
+}
+
+/// The program's link map.
+pub fn program() -> Option<&'static LinkMap> {
+    glibcs_list().or_else(|| musls_list().copied())?.first
+}
+
+/// The link map of an object of the program's namespace.
+///
+/// # Safety
+/// No object may be unloaded meanwhile, and that one not while the result is used.
+pub unsafe fn map_of(object: &Object) -> Option<&'static LinkMap> {
+    // SAFETY: the caller's promise.
+    unsafe { program()?.onwards() }.find(|map| map.is_of(object))
+}
+
+/// This library.
+pub fn ours() -> Object {
+    // SAFETY: it is never unloaded, and its file's header lies at its base.
+    unsafe { Object::new((&raw const __ehdr_start).addr(), (&raw const _DYNAMIC).addr()) }
+}
+
+/// Whether an address lies in this library's code.
+#[inline]
+pub fn is_ours(address: usize) -> bool {
+    ((&raw const __ehdr_start).addr()..(&raw const _etext).addr()).contains(&address)
+}
+
+/// The path by which this library was loaded; none if its code is linked into the program.
+pub fn own_path() -> Option<&'static CStr> {
+    let map = lasting().skip(1).find(|map| is_our_map(map))?;
+    // SAFETY: the loader's names are C strings.
+    Some(unsafe { CStr::from_ptr(map.path) })
+}
+
+fn is_our_map(map: &LinkMap) -> bool {
+    map.dynamic == (&raw const _DYNAMIC).addr()
+}
+
+/// Whether an object is the C library. Before glibc 2.34 some of its functions lie in two others.
+pub fn is_part_of_libc(object: &Object) -> bool {
+    const PARTS: [Name<'_>; 2] = [Name::new(c"libpthread.so.0"), Name::new(c"libdl.so.2")];
+    is_libc(object) || PARTS.iter().any(|&part| object.is_named(part))
+}
+
+/// Whether an object is a C library, of any namespace.
+pub fn is_libc(object: &Object) -> bool {
+    const MARKS: [Name<'_>; 2] = [Name::new(c"__libc_start_main"), Name::new(c"__errno_location")];
+    MARKS.iter().all(|&mark| object.defines(mark))
+}
+
+/// The link map of the C library.
+pub fn libc() -> Option<&'static LinkMap> {
+    // Relaxed: every search gives the same one, which the loader wrote before any thread began.
+    static LIBC: AtomicPtr<LinkMap> = AtomicPtr::new(ptr::null_mut());
+    // SAFETY: it came with the program, as did all before it.
+    unsafe {
+        LIBC.load(Relaxed).as_ref().or_else(|| {
+            let found = program()?.onwards().find(|map| is_libc(&map.object()))?;
+            LIBC.store(ptr::from_ref(found).cast_mut(), Relaxed);
+            Some(found)
+        })
+    }
+}
+
+/// The program, and the libraries after it up to libc.
+pub fn lasting() -> impl Iterator<Item = &'static LinkMap> {
+    let last = libc().map_or(ptr::null(), ptr::from_ref);
+    successors(program().filter(|_| !last.is_null()), move |&map| {
+        // SAFETY: these are never unloaded, and the walk ends at libc.
+        unsafe { map.next.load(Relaxed).as_ref() }.filter(|_| !ptr::eq(map, last))
+    })
+}
+
+/// The libraries after this one, up to libc: other preloads, and those that the program names.
+pub fn after_us() -> impl Iterator<Item = Object> {
+    lasting().skip_while(|map| !is_our_map(map)).skip(1).map(LinkMap::object)
+}
+
+/// The definition of `name` that follows this library's among the lasting objects.
+pub fn next_lasting(name: Name<'_>) -> Option<(Object, Definition)> {
+    after_us().find_map(|object| Some((object, object.find(name, Version::Default)?)))
+}
+
+/// The C library's own function, whoever else stands in for it.
+pub fn find_in_libc(name: Name<'_>) -> Option<NonNull<c_void>> {
+    Some(libc()?.object().find(name, Version::Default)?.address)
+}

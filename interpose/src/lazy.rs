@@ -1,0 +1,139 @@
+//! Slots that the loader binds at their first call. What is loaded until then may change its answer,
+//! so each gets a stub that does the loader's work at that call, and then redirects the slot.
+
+use core::ffi::c_void;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+
+use crate::arch::{asm_bind, keeping_vectors, relocation, stubs};
+use crate::chain::{self, LinkMap};
+use crate::elf::{Name, Slot};
+use crate::loaded::while_loaded;
+use crate::plan::{Binding, Choice, Plan};
+use crate::scope::Scope;
+
+const STUBS: usize = 4096;
+
+stubs!(code_of, iolens_lazy_stubs, STUBS, enter);
+
+/// A slot that has, or had, a stub. All fields are stored before the slot is, whose release and
+/// its caller's load order them. Only glibc binds lazily, and its lock keeps two writers apart.
+struct Waiting {
+    /// The slot's address; zero if the stub is free.
+    slot: AtomicUsize,
+    symbol: AtomicUsize,
+    map: AtomicPtr<LinkMap>,
+    /// What the slot held: the way to the loader.
+    entry: AtomicPtr<c_void>,
+    /// Whether it was bound to a library that nothing of its object's keeps loaded.
+    is_borrowed: AtomicBool,
+}
+
+// SAFETY: it consists of atomics.
+static WAITING: [Waiting; STUBS] = unsafe { core::mem::zeroed() };
+/// The number of stubs from the first that covers all in use.
+static USED: AtomicUsize = AtomicUsize::new(0);
+/// No stub before this one is free.
+static FIRST_FREE: AtomicUsize = AtomicUsize::new(0);
+
+impl Waiting {
+    fn slot(&self) -> Slot {
+        let (address, symbol) = (self.slot.load(Relaxed), self.symbol.load(Relaxed));
+        Slot { address, kind: relocation::JUMP_SLOT, addend: 0, symbol }
+    }
+
+    /// # Safety
+    /// The stub must be in use, and its object loaded.
+    unsafe fn map(&self) -> &LinkMap {
+        // SAFETY: the caller's promise.
+        unsafe { &*self.map.load(Relaxed) }
+    }
+}
+
+/// A stub for a slot that holds `entry`; none once they have run out.
+pub fn stub_for(map: &LinkMap, slot: Slot, entry: *mut c_void) -> Option<NonNull<c_void>> {
+    let number =
+        (FIRST_FREE.load(Relaxed)..STUBS).find(|&at| WAITING[at].slot.load(Relaxed) == 0)?;
+    FIRST_FREE.store(number + 1, Relaxed);
+    USED.fetch_max(number + 1, Relaxed);
+    let waiting = &WAITING[number];
+    waiting.slot.store(slot.address, Relaxed);
+    waiting.symbol.store(slot.symbol, Relaxed);
+    waiting.map.store(ptr::from_ref(map).cast_mut(), Relaxed);
+    waiting.entry.store(entry, Relaxed);
+    NonNull::new(code_of(number))
+}
+
+/// Frees the stubs of the slots whose address `is_gone`.
+pub fn free_where(is_gone: impl Fn(usize) -> bool) {
+    for (number, waiting) in WAITING.iter().take(USED.load(Relaxed)).enumerate() {
+        if Some(waiting.slot.load(Relaxed)).is_some_and(|slot| slot != 0 && is_gone(slot)) {
+            waiting.is_borrowed.store(false, Relaxed);
+            waiting.slot.store(0, Relaxed);
+            FIRST_FREE.fetch_min(number, Relaxed);
+        }
+    }
+}
+
+/// Hands `keep` each name by which an object other than `closed` was bound to a library that it does
+/// not need. The loader would have noted that, so as not to unload the library.
+pub fn each_borrowed(plan: &Plan, closed: *const LinkMap, keep: impl Fn(Name<'static>)) {
+    for waiting in WAITING.iter().take(USED.load(Relaxed)) {
+        if waiting.is_borrowed.load(Acquire) && waiting.map.load(Relaxed).cast_const() != closed {
+            let route = while_loaded(|_| {
+                waiting.is_borrowed.swap(false, Relaxed).then_some(())?;
+                // SAFETY: the stub of an object that is gone has been freed.
+                unsafe { plan.route(waiting.map().object().text_of(waiting.slot())) }
+            });
+            route.inspect(|(_, route)| keep(route.name));
+        }
+    }
+}
+
+/// Passes on a call that came with its stub's number. The function may be an unrelated one of the
+/// same name, so every register is kept.
+#[unsafe(naked)]
+unsafe extern "C" fn enter() {
+    asm_bind!(choose)
+}
+
+extern "C" fn choose(number: usize) -> *mut c_void {
+    let waiting = &WAITING[number % STUBS];
+    // What nothing defines, the loader fails to find in its own words.
+    keeping_vectors(|| bind(number, waiting)).map_or(waiting.entry.load(Relaxed), NonNull::as_ptr)
+}
+
+#[inline(never)]
+fn bind(number: usize, waiting: &Waiting) -> Option<NonNull<c_void>> {
+    // SAFETY: the object's code has made this call.
+    let (map, slot, plan) = (unsafe { waiting.map() }, waiting.slot(), Plan::current()?);
+    let caller = map.object();
+    let name = caller.name_of(slot);
+    let (address, choice) = while_loaded(|_| {
+        // SAFETY: nothing is unloaded meanwhile.
+        let scope = unsafe { Scope::of(map) }?;
+        let found = scope.find(name, caller.version_of(slot))?;
+        let (address, definer) = (found.definition.address, &found.object);
+        let is_kept = scope.is_local(definer) || chain::lasting().any(|map| map.is_of(definer));
+        waiting.is_borrowed.store(!is_kept, Release);
+        let binding = Binding { name, address, definer, caller: Some(&caller), is_foreign: false };
+        Some((address, plan.choose(&binding)))
+    })?;
+    let target = match choice {
+        Choice::Use(stand_in) => stand_in,
+        Choice::Keep => address,
+        Choice::Miss => {
+            (plan.admit_gap)();
+            address
+        }
+    };
+    // SAFETY: the object is loaded, and a slot that is bound lazily stays writable.
+    let _ = unsafe { slot.cell() }?.compare_exchange(
+        code_of(number),
+        target.as_ptr(),
+        Release,
+        Relaxed,
+    );
+    Some(target)
+}

@@ -1,0 +1,156 @@
+"""Each caller has the function that the loader gives it without the library, and is counted."""
+
+import os
+import re
+from collections import defaultdict
+
+import pytest
+
+from support import tools
+from support.binding import built, gaps, host, output, runtime, runtime_calls
+
+on_x86 = pytest.mark.skipif(os.uname().machine != "x86_64", reason="it is written for x86-64")
+DISABLED = {"IOLENS_DISABLE": "1"}
+
+
+def user(*more, name="libuser.so", compiler="cc"):
+    return built(name, "user.c", *more, compiler=compiler)
+
+
+@pytest.mark.parametrize("env", [{}, DISABLED], ids=["profiled", "disabled"])
+@pytest.mark.parametrize("compiler", ["cc", "musl-gcc"])
+def test_a_probe_finds_only_what_is_there(job, env, compiler):
+    job.env.update(env)
+    lines = output(
+        job, built("probes", "probes.c", "-fPIE", "-pie", compiler=compiler)
+    ).splitlines()
+    assert {"cudaMemcpy 0 0", "MPI_Init 0 0", "io_setup 0 0", "write 1 1"} <= set(lines)
+
+
+@pytest.mark.parametrize("env", [{}, DISABLED], ids=["profiled", "disabled"])
+@pytest.mark.parametrize("addressing", ["-fPIC", "-fPIE"])
+def test_a_variable_that_is_named_like_a_hooked_function_is_itself(job, addressing, env):
+    library = built("libvariables.so", "variables.c")
+    job.env.update(env)
+    assert output(job, built("variables", "variables.c", "-DPROGRAM", addressing, library)) == (
+        "54326 2 4001\n"
+    )
+
+
+@pytest.mark.parametrize("linking", ["-Wl,-z,now", "-Wl,-z,lazy", "-fno-plt"])
+@pytest.mark.parametrize("how", ["now", "lazy"])
+def test_every_way_to_a_function_is_counted(job, how, linking):
+    plugin = user("-DPOINTERS", linking, runtime(1))
+    ways = ("work", "by_table", "by_default", "by_next", "pointers_agree", "is_described")
+    calls = [word for way in ways for word in ("call", 0, way)]
+    argv = (host(), "open", how, plugin, *calls, "call", 0, "cudaDeviceSynchronize")
+    assert output(job, *argv) == "1 " * 7
+    assert (runtime_calls(job), gaps(job)) == (5, [])
+
+
+@pytest.mark.parametrize(("env", "direct"), [({}, 0), (DISABLED, 2)])
+def test_a_disabled_library_redirects_nothing(job, env, direct):
+    argv = [host(), "open", "now", user("-DPOINTERS", runtime(1)), "call", 0, "is_direct"]
+    assert job.run(argv, env=env).stdout == f"{direct} "
+
+
+@pytest.mark.parametrize("how", ["now", "lazy"])
+def test_a_first_call_returns_in_a_thread_that_a_constructor_waits_for(job, how):
+    rival, plugin = runtime(2), user("-DEARLY", runtime(1))
+    assert output(job, host(), "open", how, rival, "open", how, plugin) == "1 "
+    assert (runtime_calls(job), gaps(job)) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("script", "printed"),
+    [
+        ("open lazy {rival} open lazy {plugin} call 1 work call 1 by_default", "1 1 "),
+        ("open global {rival} open lazy {plugin} call 1 work call 1 by_default", "2 2 "),
+        ("open global {rival} open deep {plugin} call 1 work call 1 by_default", "1 1 "),
+        ("open global {rival} open now,deep {plugin} call 1 work call 1 by_next", "1 1 "),
+        # What counts for a lazy slot is what is global at its first call.
+        ("open lazy {plugin} open global {rival} call 0 work call 0 by_default", "2 2 "),
+        ("open now {plugin} open global {rival} call 0 work call 0 by_default", "1 2 "),
+        ("open lazy {plugin} call 0 work open global {rival} call 0 work", "1 1 "),
+        ("open lazy {rival} open lazy {plugin} open global {rival} call 1 work", "2 "),
+        ("open lazy {unlinked} open global {rival} call 0 work", "2 "),
+    ],
+)
+def test_of_several_libraries_a_caller_gets_the_loaders_choice(job, script, printed):
+    paths = {"rival": runtime(2), "plugin": user(runtime(1)), "unlinked": user()}
+    assert output(job, host(), *script.format(**paths).split()) == printed
+    assert runtime_calls(job) == len(printed.split())
+
+
+def test_a_lazy_slot_takes_the_version_that_it_was_linked_with(job):
+    rival, own = (runtime(number, "-Wl,--default-symver") for number in (2, 1))
+    argv = (host(), "open", "global", rival, "open", "lazy", user(own), "call", 1, "work")
+    assert output(job, *argv) == "1 "
+    assert runtime_calls(job) == 1
+
+
+def test_a_call_that_nothing_defines_ends_in_the_loaders_own_words(job):
+    argv = [host(), "open", "lazy", user(), "call", 0, "work"]
+    bare, profiled = (job.run(argv, preload=it, status=127).stderr for it in (False, True))
+    assert "undefined symbol: cudaDeviceSynchronize" in bare
+    assert profiled == bare
+
+
+@pytest.mark.parametrize("how", ["now", "lazy", "global"])
+def test_a_library_that_was_called_is_unloaded(job, how):
+    plugin = user(runtime(1, "-DNOISY"))
+    once = ("open", how, plugin, "call")
+    argv = (host(), *once, 0, "work", "close", 0, *once, 1, "work", "close", 1)
+    assert output(job, *argv) == "1 gone 1 gone "
+
+
+def test_a_library_that_a_lazy_slot_has_borrowed_stays_loaded(job):
+    script = ("open", "global", runtime(1, "-DNOISY"), "open", "lazy", user(), "call", 1, "work")
+    assert output(job, host(), *script, "close", 0, "call", 1, "work") == "1 1 gone "
+
+
+def test_loading_for_ever_uses_up_no_stubs(job):
+    job.run([host(), "cycle", 5000, user(runtime(1))])
+    assert (runtime_calls(job), gaps(job)) == (5000, [])
+
+
+@pytest.mark.parametrize("kind", ["no start files", "gprof", "musl"])
+def test_a_library_that_does_not_announce_itself_is_counted(job, kind):
+    options = {"compiler": "musl-gcc"} if kind == "musl" else {}
+    flags = ["-nostartfiles"] if kind == "no start files" else []
+    plugin = user(*flags, runtime(1, *flags, **options), **options)
+    program = host(*(["-pg"] if kind == "gprof" else []), **options)
+    assert output(job, program, "open", "lazy", plugin, "call", 0, "work") == "1 "
+    assert (runtime_calls(job), gaps(job)) == (1, [])
+
+
+def test_calls_that_came_before_such_a_library_was_seen_are_admitted(job):
+    plugin = user("-DEARLY", "-nostartfiles", runtime(1, "-nostartfiles"))
+    assert output(job, host(), "open", "lazy", plugin) == "1 "
+    assert gaps(job) == ["unhooked_libraries"]
+
+
+@on_x86
+@pytest.mark.parametrize("linking", ["-Wl,-z,now", "-Wl,-z,lazy"])
+@pytest.mark.parametrize(
+    ("flags", "printed"), [([], "8/0 8/0 -1 0\n"), (["-DOLD"], "0/7 0/7 0 0\n")], ids=["new", "old"]
+)
+def test_each_version_of_a_function_keeps_its_meaning(job, flags, printed, linking):
+    (job.data / "script").write_text("exit 7\n")
+    (job.data / "script").chmod(0o755)
+    assert output(job, built("versions", "versions.c", *flags, linking, "-lrt")) == printed
+    assert job.files()["out"]["bytes_written"] == 5
+
+
+def test_no_exported_name_has_two_meanings_in_glibc(job):
+    def addresses(library):
+        listing = job.run([tools.need("nm"), "-D", "--defined-only", library], preload=False).stdout
+        found = defaultdict(set)
+        for address, name in re.findall(r"^(\w+) \w (\w+)", listing, re.MULTILINE):
+            found[name].add(address)
+        return found
+
+    libc = job.run([tools.need("cc"), "-print-file-name=libc.so.6"], preload=False).stdout.strip()
+    theirs = addresses(libc)
+    assert len(theirs["realpath"]) > 1 or os.uname().machine != "x86_64"
+    assert [name for name in addresses(tools.library()) if len(theirs[name]) > 1] == []
