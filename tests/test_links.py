@@ -87,6 +87,12 @@ def test_a_link_that_the_job_changes_leads_to_its_new_target(job, change, after)
     assert Figures(job).of("writes") == {"real/deep/f": 2, after: 1}
 
 
+def test_a_link_may_be_tried_before_its_target_exists(job):
+    code = "symlink('later', 'early'); path.exists('early/f'); mkdir('later')\n"
+    script(job, code + write("early/f"))
+    assert Figures(job).of("writes") == {"later/f": 1}
+
+
 def test_a_link_to_a_file_keeps_its_name_unless_it_leaves_its_file_system(job, elsewhere):
     for name in ("near", "far", "seen"):
         target = job.data / "real" if name == "near" else elsewhere

@@ -237,11 +237,17 @@ impl Links<'_> {
             if depth == 0 {
                 reached.before = folder;
             }
+            // A link's target is kept, and so needs a node even if it does not exist yet.
+            let grow = if depth > 0 && question.grow == Grow::Never {
+                Grow::IfRoom
+            } else {
+                question.grow
+            };
             reached.place = match name {
                 b"." => continue,
                 b".." => names.parent(folder),
-                _ if is_opaque => names.step(folder, name, question.grow, false),
-                _ => self.step(folder, name, question.grow),
+                _ if is_opaque => names.step(folder, name, grow, false),
+                _ => self.step(folder, name, grow),
             };
             let node = names.node(reached.place).filter(|_| name != b".." && !is_opaque);
             let Some(node) = node else { continue };
