@@ -11,7 +11,7 @@ const IMPORTS: [(&str, &str); 4] = [
     (
         "GLIBC_2.2.5",
         "__cxa_finalize __errno_location abort bcmp dirfd environ feof ferror fork \
-         ftello memchr memcmp memmove memset mincore sched_yield stderr stdin stdout strlen wcrtomb wcslen",
+         ftello memchr memcmp memmove memset stderr stdin stdout strlen wcrtomb wcslen",
     ),
     ("GLIBC_2.4", "__stack_chk_fail"),
     ("GLIBC_2.14", "memcpy"),

@@ -6,7 +6,7 @@ use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::{find_next, is_relayed, real};
+use interpose::{find_next, hook, is_relayed, real};
 use libc::*;
 use logfile::Counter::{
     Accesses, Fdatasyncs, Fsyncs, Listings, Mkdirs, OtherMetadata, Stats, Truncates, Unlinks,
@@ -14,14 +14,14 @@ use logfile::Counter::{
 use logfile::Direction::{Read, Write};
 use logfile::Layer;
 use recorder::calls::exec::{Program, Strings};
-use recorder::calls::is_in_call;
 use recorder::calls::meta::{self, on_descriptor, on_path};
 use recorder::calls::open::{self as record, Request, duplicate, share_all};
 use recorder::calls::path::change_folder;
 use recorder::calls::request::{linux, uring};
 use recorder::calls::transfer::Position::{At, Current};
 use recorder::calls::transfer::{copy, is_aligned, transfer};
-use recorder::process::vforking;
+use recorder::calls::{confine, is_in_call};
+use recorder::process::{confined, vforking};
 
 use crate::arch::numbers::{
     SYS_access, SYS_creat, SYS_dup2, SYS_fork, SYS_getdents, SYS_io_pgetevents, SYS_lstat,
@@ -59,7 +59,7 @@ const fn routes() -> [u8; NUMBERS] {
     }
     let mut routes = [0; NUMBERS];
     mark(&mut routes, COUNTED, COUNT);
-    mark(&mut routes, &[SYS_fork, SYS_vfork, SYS_clone, SYS_clone3], PREPARE);
+    mark(&mut routes, &[SYS_fork, SYS_vfork, SYS_clone, SYS_clone3, SYS_exit], PREPARE);
     routes
 }
 
@@ -79,11 +79,14 @@ unsafe extern "C" fn syscall() {
     )
 }
 
-/// Does what must come before a call that makes a process, and returns the real function.
+/// Does what must come before a call that makes a process or ends a thread, and returns the real function.
 extern "C" fn prepare(number: c_int, flags: c_int) -> *mut c_void {
     const BORROWS_MEMORY: c_int = CLONE_VM | CLONE_VFORK;
     let number = c_long::from(number);
-    if number == SYS_vfork || number == SYS_clone && flags & BORROWS_MEMORY == BORROWS_MEMORY {
+    if number == SYS_exit {
+        confined::is_only_thread().then(exit_now);
+    } else if number == SYS_vfork || number == SYS_clone && flags & BORROWS_MEMORY == BORROWS_MEMORY
+    {
         vforking();
         share_all();
     } else if number == SYS_clone && flags & CLONE_VM != 0 {
@@ -117,7 +120,9 @@ fn is_relay(number: c_long) -> bool {
             c"syscall",
         )
     };
-    ![SYS_exit_group, SYS_execve].contains(&number) && is_in_call(Layer::POSIX) && stands_in()
+    ![SYS_exit_group, SYS_execve, SYS_prctl, SYS_seccomp].contains(&number)
+        && is_in_call(Layer::POSIX)
+        && stands_in()
 }
 
 unsafe extern "C" fn counted(
@@ -245,6 +250,8 @@ meanings! { |real|
         exit_now();
         real()
     },
+    SYS_prctl(option: c_int, mode: usize, program: usize) => confine::prctl(option, mode, program, real),
+    SYS_seccomp(operation: u32, flags: u32, program: usize) => confine::seccomp(operation, flags, program, real),
 
     SYS_io_setup(_events: usize, place: usize) => on_success(real(), |_| linux::created(place)),
     SYS_io_destroy(context: usize) => forward(SYS_io_destroy, linux::destroying(context), 0, 0, 0, 0, 0),
@@ -255,6 +262,12 @@ meanings! { |real|
     SYS_io_uring_enter(ring: c_int, count: u32, _least: u32, flags: u32) => uring::enter(ring, count, flags, real),
     SYS_io_uring_register(ring: c_int, opcode: u32, argument: usize, count: u32) =>
         uring::register(ring, opcode, argument, count, real),
+}
+
+hook! {
+    fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
+        confine::prctl(option, a, b, || real(option, a, b, c, d).into()) as c_int
+    }
 }
 
 fn on_success(result: c_long, follow: impl FnOnce(c_int)) -> c_long {

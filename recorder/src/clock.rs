@@ -11,7 +11,7 @@ use once_cell::race::OnceBox;
 use crate::sys::seccomp::{self, Filter, Outlook};
 use crate::sys::time::ClockId;
 use crate::sys::time::read;
-pub use crate::sys::time::{is_known, since_boot, wall};
+pub use crate::sys::time::{since_boot, wall};
 use crate::sys::{arch, dir, time};
 
 static USES_CYCLES: AtomicBool = AtomicBool::new(false);

@@ -15,6 +15,7 @@
 #include <ucontext.h>
 
 #include "check.h"
+#include "filter_unseen.h"
 
 static const char *mount, *asked;
 
@@ -64,5 +65,5 @@ __attribute__((constructor)) static void start(void) {
     struct sigaction action = {.sa_sigaction = answer, .sa_flags = SA_SIGINFO};
     CHECK((mount = getenv("LUSTRE_MOUNT")) && (asked = getenv("ASKED")));
     CHECK(sigaction(SIGSYS, &action, NULL) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(rules), rules}) == 0);
+    CHECK(filter_unseen(&(struct sock_fprog){COUNT(rules), rules}) == 0);
 }

@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "check.h"
+#include "filter_unseen.h"
 
 static char name[32], bytes[10];
 static jmp_buf escape;
@@ -89,7 +90,7 @@ static void hurry_time(void) {
     };
     struct sigaction action = {.sa_sigaction = count_nap, .sa_flags = SA_SIGINFO};
     CHECK(sigaction(SIGSYS, &action, NULL) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}) == 0);
+    CHECK(filter_unseen(&(struct sock_fprog){COUNT(steps), steps}) == 0);
 }
 
 /* Rank 1's survey has 8 bytes for each of its files and about 50 kB more, which is two pieces.
@@ -112,7 +113,7 @@ static void starve_of_survey(int rank) {
     };
     if (rank != 0) return;
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}) == 0);
+    CHECK(filter_unseen(&(struct sock_fprog){COUNT(steps), steps}) == 0);
 }
 
 int main(int argc, char **argv) {

@@ -38,7 +38,7 @@ pub struct Session {
 /// Whether a variable is one of the user's settings, and not one that iolens sets for itself.
 pub fn is_setting(name: &OsStr) -> bool {
     let name = name.as_bytes().strip_prefix(b"IOLENS_");
-    name.is_some_and(|name| !matches!(name, b"JOB" | b"LAUNCH" | b"RUN"))
+    name.is_some_and(|name| !matches!(name, b"JOB" | b"LAUNCH" | b"RUN" | b"SECCOMP"))
 }
 
 /// The library, and then what the user preloads.

@@ -7,6 +7,7 @@
 
 mod call;
 mod close;
+pub mod confine;
 pub mod cufile;
 mod dataset;
 pub mod deferred;

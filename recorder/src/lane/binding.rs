@@ -330,6 +330,11 @@ impl Bindings {
         Some(Held { binding, descriptor: binding.routine.get()?, tag }).filter(Held::stands)
     }
 
+    /// Sends the next POSIX call on each descriptor the long way.
+    pub fn forget_routines(&self) {
+        self.table(Layer::POSIX).iter().for_each(|binding| binding.routine.set(None));
+    }
+
     /// The binding of a descriptor, if it still holds.
     #[inline(always)]
     pub fn get(&self, fd: c_int, layer: Layer) -> Option<&'static Binding> {

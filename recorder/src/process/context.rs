@@ -13,6 +13,7 @@ use logfile::Rank;
 use once_cell::race::OnceBox;
 use secrets::Secrets;
 
+use super::confined::Means;
 use super::kernel::KernelTotals;
 use super::notice::stderr_identity;
 use super::unseen;
@@ -137,7 +138,8 @@ impl Context {
             job::standing_with(&env, &settings, first_anchor.wall, |name, since, ask| {
                 crate::spool::shared_key(&settings, name, since, ask)
             });
-        if settings.disable {
+        // The image before has said in the log that this one goes uncounted.
+        if settings.disable || sys::seccomp::is_used() && !Means::NOW.start_anew() {
             (standing.recorded, standing.takes_part) = (false, false);
             standing.exports.clear();
         }
@@ -195,10 +197,16 @@ impl Context {
         }
         let identity = &self.origin.job.identity;
         let mut refusal = None;
-        let member = Spool::candidates(&self.settings).into_iter().find_map(|spool| {
-            let joined = Member::join(&spool, identity.key, identity.run, &self.settings);
-            joined.map_err(|error| refusal = Some((spool, error))).ok()
-        });
+        let (spools, is_confined) = (Spool::candidates(&self.settings), Means::NOW.are_short());
+        let attach = |spool| Member::attach(spool, identity.key).ok();
+        let join = |spool: &Spool| {
+            let joined = Member::join(spool, identity.key, identity.run, &self.settings);
+            joined.map_err(|error| refusal = Some((spool.clone(), error))).ok()
+        };
+        let member = is_confined
+            .then(|| spools.iter().find_map(attach))
+            .flatten()
+            .or_else(|| spools.iter().filter(|_| !is_confined || Means::NOW.join()).find_map(join));
         let Some(member) = member else {
             // A spool that has served once is tried again: the want may have been of descriptors.
             if !self.has_joined.load(Relaxed)

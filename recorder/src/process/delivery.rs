@@ -5,9 +5,9 @@ use alloc::format;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 
-use logfile::Counter;
+use logfile::{Counter, Gap};
 
-use super::{Context, Process, root, running, start, unseen};
+use super::{Context, Process, confined, root, running, start, unseen};
 use crate::clock::Anchor;
 use crate::publish::{self, Delivery, Failure};
 use crate::segment::arena::Slab;
@@ -82,6 +82,7 @@ fn add_totals(context: &Context, process: &Process, measures: bool, mut other: [
     if let Some(state) = state {
         let _ = state.counting(process.pid).compare_exchange(process.pid, 0, Relaxed, Relaxed);
     }
+    process.add(&slab, Gap::ConfinedProcess.counter(), sys::seccomp::take_blinded().into());
     process.add(&slab, Counter::OtherBytesRead, other[0]);
     process.add(&slab, Counter::OtherBytesWritten, other[1]);
     process.arena.header().last_anchor.set(Anchor::now());
@@ -98,6 +99,9 @@ pub(super) fn finish(
     let (job, measures) = (&context.origin.job, is_first && unseen::measures(context));
     unseen::count_root(context, -i32::from(measures));
     let process = retire_after(context, measures, drain);
+    if confined::Means::NOW.are_short() {
+        return confined::finish(context, process, replacing);
+    }
     match process {
         Some(process) if process.is_spilled() => deliver_alone(context, process),
         Some(process) => {
@@ -124,8 +128,13 @@ pub(super) fn finish(
     {
         spool::fold_if_due(folder, member.state, process.arena.size());
     }
+    let own = process.filter(|it| !it.is_spilled()).map(Process::own);
+    let was_last = leave(context, member, own, replacing);
+    if !was_last && !replacing && job.root == sys::pid() {
+        confined::leave_behind(context, member);
+    }
     // A daemon may stay for days, and the user looks for the log now.
-    if !leave(context, member, process.filter(|it| !it.is_spilled()).map(Process::own), replacing)
+    if !was_last
         && ends_tree
         && !context.has_changed_user()
         && let Some(member) = context.member()

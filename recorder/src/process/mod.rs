@@ -3,6 +3,7 @@
 //! Nothing here depends on the library's constructor having run, since other libraries'
 //! constructors call hooks before that. A segment is made at the first counted call.
 
+pub mod confined;
 mod context;
 mod delivery;
 pub(crate) mod end;
@@ -93,6 +94,7 @@ fn move_root_to_wiped_page() {
 
 /// To be called in the child of a fork.
 pub fn forked() {
+    sys::forget_ids();
     // Another library's handler may have run first, and made this process's segment.
     if running().is_none_or(|process| process.pid != sys::pid()) {
         // SAFETY: the child has one thread, and zeros are a `Root`.
@@ -140,6 +142,9 @@ pub fn vfork_parent() -> Option<(u32, u32)> {
         }
         thread.vforker.set((0, 0));
         thread.diverged.set(false);
+        if sys::seccomp::is_used() {
+            sys::seccomp::guest_left();
+        }
         thread.lane.set(thread.parked.take());
         None
     }

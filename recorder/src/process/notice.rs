@@ -73,6 +73,10 @@ impl Context {
     /// Writes one line to standard error, unless the job has put something else in its place. It
     /// allocates nothing. Signals must be held back, as they are in the workshop.
     pub fn say(&self, message: &str) {
+        // What a filter forbids is no trouble of the user's, and the log tells of any loss.
+        if super::confined::Means::NOW.are_short() {
+            return;
+        }
         let unchanged = |_: &_| self.stderr.is_some() && stderr_identity() == self.stderr;
         let Some(stderr) = sys::borrow(2).filter(unchanged) else { return };
         let line = ["iolens: ", message, "\n"].map(|text| IoSlice::new(text.as_bytes()));

@@ -6,15 +6,16 @@ use alloc::string::String;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use super::confined::{self, Means, room};
 use super::{Context, Process, context, root, running, vfork_parent};
 use crate::clock::Anchor;
 use crate::segment::arena::{self, Arena, Slab};
 use crate::segment::layout::{MAGIC, U8, flag};
 use crate::segment::names::Names;
-use crate::spool::{self, Member, SEGMENT};
+use crate::spool::{self, Member, SEGMENT, UNLOCKED};
 use crate::sys::kernel::fd::AsFd;
 use crate::sys::kernel::fs::{self, FlockOperation};
-use crate::sys::{self, dir, workshop};
+use crate::sys::{self, dir, seccomp, workshop};
 
 /// How often a process tries to make a file that folds keep taking away.
 const ATTEMPTS: u32 = 16;
@@ -40,7 +41,7 @@ pub(super) fn on_first_call() -> Option<&'static Process> {
 
 /// Workers that are always killed never fold, so each new one folds for those before it.
 fn fold_for_others(context: &Context) {
-    if let Some(member) = context.joined()
+    if let Some(member) = context.joined().filter(|_| !Means::NOW.are_short())
         && member.state.segments.fetch_add(1, Relaxed) > 0
         && let Ok(folder) = member.rank_folder(context.origin.job.rank)
     {
@@ -63,6 +64,9 @@ pub(super) fn start(state: u32) -> Option<&'static Process> {
         }
         return running();
     }
+    if seccomp::is_used() {
+        confined::note_segment(process);
+    }
     if root.had_segment.swap(true, Relaxed) {
         process.flag(flag::SEQUEL);
     }
@@ -76,7 +80,10 @@ pub(super) fn start(state: u32) -> Option<&'static Process> {
 
 impl Process {
     fn make(context: &'static Context, member: Option<&Member>) -> Option<Process> {
-        let (name, shared) = member.and_then(|member| make_file(context, member)).unzip();
+        let own = member.and_then(|member| {
+            make_file(&member.rank_folder(context.origin.job.rank).ok()?, member, Means::NOW, 1)
+        });
+        let (name, shared) = own.or_else(room::take_spare).unzip();
         let arena = shared.or_else(|| Arena::private(context.private_state()))?;
         let pid = vfork_parent().map_or_else(sys::pid, |(pid, _)| pid);
         let (header, anchor) = (arena.header(), Anchor::now());
@@ -92,9 +99,11 @@ impl Process {
         header.first_anchor.set(context.first_anchor);
         header.last_anchor.set(anchor);
         context.describe_world(header);
-        Names { arena: &arena, slab: &Slab::default() }.plant(&context.rules())?;
+        let names = Names { arena: &arena, slab: &Slab::default() };
+        names.plant(&context.rules())?;
+        let working_folder = confined::working_folder(names);
         let presumed_lost_in = member.filter(|_| name.is_none()).map(|member| member.state);
-        let (lanes, working_folder, name_index, failed_names) = Default::default();
+        let (lanes, name_index, failed_names) = Default::default();
         Some(Process {
             arena,
             lanes,
@@ -108,28 +117,40 @@ impl Process {
     }
 }
 
-/// Makes a segment's file. Its mapping alone then holds the lock that shows it to be live.
-fn make_file(context: &Context, member: &Member) -> Option<(String, Arena)> {
-    if dir::file_size_limit() < arena::extent(1) {
+/// Makes a segment's file in a rank's `folder`. Its mapping alone then holds the lock that shows it
+/// to be live. If `means` will be short, it gets a `share` of the room that is made for that.
+pub(super) fn make_file(
+    folder: &dir::Dir,
+    member: &Member,
+    means: Means,
+    share: usize,
+) -> Option<(String, Arena)> {
+    if dir::file_size_limit() < arena::extent(1)
+        || seccomp::is_used() && !Means::NOW.make_segments()
+    {
         return None;
     }
-    let folder = member.rank_folder(context.origin.job.rank).ok()?;
-    let (name, file) = create_locked(&folder)?;
+    let (name, file) = create_locked(folder)?;
     let (_, budget) = member.state.usage();
     // What keeps the totals exact may go past the budget.
     let len =
         budget.saturating_add(budget / 2 + (1 << 20)).min(dir::file_size_limit()).min(1 << 35);
-    let arena = fs::ftruncate(&file, len)
-        .ok()
-        .and_then(|()| Arena::shared(file.as_fd(), len, member.state));
-    if arena.is_none() {
-        let _ = folder.remove(&name);
+    let arena =
+        dir::extend(&file, len).ok().and_then(|()| Arena::shared(file.as_fd(), len, member.state));
+    match &arena {
+        Some(arena) if means.are_short() => room::make_ahead(arena, &file, means, share),
+        Some(_) => {}
+        None => _ = folder.remove(&name),
     }
     Some((name, arena?))
 }
 
 /// A new file with its lock. Until it has that, a fold may take it for a killed process's.
 fn create_locked(folder: &dir::Dir) -> Option<(String, dir::File)> {
+    if seccomp::is_used() && !Means::NOW.lock() {
+        let name = format!("{UNLOCKED}{:016x}{SEGMENT}", sys::random());
+        return folder.create(&name).ok().map(|file| (name, file));
+    }
     for _ in 0..ATTEMPTS {
         let name = format!("{:016x}{SEGMENT}", sys::random());
         let file = folder.create(&name).ok()?;

@@ -5,11 +5,11 @@
 //! chunks are private memory.
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::layout::{Header, Link, Plain, Ref, Text, flag};
 use crate::job::JobState;
-use crate::sys::atomic::{AtomicPtr, AtomicU64};
+use crate::sys::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use crate::sys::hint::usually;
 use crate::sys::kernel::fd::BorrowedFd;
 use crate::sys::kernel::fs;
@@ -24,6 +24,8 @@ const SMALLEST_PAGE: usize = 4096;
 const FIRST_CHUNK: usize = (16usize << 10).next_multiple_of(PAGE);
 /// As far as the offset in a [`Ref`] reaches.
 const LARGEST_CHUNK: usize = 128 << 20;
+/// The fewest chunks that leave some for files, beside those that [`Arena::room`] keeps back.
+const LEAST_REACH: usize = 20;
 /// Blocks start on a cache line, so that no two lanes write to one.
 const LINE: usize = 64;
 
@@ -53,6 +55,12 @@ pub struct Arena {
     chunks: [AtomicPtr<u8>; CHUNKS],
     /// The chunk in use, above the offset of its first free byte.
     cursor: AtomicU64,
+    /// Null, or a mapping of the file as far as `reach`, for a process that cannot make more.
+    ahead: AtomicPtr<u8>,
+    /// How many chunks it can have.
+    reach: AtomicUsize,
+    /// How many of those in `ahead` the kernel has backed already.
+    backed: AtomicUsize,
     /// The length of the file; zero for a segment in private memory.
     file_len: u64,
     /// What the job has taken on this node, and may take.
@@ -65,7 +73,9 @@ impl Arena {
     fn empty(file_len: u64, job: Option<&'static JobState>) -> Arena {
         let chunks = [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS];
         let cursor = AtomicU64::new(size_of::<Header>().next_multiple_of(LINE) as u64);
-        Arena { chunks, cursor, file_len, job, view: None }
+        let (ahead, reach, backed) =
+            (AtomicPtr::default(), AtomicUsize::new(CHUNKS), AtomicUsize::new(0));
+        Arena { chunks, cursor, ahead, reach, backed, file_len, job, view: None }
     }
 
     /// A new segment in `file`, which has `len` bytes and is charged to `job`.
@@ -105,6 +115,36 @@ impl Arena {
             chunk.store(base.cast::<u8>().wrapping_add(extent(index) as usize), Relaxed);
         }
         Some(arena)
+    }
+
+    /// Maps about `len` more bytes of its `file` for later chunks, and if `backs` takes their memory.
+    pub fn map_ahead(&self, file: BorrowedFd<'_>, len: usize, backs: bool) -> Option<()> {
+        let wanted = (len as u64 + 2 * self.size()).max(extent(LEAST_REACH)).min(self.file_len);
+        let reach = (LEAST_REACH..=CHUNKS).take_while(|&count| extent(count) <= wanted).last()?;
+        let (len, access) = (extent(reach) as usize, memory::READ_WRITE);
+        // SAFETY: the kernel chooses the address.
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0) };
+        let start = start.ok()?.cast();
+        if backs {
+            reserve(start, len)?;
+        }
+        // A second filter finds an earlier mapping, whose reach must not be taken for this one's.
+        self.reach.fetch_min(reach, Relaxed);
+        self.backed.fetch_max(if backs { reach } else { 0 }, Relaxed);
+        // Pairs with the load in `take_ahead`.
+        self.ahead.store(start, Release);
+        Some(())
+    }
+
+    /// This unused segment, for the first of the processes that share it to ask.
+    pub fn claim(&self) -> Option<Arena> {
+        self.header().pid.0.compare_exchange(0, u32::MAX, Relaxed, Relaxed).ok()?;
+        let own = Arena::empty(self.file_len, self.job);
+        own.chunks[0].store(self.chunks[0].load(Relaxed), Relaxed);
+        own.ahead.store(self.ahead.load(Relaxed), Relaxed);
+        own.reach.store(self.reach.load(Relaxed), Relaxed);
+        own.backed.store(self.backed.load(Relaxed), Relaxed);
+        Some(own)
     }
 
     /// The header.
@@ -195,7 +235,9 @@ impl Arena {
     pub fn room(&self) -> Room {
         let (used, budget) = self.job.map_or((0, 0), JobState::usage);
         // A budget may be larger than a segment can grow, whose last chunks are kept back alike.
-        let is_short_of = |count: usize| self.chunks[CHUNKS - count].load(Relaxed).is_null();
+        let reach = self.reach.load(Relaxed);
+        let is_short_of =
+            |count: usize| self.chunks[(reach - count) % CHUNKS].load(Relaxed).is_null();
         Room {
             files: used <= budget / 4 * 3 && is_short_of(16),
             folders: used <= budget / 8 * 7 && is_short_of(8),
@@ -234,7 +276,10 @@ impl Arena {
             return Some(());
         }
         let (header, size) = (self.header(), chunk_size(index));
-        let shared = self.map_from_file(index);
+        let has_file =
+            header.flags.load(Acquire) & flag::SPILLED == 0 && extent(index + 1) <= self.file_len;
+        let ahead = has_file.then(|| self.take_ahead(index)).flatten();
+        let shared = ahead.or_else(|| has_file.then(|| self.map_from_file(index))?);
         let chunk = shared.or_else(|| memory::map(size))?.as_ptr();
         // A reader must know of the chunk before any link can point into it. These pair with the
         // loads of both words, and the exchange with those of the chunk.
@@ -244,19 +289,22 @@ impl Arena {
             header.flags.fetch_or(flag::SPILLED, AcqRel);
         }
         if slot.compare_exchange(ptr::null_mut(), chunk, AcqRel, Acquire).is_err() {
-            // SAFETY: nobody has seen this mapping.
-            unsafe { memory::unmap(chunk, size) };
+            // SAFETY: nobody has seen a mapping that is new.
+            ahead.is_none().then(|| unsafe { memory::unmap(chunk, size) });
         } else if let Some(job) = self.job {
             job.charge(size as u64);
         }
         Some(())
     }
 
+    fn take_ahead(&self, index: usize) -> Option<NonNull<u8>> {
+        let start = NonNull::new(self.ahead.load(Acquire))?.as_ptr();
+        let chunk = start.wrapping_add(extent(index) as usize);
+        let is_backed = || index < self.backed.load(Relaxed) || back(chunk, chunk_size(index));
+        NonNull::new(chunk).filter(|_| index < self.reach.load(Relaxed) && is_backed())
+    }
+
     fn map_from_file(&self, index: usize) -> Option<NonNull<u8>> {
-        let spilled = self.header().flags.load(Acquire) & flag::SPILLED != 0;
-        if spilled || extent(index + 1) > self.file_len {
-            return None;
-        }
         let last_page =
             self.chunks[index - 1].load(Acquire).wrapping_add(chunk_size(index - 1) - PAGE);
         let size = chunk_size(index);
@@ -301,17 +349,22 @@ pub struct Room {
     pub folders: bool,
 }
 
-/// Has the kernel back a new shared mapping, or else unmaps it. On a full file system these calls
-/// fail where a store would raise `SIGBUS`.
-fn reserve(start: *mut u8, len: usize) -> Option<NonNull<u8>> {
+/// Has the kernel back a shared mapping. On a full file system these calls fail where a store would
+/// raise `SIGBUS`.
+fn back(start: *mut u8, len: usize) -> bool {
     // SAFETY: the range is a mapping of ours, and populating it changes no byte.
-    let reserved = match unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) } {
+    match unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) } {
         Ok(()) => true,
         Err(Errno::INVAL | Errno::NOSYS) => {
             (0..len).step_by(SMALLEST_PAGE).all(|at| touch(start.wrapping_add(at)))
         }
         Err(_) => false,
-    };
+    }
+}
+
+/// The same for a new mapping, which is unmapped if that fails.
+fn reserve(start: *mut u8, len: usize) -> Option<NonNull<u8>> {
+    let reserved = back(start, len);
     if !reserved {
         // SAFETY: nobody has seen this mapping.
         unsafe { memory::unmap(start, len) };

@@ -17,6 +17,9 @@ use secrets::Secrets;
 
 /// How the name of a segment ends.
 pub const SEGMENT: &str = ".segment";
+/// How it starts if a filter kept its process from locking it. Until it says that it has ended, or
+/// its job has, it is taken to be live.
+pub const UNLOCKED: &str = "unlocked-";
 pub(super) const PIECE: &str = ".piece";
 /// A piece that is being written.
 const DRAFT: &str = ".draft";
@@ -80,6 +83,9 @@ pub(super) fn survey_among(
                 other => other?,
             };
             let header = segment_file::peek(&file)?;
+            if name.starts_with(UNLOCKED) && job.is_some() && header.state != state::ENDED {
+                continue;
+            }
             if header.magic == 0 {
                 // A maker that has yet to lock it finds it taken or gone, and makes another.
                 let Some(file) = Locked::alone(file) else { continue };

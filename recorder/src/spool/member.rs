@@ -116,12 +116,7 @@ impl Member {
                 other => break other?,
             }
         };
-        // SAFETY: the kernel chooses the address; the file's blocks are reserved; any bytes are a
-        // `JobState`; and the range stays mapped for good.
-        let state: &JobState = unsafe {
-            let flags = MapFlags::SHARED;
-            &*mm::mmap(ptr::null_mut(), STATE_SIZE, memory::READ_WRITE, flags, &file, 0)?.cast()
-        };
+        let state = map_state(&file)?;
         if state.budget.load(Relaxed) == 0 {
             let _ = state.closing_id.compare_exchange(0, sys::random(), Relaxed, Relaxed);
             state.run.store(run, Relaxed);
@@ -130,6 +125,20 @@ impl Member {
             let _ = state.budget.compare_exchange(0, budget, Relaxed, Relaxed);
         }
         Ok(Member { spool: spool.clone(), key, state })
+    }
+
+    /// Joins a job that is open already, with as few kinds of system call as can be. Where a filter
+    /// forbids the lock, it counts in the job but does not keep it open.
+    pub fn attach(spool: &Spool, key: u64) -> Result<Member> {
+        let user = spool.open()?;
+        let file = user.enter(&job_name(key))?.file(STATE, OFlags::RDWR)?;
+        let locked = fs::flock(&file, FlockOperation::NonBlockingLockShared);
+        match locked.and_then(|()| check_current(&user, key, &file)) {
+            Ok(()) | Err(Errno::NOSYS) if fs::fstat(&file)?.st_size as usize >= STATE_SIZE => {
+                Ok(Member { spool: spool.clone(), key, state: map_state(&file)? })
+            }
+            _ => Err(Errno::AGAIN),
+        }
     }
 
     /// The job's folder.
@@ -162,6 +171,15 @@ impl Member {
         self.release();
         seal(&self.spool.open().ok()?, self.key).ok()
     }
+}
+
+fn map_state(file: &File) -> Result<&'static JobState> {
+    let flags = MapFlags::SHARED;
+    // SAFETY: the kernel chooses the address; the file's blocks are reserved; any bytes are a
+    // `JobState`; and the range stays mapped for good.
+    Ok(unsafe {
+        &*mm::mmap(ptr::null_mut(), STATE_SIZE, memory::READ_WRITE, flags, file, 0)?.cast()
+    })
 }
 
 /// The name of a rank's folder in its job's. Rank 0 uses the job's own, which spares a job of one

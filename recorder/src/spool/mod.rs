@@ -5,6 +5,7 @@
 //!   KEY/                      a running job
 //!     state                   mapped, and so locked, by each of its processes
 //!     ticket.LAUNCH           a link to the time of its ticket, if it needs one
+//!     confined, deputy[.PID]  by which confined processes get another to deliver for them
 //!     RANK/NAME.segment       a process's counters
 //!     RANK/NAME.piece         ended processes, folded together
 //!     NAME.segment, .piece    the same of rank 0
@@ -33,7 +34,7 @@ mod segment_file;
 mod ticket;
 mod watch;
 
-pub use fold::{Own, SEGMENT, fold, fold_if_due};
+pub use fold::{Own, SEGMENT, UNLOCKED, fold, fold_if_due};
 pub use glimpse::{Glimpse, Running, glimpse};
 pub use location::Spool;
 pub use member::Member;

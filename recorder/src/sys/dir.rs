@@ -11,7 +11,8 @@ use crate::sys::kernel::fs::{
 };
 use crate::sys::kernel::io;
 pub use crate::sys::kernel::io::{Errno, Result};
-use crate::sys::kernel::process::{Resource, getrlimit};
+use crate::sys::kernel::process::{Resource, Rlimit, getrlimit};
+use crate::sys::seccomp;
 use logfile::{NANOS_PER_SECOND, WallTime};
 
 pub use super::sharing::Sharing;
@@ -82,7 +83,8 @@ impl Dir {
                 }
                 other => other.map(|(folder, _)| folder),
             },
-            Err(Errno::EXIST) => self.enter(name),
+            // A filter may forbid making what is there already.
+            Err(Errno::EXIST | Errno::NOSYS) => self.enter(name),
             Err(error) => Err(error),
         }
     }
@@ -244,7 +246,28 @@ fn off_standard(file: File) -> File {
 
 /// The largest file that this process may write. One byte more raises `SIGXFSZ`.
 pub fn file_size_limit() -> u64 {
-    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+    match getrlimit(Resource::Fsize) {
+        Rlimit { maximum: Some(0), .. } if seccomp::is_used() => listed_size_limit().unwrap_or(0),
+        limit => limit.current.unwrap_or(u64::MAX),
+    }
+}
+
+/// The same where a filter forbids the question.
+#[cold]
+fn listed_size_limit() -> Option<u64> {
+    let limits = String::from_utf8(read_system_file("/proc/self/limits", 512)).ok()?;
+    let soft = limits.split_once("Max file size")?.1.split_whitespace().next()?;
+    if soft == "unlimited" { Some(u64::MAX) } else { soft.parse().ok() }
+}
+
+/// Makes an empty file `len` bytes long, with next to no blocks.
+pub fn extend(file: &File, len: u64) -> Result<()> {
+    match fs::ftruncate(file, len) {
+        Err(Errno::NOSYS) => {
+            fs::seek(file, SeekFrom::Start(len - 1)).and_then(|_| io::write(file, &[0])).map(drop)
+        }
+        other => other,
+    }
 }
 
 /// Writes a new file from the pieces that `fill` hands over, closes it, and returns its length.

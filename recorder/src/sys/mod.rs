@@ -25,7 +25,7 @@ use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use self::kernel::fd::BorrowedFd;
+use self::kernel::fd::{AsFd, AsRawFd, BorrowedFd};
 
 #[doc(hidden)]
 pub use crate::descriptors::headroom;
@@ -60,6 +60,9 @@ pub fn borrow(fd: c_int) -> Option<BorrowedFd<'static>> {
 /// What stands for the process id once a filter forbids asking for it.
 static LAST_PID: AtomicU32 = AtomicU32::new(0);
 
+/// The same for the user id, unless it is -1.
+static LAST_UID: AtomicU32 = AtomicU32::new(u32::MAX);
+
 /// The process id, asked of the kernel.
 pub fn pid() -> u32 {
     kernel::process::getpid().unwrap_or_else(|| LAST_PID.load(Relaxed))
@@ -68,6 +71,7 @@ pub fn pid() -> u32 {
 /// Keeps the ids of this process and thread, for when they can no longer be asked for.
 pub fn remember_ids() {
     LAST_PID.store(pid(), Relaxed);
+    LAST_UID.store(uid(), Relaxed);
     thread::current().last_id.set(thread::id());
 }
 
@@ -80,9 +84,33 @@ pub fn forget_ids() {
     }
 }
 
-/// The effective user id, or nobody's if that cannot be asked for.
+/// The effective user id, or the last that is known.
 pub fn uid() -> u32 {
-    kernel::process::geteuid().unwrap_or(u32::MAX)
+    // SAFETY: it only reads the auxiliary vector, which has this entry.
+    let at_start = || unsafe { libc::getauxval(libc::AT_EUID) } as u32;
+    let last = || Some(LAST_UID.load(Relaxed)).filter(|&uid| uid != u32::MAX);
+    kernel::process::geteuid().or_else(last).unwrap_or_else(at_start)
+}
+
+/// The numbers that a folder of `/proc` lists, and the descriptor that it was read by.
+fn numbers_in(path: &[u8]) -> Option<(Vec<u32>, c_int)> {
+    let folder = dir::Dir::open(path).ok()?;
+    let numbers = folder.list(|_| true).ok()?.iter().filter_map(|name| name.parse().ok()).collect();
+    Some((numbers, folder.as_fd().as_raw_fd()))
+}
+
+/// The ids of this process's threads; none without `/proc`.
+pub fn threads() -> Vec<u32> {
+    numbers_in(b"/proc/self/task").unwrap_or_default().0
+}
+
+/// This process's descriptors. Without `/proc`, they are looked for among the first thousand numbers.
+pub fn open_descriptors() -> Vec<c_int> {
+    let is_open = |&fd: &c_int| borrow(fd).is_some_and(|fd| kernel::fs::fcntl_getfl(fd).is_ok());
+    match numbers_in(b"/proc/self/fd") {
+        Some((all, own)) => all.into_iter().map(|fd| fd as c_int).filter(|&fd| fd != own).collect(),
+        None => (0..1024).filter(is_open).collect(),
+    }
 }
 
 /// A random number that is not zero.

@@ -46,17 +46,20 @@ fn ask(clock: ClockId) -> Nanos {
     if has_vdso() {
         time = rustix::time::clock_gettime(clock);
     } else {
-        // SAFETY: the call only fills in `time`.
+        let arguments = [clock as usize, (&raw mut time) as usize];
+        // SAFETY: each call only fills in `time`.
         unsafe {
-            arch::syscall(libc::SYS_clock_gettime, [clock as usize, (&raw mut time) as usize])
-        };
+            // Under a filter that forbids all else, libc still knows where the vDSO is.
+            if arch::syscall(libc::SYS_clock_gettime, arguments) != 0 {
+                clock_gettime(clock as _, &raw mut time);
+            }
+        }
     }
     time.tv_sec as u64 * NANOS_PER_SECOND + time.tv_nsec as u64
 }
 
-/// Whether the clocks can be read at all.
-pub fn is_known() -> bool {
-    read(ClockId::Monotonic) != 0
+interpose::real! {
+    fn clock_gettime(clock: libc::clockid_t, time: *mut Timespec) -> core::ffi::c_int;
 }
 
 /// rustix asks the kernel where the vDSO is, but Valgrind unmaps it, and tells only libc. That

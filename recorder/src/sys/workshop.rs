@@ -179,6 +179,16 @@ pub fn run<T, F: FnOnce() -> T + UnwindSafe>(work: F) -> Option<T> {
     task.1
 }
 
+/// For a child that was forked in the workshop: its next [`run`] is a visit of its own, so that
+/// abandoning that does not lead back into the job's code.
+///
+/// # Safety
+/// The child must never return from the work that forked it.
+pub unsafe fn disown() {
+    thread::current().visit.set(ptr::null());
+    thread::current().series.set(ptr::null());
+}
+
 /// Abandons the work that this thread is doing in the workshop. It returns if there is none.
 ///
 /// # Safety

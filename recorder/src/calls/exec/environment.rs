@@ -7,6 +7,7 @@ use core::ptr;
 
 use crate::calls::request::peek;
 use crate::process::{self, Context};
+use crate::sys::{memory, seccomp};
 use crate::{job, sys};
 
 /// A null-terminated array of C strings.
@@ -145,6 +146,47 @@ impl Variables {
         entries[..self.count].copy_from_slice(given);
         entries[self.count] = entry.as_ptr();
         start(entries.as_ptr())
+    }
+}
+
+/// Calls `start` with `entries`, and with this process's seccomp filters among them if they keep
+/// the library. That would otherwise be killed by filters that it does not know.
+#[inline]
+pub fn passing_filters<R>(entries: Strings, start: impl FnOnce(Strings) -> R) -> R {
+    let lacking = seccomp::entry().and_then(|filters| {
+        let variables = Variables::at(entries).filter(|variables| variables.has_library)?;
+        let mut reader = variables.reader;
+        // SAFETY: `at` has read so many pointers there.
+        let given = unsafe { core::slice::from_raw_parts(entries, variables.count) };
+        let name = &filters.to_bytes()[..=seccomp::VARIABLE.len()];
+        let first = given.iter().find(|&&entry| reader.starts_with(entry, name));
+        (first.and_then(|&entry| reader.text(entry)) != Some(filters.to_bytes()))
+            .then_some((filters, given))
+    });
+    match lacking {
+        Some((filters, given)) => with_first(filters, given, start),
+        None => start(entries),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn with_first<R>(entry: &CStr, given: &[*const c_char], start: impl FnOnce(Strings) -> R) -> R {
+    let mut small = [ptr::null::<c_char>(); MOST_VARIABLES + 2];
+    let len = (given.len() + 2) * size_of::<usize>();
+    let large = (len > size_of_val(&small)).then(|| memory::map(len));
+    let entries = match large {
+        None => small.as_mut_ptr(),
+        Some(Some(mapping)) => mapping.as_ptr().cast(),
+        Some(None) => return start(given.as_ptr()),
+    };
+    // SAFETY: there is room for these and for the null, which is there already. Only `start` uses it.
+    unsafe {
+        entries.write(entry.as_ptr());
+        entries.add(1).copy_from_nonoverlapping(given.as_ptr(), given.len());
+        let result = start(entries);
+        large.flatten().inspect(|mapping| memory::unmap(mapping.as_ptr(), len));
+        result
     }
 }
 

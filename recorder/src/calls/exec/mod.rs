@@ -7,11 +7,11 @@ mod program;
 use core::ffi::c_int;
 
 pub use environment::Strings;
-use environment::Variables;
+use environment::{Variables, passing_filters};
 pub use program::{Program, Prospect};
 
 use super::ending;
-use crate::process::{self, Context, unseen};
+use crate::process::{self, Context, confined, unseen};
 
 fn context() -> Option<&'static Context> {
     process::context().filter(|context| context.takes_part)
@@ -33,6 +33,7 @@ pub fn replace<R>(
     settle: impl FnOnce(),
     real: impl FnOnce(Strings) -> R,
 ) -> R {
+    let real = |entries| passing_filters(entries, real);
     let foreseen = context().and_then(|context| {
         let variables = Variables::at(environment)?;
         Some((context, foresee(context, program, &variables)?, variables))
@@ -41,6 +42,7 @@ pub fn replace<R>(
     let Some((context, prospect, variables)) = foreseen else { return real(environment) };
     settle();
     let notice = prospect.is_unprofiled.then(|| unseen::announce_successor(context));
+    confined::starting_program(context, true);
     let is_retry = process::is_futile_retry(prospect.identity, prospect.is_unprofiled);
     // Any other program tells of them itself, before the job's log is written.
     if !is_retry && (prospect.is_unprofiled || context.origin.job.root == crate::sys::pid()) {
@@ -56,9 +58,13 @@ pub fn replace<R>(
 
 /// Follows `real`, which starts `program` in a new process and returns zero if it did.
 pub fn spawn(program: Program, environment: Strings, real: impl FnOnce(Strings) -> c_int) -> c_int {
+    let real = |entries| passing_filters(entries, real);
     let known = context().and_then(|context| Some((context, Variables::at(environment)?)));
     let Some((context, variables)) = known else { return real(environment) };
     let error = variables.passing(context, real);
+    if error == 0 {
+        confined::starting_program(context, false);
+    }
     if error == 0 && foresee(context, program, &variables).is_some_and(|it| it.is_unprofiled) {
         variables.note_secrets();
         unseen::announce(context);
@@ -68,9 +74,9 @@ pub fn spawn(program: Program, environment: Strings, real: impl FnOnce(Strings) 
 
 /// To be called before libc starts a shell with this process's environment.
 pub fn spawning_shell() {
-    if let Some(context) = context()
-        && Variables::at(current_environment()).is_some_and(|it| it.drop_library(context))
-    {
+    let Some(context) = context() else { return };
+    confined::starting_program(context, false);
+    if Variables::at(current_environment()).is_some_and(|it| it.drop_library(context)) {
         unseen::announce(context);
     }
 }

@@ -65,6 +65,9 @@ pub(in crate::calls) fn identify(fd: c_int) -> Option<(Option<Opened>, u64)> {
     if matches!(found, Err(Errno::BADF)) {
         foreign::unknown_to_kernel(fd);
     }
+    if matches!(found, Err(Errno::NOSYS)) {
+        sys::seccomp::note_blindness();
+    }
     let found = found.ok()?;
     if Facts::from(&found).kind() == SPECIAL {
         return Some((None, 0));

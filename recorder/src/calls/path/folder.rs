@@ -48,6 +48,8 @@ pub unsafe fn change_folder(path: Path, real: impl FnOnce() -> c_int) -> c_int {
         });
         process.working_folder.reckoned.store(reckoned.map_or(0, Place::bits), Relaxed);
         process.working_folder.forget();
+    } else if result == 0 && process::running().is_none() {
+        process::confined::lose_working_folder();
     }
     result
 }

@@ -76,7 +76,14 @@ pub unsafe fn measured(
     let begun = Begun::new(file, fd, direction, Access::Locking);
     let tell = || {
         let saved = sys::errno();
-        let position = begun.call.and_then(|_| u64::try_from(tell()).ok());
+        // libc asks the kernel, by a call that the program itself may never make.
+        let may_seek =
+            |from| sys::seccomp::allows(libc::SYS_lseek, [fd as usize, 0, from as usize]);
+        let may_ask = may_seek(libc::SEEK_CUR) && may_seek(libc::SEEK_END);
+        if !may_ask && begun.call.is_some() {
+            sys::seccomp::note_blindness();
+        }
+        let position = begun.call.filter(|_| may_ask).and_then(|_| u64::try_from(tell()).ok());
         sys::set_errno(saved);
         position
     };

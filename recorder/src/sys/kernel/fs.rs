@@ -105,8 +105,7 @@ pub fn fstat(fd: impl AsFd) -> Result<Stat> {
     #[cold]
     fn as_newer_glibc(fd: u32, stat: *mut Stat) -> Result<usize> {
         // SAFETY: see the module.
-        let result = unsafe { call!(SYS_newfstatat, fd, c"".as_ptr(), stat, libc::AT_EMPTY_PATH) };
-        result.inspect_err(|&error| seccomp::note_if_blinded(error))
+        unsafe { call!(SYS_newfstatat, fd, c"".as_ptr(), stat, libc::AT_EMPTY_PATH) }
     }
     // SAFETY: see the module.
     unsafe {

@@ -77,7 +77,7 @@ fn adopt(entry: &'static CStr) {
     for text in value.split(':') {
         let program = text.split(',').map(|word| u64::from_str_radix(word, 16).ok());
         if let Some(program) = program.collect() {
-            Filter::new(program, false).impose(true);
+            Filter::new(program, false).impose(true, || {});
         }
     }
     // The environment may have come by another way than `exec`, as to another node.

@@ -12,12 +12,11 @@ use alloc::vec::Vec;
 use core::ffi::c_long;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 pub use bpf::Instruction;
 pub use handed_down::{VARIABLE, entry, hand_down, inherit};
 
-use super::kernel::io::Errno;
 use super::{arch, thread};
 
 /// Stands for a descriptor that the library has yet to open, in a question about a call.
@@ -43,6 +42,8 @@ pub struct Filter {
     older: AtomicPtr<Filter>,
     /// Set if the kernel did not take it, or the process that it was for is gone.
     is_void: AtomicBool,
+    /// The address of the thread that is still getting ready for it, and does not heed it yet.
+    asker: AtomicUsize,
     /// Whether it is a `vfork` child's.
     is_guests: bool,
 }
@@ -52,8 +53,8 @@ impl Filter {
     pub fn new(program: Vec<Instruction>, is_guests: bool) -> &'static Filter {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let bit = 2 << COUNT.fetch_add(1, Relaxed).min(62);
-        let (older, is_void) = Default::default();
-        Box::leak(Box::new(Filter { program, bit, older, is_void, is_guests }))
+        let (older, is_void, asker) = Default::default();
+        Box::leak(Box::new(Filter { program, bit, older, is_void, asker, is_guests }))
     }
 
     /// Whether it stands for strict mode.
@@ -74,7 +75,9 @@ impl Filter {
     }
 
     /// Heeds it from now on, in this thread or in all. That must come before the kernel has it.
-    pub fn impose(&'static self, on_all_threads: bool) {
+    /// This thread does `last` without it, when the others already heed it.
+    pub fn impose(&'static self, on_all_threads: bool, last: impl FnOnce()) {
+        self.asker.store(thread::current().address(), Relaxed);
         let own = &thread::current().filters;
         own.set(own_filters() | self.bit);
         if on_all_threads {
@@ -85,6 +88,8 @@ impl Filter {
             self.older.store(newest, Relaxed);
             Some(ptr::from_ref(self).cast_mut())
         });
+        last();
+        self.asker.store(0, Relaxed);
     }
 
     /// Takes that back.
@@ -118,7 +123,8 @@ pub(super) fn note_thread() {
 /// The filters that this thread is under.
 fn in_force() -> impl Iterator<Item = &'static Filter> {
     let set = own_filters() | OF_ALL_THREADS.load(Relaxed);
-    all().filter(move |filter| set & filter.bit != 0)
+    let me = thread::current().address();
+    all().filter(move |filter| set & filter.bit != 0 && filter.asker.load(Relaxed) != me)
 }
 
 /// Whether any thread has ever asked for a filter.
@@ -170,11 +176,9 @@ pub fn guest_left() {
     }
 }
 
-/// To be called with the error of a question without whose answer a call of the job's goes uncounted.
-pub fn note_if_blinded(error: Errno) {
-    if error == Errno::NOSYS && is_used() && !thread::current().muted.get() {
-        BLINDED.store(true, Relaxed);
-    }
+/// To be called if a call of the job's may go uncounted because a question was refused.
+pub fn note_blindness() {
+    BLINDED.store(is_used(), Relaxed);
 }
 
 /// Whether that has happened since this was last asked.

@@ -1,0 +1,67 @@
+//! Room to count in, for a process that will not be able to ask for more.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use once_cell::race::OnceBox;
+
+use super::Means;
+use crate::process::{Context, Process, start};
+use crate::segment::arena::Arena;
+use crate::sys::dir::File;
+use crate::sys::kernel::fd::AsFd;
+use crate::sys::kernel::fs::OFlags;
+use crate::sys::kernel::process::{Resource, getrlimit};
+
+/// Segments that nobody counts in yet, with their names. Forked children share them, and each is
+/// taken once. The others are cleared away as files that never became segments.
+static SPARES: OnceBox<Vec<(String, Arena)>> = OnceBox::new();
+
+/// How many are made for a process that can fork, and for one that needs them only after a failed `exec`.
+const FOR_CHILDREN: usize = 32;
+const FOR_ITSELF: usize = 2;
+
+/// Addresses that a segment maps ahead, which cost nothing. Half of them hold half a million files.
+const MAPPED: usize = 256 << 20;
+/// Memory that it takes ahead if it cannot do that later, and can open files.
+const BACKED: usize = 16 << 20;
+/// A spare has this many times less of each.
+const SPARE_SHARE: usize = 32;
+
+/// So many addresses, or fewer under a limit that the job may need all of.
+pub(super) fn modest(len: usize) -> usize {
+    let limit = getrlimit(Resource::As).current.filter(|&limit| limit != 0);
+    limit.map_or(len, |limit| len.min(limit as usize / 64))
+}
+
+/// Lets a segment in `file` grow with these `means`. It gets a `share` of the usual room.
+pub(in crate::process) fn make_ahead(arena: &Arena, file: &File, means: Means, share: usize) {
+    let len = match (means.populate(), means.open()) {
+        (true, _) if means.remap() => return,
+        (true, _) => MAPPED,
+        (false, true) => BACKED,
+        (false, false) => BACKED / 16,
+    };
+    arena.map_ahead(file.as_fd(), modest(len) / share, !means.populate());
+}
+
+/// Gives `process` and its children what they will need with these `means`. For the workshop.
+pub(super) fn provide(context: &Context, process: &Process, means: Means) -> Option<()> {
+    let member = context.joined()?;
+    let folder = member.rank_folder(context.origin.job.rank).ok()?;
+    if let Some(file) = process.name.as_ref().and_then(|it| folder.file(it, OFlags::RDWR).ok()) {
+        make_ahead(&process.arena, &file, means, 1);
+    }
+    if !means.make_segments() {
+        let count = if means.fork() { FOR_CHILDREN } else { FOR_ITSELF };
+        let make = |_| start::make_file(&folder, member, means, SPARE_SHARE);
+        SPARES.get_or_init(|| Box::new((0..count).map_while(make).collect()));
+    }
+    Some(())
+}
+
+/// A spare segment that no other process has taken.
+pub(in crate::process) fn take_spare() -> Option<(String, Arena)> {
+    SPARES.get()?.iter().find_map(|(name, spare)| spare.claim().map(|arena| (name.clone(), arena)))
+}
