@@ -175,9 +175,9 @@ def test_forked_children_count_under_an_inherited_filter(job, more):
 
 
 def test_children_past_the_spare_segments_are_declared_lost(job):
-    run(job, allow(FORKS), "children=40")
+    run(job, allow(FORKS), "children=70")
     settle(job)
-    assert len(written(job)) == 32
+    assert len(written(job)) == 64
     assert not job.summary()["job"]["complete"]
 
 
@@ -235,6 +235,27 @@ def test_a_confined_daemon_that_outlives_the_first_process_is_delivered(job):
 def test_libc_is_not_made_to_seek_for_the_library(job):
     run(job, "file=a", deny("lseek"), "scan=a")
     assert "seccomp" in job.iolens("summary", job.log()).stdout
+
+
+def test_a_disabled_library_gets_no_later_image_killed(job):
+    run(job, allow(LOADS), "execve", "file=a", env={"IOLENS_DISABLE": "1"})
+    assert job.all_logs() == []
+
+
+def test_a_confined_rank_holds_up_no_other_and_is_counted(job, any_mpi):
+    program = job.build("confined", any_mpi, flags=["-lseccomp"])
+    steps = ["begin", deny("flock renameat renameat2 mkdirat"), "file=a"]
+    job.run([*any_mpi.launcher(1), program, *steps, ":", "-n", "1", program, "file=b"])
+    settle(job)
+    assert_exact(job, "a", "b")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a namespace")
+def test_the_first_process_of_a_new_namespace_is_the_programs_own_child(job):
+    steps = command(job, deny("flock"), "in-child", "is-first", "file=a", "end")
+    job.iolens("run", "--", tools.need("unshare"), "--pid", *steps)
+    assert_exact(job, "a")
+    job.run([tools.need("unshare"), "--pid", *steps])
 
 
 def test_man_prints_what_it_does_without_the_library(job):

@@ -11,7 +11,7 @@
  *   busy                   a thread that makes files until `join`, which prints how many
  *   exec  execve  spawn  system    the other steps run in a new image; execve's environment is the first
  *   jail                   an empty root folder, another user and no descriptors, as sshd's child has
- *   childless  exit-thread  kill */
+ *   childless  is-first  exit-thread  kill */
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -26,6 +26,9 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#ifdef WITH_MPI
+#include <mpi.h>
+#endif
 
 #include "check.h"
 
@@ -149,6 +152,7 @@ static void *take(void *first) {
             CHECK(chroot(".") == 0 && setuid(65534) == 0);
             CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0}) == 0);
         } else if (is(step, "childless")) CHECK(wait(NULL) == -1 && errno == ECHILD);
+        else if (is(step, "is-first")) CHECK(getpid() == 1);
         else if (is(step, "exit-thread")) syscall(SYS_exit, 0);
         else if (is(step, "kill")) __builtin_trap();
         else CHECK(!"a step");
@@ -159,5 +163,11 @@ static void *take(void *first) {
 int main(int argc, char **argv) {
     CHECK(argc > 1);
     program = (char *)getauxval(AT_EXECFN), first_environment = environ;
+#ifdef WITH_MPI
+    MPI_Init(&argc, &argv);
+#endif
     take(argv + 1);
+#ifdef WITH_MPI
+    MPI_Finalize();
+#endif
 }

@@ -54,7 +54,8 @@ fn confine(program: Option<usize>, flags: u64, real: impl FnOnce() -> c_long) ->
 /// Gets ready for a filter, and heeds it from now on. There is none if the kernel could not read it.
 #[cold]
 fn announce(program: Option<usize>, is_for_all: bool) -> Option<&'static Filter> {
-    let is_enabled = process::context().is_some_and(|context| !context.settings.disable);
+    // With it come the filters of earlier images.
+    process::context();
     let is_guests = process::vfork_parent().is_some();
     let copy = || Some(Filter::new(program.map_or(Some(Vec::new()), read)?, is_guests));
     let filter = workshop::run(copy)??;
@@ -66,9 +67,7 @@ fn announce(program: Option<usize>, is_for_all: bool) -> Option<&'static Filter>
             if is_for_all {
                 await_other_threads();
             }
-            if is_enabled {
-                seccomp::hand_down();
-            }
+            seccomp::hand_down();
         });
     });
     Some(filter)

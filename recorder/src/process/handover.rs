@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Part, Profile};
 
+use super::confined::Means;
 use super::{Context, Process, context, delivery};
 use crate::publish::Intake;
 use crate::segment::harvest::{Reader, harvest};
@@ -52,7 +53,9 @@ impl Handover {
             let label = Label { offered_to: Some(id), ..Label::new(job.identity.key) };
             workshop::run(|| Parcel::make(&member.spool, label).ok()).flatten()
         };
-        let handover = Handover { context, id, parcel: context.joined().and_then(make), process };
+        // A confined rank's data stays where it is, and all ranks' then travels as parts.
+        let parcel = context.joined().filter(|_| !Means::NOW.are_short()).and_then(make);
+        let handover = Handover { context, id, parcel, process };
         let can_move = handover.parcel.is_some() || process.is_none_or(|it| it.name.is_none());
         let profile = workshop::run(|| can_move.then(|| handover.collect())?).flatten();
         Some((handover, profile))

@@ -128,7 +128,10 @@ pub fn sleep(micros: u64) {
     if model::is_racing() {
         return loom::thread::yield_now();
     }
-    let _ = kernel::process::nanosleep(micros / 1_000_000, micros % 1_000_000 * 1000);
+    let slept = kernel::process::nanosleep(micros / 1_000_000, micros % 1_000_000 * 1000);
+    if slept == Err(kernel::io::Errno::NOSYS) {
+        time::spin(micros * 1000);
+    }
 }
 
 /// Waits until `done`, but no longer than about `millis` milliseconds.

@@ -31,16 +31,31 @@ pub(crate) fn confine(forbids_precision: bool) {
     IS_COARSE.fetch_or(forbids_precision, Relaxed);
 }
 
+/// Waits without a system call, unless the clock is too coarse for that.
+#[cold]
+pub(super) fn spin(nanos: Nanos) {
+    let deadline = read(ClockId::Monotonic) + nanos;
+    while !is_coarse() && read(ClockId::Monotonic) < deadline {
+        core::hint::spin_loop();
+    }
+}
+
+#[inline(always)]
+fn is_coarse() -> bool {
+    seccomp::is_used() && (IS_COARSE.load(Relaxed) || seccomp::is_strict())
+}
+
 #[inline(never)]
 pub(crate) fn read(clock: ClockId) -> Nanos {
     match clock {
-        _ if !IS_COARSE.load(Relaxed) && !seccomp::is_strict() => ask(clock),
+        _ if !is_coarse() => ask(clock),
         ClockId::Realtime => ask(ClockId::RealtimeCoarse),
         _ => ask(ClockId::MonotonicCoarse).max(FLOOR.load(Relaxed)),
     }
 }
 
 /// Straight from the vDSO: another preload may stand in for libc's function, and do I/O in it.
+#[inline]
 fn ask(clock: ClockId) -> Nanos {
     let mut time = Timespec::default();
     if has_vdso() {

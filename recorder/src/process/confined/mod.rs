@@ -48,7 +48,7 @@ pub fn prepare(filter: &'static Filter) -> bool {
     }
     // One that has left the spool behind, by `chroot` or as another user, may never count a call.
     let post = || {
-        let member = context.joined().filter(|member| member.folder().is_ok())?;
+        let member = context.member().filter(|member| member.folder().is_ok())?;
         deputy::post(context, member);
         Some(())
     };

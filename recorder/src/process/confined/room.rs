@@ -18,9 +18,10 @@ use crate::sys::kernel::process::{Resource, getrlimit};
 /// taken once. The others are cleared away as files that never became segments.
 static SPARES: OnceBox<Vec<(String, Arena)>> = OnceBox::new();
 
-/// How many are made for a process that can fork, and for one that needs them only after a failed `exec`.
-const FOR_CHILDREN: usize = 32;
-const FOR_ITSELF: usize = 2;
+/// How many are made for a program that can fork, and for any other process. A child that confines
+/// itself, as each of `man`'s does, is mostly about to run another program.
+const FOR_CHILDREN: usize = 64;
+const FEW: usize = 4;
 
 /// Addresses that a segment maps ahead, which cost nothing. Half of them hold half a million files.
 const MAPPED: usize = 256 << 20;
@@ -54,7 +55,8 @@ pub(super) fn provide(context: &Context, process: &Process, means: Means) -> Opt
         make_ahead(&process.arena, &file, means, 1);
     }
     if !means.make_segments() {
-        let count = if means.fork() { FOR_CHILDREN } else { FOR_ITSELF };
+        let is_program = process.pid == context.origin.command.pid;
+        let count = if is_program && means.fork() { FOR_CHILDREN } else { FEW };
         let make = |_| start::make_file(&folder, member, means, SPARE_SHARE);
         SPARES.get_or_init(|| Box::new((0..count).map_while(make).collect()));
     }

@@ -131,6 +131,7 @@ pub fn lstat(path: impl Arg) -> Result<Stat> {
     statat(CWD, path, AtFlags::SYMLINK_NOFOLLOW)
 }
 
+#[inline(always)]
 pub fn statx(folder: impl AsFd, path: &CStr, flags: AtFlags, mask: StatxFlags) -> Result<Statx> {
     let (folder, path) = (raw(&folder), path.as_ptr());
     // SAFETY: see the module.
@@ -157,7 +158,7 @@ pub fn fgetxattr(fd: impl AsFd, name: &CStr, buffer: &mut [u8]) -> Result<usize>
     unsafe { call!(SYS_fgetxattr, raw(&fd), name.as_ptr(), buffer.as_mut_ptr(), buffer.len()) }
 }
 
-#[inline]
+#[inline(always)]
 pub fn seek(fd: impl AsFd, to: SeekFrom) -> Result<u64> {
     let (offset, from) = match to {
         SeekFrom::Start(offset) => (offset as i64, libc::SEEK_SET),
@@ -170,6 +171,7 @@ pub fn seek(fd: impl AsFd, to: SeekFrom) -> Result<u64> {
     unsafe { call!(SYS_lseek, raw(&fd), offset, from) }.map(|position| position as u64)
 }
 
+#[inline(always)]
 pub fn tell(fd: impl AsFd) -> Result<u64> {
     seek(fd, SeekFrom::Current(0))
 }

@@ -34,10 +34,10 @@ fn checked(result: isize) -> io::Result<usize> {
 /// Lets `call` fill in a `T`.
 ///
 /// # Safety
-/// Zeros must be a `T`, and so must what `call` stores.
+/// If `call` succeeds, it must have stored a whole `T`.
 #[inline(always)]
 unsafe fn filled<T>(call: impl FnOnce(*mut T) -> io::Result<usize>) -> io::Result<T> {
-    let mut value = core::mem::MaybeUninit::zeroed();
+    let mut value = core::mem::MaybeUninit::uninit();
     // SAFETY: the caller's promise.
     call(value.as_mut_ptr()).map(|_| unsafe { value.assume_init() })
 }
