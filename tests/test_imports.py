@@ -85,4 +85,4 @@ def test_the_library_makes_system_calls_only_where_filters_are_heeded():
         for path in (ROOT / crate / "src").rglob("*.rs"):
             if re.search(r"\brustix::|\benter_kernel\b", path.read_text()):
                 found.add(str(path.relative_to(ROOT / "recorder/src/sys")).split("/")[0])
-    assert found == {"arch", "kernel", "time.rs"}
+    assert found == {"arch", "deadline.rs", "kernel", "time.rs"}

@@ -61,8 +61,8 @@ pub struct Destination {
     pub name: Option<String>,
     /// Whether it is wanted, and who may read it.
     pub terms: Terms,
-    /// Whether the launcher says that there are too many nodes for each to add to it.
-    pub many_nodes: bool,
+    /// The number of the job's nodes, or zero if the launcher does not say.
+    pub nodes: u32,
 }
 
 impl Destination {
@@ -184,8 +184,7 @@ pub(crate) fn standing_with(
         let name = is_tree.then(|| naming::log_name(&identity, &arguments, pid, start));
         let terms = Terms::new(settings, &identity.user, &id, launch.is_none().then_some(start));
         let nodes = launch.as_ref().and_then(|launch| launch.nodes(env));
-        let many_nodes = nodes.is_some_and(|nodes| nodes as usize > FEW_NODES);
-        let destination = Destination { folder, name, terms, many_nodes };
+        let destination = Destination { folder, name, terms, nodes: nodes.unwrap_or(0) };
         if let Some(since) = launch_name.and_then(|name| name.reused_before)
             && !settings.disable
         {

@@ -38,6 +38,10 @@ pub fn report_panic(info: &core::panic::PanicInfo<'_>) {
             Ok(())
         }
     }
+    // A worker has no standard error, and whoever waits for it will speak.
+    if sys::deadline::is_worker() {
+        return;
+    }
     let mut line = Line([0; _], 0);
     let _ = write!(line, "gave up ({}); `iolens recover` logs what the spool has", info.message());
     if let (Some(context), Ok(text)) = (context::made(), str::from_utf8(&line.0[..line.1])) {

@@ -74,7 +74,7 @@ impl<'a> Writer<'a> {
 
     /// Whether the job has many nodes, by its launcher's word or by what they have left.
     pub fn has_many_nodes(&self) -> bool {
-        self.destination.many_nodes
+        self.destination.nodes as usize > FEW_NODES
             || self.folder.enter(&self.hidden).is_ok_and(|hidden| nodes::are_many(&hidden))
     }
 

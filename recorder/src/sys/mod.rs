@@ -3,6 +3,7 @@
 
 pub mod arch;
 pub mod atomic;
+pub mod deadline;
 pub mod dir;
 pub mod heap;
 pub mod hint;

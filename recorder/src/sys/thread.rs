@@ -45,6 +45,10 @@ pub struct Thread {
     pub(super) visit: Cell<*const workshop::Visit>,
     /// The descriptors that its series of visits has open, while it is in one.
     pub(super) series: Cell<*const workshop::Descriptors>,
+    /// The worker that has taken its place, while it waits for one.
+    pub(super) worker: Cell<*const super::deadline::Worker>,
+    /// The signals that the job had not blocked when the library began to hold them back.
+    pub(super) open_signals: Cell<u64>,
     /// The set of seccomp filters that it is under, or zero if that is not known yet.
     pub(super) filters: Cell<u64>,
     /// Zero, or its id from before a filter that may forbid asking for that.

@@ -14,6 +14,7 @@ impl fmt::Display for Reason {
         f.write_str(match self.0 {
             Errno::ACCESS => "Permission denied",
             Errno::BADMSG => "It is damaged beyond use, or was lost to a kill",
+            Errno::CANCELED => "The writer ran out of memory, or was killed",
             Errno::DQUOT => "Disk quota exceeded",
             Errno::FBIG => "File too large for the limit of `ulimit -f`",
             Errno::IO => "Input/output error",
@@ -30,6 +31,7 @@ impl fmt::Display for Reason {
                 "It was written by another release of iolens, and is left for that to recover"
             }
             Errno::ROFS => "Read-only file system",
+            Errno::TIMEDOUT => "Its file system does not answer",
             other => return write!(f, "error {}", other.raw_os_error()),
         })
     }

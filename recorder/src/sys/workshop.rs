@@ -18,7 +18,7 @@ const STACK: usize = 256 << 10;
 /// thread pairs with the next one's acquiring it.
 static SPARE_STACK: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
 
-const fn bit(signal: i32) -> u64 {
+pub(super) const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
 }
 
@@ -39,16 +39,21 @@ fn change_mask(how: i32, mask: u64) -> Option<u64> {
 }
 
 /// This thread's signals, held back until it is dropped.
-pub struct HeldSignals(Option<u64>);
+pub struct HeldSignals(Option<u64>, u64);
 
 /// Holds this thread's signals back.
 pub fn hold_signals() -> HeldSignals {
     let can_undo = seccomp::allows(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, 8, 8, 8]);
-    HeldSignals(can_undo.then(|| change_mask(libc::SIG_BLOCK, !FAULTS)).flatten())
+    let old = can_undo.then(|| change_mask(libc::SIG_BLOCK, !FAULTS)).flatten();
+    let open = &thread::current().open_signals;
+    let outer = open.get();
+    open.set(outer | old.map_or(0, |old| !old));
+    HeldSignals(old, outer)
 }
 
 impl Drop for HeldSignals {
     fn drop(&mut self) {
+        thread::current().open_signals.set(self.1);
         self.0.and_then(|old| change_mask(libc::SIG_SETMASK, old));
     }
 }
@@ -199,6 +204,9 @@ pub unsafe fn abandon() {
         // the way out.
         unsafe {
             visit.open.close();
+            if super::deadline::is_worker() {
+                super::deadline::end();
+            }
             arch::escape(visit.exit.get())
         }
     });

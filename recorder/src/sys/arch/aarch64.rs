@@ -94,7 +94,7 @@ pub fn thread_block() -> *mut u8 {
 /// # Safety
 /// The arguments must be what the call expects.
 #[inline(always)]
-pub(super) unsafe fn enter_kernel<const N: usize>(
+pub(in crate::sys) unsafe fn enter_kernel<const N: usize>(
     number: core::ffi::c_long,
     given: [usize; N],
 ) -> isize {
@@ -113,6 +113,32 @@ pub(super) unsafe fn enter_kernel<const N: usize>(
         );
     }
     result
+}
+
+/// Starts a process that calls `work(argument)` on the stack that ends at `top`, and returns its id
+/// or the negated error number. The kernel clears `*flag` when it ends.
+///
+/// # Safety
+/// `top` must be the 16-byte aligned end of a stack that nothing else uses, and `flags` must be fit
+/// for what `work` does.
+#[unsafe(naked)]
+pub(in crate::sys) unsafe extern "C" fn clone(
+    flags: usize,
+    top: *mut u8,
+    flag: *mut u32,
+    work: extern "C" fn(*mut u8) -> !,
+    argument: *mut u8,
+) -> isize {
+    naked_asm!(
+        "mov x5, x3; mov x6, x4; mov x4, x2; mov x8, {clone}",
+        "svc 0",
+        "cbz x0, 2f",
+        "ret",
+        "2: mov x29, xzr; mov x0, x6",
+        "blr x5",
+        "brk 0",
+        clone = const libc::SYS_clone,
+    )
 }
 
 /// Calls `work(argument)` on the stack that ends at `top`. It first stores in `*exit` what

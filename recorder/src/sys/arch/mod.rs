@@ -20,12 +20,17 @@ pub unsafe fn syscall<const N: usize>(number: core::ffi::c_long, arguments: [usi
     if !super::seccomp::allows(number, arguments) {
         return -(libc::ENOSYS as isize);
     }
-    // SAFETY: the caller's promise.
-    unsafe { enter_kernel(number, arguments) }
+    // SAFETY: the caller's promise. A worker's state lasts as long as the worker.
+    unsafe {
+        match super::thread::current().worker.get().as_ref() {
+            None => enter_kernel(number, arguments),
+            Some(worker) => worker.call(number, &{ arguments }),
+        }
+    }
 }
 
 /// The size of each thread's block of [`thread_block`].
-pub const THREAD_BLOCK: usize = 352;
+pub const THREAD_BLOCK: usize = 368;
 
 // Initial-exec storage: `thread_local!` in a shared library goes through `__tls_get_addr`, which
 // is slower and may call `malloc`.

@@ -93,7 +93,7 @@ pub fn thread_block() -> *mut u8 {
 /// # Safety
 /// The arguments must be what the call expects.
 #[inline(always)]
-pub(super) unsafe fn enter_kernel<const N: usize>(
+pub(in crate::sys) unsafe fn enter_kernel<const N: usize>(
     number: core::ffi::c_long,
     given: [usize; N],
 ) -> isize {
@@ -112,6 +112,32 @@ pub(super) unsafe fn enter_kernel<const N: usize>(
         );
     }
     result
+}
+
+/// Starts a process that calls `work(argument)` on the stack that ends at `top`, and returns its id
+/// or the negated error number. The kernel clears `*flag` when it ends.
+///
+/// # Safety
+/// `top` must be the 16-byte aligned end of a stack that nothing else uses, and `flags` must be fit
+/// for what `work` does.
+#[unsafe(naked)]
+pub(in crate::sys) unsafe extern "C" fn clone(
+    flags: usize,
+    top: *mut u8,
+    flag: *mut u32,
+    work: extern "C" fn(*mut u8) -> !,
+    argument: *mut u8,
+) -> isize {
+    naked_asm!(
+        "mov r9, rcx; mov r10, rdx; mov eax, {clone}",
+        "syscall",
+        "test rax, rax; jz 2f",
+        "ret",
+        "2: xor ebp, ebp; mov rdi, r8",
+        "call r9",
+        "ud2",
+        clone = const libc::SYS_clone,
+    )
 }
 
 /// Calls `work(argument)` on the stack that ends at `top`. It first stores in `*exit` what
