@@ -133,6 +133,10 @@ macro_rules! integers {
                 self.modify(order, |old| old.max(value))
             }
 
+            pub fn fetch_min(&self, value: $int, order: Ordering) -> $int {
+                self.modify(order, |old| old.min(value))
+            }
+
             pub fn fetch_or(&self, bits: $int, order: Ordering) -> $int {
                 self.modify(order, |old| old | bits)
             }
