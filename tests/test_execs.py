@@ -166,6 +166,11 @@ def test_a_child_that_exits_inline_is_not_called_killed(job, execs, spelling):
     assert_whole(job, {"a": (1, 10)})
 
 
+def test_nor_are_many_that_their_parent_is_slow_to_wait_for(job, execs):
+    job.run([execs, "await_late"])
+    assert_whole(job, {"a": (40, 400)})
+
+
 def test_nor_is_the_command_of_iolens_run(job, execs):
     job.iolens("run", "--", execs, "leave", "exit", status=3)
     assert_whole(job, {"a": (1, 10)})

@@ -122,4 +122,16 @@ SCENARIO(await) {
     if (word_is("waitid")) CHECK(waitid(P_ALL, 0, &info, WEXITED) == 0 && info.si_status == 3);
 }
 
+/* Each child folds the counts of those before it, which have ended and are not yet waited for. */
+SCENARIO(await_late) {
+    for (int children = 0; children < 40; children++) {
+        int ends[2];
+        char byte;
+        CHECK(pipe(ends) == 0);
+        if (fork() == 0) append("a", 10), inline_call(SYS_exit_group, 0, 0, 0);
+        CHECK(close(ends[1]) == 0 && read(ends[0], &byte, 1) == 0 && close(ends[0]) == 0);
+    }
+    while (wait(NULL) > 0) {}
+}
+
 SCENARIO_MAIN

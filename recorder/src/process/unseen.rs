@@ -1,6 +1,6 @@
 //! Programs that run without the library, and processes that end without passing a hook.
 
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use logfile::{Counter, Gap};
 
@@ -70,13 +70,15 @@ pub fn ended(pid: u32, was_killed: bool) {
     let Some((context, member)) = context::made().and_then(|it| Some((it, it.joined()?))) else {
         return;
     };
-    if member.state.counting(pid).compare_exchange(pid, 0, Relaxed, Relaxed).is_ok() && !was_killed
-    {
-        let rank = context.origin.job.rank;
-        workshop::run(|| {
-            member.rank_folder(rank).map(|folder| spool::mark_exited(&folder, pid, false))
-        });
+    let (slot, rank) = (member.state.counting(pid), context.origin.job.rank);
+    if slot.load(Relaxed) != pid {
+        return;
     }
+    if !was_killed {
+        workshop::run(|| member.rank_folder(rank).map(|it| spool::mark_exited(&it, pid, false)));
+    }
+    // Release pairs with a fold that has waited for this.
+    let _ = slot.compare_exchange(pid, 0, Release, Relaxed);
 }
 
 /// Whether this process is a root that will count the kernel's totals.

@@ -4,15 +4,16 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use super::segment_file::Peek;
 use super::{Bundle, JobState, segment_file};
 use crate::segment::arena::{self, Arena};
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::state;
-use crate::sys;
 use crate::sys::dir::{Dir, Errno, Locked, Result};
 use crate::sys::kernel::fs::OFlags;
+use crate::sys::{self, thread, wait_for};
 use secrets::Secrets;
 
 /// How the name of a segment ends.
@@ -28,6 +29,8 @@ pub(super) const FRESH: &str = ".fresh";
 
 /// Small segments are left until a rank has this many, since a fold has a large fixed cost.
 const BATCH: usize = 8;
+/// How long a parent gets to say how its child has ended, in milliseconds.
+const REPORT: u32 = 20;
 /// The most that a small segment takes.
 const SMALL: u64 = 64 << 10;
 
@@ -95,13 +98,33 @@ pub(super) fn survey_among(
                 } else {
                     sources.push(Source { name, size: arena::extent(header.chunks) });
                 }
-            } else if job.is_none() || header.state == state::ENDED || Locked::alone(file).is_some()
+            } else if header.state == state::ENDED
+                || job
+                    .is_none_or(|job| Locked::alone(file).is_some() && is_fate_known(job, &header))
             {
                 sources.push(Source { name, size: arena::extent(header.chunks) });
             }
         }
     }
     Ok(sources)
+}
+
+/// Whether a segment whose process is gone may be read now. Its parent may yet say that it left by
+/// an inline system call and was not killed. That is not waited for where memory is short.
+fn is_fate_known(job: &JobState, header: &Peek) -> bool {
+    let (slot, (used, budget)) = (job.counting(header.pid), job.usage());
+    let is_reported = || slot.load(Acquire) != header.pid;
+    if header.state != state::RUNNING || is_reported() || used > budget / 2 {
+        return true;
+    }
+    if !thread::has_ended(header.pid, header.pid) {
+        return false;
+    }
+    // It has been reaped, and if that was through a hook, the report is moments away. Acquire pairs
+    // with the parent's freeing of the slot, which follows its change to the segment.
+    wait_for(REPORT, is_reported);
+    let _ = slot.compare_exchange(header.pid, 0, Relaxed, Relaxed);
+    true
 }
 
 /// What a segment or a piece takes of the job's budget.

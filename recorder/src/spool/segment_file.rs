@@ -10,6 +10,7 @@ use super::{Bundle, SEGMENT};
 use crate::segment::arena::{self, Arena};
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::{Header, MAGIC, flag, state};
+use crate::sys;
 use crate::sys::dir::{self, Dir, Errno, File, Locked, Result};
 use crate::sys::kernel::fd::AsFd;
 use crate::sys::kernel::fs::OFlags;
@@ -20,7 +21,7 @@ pub(super) struct Peek {
     pub magic: u64,
     pub state: u32,
     flags: u32,
-    pid: u32,
+    pub pid: u32,
     pub chunks: usize,
 }
 
@@ -45,10 +46,13 @@ pub fn mark_exited(folder: &Dir, pid: u32, is_owed: bool) {
         let is_it = |file: &File| {
             peek(file).is_ok_and(|of| (of.magic, of.state, of.pid) == (MAGIC, state::RUNNING, pid))
         };
-        // One that is still locked is a namesake's, in another namespace.
-        if let Some(file) =
-            folder.file(&name, OFlags::RDWR).ok().filter(is_it).and_then(Locked::alone)
-        {
+        let Some(file) = folder.file(&name, OFlags::RDWR).ok().filter(is_it) else { continue };
+        // A fold may be trying its lock. One that stays locked is a namesake's, in another namespace.
+        let is_free_after = |micros| {
+            sys::sleep(micros);
+            Locked::alone(&file).is_some()
+        };
+        if core::iter::once(0).chain([200; 20]).any(is_free_after) {
             let write = |word: u32, at| _ = dir::write_at(&file, &word.to_ne_bytes(), at as u64);
             if let Some(header) = peek(&file).ok().filter(|_| is_owed) {
                 write(header.flags | flag::OWED, offset_of!(Header, flags));
