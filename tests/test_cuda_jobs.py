@@ -27,6 +27,13 @@ def test_threads_lose_no_copy(job, scenes):
     assert to_device(job) == {(0, 0): (15_000, 150_000), (0, 1): (15_000, 150_000)}
 
 
+@pytest.mark.parametrize("devices", ["1", "2"])
+def test_an_address_that_passes_from_the_device_to_the_host_is_followed(job, scenes, devices):
+    job.run([scenes, "reuse"], env={"STANDIN_CUDA_DEVICES": devices})
+    copies = job.summary()["transfers"]["cuda"]
+    assert (copies["device_to_device"]["bytes"], copies["device_to_host"]["bytes"]) == (100, 7)
+
+
 def test_a_forked_child_counts_only_its_own_copies(job, scenes):
     job.run([scenes, "copies", 1000, "fork", 1])
     assert to_device(job) == {(0, 1): (3, 1002)}

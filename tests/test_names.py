@@ -83,7 +83,11 @@ def test_an_inherited_descriptor_starts_where_it_was_left(job):
 
 
 # Makes a system call where no hook can see it.
-UNSEEN = "unseen = ctypes.CDLL('libc.so.6').syscall\n"
+# `dladdr` describes libc's own function, and its fourth word is the address.
+UNSEEN = (
+    "where = (ctypes.c_void_p * 4)(); ctypes.CDLL(None).dladdr(ctypes.CDLL(None).syscall, where)\n"
+    "unseen = type(ctypes.CDLL(None).syscall)(where[3])\n"
+)
 CLOSES = {
     "close": "old = create('old'); put(old, 1); close(old)",
     "fclose": "old = create('old'); put(old, 1); libc.fclose(libc.fdopen(old, b'w'))",

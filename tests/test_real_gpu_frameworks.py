@@ -126,6 +126,17 @@ def test_arrays_count_on_their_way_there_and_back(job, library):
         assert (copies(job, way)["calls"], copies(job, way)["bytes"]) == (7, 7 * 400_000)
 
 
+@pytest.mark.parametrize("how", ["jax", "orbax"])
+def test_what_jax_moves_to_pinned_memory_comes_from_the_device(job, how):
+    real_gpu.need_module(how)
+    job.env["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    with real_gpu.using(job):
+        job.run([sys.executable, WORKLOADS / "checkpoint.py", how, 6, 64 << 20], timeout=300)
+    back = copies(job, "device_to_host")
+    assert (back["calls"], back["pinned_bytes"]) == (6, 6 * (64 << 20))
+    assert copies(job, "device_to_device")["bytes"] == 0
+
+
 @pytest.mark.parametrize(("file_size", "products"), [(8 << 20, 0), (FILE_SIZE, 20)])
 def test_only_a_gpu_that_waits_for_its_loader_is_called_starved(job, file_size, products):
     write_samples(job, 8, file_size)

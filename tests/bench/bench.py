@@ -1,5 +1,6 @@
 """Prints what iolens costs, beside a floor and another preload: per call (calls.py), per short
-process (short.py) and per whole program (programs.py), and the time of its readers and its helper.
+process (short.py) and per whole program (programs.py), and the time of its readers and its helper,
+and what it adds to loading libraries.
 """
 
 import argparse
@@ -10,6 +11,7 @@ from statistics import median
 
 import calls
 import helper
+import loading
 import programs
 import readers
 import short
@@ -82,6 +84,19 @@ def print_helper(arguments: argparse.Namespace, folder: Path) -> None:
     print(row(helper.TITLE, "", [with_range(shares, 2)]))
 
 
+def print_loading(arguments: argparse.Namespace, folder: Path) -> None:
+    if not loading.has_torch(arguments.python):
+        print(f"\n{loading.TITLE:<34}skipped: {arguments.python} has no PyTorch; use --python")
+        return
+    runs = loading.measure(arguments.iolens.resolve(), arguments.python, folder, arguments.repeats)
+    print(f"\nAdded to loading libraries: median (least..most) of {arguments.repeats} runs")
+    print(row("", "ms", ["libraries", "ms added", "% of the import"]))
+    added = [1e3 * run.added_seconds for run in runs]
+    shares = [100 * run.added_seconds / run.seconds for run in runs]
+    cells = [str(runs[0].libraries), with_range(added, 2), with_range(shares, 2)]
+    print(row(loading.TITLE, f"{1e3 * median(run.seconds for run in runs):.0f}", cells))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--iolens", type=Path, required=True, help="the iolens command")
@@ -92,14 +107,17 @@ def main() -> None:
     parser.add_argument("--log", type=Path, help="a Darshan log, in place of PyDarshan's sample")
     parser.add_argument("--darshan-parser", default="darshan-parser", help="where that is")
     venv = HERE.parents[1] / ".venv/bin/python"
-    parser.add_argument("--python", type=Path, default=venv, help="one with PyDarshan and Pillow")
+    parser.add_argument(
+        "--python", type=Path, default=venv, help="one with PyDarshan, Pillow, torch"
+    )
     arguments = parser.parse_args()
     cases = [case for case in calls.CASES if arguments.only in case.title]
     titles = [title for title in readers.TITLES if arguments.only in title]
     with_helper = arguments.only in helper.TITLE
+    with_loading = arguments.only in loading.TITLE
     shorts = [case for case in short.CASES if arguments.only in case.title]
     wholes = [case for case in programs.CASES if arguments.only in case.title]
-    if not (cases or shorts or wholes or titles or with_helper):
+    if not (cases or shorts or wholes or titles or with_helper or with_loading):
         parser.error(f"no row's title has {arguments.only!r}")
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -114,6 +132,8 @@ def main() -> None:
             print_short(arguments, shorts, Path(folder).resolve())
         if wholes:
             print_programs(arguments, wholes, Path(folder).resolve())
+        if with_loading:
+            print_loading(arguments, Path(folder).resolve())
         if titles:
             print_readers(arguments, titles, Path(folder).resolve())
         if with_helper:

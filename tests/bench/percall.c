@@ -20,7 +20,7 @@
 #include <stdint.h>
 #include <unistd.h>
 
-#include "../workloads/check.h"
+#include "../workloads/unhooked.h"
 #include "timing.h"
 
 enum { ROUNDS = 151, BATCH = 2048, BLOCK = 64, ITEM = 16, MOST_THREADS = 64, IN_TURN = 1000 };
@@ -171,23 +171,11 @@ static void *work(void *argument) {
     return NULL;
 }
 
-/* A preload may hook dlsym too, so the answer is checked. */
-static void *in_libc(const char *name) {
-    void *libc = dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), *function;
-    Dl_info where;
-    CHECK(libc && (function = dlsym(libc, name)));
-    CHECK(dladdr(function, &where) && strstr(where.dli_fname, "/libc."));
-    return function;
-}
-
-/* libc's own dlsym, which before glibc 2.34 was in libdl. */
-static __typeof__(dlsym) *bare_dlsym(void) { return dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym"); }
-
 #define FILES(find)                                                                               \
     find(open), find(close), find(lseek), find(pread), find(write), find(fopen), find(rewind),    \
         find(fread)
 #define AS_LINKED(name) name
-#define IN_LIBC(name) in_libc(#name)
+#define IN_LIBC(name) unhooked("libc.so.6", #name)
 
 static void prepare(struct side *side, const struct route *route, const char *folder, int file) {
     side->route = route;
@@ -220,8 +208,9 @@ int main(int argc, char **argv) {
     }
     bool shared = strcmp(argv[3], "shared") == 0;
 
-    __typeof__(dlsym) *find = bare_dlsym();
-    CHECK(find && (driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)));
+    /* Before glibc 2.34 it was in libdl. */
+    __typeof__(dlsym) *find = unhooked("libdl.so.2", "dlsym");
+    CHECK((driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)));
     const struct route routes[] = {
         [BARE] = {FILES(IN_LIBC), find, find(driver, "cuMemcpyHtoD_v2"),
                   find(driver, "cuMemcpyHtoDAsync_v2"), getenv("PERCALL_QUERIES") != NULL},

@@ -7,7 +7,7 @@
 #include <dlfcn.h>
 #include <stdbool.h>
 
-#include "../workloads/check.h"
+#include "../workloads/unhooked.h"
 #include "timing.h"
 
 enum { SIZE = 4096, BATCH = 20, ROUNDS = 501 };
@@ -40,7 +40,7 @@ static double nanoseconds_per_call(copy *function, const void *host, CUstream on
 
 static void measure(const char *title, const void *host, CUstream on) {
     /* libc's own dlsym, which hands out no hook. */
-    __typeof__(dlsym) *bare_dlsym = dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym");
+    __typeof__(dlsym) *bare_dlsym = unhooked("libdl.so.2", "dlsym");
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
     const char *name = on ? "cuMemcpyHtoDAsync_v2" : "cuMemcpyHtoD_v2";
     copy *straight = bare_dlsym(driver, name);

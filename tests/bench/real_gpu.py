@@ -39,7 +39,7 @@ def verify(counted: int, made: int) -> None:
 
 def print_copies(iolens: Path, nvcc: Path, repeats: int) -> None:
     found = [f"-Xlinker=-rpath={nvcc.parents[1] / folder}" for folder in ("lib64", "lib")]
-    flags = ["-O2", "-cudart=shared", "-lcuda", "-ldl", *found]
+    flags = ["-O2", "-D_GNU_SOURCE", "-cudart=shared", "-lcuda", "-ldl", *found]
     output_of([nvcc, HERE / "real_copies.c", *flags, "-o", "copies"])
     times: dict[tuple[str, str, bool], list[float]] = defaultdict(list)
     excess: dict[tuple[str, str, bool], list[float]] = defaultdict(list)

@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "check.h"
+#include "unhooked.h"
 
 static const char *root;
 static unsigned long files, folders, threads;
@@ -54,7 +54,7 @@ int main(int argc, char **argv) {
     root = argv[1], files = atol(argv[2]), folders = atol(argv[3]), threads = atol(argv[4]);
     through_streams = !strcmp(argv[5], "stdio");
     if (!strcmp(argv[6], "remove"))
-        CHECK((unseen_unlink = dlsym(dlopen("libc.so.6", RTLD_NOW), "unlink")));
+        unseen_unlink = unhooked("libc.so.6", "unlink");
     CHECK(folders > 0 && threads <= COUNT(workers));
     for (unsigned long folder = 0; folder < folders; folder++) {
         snprintf(path, sizeof path, "%s/shard-%04lu", root, folder);

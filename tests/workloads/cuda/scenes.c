@@ -1,6 +1,8 @@
 /* scenes NAME [ARGUMENT...]: small jobs that link with the driver. */
 #include <cuda.h>
 #include <dlfcn.h>
+#include <link.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -34,12 +36,32 @@ static void *copy_often(void *number) {
     return NULL;
 }
 
+static int is_in_driver(struct dl_phdr_info *object, size_t size, void *address) {
+    for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum; part++)
+        if ((size_t)address - object->dlpi_addr - part->p_vaddr < part->p_memsz)
+            return strstr(object->dlpi_name, "libcuda.so") != NULL;
+    return 0;
+}
+
 /* Whether cuGetProcAddress answers with an address in the driver itself. */
 static int is_untouched(const char *name, int version) {
     void *found;
-    Dl_info where;
     OK(cuGetProcAddress(name, &found, version, 0, NULL));
-    return found && dladdr(found, &where) && strstr(where.dli_fname, "libcuda.so");
+    return dl_iterate_phdr(is_in_driver, found);
+}
+
+/* Copies 100 bytes to an address of the device, and 7 once that address is the host's. */
+static void reuse_an_address(void) {
+    CUdeviceptr from = use(0), to;
+    void *pinned;
+    /* So that each block is a mapping of its own, which the next one replaces. */
+    mallopt(M_MMAP_THRESHOLD, sizeof host);
+    OK(cuMemAlloc(&to, sizeof host));
+    OK(cuMemcpyDtoD(to, from, 100));
+    OK(cuMemFree(to));
+    OK(cuMemAllocHost(&pinned, sizeof host));
+    CHECK(pinned == (void *)to);
+    OK(cuMemcpyDtoD(to, from, 7));
 }
 
 int main(int argc, char **argv) {
@@ -62,6 +84,8 @@ int main(int argc, char **argv) {
         pthread_t threads[6];
         for (long i = 0; i < 6; i++) CHECK(!pthread_create(&threads[i], NULL, copy_often, (void *)i));
         for (long i = 0; i < 6; i++) CHECK(!pthread_join(threads[i], NULL));
+    } else if (strcmp(scene, "reuse") == 0) {
+        reuse_an_address();
     } else if (strcmp(scene, "untouched") == 0) {
         for (int at = 2; at + 1 < argc; at += 2) printf("%d", is_untouched(argv[at], atoi(argv[at + 1])));
 #ifdef WITH_MPI
