@@ -176,9 +176,7 @@ fn filter_bits(program: u64) -> u64 {
 
 /// Notes that the `exec` of the program with this identity has failed.
 pub fn note_failed_exec(program: u64) {
-    if !is_guest() {
-        root().ending.failed_programs.fetch_or(filter_bits(program), Relaxed);
-    }
+    root().ending.failed_programs.fetch_or(filter_bits(program), Relaxed);
 }
 
 /// Whether the counts may stay in the spool across an `exec` of `program`, because one has failed

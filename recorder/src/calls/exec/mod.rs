@@ -40,16 +40,29 @@ pub fn replace<R>(
     });
     // Programs search `PATH` by trying each folder, and that must cost nothing.
     let Some((context, prospect, variables)) = foreseen else { return real(environment) };
-    settle();
+    // A `vfork` child has no counts of its own, and each step below would ask the kernel about that.
+    let is_guest = process::is_guest();
+    if !is_guest {
+        settle();
+    }
     let notice = prospect.is_unprofiled.then(|| unseen::announce_successor(context));
     confined::starting_program(context, true);
     let is_retry = process::is_futile_retry(prospect.identity, prospect.is_unprofiled);
     // Any other program tells of them itself, before the job's log is written.
-    if !is_retry && (prospect.is_unprofiled || context.origin.job.root == crate::sys::pid()) {
+    if !is_retry
+        && (prospect.is_unprofiled || (!is_guest && context.origin.job.root == crate::sys::pid()))
+    {
         variables.note_secrets();
     }
-    let result = ending::leaving(is_retry, || variables.passing(context, real));
-    process::note_failed_exec(prospect.identity);
+    let start = || variables.passing(context, real);
+    let result = if is_guest {
+        process::share_all();
+        start()
+    } else {
+        let result = ending::leaving(is_retry, start);
+        process::note_failed_exec(prospect.identity);
+        result
+    };
     if let Some(notice) = notice {
         notice.withdraw(context);
     }
