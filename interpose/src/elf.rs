@@ -327,6 +327,30 @@ impl Object {
         self.hash_table().map_or(0, |table| unsafe { *table.add(1) } as usize)
     }
 
+    /// The text of each name in its hash table, which has all that it defines.
+    pub fn defined_names(&self) -> impl Iterator<Item = *const c_char> {
+        let first = if self.gnu_hash.is_null() { 1 } else { self.imported_symbols() };
+        // SAFETY: the GNU table's last chain ends at the last symbol, whose link is odd.
+        let end = unsafe { self.gnu_hash.cast::<[u32; 4]>().as_ref() }.map_or(
+            self.imported_symbols(),
+            |&[count, _, filter_words, _]| unsafe {
+                let buckets = core::slice::from_raw_parts(
+                    self.gnu_hash.add(4 + 2 * filter_words as usize),
+                    count as usize,
+                );
+                let (links, last) =
+                    (buckets.as_ptr_range().end, buckets.iter().max().map_or(0, |&at| at as usize));
+                let ends_chain = |&index: &usize| *links.add(index - first) & 1 != 0;
+                if last < first {
+                    first
+                } else {
+                    (last..).find(ends_chain).map_or(first, |index| index + 1)
+                }
+            },
+        );
+        (first..end).map(|index| self.string(self.symbol(index).st_name))
+    }
+
     fn hash_table(&self) -> Option<*const u32> {
         let old = || Some(self.pointer(self.entry(DT_HASH)?));
         Some(self.gnu_hash).filter(|table| !table.is_null()).or_else(old)

@@ -32,7 +32,7 @@ use core::ptr;
 pub use chain::{LinkMap, find_in_libc, is_glibc, is_ours, lasting, own_path};
 pub use elf::{Name, Object};
 pub use loaded::{Loaded, Step, object_at};
-pub use lookup::{Answer, Lookup, original};
+pub use lookup::{Answer, Lookup, may_be_ours, original};
 pub use next::{Real, find_next, find_real, is_relayed};
 pub use plan::Plan;
 pub use redirect::{

@@ -1,7 +1,9 @@
 //! What a call of `dlsym` or `dlvsym` is to give: the loader's own answer, or a stand-in for it.
 
-use core::ffi::c_void;
+use core::ffi::{c_char, c_void};
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use libc::{RTLD_DEFAULT, RTLD_NEXT};
 
@@ -11,6 +13,7 @@ use crate::loaded::{self, object_at, while_loaded};
 use crate::next::real_definition;
 use crate::plan::{Binding, Choice, Plan};
 use crate::redirect::{definer, foreign_maps, has_apart};
+use crate::route::Initial;
 use crate::scope::Scope;
 use crate::stub;
 
@@ -38,6 +41,36 @@ pub enum Answer {
     Missing,
 }
 
+/// Whether a name may be one that is stood in for. Nearly all others are ruled out by their first three
+/// bytes, in a table that the first call fills.
+///
+/// # Safety
+/// `text` must be a C string.
+#[inline(always)]
+pub unsafe fn may_be_ours(plan: &Plan, text: *const c_char) -> bool {
+    /// A bit is set for each [`Initial`] that none of the names has. Relaxed: a clear bit is never wrong.
+    static RULED_OUT: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+    static IS_FILLED: AtomicBool = AtomicBool::new(false);
+    #[cold]
+    fn fill(plan: &Plan) {
+        let (ours, mut words) = (chain::ours(), [u64::MAX; 64]);
+        let routes = plan.tables().flat_map(|table| table.routes).map(|route| route.name.as_ptr());
+        // SAFETY: names are C strings.
+        for initial in ours.defined_names().chain(routes).map(|name| unsafe { Initial::of(name) }) {
+            words[initial.word()] &= !initial.bit();
+        }
+        RULED_OUT.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+        IS_FILLED.store(true, Relaxed);
+    }
+    // SAFETY: the caller's promise.
+    let initial = unsafe { Initial::of(text) };
+    let is_likely = RULED_OUT[initial.word()].load(Relaxed) & initial.bit() == 0;
+    if is_likely && !IS_FILLED.load(Relaxed) {
+        fill(plan);
+    }
+    is_likely
+}
+
 impl Lookup<'_> {
     /// Decides on it. `ask` makes the same look-up with a handle, as this library.
     ///
@@ -45,20 +78,24 @@ impl Lookup<'_> {
     /// The handle must be one that `dlsym` takes, and the caller's code must be running.
     pub unsafe fn answer(&self, plan: &Plan, ask: impl Fn(*mut c_void) -> Address) -> Answer {
         // SAFETY: a name is a C string.
-        let has_route = unsafe { plan.route(self.name.as_ptr()) }.is_some();
-        if !has_route && (!chain::ours().defines(self.name) || self.leads_to_hook()) {
+        let route = unsafe { plan.route(self.name.as_ptr()) }.map(|(_, route)| route);
+        if route.is_none() && (!chain::ours().defines(self.name) || self.leads_to_hook()) {
             return Answer::Real;
         }
         // SAFETY: the caller's promise.
-        let caller = unsafe { object_at(self.caller) }.map(|loaded| loaded.object);
+        let caller = || unsafe { object_at(self.caller) }.map(|loaded| loaded.object);
         let found = match self.handle {
-            RTLD_DEFAULT => self.find_default(caller.as_ref(), ask),
-            RTLD_NEXT => caller.and_then(|caller| self.find_next(&caller)),
+            RTLD_DEFAULT => self.find_default(caller().as_ref(), ask),
+            RTLD_NEXT => caller().and_then(|caller| self.find_next(&caller)),
             handle => ask(handle),
         };
         let Some(address) = found else { return Answer::Real };
+        if let Some(stub) = route.and_then(|route| route.stub_of(address)) {
+            return Answer::Found(stub);
+        }
+        let caller = caller();
         let patches = caller.is_some_and(|caller| self.is_for_patching(&caller));
-        if is_ours(address.addr().get()) && !has_route {
+        if is_ours(address.addr().get()) && route.is_none() {
             return match real_definition(self.name) {
                 Some((_, real)) if patches || !real.is_function => Answer::Found(real.address),
                 Some(_) => Answer::Real,

@@ -58,6 +58,7 @@ impl Plan {
     }
 
     /// The one that is in effect.
+    #[inline]
     pub fn current() -> Option<&'static Plan> {
         // SAFETY: null, or a static.
         unsafe { PLAN.load(Acquire).as_ref() }

@@ -35,13 +35,14 @@ pub struct Table {
     initials: u64,
 }
 
-/// One bit of 64, chosen by a name's first three bytes. It rules out nearly all of a program's names.
+/// A hash of a name's first three bytes. It rules out nearly all of a program's names.
 #[derive(Clone, Copy)]
-pub(crate) struct Initial(u64);
+pub(crate) struct Initial(u32);
 
 impl Initial {
     /// # Safety
     /// `text` must be a C string.
+    #[inline(always)]
     pub const unsafe fn of(text: *const c_char) -> Initial {
         let (mut sum, mut at) = (0, 0);
         // SAFETY: no byte past the NUL is read.
@@ -50,7 +51,17 @@ impl Initial {
             sum = sum * 31 + unsafe { *text.add(at) } as u8 as u32;
             at += 1;
         }
-        Initial(1 << (sum % 64))
+        Initial(sum)
+    }
+
+    /// Its bit in a word.
+    pub const fn bit(self) -> u64 {
+        1 << (self.0 % 64)
+    }
+
+    /// Its word among 64.
+    pub const fn word(self) -> usize {
+        self.0 as usize / 64 % 64
     }
 }
 
@@ -60,7 +71,7 @@ impl Table {
         let (mut initials, mut rest) = (0, routes);
         while let [route, others @ ..] = rest {
             // SAFETY: a name is a C string.
-            initials |= unsafe { Initial::of(route.name.as_ptr()) }.0;
+            initials |= unsafe { Initial::of(route.name.as_ptr()) }.bit();
             rest = others;
         }
         Table { routes, is_library: |_| true, initials }
@@ -78,7 +89,7 @@ impl Table {
     }
 
     pub(crate) fn may_have(&self, initial: Initial) -> bool {
-        self.initials & initial.0 != 0
+        self.initials & initial.bit() != 0
     }
 }
 

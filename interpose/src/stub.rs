@@ -63,24 +63,32 @@ impl Route {
         NonNull::new(code_of(number))
     }
 
-    fn number_for(&'static self, address: NonNull<c_void>) -> Option<usize> {
-        let (me, address) = (ptr::from_ref(self).cast_mut(), address.as_ptr());
+    /// The stub that it already has for the function at `address`.
+    pub(crate) fn stub_of(&self, address: NonNull<c_void>) -> Option<NonNull<c_void>> {
+        NonNull::new(code_of(self.number_of(address)?))
+    }
+
+    fn number_of(&self, address: NonNull<c_void>) -> Option<usize> {
         let is_mine = |(_, target): &(_, &Target)| {
-            target.route.load(Acquire) == me && target.address.load(Relaxed) == address
+            ptr::eq(target.route.load(Acquire), self)
+                && target.address.load(Relaxed) == address.as_ptr()
         };
-        let claim = |target: &Target| {
+        in_use().find(is_mine).map(|(number, _)| number)
+    }
+
+    fn number_for(&'static self, address: NonNull<c_void>) -> Option<usize> {
+        let claim = |Target { address: claimed, .. }: &Target| {
             // Acquire pairs with the release in `free_where`.
-            target.address.load(Relaxed).is_null()
-                && target
-                    .address
-                    .compare_exchange(ptr::null_mut(), address, Acquire, Relaxed)
+            claimed.load(Relaxed).is_null()
+                && claimed
+                    .compare_exchange(ptr::null_mut(), address.as_ptr(), Acquire, Relaxed)
                     .is_ok()
         };
-        in_use().find(is_mine).map(|(number, _)| number).or_else(|| {
+        self.number_of(address).or_else(|| {
             let number = TARGETS.iter().position(claim)?;
             USED.fetch_max(number + 1, Relaxed);
-            // Pairs with the loads here and in `dispatch`.
-            TARGETS[number].route.store(me, Release);
+            // Pairs with the loads in `number_of` and `dispatch`.
+            TARGETS[number].route.store(ptr::from_ref(self).cast_mut(), Release);
             Some(number)
         })
     }

@@ -7,11 +7,11 @@
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::{self, NonNull};
 
-use interpose::{Answer, Lookup, Name, Occasion, Plan, Real, detour, real};
+use interpose::{Answer, Lookup, Name, Plan, Real, detour, may_be_ours, real};
 use libc::{RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
 use recorder::sys::keeping_errno;
 
-use super::loader::has_namespaces;
+use super::loader::{catch_up, may_be_behind};
 use super::{onwards, start_under_musl};
 
 type Address = Option<NonNull<c_void>>;
@@ -43,7 +43,29 @@ unsafe extern "C" fn versioned(arguments: &mut [usize; 3], caller: usize) -> *mu
 ///
 /// # Safety
 /// The arguments must be valid for `real`.
+#[inline(always)]
 unsafe fn choose(
+    real: *mut c_void,
+    arguments: &mut [usize; 3],
+    has_version: bool,
+    caller: usize,
+) -> *mut c_void {
+    let name = ptr::with_exposed_provenance::<c_char>(arguments[1]);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let is_plain = |plan| !may_be_behind() && !name.is_null() && !may_be_ours(plan, name);
+        if Plan::current().is_some_and(is_plain) {
+            real
+        } else {
+            decide(real, arguments, has_version, caller)
+        }
+    }
+}
+
+/// # Safety
+/// As for [`choose`].
+#[inline(never)]
+unsafe fn decide(
     real: *mut c_void,
     arguments: &mut [usize; 3],
     has_version: bool,
@@ -58,7 +80,6 @@ unsafe fn choose(
     let Some(plan) = Plan::current().filter(|_| name != 0) else { return real };
     // SAFETY: the caller's promise.
     let answer = keeping_errno(|| unsafe {
-        interpose::redirect_new(Occasion::Using);
         let text = |at| Name::at(ptr::with_exposed_provenance(at));
         let lookup = Lookup {
             handle: ptr::with_exposed_provenance_mut(handle),
@@ -66,7 +87,9 @@ unsafe fn choose(
             version: (has_version && version != 0).then(|| text(version)),
             caller,
         };
-        lookup.map().filter(|_| has_namespaces()).inspect(|map| interpose::redirect_namespace(map));
+        if may_be_behind() {
+            catch_up(lookup.map());
+        }
         let find = core::mem::transmute::<*mut c_void, Find>(real);
         // As a tail call, it would see this function's caller.
         let ask = |handle| core::hint::black_box(find(handle, name, version));

@@ -7,12 +7,12 @@
 //! Such objects are redirected at the next `dlsym` or `dlopen`.
 
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use interpose::{Name, Occasion, Real, detour, hook, real};
+use interpose::{LinkMap, Name, Occasion, Real, detour, hook, real};
 use libc::Dl_info;
-use recorder::sys::keeping_errno;
+use recorder::sys::{keeping_errno, thread};
 
 use super::{onwards, start, start_under_musl};
 use crate::process::Strings;
@@ -20,12 +20,33 @@ use crate::process::Strings;
 /// Set once this process has called `dlmopen`. It publishes nothing else.
 static HAS_NAMESPACES: AtomicBool = AtomicBool::new(false);
 
+/// The threads that have called `dlopen` since their last `dlsym`. Only that call shows that their
+/// `dlopen` has returned. Relaxed: a handle reaches another thread by the job's own ordering.
+static OPENERS: AtomicUsize = AtomicUsize::new(0);
+
 unsafe extern "C" {
     static environ: Strings;
 }
 
-pub(super) fn has_namespaces() -> bool {
-    HAS_NAMESPACES.load(Relaxed)
+/// Whether a look-up may be the first in an object that has not announced itself.
+#[inline(always)]
+pub(super) fn may_be_behind() -> bool {
+    OPENERS.load(Relaxed) != 0 || HAS_NAMESPACES.load(Relaxed)
+}
+
+/// Redirects such objects, before a look-up that names the library of `map`, or none.
+///
+/// # Safety
+/// `map` must be an open handle.
+#[cold]
+pub(super) unsafe fn catch_up(map: Option<&LinkMap>) {
+    interpose::redirect_new(Occasion::Using);
+    if thread::current().has_opened.replace(false) {
+        OPENERS.fetch_sub(1, Relaxed);
+    }
+    // SAFETY: the caller's promise.
+    map.filter(|_| HAS_NAMESPACES.load(Relaxed))
+        .inspect(|map| unsafe { interpose::redirect_namespace(map) });
 }
 
 #[used]
@@ -55,6 +76,9 @@ unsafe extern "C" fn __gmon_start__(_: usize, arguments: Strings, environment: S
 fn opening(real: &'static Real) -> *mut c_void {
     start_under_musl();
     keeping_errno(interpose::opening);
+    if !thread::current().has_opened.replace(true) {
+        OPENERS.fetch_add(1, Relaxed);
+    }
     onwards(real)
 }
 
