@@ -166,7 +166,7 @@ pub unsafe fn common(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words)
         |returned| match returned.succeeded.then(|| Returned::fate(call, order)) {
             Some(fate @ (Fate::Done | Fate::Enqueued)) => {
                 let copy = copy(call.words);
-                let way = copy.way();
+                let way = copy.way(fate);
                 if returned.is_in_runtime {
                     thread::current().copy_ends.set(way.noted());
                 }

@@ -56,7 +56,7 @@ pub fn numbered(number: Option<u16>) -> Device {
 
 impl End {
     #[inline(always)]
-    fn memory(self) -> (Option<bool>, Option<bool>, Option<u16>) {
+    fn memory(self, has_failed: bool) -> (Option<bool>, Option<bool>, Option<u16>) {
         let (named, address) = match self {
             End::Host(address) => (Some(false), address),
             // A query costs more than all the counting.
@@ -70,6 +70,8 @@ impl End {
             End::Unread => return (None, None, None),
         };
         match query::memory_at(address) {
+            // The driver takes a bad address for pageable memory.
+            Some(Memory::Host(false)) if has_failed && named == Some(true) => (named, None, None),
             Some(Memory::Host(pinned)) => (Some(false), Some(pinned), None),
             // Managed memory is wherever it was last used, so the call's word stands.
             Some(Memory::Device(_)) if named == Some(false) && query::is_managed(address) => {
@@ -104,14 +106,14 @@ impl Copy {
 
     /// Its event, on this thread's device if its ends name none.
     pub fn event(self, fate: Fate) -> Event {
-        let way = self.way();
+        let way = self.way(fate);
         Way { number: way.number.or_else(query::current_device), ..way }.event(self.bytes, fate)
     }
 
     #[inline(always)]
-    pub fn way(self) -> Way {
-        let (from_device, from_pinned, from_number) = self.from.memory();
-        let (to_device, to_pinned, to_number) = self.to.memory();
+    pub fn way(self, fate: Fate) -> Way {
+        let (from_device, from_pinned, from_number) = self.from.memory(fate == Fate::Failed);
+        let (to_device, to_pinned, to_number) = self.to.memory(fate == Fate::Failed);
         let (activity, pinned, number) = match from_device.zip(to_device) {
             Some((false, true)) => (Activity::HOST_TO_DEVICE, from_pinned, to_number),
             Some((true, false)) => (Activity::DEVICE_TO_HOST, to_pinned, from_number),

@@ -17,7 +17,9 @@ SCRIPT = """
 import time
 start = time.perf_counter()
 import torch
-print(time.perf_counter() - start, flush=True)
+seconds = time.perf_counter() - start
+libraries = {line.split()[-1] for line in open("/proc/self/maps") if " r-xp " in line and "/" in line}
+print(seconds, len(libraries), flush=True)
 """
 
 
@@ -45,6 +47,6 @@ def measure(iolens: Path, python: Path, folder: Path, repeats: int) -> list[Samp
     for _ in range(repeats):
         with tempfile.TemporaryDirectory(dir=folder) as logs:
             env = {**os.environ, "LD_PRELOAD": preloads, "IOLENS_LOG_DIR": logs}
-            seconds, *_, libraries, added = output_of([python, "-c", SCRIPT], env).split()
+            seconds, libraries, added = output_of([python, "-c", SCRIPT], env).split()
         samples.append(Sample(float(seconds), int(libraries), int(added) / 1e9))
     return samples

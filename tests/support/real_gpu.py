@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from support import cuda, process
+from support import process
 from support.job import Job
 from support.process import Argument
 from support.workloads import SOURCES
@@ -75,8 +75,9 @@ def nvcc(name: str, *arguments: Argument) -> Path:
 
 
 def cufile() -> tuple[Path, Path]:
-    """libcufile and its header: the toolkit's, or else those of the wheel that PyTorch brings."""
-    for folder in (toolkit(), cuda.PACKAGES / "nvidia/cu13", cuda.PACKAGES / "nvidia/cufile"):
+    """libcufile and its header: those of the first wheel that has them, or else the toolkit's."""
+    wheels = [Path(path, "nvidia", name) for path in sys.path for name in ("cu13", "cufile")]
+    for folder in (*wheels, toolkit()):
         for library in folder.glob("lib*/libcufile.so.0"):
             return library, folder / "include" / "cufile.h"
     pytest.skip("libcufile is not installed")
