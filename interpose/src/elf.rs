@@ -419,7 +419,7 @@ impl Object {
             }
             let ([count, first, filter_words, shift], hash) =
                 (*table.cast::<[u32; 4]>(), name.hash);
-            let word = *table.add(4).cast::<u64>().add((hash / 64 & (filter_words - 1)) as usize);
+            let word = *table.add(4).cast::<u64>().add(((hash / 64) & (filter_words - 1)) as usize);
             if word >> (hash % 64) & word >> (hash.wrapping_shr(shift) % 64) & 1 == 0 {
                 return;
             }
