@@ -1,5 +1,6 @@
 """A file has one record, under its true name, whatever symbolic links lead to it."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -129,6 +130,12 @@ def test_mpiio_and_posix_agree_on_the_name(job, any_mpi):
     job.calls("mpi_open link/f", "mpi_write_at 10 %r*10", "mpi_close", mpi=any_mpi, ranks=2)
     for layer in ("mpiio", "posix"):
         assert job.files(layer)["real/deep/f"]["bytes_written"] == 20
+
+
+def test_hdf5_and_posix_agree_on_the_name(job):
+    job.run([sys.executable, "-c", "import h5py; h5py.File('chain/f.h5', 'w')['x'] = [1]"])
+    assert set(job.files("hdf5")) == {"real/deep/f.h5", "real/deep/f.h5:/x"}
+    assert job.files()["real/deep/f.h5"]["writes"] > 0
 
 
 def test_links_cost_system_calls_once_per_folder(job):

@@ -95,8 +95,8 @@ impl Plan {
             return Choice::Keep;
         }
         // SAFETY: a name is a C string.
-        match unsafe { self.route(name.as_ptr()) } {
-            Some((table, _)) if !(table.is_library)(definer) => Choice::Keep,
+        match unsafe { self.route(name.as_ptr()) }.filter(|(table, _)| (table.is_library)(definer))
+        {
             Some((_, route)) if !is_foreign => {
                 route.try_wrap(address).map_or(Choice::Miss, Choice::Use)
             }

@@ -67,12 +67,14 @@ pub static ROUTES: Table = routes! {
     },
 };
 
-unsafe fn int(call: &Intercepted<'_>, number: c_long) -> usize {
+/// As [`counting`], for a function that returns an `int`.
+pub unsafe fn int(call: &Intercepted<'_>, number: c_long) -> usize {
     // SAFETY: the caller's promise.
     unsafe { counting(call, number, |result| (result as c_int).into()) }
 }
 
-unsafe fn long(call: &Intercepted<'_>, number: c_long) -> usize {
+/// The same, for one that returns a `long`.
+pub unsafe fn long(call: &Intercepted<'_>, number: c_long) -> usize {
     // SAFETY: the caller's promise.
     unsafe { counting(call, number, |result| result as c_long) }
 }

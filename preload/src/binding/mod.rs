@@ -1,5 +1,6 @@
 //! How calls come to this library: which functions are redirected, and when.
 
+mod ahead;
 mod direct;
 mod dlsym;
 mod loader;
@@ -18,7 +19,7 @@ use recorder::sys::{arch, keeping_errno};
 use crate::process::Strings;
 
 /// The tables of routes, each with the layer that the user may ask to skip.
-const TABLES: [(Option<Layer>, &Table); 17] = [
+const TABLES: [(Option<Layer>, &Table); 18] = [
     (Some(Layer::CUDA), &cuda_shim::DRIVER),
     (Some(Layer::CUDA_RUNTIME), &cuda_shim::RUNTIME),
     (Some(Layer::CUFILE), &cuda_shim::CUFILE),
@@ -29,6 +30,7 @@ const TABLES: [(Option<Layer>, &Table); 17] = [
     (Some(Layer::MPIIO), &mpi_shim::TRANSFER_ROUTES),
     (Some(Layer::MPIIO), &mpi_shim::END_ROUTES),
     (None, &mpi_shim::SESSION_ROUTES),
+    (None, &ahead::ROUTES),
     (None, &crate::aio::libaio::ROUTES),
     (None, &crate::aio::liburing::ROUTES),
     (None, &crate::aio::posix::ROUTES),
@@ -68,6 +70,9 @@ fn start(arguments: Option<Strings>) -> bool {
             let takes_part = crate::process::join(arguments);
             PLAN.adopt(|place| match TABLES[place].0 {
                 Some(layer) => process::is_recording() && !process::skips(layer),
+                None if core::ptr::eq(TABLES[place].1, &ahead::ROUTES) => {
+                    process::is_recording() && ahead::is_present()
+                }
                 None => takes_part,
             });
             interpose::redirect_new(Occasion::Loading);

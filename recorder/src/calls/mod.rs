@@ -15,7 +15,7 @@ pub mod device;
 mod ending;
 pub mod exec;
 mod fileless;
-mod foreign;
+pub mod foreign;
 pub mod handle;
 mod lustre;
 pub mod meta;

@@ -82,7 +82,12 @@ impl Busy {
     /// # Safety
     /// The real call must have accepted the request's path.
     #[inline(never)]
-    unsafe fn opened<const IS_STREAM: bool>(&self, request: &Request, fd: c_int, span: Span) {
+    pub(super) unsafe fn opened<const IS_STREAM: bool>(
+        &self,
+        request: &Request,
+        fd: c_int,
+        span: Span,
+    ) {
         let Request { path, flags, mode, .. } = *request;
         let layer = if IS_STREAM { Layer::STDIO } else { Layer::POSIX };
         let is_unnamed = flags & libc::O_TMPFILE == libc::O_TMPFILE;

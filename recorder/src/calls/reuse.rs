@@ -67,7 +67,7 @@ pub(super) fn ending() {
 /// Makes the log say so if `fd` has become another file.
 fn check(fd: c_int, descriptor: &Descriptor) -> Option<()> {
     let tag = descriptor.tag();
-    let mark = descriptor.watched().map(|mark| mark & !SAMPLED)?;
+    let mark = descriptor.watched().map(|mark| mark & !SAMPLED).filter(|&mark| mark != 0)?;
     // A forked child leaves what it inherited to its parent.
     tag.file()?.name().filter(|(owner, _)| process::is_current(owner))?;
     let now = mark_of(&attributes::at(fd, c"").ok()?);
