@@ -22,9 +22,9 @@ def family(build):
     return build("family")
 
 
-def assert_killed(job, count, expected):
+def assert_killed(job, count, expected, complete=False):
     summary = job.summary()
-    assert (summary["job"]["complete"], len(summary["killed"])) == (False, count)
+    assert (summary["job"]["complete"], len(summary["killed"])) == (complete, count)
     assert writes(job) == {"a": expected}
     job.assert_tidy()
 
@@ -39,7 +39,7 @@ def kill_tree(job, family):
 @DEATHS
 def test_a_dead_workers_calls_are_in_the_log_that_its_parent_writes(job, family, death):
     job.run([family, "die", "worker", int(death)])
-    assert_killed(job, 1, (7, 151))
+    assert_killed(job, 1, (7, 151), complete=death == SIGTERM)
     assert job.summary()["unfinished_calls"] == []
 
 

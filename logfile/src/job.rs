@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Layer, Nanos, Operation, Rank, WallTime};
+use crate::{Counter, Counters, Layer, Nanos, Operation, Rank, WallTime};
 
 /// The scheduler's name for a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -172,6 +172,13 @@ pub struct Losses {
 impl Losses {
     /// The most entries of each list.
     pub const LIMIT: usize = 1000;
+
+    /// Whether the totals of the `process` layer tell of a kill that may have cost calls, or the
+    /// job its end. A process that was only stopped, as `sort` is by `head`, is no such one.
+    pub fn cut_short(process: &Counters) -> bool {
+        process[Counter::KilledProcesses] > process[Counter::StoppedProcesses]
+            || process[Counter::FailedProcesses] > 0
+    }
 
     /// Adds the entries of `other`.
     pub fn merge(&mut self, other: Losses) {

@@ -104,5 +104,7 @@ fn killed_jobs_log_still_says_that_it_is_incomplete_after_two_conversions() {
     let (once, origin) = through(&profile, Format::V3_41);
     let mut file = Cursor::new(Vec::new());
     write_as(&once, Some(&origin), Format::V3_21, &mut file).unwrap();
-    assert!(is_told(&origin) && is_told(&profile_of(file.get_ref()).unwrap().1));
+    let (twice, second_origin) = profile_of(file.get_ref()).unwrap();
+    assert!(is_told(&origin) && is_told(&second_origin));
+    assert!(!once.is_complete() && !twice.is_complete());
 }

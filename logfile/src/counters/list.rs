@@ -360,4 +360,10 @@ counters! {
     UnseenPrograms "unseen_programs" Sum,
     /// Signs that a file system in another preload took calls that could not be counted.
     ForeignFileSystems "foreign_file_systems" Sum,
+    /// Those of `killed_processes` that left nothing uncounted, and whose end was not the job's.
+    StoppedProcesses "stopped_processes" Sum,
+    /// Children that their parent saw crash, or get a `SIGKILL` that the job had not sent.
+    FailedProcesses "failed_processes" Sum,
+    /// Set in a Darshan log that was converted from an incomplete log.
+    IncompleteSources "incomplete_sources" Max,
 }

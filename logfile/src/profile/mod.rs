@@ -240,7 +240,7 @@ impl Profile {
         self.parts.iter().filter(pending).map(|part| part.host.as_str()).collect()
     }
 
-    /// Whether every process of every rank exited, and all that they counted is here.
+    /// Whether every rank ran to its end, and all the calls of its processes are here.
     pub fn is_complete(&self) -> bool {
         let process = self.totals().remove(&Layer::PROCESS).unwrap_or_default();
         self.is_complete_given(&process, &self.missing_ranks())
@@ -248,7 +248,8 @@ impl Profile {
 
     /// The same, given the totals of the `process` layer and the `missing` ranks.
     pub fn is_complete_given(&self, process: &Counters, missing: &[(u32, u32)]) -> bool {
-        process[Counter::KilledProcesses] == 0
+        !Losses::cut_short(process)
+            && process[Counter::IncompleteSources] == 0
             && process[Counter::LostCalls] == 0
             && process[Counter::PartialModules] == 0
             && Gap::among(process).next().is_none()

@@ -1,11 +1,11 @@
-//! The calls that tell how a child ended. One that exits by an inline system call passes no hook,
-//! and only its parent knows that it was not killed.
+//! The calls that end a child, or tell how it ended. Only its parent knows whether one that passed
+//! no hook at its end has exited, was stopped, or crashed.
 
 use core::ffi::{c_int, c_void};
 
 use interpose::hook;
 use libc::{CLD_DUMPED, CLD_EXITED, CLD_KILLED, id_t, idtype_t, pid_t, siginfo_t};
-use recorder::process::unseen;
+use recorder::process::stopping;
 
 /// Makes `real`, which stores a child's status where it is told, and returns that child.
 ///
@@ -19,12 +19,22 @@ unsafe fn waiting(wanted: *mut c_int, real: impl FnOnce(*mut c_int) -> pid_t) ->
     if let Some(status) = (child > 0).then(|| unsafe { status.read_unaligned() })
         && (libc::WIFEXITED(status) || libc::WIFSIGNALED(status))
     {
-        unseen::ended(child as u32, libc::WIFSIGNALED(status));
+        stopping::reaped(child as u32, libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)));
     }
     child
 }
 
 hook! {
+    fn kill(which: pid_t, signal: c_int) -> c_int {
+        stopping::signalling(which.unsigned_abs(), signal);
+        real(which, signal)
+    }
+
+    fn killpg(group: pid_t, signal: c_int) -> c_int {
+        stopping::signalling(group.unsigned_abs(), signal);
+        real(group, signal)
+    }
+
     fn wait(status: *mut c_int) -> pid_t {
         waiting(status, |status| real(status))
     }
@@ -47,7 +57,7 @@ hook! {
             && let Some(info) = info.as_ref().filter(|info| matches!(info.si_code, CLD_EXITED | CLD_KILLED | CLD_DUMPED))
             && info.si_pid() > 0
         {
-            unseen::ended(info.si_pid() as u32, info.si_code != CLD_EXITED);
+            stopping::reaped(info.si_pid() as u32, (info.si_code != CLD_EXITED).then(|| info.si_status()));
         }
         result
     }

@@ -5,7 +5,7 @@ use core::ffi::{c_char, c_int, c_void};
 use interpose::{hook, jump};
 use libc::{EOF, FILE, size_t, ssize_t};
 use logfile::Direction::{self, Read};
-use recorder::calls::stream::{Access, File, last_read, push_back};
+use recorder::calls::stream::{Access, File, inlining, last_read, push_back};
 
 use super::{READ, READ_UNLOCKED, UNKNOWN, items, measuring, moving, stdin, whole};
 
@@ -64,9 +64,15 @@ hook! {
         whole(READ, stream, 1, || real(stream))
     }
 
-    // The inlined `getc` calls `__uflow` when the buffer is empty.
-    fn fgetc_unlocked | getc_unlocked | __uflow (stream: *mut FILE) -> c_int {
+    fn fgetc_unlocked | getc_unlocked (stream: *mut FILE) -> c_int {
         whole(READ_UNLOCKED, stream, 1, || real(stream))
+    }
+
+    // The inlined `getc` calls it when the buffer is empty.
+    fn __uflow(stream: *mut FILE) -> c_int {
+        let byte = whole(READ_UNLOCKED, stream, 1, || real(stream));
+        inlining(stream, Read);
+        byte
     }
 
     fn __underflow(stream: *mut FILE) -> c_int {

@@ -56,7 +56,10 @@ hook! {
 
     // The inlined `putc` calls it when the buffer is full. With `EOF` it only flushes.
     fn __overflow(stream: *mut FILE, byte: c_int) -> c_int {
-        moving(WRITE_UNLOCKED, stream, UNKNOWN, || real(stream, byte), |result| u64::from(byte != EOF && result != EOF))
+        let moved = |result| u64::from(byte != EOF && result != EOF);
+        let result = moving(WRITE_UNLOCKED, stream, UNKNOWN, || real(stream, byte), moved);
+        recorder::calls::stream::inlining(stream, logfile::Direction::Write);
+        result
     }
 
     fn putchar(byte: c_int) -> c_int {

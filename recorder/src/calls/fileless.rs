@@ -17,7 +17,22 @@ pub fn count(counter: Counter, amount: u64) {
 #[inline]
 pub fn count_other(direction: Direction, bytes: u64) {
     match Lane::ready() {
-        Some(lane) => lane.log.other[direction as usize].add(bytes),
-        None => process::keep_other(direction, bytes),
+        Some(lane) => {
+            lane.log.other[direction as usize].add(bytes);
+            lane.log.is_piping.set(0);
+        }
+        None => {
+            process::keep_other(direction, bytes);
+            note_piping(false);
+        }
     }
+}
+
+/// Notes whether this thread is about to write to what is no file, until [`count_other`]. A process
+/// that dies there has lost its reader.
+#[inline]
+pub(super) fn note_piping(is_piping: bool) {
+    let shared = || process::running().map(|process| &process.arena.header().is_piping);
+    let note = Lane::ready().map(|lane| &lane.log.is_piping).or_else(shared);
+    note.inspect(|note| note.set(is_piping.into()));
 }

@@ -32,6 +32,7 @@ use core::ffi::c_int;
 use call::Routine;
 pub use call::{Call, is_in_call};
 pub use ending::{exiting, jumping, leaving};
+use fileless::note_piping;
 pub use fileless::{count, count_other};
 
 use crate::sys;

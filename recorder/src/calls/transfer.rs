@@ -54,7 +54,7 @@ pub fn transfer(
         let result = real();
         match call {
             Unusual::Counted(call) => call.transferred(direction, position, result, aligned),
-            Unusual::Other if result > 0 => calls::count_other(direction, result as u64),
+            Unusual::Other => calls::count_other(direction, result.max(0) as u64),
             Unusual::Stranger if result > 0 => foreign::stranger_moved_bytes(),
             _ => {}
         }
@@ -91,7 +91,10 @@ fn begin_unusual(fd: c_int, direction: Direction) -> Unusual {
     match Call::begin(fd, Layer::POSIX, direction.into()) {
         Some(call) => Unusual::Counted(call),
         None if foreign::is_stranger(fd) => Unusual::Stranger,
-        None => Unusual::Other,
+        None => {
+            calls::note_piping(direction == Direction::Write);
+            Unusual::Other
+        }
     }
 }
 

@@ -72,6 +72,8 @@ pub struct Buffer {
     holders_marks: Marks,
     /// The owner's marks of a second stream on the descriptor.
     aside: Marks,
+    /// The address of the segment that counts it among its inlined streams, or zero.
+    pub declared_in: AtomicUsize,
     in_use: AtomicBool,
     /// Set once there is a sign of inlined calls.
     is_inlined: AtomicBool,

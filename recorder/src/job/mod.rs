@@ -149,12 +149,8 @@ pub(crate) fn standing_with(
     let arguments = command::arguments(&mut secrets);
     let role = command::role(&arguments);
     let (scheduler, mut launch) = (launch::scheduler(env), launch::innermost(env));
-    let folders = [env.get("IOLENS_LOG_DIR"), env.get("IOLENS_SPOOL_DIR"), env.get(RUN_VARIABLE)];
-    let handing = Handing::new(env, &scheduler, &launch);
-    let circumstances = hash(&(handing.placement, folders));
-
-    let inherited = env.get(JOB_VARIABLE).and_then(decode::<Membership>);
-    let inherited = inherited.filter(|job| job.circumstances == circumstances);
+    let (folders, handing) = (folders(env), Handing::new(env, &scheduler, &launch));
+    let (circumstances, inherited) = inherited(env, &handing);
     let founder = inherited.is_none();
     let mut job = inherited.unwrap_or_else(|| {
         let run = env.text(RUN_VARIABLE).and_then(|tag| u64::from_str_radix(&tag, 16).ok());
@@ -242,6 +238,24 @@ pub(crate) fn standing_with(
         secrets: secrets.digests().into(),
     };
     Standing { origin, recorded, takes_part, founder, exports, handing }
+}
+
+fn folders(env: &Environment) -> [Option<&[u8]>; 3] {
+    ["IOLENS_LOG_DIR", "IOLENS_SPOOL_DIR", RUN_VARIABLE].map(|name| env.get(name))
+}
+
+/// A hash of all that a job is derived from, and the job that was handed down if that still holds.
+fn inherited(env: &Environment, handing: &Handing) -> (u64, Option<Membership>) {
+    let circumstances = hash(&(handing.placement, folders(env)));
+    let job = env.get(JOB_VARIABLE).and_then(decode::<Membership>);
+    (circumstances, job.filter(|job| job.circumstances == circumstances))
+}
+
+/// Whether a program that starts with `env` will take part in `job`.
+pub fn is_kept_by(env: &Environment, job: &Membership) -> bool {
+    let handing = Handing::new(env, &launch::scheduler(env), &launch::innermost(env));
+    inherited(env, &handing).1.is_some_and(|it| it.identity == job.identity && !it.below_launcher)
+        && !Settings::read(env).disable
 }
 
 fn hash(value: &impl Serialize) -> u64 {

@@ -17,6 +17,8 @@ use crate::sys::workshop;
 const LEAST_BUDGET: u64 = 256 << 10;
 /// How many secrets a job's processes can tell each other of.
 pub(crate) const SHARED_SECRETS: usize = 256;
+/// How many processes a job knows to be between two images.
+pub(crate) const AWAITED: usize = 32;
 
 /// What a job's processes on one node share. It starts as zeros.
 #[repr(C)]
@@ -52,6 +54,12 @@ pub struct JobState {
     pub(crate) roots: AtomicI32,
     /// Programs that were started without the library, until a root counts them.
     pub(crate) unseen_programs: AtomicI32,
+    /// Processes that the job has told to end, in any slots, until their parents have seen them do so.
+    pub(crate) signalled: [AtomicU32; 32],
+    /// Processes that are between two images, and so hold no lock, in any slots.
+    pub(crate) awaited: [AtomicU32; AWAITED],
+    /// When the latest of those left, in seconds of the wall clock.
+    pub(crate) awaited_since: AtomicU32,
     /// The identities of some programs that are known to load the library.
     pub(crate) programs: [AtomicU64; 32],
     /// See [`JobState::counting`].

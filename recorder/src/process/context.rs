@@ -16,7 +16,7 @@ use secrets::Secrets;
 use super::confined::Means;
 use super::kernel::KernelTotals;
 use super::notice::stderr_identity;
-use super::unseen;
+use super::{successor, unseen};
 use crate::clock::{self, Anchor};
 use crate::job::{self, Origin};
 use crate::segment::layout::{Header, flag};
@@ -101,6 +101,7 @@ pub unsafe fn initialise() -> bool {
         let is_root = context.origin.job.root == pid;
         let follows_root = is_root && context.exports.is_empty();
         context.member().inspect(|member| context.catch_up_on_troubles(member, follows_root));
+        successor::arrive(context, pid);
         unseen::count_root(context, (is_root && context.recorded).into());
         // The image before may have ended in an inline `exec`, as a Go program's does.
         if super::running().is_none() {
@@ -108,8 +109,10 @@ pub unsafe fn initialise() -> bool {
         }
     });
     // Should the command make only inline system calls, `iolens run` needs this to make a log of.
+    // And a root's later image needs it to show a kill, beside the counts of the earlier ones.
     let job = &context.origin.job;
-    if job.identity.run != 0 && !job.launched && job.root == context.origin.command.pid {
+    let is_command = job.identity.run != 0 && !job.launched;
+    if job.root == context.origin.command.pid && (is_command || context.exports.is_empty()) {
         super::current();
     }
     context.takes_part
@@ -219,6 +222,9 @@ impl Context {
         };
         self.has_joined.store(true, Relaxed);
         member.state.share_secrets(&self.origin.secrets);
+        if self.recorded {
+            sys::kernel::io::charge_to(&member.state.own_io);
+        }
         let member = Box::leak(Box::new(member));
         if self.member.compare_exchange(ptr::null_mut(), member, AcqRel, Acquire).is_err() {
             member.release();

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 
 use logfile::{Counter, Gap};
 
-use super::{Context, Process, confined, root, running, start, unseen};
+use super::{Context, Process, confined, root, running, start, successor, unseen};
 use crate::clock::Anchor;
 use crate::publish::{self, Delivery, Failure};
 use crate::segment::arena::Slab;
@@ -66,10 +66,10 @@ fn add_totals(context: &Context, process: &Process, measures: bool, mut other: [
     let (slab, state) = (Slab::default(), context.joined().map(|member| member.state));
     if measures {
         context.kernel.advance(|counter, amount| process.add(&slab, counter, amount));
+        for (other, own) in other.iter_mut().zip(sys::kernel::io::charged()) {
+            *other += own.swap(0, Relaxed);
+        }
         if let Some(state) = state {
-            for (other, own) in other.iter_mut().zip(&state.own_io) {
-                *other += own.swap(0, Relaxed);
-            }
             let take = |programs| (programs > 0).then_some(0);
             let programs = state.unseen_programs.fetch_update(SeqCst, SeqCst, take).unwrap_or(0);
             process.add(&slab, Counter::UnseenPrograms, programs as u64);
@@ -119,6 +119,9 @@ pub(super) fn finish(
                 member.state.own_io[direction].fetch_add(bytes, Relaxed);
             }
         });
+    }
+    if successor::is_announced() {
+        return member.release();
     }
     // The root of a tree is mostly its last process, and then has nothing to fold.
     let ends_tree = job.root == sys::pid() && job.ranks == 1;

@@ -6,7 +6,10 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use logfile::Counter;
 
-use super::{Context, Process, context, delivery, gap, is_guest, root, running, start, unseen};
+use super::{
+    Context, Process, context, delivery, gap, is_guest, root, running, start, stopping, successor,
+    unseen,
+};
 use crate::segment::arena::Slab;
 use crate::segment::layout::state;
 use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
@@ -202,7 +205,10 @@ pub fn resume(abandoned: u64) {
     let _held = workshop::hold_signals();
     if context.joined().is_none() {
         workshop::run(|| context.member());
+        // The log that was written meanwhile is not the job's I/O.
+        workshop::run(|| unseen::measures(context).then(|| context.kernel.advance(|_, _| {})));
     }
+    successor::arrive(context, crate::sys::pid());
     unseen::count_root(context, unseen::measures(context).into());
     root().stage.reopen();
     if let Some(process) = running() {
@@ -239,6 +245,9 @@ pub fn end<T>(
         abandon(process, in_flight(process).uncounted);
     };
     let deliver = || {
+        if !replacing && unseen::measures(context) {
+            stopping::await_signalled(context);
+        }
         delivery::finish(context, replacing, true, drain);
         // A thread may have begun a call in the very instant in which the segment was retired.
         if let late @ 1.. = ending.late.load(SeqCst).saturating_sub(abandoned.load(Relaxed))

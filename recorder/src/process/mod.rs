@@ -12,6 +12,8 @@ mod handover;
 mod kernel;
 mod notice;
 mod start;
+pub mod stopping;
+pub mod successor;
 pub mod unseen;
 mod working_folder;
 
@@ -65,6 +67,8 @@ struct Root {
     has_vforked: AtomicBool,
     /// Set once an exit has waited for the other threads to end.
     has_awaited_threads: AtomicBool,
+    /// Set while this process is about to become an image that stays in its job.
+    has_successor: AtomicBool,
     /// Bytes of pipes and the like, from threads that had no lane to count them in.
     other: [AtomicU64; 2],
 }
@@ -219,8 +223,12 @@ impl Process {
         self.presumed_lost_in.inspect(|job| _ = job.lost.fetch_sub(1, Relaxed));
     }
 
-    fn flag(&self, flag: u32) {
-        self.arena.header().flags.fetch_or(flag, AcqRel);
+    #[inline]
+    pub(crate) fn flag(&self, flag: u32) {
+        let flags = &self.arena.header().flags;
+        if flags.load(Relaxed) & flag != flag {
+            flags.fetch_or(flag, AcqRel);
+        }
     }
 
     /// Whether some of its counts are where no other process can read them.

@@ -64,21 +64,22 @@ pub fn makes_direct_calls() {
     gap::count(Counter::UnseenPrograms, 1);
 }
 
-/// Notes how the image of the process `pid` has ended. That it was not killed is news only if it
-/// left by a system call that passed no hook.
-pub fn ended(pid: u32, was_killed: bool) {
+/// Notes how the image of the process `pid` has ended, and tells whether it left its segment open.
+/// That it was not killed is news only if it left by a system call that passed no hook.
+pub(super) fn ended(pid: u32, was_killed: bool) -> bool {
     let Some((context, member)) = context::made().and_then(|it| Some((it, it.joined()?))) else {
-        return;
+        return false;
     };
     let (slot, rank) = (member.state.counting(pid), context.origin.job.rank);
     if slot.load(Relaxed) != pid {
-        return;
+        return false;
     }
     if !was_killed {
         workshop::run(|| member.rank_folder(rank).map(|it| spool::mark_exited(&it, pid, false)));
     }
     // Release pairs with a fold that has waited for this.
     let _ = slot.compare_exchange(pid, 0, Release, Relaxed);
+    true
 }
 
 /// Whether this process is a root that will count the kernel's totals.

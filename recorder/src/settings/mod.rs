@@ -39,6 +39,11 @@ impl Environment {
         Environment(packed::unpack(sys::environment()), File::read(file_path()))
     }
 
+    /// The one that a program would find in `entries`, with no settings file.
+    pub(crate) fn of_entries(entries: Vec<Vec<u8>>) -> Self {
+        Environment(packed::unpack(entries), File::default())
+    }
+
     /// One of the given `NAME=value` entries, with no settings file.
     pub fn of(entries: &[&str]) -> Self {
         let entries = entries.iter().map(|entry| entry.as_bytes().to_vec());

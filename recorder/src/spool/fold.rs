@@ -245,28 +245,25 @@ fn fold_once(folder: &Dir, job: &JobState) -> Result<bool> {
     let (Some(new), damaged) = gather(folder, &taken, None, &job.secrets())? else {
         return Ok(false);
     };
-    let [read, written] = absorb(folder, job, (new, damaged), taken, pieces)?;
-    job.own_io[0].fetch_add(read, Relaxed);
-    job.own_io[1].fetch_add(written, Relaxed);
-    Ok(true)
+    absorb(folder, job, (new, damaged), taken, pieces).map(|()| true)
 }
 
 /// Adds data from outside the job to a locked folder.
 pub(super) fn add(folder: &Dir, job: &JobState, bundle: Bundle) -> Result<()> {
     let mut pieces = survey(folder, Some(job))?;
     pieces.retain(|source| source.name.ends_with(PIECE));
-    absorb(folder, job, (bundle, 0), Vec::new(), pieces).map(drop)
+    absorb(folder, job, (bundle, 0), Vec::new(), pieces)
 }
 
 /// Stores the data that was gathered from the sources `taken`, in place of those and of the smaller
-/// `pieces`. Returns the bytes that it read and wrote.
+/// `pieces`.
 fn absorb(
     folder: &Dir,
     job: &JobState,
     (new, damaged): (Bundle, u64),
     mut taken: Vec<Source>,
     mut pieces: Vec<Source>,
-) -> Result<[u64; 2]> {
+) -> Result<()> {
     // Only pieces that are not much larger are merged in, so that a small process never pays for
     // rewriting a large job's data, and there are logarithmically few pieces.
     pieces.sort_unstable_by_key(|piece| piece.size);
@@ -278,10 +275,8 @@ fn absorb(
     };
     pieces.truncate(pieces.iter().take_while(fits).count());
     let (old, also_damaged) = gather(folder, &pieces, None, &job.secrets())?;
-    let Some(mut bundle) = Bundle::join([new].into_iter().chain(old)) else { return Ok([0; 2]) };
+    let Some(mut bundle) = Bundle::join([new].into_iter().chain(old)) else { return Ok(()) };
     bundle.admit_loss(damaged + also_damaged);
-
-    let read = pieces.iter().map(|piece| piece.size).sum();
     taken.append(&mut pieces);
-    Ok([read, store(folder, job, &bundle, &taken)?])
+    store(folder, job, &bundle, &taken).map(drop)
 }

@@ -15,7 +15,7 @@ use secrets::Secrets;
 
 use super::{Label, Parcel, Spool};
 use crate::job::JobState;
-use crate::job::state::SHARED_SECRETS;
+use crate::job::state::{AWAITED, SHARED_SECRETS};
 use crate::settings::Settings;
 use crate::sys::dir::{self, Dir, Errno, File, Locked, Result};
 use crate::sys::kernel::fs::{self, AtFlags, FallocateFlags, FlockOperation, OFlags};
@@ -28,6 +28,8 @@ const STATE_SIZE: usize = 4096;
 const _: () = assert!(size_of::<JobState>() <= STATE_SIZE);
 /// How often a process tries to join a job that another is closing just then.
 const ATTEMPTS: u32 = 200;
+/// The longest that a program is given to load, in seconds.
+const LOADING: u64 = 60;
 
 /// Some words of a [`JobState`], read without joining the job.
 #[derive(Clone, Default)]
@@ -38,6 +40,9 @@ pub(super) struct Glance {
     reduced: u32,
     saved: u32,
     pub secrets: Secrets,
+    /// The processes whose next image has not joined.
+    pub awaited: Vec<u32>,
+    awaited_since: u32,
 }
 
 impl Glance {
@@ -66,7 +71,10 @@ impl Glance {
         };
         let digests =
             (core::mem::offset_of!(JobState, secrets)..).step_by(8).take(SHARED_SECRETS).map(word);
+        let awaited = (core::mem::offset_of!(JobState, awaited)..).step_by(4).take(AWAITED);
         Glance {
+            awaited: awaited.map(half).filter(|&pid| pid != 0).collect(),
+            awaited_since: half(core::mem::offset_of!(JobState, awaited_since)),
             secrets: digests.take_while(|&digest| digest != 0).collect(),
             reduced: half(core::mem::offset_of!(JobState, reduced)),
             saved: half(core::mem::offset_of!(JobState, saved)),
@@ -74,6 +82,14 @@ impl Glance {
             closing_id: word(core::mem::offset_of!(JobState, closing_id)),
             lost: word(core::mem::offset_of!(JobState, lost)),
         }
+    }
+
+    /// Whether a process is between two images, and so holds no lock. Its id may be another
+    /// namespace's, or its next image may not load the library after all, so that has a limit.
+    fn awaits_image(&self) -> bool {
+        let now = || sys::time::wall().0 / logfile::NANOS_PER_SECOND;
+        self.awaited.iter().any(|&pid| !sys::thread::has_ended(pid, pid))
+            && now().abs_diff(self.awaited_since.into()) < LOADING
     }
 
     /// Whether a save waits for the job's last part to replace it. A later reduction has done that.
@@ -254,7 +270,8 @@ pub(super) fn seal(user: &Dir, key: u64) -> Result<Parcel> {
     let state = Locked::alone(open_state(user, key)?).ok_or(Errno::AGAIN)?;
     check_current(user, key, &state)?;
     let folder = Locked::alone(user.enter(&job_name(key))?).ok_or(Errno::AGAIN)?;
-    let id = Some(Glance::of(&state).closing_id).filter(|&id| id != 0).unwrap_or_else(sys::random);
+    let glance = Some(Glance::of(&state)).filter(|it| !it.awaits_image()).ok_or(Errno::AGAIN)?;
+    let id = Some(glance.closing_id).filter(|&id| id != 0).unwrap_or_else(sys::random);
     let label = Label { key, id, followed_by: None, offered_to: None };
     user.rename(&job_name(key), user, &label.name())?;
     // Only now can no save be noted in it unseen.

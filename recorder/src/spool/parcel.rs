@@ -8,7 +8,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Part, Rank};
+use logfile::{Gap, Part, Rank};
 
 use super::fold::{self, Own, Source};
 use super::member::{Glance, STATE, job_name, rank_name, rank_names};
@@ -209,6 +209,10 @@ impl Parcel {
             None if lost > 0 => Err(Errno::BADMSG),
             bundle => Ok(bundle.map(|mut bundle| {
                 bundle.admit_loss(lost);
+                if let unseen @ 1.. = glance.awaited.len() as u64 {
+                    let counter = Gap::UnprofiledProgram.counter();
+                    bundle.add_to_processes([(counter, unseen)].into_iter().collect());
+                }
                 bundle.owed |= glance.has_save();
                 self.label.stamp(bundle)
             })),

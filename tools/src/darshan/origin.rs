@@ -105,7 +105,11 @@ impl Origin {
         }
         if let modules @ [_, ..] = &self.incomplete()[..] {
             let modules = modules.join(", ");
-            notes.push(format!("Darshan ran out of memory, so these lack records: {modules}."));
+            notes.push(if self.is_of_incomplete_log() {
+                format!("These modules lack calls: {modules}.")
+            } else {
+                format!("Darshan ran out of memory, so these lack records: {modules}.")
+            });
         }
         if let modules @ [_, ..] = &self.skipped()[..] {
             notes.push(format!("Modules that iolens does not read: {}.", modules.join(", ")));

@@ -42,11 +42,10 @@ impl About {
         let program = program.filter(|program| !program.is_empty()).unwrap_or(b"Unknown program");
         let id = name(id_with_step(job).as_bytes());
         let waited = percent(analysis.waited() as f64, analysis.run_time as f64);
-        let lacks_records = log.origin.as_ref().is_some_and(|of| !of.incomplete().is_empty());
         About {
             program: text::shorten(&name(program), 100, "…"),
             start: local_time(job.start),
-            is_complete: analysis.is_complete && !lacks_records,
+            is_complete: analysis.is_complete,
             figures: facts([
                 ("Run time", duration(job.run_time())),
                 ("Ranks", count(job.ranks.into())),

@@ -1,6 +1,6 @@
 //! What a log lacks or holds only roughly, in sentences.
 
-use logfile::{CommonValues, Counter, KilledProcess, Profile, UnfinishedCall};
+use logfile::{CommonValues, Counter, KilledProcess, Losses, Profile, UnfinishedCall};
 
 use super::transfers;
 use crate::analysis::Analysis;
@@ -34,7 +34,12 @@ fn losses(profile: &Profile, analysis: &Analysis) -> Vec<String> {
     let killed = processes[Counter::KilledProcesses].max(losses.killed.len() as u64);
     if killed > 0 {
         let names = some_of_many(losses.killed.iter().map(process), killed);
-        notes.push(format!("{} got killed or crashed: {names}.", counted(killed, "process")));
+        let killed = counted(killed, "process");
+        notes.push(if Losses::cut_short(processes) || processes[Counter::StoppedProcesses] == 0 {
+            format!("{killed} got killed or crashed: {names}.")
+        } else {
+            format!("{killed} got stopped, as by `kill` or a closed pipe, and no call was lost: {names}.")
+        });
     }
     let unfinished = processes[Counter::UnfinishedCalls].max(losses.unfinished.len() as u64);
     if unfinished > 0 {

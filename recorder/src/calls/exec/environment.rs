@@ -1,6 +1,7 @@
 //! The environment that a program is about to get. The kernel answers a bad pointer in it with an
 //! error, so one that is not the process's own is read with care.
 
+use alloc::vec::Vec;
 use core::ffi::{CStr, c_char};
 use core::ops::Range;
 use core::ptr;
@@ -112,14 +113,22 @@ impl Variables {
     /// Tells the job of the secrets among them. A shell keeps what it exports out of its own
     /// environment, so this is where it first shows.
     pub fn note_secrets(&self) {
-        let mut reader = self.reader.clone();
-        for index in 0..self.count {
-            let Some(entry) = reader.pointer(self.entries.wrapping_add(index)) else { return };
-            if let Some(entry) = reader.text(entry) {
-                let (name, value) = secrets::split_variable(entry);
-                process::note_variable(name, value);
-            }
+        for (name, value) in self.iter().map(secrets::split_variable) {
+            process::note_variable(name, value);
         }
+    }
+
+    /// A copy of `entries`. For the workshop.
+    pub fn copy_of(entries: Strings) -> Vec<Vec<u8>> {
+        Variables::at(entries).iter().flat_map(Variables::iter).map(<[u8]>::to_vec).collect()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut reader = self.reader.clone();
+        (0..self.count).filter_map(move |index| {
+            let entry = reader.pointer(self.entries.wrapping_add(index))?;
+            reader.text(entry)
+        })
     }
 
     /// Whether they lack the `LD_PRELOAD` by which this process got the library.

@@ -11,7 +11,7 @@ use environment::{Variables, passing_filters};
 pub use program::{Program, Prospect};
 
 use super::ending;
-use crate::process::{self, Context, confined, unseen};
+use crate::process::{self, Context, confined, successor, unseen};
 
 fn context() -> Option<&'static Context> {
     process::context().filter(|context| context.takes_part)
@@ -54,15 +54,18 @@ pub fn replace<R>(
     {
         variables.note_secrets();
     }
-    let start = || variables.passing(context, real);
-    let result = if is_guest {
-        process::share_all();
-        start()
-    } else {
-        let result = ending::leaving(is_retry, start);
+    let result = variables.passing(context, |passed| {
+        if is_guest {
+            process::share_all();
+            return real(passed);
+        }
+        if !prospect.is_unprofiled {
+            successor::announce(context, move || Variables::copy_of(passed));
+        }
+        let result = ending::leaving(is_retry, || real(passed));
         process::note_failed_exec(prospect.identity);
         result
-    };
+    });
     if let Some(notice) = notice {
         notice.withdraw(context);
     }

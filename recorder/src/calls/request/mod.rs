@@ -20,6 +20,7 @@ use logfile::{Counter, Direction, Kind, Layer};
 use super::Call;
 use super::transfer::{Position, is_aligned};
 use crate::calls;
+use crate::segment::layout::flag;
 use crate::{process, sys};
 
 /// The most buffers that the kernel takes in one vector.
@@ -85,6 +86,7 @@ impl Request {
     }
 
     fn of(file: Call, work: Work) -> Request {
+        process::running().inspect(|process| process.flag(flag::REQUESTS));
         Request { call: file.started(), work, owner: this_process() }
     }
 

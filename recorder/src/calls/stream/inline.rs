@@ -1,6 +1,7 @@
 //! Bytes that the inlined `getc` and `putc` move without a call. Each counts as a call of one byte.
 
 use core::ffi::c_int;
+use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use libc::FILE;
@@ -10,6 +11,9 @@ use super::{Access, Buffer, File, Moved, count};
 use crate::calls::{self, Call};
 use crate::descriptors::{self, Descriptor, OpenFile, Since};
 use crate::process;
+use crate::segment::arena::Slab;
+use crate::segment::layout::rule;
+use crate::segment::names::Names;
 
 /// Counts what was read and written inline since the last hook, and returns the stream's state.
 #[inline(never)]
@@ -97,11 +101,54 @@ fn count_inline(call: Option<Call>, buffer: &Buffer, moved: [u64; 2]) {
             calls::count_other(direction, bytes);
             continue;
         };
+        declare(call, buffer);
         call.finish(|lane, binding, bound| {
             let moved = Moved::untimed(bytes, bytes);
             let bytes = count(lane, binding, Some(buffer), direction, moved).unwrap_or(0);
             bound.account.chart_untimed(direction, bytes);
         });
+    }
+}
+
+/// Tells the segment that a kill would lose this stream's latest bytes.
+fn declare(call: Call, buffer: &Buffer) {
+    let Some(process) = process::running() else { return };
+    let (names, segment) =
+        (Names { arena: &process.arena, slab: &Slab::default() }, ptr::from_ref(process).addr());
+    if buffer.declared_in.load(Relaxed) != segment
+        && names.rules(call.place()) & rule::EXCLUDED == 0
+        && buffer.declared_in.swap(segment, Relaxed) != segment
+    {
+        process.arena.header().inlined_streams.fetch_add(1, Relaxed);
+    }
+}
+
+/// Takes that back for a stream that is being closed.
+pub(super) fn closing(fd: c_int) -> Option<()> {
+    let declared_in = &descriptors::get(fd)?.buffer.declared_in;
+    let process = process::running().filter(|_| declared_in.load(Relaxed) != 0)?;
+    if declared_in.swap(0, Relaxed) == ptr::from_ref(process).addr() {
+        process.arena.header().inlined_streams.fetch_sub(1, Relaxed);
+    }
+    Some(())
+}
+
+/// To be called after a call that only the inlined `getc` and `putc` make.
+///
+/// # Safety
+/// The stream must be null or open.
+#[inline(always)]
+pub unsafe fn inlining(stream: *mut FILE, direction: Direction) {
+    #[inline(never)]
+    fn declare_on(fd: c_int, buffer: &Buffer) {
+        Call::on(fd, Layer::STDIO).inspect(|&call| declare(call, buffer));
+    }
+    // SAFETY: the caller's promise.
+    if unsafe { File::presumed(stream) }.is_some_and(|file| file.room(direction) > 0)
+        // SAFETY: as above.
+        && let Some((_, fd, buffer)) = unsafe { known(stream) }
+    {
+        declare_on(fd, buffer);
     }
 }
 

@@ -8,7 +8,7 @@ mod served;
 mod timed;
 
 pub use control::{close, flush, push_back, seek};
-pub use inline::{inherited, locked, settle, settle_at_exit, settle_finally, unlocking};
+pub use inline::{inherited, inlining, locked, settle, settle_at_exit, settle_finally, unlocking};
 use libc::FILE;
 use logfile::Direction;
 use served::Familiar;

@@ -168,6 +168,9 @@ impl<'a> Begun<'a> {
     #[inline(always)]
     fn caught_up(file: &'a File, fd: c_int, direction: Direction) -> Begun<'a> {
         let call = Call::begin(fd, Layer::STDIO, direction.into());
+        if call.is_none() {
+            calls::note_piping(direction == Direction::Write);
+        }
         // Wide characters have a buffer of their own, whose state glibc keeps to itself.
         let room = if file.is_wide() { 0 } else { file.room(direction) };
         Begun { file, fd, direction, call, room, had_failed: file.has_failed() }

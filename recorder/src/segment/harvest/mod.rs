@@ -2,6 +2,7 @@
 //! is trusted: each is checked against the mapping, and the walk has a bounded number of steps.
 
 mod children;
+mod death;
 mod files;
 mod record;
 mod traces;
@@ -112,6 +113,8 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
         let unfinished: Vec<_> =
             lanes.iter().flat_map(|lane| walker.unfinished(lane, &scale, rank, pid)).collect();
         process[Counter::KilledProcesses] = 1;
+        process[Counter::StoppedProcesses] =
+            death::was_harmless(arena, &origin.job, &lanes, &totals).into();
         process[Counter::UnfinishedCalls] = unfinished.len() as u64;
         let program = origin.command.arguments.first().cloned().unwrap_or_default();
         let killed = alloc::vec![KilledProcess { rank, host: origin.host.clone(), pid, program }];

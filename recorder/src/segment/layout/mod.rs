@@ -60,6 +60,8 @@ pub mod flag {
     pub const OWED: u32 = 4;
     /// It goes on from an earlier segment of the same image.
     pub const SEQUEL: u32 = 8;
+    /// The process made asynchronous requests, which may be in flight with no note here.
+    pub const REQUESTS: u32 = 16;
 }
 
 /// Bits of [`Node::flags`].
@@ -123,6 +125,11 @@ plain! {
         pub harmless_link_changes: U32,
         /// The number of the user's rules that include, and that exclude.
         pub rules: [U16; 2],
+        /// Open streams on counted files that inlined `getc` or `putc` use, whose latest bytes only
+        /// the process knows. Any thread changes it, atomically.
+        pub inlined_streams: AtomicU32,
+        /// As in [`LaneLog`], for the threads that have no lane.
+        pub is_piping: U32,
     }
 
     /// An [`Anchor`].
@@ -293,6 +300,8 @@ plain! {
         pub next: Link<LaneLog>,
         /// Which of `anchors` is replaced next.
         pub turn: U32,
+        /// Set while the lane's thread writes to a pipe or the like, where `SIGPIPE` strikes.
+        pub is_piping: U32,
         /// The lane's two latest anchors, so that one is whole at any time.
         pub anchors: [AnchorCell; 2],
         /// Per layer, the call in progress.

@@ -57,8 +57,12 @@ pub fn profile_of(file: &[u8]) -> Result<(Profile, Origin)> {
     origin.timelines = timelines.sources();
 
     let timeline = timelines.of_job();
-    let partial = origin.incomplete().len() as u64;
-    let ranks = ranks(&job, &files, shares, timelines, &traces.hosts, partial);
+    let process = Counters::from_iter([
+        (Counter::Processes, 1),
+        (Counter::PartialModules, origin.incomplete().len() as u64),
+        (Counter::IncompleteSources, origin.is_of_incomplete_log().into()),
+    ]);
+    let ranks = ranks(&job, &files, shares, timelines, &traces.hosts, &process);
     let (layouts, traces) = (layouts.table(&names, &places), traces.table(&names, &places));
     Ok((Profile { job, timeline, ranks, records, layouts, traces, ..Profile::default() }, origin))
 }
@@ -69,10 +73,8 @@ fn ranks(
     shares: Shares,
     mut timelines: Timelines,
     hosts: &BTreeMap<Rank, String>,
-    partial: u64,
+    process: &Counters,
 ) -> Table<RankProfile> {
-    let process =
-        Counters::from_iter([(Counter::Processes, 1), (Counter::PartialModules, partial)]);
     let mut own = files.by_rank(job).peekable();
     let rank_profile = |(rank, mut totals): (Rank, BTreeMap<Layer, Counters>)| {
         let timeline = timelines.take_rank(rank, &totals);

@@ -3,7 +3,7 @@
 use logfile::{Mount, NANOS_PER_SECOND, Profile};
 
 use crate::darshan::layout::{Format, JOB_SIZE, METADATA_SIZE};
-use crate::darshan::origin::{INCOMPLETE, Origin};
+use crate::darshan::origin::INCOMPLETE;
 use crate::darshan::units::run_time;
 use crate::text;
 
@@ -16,13 +16,7 @@ const HINTS: &str = "romio_no_indep_rw=true;cb_nodes=4";
 const NO_MOUNT: &str = "\nUNKNOWN\t/";
 
 /// The record of a job of `ranks` ranks. `mounts` come in the order of their claim to the room.
-pub fn encode(
-    profile: &Profile,
-    origin: Option<&Origin>,
-    format: Format,
-    ranks: u64,
-    mounts: &[&Mount],
-) -> Vec<u8> {
+pub fn encode(profile: &Profile, format: Format, ranks: u64, mounts: &[&Mount]) -> Vec<u8> {
     let job = &profile.job;
     let (start, end) = (job.start.0, job.start.0.saturating_add(run_time(job)));
     let mut numbers = vec![job.identity.uid.into()];
@@ -36,7 +30,7 @@ pub fn encode(
     numbers.extend([ranks, numeric_id(&job.id())]);
     let mut record: Vec<u8> = numbers.into_iter().flat_map(u64::to_le_bytes).collect();
     let metadata_end = record.len() + METADATA_SIZE;
-    record.extend(metadata(profile, origin, format).bytes());
+    record.extend(metadata(profile, format).bytes());
     record.resize(metadata_end, 0);
 
     let command = match &job.command.arguments[..] {
@@ -57,12 +51,12 @@ pub fn encode(
     record
 }
 
-fn metadata(profile: &Profile, origin: Option<&Origin>, format: Format) -> String {
+fn metadata(profile: &Profile, format: Format) -> String {
     let release = if format.is_wide() { "3.5.0" } else { "3.2.1" };
     let version = env!("CARGO_PKG_VERSION");
     let id = text::short_name(profile.job.id().as_bytes(), 256);
     let mut lines = format!("lib_ver={release}+iolens.{version}\nh={HINTS}\niolens_job_id={id}\n");
-    if !profile.is_complete() || origin.is_some_and(Origin::is_of_incomplete_log) {
+    if !profile.is_complete() {
         lines += &format!("{}={}\n", INCOMPLETE.0, INCOMPLETE.1);
     }
     lines

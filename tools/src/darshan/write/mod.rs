@@ -62,7 +62,7 @@ pub fn write_as(
         .collect();
 
     out.write_all(&vec![0; format.header_size()])?;
-    let job = job::encode(profile, origin, format, survey.ranks, &survey.mounts);
+    let job = job::encode(profile, format, survey.ranks, &survey.mounts);
     write_region(out, [job], |job, bytes| bytes.extend(job))?;
     let names = write_names(out, profile, &codecs, &mapped)?;
     let mut modules = Vec::new();
