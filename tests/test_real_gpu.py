@@ -67,7 +67,7 @@ def assert_counted(figures, made, mode):
 
 
 def test_the_doctor_finds_every_route_right(job, file):
-    folders = [real_gpu.toolkit() / "lib64", real_gpu.cufile()[0].parent]
+    folders = [real_gpu.cufile()[0].parent, real_gpu.toolkit() / "lib64"]
     path = ":".join(map(str, [*job.env.get("LD_LIBRARY_PATH", "").split(), *folders]))
     result = job.iolens("doctor", "--gpu", "--dir", file.parent, env={"LD_LIBRARY_PATH": path})
     _, *routes = result.stdout.splitlines()

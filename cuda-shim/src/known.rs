@@ -28,7 +28,7 @@ fn entry(address: usize) -> (usize, &'static AtomicUsize) {
 #[inline(always)]
 pub fn is_on_device(address: usize) -> bool {
     let (key, entry) = entry(address);
-    entry.load(Relaxed) == key
+    query::has_one_device() && entry.load(Relaxed) == key
 }
 
 /// Notes that an address is a device's.

@@ -84,7 +84,7 @@ pub fn each_borrowed(plan: &Plan, closed: *const LinkMap, keep: impl Fn(Name<'st
             let route = while_loaded(|_| {
                 waiting.is_borrowed.swap(false, Relaxed).then_some(())?;
                 // SAFETY: the stub of an object that is gone has been freed.
-                unsafe { plan.route(waiting.map().object().text_of(waiting.slot())) }
+                plan.route(unsafe { waiting.map() }.object().name_of(waiting.slot()))
             });
             route.inspect(|(_, route)| keep(route.name));
         }

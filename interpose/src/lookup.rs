@@ -77,8 +77,7 @@ impl Lookup<'_> {
     /// # Safety
     /// The handle must be one that `dlsym` takes, and the caller's code must be running.
     pub unsafe fn answer(&self, plan: &Plan, ask: impl Fn(*mut c_void) -> Address) -> Answer {
-        // SAFETY: a name is a C string.
-        let route = unsafe { plan.route(self.name.as_ptr()) }.map(|(_, route)| route);
+        let route = plan.route(self.name).map(|(_, route)| route);
         if route.is_none() && (!chain::ours().defines(self.name) || self.leads_to_hook()) {
             return Answer::Real;
         }

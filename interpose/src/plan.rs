@@ -1,6 +1,6 @@
 //! What a caller is to have in place of the function that the loader gave it.
 
-use core::ffi::{c_char, c_void};
+use core::ffi::c_void;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
@@ -76,16 +76,16 @@ impl Plan {
     }
 
     /// The route of a name, and its table.
-    ///
-    /// # Safety
-    /// `text` must be a C string.
-    pub(crate) unsafe fn route(&self, text: *const c_char) -> Option<(&Table, &'static Route)> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let initial = Initial::of(text);
-            let mut likely = self.tables().filter(|table| table.may_have(initial));
-            likely.find_map(|table| Some((table, table.route(Name::at(text))?)))
-        }
+    pub(crate) fn route(&self, name: Name<'_>) -> Option<(&Table, &'static Route)> {
+        // SAFETY: a name is a C string.
+        let initial = unsafe { Initial::of(name.as_ptr()) };
+        let mut likely = self.tables().filter(|table| table.may_have(initial));
+        likely.find_map(|table| Some((table, table.route(name)?)))
+    }
+
+    /// The [`Initial`]s of all routes.
+    pub(crate) fn initials(&self) -> u64 {
+        self.tables().fold(0, |all, table| all | table.initials)
     }
 
     pub(crate) fn choose(&self, binding: &Binding<'_>) -> Choice {
@@ -94,9 +94,7 @@ impl Plan {
         if !self.is_active() || !definer.has_function(name, address) {
             return Choice::Keep;
         }
-        // SAFETY: a name is a C string.
-        match unsafe { self.route(name.as_ptr()) }.filter(|(table, _)| (table.is_library)(definer))
-        {
+        match self.route(name).filter(|(table, _)| (table.is_library)(definer)) {
             Some((_, route)) if !is_foreign => {
                 route.try_wrap(address).map_or(Choice::Miss, Choice::Use)
             }

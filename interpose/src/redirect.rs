@@ -15,6 +15,7 @@ use crate::elf::{Name, Object, Slot, Version};
 use crate::loaded::{self, Changes, Loaded, object_at, while_loaded};
 use crate::next::{Real, real_definition};
 use crate::plan::{Binding, Choice, Plan};
+use crate::route::Initial;
 use crate::scope::Scope;
 use crate::slots::Writer;
 use crate::{lazy, stub};
@@ -23,6 +24,9 @@ use crate::{lazy, stub};
 const MANY_SLOTS: usize = 1024;
 /// How often a scan gives way to other threads' loading. Their constructors' turn covers the rest.
 const ATTEMPTS: u32 = 16;
+
+/// The weak import by which an object tells of itself.
+const ANNOUNCEMENT: Name<'static> = Name::new(c"__gmon_start__");
 
 /// When the new objects are gone through.
 #[derive(Clone, Copy, PartialEq)]
@@ -214,7 +218,7 @@ fn redirect(
         loaded.path().is_none() || chain::program().is_some_and(|map| map.is_of(object));
     let named = if has_own || is_program { usize::MAX } else { object.imported_symbols() };
 
-    let writer = Writer::new(loaded, plan);
+    let (writer, initials) = (Writer::new(loaded, plan), plan.initials());
     let mut scan =
         Scan { plan, loaded, map, scope, is_foreign, writer, is_changed: false, is_missing: false };
     for slot in object.slots() {
@@ -229,7 +233,8 @@ fn redirect(
             scan.give_back(slot, held, &ours);
         } else if slot.symbol < named && slot.addend == 0 && !held.is_null() {
             // SAFETY: a name is a C string.
-            let has_route = unsafe { plan.route(object.text_of(slot)) }.is_some();
+            let is_likely = unsafe { Initial::of(object.text_of(slot)) }.bit() & initials != 0;
+            let has_route = is_likely && plan.route(object.name_of(slot)).is_some();
             if has_route || is_apart && ours.defines(object.name_of(slot)) {
                 scan.follow(slot, held, has_route);
             }
@@ -249,10 +254,11 @@ impl Scan<'_> {
     fn give_back(&mut self, slot: Slot, held: *mut c_void, ours: &Object) {
         let object = &self.loaded.object;
         let may_be_variable = slot.kind != JUMP_SLOT && !object.is_for_function(slot);
-        if !(may_be_variable || object.is_weak(slot)) || !ours.defines(object.name_of(slot)) {
+        let name = (may_be_variable || object.is_weak(slot)).then(|| object.name_of(slot));
+        let Some(name) = name.filter(|&name| name != ANNOUNCEMENT && ours.defines(name)) else {
             return;
-        }
-        let own = match real_definition(object.name_of(slot)) {
+        };
+        let own = match real_definition(name) {
             Some((_, definition)) if !definition.is_function => definition.address.as_ptr(),
             None if object.is_weak(slot) => ptr::null_mut(),
             _ => return,

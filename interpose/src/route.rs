@@ -32,7 +32,7 @@ pub struct Table {
     /// Whether an object that defines one of the names is that library.
     pub(crate) is_library: fn(&Object) -> bool,
     /// The [`Initial`] of each name.
-    initials: u64,
+    pub(crate) initials: u64,
 }
 
 /// A hash of a name's first three bytes. It rules out nearly all of a program's names.

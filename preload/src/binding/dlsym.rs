@@ -4,6 +4,7 @@
 //! Their answer depends on who calls them. So a look-up whose answer stays as it is jumps to the
 //! real function, which then sees the true caller.
 
+use core::cell::Cell;
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::{self, NonNull};
 
@@ -91,13 +92,18 @@ unsafe fn decide(
             catch_up(lookup.map());
         }
         let find = core::mem::transmute::<*mut c_void, Find>(real);
-        // As a tail call, it would see this function's caller.
-        let ask = |handle| core::hint::black_box(find(handle, name, version));
+        // This is no tail call, so the real function takes this library for its caller.
+        let is_cleared = Cell::new(false);
+        let ask = |handle| {
+            let found = find(handle, name, version);
+            is_cleared.set(found.is_some());
+            found
+        };
         match lookup.answer(plan, ask) {
             Answer::Real => None,
             Answer::Found(address) => {
                 // A look-up that succeeds leaves no error behind.
-                take_error();
+                (!is_cleared.get()).then(|| take_error());
                 Some(address.as_ptr().expose_provenance())
             }
             Answer::Missing => {
