@@ -183,6 +183,22 @@ provide_nvidia_wheels() {
     fi
 }
 
+# Intel MPI, in a prefix of its own, since its mpirun must not be found in place of the system's.
+provide_intel_mpi() {
+    local prefix=.venv/intel-mpi wheels=(impi-rt==2021.18.1 impi-devel==2021.18.1)
+    local installed=$prefix/.installed
+    if [[ $(uname -m) != x86_64 || (-f $installed && $(<$installed) == "${wheels[*]}") ]]; then return; fi
+    say "installing Intel MPI into $prefix"
+    rm -rf $prefix
+    if .venv/bin/pip install --quiet --no-deps --no-warn-script-location --prefix $prefix "${wheels[@]}"; then
+        echo "${wheels[*]}" >$installed
+    elif [[ -n ${CI:-} ]]; then
+        exit 1
+    else
+        say "the tests that need it will be skipped"
+    fi
+}
+
 # provide_conda NAME PACKAGE...: an environment of conda-forge's packages in .venv/conda/NAME.
 provide_conda() {
     local packages=${*:2} prefix
@@ -238,6 +254,7 @@ provide_rust_linters() {
 provide_packages "$@"
 if [[ " $* " == *" test "* || " $* " == *" lint "* || " $* " == *" endurance "* ]]; then provide_venv; fi
 if [[ " $* " == *" test "* ]]; then provide_nvidia_wheels; fi
+if [[ " $* " == *" test "* ]]; then provide_intel_mpi; fi
 if [[ " $* " == *" test "* ]]; then provide_conda_environments; fi
 if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi
 if [[ " $* " == *" dist "* ]] && have micromamba; then provide_old_glibc; fi

@@ -4,14 +4,12 @@ A scheduler is only its variables here, and `torchrun` a stand-in (see workloads
 """
 
 import contextlib
-import os
 import shutil
 import socket
 import sys
 
 import pytest
 
-from bench import folder_calls
 from support.mpi import need_mpi
 from support.nodes import spool_of
 from support.tools import library, need
@@ -69,14 +67,6 @@ def task(job, rank, ranks, per_node=1, *, job_id=7, step=0, **more):
         **more,
     }
     return {name: str(value) for name, value in variables.items()}
-
-
-def age_tickets(job, seconds):
-    """Makes the launches so far seem that much older."""
-    for ticket in job.logs.glob(".launches-*/*"):
-        time = int(str(ticket.readlink())) - seconds * 10**9
-        ticket.unlink()
-        ticket.symlink_to(str(time))
 
 
 @pytest.fixture
@@ -172,7 +162,7 @@ def test_each_of_mpichs_ways_to_launch_gives_one_log(job, way, launcher_too):
     job.assert_tidy()
 
 
-def test_hydra_launches_on_the_same_port_are_told_apart_by_tickets_and_not_by_the_hour(job):
+def test_hydra_launches_on_the_same_port_are_told_apart_though_one_follows_the_other_at_once(job):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -188,21 +178,20 @@ def test_hydra_launches_on_the_same_port_are_told_apart_by_tickets_and_not_by_th
         job.run(
             [*launcher, *ranks], preload=False, env={"MPIR_CVAR_PORT_RANGE": f"{port}:{port + 20}"}
         )
-        age_tickets(job, 600)
     assert_logs(job, *(own_files(stem, range(2)) for stem in "abc"))
 
 
 def test_one_rank_of_a_node_asks_the_log_folder_for_the_ticket(job):
     need("strace")
-    trace, tickets = job.root / "trace", job.logs / f".launches-{os.getuid()}"
+    trace = job.root / "trace"
     hosts = ["-launcher", "fork", "-hosts", "127.0.0.1:3,127.0.0.2:3"]
     # No rank ends before all have come, so the job stays in the spool, which all share.
     script = f"{WRITE_OWN}; until set -- own.*; [ $# = 6 ]; do sleep 0.1; done"
     ranks = ["env", f"LD_PRELOAD={library()}", "sh", "-c", script, "own"]
     launcher = [*need_mpi("mpich").launcher(6), *hosts]
-    job.run([*folder_calls.traced(trace), *launcher, *ranks], preload=False)
+    job.run(["strace", "-fo", trace, "-esymlinkat", *launcher, *ranks], preload=False)
     assert_logs(job, own_files("own", range(6)))
-    assert len({process for process, _ in folder_calls.counted(trace, tickets)}) == 1
+    assert trace.read_text().count('"seat.') == 2
 
 
 def test_ranks_that_lack_the_schedulers_variables_are_in_their_launchs_log(job, every_mpi):
@@ -233,8 +222,7 @@ def test_torchrun_on_two_nodes_gives_one_log_across_a_restart_that_swaps_them(jo
 def test_an_elastic_torchrun_keeps_its_log_when_a_second_node_joins_later(job, torchrun):
     options = ["--nnodes", "1:2", "--rdzv-id=456"]
     job.run(torchrun("w", "0,1/2 2,3/4", *options), env=node(job, 0))
-    age_tickets(job, 86400)
-    job.run(torchrun("late", "0,1/4", *options, "--master-port=1"), env=node(job, 1))
+    job.run(torchrun("late", "0,1/4", *options), env=node(job, 1))
     assert_logs(
         job, own_files("w.0", [0, 1]) | own_files("w.1", [2, 3]) | own_files("late.0", [0, 1])
     )
@@ -253,7 +241,6 @@ def test_torchruns_with_the_same_id_never_mix(job, torchrun, options):
     for stem in "ab":
         job.run(torchrun(stem, "0,1/2", "--nnodes=1", *options), env=task(job, 0, 1))
     run_together(job, on_two_nodes("c", 29500) + on_two_nodes("d", 29501))
-    age_tickets(job, 2)
     run_together(job, on_two_nodes("e", 29500))
     sizes = {"a": 2, "b": 2, "c": 4, "d": 4, "e": 4}
     assert_logs(job, *(own_files(f"{stem}.0", range(size)) for stem, size in sizes.items()))

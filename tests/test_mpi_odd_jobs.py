@@ -77,9 +77,10 @@ def test_nodes_beside_a_rank_without_the_library_send_parts(job, nodes):
 
 
 def test_nodes_that_share_no_log_folder_each_write_their_own_log(job):
-    run_on_nodes(job, "nothing", [0, 1], log_folders=[job.logs, job.root / "elsewhere"])
+    result = run_on_nodes(job, "nothing", [0, 1], log_folders=[job.logs, job.root / "elsewhere"])
+    assert f"the log folder {job.logs} is local to this node" in result.stderr
     assert written(job) == {"own.0": 10}
-    [other] = (job.root / "elsewhere").iterdir()
+    [other] = (job.root / "elsewhere").glob("*.iolens")
     assert job.summary(other)["missing_ranks"] == [0]
 
 

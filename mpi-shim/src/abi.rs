@@ -68,6 +68,9 @@ functions! {
     fn PMPI_Isend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle);
     fn PMPI_Issend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle);
     fn PMPI_Irecv(buf: *mut u8, count: c_int, of: Handle, from: c_int, tag: c_int, comm: Handle, request: *mut Handle);
+    fn PMPI_Iprobe(from: c_int, tag: c_int, comm: Handle, found: *mut c_int, status: *mut Status);
+    fn PMPI_Request_free(request: *mut Handle);
+    fn PMPI_Get_library_version(text: *mut u8, len: *mut c_int);
     fn PMPI_Test(request: *mut Handle, done: *mut c_int, status: *mut Status);
     fn PMPI_Type_size_x(datatype: Handle, size: *mut i64);
     fn PMPI_Type_get_extent_x(datatype: Handle, lower: *mut i64, extent: *mut i64);
@@ -119,11 +122,16 @@ impl Library {
             .as_ref()
     }
 
+    #[cold]
     fn recognise(loaded: &Loaded) -> Option<Library> {
         // The sign must be in the library that takes the calls. One that translates them for an MPI
         // that it has loaded has handles of its own.
         let (mpi, has) = (Mpi::of(loaded), |name| loaded.find_own(name).is_some());
         let abi = match mpi.standard_version() {
+            // Intel's header has the values of two error handlers the other way round.
+            Some(1) if mpi.version_has("Intel(R) MPI") => {
+                Abi { errors_return: 0x142, ..Abi::STANDARD }
+            }
             Some(1) => Abi::STANDARD,
             Some(_) => return None,
             None if has(c"ompi_mpi_comm_world") => Abi::open_mpi(loaded)?,
@@ -202,6 +210,16 @@ impl Mpi {
         // SAFETY: it may be called at any time, and stores two integers.
         unsafe { self.PMPI_Abi_get_version(&mut major, &mut minor) };
         (major != -1).then_some(major)
+    }
+
+    /// Whether the library's description of itself has this text.
+    #[inline(never)]
+    pub fn version_has(&self, wanted: &str) -> bool {
+        // No MPI has a larger `MPI_MAX_LIBRARY_VERSION_STRING`.
+        let (mut text, mut len) = ([0; 8192], 0);
+        // SAFETY: it may be called at any time, and the text fits.
+        unsafe { self.PMPI_Get_library_version(text.as_mut_ptr(), &mut len) };
+        text.windows(wanted.len()).any(|part| part == wanted.as_bytes())
     }
 
     /// A number that MPI tells of a communicator.

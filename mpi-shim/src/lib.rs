@@ -13,6 +13,7 @@ mod file;
 mod session;
 mod transfer;
 mod transport;
+mod ucx;
 mod view;
 
 pub use file::{FILE_ROUTES, without_driver};

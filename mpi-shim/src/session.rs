@@ -14,8 +14,8 @@ use recorder::roll_call::{self, Attendance};
 use recorder::sys::{self, thread, workshop};
 
 use crate::abi::{Handle, Library, Mpi, SUCCESS, is_mpi};
-use crate::transport::{Failed, Messages};
-use crate::{keeping_errno, outermost};
+use crate::transport::{Failed, Messages, World};
+use crate::{keeping_errno, outermost, ucx};
 
 /// This process's part in the MPI job.
 struct Session {
@@ -111,12 +111,24 @@ fn begin(library: &'static Library, attendance: Option<Attendance>) -> Option<()
             called_back,
         )
     };
-    process::context()?.set_world(Rank(rank), ranks);
+    let context = process::context()?;
+    let job = &context.origin.job;
+    // A worker of another launcher that starts MPI by itself is still that launcher's rank.
+    let is_singleton = ranks == 1 && job.ranks > 1;
+    let (own, all) = if is_singleton { (job.rank, job.ranks) } else { (Rank(rank), ranks) };
+    context.set_world(own, all);
+    let is_fragile = ranks > 1 && ucx::hangs_once_used(library, job.one_node);
+    let all_present = match attendance {
+        Some(roll) if is_fragile || ranks == 1 => {
+            roll.leave();
+            false
+        }
+        Some(roll) => roll.all_present(&World(library), rank, ranks),
+        None => false,
+    };
     // The communicator is made now, while the job has no attributes for it to copy.
-    let all_present = attendance.filter(|roll| roll.all_present(ranks));
-    let messages =
-        (all_present.is_some() || ranks == 1).then(|| Messages::open(library).ok()).flatten();
-    all_present.filter(|_| rank == 0).inspect(|roll| roll.dismiss());
+    let reduces = all_present || ranks == 1 && !is_singleton;
+    let messages = reduces.then(|| Messages::open(library).ok()).flatten();
     let (pid, ended) = (sys::pid(), AtomicBool::new(false));
     SESSION.set(Box::new(Session { library, pid, rank, ranks, messages, called_back, ended })).ok()
 }

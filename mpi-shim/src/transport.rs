@@ -1,4 +1,4 @@
-//! The reduction's messages, over a communicator of the library's own.
+//! The reduction's messages, over a communicator of the library's own, and the few that come first.
 //!
 //! A rank that has nothing to do sleeps rather than spins: the others may need its core, and the
 //! last may be minutes away.
@@ -8,6 +8,7 @@ use core::ffi::c_int;
 use core::sync::atomic::AtomicU8;
 
 use recorder::reduce::Transport;
+use recorder::roll_call::{Line, Word};
 use recorder::sys;
 
 use crate::abi::{Handle, Library, Mpi, SUCCESS, Status};
@@ -20,6 +21,12 @@ const LONGEST_NAP_MICROS: u64 = 1000;
 
 /// Where the pieces of such a message go. It takes no memory until then.
 static SINK: [AtomicU8; PIECE] = [const { AtomicU8::new(0) }; PIECE];
+
+/// A message on the job's communicator is the library's if it has this tag and this length.
+const WORD_TAG: c_int = 32_411;
+const WORD_LEN: usize = 23;
+/// Each of them, at the place of its number. A send may outlast its caller.
+static WORDS: [[u8; WORD_LEN]; 3] = [[0; WORD_LEN], [1; WORD_LEN], [2; WORD_LEN]];
 
 /// An MPI call failed.
 pub struct Failed;
@@ -52,6 +59,43 @@ fn complete(mpi: &Mpi, start: impl FnOnce(*mut Handle) -> c_int) -> Result<(), F
         }
     }
     Ok(())
+}
+
+/// `MPI_COMM_WORLD`, before `MPI_Init` has returned to the job.
+pub struct World(pub &'static Library);
+
+impl Line for World {
+    fn tell(&self, to: u32, word: Word) {
+        let (Library { abi, mpi }, mut request, mut done) = (self.0, 0, 0);
+        let (buf, len, to) = (WORDS[word as usize].as_ptr(), WORD_LEN as c_int, to as c_int);
+        // SAFETY: the bytes are static, and the request is live until it is done or freed.
+        unsafe {
+            if mpi.PMPI_Isend(buf, len, abi.byte, to, WORD_TAG, abi.world, &mut request) == SUCCESS
+                && mpi.PMPI_Test(&mut request, &mut done, &mut Status::default()) == SUCCESS
+                && done == 0
+            {
+                mpi.PMPI_Request_free(&mut request);
+            }
+        }
+    }
+
+    fn hear(&self, from: u32) -> Option<Word> {
+        let (Library { abi, mpi }, from) = (self.0, from as c_int);
+        let (mut found, mut status, mut len, mut bytes) = (0, Status::default(), 0, [0; WORD_LEN]);
+        // A rank without the library may be sending by now, so nothing is received unseen.
+        // SAFETY: MPI is running, and fills in these locals.
+        unsafe {
+            mpi.PMPI_Iprobe(from, WORD_TAG, abi.world, &mut found, &mut status);
+            (found != 0).then(|| mpi.PMPI_Get_elements_x(&status, abi.byte, &mut len))?;
+        }
+        let (buf, len) = (bytes.as_mut_ptr(), (len == WORD_LEN as i64).then_some(len as c_int)?);
+        // SAFETY: the bytes outlive the request.
+        let receive = |request| unsafe {
+            mpi.PMPI_Irecv(buf, len, abi.byte, from, WORD_TAG, abi.world, request)
+        };
+        complete(mpi, receive).ok()?;
+        [Word::Offer, Word::Yes, Word::No].into_iter().find(|&word| bytes == WORDS[word as usize])
+    }
 }
 
 impl Messages {

@@ -18,7 +18,7 @@ use network::Tally;
 use recorder::job::Destination;
 use recorder::publish::{Delivery, Intake};
 use recorder::reduce::Tree;
-use recorder::roll_call::Ballot;
+use recorder::roll_call::{Markers, Node};
 
 const USAGE: &str =
     "usage: scale FOLDER RANKS roll-call | shared | own FILES | reshuffle FILES | week";
@@ -110,18 +110,25 @@ fn check(job: Simulated, log: &Profile, expected: Sums, is_over_budget: bool) {
 /// Holds the roll call with a thread for each node, and returns the number of nodes.
 fn roll_call(ranks: u32, folder: &Path) -> u32 {
     let (destination, nodes) = (destination(folder), ranks.div_ceil(RANKS_PER_NODE));
-    let (ballot, init) =
-        (Ballot { destination: &destination, key: 1 }, Barrier::new(nodes as usize));
+    let markers = Markers { destination: &destination, key: 1, program: 0 };
+    let (init, verdict) = (&Barrier::new(nodes as usize), &Barrier::new(nodes as usize));
+    let lasts = 600 * logfile::NANOS_PER_SECOND;
     thread::scope(|scope| {
-        for (node, init) in (0..nodes).map(|node| (node, &init)) {
+        for lowest in (0..ranks).step_by(RANKS_PER_NODE as usize) {
             scope.spawn(move || {
-                let present = RANKS_PER_NODE.min(ranks - node * RANKS_PER_NODE);
+                let count = RANKS_PER_NODE.min(ranks - lowest);
+                let node = Node { lowest, highest: lowest + count - 1, count };
                 init.wait();
-                assert!(ballot.cast(node.into(), present, node == 0, ranks), "ranks were missed");
+                let found = match lowest {
+                    0 => markers.count(|| node, ranks, lasts),
+                    _ => markers.leave(node, lasts).map(|()| ranks),
+                };
+                verdict.wait();
+                assert_eq!(found, Ok(ranks), "ranks were missed");
+                assert!(lowest == 0 || markers.withdraw(lowest).is_ok());
             });
         }
     });
-    ballot.close();
     nodes
 }
 

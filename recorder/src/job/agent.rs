@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 
 use logfile::{NANOS_PER_SECOND, WallTime};
 
+use super::command::{base_name, is_shell};
 use crate::sys::{self, dir};
 
 /// The most wrappers that may stand between a rank and its agent.
@@ -41,15 +42,35 @@ impl Agent {
     /// The nearest ancestor that was started without `variable`, and so has set it. A rank's wrapper
     /// need not be profiled, so the parent may not be the one.
     pub fn that_set(variable: &str) -> Option<Agent> {
-        let parent = sys::kernel::process::getppid()?;
-        let entry = format!("{variable}=");
-        let lacks_it = |process: &Agent| {
-            let entries = dir::read_system_file(&format!("/proc/{}/environ", process.pid), 1 << 21);
-            !entries.split(|&byte| byte == 0).any(|one| one.starts_with(entry.as_bytes()))
+        Agent::ancestors().find(|process| process.value(variable).is_none())
+    }
+
+    /// The first process of this rank: the furthest that has this one's value of `variable`.
+    pub fn first_with(variable: &str) -> Option<Agent> {
+        let own = Agent::with_pid(sys::pid())?;
+        let value = own.value(variable);
+        let of_rank = |process: &Agent| value.is_some() && process.value(variable) == value;
+        Agent::ancestors().take_while(of_rank).last().or(Some(own))
+    }
+
+    fn ancestors() -> impl Iterator<Item = Agent> {
+        let parent = sys::kernel::process::getppid().and_then(Agent::with_pid);
+        core::iter::successors(parent, |child| Agent::with_pid(child.parent)).take(WRAPPERS)
+    }
+
+    /// The value of `variable` with which it was started.
+    fn value(&self, variable: &str) -> Option<Vec<u8>> {
+        let entries = dir::read_system_file(&format!("/proc/{}/environ", self.pid), 1 << 21);
+        let value = |entry: &[u8]| {
+            Some(entry.strip_prefix(variable.as_bytes())?.strip_prefix(b"=")?.to_vec())
         };
-        core::iter::successors(Agent::with_pid(parent), |child| Agent::with_pid(child.parent))
-            .take(WRAPPERS)
-            .find(lacks_it)
+        entries.split(|&byte| byte == 0).find_map(value)
+    }
+
+    /// Whether it is a shell.
+    pub fn is_shell(&self) -> bool {
+        let line = dir::read_system_file(&format!("/proc/{}/cmdline", self.pid), 4096);
+        line.split(|&byte| byte == 0).next().map(base_name).is_some_and(is_shell)
     }
 
     /// What no other process of any node has.

@@ -16,6 +16,8 @@ const LABEL: Tag = *b"SHIP";
 const TERMS: Tag = *b"TERM";
 /// The section with the number of its job's nodes.
 const NODES: Tag = *b"NNOD";
+/// A section with nothing in it, which says that its folder is provisional.
+const PROVISIONAL: Tag = *b"PROV";
 /// A shell makes about this many look-ups along `PATH` before it has done anything.
 const INCIDENTAL_CALLS: u64 = 32;
 
@@ -118,10 +120,11 @@ impl Bundle {
         replaces: &[String],
         more: &[(Tag, &Block)],
     ) -> Result<u64> {
-        let Destination { folder, name, terms, nodes } = &self.destination;
+        let Destination { folder, name, terms, nodes, provisional } = &self.destination;
         let label = Block::of(&(folder, name, self.owed, self.offered_to, replaces));
         let sections = [(LABEL, &label), (TERMS, &Block::of(terms)), (NODES, &Block::of(nodes))];
-        let sections = [&sections[..], more].concat();
+        let flag = [(PROVISIONAL, &Block::of(&()))];
+        let sections = [&sections[..], &flag[..usize::from(*provisional)], more].concat();
         dir::write_file(file, |sink| self.profile.write(&sections, sink))
     }
 
@@ -132,13 +135,14 @@ impl Bundle {
 
     /// The same, where the job may have `secrets` that its writer had not heard of.
     pub fn read_masked(bytes: &[u8], secrets: &Secrets) -> Option<(Bundle, Vec<String>)> {
-        let is_ours = |(tag, _): &(Tag, Block)| [LABEL, TERMS, NODES].contains(tag);
+        let is_ours = |(tag, _): &(Tag, Block)| [LABEL, TERMS, NODES, PROVISIONAL].contains(tag);
         let sections: Vec<_> = container::read(bytes).ok()?.flatten().filter(is_ours).collect();
         let section = |wanted| sections.iter().find(|(tag, _)| *tag == wanted).map(|(_, it)| it);
         let (folder, name, owed, offered_to, replaces) = section(LABEL)?.value().ok()?;
         let terms = section(TERMS).and_then(|terms| terms.value().ok()).unwrap_or_default();
         let nodes = section(NODES).and_then(|nodes| nodes.value().ok()).unwrap_or(0);
-        let destination = Destination { folder, name, terms, nodes };
+        let provisional = section(PROVISIONAL).is_some();
+        let destination = Destination { folder, name, terms, nodes, provisional };
         let profile = match secrets.digests() {
             [] => Profile::from_bytes(bytes).ok()?,
             _ => Profile::from_bytes_masked(bytes, secrets).ok()?,

@@ -66,26 +66,37 @@ pub fn base_name(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }
 
+/// Whether a program of this name is a shell.
+pub fn is_shell(name: &[u8]) -> bool {
+    matches!(name.strip_prefix(b"-").unwrap_or(name), b"sh" | b"bash" | b"dash" | b"ksh" | b"zsh")
+}
+
 /// What the process with these arguments is.
 pub fn role(arguments: &[Vec<u8>]) -> Role {
     let word = |index: usize| arguments.get(index).map_or(&b""[..], |word| base_name(word));
     // Debian and Intel add a suffix, as in `mpirun.openmpi` and `mpiexec.hydra`.
-    match word(0).split(|&byte| byte == b'.').next().unwrap_or_default() {
+    let stem = |index| word(index).split(|&byte| byte == b'.').next().unwrap_or_default();
+    let is_flag =
+        |&index: &usize| word(index).starts_with(b"-") && !matches!(word(index), b"-m" | b"-c");
+    let script = || 1 + (1..).take_while(is_flag).count();
+    let named = |stem: &[u8]| match stem {
         b"mpirun" | b"mpiexec" | b"orterun" | b"prterun" | b"prun" => Role::Mpiexec,
         b"srun" | b"orted" | b"prte" | b"prted" | b"hydra_pmi_proxy" | b"hydra_bstrap_proxy" => {
             Role::Launcher
         }
-        b"iolens" => Role::Iolens,
-        name if name.starts_with(b"python") => {
-            let is_flag = |&index: &usize| word(index).starts_with(b"-") && word(index) != b"-m";
-            let first = 1 + (1..).take_while(is_flag).count();
-            match (word(first), word(first + 1)) {
-                (b"torchrun", _)
-                | (b"-m", b"torch.distributed.run" | b"torch.distributed.launch") => Role::Launcher,
-                _ => Role::Program,
-            }
-        }
+        b"torchrun" | b"deepspeed" => Role::Launcher,
         _ => Role::Program,
+    };
+    match stem(0) {
+        b"iolens" => Role::Iolens,
+        // Intel's `mpirun` and conda's `torchrun` are scripts.
+        name if is_shell(name) => named(word(script())),
+        name if name.starts_with(b"python") => match (word(script()), word(script() + 1)) {
+            (b"-m", b"torch.distributed.run" | b"torch.distributed.launch") => Role::Launcher,
+            (b"-m", b"deepspeed.launcher.runner" | b"deepspeed.launcher.launch") => Role::Launcher,
+            (script, _) => named(script),
+        },
+        name => named(name),
     }
 }
 

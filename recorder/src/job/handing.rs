@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use logfile::Scheduler;
 
-use super::launch::Launch;
+use super::launch::{Launch, instance};
 use super::{JOB_VARIABLE, Membership, hash};
 use crate::settings::Environment;
 use crate::settings::packed::{self, encode};
@@ -40,7 +40,8 @@ impl Handing {
         let handed = env.get(PLACEMENT).filter(|_| is_unplaced).and_then(packed::decode);
         let settings = env.overrides().filter(|entry| !entry.starts_with(JOB_PREFIX));
         Handing {
-            placement: handed.unwrap_or_else(|| hash(&(scheduler, launch))),
+            placement: handed
+                .unwrap_or_else(|| hash(&(scheduler, instance(env, scheduler.as_ref()), launch))),
             settings: settings.map(<[u8]>::to_vec).collect(),
         }
     }

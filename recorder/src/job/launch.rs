@@ -3,25 +3,24 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use logfile::{NANOS_PER_SECOND, Nanos, Rank, Scheduler, WallTime};
+use logfile::{Rank, Scheduler};
 use serde::Serialize;
 
-use super::agent::Agent;
 use crate::settings::Environment;
 
 /// Slurm numbers its batch, extern and interactive steps from here up.
 const SPECIAL_STEPS: u32 = 0xffff_fff0;
 /// Open MPI 4 draws this at random for each launch.
-const OPEN_MPI_SECRET: &str = "OMPI_MCA_orte_precondition_transports";
-/// How long `mpirun` may take from starting its first agent to starting its last.
-const AGENTS_SPREAD: Nanos = 120 * NANOS_PER_SECOND;
-/// An id of this length, such as the UUID that `torchrun` makes, is not used twice.
-const RANDOM_ID: usize = 32;
+pub const OPEN_MPI_SECRET: &str = "OMPI_MCA_orte_precondition_transports";
+/// So does Intel MPI with this.
+const INTEL_MPI_ID: &str = "I_MPI_HYDRA_UUID";
 
 /// The scheduler's name for the job, if it has one. Flux comes first, since it runs inside others.
 pub fn scheduler(env: &Environment) -> Option<Scheduler> {
-    const SCHEDULERS: [(&str, &str, &str); 4] = [
+    const SCHEDULERS: [(&str, &str, &str); 5] = [
         ("flux", "FLUX_JOB_ID", ""),
+        // A batch script is no job of its own instance.
+        ("flux", "FLUX_ENCLOSING_ID", ""),
         ("slurm", "SLURM_JOB_ID", "SLURM_CLUSTER_NAME"),
         ("pbs", "PBS_JOBID", ""),
         ("lsf", "LSB_JOBID", "LSF_CLUSTER_NAME"),
@@ -34,7 +33,8 @@ pub fn scheduler(env: &Environment) -> Option<Scheduler> {
         }
         let of_slurm = |variable| env.number(variable).filter(|_| name == "slurm");
         // `mpirun` starts its daemons on other nodes as a step, and its own node's ranks outside it.
-        let under_mpirun = env.get("OMPI_COMM_WORLD_RANK").or(env.get("HYDI_CONTROL_FD")).is_some();
+        let signs = ["OMPI_COMM_WORLD_RANK", "HYDI_CONTROL_FD", INTEL_MPI_ID];
+        let under_mpirun = signs.iter().any(|sign| env.get(sign).is_some());
         Some(Scheduler {
             name: name.into(),
             cluster: env.text(cluster).unwrap_or_default(),
@@ -43,6 +43,25 @@ pub fn scheduler(env: &Environment) -> Option<Scheduler> {
             step: of_slurm("SLURM_STEP_ID").filter(|&step| step < SPECIAL_STEPS && !under_mpirun),
         })
     })
+}
+
+/// What tells a run of the `scheduler`'s job from others with its id. PBS and LSF rerun a job under
+/// the same id, and Flux's ids hold only within one instance.
+pub fn instance(env: &Environment, scheduler: Option<&Scheduler>) -> Vec<u8> {
+    let names: &[&str] = match scheduler.map(|scheduler| &scheduler.name[..]) {
+        Some("pbs") => &["PBS_JOBCOOKIE"],
+        Some("lsf") => &["LSB_JOBPID"],
+        // The address of an instance differs from node to node, but a batch script has only one.
+        Some("flux") if env.get("FLUX_JOB_ID").is_none() => &["FLUX_URI"],
+        Some("flux") => &["FLUX_JOB_ID_PATH", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"],
+        _ => &[],
+    };
+    values(env, names)
+}
+
+/// The values of those of the variables that are set, as one text.
+pub fn values(env: &Environment, names: &[&str]) -> Vec<u8> {
+    names.iter().filter_map(|name| env.get(name)).collect::<Vec<_>>().join(&0)
 }
 
 /// The folders in which the launcher and MPI keep their own files.
@@ -79,78 +98,88 @@ struct Launcher {
     sign: Option<&'static str>,
     rank: &'static str,
     size: &'static [&'static str],
-    local_size: &'static str,
+    local_size: &'static [&'static str],
     naming: Naming,
 }
 
 /// How a launcher's launches are told apart.
-#[derive(Clone, Copy)]
-enum Naming {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
     /// By these variables, which are the same on all ranks.
     Variables(&'static [&'static str]),
     OpenMpi,
-    /// By nothing that the ranks are told, as under Hydra.
-    Nameless,
+    /// By Intel's id, or else by nothing that the ranks are told.
+    Hydra,
     Torchrun,
+    /// By the address at which the ranks of `torch.distributed` meet.
+    Distributed,
 }
 
 /// Innermost first: each may be started by those after it, whose variables it passes on.
-const LAUNCHERS: [Launcher; 9] = [
+const LAUNCHERS: [Launcher; 10] = [
     Launcher {
         sign: Some("TORCHELASTIC_RUN_ID"),
         rank: "RANK",
         size: &["WORLD_SIZE"],
-        local_size: "LOCAL_WORLD_SIZE",
+        local_size: &["LOCAL_WORLD_SIZE"],
         naming: Naming::Torchrun,
+    },
+    // DeepSpeed, and whatever else sets the variables that `torch.distributed` reads.
+    Launcher {
+        sign: Some("WORLD_SIZE"),
+        rank: "RANK",
+        size: &["WORLD_SIZE"],
+        local_size: &["LOCAL_WORLD_SIZE", "LOCAL_SIZE"],
+        naming: Naming::Distributed,
     },
     Launcher {
         sign: None,
         rank: "OMPI_COMM_WORLD_RANK",
         size: &["OMPI_COMM_WORLD_SIZE"],
-        local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
+        local_size: &["OMPI_COMM_WORLD_LOCAL_SIZE"],
         naming: Naming::OpenMpi,
     },
     Launcher {
         sign: Some("MPI_LOCALNRANKS"),
         rank: "PMI_RANK",
         size: &["PMI_SIZE"],
-        local_size: "MPI_LOCALNRANKS",
-        naming: Naming::Nameless,
+        local_size: &["MPI_LOCALNRANKS"],
+        naming: Naming::Hydra,
     },
     // Hydra with `-pmi-port`.
     Launcher {
         sign: Some("MPI_LOCALNRANKS"),
         rank: "PMI_ID",
         size: &[],
-        local_size: "",
-        naming: Naming::Nameless,
+        local_size: &[],
+        naming: Naming::Hydra,
     },
     Launcher {
         sign: None,
         rank: "PALS_RANKID",
         size: &["PMI_SIZE"],
-        local_size: "PALS_LOCAL_SIZE",
+        local_size: &["PALS_LOCAL_SIZE"],
         naming: Naming::Variables(&["PALS_APID"]),
     },
     Launcher {
         sign: None,
         rank: "FLUX_TASK_RANK",
         size: &["FLUX_JOB_SIZE"],
-        local_size: "",
+        local_size: &[],
         naming: Naming::Variables(&["FLUX_JOB_ID"]),
     },
     Launcher {
         sign: Some("SLURM_STEP_NUM_TASKS"),
         rank: "SLURM_PROCID",
         size: &["SLURM_STEP_NUM_TASKS"],
-        local_size: "SLURM_STEP_TASKS_PER_NODE",
+        local_size: &["SLURM_STEP_TASKS_PER_NODE"],
         naming: Naming::Variables(&["SLURM_STEP_ID"]),
     },
     Launcher {
         sign: Some("PMIX_NAMESPACE"),
         rank: "PMIX_RANK",
         size: &["PMI_SIZE", "SLURM_NTASKS"],
-        local_size: "",
+        local_size: &[],
         naming: Naming::Variables(&["PMIX_NAMESPACE"]),
     },
     // MPICH's gforker, which starts all ranks on its own node.
@@ -158,8 +187,8 @@ const LAUNCHERS: [Launcher; 9] = [
         sign: Some("MPI_APPNUM"),
         rank: "PMI_RANK",
         size: &["PMI_SIZE"],
-        local_size: "PMI_SIZE",
-        naming: Naming::Nameless,
+        local_size: &["PMI_SIZE"],
+        naming: Naming::Hydra,
     },
 ];
 
@@ -168,23 +197,13 @@ const LAUNCHERS: [Launcher; 9] = [
 pub struct Launch {
     pub rank: Rank,
     pub ranks: u32,
+    /// Whether that number was told, and so is the same for all of them.
+    pub is_sized: bool,
     pub one_node: bool,
     /// The values of the variables that name it.
-    names: Vec<Vec<u8>>,
+    pub names: Vec<u8>,
     /// Its row of [`LAUNCHERS`].
     launcher: usize,
-}
-
-/// What a launch's ranks have in common, and no other launch that runs at the same time has.
-pub struct Name {
-    pub text: Vec<u8>,
-    /// Whether it holds only within the scheduler's job. Other names stand alone, since a launcher
-    /// that uses `ssh` may not bring the scheduler's variables to every node.
-    pub within_job: bool,
-    /// Where an earlier launch may have had the same: a time before which no rank of this one came.
-    pub reused_before: Option<WallTime>,
-    /// When the launch began, where its ranks may start long after that.
-    pub began: Option<WallTime>,
 }
 
 /// The launch that this process is a rank of, if any.
@@ -202,108 +221,69 @@ fn first_from(row: usize, env: &Environment) -> Option<Launch> {
         let names = match launcher.naming {
             Naming::Variables(names) => names,
             Naming::OpenMpi => &["PMIX_NAMESPACE", OPEN_MPI_SECRET],
-            Naming::Nameless => &[],
+            // MPICH passes on the id of an Intel launch that it runs in.
+            Naming::Hydra if env.get("HYDI_CONTROL_FD").is_some() => &[],
+            Naming::Hydra => &[INTEL_MPI_ID],
+            Naming::Distributed => &["MASTER_ADDR", "MASTER_PORT"],
             Naming::Torchrun => &["TORCHELASTIC_RUN_ID"],
         };
-        Some(Launch {
+        let launch = Launch {
             rank: Rank(rank),
             ranks: size.unwrap_or(0).max(rank.saturating_add(1)),
-            one_node: size.is_some()
-                && (size == Some(1) || size == env.number(launcher.local_size)),
-            names: names.iter().filter_map(|name| env.get(name)).map(<[u8]>::to_vec).collect(),
+            is_sized: size.is_some(),
+            one_node: size == Some(1),
+            names: values(env, names),
             launcher: row,
-        })
+        };
+        // Scripts also copy these variables from another launcher's, or set them for all it starts.
+        let is_own_launch = || match launch.outer(env).filter(|outer| outer.ranks > 1) {
+            Some(outer) => launch.ranks > outer.ranks && env.get("LOCAL_RANK").is_some(),
+            None => launch.ranks > 1,
+        };
+        if launcher.naming == Naming::Distributed
+            && !(size.is_some_and(|size| rank < size && size <= super::RANK_LIMIT)
+                && env.get("TORCHELASTIC_RUN_ID").is_none()
+                && is_own_launch())
+        {
+            return None;
+        }
+        let one_node = launch.one_node || size.is_some() && size == launch.local_size(env);
+        Some(Launch { one_node, ..launch })
     })
 }
 
-impl Name {
-    fn unique(text: Vec<u8>) -> Name {
-        Name { text, within_job: false, reused_before: None, began: None }
-    }
-
-    fn within_job(text: Vec<u8>) -> Name {
-        Name { within_job: true, ..Name::unique(text) }
-    }
-
-    /// No rank came more than `slack` before the agent on this node.
-    fn reused(text: Vec<u8>, agent: Option<&Agent>, slack: Nanos) -> Name {
-        let start = agent.map_or_else(crate::clock::wall, Agent::start);
-        Name { reused_before: Some(WallTime(start.0.saturating_sub(slack))), ..Name::unique(text) }
-    }
-}
-
 impl Launch {
+    fn local_size(&self, env: &Environment) -> Option<u32> {
+        LAUNCHERS[self.launcher].local_size.iter().find_map(|name| env.number(name))
+    }
+
     /// About how many nodes it has, if that is told. Each is taken to have as many ranks as this one.
     pub fn nodes(&self, env: &Environment) -> Option<u32> {
-        let here = env.number(LAUNCHERS[self.launcher].local_size).filter(|&here| here > 0);
+        let here = self.local_size(env).filter(|&here| here > 0);
         let told = || env.number("FLUX_JOB_NNODES").or(env.number("SLURM_STEP_NUM_NODES"));
         let nodes = here.map(|here| self.ranks.div_ceil(here)).or_else(told)?;
         Some(nodes.min(self.ranks).min(env.number("SLURM_JOB_NUM_NODES").unwrap_or(u32::MAX)))
     }
 
-    /// Its name. An elastic launch turns out here not to be bound to one node.
-    pub fn name(&mut self, env: &Environment) -> Name {
-        let (names, launcher) = (self.names.join(&0), &LAUNCHERS[self.launcher]);
-        match launcher.naming {
-            Naming::Variables(_) if !names.is_empty() => Name::within_job(names),
-            Naming::Variables(_) | Naming::Nameless => self.name_by_agent(env, launcher.rank),
-            Naming::Torchrun => self.name_of_torchrun(env, names),
-            Naming::OpenMpi if env.get(OPEN_MPI_SECRET).is_some() => Name::unique(names),
-            // Release 5 names it by `mpirun`'s host and process id, which in a container are the
-            // same each time. Each node's server has a random port.
-            Naming::OpenMpi => match env.get("PMIX_SERVER_URI2") {
-                Some(server) if self.one_node => Name::unique([&names, server].join(&0)),
-                _ if env.get("SLURM_JOB_ID").is_some() => Name::within_job(names),
-                _ => Name::reused(names, Agent::that_set(launcher.rank).as_ref(), AGENTS_SPREAD),
-            },
-        }
+    /// The launch that this one's launcher is a rank of.
+    pub fn outer(&self, env: &Environment) -> Option<Launch> {
+        first_from(self.launcher + 1, env)
     }
 
-    /// Hydra passes the whole environment on, so a preloaded one is named by the library; failing
-    /// that, its proxy has to serve.
-    fn name_by_agent(&self, env: &Environment, rank_variable: &str) -> Name {
-        if let Some(name) = env.get(super::LAUNCH_VARIABLE) {
-            return Name::unique(name.to_vec());
-        }
-        let agent = env.number("PMI_FD").and_then(Agent::behind);
-        let agent = agent.or_else(|| Agent::that_set(rank_variable));
-        match (agent.as_ref().and_then(|agent| agent.option("--control-port")), agent) {
-            (_, Some(agent)) if self.one_node => Name::unique(agent.identity()),
-            (Some(port), agent) => Name::reused(port, agent.as_ref(), AGENTS_SPREAD),
-            // The rank is in a container that hides the proxy.
-            (None, agent) => {
-                Name { within_job: true, ..Name::reused(Vec::new(), agent.as_ref(), AGENTS_SPREAD) }
-            }
-        }
+    pub fn naming(&self) -> Naming {
+        LAUNCHERS[self.launcher].naming
     }
 
-    /// It must outlast restarts of the workers, which may also change their ranks and their number.
-    fn name_of_torchrun(&mut self, env: &Environment, id: Vec<u8>) -> Name {
-        let agent = Agent::that_set("TORCHELASTIC_RUN_ID");
-        let nodes = agent.as_ref().and_then(|agent| agent.option("--nnodes"));
-        let nodes = nodes.as_deref().or(env.get("PET_NNODES")).unwrap_or_default();
-        let bounds = || nodes.split(|&byte| byte == b':');
-        let is_elastic = bounds().next() != bounds().next_back();
-        self.one_node &= !is_elastic;
+    /// The variable that holds the rank.
+    pub fn rank_variable(&self) -> &'static str {
+        LAUNCHERS[self.launcher].rank
+    }
 
-        // With an agent for each task of `srun` or `mpirun`, the workers are what that launch is for.
-        let agents = env.number("GROUP_WORLD_SIZE");
-        let is_carrier =
-            |outer: &Launch| outer.ranks > 1 && (is_elastic || agents == Some(outer.ranks));
-        let carrier = first_from(self.launcher + 1, env).filter(is_carrier);
-        // The store of a worker, unlike an agent's, moves to another port at a restart.
-        let store = ["MASTER_ADDR", "MASTER_PORT"].map(|name| env.get(name).unwrap_or_default());
-        let has_store = env.get("TORCHELASTIC_USE_AGENT_STORE") == Some(b"True") && !is_elastic;
-        let text = if has_store { [&id, store[0], store[1]].join(&0) } else { id.clone() };
-        let name = match (carrier, &agent) {
-            (Some(mut carrier), _) => carrier.name(env),
-            (_, Some(agent)) if self.one_node => Name::unique(agent.identity()),
-            // A node may join an elastic launch at any time, so no ticket is too old for it.
-            _ if id.len() >= RANDOM_ID || is_elastic && id != b"none" => Name::within_job(text),
-            // Workers start once all agents have met, so only the nodes' clocks need slack.
-            _ => Name::reused(text, agent.as_ref(), NANOS_PER_SECOND),
-        };
-        Name { began: agent.as_ref().map(Agent::start), ..name }
+    /// Whether it runs on this node alone, or at least meets at an address that no other can reach.
+    pub fn seems_local(&self, env: &Environment) -> bool {
+        let is_loopback = |host: &[u8]| host.starts_with(b"127.") || host == b"localhost";
+        self.one_node
+            || self.local_size(env).is_none() && env.get("MASTER_ADDR").is_none_or(is_loopback)
     }
 }
 
@@ -329,6 +309,18 @@ mod tests {
         let torch = ["PMIX_RANK=1", "TORCHELASTIC_RUN_ID=a", "RANK=9", "WORLD_SIZE=16"];
         assert_eq!(seen(&torch), (Some((9, 16)), Some(2)));
         assert_eq!(seen(&["RANK=9"]).0, Some((1, 2)));
+    }
+
+    #[test]
+    fn rank_and_world_size_count_only_where_they_divide_the_outer_launch_further() {
+        assert_eq!(seen(&["RANK=5", "WORLD_SIZE=8", "LOCAL_RANK=1"]).0, Some((5, 8)));
+        assert_eq!(seen(&["RANK=0", "WORLD_SIZE=2", "LOCAL_RANK=0"]).0, Some((1, 2)));
+        assert_eq!(seen(&["RANK=0", "WORLD_SIZE=8"]).0, Some((1, 2)));
+        for odd in
+            [["RANK=0", "WORLD_SIZE=1"], ["RANK=4", "WORLD_SIZE=4"], ["RANK=0", "WORLD_SIZE=x"]]
+        {
+            assert!(innermost(&Environment::of(&odd)).is_none());
+        }
     }
 
     #[test]

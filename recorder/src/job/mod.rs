@@ -11,6 +11,8 @@ mod command;
 #[forbid(unsafe_code)]
 mod handing;
 mod launch;
+mod launch_name;
+pub(crate) mod ledger;
 pub mod mounts;
 pub mod naming;
 #[forbid(unsafe_code)]
@@ -22,7 +24,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use logfile::{Command, Identity, Rank, WallTime};
+use logfile::{Command, Identity, Rank, Scheduler, WallTime};
 use secrets::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -36,8 +38,10 @@ pub use terms::Terms;
 
 use crate::settings::packed::{decode, encode};
 use crate::settings::{Environment, Settings};
-use crate::sys::{self, dir, dir::Dir};
+use crate::sys::{self, deadline, dir, dir::Dir};
 use command::Role;
+use launch::{Launch, Naming};
+use launch_name::Name;
 
 /// The most ranks of a job. Readers keep something for each, whether or not a log has its data.
 pub const RANK_LIMIT: u32 = 1 << 21;
@@ -63,6 +67,8 @@ pub struct Destination {
     pub terms: Terms,
     /// The number of the job's nodes, or zero if the launcher does not say.
     pub nodes: u32,
+    /// Set while the folder has the date of one process, not of the job. See [`Destination::settled`].
+    pub provisional: bool,
 }
 
 impl Destination {
@@ -89,8 +95,8 @@ pub struct Membership {
     pub launched: bool,
     /// Whether it is known to run on this node alone.
     pub one_node: bool,
-    /// Whether `MPI_Comm_spawn` started it, under a launcher that gives it no name of its own.
-    pub spawned: bool,
+    /// Whether the ranks of another launch may have its key, as those of `MPI_Comm_spawn` do.
+    pub shares_key: bool,
     /// The root's process id.
     pub root: u32,
     /// Set below a launcher: its helpers are not recorded.
@@ -122,6 +128,8 @@ pub struct Standing {
     pub takes_part: bool,
     /// Whether it was the first of its tree or rank to start.
     pub founder: bool,
+    /// Whether it is the first of a rank that has no root of its own.
+    pub opens_rank: bool,
     /// The variables for its descendants.
     pub exports: Vec<(&'static str, String)>,
     /// What a descendant needs whose environment is made afresh.
@@ -130,39 +138,39 @@ pub struct Standing {
 
 /// Works out this process's standing.
 pub fn standing(env: &Environment, settings: &Settings, start: WallTime) -> Standing {
-    standing_with(env, settings, start, |_, _, ask| ask().0)
+    standing_with(env, settings, start, |_, ask| ask())
 }
 
-/// Gets a job's key and its ticket from the log folder.
-pub(crate) type Ask<'a> = &'a dyn Fn() -> (u64, Option<WallTime>);
+/// Gets a launch's key from the log folder.
+pub(crate) type Ask<'a> = &'a dyn Fn() -> Option<u64>;
 
 /// The same, where `shared_key` may know the key of a launch that needs a ticket without asking. It
-/// is given the launch's name, and a time before which none of its ranks came.
+/// is given what the launch's ranks on this node have in common.
 pub(crate) fn standing_with(
     env: &Environment,
     settings: &Settings,
     start: WallTime,
-    shared_key: impl FnOnce(u64, WallTime, Ask<'_>) -> u64,
+    shared_key: impl FnOnce(u64, Ask<'_>) -> Option<u64>,
 ) -> Standing {
     let pid = sys::pid();
     let mut secrets = env.secrets();
     let arguments = command::arguments(&mut secrets);
     let role = command::role(&arguments);
-    let (scheduler, mut launch) = (launch::scheduler(env), launch::innermost(env));
-    let (folders, handing) = (folders(env), Handing::new(env, &scheduler, &launch));
-    let (circumstances, inherited) = inherited(env, &handing);
+    let Place { scheduler, mut launch, worker, handing, circumstances, inherited } = Place::of(env);
+    let log_setting = env.get("IOLENS_LOG_DIR");
     let founder = inherited.is_none();
     let mut job = inherited.unwrap_or_else(|| {
         let run = env.text(RUN_VARIABLE).and_then(|tag| u64::from_str_radix(&tag, 16).ok());
         let run = run.unwrap_or(0);
         let is_tree = launch.is_none() && scheduler.is_none();
-        let launch_name = launch.as_mut().map(|launch| launch.name(env));
+        let launch_name = launch.as_mut().map(|launch| Name::of(launch, env));
+        let instance = launch::instance(env, scheduler.as_ref());
         let key = match &launch_name {
             _ if is_tree => sys::random(),
             Some(name) => {
-                hash(&(scheduler.as_ref().filter(|_| name.within_job), &name.text, folders[0]))
+                hash(&(name.within_job.then_some((&scheduler, instance)), &name.text, log_setting))
             }
-            None => hash(&(&scheduler, run, folders[0])),
+            None => hash(&(&scheduler, instance, run, log_setting)),
         };
         let user = naming::user(env);
         let mut identity = Identity { key, scheduler, user, uid: sys::uid(), run };
@@ -180,17 +188,19 @@ pub(crate) fn standing_with(
         let name = is_tree.then(|| naming::log_name(&identity, &arguments, pid, start));
         let terms = Terms::new(settings, &identity.user, &id, launch.is_none().then_some(start));
         let nodes = launch.as_ref().and_then(|launch| launch.nodes(env));
-        let destination = Destination { folder, name, terms, nodes: nodes.unwrap_or(0) };
-        if let Some(since) = launch_name.and_then(|name| name.reused_before)
-            && !settings.disable
-        {
-            let ask = || {
-                let ticket = ticket::take(&destination, key, since);
-                (hash(&(key, ticket)), ticket)
-            };
+        let nodes = nodes.unwrap_or(0);
+        let mut destination = Destination { folder, name, terms, nodes, provisional: false };
+        destination.provisional = !is_tree && began.is_none() && destination.is_dated();
+        let mut shares_key = launch_name.as_ref().is_some_and(|name| name.is_ambiguous);
+        let is_training = launch.as_ref().is_some_and(|it| it.rank_variable() == "RANK");
+        let leaves_no_log =
+            settings.disable || role == Role::Launcher || settings.mpi_only && is_training;
+        if let Some(claim) = launch_name.and_then(|name| name.claim).filter(|_| !leaves_no_log) {
+            let ask = || Some(hash(&(key, deadline::run(|| claim.take(&destination, key)).ok()?)));
             // Any other process does not join the job, and so would not clear up what it shared.
             let joins = role == Role::Program;
-            identity.key = if joins { shared_key(key, since, &ask) } else { ask().0 };
+            let own = if joins { shared_key(claim.signature(key), &ask) } else { ask() };
+            (identity.key, shares_key) = (own.unwrap_or(key), shares_key || own.is_none());
         }
         Membership {
             circumstances,
@@ -200,15 +210,23 @@ pub(crate) fn standing_with(
             ranks: launch.as_ref().map_or(1, |launch| launch.ranks),
             launched: launch.is_some(),
             one_node: launch.as_ref().is_none_or(|launch| launch.one_node),
-            spawned: false,
+            shares_key,
             root: pid,
             below_launcher: launch.is_none() && launch::is_script_of_srun(env),
         }
     });
 
     // Of a launcher whose variables are not known, this is how a rank differs from a helper.
-    let is_rank = job.below_launcher && role == Role::Program && command::links_mpi();
+    let is_only_worker = || env.number("WORLD_SIZE") == Some(1) && env.get("LOCAL_RANK").is_some();
+    let is_rank =
+        job.below_launcher && role == Role::Program && (is_only_worker() || command::links_mpi());
     job.below_launcher &= !is_rank;
+    // A worker that has named itself passes the variables on too, so the others may never be seen.
+    let own_rank = worker.filter(|&rank| rank != job.rank);
+    if let Some(rank) = own_rank {
+        (job.rank, job.ranks) = (rank, job.ranks.max(rank.0 + 1));
+    }
+    let opens_rank = own_rank.is_some();
 
     let program = arguments.first().map(|path| command::base_name(path));
     let skipped = settings.skipped_programs.iter().any(|name| Some(&name[..]) == program);
@@ -220,10 +238,10 @@ pub(crate) fn standing_with(
         Role::Mpiexec if was_mpiexec => job.root != pid,
         _ => !job.below_launcher && (role == Role::Program || !founder),
     };
-    job.spawned = env.number("PMI_SPAWNED") == Some(1);
+    job.shares_key |= env.number("PMI_SPAWNED") == Some(1);
     job.below_launcher |= matches!(role, Role::Mpiexec | Role::Launcher);
     let mut exports = Vec::new();
-    if role != Role::Iolens && (founder || is_rank || role != Role::Program) {
+    if role != Role::Iolens && (founder || is_rank || opens_rank || role != Role::Program) {
         exports.push((JOB_VARIABLE, encode(&job)));
     }
     if role == Role::Mpiexec {
@@ -237,24 +255,51 @@ pub(crate) fn standing_with(
         visible_devices: env.text("CUDA_VISIBLE_DEVICES"),
         secrets: secrets.digests().into(),
     };
-    Standing { origin, recorded, takes_part, founder, exports, handing }
+    Standing { origin, recorded, takes_part, founder, opens_rank, exports, handing }
 }
 
-fn folders(env: &Environment) -> [Option<&[u8]>; 3] {
-    ["IOLENS_LOG_DIR", "IOLENS_SPOOL_DIR", RUN_VARIABLE].map(|name| env.get(name))
+/// Where its environment puts a process.
+struct Place {
+    scheduler: Option<Scheduler>,
+    launch: Option<Launch>,
+    /// Its rank under a launcher that is not known. That is a program of some job, and its workers
+    /// stay in that job.
+    worker: Option<Rank>,
+    handing: Handing,
+    /// A hash of all that a job is derived from.
+    circumstances: u64,
+    /// The job that was handed down, if that still holds.
+    inherited: Option<Membership>,
 }
 
-/// A hash of all that a job is derived from, and the job that was handed down if that still holds.
-fn inherited(env: &Environment, handing: &Handing) -> (u64, Option<Membership>) {
-    let circumstances = hash(&(handing.placement, folders(env)));
-    let job = env.get(JOB_VARIABLE).and_then(decode::<Membership>);
-    (circumstances, job.filter(|job| job.circumstances == circumstances))
+impl Place {
+    fn of(env: &Environment) -> Place {
+        let folders =
+            ["IOLENS_LOG_DIR", "IOLENS_SPOOL_DIR", RUN_VARIABLE].map(|name| env.get(name));
+        let under = |launch: Option<Launch>, worker| {
+            let scheduler = launch::scheduler(env);
+            let handing = Handing::new(env, &scheduler, &launch);
+            let circumstances = hash(&(handing.placement, folders));
+            let job = env.get(JOB_VARIABLE).and_then(decode::<Membership>);
+            let inherited = job.filter(|job| job.circumstances == circumstances);
+            Place { scheduler, launch, worker, handing, circumstances, inherited }
+        };
+        let launch = launch::innermost(env);
+        if let Some(launch) = launch.as_ref().filter(|it| it.naming() == Naming::Distributed) {
+            let place = under(launch.outer(env), Some(launch.rank));
+            let holds_all =
+                |job: &Membership| !job.below_launcher && (job.launched || launch.seems_local(env));
+            if place.inherited.as_ref().is_some_and(holds_all) {
+                return place;
+            }
+        }
+        under(launch, None)
+    }
 }
 
 /// Whether a program that starts with `env` will take part in `job`.
 pub fn is_kept_by(env: &Environment, job: &Membership) -> bool {
-    let handing = Handing::new(env, &launch::scheduler(env), &launch::innermost(env));
-    inherited(env, &handing).1.is_some_and(|it| it.identity == job.identity && !it.below_launcher)
+    Place::of(env).inherited.is_some_and(|it| it.identity == job.identity && !it.below_launcher)
         && !Settings::read(env).disable
 }
 

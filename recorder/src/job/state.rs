@@ -156,11 +156,18 @@ impl JobState {
 pub struct Roll {
     /// Profiled ranks that have entered `MPI_Init`.
     pub(crate) present: AtomicU32,
-    /// Those of them that have learnt the verdict.
+    /// Those of them that have returned from it.
+    pub(crate) started: AtomicU32,
+    /// Those that have learnt the verdict.
     pub(crate) informed: AtomicU32,
-    /// Set if rank 0 is among them.
-    pub(crate) leads: AtomicU32,
+    /// The complement of the lowest rank that has started, and the highest.
+    pub(crate) bounds: [AtomicU32; 2],
+    /// Whether rank 0 will make an offer, if this is its node.
     pub(crate) verdict: AtomicU32,
+    /// The number of earlier MPI programs of the launch.
+    pub(crate) programs: AtomicU32,
+    /// When the first rank started, in nanoseconds since boot.
+    pub(crate) opened: AtomicU64,
 }
 
 /// A twentieth of the memory that this process may use.

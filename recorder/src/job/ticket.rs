@@ -1,46 +1,112 @@
-//! Telling apart launches on several nodes that have the same name: a port, a process id and an id
-//! that the user chose all come round again.
+//! Telling apart launches that have the same name: a port, a process id and an id that the user
+//! chose all come round again.
 //!
-//! Such a launch has a *ticket*, a link in the log folder that holds the time when its first rank
-//! came. A name's tickets are numbered. One that is older than a rank's agent is an earlier launch's,
-//! so the rank takes the first that is not, or makes it. Only one rank can make a link.
+//! Such a launch has a *ticket*, a link in the [`Ledger`] that holds the launch's id and the time.
+//! A name's tickets are numbered. A node takes the last one, unless that is too old or another has
+//! sat in this node's *seat* with it; then it makes the next.
+//!
+//! `torchrun` starts its workers in rounds, each with a ticket. An agent that was in an earlier round
+//! puts the id that it has into the new ticket, and an agent that joins learns it from there.
 
 use alloc::format;
-use alloc::vec::Vec;
 
-use logfile::WallTime;
+use logfile::{NANOS_PER_SECOND, Nanos, WallTime};
 
-use super::Destination;
-use crate::sys;
-use crate::sys::dir::Errno;
-use crate::sys::kernel::fs;
+use super::ledger::Ledger;
+use super::{Destination, hash};
+use crate::sys::dir::{Errno, Result};
+use crate::{clock, sys};
 
-/// How often a rank may lose the making of a ticket to one that is too old for it.
+/// How often a node may lose the making of a ticket to one that is not for it.
 const ATTEMPTS: u64 = 64;
+/// Names share so many rows of seats, so that seats do not pile up.
+const ROWS: u64 = 64;
+/// The start of a process is known to within this.
+const TICK: Nanos = NANOS_PER_SECOND / 50;
+/// An agent that may be joining looks so often, so many microseconds apart, for the others' ticket.
+const LOOKS: u32 = 10;
+const NAP: u64 = 50_000;
 
-/// The ticket of the launch with this name, none of whose ranks came before `since`. There is none
-/// where the log folder takes no links, and that too is the same for all ranks.
-pub fn take(destination: &Destination, name: u64, since: WallTime) -> Option<WallTime> {
-    let folder = destination.make_folder().ok()?.make_private(&format!(".launches-{}", sys::uid()));
-    let folder = folder.ok()?;
-    let link = |number: u64| format!("{name:016x}.{number}");
-    let read = |number| {
-        let time = fs::readlinkat(&folder, link(number), Vec::new()).ok()?;
-        time.to_str().ok()?.parse().ok().map(WallTime)
-    };
-    let first = first_failing(|number| read(number).is_some_and(|time| time < since));
-    for number in first..first + ATTEMPTS {
-        if read(number).is_none() {
-            let now = format!("{}", crate::clock::wall().max(since).0);
-            if !matches!(fs::symlinkat(now, &folder, link(number)), Ok(()) | Err(Errno::EXIST)) {
-                return None;
+/// What a node knows of the launch for which it needs a ticket.
+#[derive(Clone, Copy, Default)]
+pub struct Claim {
+    /// What all nodes that start together have in common, besides the name.
+    pub round: u64,
+    /// What no other of them has.
+    pub seat: u32,
+    /// The process that has the seat.
+    pub holder: u64,
+    /// When that started.
+    pub began: WallTime,
+    /// How much earlier another may have.
+    pub spread: Nanos,
+    /// How often the holder has restarted its workers, if it is one that may.
+    pub restarts: Option<u32>,
+    /// Whether the launch may be older than the holder.
+    pub may_be_joining: bool,
+}
+
+impl Claim {
+    /// What the ranks have in common that one ticket serves on a node.
+    pub fn signature(&self, name: u64) -> u64 {
+        hash(&(name, self.round, self.holder, self.restarts))
+    }
+
+    /// The id of the launch with this `name`. It may hang.
+    pub fn take(&self, destination: &Destination, name: u64) -> Result<u64> {
+        let mut ledger = Ledger::open(destination)?;
+        let (series, agent) = (hash(&(name, self.round)), format!("agent.{:016x}", self.holder));
+        let (seat, used) =
+            (format!("seat.{}.{}", series % ROWS, self.seat), format!("{name:016x}.used"));
+        let link = |number: u64| format!("{series:016x}.{number}");
+        let known = if self.restarts.is_some() { ledger.numbers(&agent)? } else { None };
+        let known = known.and_then(|[of, id]| (of == name).then_some(id));
+        let sat = ledger.numbers(&seat)?;
+        let is_mine = |&[id, time]: &[u64; 2]| {
+            let is_taken = sat.is_some_and(|[with, holder]| with == id && holder != self.holder);
+            // Workers start only once all agents have, so no other launch has made a ticket since.
+            let is_since = self.restarts.is_some() && time > self.began.0 + TICK;
+            is_since || !is_taken && time.saturating_add(self.spread) >= self.began.0
+        };
+        let next = first_failing(|number| matches!(ledger.read(&link(number)), Ok(Some(_))));
+        let mut ticket = match next.checked_sub(1).filter(|_| known.is_none()) {
+            Some(last) => ledger.numbers(&link(last))?.filter(is_mine),
+            None => None,
+        };
+        if known.is_none() && self.may_be_joining && ledger.read(&used)?.is_some() {
+            for _ in 0..LOOKS {
+                if ticket.is_none() {
+                    sys::sleep(NAP);
+                    ledger = Ledger::open(destination)?;
+                    ticket = ledger.numbers(&link(next))?.filter(is_mine);
+                }
             }
         }
-        if let Some(time) = read(number).filter(|&time| time >= since) {
-            return Some(time);
+        let mut numbers = next..next + ATTEMPTS;
+        let id = loop {
+            if let Some([id, _]) = ticket {
+                break id;
+            }
+            let (link, id) =
+                (link(numbers.next().ok_or(Errno::AGAIN)?), known.unwrap_or_else(sys::random));
+            ledger.offer(&link, format!("{id} {}", clock::wall().0).as_bytes())?;
+            ticket = if known.is_some() {
+                Some([id, 0])
+            } else {
+                ledger.numbers(&link)?.filter(is_mine)
+            };
+        };
+        // The launch has its id by now, whatever becomes of these.
+        if sat != Some([id, self.holder]) {
+            ledger.remove(&seat);
+            let _ = ledger.offer(&seat, format!("{id} {}", self.holder).as_bytes());
         }
+        if self.restarts.is_some() && known.is_none() {
+            let _ = ledger.offer(&agent, format!("{name} {id}").as_bytes());
+            let _ = ledger.offer(&used, b"0");
+        }
+        Ok(id)
     }
-    None
 }
 
 /// The first number of which `holds` is false, if it is true of all before and of none after.

@@ -40,6 +40,7 @@ pub struct Context {
     pub(crate) takes_part: bool,
     /// Whether it got the library through `LD_PRELOAD`.
     pub(crate) is_preloaded: bool,
+    opens_rank: bool,
     handing: job::Handing,
     handed_job: OnceBox<CString>,
     pub(super) first_anchor: Anchor,
@@ -112,7 +113,9 @@ pub unsafe fn initialise() -> bool {
     // And a root's later image needs it to show a kill, beside the counts of the earlier ones.
     let job = &context.origin.job;
     let is_command = job.identity.run != 0 && !job.launched;
-    if job.root == context.origin.command.pid && (is_command || context.exports.is_empty()) {
+    let is_root = job.root == context.origin.command.pid;
+    // A rank that makes no call must not pass for a missing one.
+    if context.opens_rank || is_root && (is_command || context.exports.is_empty()) {
         super::current();
     }
     context.takes_part
@@ -138,8 +141,8 @@ impl Context {
         let (first_anchor, env) = (clock::start(), Environment::current());
         let settings = Settings::read(&env);
         let mut standing =
-            job::standing_with(&env, &settings, first_anchor.wall, |name, since, ask| {
-                crate::spool::shared_key(&settings, name, since, ask)
+            job::standing_with(&env, &settings, first_anchor.wall, |signature, ask| {
+                crate::spool::shared_key(&settings, signature, ask)
             });
         // The image before has said in the log that this one goes uncounted.
         if settings.disable || sys::seccomp::is_used() && !Means::NOW.start_anew() {
@@ -151,6 +154,7 @@ impl Context {
             recorded: standing.recorded,
             takes_part: standing.takes_part,
             is_preloaded: env.get("LD_PRELOAD").is_some_and(job::names_library),
+            opens_rank: standing.opens_rank,
             handing: standing.handing,
             handed_job: OnceBox::new(),
             first_anchor,

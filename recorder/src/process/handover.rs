@@ -4,6 +4,7 @@
 //! the rank is killed first, `iolens recover` delivers the parcel; if it is killed just after, the log lists the
 //! reduction, and the parcel is known to be spent. Later calls go to a new segment.
 
+use alloc::boxed::Box;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Part, Profile};
@@ -84,7 +85,9 @@ impl Handover {
 
     /// Begins the log of the whole reduction, with all that is in no table. For the workshop.
     pub fn open_log(&self, head: Profile) -> Intake<'static> {
-        Intake::begin(&self.context.origin.job.destination, self.id, head)
+        let job = &self.context.origin.job;
+        let destination = Box::leak(Box::new(job.destination.settled(job.identity.key)));
+        Intake::begin(destination, self.id, head)
     }
 
     /// Puts that log in its place, or says why it cannot.

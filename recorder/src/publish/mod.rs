@@ -75,6 +75,7 @@ pub fn deliver(mut parts: Vec<Bundle>) -> Result<Delivery, Failure> {
         return Ok(Delivery::Dropped);
     }
     first.profile.job.mounts.extend(job::mounts());
+    let destination = destination.settled(key);
     let folder =
         destination.make_folder().map_err(|e| Failure::Folder(destination.folder.clone(), e))?;
     Writer::new(folder, &destination, key).deliver(&parts)
@@ -82,6 +83,7 @@ pub fn deliver(mut parts: Vec<Bundle>) -> Result<Delivery, Failure> {
 
 /// Whether the job with `key` has a log by now, or parts that are waiting to become one.
 pub fn has_log(destination: &Destination, key: u64) -> bool {
+    let destination = &destination.settled(key);
     Dir::open(&destination.folder).is_ok_and(|folder| {
         let writer = Writer::new(folder, destination, key);
         writer.folder.enter(&writer.hidden).is_ok_and(|hidden| nodes::have_left_parts(&hidden))

@@ -16,6 +16,7 @@ use logfile::{Confluence, Profile, RECORD_BUDGET, Record, container};
 
 use crate::sys::workshop;
 use survey::{Plan, Survey};
+pub(crate) use tree::Place;
 pub use tree::{Transport, Tree};
 
 /// Each round of folding lifts records by one folder, and few paths are as deep as this.

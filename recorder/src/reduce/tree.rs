@@ -47,24 +47,41 @@ pub struct Tree<T> {
     pub ranks: u32,
 }
 
-impl<T: Transport> Tree<T> {
+/// The same without a way to the others.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub rank: u32,
+    pub ranks: u32,
+}
+
+impl Place {
     /// The levels on which this rank has children.
-    fn height(&self) -> u32 {
+    fn height(self) -> u32 {
         self.rank.trailing_zeros().min(32) / RADIX.ilog2() + u32::from(self.rank == 0)
     }
 
-    fn parent(&self) -> Option<u32> {
+    pub fn parent(self) -> Option<u32> {
         let rank = u64::from(self.rank);
         (rank != 0).then(|| (rank - rank % RADIX.pow(self.height() + 1)) as u32)
     }
 
     /// Smallest subtree first, since that is ready first.
-    pub(super) fn children(&self) -> impl DoubleEndedIterator<Item = u32> + use<T> {
+    pub fn children(self) -> impl DoubleEndedIterator<Item = u32> {
         let (rank, ranks) = (u64::from(self.rank), u64::from(self.ranks));
         (0..self.height())
             .flat_map(move |level| (1..RADIX).map(move |nth| rank + nth * RADIX.pow(level)))
             .filter(move |&child| child < ranks)
             .map(|child| child as u32)
+    }
+}
+
+impl<T: Transport> Tree<T> {
+    fn parent(&self) -> Option<u32> {
+        Place { rank: self.rank, ranks: self.ranks }.parent()
+    }
+
+    pub(super) fn children(&self) -> impl DoubleEndedIterator<Item = u32> + use<T> {
+        Place { rank: self.rank, ranks: self.ranks }.children()
     }
 
     /// Gives every rank rank 0's `message`.

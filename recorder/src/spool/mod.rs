@@ -4,7 +4,7 @@
 //! iolens-UID/                 private to its user
 //!   KEY/                      a running job
 //!     state                   mapped, and so locked, by each of its processes
-//!     ticket.LAUNCH           a link to the time of its ticket, if it needs one
+//!     ticket.LAUNCH           a link that says whose key this is, if that took a ticket
 //!     confined, deputy[.PID]  by which confined processes get another to deliver for them
 //!     RANK/NAME.segment       a process's counters
 //!     RANK/NAME.piece         ended processes, folded together

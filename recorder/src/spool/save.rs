@@ -34,13 +34,14 @@ pub fn save(
         };
         // A part is known to be apart from the save only if it was delivered before the reading began.
         let host = bundle.profile.parts.first().map(|part| part.host.clone()).unwrap_or_default();
-        let apart = saves::delivered(&bundle.destination, key, &host);
+        let apart = saves::delivered(&bundle.destination.settled(key), key, &host);
         if !apart.is_empty() {
             bundle = read(&apart)?.ok_or(Errno::NOENT)?;
         }
         if !bundle.is_worth_a_log() || !bundle.is_wanted() {
             return Err(Errno::NOENT);
         }
+        bundle.destination = bundle.destination.settled(key);
         let state = member::mark_saved(&user, key, &job)?;
         Ok((bundle, apart, user, state))
     });

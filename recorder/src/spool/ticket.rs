@@ -2,9 +2,6 @@
 //! job's folder, whose name is the key, and goes with that.
 
 use alloc::format;
-use alloc::vec::Vec;
-
-use logfile::WallTime;
 
 use super::Spool;
 use super::member::job_name;
@@ -12,40 +9,36 @@ use crate::job::Ask;
 use crate::settings::Settings;
 use crate::sys;
 use crate::sys::dir::Locked;
-use crate::sys::kernel::fs;
+use crate::sys::kernel::fs::{self, AtFlags};
 
 /// A rank waits so often, for so long, for the one that is asking, and then asks for itself.
 const NAPS: u32 = 1000;
 const NAP_MICROS: u64 = 2000;
 
-/// The key of the launch with this `name`, none of whose ranks came before `since`.
-pub fn shared_key(settings: &Settings, name: u64, since: WallTime, ask: Ask<'_>) -> u64 {
+/// The key of the launch whose ranks on this node have this `signature`.
+pub fn shared_key(settings: &Settings, signature: u64, ask: Ask<'_>) -> Option<u64> {
     let Some(user) = Spool::candidates(settings).iter().find_map(|spool| spool.make().ok()) else {
-        return ask().0;
+        return ask();
     };
-    let link = |key| format!("{}/ticket.{name:016x}", job_name(key));
-    let ticket_of = |key| {
-        let time = fs::readlinkat(&user, link(key), Vec::new()).ok()?;
-        Some((time.to_str().ok()?.parse::<u64>().ok().filter(|&time| time >= since.0)?, key))
-    };
+    let link = |key| format!("{}/ticket.{signature:016x}", job_name(key));
     let known = || {
         let jobs = user.list(|_| true).ok()?;
-        let keys = jobs.iter().filter_map(|job| u64::from_str_radix(job, 16).ok());
-        keys.filter_map(ticket_of).min().map(|(_, key)| key)
+        let mut keys = jobs.iter().filter_map(|job| u64::from_str_radix(job, 16).ok());
+        keys.find(|&key| fs::statat(&user, link(key), AtFlags::SYMLINK_NOFOLLOW).is_ok())
     };
     let mut naps = 0..NAPS;
     let _turn = loop {
         let turn = Locked::alone(&user);
         if let Some(key) = known() {
-            return key;
+            return Some(key);
         } else if turn.is_some() || naps.next().is_none() {
             break turn;
         }
         sys::sleep(NAP_MICROS);
     };
-    let (key, ticket) = ask();
-    if let Some(time) = ticket.filter(|_| user.make_private(&job_name(key)).is_ok()) {
-        let _ = fs::symlinkat(format!("{}", time.0), &user, link(key));
+    let key = ask()?;
+    if user.make_private(&job_name(key)).is_ok() {
+        let _ = fs::symlinkat("taken", &user, link(key));
     }
-    key
+    Some(key)
 }

@@ -22,8 +22,9 @@ pub const NAME: &str = "agent";
 /// Stands among the variables for the host that has a helper already, if the others need one.
 const HOME_HOST: &str = "home host";
 /// These are in a job's key, and `ssh` drops them.
-const SCHEDULERS: [&str; 8] = [
+const SCHEDULERS: [&str; 9] = [
     "FLUX_JOB_ID",
+    "FLUX_ENCLOSING_ID",
     "SLURM_JOB_ID",
     "SLURM_CLUSTER_NAME",
     "SLURM_RESTART_COUNT",

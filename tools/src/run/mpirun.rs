@@ -16,17 +16,22 @@ use crate::session::{Session, preload};
 const DAEMONS: [(&str, &str); 2] =
     [("OMPI_MCA_orte_launch_agent", "orted"), ("PRTE_MCA_prte_launch_agent", "prted")];
 
-/// Hydra's options that take no value, and those that take one.
+/// The options of MPICH's and Intel's Hydra that take no value, and those that take one.
 const HYDRA_FLAGS: &str = "genvnone genvall envnone envall profile prepend-rank l enable-x \
     disable-x verbose v debug print-all-exitcodes disable-auto-cleanup dac enable-auto-cleanup \
-    disable-hostname-propagation enable-hostname-propagation pmi-port skip-launch-node";
+    disable-hostname-propagation enable-hostname-propagation pmi-port skip-launch-node \
+    aps mps silent-abort nolocal print-rank-map prepend-timestamp prot ordered-output ilp64 \
+    check_mpi check trace t trace-imbalance trace-pt2pt trace-collectives pmi-noaggregate \
+    pmi-aggregate rr v6 norpath";
 const HYDRA_VALUED: &str = "genvlist envlist f hostfile machinefile machine machines machinelist \
     host hosts hostlist ppn grr perhost n np wdir prepend-pattern outfile-pattern outfile \
     errfile-pattern errfile output-from launcher launcher-exec bootstrap bootstrap-exec rmk topolib \
     binding bind-to map-by membind demux iface nameserver order-nodes localhost usize \
-    gpus-per-proc g gpu-subdevs-per-proc memory-alloc-kinds";
+    gpus-per-proc g gpu-subdevs-per-proc memory-alloc-kinds genvexcl envexcl gtool gtoolfile \
+    hosts-group s tune cpu-bind gwdir gpath path gumask umask branch-count bootstrap-exec-args \
+    pmi-connect";
 /// The options by which either launcher is given hosts.
-const HOSTS: &str = "H f host hosts hostlist hostfile machinefile machines rankfile";
+const HOSTS: &str = "H f host hosts hostlist hostfile machinefile machines rankfile hosts-group";
 
 /// Whether the program is named as an MPI's launcher is.
 pub fn is_launcher(program: &OsStr) -> bool {
@@ -38,7 +43,13 @@ pub fn is_launcher(program: &OsStr) -> bool {
 /// Whether the command has been given hosts, on its line or by a scheduler.
 pub fn has_hosts(program: &OsStr, arguments: &[OsString]) -> bool {
     let is_given = |word: &OsString| option(word).is_some_and(|(name, _)| is_among(name, HOSTS));
-    let lists = ["PBS_NODEFILE", "LSB_MCPU_HOSTS", "PE_HOSTFILE", "HYDRA_HOST_FILE"];
+    let lists = [
+        "PBS_NODEFILE",
+        "LSB_MCPU_HOSTS",
+        "PE_HOSTFILE",
+        "HYDRA_HOST_FILE",
+        "I_MPI_HYDRA_HOST_FILE",
+    ];
     (is_launcher(program) && arguments.iter().any(is_given))
         || lists.iter().any(|name| env::var_os(name).is_some())
 }
@@ -100,7 +111,11 @@ fn is_hydra(program: &OsStr) -> bool {
         false => env::split_paths(&search).map(|folder| folder.join(program)).collect(),
     };
     let real = || places.iter().find_map(|path| fs::canonicalize(path).ok());
-    is_launcher(program) && real().is_some_and(|path| path.ends_with("mpiexec.hydra"))
+    // Intel's `mpirun` is a script, and its `mpiexec` may be a copy.
+    let is_it = |path: PathBuf| {
+        path.ends_with("mpiexec.hydra") || path.with_file_name("hydra_bstrap_proxy").exists()
+    };
+    is_launcher(program) && real().is_some_and(is_it)
 }
 
 /// An option's name without its dashes, and whether a value is joined to it.

@@ -92,6 +92,7 @@ impl Ending {
         let mut destination = Destination {
             folder: path.parent()?.as_os_str().as_bytes().into(),
             name: Some(path.file_name()?.to_str()?.into()),
+            provisional: false,
             ..own.destination
         };
         destination.terms.waive();

@@ -60,7 +60,7 @@ impl Listener {
         }
         self.looked = Some(Instant::now());
         // Opened anew each time, which makes NFS look again.
-        let folder = Dir::open(&seen.destination.folder);
+        let folder = Dir::open(&seen.destination.settled(seen.job.identity.key).folder);
         let request = folder.and_then(|folder| folder.read(&name(seen.job.identity.key)));
         request.is_ok_and(|id| std::mem::replace(&mut self.answered, id) != self.answered)
     }

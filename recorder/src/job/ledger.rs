@@ -1,0 +1,101 @@
+//! The links by which a job's nodes agree on what no launcher tells them: which launch they are of,
+//! which dated folder has its log, and which of them are profiled.
+//!
+//! They lie in `.launches-UID`, above any dated folder. Each is found by its name, and only one node
+//! can make it. A cached "no such file" does no harm, since the making then fails at the server.
+//! All of this may hang, and so is for [`deadline::run`](crate::sys::deadline::run).
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::Destination;
+use crate::sys;
+use crate::sys::dir::{Dir, Errno, Result};
+use crate::sys::kernel::fs;
+
+/// The open folder of links.
+pub struct Ledger(Dir);
+
+impl Ledger {
+    /// That of a job, made if need be. Opening it anew makes NFS forget what it has cached.
+    pub fn open(destination: &Destination) -> Result<Ledger> {
+        let name = format!(".launches-{}", sys::uid());
+        let inside = |path| Dir::make_for(path, &destination.terms.sharing)?.make_private(&name);
+        let (undated, dated) = destination.split();
+        match inside(undated) {
+            // A site may let its users write only in the dated folders.
+            Err(Errno::ACCESS | Errno::PERM) if !dated.is_empty() => inside(&destination.folder),
+            other => other,
+        }
+        .map(Ledger)
+    }
+
+    /// The folder itself.
+    pub fn folder(&self) -> &Dir {
+        &self.0
+    }
+
+    /// What the link holds, if it is there.
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        match fs::readlinkat(&self.0, name, Vec::new()) {
+            Err(Errno::NOENT) => Ok(None),
+            other => Ok(Some(other?.into_bytes())),
+        }
+    }
+
+    /// The same for one that holds `N` numbers.
+    pub fn numbers<const N: usize>(&self, name: &str) -> Result<Option<[u64; N]>> {
+        Ok(self.read(name)?.map(|text| {
+            let text = String::from_utf8_lossy(&text);
+            let mut words = text.split(' ');
+            core::array::from_fn(|_| words.next().and_then(|word| word.parse().ok()).unwrap_or(0))
+        }))
+    }
+
+    /// Makes the link, unless it is there.
+    pub fn offer(&self, name: &str, text: &[u8]) -> Result<()> {
+        match fs::symlinkat(text, &self.0, name) {
+            Err(Errno::EXIST) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Removes the link, if it is there.
+    pub fn remove(&self, name: &str) {
+        let _ = self.0.remove(name);
+    }
+}
+
+impl Destination {
+    /// The folder's path before its first dated component, and from there on.
+    fn split(&self) -> (&[u8], &[u8]) {
+        let path = &self.folder[..];
+        let mut starts = (1..path.len()).filter(|&at| path[at - 1] == b'/' && path[at] != b'/');
+        let first_dated = self.terms.sharing.components.start as usize;
+        // Terms that say nothing are those of a folder without a date.
+        let at = starts.nth(first_dated).filter(|_| first_dated > 0);
+        path.split_at(at.unwrap_or(path.len()))
+    }
+
+    /// Whether the folder's path has a date.
+    pub(super) fn is_dated(&self) -> bool {
+        !self.split().1.is_empty()
+    }
+
+    /// With the folder that all processes of the job with `key` use, whatever day they started on:
+    /// that of the first one to ask.
+    pub fn settled(&self, key: u64) -> Destination {
+        let agreed = || {
+            let (ledger, name) = (Ledger::open(self).ok()?, format!("{key:016x}.day"));
+            let (undated, own) = self.split();
+            let day = ledger.read(&name).ok()?.or_else(|| {
+                ledger.offer(&name, own).ok()?;
+                ledger.read(&name).ok()?
+            });
+            Some([undated, &day?].concat())
+        };
+        let folder = self.provisional.then(agreed).flatten().unwrap_or_else(|| self.folder.clone());
+        Destination { folder, provisional: false, ..self.clone() }
+    }
+}
