@@ -109,6 +109,59 @@ def test_a_library_that_a_lazy_slot_has_borrowed_stays_loaded(job):
     assert output(job, host(), *script, "close", 0, "call", 1, "work") == "1 1 gone "
 
 
+def test_a_borrowed_library_goes_with_its_last_borrower(job):
+    script = ("open", "global", runtime(1, "-DNOISY"), "open", "lazy", user(), "call", 1, "work")
+    script += ("open", "lazy", runtime(2), "close", 2, "close", 0, "close", 1)
+    assert (
+        output(job, host(), *script, "open", "lazy", user(runtime(2)), "call", 3, "work")
+        == "1 gone 2 "
+    )
+
+
+def test_a_library_that_only_came_with_its_caller_outlasts_their_group(job):
+    group = runtime(2, "-DcudaDeviceSynchronize=other", user(), runtime(1, "-DNOISY"))
+    script = ("open", "lazy", group, "open", "lazy", user(), "call", 1, "work", "close", 0)
+    assert output(job, host(), *script, "call", 1, "work") == "1 1 gone "
+
+
+@pytest.mark.parametrize("scene", ["close", "fork", "fibre"])
+def test_threads_forks_and_fibres_are_unharmed(job, scene):
+    job.run([built("threads", "threads.c"), scene, runtime(1), user(), user(name="libother.so")])
+    if scene != "fork":
+        assert runtime_calls(job) == (3000 if scene == "close" else 1)
+
+
+@pytest.mark.parametrize("env", [{}, DISABLED], ids=["profiled", "disabled"])
+@pytest.mark.parametrize("how", ["now", "lazy"])
+def test_each_library_keeps_its_own_function_of_a_name_that_libc_lacks(job, how, env):
+    one, two = (built(f"libown{number}.so", "odd.c", f"-DOWN={number}") for number in (1, 2))
+    script = ("open", how, one, "open", how, two, "call", 0, "work", "call", 1, "work", "close", 0)
+    job.env.update(env)
+    assert output(job, host(), *script, "call", 1, "work", "call", 1, "by_default") == "1 2 2 2 "
+
+
+@on_x86
+def test_a_look_up_in_the_midst_of_relocation_is_harmless(job):
+    plugin = built("libindirect.so", "odd.c", "-Wl,-z,now", runtime(1))
+    assert output(job, host(), "open", "now", plugin, "call", 0, "work") == "1 "
+    assert (runtime_calls(job), gaps(job)) == (1, [])
+
+
+@on_x86
+def test_a_library_that_lies_below_the_address_it_was_linked_for_is_read(job):
+    """The vDSO of old kernels is such a one."""
+    high = "-Wl,-Ttext-segment=0xffffffffff000000"
+    assert (
+        output(job, host(), "open", "lazy", user(high, runtime(1, high)), "call", 0, "work") == "1 "
+    )
+    assert runtime_calls(job) == 1
+
+
+def test_dlvsym_finds_no_version_that_is_not_there(job):
+    plugin = user(runtime(1, "-DNOISY"))
+    assert output(job, host(), "open", "lazy", plugin, "call", 0, "by_unknown_version") == "0 gone "
+
+
 def test_loading_for_ever_uses_up_no_stubs(job):
     job.run([host(), "cycle", 5000, user(runtime(1))])
     assert (runtime_calls(job), gaps(job)) == (5000, [])

@@ -27,6 +27,10 @@ CORE = [
     "test_posix_aio.py::test_failures_count_as_failures",
     "test_linux_aio.py::test_a_linked_library_with_the_same_names_gets_its_arguments",
     "test_cuda_no_harm.py::test_dlsym_gives_each_caller_what_it_would_without_the_library[plain]",
+    "test_binding.py::test_of_several_libraries_a_caller_gets_the_loaders_choice",
+    "test_binding.py::test_a_first_call_returns_in_a_thread_that_a_constructor_waits_for",
+    "test_binding.py::test_a_probe_finds_only_what_is_there[cc-profiled]",
+    "test_ways_in.py::test_a_library_that_looks_past_the_preload_is_counted",
     "test_cuda_copies.py::test_every_call_of_the_driver_counts_once[handle-13]",
     "test_cuda_copies.py::test_every_call_of_the_driver_counts_once[linking-12]",
 ]

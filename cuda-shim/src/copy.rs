@@ -154,7 +154,7 @@ pub fn plain(call: &Intercepted<'_>, layer: Layer, order: Order, copy: Copy) -> 
 /// its name says is constant.
 ///
 /// # Safety
-/// The function must have at most four arguments.
+/// The function must have at most six arguments.
 #[inline(always)]
 pub unsafe fn common(call: &Intercepted<'_>, order: Order, copy: impl Fn(&Words) -> Copy) -> usize {
     counting(
@@ -279,7 +279,9 @@ pub fn wait(call: &Intercepted<'_>, layer: Layer, context_at: Option<usize>) -> 
         let fate = if returned.succeeded { Fate::Done } else { Fate::Failed };
         returned.count(Event::plain(Activity::SYNCHRONIZE, numbered(number), fate));
     };
-    cufile::awaiting(call, || counting(layer, Operation::SYNC, || call.real(), describe))
+    // SAFETY: a wait has at most one argument.
+    let real = || unsafe { call.real_in_registers() };
+    cufile::awaiting(call, || counting(layer, Operation::SYNC, real, describe))
 }
 
 /// Counts the start of the driver, or of a context on the device in argument `device_at`.

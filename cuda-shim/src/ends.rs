@@ -60,7 +60,7 @@ impl End {
         let (named, address) = match self {
             End::Host(address) => (Some(false), address),
             // A query costs more than all the counting.
-            End::Device(address) | End::Anywhere(address) if known::is_on_device(address) => {
+            End::Device(address) if known::is_on_device(address) => {
                 return (Some(true), None, Some(0));
             }
             End::Device(address) => (Some(true), address),
@@ -78,7 +78,7 @@ impl End {
                 (named, None, None)
             }
             Some(Memory::Device(number)) => {
-                known::note_on_device(address);
+                named.filter(|&is_device| is_device).inspect(|_| known::note_on_device(address));
                 (Some(true), None, number)
             }
             None => (named, None, None),

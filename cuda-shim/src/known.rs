@@ -1,7 +1,7 @@
 //! The pages that the driver has said are the only device's, so that it is not asked at each copy.
 //!
-//! Such a page can become the host's only when host memory is pinned or mapped, which empties the
-//! table. With several devices it could pass to another, so none is kept. Relaxed: a word stands
+//! It serves only for an end that its call takes for a device's, and the host's memory is valid
+//! there only once it is pinned or mapped, which empties the table. With several devices it could pass to another, so none is kept. Relaxed: a word stands
 //! alone, and the job's own order of its calls orders the rest.
 
 use core::sync::atomic::AtomicUsize;
@@ -34,7 +34,8 @@ pub fn is_on_device(address: usize) -> bool {
 /// Notes that an address is a device's.
 #[inline(always)]
 pub fn note_on_device(address: usize) {
-    if query::has_one_device() {
+    // Only the driver's routes empty the table.
+    if query::has_one_device() && !recorder::process::skips(logfile::Layer::CUDA) {
         let (key, entry) = entry(address);
         entry.store(key, Relaxed);
     }
@@ -42,7 +43,8 @@ pub fn note_on_device(address: usize) {
 
 /// Makes a call that may give an address to host memory.
 pub fn forgetting(call: &Intercepted<'_>) -> usize {
-    let result = call.real();
+    // SAFETY: none of these has more than five arguments.
+    let result = unsafe { call.real_in_registers() };
     PAGES.iter().filter(|entry| entry.load(Relaxed) != 0).for_each(|entry| entry.store(0, Relaxed));
     result
 }

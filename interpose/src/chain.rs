@@ -47,6 +47,11 @@ impl LinkMap {
         unsafe { Object::new(self.base, self.dynamic) }
     }
 
+    /// Whether it has an object. The loader's stand-in for itself in another namespace may not.
+    pub fn has_tables(&self) -> bool {
+        self.dynamic != 0
+    }
+
     /// Its object's path; empty for the program.
     pub fn path(&self) -> *const c_char {
         self.path
@@ -59,8 +64,7 @@ impl LinkMap {
     pub unsafe fn onwards(&self) -> impl Iterator<Item = &LinkMap> {
         // SAFETY: the caller's promise.
         let all = successors(Some(self), |map| unsafe { map.next.load(Relaxed).as_ref() });
-        // A program that was linked statically has no dynamic section.
-        all.filter(|map| map.dynamic != 0)
+        all.filter(|map| map.has_tables())
     }
 
     /// The first of its namespace.
@@ -75,7 +79,8 @@ impl LinkMap {
 
     /// Whether that is an address in its code, which linkers put before the dynamic section.
     pub fn has_code_at(&self, address: usize) -> bool {
-        (self.base..self.dynamic).contains(&address)
+        // One that lies below the address that it was linked for has a negative base.
+        (self.base as isize) >= 0 && (self.base..self.dynamic).contains(&address)
     }
 
     /// Whether it is the link map of that object.
@@ -122,14 +127,14 @@ pub fn own_path() -> Option<&'static CStr> {
     Some(unsafe { CStr::from_ptr(map.path) })
 }
 
-fn is_our_map(map: &LinkMap) -> bool {
+pub fn is_our_map(map: &LinkMap) -> bool {
     map.dynamic == (&raw const _DYNAMIC).addr()
 }
 
-/// Whether an object is the C library. Before glibc 2.34 some of its functions lie in two others.
+/// Whether an object is the C library. Before glibc 2.34 some of its functions lie in others.
 pub fn is_part_of_libc(object: &Object) -> bool {
-    const PARTS: [Name<'_>; 2] = [Name::new(c"libpthread.so.0"), Name::new(c"libdl.so.2")];
-    is_libc(object) || PARTS.iter().any(|&part| object.is_named(part))
+    const PARTS: [&CStr; 4] = [c"libpthread.so.0", c"libdl.so.2", c"librt.so.1", c"libutil.so.1"];
+    is_libc(object) || PARTS.iter().any(|part| object.is_named(Name::new(part)))
 }
 
 /// Whether an object is a C library, of any namespace.

@@ -101,6 +101,8 @@ pub enum Version<'a> {
     Oldest,
     /// This one, or a definition that has none.
     Named(Name<'a>),
+    /// That of a look-up by `dlvsym`: this one, unless the object has no versions at all.
+    Exact(Name<'a>),
 }
 
 /// Where a name is defined.
@@ -168,9 +170,13 @@ impl Object {
         self.entries().find(|&[tag, _]| tag == wanted).map(|[_, value]| value)
     }
 
-    /// glibc has relocated most entries, unless they are read-only; musl has not.
+    /// glibc has relocated most entries, unless they are read-only; musl has not. The base does not
+    /// tell which, since an object may lie below the address that it was linked for, as old kernels'
+    /// vDSO does.
     fn pointer<T>(&self, at: usize) -> *const T {
-        ptr::with_exposed_provenance(if at < self.base { self.base + at } else { at })
+        let moved = self.base.wrapping_add(at);
+        let is_relocated = at.abs_diff(self.dynamic) < moved.abs_diff(self.dynamic);
+        ptr::with_exposed_provenance(if is_relocated { at } else { moved })
     }
 
     fn string(&self, at: u32) -> *const c_char {
@@ -218,7 +224,10 @@ impl Object {
                 Version::Default => is_default,
                 Version::Oldest => number <= OLDEST,
                 Version::Named(_) if number < OLDEST => is_default,
-                Version::Named(wanted) => self.defined_version(number) == Some(wanted),
+                Version::Exact(_) if number < OLDEST => self.versions.is_null(),
+                Version::Named(wanted) | Version::Exact(wanted) => {
+                    self.defined_version(number) == Some(wanted)
+                }
             };
             exact = exact.or(is_exact.then_some(index));
             default = default.or(is_default.then_some(index));

@@ -1,14 +1,14 @@
 //! Slots that the loader binds at their first call. What is loaded until then may change its answer,
 //! so each gets a stub that does the loader's work at that call, and then redirects the slot.
 
-use core::ffi::c_void;
+use core::ffi::{c_char, c_void};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use crate::arch::{asm_bind, keeping_vectors, relocation, stubs};
 use crate::chain::{self, LinkMap};
-use crate::elf::{Name, Slot};
+use crate::elf::Slot;
 use crate::loaded::while_loaded;
 use crate::plan::{Binding, Choice, Plan};
 use crate::scope::Scope;
@@ -26,8 +26,10 @@ struct Waiting {
     map: AtomicPtr<LinkMap>,
     /// What the slot held: the way to the loader.
     entry: AtomicPtr<c_void>,
-    /// Whether it was bound to a library that nothing of its object's keeps loaded.
-    is_borrowed: AtomicBool,
+    /// The library that it was bound to, if its object does not need that one and so may outlast it.
+    lender: AtomicPtr<LinkMap>,
+    /// The handle that keeps the lender loaded, once anything has been closed.
+    handle: AtomicPtr<c_void>,
 }
 
 // SAFETY: it consists of atomics.
@@ -53,8 +55,8 @@ impl Waiting {
 
 /// A stub for a slot that holds `entry`; none once they have run out.
 pub fn stub_for(map: &LinkMap, slot: Slot, entry: *mut c_void) -> Option<NonNull<c_void>> {
-    let number =
-        (FIRST_FREE.load(Relaxed)..STUBS).find(|&at| WAITING[at].slot.load(Relaxed) == 0)?;
+    let is_free = |it: &Waiting| it.slot.load(Relaxed) == 0 && it.handle.load(Relaxed).is_null();
+    let number = (FIRST_FREE.load(Relaxed)..STUBS).find(|&at| is_free(&WAITING[at]))?;
     FIRST_FREE.store(number + 1, Relaxed);
     USED.fetch_max(number + 1, Relaxed);
     let waiting = &WAITING[number];
@@ -65,30 +67,43 @@ pub fn stub_for(map: &LinkMap, slot: Slot, entry: *mut c_void) -> Option<NonNull
     NonNull::new(code_of(number))
 }
 
+fn in_use() -> impl Iterator<Item = (usize, &'static Waiting)> {
+    WAITING.iter().take(USED.load(Relaxed)).enumerate()
+}
+
 /// Frees the stubs of the slots whose address `is_gone`.
 pub fn free_where(is_gone: impl Fn(usize) -> bool) {
-    for (number, waiting) in WAITING.iter().take(USED.load(Relaxed)).enumerate() {
+    for (number, waiting) in in_use() {
         if Some(waiting.slot.load(Relaxed)).is_some_and(|slot| slot != 0 && is_gone(slot)) {
-            waiting.is_borrowed.store(false, Relaxed);
+            waiting.lender.store(ptr::null_mut(), Relaxed);
             waiting.slot.store(0, Relaxed);
             FIRST_FREE.fetch_min(number, Relaxed);
         }
     }
 }
 
-/// Hands `keep` each name by which an object other than `closed` was bound to a library that it does
-/// not need. The loader would have noted that, so as not to unload the library.
-pub fn each_borrowed(plan: &Plan, closed: *const LinkMap, keep: impl Fn(Name<'static>)) {
-    for waiting in WAITING.iter().take(USED.load(Relaxed)) {
-        if waiting.is_borrowed.load(Acquire) && waiting.map.load(Relaxed).cast_const() != closed {
-            let route = while_loaded(|_| {
-                waiting.is_borrowed.swap(false, Relaxed).then_some(())?;
-                // SAFETY: the stub of an object that is gone has been freed.
-                plan.route(unsafe { waiting.map() }.object().name_of(waiting.slot()))
-            });
-            route.inspect(|(_, route)| keep(route.name));
-        }
+/// Keeps each lender loaded, by the handle that `open` gives for its path. Had the loader bound the
+/// slot, it would have noted that dependency itself.
+pub fn keep_lenders(open: impl Fn(*const c_char) -> *mut c_void) {
+    for (_, waiting) in in_use().filter(|(_, waiting)| !waiting.lender.load(Relaxed).is_null()) {
+        let path = while_loaded(|_| {
+            let lender = waiting.lender.swap(ptr::null_mut(), Relaxed).cast_const();
+            // SAFETY: nothing is unloaded meanwhile. The lender is used only if it is still listed.
+            unsafe { chain::program()?.onwards() }
+                .find(|&map| ptr::eq(map, lender))
+                .map(LinkMap::path)
+        });
+        path.inspect(|&path| waiting.handle.store(open(path), Relaxed));
     }
+}
+
+/// Takes the handle of a lender whose borrower is gone.
+pub fn take_spare_handle() -> Option<NonNull<c_void>> {
+    let mut free = in_use().filter(|(_, waiting)| waiting.slot.load(Relaxed) == 0);
+    free.find_map(|(_, it)| {
+        NonNull::new(it.handle.load(Relaxed))
+            .and_then(|_| NonNull::new(it.handle.swap(ptr::null_mut(), Relaxed)))
+    })
 }
 
 /// Passes on a call that came with its stub's number. The function may be an unrelated one of the
@@ -115,8 +130,12 @@ fn bind(number: usize, waiting: &Waiting) -> Option<NonNull<c_void>> {
         let scope = unsafe { Scope::of(map) }?;
         let found = scope.find(name, caller.version_of(slot))?;
         let (address, definer) = (found.definition.address, &found.object);
-        let is_kept = scope.is_local(definer) || chain::lasting().any(|map| map.is_of(definer));
-        waiting.is_borrowed.store(!is_kept, Release);
+        let is_kept = found.map.is_of(&caller)
+            || caller.needs(definer)
+            || chain::lasting().any(|map| map.is_of(definer));
+        if !is_kept && waiting.handle.load(Relaxed).is_null() {
+            waiting.lender.store(ptr::from_ref(found.map).cast_mut(), Relaxed);
+        }
         let binding = Binding { name, address, definer, caller: Some(&caller), is_foreign: false };
         Some((address, plan.choose(&binding)))
     })?;

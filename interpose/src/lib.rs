@@ -15,6 +15,7 @@ extern crate alloc;
 mod arch;
 mod chain;
 mod elf;
+mod fork;
 mod lazy;
 mod loaded;
 mod lookup;
@@ -22,6 +23,7 @@ mod next;
 mod plan;
 mod redirect;
 mod route;
+mod scan;
 mod scope;
 mod slots;
 mod stub;
@@ -31,14 +33,14 @@ use core::ptr;
 
 pub use chain::{LinkMap, find_in_libc, is_glibc, is_ours, lasting, own_path};
 pub use elf::{Name, Object};
+pub use fork::{before_fork, in_child, in_parent};
 pub use loaded::{Loaded, Step, object_at};
 pub use lookup::{Answer, Lookup, may_be_ours, original};
-pub use next::{Real, find_next, find_real, is_relayed};
+pub use next::{Real, find_next, find_real_to_keep, is_relayed};
 pub use plan::Plan;
-pub use redirect::{
-    Occasion, closing, forked, opening, redirect_namespace, redirect_new, stand_in_within,
-};
+pub use redirect::{Loader, closing, ending, opening, redirect_namespace, redirect_new};
 pub use route::{Intercepted, Route, Table, Words};
+pub use scan::{Occasion, stand_in_within};
 
 #[doc(hidden)]
 pub const fn c_name(name: &'static str) -> &'static CStr {
@@ -93,11 +95,13 @@ macro_rules! real {
             #[cold]
             unsafe extern "C" fn find($($argument: $type),*) $(-> $result)? {
                 const NAMES: &[&str] = &[$(concat!(stringify!($symbol), "\0"),)? concat!(stringify!($name), "\0")];
-                let Some(address) = $crate::find_real(const { $crate::c_name(NAMES[0]) }) else {
+                let Some((address, stays)) = $crate::find_real_to_keep(const { $crate::c_name(NAMES[0]) }) else {
                     return $crate::absent();
                 };
-                // Relaxed: the address is all that is published, and every lookup gives the same one.
-                TARGET.store(address.as_ptr().cast(), Relaxed);
+                if stays {
+                    // Relaxed: the address is all that is published, and every lookup gives the same one.
+                    TARGET.store(address.as_ptr().cast(), Relaxed);
+                }
                 // SAFETY: the function of this name has this signature, and the caller passes what
                 // it expects.
                 unsafe { transmute::<*mut (), Function>(address.as_ptr().cast())($($argument),*) }

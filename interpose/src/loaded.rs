@@ -14,6 +14,7 @@ use libc::{Elf64_Ehdr, Elf64_Phdr, dl_phdr_info};
 use crate::arch::relocation;
 use crate::chain::{self, LinkMap, is_ours};
 use crate::elf::{Definition, Name, Object, Version};
+use crate::fork::apart_from_forks;
 
 /// A loaded object, with its segments.
 #[derive(Clone, Copy)]
@@ -110,7 +111,7 @@ fn segments(
 pub type Step = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_int;
 
 /// Calls `visit` with the record of each object until it returns true.
-fn iterate(mut visit: &mut dyn FnMut(&dl_phdr_info) -> bool) {
+fn iterate(visit: &mut dyn FnMut(&dl_phdr_info) -> bool) {
     type Visit<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> bool;
     type Iterate = unsafe extern "C" fn(Step, *mut c_void) -> c_int;
     unsafe extern "C" fn step(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
@@ -125,10 +126,21 @@ fn iterate(mut visit: &mut dyn FnMut(&dl_phdr_info) -> bool) {
         known.or_else(|| chain::find_in_libc(const { Name::new(c"dl_iterate_phdr") }))
     {
         ITERATE.store(real.as_ptr(), Relaxed);
-        // SAFETY: it is that function. `step` takes `visit` for what it is, and only during the call.
-        unsafe {
-            core::mem::transmute::<NonNull<c_void>, Iterate>(real)(step, (&raw mut visit).cast());
-        }
+        apart_from_forks(|note_held| {
+            let mut noting: Visit<'_> = &mut |info| {
+                note_held(true);
+                let is_done = visit(info);
+                note_held(false);
+                is_done
+            };
+            // SAFETY: it is that function. `step` takes the closure for what it is, during the call.
+            unsafe {
+                core::mem::transmute::<NonNull<c_void>, Iterate>(real)(
+                    step,
+                    (&raw mut noting).cast(),
+                )
+            };
+        });
     }
 }
 

@@ -12,8 +12,8 @@ use crate::elf::{Name, Object, Version};
 use crate::loaded::{self, object_at, while_loaded};
 use crate::next::real_definition;
 use crate::plan::{Binding, Choice, Plan};
-use crate::redirect::{definer, foreign_maps, has_apart};
 use crate::route::Initial;
+use crate::scan::{definer, foreign_maps, has_apart, is_lacked};
 use crate::scope::Scope;
 use crate::stub;
 
@@ -95,7 +95,16 @@ impl Lookup<'_> {
         let caller = caller();
         let patches = caller.is_some_and(|caller| self.is_for_patching(&caller));
         if is_ours(address.addr().get()) && route.is_none() {
-            return match real_definition(self.name) {
+            // Each of several libraries may define a name that the C library lacks.
+            let own = caller.filter(|_| is_lacked(self.name)).and_then(|caller| {
+                Lookup::in_scope(&caller, |_, scope| {
+                    let found = scope.find_other(self.name, self.version());
+                    found.map(|found| (found.object, found.definition))
+                })
+            });
+            let is_its_own = |definer| own.is_some() && !chain::is_part_of_libc(definer);
+            return match &own.unwrap_or_else(|| real_definition(self.name)) {
+                Some((definer, real)) if is_its_own(definer) => Answer::Found(real.address),
                 Some((_, real)) if patches || !real.is_function => Answer::Found(real.address),
                 Some(_) => Answer::Real,
                 None => Answer::Missing,
@@ -132,7 +141,7 @@ impl Lookup<'_> {
     }
 
     fn version(&self) -> Version<'_> {
-        self.version.map_or(Version::Default, Version::Named)
+        self.version.map_or(Version::Default, Version::Exact)
     }
 
     /// Whether the loader's answer for an exported name is plainly the right one. That is told

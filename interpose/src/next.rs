@@ -20,9 +20,17 @@ pub fn find_next(name: &CStr) -> Option<NonNull<c_void>> {
 }
 
 /// What an exported name stands in for, if any loaded object defines it.
-#[inline(never)]
-pub fn find_real(name: &CStr) -> Option<NonNull<c_void>> {
+fn find_real(name: &CStr) -> Option<NonNull<c_void>> {
     Some(real_definition(Name::new(name))?.1.address)
+}
+
+/// The same, and whether that may be kept, because its object stays loaded.
+#[inline(never)]
+pub fn find_real_to_keep(name: &CStr) -> Option<(NonNull<c_void>, bool)> {
+    let (object, found) = real_definition(Name::new(name))?;
+    let stays = chain::lasting().any(|map| map.is_of(&object))
+        || object.is_named(const { Name::new(c"libdl.so.2") });
+    Some((found.address, stays))
 }
 
 /// musl 1.2.4 and later has no `open64` and kin. Its loader binds such a name to the plain one,

@@ -1,69 +1,33 @@
-//! Going through each new object's slots, once the loader has relocated it.
-//!
-//! A slot is redirected if it leads to a function that has a route, or past the exported hooks to
-//! the C library. A slot that one of the exports has captured is given back what it would have had,
-//! if that is a variable or nothing.
+//! When the loaded objects are scanned, and what is forgotten as they are unloaded.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{c_char, c_int, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::arch::relocation::{ABSOLUTE, COPY, GLOB_DAT, JUMP_SLOT};
-use crate::chain::{self, LinkMap, is_ours};
-use crate::elf::{Name, Object, Slot, Version};
+use crate::chain::{self, LinkMap};
+use crate::fork::HAS_OPENED;
 use crate::loaded::{self, Changes, Loaded, object_at, while_loaded};
-use crate::next::{Real, real_definition};
-use crate::plan::{Binding, Choice, Plan};
-use crate::route::Initial;
-use crate::scope::Scope;
-use crate::slots::Writer;
+use crate::next::Real;
+use crate::plan::Plan;
+use crate::scan::{Occasion, foreign_maps, note_namesakes, redirect};
 use crate::{lazy, stub};
 
-/// With more slots than this, asking an object for each route is quicker than reading their names.
-const MANY_SLOTS: usize = 1024;
 /// How often a scan gives way to other threads' loading. Their constructors' turn covers the rest.
 const ATTEMPTS: u32 = 16;
-
-/// The weak import by which an object tells of itself.
-const ANNOUNCEMENT: Name<'static> = Name::new(c"__gmon_start__");
-
-/// When the new objects are gone through.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
-    /// Before their constructors have run.
-    Loading,
-    /// After those, but before the program has asked for one of their functions.
-    Using,
-    /// At the end of the process.
-    Ending,
-}
 
 /// The loader's count of loads at the last scan before constructors, and at the last of any kind. One
 /// of the second kind may be made from within the loader, and so see objects too soon.
 static SCANNED: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 /// Its count of unloads when stubs were last freed.
 static SWEPT: AtomicUsize = AtomicUsize::new(0);
-/// Set once this process has called `dlopen`. Until then, only the loader's own calls lead to the lock
-/// of `dl_iterate_phdr`, which a child of glibc's `fork` may have inherited held.
-static HAS_OPENED: AtomicBool = AtomicBool::new(false);
-/// Set once an object looks among its own libraries first.
-static HAS_APART: AtomicBool = AtomicBool::new(false);
-
-/// Whether any object that has been seen was loaded with `RTLD_DEEPBIND`, or the like.
-pub(crate) fn has_apart() -> bool {
-    HAS_APART.load(Relaxed)
-}
+/// Set once destructors have begun to run at exit.
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
 /// To be called before `dlopen`.
 pub fn opening() {
     redirect_new(Occasion::Using);
     HAS_OPENED.store(true, Relaxed);
-}
-
-/// To be called in the child of a fork.
-pub fn forked() {
-    HAS_OPENED.fetch_and(!chain::is_glibc(), Relaxed);
 }
 
 /// Redirects the objects that have been loaded since the last time.
@@ -75,7 +39,12 @@ pub fn redirect_new(occasion: Occasion) {
         sweep(changes);
         let new = changes.loads.wrapping_sub(scanned[0].load(Relaxed));
         let mut is_missing = false;
-        loaded::find_from(loaded::count().saturating_sub(new), |loaded| {
+        let old = loaded::count().saturating_sub(new);
+        // The program's own libraries are all global, in the order in which the hooks look.
+        if new != changes.loads {
+            loaded::find_from(old, |loaded| note_namesakes(&loaded.object).then_some(()));
+        }
+        loaded::find_from(old, |loaded| {
             // SAFETY: nothing is unloaded meanwhile.
             let map = chain::is_glibc().then(|| unsafe { chain::map_of(&loaded.object) }).flatten();
             is_missing |= !redirect(plan, &loaded, map, false, occasion);
@@ -116,18 +85,6 @@ pub unsafe fn redirect_namespace(handle: &LinkMap) {
     }
 }
 
-/// The link maps in the namespace of `map`, unless that is the program's.
-///
-/// # Safety
-/// Nothing may be unloaded while they are used.
-pub(crate) unsafe fn foreign_maps(map: &LinkMap) -> Option<impl Iterator<Item = &LinkMap>> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let first = map.first();
-        (!ptr::eq(first, chain::program()?)).then(|| first.onwards())
-    }
-}
-
 /// Runs `scan` while all objects are relocated and none is unloaded, unless the count of loads is
 /// still `seen`.
 fn when_relocated<T>(seen: &AtomicUsize, scan: impl Fn(Changes) -> T) -> Option<T> {
@@ -150,19 +107,47 @@ fn when_relocated<T>(seen: &AtomicUsize, scan: impl Fn(Changes) -> T) -> Option<
     None
 }
 
-/// Runs `real`, the `dlclose` of `handle`, and then forgets what it has unloaded. `keep` must keep
-/// the global definition of a name loaded.
-pub fn closing<T>(handle: *const LinkMap, keep: impl Fn(Name<'_>), real: impl FnOnce() -> T) -> T {
-    let plan = Plan::current().filter(|plan| plan.is_active());
-    plan.inspect(|plan| lazy::each_borrowed(plan, handle, keep));
-    let result = real();
-    plan.and_then(|_| {
-        while_loaded(|changes| {
-            sweep(changes);
-            Some(())
-        })
-    });
-    result
+/// The real `dlopen`, with the flags that load nothing, and the real `dlclose`.
+pub struct Loader {
+    /// It gives a handle to the loaded library with this path.
+    pub reopen: unsafe fn(*const c_char) -> *mut c_void,
+    /// It closes a handle.
+    pub close: unsafe fn(*mut c_void) -> c_int,
+}
+
+/// To be called when destructors begin to run at exit. Nothing is unloaded from then on, and opening
+/// a library again would run its constructors again.
+pub fn ending() {
+    IS_ENDING.store(true, Relaxed);
+}
+
+/// Closes `handle`, and forgets what that has unloaded.
+///
+/// # Safety
+/// As for `dlclose`.
+pub unsafe fn closing(loader: &Loader, handle: *mut c_void) -> c_int {
+    // SAFETY: the caller's promise. The other handles are this library's own, for the loader's paths.
+    unsafe {
+        if Plan::current().is_none() || IS_ENDING.load(Relaxed) {
+            return (loader.close)(handle);
+        }
+        let close = |handle| {
+            lazy::keep_lenders(|path| (loader.reopen)(path));
+            let result = (loader.close)(handle);
+            while_loaded(|changes| {
+                sweep(changes);
+                None::<()>
+            });
+            result
+        };
+        let result = close(handle);
+        while result == 0
+            && let Some(spare) = lazy::take_spare_handle()
+        {
+            close(spare.as_ptr());
+        }
+        result
+    }
 }
 
 fn sweep(changes: Changes) {
@@ -179,202 +164,4 @@ fn sweep(changes: Changes) {
         lazy::free_where(is_gone);
         Real::forget_all();
     }
-}
-
-/// One object's redirection.
-struct Scan<'a> {
-    plan: &'a Plan,
-    loaded: &'a Loaded,
-    map: Option<&'a LinkMap>,
-    scope: Option<Scope<'a>>,
-    is_foreign: bool,
-    writer: Writer<'a>,
-    is_changed: bool,
-    is_missing: bool,
-}
-
-/// Redirects an object, and tells whether all its calls are seen. Nothing may be unloaded meanwhile.
-fn redirect(
-    plan: &Plan,
-    loaded: &Loaded,
-    map: Option<&LinkMap>,
-    is_foreign: bool,
-    occasion: Occasion,
-) -> bool {
-    let (object, ours) = (&loaded.object, chain::ours());
-    if object.dynamic == ours.dynamic || chain::is_libc(object) {
-        return true;
-    }
-    // SAFETY: the caller's promise.
-    let scope = map.and_then(|map| unsafe { Scope::of(map) });
-    let is_apart = plan.is_active() && scope.map_or(map.is_some(), Scope::is_apart);
-    if is_apart {
-        HAS_APART.store(true, Relaxed);
-    }
-    // A library calls its own functions through slots too, and so may have a library linked into it.
-    let mut routes = plan.tables().flat_map(|table| table.routes);
-    let has_own = object.slot_count() < MANY_SLOTS || routes.any(|it| object.defines(it.name));
-    let is_program =
-        loaded.path().is_none() || chain::program().is_some_and(|map| map.is_of(object));
-    let named = if has_own || is_program { usize::MAX } else { object.imported_symbols() };
-
-    let (writer, initials) = (Writer::new(loaded, plan), plan.initials());
-    let mut scan =
-        Scan { plan, loaded, map, scope, is_foreign, writer, is_changed: false, is_missing: false };
-    for slot in object.slots() {
-        if slot.kind == COPY {
-            scan.copy_again(slot, &ours);
-        }
-        // SAFETY: the object is loaded.
-        let cell =
-            matches!(slot.kind, ABSOLUTE | GLOB_DAT | JUMP_SLOT).then(|| unsafe { slot.cell() });
-        let Some(held) = cell.flatten().map(|cell| cell.load(Relaxed)) else { continue };
-        if is_ours(held.addr().wrapping_add_signed(-slot.addend)) {
-            scan.give_back(slot, held, &ours);
-        } else if slot.symbol < named && slot.addend == 0 && !held.is_null() {
-            // SAFETY: a name is a C string.
-            let is_likely = unsafe { Initial::of(object.text_of(slot)) }.bit() & initials != 0;
-            let has_route = is_likely && plan.route(object.name_of(slot)).is_some();
-            if has_route || is_apart && ours.defines(object.name_of(slot)) {
-                scan.follow(slot, held, has_route);
-            }
-        }
-    }
-    let is_late = match occasion {
-        Occasion::Loading => false,
-        Occasion::Using => scan.is_changed && object.has_constructors(),
-        Occasion::Ending => scan.is_changed,
-    };
-    !(scan.is_missing || is_late)
-}
-
-impl Scan<'_> {
-    /// For a slot that leads to this library. A weak import of a function that this C library lacks
-    /// must be null, and a variable that is named like a hook must be itself.
-    fn give_back(&mut self, slot: Slot, held: *mut c_void, ours: &Object) {
-        let object = &self.loaded.object;
-        let may_be_variable = slot.kind != JUMP_SLOT && !object.is_for_function(slot);
-        let name = (may_be_variable || object.is_weak(slot)).then(|| object.name_of(slot));
-        let Some(name) = name.filter(|&name| name != ANNOUNCEMENT && ours.defines(name)) else {
-            return;
-        };
-        let own = match real_definition(name) {
-            Some((_, definition)) if !definition.is_function => definition.address.as_ptr(),
-            None if object.is_weak(slot) => ptr::null_mut(),
-            _ => return,
-        };
-        self.writer.replace(slot, held, own.wrapping_byte_offset(slot.addend));
-    }
-
-    /// For the program's copy of a library's variable, which the loader may have filled from a hook.
-    fn copy_again(&mut self, slot: Slot, ours: &Object) {
-        let (name, len) = (self.loaded.object.name_of(slot), self.loaded.object.size_of(slot));
-        let Some(hook) = ours.find(name, Version::Default) else { return };
-        let copy = ptr::with_exposed_provenance_mut::<u8>(slot.address);
-        // SAFETY: the copy has `len` bytes, and no hook is shorter than a jump.
-        let start = |at: *const u8| unsafe { core::slice::from_raw_parts(at, len.min(4)) };
-        if start(copy) == start(hook.address.as_ptr().cast())
-            && let Some((_, variable)) = real_definition(name).filter(|(_, it)| !it.is_function)
-            && self.writer.open(slot.address, len)
-        {
-            // SAFETY: both are that variable, and no code has changed it yet.
-            unsafe { copy.copy_from(variable.address.as_ptr().cast(), len) };
-        }
-    }
-
-    /// For a slot whose function is stood in for.
-    fn follow(&mut self, slot: Slot, held: *mut c_void, has_route: bool) {
-        let object = &self.loaded.object;
-        let name = object.name_of(slot);
-        let Some(bound) = NonNull::new(held) else { return };
-        let is_lazy = slot.kind == JUMP_SLOT
-            && self.loaded.has(held.addr())
-            && !object.has_function(name, bound);
-        let choose = |address, definer: &Object| {
-            let is_foreign = self.is_foreign;
-            self.plan.choose(&Binding { name, address, definer, caller: Some(object), is_foreign })
-        };
-        let choice = if !is_lazy {
-            self.definer(name, bound).map_or(Choice::Keep, |definer| choose(bound, &definer))
-        } else if let Some((map, scope)) = self.map.zip(self.scope) {
-            let is_lasting = |definer| chain::lasting().any(|map| map.is_of(definer));
-            match &scope.find(name, object.version_of(slot)) {
-                // Nothing that is loaded or unloaded later changes this answer.
-                Some(found)
-                    if !has_route
-                        || self.is_foreign
-                        || found.is_first && is_lasting(&found.object) =>
-                {
-                    choose(found.definition.address, &found.object)
-                }
-                _ if has_route && !self.is_foreign => {
-                    lazy::stub_for(map, slot, held).map_or(Choice::Miss, Choice::Use)
-                }
-                _ => Choice::Keep,
-            }
-        } else {
-            if has_route { Choice::Miss } else { Choice::Keep }
-        };
-        match choice {
-            Choice::Keep => {}
-            Choice::Use(new) if self.writer.replace(slot, held, new.as_ptr()) => {
-                self.is_changed = true
-            }
-            _ => self.is_missing = true,
-        }
-    }
-
-    fn definer(&self, name: Name<'_>, address: NonNull<c_void>) -> Option<Object> {
-        // SAFETY: nothing is unloaded during a scan.
-        unsafe { definer(self.map.filter(|_| self.is_foreign), name, address) }
-    }
-}
-
-/// The object that has the function at `address`: in the namespace of `foreign`, or in the program's.
-///
-/// # Safety
-/// Nothing may be unloaded while it is used.
-pub(crate) unsafe fn definer(
-    foreign: Option<&LinkMap>,
-    name: Name<'_>,
-    address: NonNull<c_void>,
-) -> Option<Object> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match foreign {
-            Some(map) => {
-                foreign_maps(map)?.map(LinkMap::object).find(|it| it.has_function(name, address))
-            }
-            None => Some(object_at(address.addr().get())?.object),
-        }
-    }
-}
-
-/// Makes one library call what `stand_in` gives for an import's name and its present function.
-/// Nobody else's calls pay for that.
-///
-/// # Safety
-/// Each stand-in must do what its function does.
-pub unsafe fn stand_in_within(
-    library: &Loaded,
-    stand_in: impl Fn(Name<'_>, NonNull<c_void>) -> Option<NonNull<c_void>>,
-) -> Option<()> {
-    let object = &library.object;
-    while_loaded(|_| {
-        let mut writer = Writer::new(library, Plan::current()?);
-        for slot in object.slots().filter(|slot| matches!(slot.kind, GLOB_DAT | JUMP_SLOT)) {
-            let name = object.name_of(slot);
-            // SAFETY: the library is loaded, and nothing is unloaded meanwhile.
-            let (held, unbound) = unsafe {
-                let scope = || Scope::of(chain::map_of(object)?);
-                let find = move || Some(scope()?.find(name, Version::Default)?.definition.address);
-                (slot.cell()?.load(Relaxed), find)
-            };
-            let present = if library.has(held.addr()) { unbound() } else { NonNull::new(held) };
-            if let Some(new) = present.and_then(|present| stand_in(name, present)) {
-                writer.replace(slot, held, new.as_ptr());
-            }
-        }
-        Some(())
-    })
 }

@@ -120,16 +120,17 @@ impl Intercepted<'_> {
         unsafe { self.real_with(self.words) }
     }
 
-    /// Makes the real call of a function that has at most four arguments, which is cheaper.
+    /// Makes the real call of a function that has at most six arguments. That is cheaper, and reads
+    /// nothing of the caller's stack, which may end right above it.
     ///
     /// # Safety
     /// It must have no more.
     #[inline(always)]
     pub unsafe fn real_in_registers(&self) -> usize {
-        type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
-        let [a, b, c, d, ..] = *self.words;
+        type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+        let [a, b, c, d, e, f, ..] = *self.words;
         // SAFETY: these are all the arguments that the job gave this function.
-        unsafe { core::mem::transmute::<NonNull<c_void>, Function>(self.address)(a, b, c, d) }
+        unsafe { core::mem::transmute::<NonNull<c_void>, Function>(self.address)(a, b, c, d, e, f) }
     }
 
     /// Calls the real function with other arguments.

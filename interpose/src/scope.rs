@@ -32,7 +32,8 @@ pub struct Scope<'a>(&'a AtomicPtr<AtomicPtr<List>>);
 
 /// A definition, and where it was found.
 #[derive(Clone, Copy)]
-pub struct Found {
+pub struct Found<'a> {
+    pub map: &'a LinkMap,
     pub object: Object,
     pub definition: Definition,
     /// Whether it is in the first list, so that nothing loaded later can come before it.
@@ -111,17 +112,26 @@ impl<'a> Scope<'a> {
     }
 
     /// The definition that the loader would bind an import to.
-    pub fn find(self, name: Name<'_>, version: Version<'_>) -> Option<Found> {
-        self.lists().enumerate().find_map(|(place, list)| {
-            let (object, definition) = define(list.maps(), name, version)?;
-            Some(Found { object, definition, is_first: place == 0 })
-        })
+    pub fn find(self, name: Name<'_>, version: Version<'_>) -> Option<Found<'a>> {
+        self.find_among(name, version, |_| true)
     }
 
-    /// Whether an object was loaded together with this one, or is needed by it.
-    pub fn is_local(self, object: &Object) -> bool {
-        let mut local = self.lists().filter(|list| !Scope::is_global(list));
-        local.any(|list| list.maps().any(|map| map.is_of(object)))
+    /// The same, if this library were not loaded.
+    pub fn find_other(self, name: Name<'_>, version: Version<'_>) -> Option<Found<'a>> {
+        self.find_among(name, version, |map| !chain::is_our_map(map))
+    }
+
+    fn find_among(
+        self,
+        name: Name<'_>,
+        version: Version<'_>,
+        is_wanted: fn(&LinkMap) -> bool,
+    ) -> Option<Found<'a>> {
+        self.lists().enumerate().find_map(|(place, list)| {
+            let (map, definition) =
+                define(list.maps().filter(|map| is_wanted(map)), name, version)?;
+            Some(Found { map, object: map.object(), definition, is_first: place == 0 })
+        })
     }
 
     /// The definition that `RTLD_NEXT` means to the object of `map`, whose scope this is: the next in
@@ -154,6 +164,7 @@ fn define<'a>(
     maps: impl Iterator<Item = &'a LinkMap>,
     name: Name<'_>,
     version: Version<'_>,
-) -> Option<(Object, Definition)> {
-    maps.map(LinkMap::object).find_map(|object| Some((object, object.find(name, version)?)))
+) -> Option<(&'a LinkMap, Definition)> {
+    maps.filter(|map| map.has_tables())
+        .find_map(|map| Some((map, map.object().find(name, version)?)))
 }

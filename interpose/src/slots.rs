@@ -7,14 +7,13 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use crate::elf::Slot;
+use crate::fork::wait_until;
 use crate::loaded::Loaded;
 use crate::plan::Plan;
 
 /// Held while a page is writable, or another thread might protect it again too soon. Under glibc,
 /// the lock of `dl_iterate_phdr` already sees to that.
 static IS_UNSEALED: AtomicBool = AtomicBool::new(false);
-/// How often a thread gives way to the holder, which may be a thread of its parent's, and gone.
-const PATIENCE: u32 = 1 << 20;
 
 impl Slot {
     /// What it holds, unless it is in a packed structure.
@@ -68,13 +67,7 @@ impl<'a> Writer<'a> {
             return true;
         };
         if self.open.is_none() {
-            for _ in 0..PATIENCE {
-                if !IS_UNSEALED.swap(true, Acquire) {
-                    break;
-                }
-                // SAFETY: it has no conditions.
-                unsafe { libc::sched_yield() };
-            }
+            wait_until(|| !IS_UNSEALED.swap(true, Acquire));
             if !self.protect(&sealed, true) {
                 IS_UNSEALED.store(false, Release);
                 return false;

@@ -43,7 +43,8 @@ fn initialise(call: &Intercepted<'_>) -> usize {
     let real = || {
         let in_runtime = &thread::current().in_runtime;
         let before = in_runtime.replace(true);
-        let result = call.real();
+        // SAFETY: it has at most four arguments.
+        let result = unsafe { call.real_in_registers() };
         in_runtime.set(before);
         result
     };
@@ -71,7 +72,8 @@ fn finalise(call: &Intercepted<'_>) -> usize {
     if let Some(session) = SESSION.get().filter(|session| !session.called_back).filter(is_its) {
         on_finalize(session.library.abi.own, 0, core::ptr::null_mut(), core::ptr::null_mut());
     }
-    let result = call.real();
+    // SAFETY: it has at most four arguments.
+    let result = unsafe { call.real_in_registers() };
     thread::current().in_runtime.set(false);
     result
 }

@@ -63,7 +63,9 @@ impl Spelling {
 
     #[inline(never)]
     unsafe fn transfer(&self, call: &Intercepted<'_>) -> usize {
-        let Some(Library { abi, mpi }) = Library::of(call) else { return call.real() };
+        // SAFETY: it has at most six arguments.
+        let unknown = || unsafe { call.real_in_registers() };
+        let Some(Library { abi, mpi }) = Library::of(call) else { return unknown() };
         let mut words: [usize; 6] = core::array::from_fn(|at| call.words[at]);
         let (count, datatype, status_at) =
             (self.count(&words), words[self.count_at() + 1], self.count_at() + 2);

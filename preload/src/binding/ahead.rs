@@ -31,7 +31,7 @@ const FUNCTIONS: Table = routes! {
     "fopen" "fopen64" => |call| {
         let request = Request::new(call.words[0] as *const c_char, 0, 0);
         let request = Request { layer: Layer::STDIO, ..request };
-        open_ahead(request, |stream| descriptor(stream), || call.real() as *mut FILE) as usize
+        open_ahead(request, |stream| descriptor(stream), || call.real_in_registers() as *mut FILE) as usize
     },
     "read" "__read_chk" => |call| if_served(call, SYS_read, long),
     "write" => |call| if_served(call, SYS_write, long),
@@ -83,7 +83,7 @@ unsafe fn opening(
 ) -> usize {
     let request = Request::new((folder, path as *const c_char), flags as c_int, mode as u32);
     // SAFETY: the caller's promise.
-    unsafe { open_ahead(request, |fd| fd, || call.real() as c_int) as usize }
+    unsafe { open_ahead(request, |fd| fd, || call.real_in_registers() as c_int) as usize }
 }
 
 /// # Safety
@@ -97,6 +97,7 @@ unsafe fn if_served(
         // SAFETY: the caller's promise.
         unsafe { counting(call, number) }
     } else {
-        call.real()
+        // SAFETY: no system call has more arguments.
+        unsafe { call.real_in_registers() }
     }
 }

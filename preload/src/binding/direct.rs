@@ -63,7 +63,7 @@ pub static ROUTES: Table = routes! {
     "fopen" "fopen64" "fdopen" "freopen" "freopen64" "tmpfile" "tmpfile64" "opendir" "fdopendir"
         "preadv2" "preadv64v2" "pwritev2" "pwritev64v2" => |call| {
         (super::PLAN.admit_gap)();
-        call.real()
+        call.real_in_registers()
     },
 };
 
@@ -86,7 +86,8 @@ unsafe fn counting(call: &Intercepted<'_>, number: c_long, widen: fn(usize) -> c
     let foreign = unsafe { call.foreign_errno() };
     let own = recorder::sys::errno();
     let real = || {
-        let result = widen(call.real());
+        // SAFETY: no system call has more arguments.
+        let result = widen(unsafe { call.real_in_registers() });
         // SAFETY: it is this thread's `errno` in the function's C library. The hooks read this one's.
         foreign.inspect(|&errno| set_errno(unsafe { *errno }));
         result

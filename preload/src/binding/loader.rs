@@ -6,11 +6,11 @@
 //! without the usual start files, and a program that was built for `gprof` defines the name itself.
 //! Such objects are redirected at the next `dlsym` or `dlopen`.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{c_char, c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use interpose::{LinkMap, Name, Occasion, Real, detour, hook, real};
+use interpose::{LinkMap, Loader, Name, Occasion, Real, detour, hook, real};
 use libc::Dl_info;
 use recorder::sys::{keeping_errno, thread};
 
@@ -20,8 +20,8 @@ use crate::process::Strings;
 /// Set once this process has called `dlmopen`. It publishes nothing else.
 static HAS_NAMESPACES: AtomicBool = AtomicBool::new(false);
 
-/// The threads that have called `dlopen` since their last `dlsym`. Only that call shows that their
-/// `dlopen` has returned. Relaxed: a handle reaches another thread by the job's own ordering.
+/// The threads that have called `dlopen`, and since then neither `dlsym` nor `__gmon_start__`, which
+/// would show that their objects are loaded. Relaxed: a handle reaches another thread by the job's own ordering.
 static OPENERS: AtomicUsize = AtomicUsize::new(0);
 
 unsafe extern "C" {
@@ -34,6 +34,12 @@ pub(super) fn may_be_behind() -> bool {
     OPENERS.load(Relaxed) != 0 || HAS_NAMESPACES.load(Relaxed)
 }
 
+fn note_scanned() {
+    if thread::current().has_opened.replace(false) {
+        OPENERS.fetch_sub(1, Relaxed);
+    }
+}
+
 /// Redirects such objects, before a look-up that names the library of `map`, or none.
 ///
 /// # Safety
@@ -41,9 +47,7 @@ pub(super) fn may_be_behind() -> bool {
 #[cold]
 pub(super) unsafe fn catch_up(map: Option<&LinkMap>) {
     interpose::redirect_new(Occasion::Using);
-    if thread::current().has_opened.replace(false) {
-        OPENERS.fetch_sub(1, Relaxed);
-    }
+    note_scanned();
     // SAFETY: the caller's promise.
     map.filter(|_| HAS_NAMESPACES.load(Relaxed))
         .inspect(|map| unsafe { interpose::redirect_namespace(map) });
@@ -52,6 +56,18 @@ pub(super) unsafe fn catch_up(map: Option<&LinkMap>) {
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn(c_int, Strings) = construct;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = destruct;
+
+/// It runs before those of the libraries that were loaded later.
+extern "C" fn destruct() {
+    if OPENERS.load(Relaxed) != 0 {
+        keeping_errno(|| interpose::redirect_new(Occasion::Ending));
+    }
+    interpose::ending();
+}
 
 /// Only glibc passes the program's arguments.
 extern "C" fn construct(_: c_int, arguments: Strings) {
@@ -66,6 +82,7 @@ unsafe extern "C" fn __gmon_start__(_: usize, arguments: Strings, environment: S
     let current = unsafe { environ };
     if !current.is_null() && !start(Some(arguments).filter(|_| environment == current)) {
         keeping_errno(|| interpose::redirect_new(Occasion::Loading));
+        note_scanned();
     }
     if let Some(next) = NEXT.get() {
         // SAFETY: another tool has defined it, for the same calls.
@@ -100,7 +117,8 @@ detour! {
 
 real! {
     fn describe = dladdr(address: *const c_void, info: *mut Dl_info) -> c_int;
-    fn look_up = dlsym(handle: *mut c_void, name: *const core::ffi::c_char) -> *mut c_void;
+    fn open_again = dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    fn close = dlclose(library: *mut c_void) -> c_int;
 }
 
 /// Programs find a library's path by the address of one of its functions.
@@ -113,13 +131,15 @@ fn original(address: *const c_void) -> *const c_void {
     })
 }
 
-hook! {
-    fn dlclose(library: *mut c_void) -> c_int {
-        // What this library looks up among the global objects, glibc keeps loaded.
-        let keep = |name: Name<'_>| _ = look_up(libc::RTLD_DEFAULT, name.as_ptr());
-        interpose::closing(library.cast(), keep, || real(library))
-    }
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
+    // SAFETY: the path is a C string.
+    let reopen = |path| unsafe { open_again(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    // SAFETY: the caller keeps this function's contract.
+    unsafe { interpose::closing(&Loader { reopen, close }, library) }
+}
 
+hook! {
     fn dladdr(address: *const c_void, info: *mut Dl_info) -> c_int {
         real(original(address), info)
     }

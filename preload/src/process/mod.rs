@@ -11,7 +11,7 @@ use core::ptr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::{Occasion, hook, is_glibc, real};
+use interpose::{hook, is_glibc, real};
 use recorder::calls;
 use recorder::calls::open::share_all;
 use recorder::process;
@@ -53,6 +53,10 @@ pub fn join(arguments: Option<Strings>) -> bool {
     keeping_errno(|| unsafe {
         crate::stdio::recognise_libc();
         arguments.inspect(|&arguments| recorder::job::keep_arguments(arguments));
+        if is_glibc() {
+            let parent = Some(interpose::in_parent as Handler);
+            __register_atfork(interpose::before_fork, parent, interpose::in_child, ptr::null_mut());
+        }
         let takes_part = process::initialise();
         if takes_part {
             arm();
@@ -92,7 +96,6 @@ extern "C" fn stop() {
 }
 
 extern "C" fn at_exit() {
-    interpose::redirect_new(Occasion::Ending);
     crate::stdio::settle_at_exit();
     crate::hdf5::settle();
     calls::exiting();
@@ -118,7 +121,6 @@ pub extern "C" fn before_fork() {
 
 extern "C" fn in_child() {
     process::forked();
-    interpose::forked();
     crate::stdio::inherit_streams();
 }
 

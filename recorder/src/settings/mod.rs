@@ -63,7 +63,9 @@ impl Environment {
 
     /// A variable, unless it is unset or empty.
     pub fn get(&self, name: &str) -> Option<&[u8]> {
-        let value = self.0.iter().find_map(|e| e.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        // Each process asks for a hundred, and one byte rules most entries out without a call.
+        let mut likely = self.0.iter().filter(|entry| entry.get(name.len()) == Some(&b'='));
+        let value = likely.find_map(|entry| entry.strip_prefix(name.as_bytes())?.get(1..));
         value.filter(|value| !value.is_empty())
     }
 

@@ -33,7 +33,7 @@ pub struct Thread {
     pub in_runtime: Cell<bool>,
     /// Inside an MPI hook, an address in its frame, so that a call that passes two hooks counts once.
     pub in_mpi: Cell<usize>,
-    /// Set from its `dlopen` until its next `dlsym`.
+    /// Set from its `dlopen` until the objects that this has loaded are redirected.
     pub has_opened: Cell<bool>,
     /// Bits of the CUDA and OpenCL hooks that the thread is inside, for the same purpose.
     pub in_device: Cell<u8>,

@@ -38,8 +38,9 @@ int by_stream(void) {
 #ifdef VERSION
 /* Writes 90 bytes to `versioned`. */
 int by_version(void) {
-    __typeof__(write) *found = dlvsym(RTLD_DEFAULT, "write", VERSION);
-    return found(open("versioned", O_CREAT | O_WRONLY, 0600), bytes, 90);
+    __typeof__(write) *first = dlvsym(RTLD_DEFAULT, "write", VERSION), *next = dlvsym(RTLD_NEXT, "write", VERSION);
+    int fd = open("versioned", O_CREAT | O_WRONLY, 0600);
+    return first(fd, bytes, 60) + next(fd, bytes, 30);
 }
 #endif
 

@@ -16,6 +16,10 @@ static int by(void *handle) {
 int by_default(void) { return by(RTLD_DEFAULT); }
 int by_next(void) { return by(RTLD_NEXT); }
 
+#ifdef __GLIBC__
+int by_unknown_version(void) { return dlvsym(RTLD_NEXT, "cudaDeviceSynchronize", "NONE") != NULL; }
+#endif
+
 #ifdef POINTERS
 static int (*const volatile table[])(void) = {cudaDeviceSynchronize};
 
