@@ -103,11 +103,17 @@ class Cluster:
     """Use it in a `with` block, in a fixture of a module's scope.
 
     `plugstack` is the text of plugstack.conf, `configuration` is added to slurm.conf, and `path` is
-    put before the daemons' `PATH`.
+    put before the daemons' `PATH`. With `gpus`, each node has four devices that pass for GPUs.
     """
 
     def __init__(
-        self, root: Path, *, plugstack: str = "", configuration: str = "", path: str = ""
+        self,
+        root: Path,
+        *,
+        plugstack: str = "",
+        configuration: str = "",
+        path: str = "",
+        gpus: bool = False,
     ) -> None:
         search = f"{os.environ['PATH']}:/usr/sbin:/sbin"
         for tool in ("slurmctld", "slurmd", "srun", "ip", "unshare", "nsenter"):
@@ -123,7 +129,12 @@ class Cluster:
             for name in ("shm", "tmp", "slurmd"):
                 (root / host / name).mkdir(parents=True)
             self.shm(host).chmod(0o1777)
-        (root / "slurm.conf").write_text(_CONFIGURATION.format(root=root) + configuration)
+        text = _CONFIGURATION.format(root=root) + configuration
+        if gpus:
+            text = text.replace("CPUs=16", "CPUs=16 Gres=gpu:4") + "GresTypes=gpu\n"
+            devices = "/dev/null,/dev/zero,/dev/full,/dev/random"
+            (root / "gres.conf").write_text(f"Name=gpu File={devices}\n")
+        (root / "slurm.conf").write_text(text)
         (root / "plugstack.conf").write_text(plugstack)
         (root / "hosts").write_text(
             "127.0.0.1 localhost\n" + "".join(f"{ADDRESS} {host}\n" for host in (LOGIN, *NODES))

@@ -190,7 +190,7 @@ pub fn as_prolog() -> Option<ExitCode> {
         && !folder.join("job").exists()
     {
         let of_step = env::var("SLURM_STEP_ID").ok().and_then(|step| Nodes::of_step(&job, &step));
-        let _ = deploy(folder, &job, &of_step.map_or_else(|| Nodes::of_job(&job), |it| vec![it]));
+        let _ = deploy(folder, &job, &of_step.unwrap_or_else(|| Nodes::of_job(&job)));
     }
     let chained = chained.or_else(|| of_site?.join().ok()?);
     let Some(chained) =
