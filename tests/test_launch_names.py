@@ -106,7 +106,10 @@ def test_elastic_runs_with_the_same_id_never_mix_whatever_their_sizes(job):
     assert_logs(job, *(own_files(f"{stem}0", range(size)) for stem, size in sizes.items()))
 
 
-def test_launches_of_open_mpi_5_with_the_same_process_id_never_mix(job):
+@pytest.mark.parametrize("scheduler", [{}, {"SLURM_JOB_ID": "7"}], ids=["alone", "slurm"])
+def test_launches_of_open_mpi_5_with_the_same_process_id_never_mix(job, scheduler):
+    job.env |= scheduler
+
     def daemon(stem, rank):
         variables = {
             "PMIX_NAMESPACE": "prterun-host-7@1",

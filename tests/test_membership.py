@@ -39,7 +39,7 @@ def test_a_folder_that_hangs_on_one_node_keeps_no_rank_in_mpi_init(job):
     assert len(list(job.data.glob("passed.*"))) == 3
 
 
-@pytest.mark.parametrize(("transports", "markers"), [("self,sm", 1), ("self,tcp", 0)])
+@pytest.mark.parametrize(("transports", "markers"), [("self,sm", 2), ("self,tcp", 0)])
 def test_mpich_holds_no_roll_call_where_ucx_uses_tcp(job, transports, markers):
     job.env |= {"UCX_TLS": transports, "UCX_NET_DEVICES": "lo"}
     mpi, trace = need_mpi("mpich"), job.root / "trace"

@@ -120,7 +120,7 @@ fn roll_call(ranks: u32, folder: &Path) -> u32 {
                 let node = Node { lowest, highest: lowest + count - 1, count };
                 init.wait();
                 let found = match lowest {
-                    0 => markers.count(|| node, ranks, lasts),
+                    0 => markers.count(|| Some(node), ranks, lasts),
                     _ => markers.leave(node, lasts).map(|()| ranks),
                 };
                 verdict.wait();

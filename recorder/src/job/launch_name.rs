@@ -90,14 +90,15 @@ impl Name {
     fn of_open_mpi_5(launch: &Launch, env: &Environment, names: Vec<u8>) -> Name {
         let server = env.text("PMIX_SERVER_URI2");
         let daemon = || server.as_ref()?.split(';').next()?.rsplit('.').next()?.parse().ok();
-        match &server {
-            Some(server) if launch.one_node => Name::unique([&names, server.as_bytes()].join(&0)),
-            _ if env.get("SLURM_JOB_ID").is_some() => Name::within_job(names),
-            _ => match Agent::that_set(launch.rank_variable()).zip(daemon()) {
-                Some((agent, daemon)) => Name::reused(launch, names, Some(&agent), daemon),
-                None => Name::by_rank(launch, names, AGENTS_SPREAD),
-            },
+        if let Some(server) = server.as_ref().filter(|_| launch.one_node) {
+            return Name::unique([&names, server.as_bytes()].join(&0));
         }
+        let name = match Agent::that_set(launch.rank_variable()).zip(daemon()) {
+            Some((agent, daemon)) => Name::reused(launch, names, Some(&agent), daemon),
+            None => Name::by_rank(launch, names, AGENTS_SPREAD),
+        };
+        // Slurm starts the daemons, so all of them have its variables.
+        Name { within_job: env.get("SLURM_JOB_ID").is_some(), ..name }
     }
 
     /// Hydra passes the whole environment on, so a preloaded one is named by the library; failing

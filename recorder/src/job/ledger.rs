@@ -11,34 +11,74 @@ use alloc::vec::Vec;
 
 use super::Destination;
 use crate::sys;
-use crate::sys::dir::{Dir, Errno, Result};
-use crate::sys::kernel::fs;
+use crate::sys::dir::{Dir, Errno, File, Result};
+use crate::sys::kernel::fs::{self, AtFlags, Mode, OFlags};
 
 /// The open folder of links.
-pub struct Ledger(Dir);
+pub struct Ledger {
+    parent: Dir,
+    links: File,
+}
+
+fn name() -> String {
+    format!(".launches-{}", sys::uid())
+}
+
+fn enter(parent: &Dir) -> Result<File> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    fs::openat(parent, name(), flags, Mode::empty())
+}
+
+/// Whether no other user can write in the folder. With `root_squash`, and on CIFS or FUSE, what a
+/// user makes may get another owner and other rights. Only making something shows which.
+fn is_private(parent: &Dir, folder: &File) -> Result<bool> {
+    let stat = fs::fstat(folder)?;
+    let open = stat.st_mode & 0o022;
+    if stat.st_uid == sys::uid() && open == 0 {
+        return Ok(true);
+    }
+    let probe = format!(".{:x}.probe", sys::random());
+    fs::mkdirat(parent, &probe[..], Mode::RWXU)?;
+    let own = fs::statat(parent, &probe[..], AtFlags::SYMLINK_NOFOLLOW);
+    parent.prune(&probe);
+    own.map(|own| stat.st_uid == own.st_uid && open & !own.st_mode == 0)
+}
 
 impl Ledger {
-    /// That of a job, made if need be. Opening it anew makes NFS forget what it has cached.
+    /// That of a job, made if need be.
     pub fn open(destination: &Destination) -> Result<Ledger> {
-        let name = format!(".launches-{}", sys::uid());
-        let inside = |path| Dir::make_for(path, &destination.terms.sharing)?.make_private(&name);
+        let inside = |path| {
+            let parent = Dir::make_for(path, &destination.terms.sharing)?;
+            let links = match enter(&parent) {
+                Err(Errno::NOENT) => match parent.make_private(&name()) {
+                    Ok(_) | Err(Errno::PERM) => enter(&parent),
+                    Err(error) => Err(error),
+                },
+                other => other,
+            }?;
+            is_private(&parent, &links)?.then_some(Ledger { parent, links }).ok_or(Errno::PERM)
+        };
         let (undated, dated) = destination.split();
         match inside(undated) {
             // A site may let its users write only in the dated folders.
             Err(Errno::ACCESS | Errno::PERM) if !dated.is_empty() => inside(&destination.folder),
             other => other,
         }
-        .map(Ledger)
     }
 
-    /// The folder itself.
-    pub fn folder(&self) -> &Dir {
-        &self.0
+    /// Makes NFS forget the names that it did not find, which it does when their folder is opened.
+    pub fn refresh(&self) {
+        let _ = enter(&self.parent);
+    }
+
+    /// The type of its file system.
+    pub fn file_system(&self) -> Result<u32> {
+        Ok(fs::fstatfs(&self.links)?.f_type as u32)
     }
 
     /// What the link holds, if it is there.
     pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        match fs::readlinkat(&self.0, name, Vec::new()) {
+        match fs::readlinkat(&self.links, name, Vec::new()) {
             Err(Errno::NOENT) => Ok(None),
             other => Ok(Some(other?.into_bytes())),
         }
@@ -55,15 +95,18 @@ impl Ledger {
 
     /// Makes the link, unless it is there.
     pub fn offer(&self, name: &str, text: &[u8]) -> Result<()> {
-        match fs::symlinkat(text, &self.0, name) {
-            Err(Errno::EXIST) => Ok(()),
+        match fs::symlinkat(text, &self.links, name) {
+            Err(Errno::EXIST) => {
+                self.refresh();
+                Ok(())
+            }
             other => other,
         }
     }
 
     /// Removes the link, if it is there.
     pub fn remove(&self, name: &str) {
-        let _ = self.0.remove(name);
+        let _ = fs::unlinkat(&self.links, name, AtFlags::empty());
     }
 }
 

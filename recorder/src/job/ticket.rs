@@ -54,7 +54,7 @@ impl Claim {
 
     /// The id of the launch with this `name`. It may hang.
     pub fn take(&self, destination: &Destination, name: u64) -> Result<u64> {
-        let mut ledger = Ledger::open(destination)?;
+        let ledger = Ledger::open(destination)?;
         let (series, agent) = (hash(&(name, self.round)), format!("agent.{:016x}", self.holder));
         let (seat, used) =
             (format!("seat.{}.{}", series % ROWS, self.seat), format!("{name:016x}.used"));
@@ -77,7 +77,7 @@ impl Claim {
             for _ in 0..LOOKS {
                 if ticket.is_none() {
                     sys::sleep(NAP);
-                    ledger = Ledger::open(destination)?;
+                    ledger.refresh();
                     ticket = ledger.numbers(&link(next))?.filter(is_mine);
                 }
             }

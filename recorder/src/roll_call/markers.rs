@@ -11,8 +11,7 @@ use logfile::{NANOS_PER_SECOND, Nanos};
 
 use crate::job::Destination;
 use crate::job::ledger::Ledger;
-use crate::sys::dir::Result;
-use crate::sys::kernel::fs;
+use crate::sys::dir::{Errno, Result};
 use crate::{clock, sys};
 
 /// Rank 0 makes no offer to a node that will stop listening sooner than this.
@@ -69,14 +68,16 @@ impl Markers<'_> {
     }
 
     /// For rank 0, whose `own` node listens for as long as `lasts`: how many of the `ranks` it finds
-    /// in time to make them an offer.
-    pub fn count(self, own: impl Fn() -> Node, ranks: u32, lasts: Nanos) -> Result<u32> {
+    /// in time to make them an offer. It stops if that node has given up.
+    pub fn count(self, own: impl Fn() -> Option<Node>, ranks: u32, lasts: Nanos) -> Result<u32> {
         let mut end = (clock::wall().0 + lasts).saturating_sub(MARGIN);
         let (mut found, mut others) = (BTreeMap::<u32, Node>::new(), 0u32);
         let (mut nap, mut allowed) = (1000, 1u32);
+        let ledger = Ledger::open(self.destination)?;
         loop {
             sys::sleep(nap);
-            let (ledger, own) = (Ledger::open(self.destination)?, own());
+            ledger.refresh();
+            let own = own().ok_or(Errno::CANCELED)?;
             // A miss is mostly a node that is late. Only later is it taken for an irregular placement.
             let (mut lowest, mut misses) = (own.next(), 0);
             while lowest < ranks && misses < allowed && others + own.count < ranks {
@@ -104,7 +105,6 @@ impl Markers<'_> {
 
     /// Whether they lie on a kind of file system that a node has to itself, unless it exports it.
     pub fn are_on_local_disk(self) -> Result<bool> {
-        let ledger = Ledger::open(self.destination)?;
-        Ok(LOCAL.contains(&(fs::fstatfs(ledger.folder())?.f_type as u32)))
+        Ok(LOCAL.contains(&Ledger::open(self.destination)?.file_system()?))
     }
 }

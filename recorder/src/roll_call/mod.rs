@@ -20,7 +20,7 @@ use logfile::{NANOS_PER_SECOND, Nanos};
 use crate::clock::since_boot;
 pub use crate::job::Roll;
 use crate::process::{Context, context};
-use crate::sys::dir::shown;
+use crate::sys::dir::{Errno, shown};
 use crate::sys::{self, deadline, workshop};
 pub use handshake::{Line, Word};
 pub use markers::{Markers, Node};
@@ -92,20 +92,23 @@ impl Attendance {
         let program = roll.programs.load(SeqCst);
         let markers = Markers { destination: &job.destination, key: job.identity.key, program };
 
-        // Rank 0 has its own node's count at hand.
-        let mark = || {
-            let node = self.node();
-            let lasts = until.saturating_sub(since_boot());
-            (node.lowest != 0 && deadline::run(|| markers.leave(node, lasts)).is_ok())
-                .then_some(node.lowest)
-        };
-        let marked = (is_last && !is_local).then(mark).flatten();
         let decide = |verdict| {
             roll.verdict
                 .compare_exchange(UNDECIDED, verdict, SeqCst, SeqCst)
                 .err()
                 .unwrap_or(verdict)
         };
+        // No offer can come without the marker. Rank 0 needs none of its own node, but so learns of
+        // a folder that no node can write in, and the job goes on at once.
+        let mark = || {
+            let (node, lasts) = (self.node(), until.saturating_sub(since_boot()));
+            let left = deadline::run(|| markers.leave(node, lasts));
+            if left.is_err_and(|error| error != Errno::TIMEDOUT) {
+                decide(REFUSED);
+            }
+            left.is_ok().then_some(node.lowest)
+        };
+        let marked = (is_last && !is_local).then(mark).flatten();
         let is_short = || present() != ranks && since_boot() > opened + LOCAL_PATIENCE;
         let is_offering = || {
             while is_local && present() < ranks && !is_short() {
@@ -118,7 +121,7 @@ impl Attendance {
         // Beside rank 0, the shared word says whether an offer is on its way after all.
         let gives_up = || {
             let now = since_boot();
-            (now > until || is_local && is_short())
+            (now > until || is_local && is_short() || self.has_given_up())
                 && (decide(REFUSED) == REFUSED || now > until + 4 * PATIENCE)
         };
         let is_offered = rank == 0 && is_offering();
@@ -129,6 +132,10 @@ impl Attendance {
         all
     }
 
+    fn has_given_up(self) -> bool {
+        self.roll.verdict.load(SeqCst) == REFUSED
+    }
+
     fn node(self) -> Node {
         let [lowest, highest] = self.roll.bounds.each_ref().map(|bound| bound.load(SeqCst));
         Node { lowest: !lowest, highest, count: self.roll.present.load(SeqCst) }
@@ -137,7 +144,9 @@ impl Attendance {
     /// Whether rank 0 finds that all other nodes are listening.
     fn finds(self, markers: Markers<'_>, ranks: u32, until: Nanos) -> bool {
         let lasts = until.saturating_sub(since_boot());
-        let found = deadline::run(|| markers.count(|| self.node(), ranks, lasts)).ok();
+        let own = || (!self.has_given_up()).then(|| self.node());
+        let count = || deadline::run(|| markers.count(own, ranks, lasts)).ok();
+        let found = (lasts > 0).then(count).flatten();
         if found.is_some_and(|found| found <= self.node().count) {
             self.warn_if_folder_is_local(markers);
         }
