@@ -35,12 +35,23 @@ fn is_single_threaded() -> bool {
 /// The streams, newest first, as far as each `is_there`.
 ///
 /// # Safety
-/// A stream that `is_there` must stay so while the iterator is at it.
+/// A stream that `is_there` must stay so until the next is asked for.
 unsafe fn streams(is_there: fn(*mut FILE) -> bool) -> impl Iterator<Item = *mut FILE> {
-    let checked =
-        move |stream: *mut FILE| (!stream.is_null() && is_there(stream)).then_some(stream);
     // SAFETY: the caller's promise.
-    unsafe { core::iter::successors(checked(_IO_iter_begin()), move |&it| checked(File::next(it))) }
+    unsafe { streams_after(None, is_there) }
+}
+
+/// The same, from the one after `at` on. A link is read only when it is needed, since a visit to one
+/// stream may close the next.
+unsafe fn streams_after(
+    mut at: Option<*mut FILE>,
+    is_there: fn(*mut FILE) -> bool,
+) -> impl Iterator<Item = *mut FILE> {
+    core::iter::from_fn(move || {
+        // SAFETY: the caller's promise.
+        let next = unsafe { at.map_or_else(|| _IO_iter_begin(), |it| File::next(it)) };
+        (!next.is_null() && is_there(next)).then(|| *at.insert(next))
+    })
 }
 
 /// Calls `visit` with each open stream.
@@ -111,18 +122,18 @@ pub fn settle_at_exit() {
     if !stream::is_glibc() || !process::is_recording() {
         return;
     }
-    // SAFETY: no stream on the list is closed while the list is locked, and `exit` itself flushes
-    // each by this call.
+    // SAFETY: no other thread closes a stream while the list is locked, and a cookie's function may
+    // close any stream but its own. `exit` itself flushes each by this call.
     unsafe {
         let is_pending = |stream| File::presumed(stream).is_some_and(|it| it.unflushed() > 0);
         let is_pending_cookie = |stream| is_pending(stream) && File::of(stream).is_none();
+        let cookie_after = |at| streams_after(at, |_| true).find(|&it| is_pending_cookie(it));
         _IO_list_lock();
-        let last = streams(|_| true).enumerate().filter(|&(_, it)| is_pending_cookie(it)).last();
-        for stream in streams(|_| true).take(last.map_or(0, |(index, _)| index + 1)) {
-            if !is_pending(stream) {
-                continue;
-            }
-            if ftrylockfile(stream) == 0 {
+        // A cookie's function may close a later cookie or write to it, so each is looked for anew.
+        let mut cookie = cookie_after(None);
+        for stream in streams(|_| true) {
+            let Some(next) = cookie else { break };
+            if is_pending(stream) && ftrylockfile(stream) == 0 {
                 stream::settle_at_exit(stream);
                 if !File::presumed(stream).is_some_and(File::is_wide) {
                     __overflow(stream, libc::EOF);
@@ -130,6 +141,9 @@ pub fn settle_at_exit() {
                 funlockfile(stream);
             } else if is_pending_cookie(stream) {
                 process::admit_gap(Gap::AbandonedCall);
+            }
+            if stream == next {
+                cookie = cookie_after(Some(stream));
             }
         }
         streams(|_| true).for_each(|stream| stream::settle_at_exit(stream));
