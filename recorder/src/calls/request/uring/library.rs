@@ -21,8 +21,9 @@ unsafe fn name(library: *const Library) -> Name {
 }
 
 fn view(ring: &Ring) -> Option<View<'_>> {
-    // SAFETY: the job is using the ring, and `io_uring_queue_exit` waits for those who hold it.
-    unsafe { View::trusting(ring.shape.as_ref()?, ring.bases()) }
+    // SAFETY: the job is using the ring, and `io_uring_queue_exit` waits for those who hold it
+    // or tells them that it is gone.
+    unsafe { View::trusting(ring.shape.as_ref()?, ring.bases(), &ring.is_gone) }
 }
 
 /// Starts to follow a ring from where it is now.
@@ -220,4 +221,19 @@ pub unsafe fn registered(library: *const Library, result: c_int) -> c_int {
         }
     }
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_view_reads_nothing_once_its_ring_is_gone() {
+        let memory = [7u32; 16];
+        let ring = Ring::new(-1, Some(Shape::default()), [memory.as_ptr().expose_provenance(); 3]);
+        let view = view(&ring).unwrap();
+        assert_eq!(view.cq_tail(), 7);
+        ring.is_gone.store(true, Relaxed);
+        assert_eq!(view.cq_tail(), 0);
+    }
 }

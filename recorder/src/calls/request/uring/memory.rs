@@ -96,9 +96,13 @@ static STAYS: AtomicBool = AtomicBool::new(false);
 
 impl<'a> View<'a> {
     /// # Safety
-    /// The ring must stay mapped there while the view lasts.
-    pub unsafe fn trusting(shape: &'a Shape, bases: Bases) -> Option<Self> {
-        (!bases.contains(&0)).then_some(View { shape, bases, is_own: false, is_gone: &STAYS })
+    /// The ring must stay mapped there while the view lasts, or until it `is_gone`.
+    pub unsafe fn trusting(
+        shape: &'a Shape,
+        bases: Bases,
+        is_gone: &'a AtomicBool,
+    ) -> Option<Self> {
+        (!bases.contains(&0)).then_some(View { shape, bases, is_own: false, is_gone })
     }
 
     /// The job's mappings, if they are still there. `munmap` has no hook to tell: UCX and Open MPI
