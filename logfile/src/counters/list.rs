@@ -354,7 +354,7 @@ counters! {
     UnsettledStreams "unsettled_streams" Sum,
     /// Those of `unprofiled_programs` whose `exec` then failed.
     UnstartedPrograms "unstarted_programs" Sum,
-    /// Those of `abandoned_calls` that were counted after all, since an `exec` failed.
+    /// Those of `abandoned_calls` that were counted after all: an `exec` failed, or a handler returned.
     ResumedCalls "resumed_calls" Sum,
     /// Programs whose own calls pass no hook, and show only in the kernel's totals.
     UnseenPrograms "unseen_programs" Sum,

@@ -1,7 +1,5 @@
 //! Calls that end an image, or that leave a hook for good.
 
-use logfile::Gap;
-
 use super::request::settle_all;
 use super::reuse;
 use crate::descriptors::headroom::Headroom;
@@ -37,7 +35,5 @@ pub fn leaving<R>(is_retry: bool, real: impl FnOnce() -> R) -> R {
 /// that the signal interrupted, after that has taken effect and before it was counted.
 #[inline]
 pub fn jumping() {
-    if Lane::abandon_calls() {
-        process::admit_gap(Gap::AbandonedCall);
-    }
+    Lane::abandon_calls();
 }

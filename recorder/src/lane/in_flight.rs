@@ -1,24 +1,49 @@
 //! Calls on files that have begun and are not counted yet, when something comes between: an exit, a
 //! jump out of a signal handler, or a fork in one.
 
-use logfile::{Gap, Layer, Operation};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use logfile::{Counter, Gap, Layer, Operation};
 
 use super::{Busy, Lane};
+use crate::clock::{Anchor, Ticks};
 use crate::process::end::InFlight;
 use crate::process::{self, Process};
 use crate::segment::arena::Slab;
-use crate::segment::layout::rule;
+use crate::segment::layout::{Note, rule};
 use crate::segment::names::{Names, Place};
 use crate::sys::{self, thread};
 
 /// The layers whose real calls run none of the job's code, unless a signal comes.
 const LAYERS: [Layer; 2] = [Layer::POSIX, Layer::STDIO];
 
+/// A call that moves no data and has lasted so many nanoseconds is taken to be waiting.
+const WAITING: u128 = 1_000_000;
+
+/// For each of those layers, whether the log was told of the calls that the lane's latest jump left.
+/// A jump's target is not known, so one that stays inside a handler shows only by their return.
+pub(super) type GivenUp = [AtomicBool; 2];
+
+/// Whether a call that began at `start` is waiting, as for a lock or for a FIFO's other end, and so
+/// has had no effect.
+fn is_waiting(start: Ticks, operation: Operation) -> bool {
+    let has_lasted = |context: &process::Context| {
+        let (first, now) = (context.first_anchor, Anchor::now());
+        let since = |earlier: u64, later: u64| u128::from(later.saturating_sub(earlier));
+        since(start.0, now.ticks.0) * since(first.wall.0, now.wall.0)
+            > WAITING * since(first.ticks.0, now.ticks.0)
+    };
+    matches!(operation, Operation::OPEN | Operation::METADATA)
+        && process::context().is_some_and(has_lasted)
+}
+
 /// The calls that the living threads of `process` are in.
 pub fn calls_in_flight(process: &Process) -> InFlight {
     let mut found = InFlight::default();
     for (holder, seat) in process.lanes.held() {
-        let (shown, hidden) = Lane::at(seat).calls_on_files();
+        let (shown, hidden) = Lane::at(seat).calls_on_files(&LAYERS);
+        found.resumed += Lane::at(seat).resumed().count() as u64;
         if (shown.is_some() || hidden > 0) && !thread::has_ended(process.pid, holder) {
             found.of_others |= shown.is_some() && holder != thread::id();
             let is_transfer = matches!(shown, Some(Operation::READ | Operation::WRITE));
@@ -31,11 +56,11 @@ pub fn calls_in_flight(process: &Process) -> InFlight {
 impl Lane {
     /// What its holder is doing, unless that is nothing or is done to an excluded file; and the
     /// number of its earlier calls that have not returned.
-    fn calls_on_files(&self) -> (Option<Operation>, u64) {
+    fn calls_on_files(&self, layers: &[Layer]) -> (Option<Operation>, u64) {
         let names = Names { arena: &self.process.arena, slab: &Slab::default() };
         let is_excluded = |place| names.rules(place) & rule::EXCLUDED != 0;
         let (mut shown, mut hidden) = (None, 0);
-        for note in LAYERS.map(|layer| self.log.note(layer)) {
+        for note in layers.iter().map(|&layer| self.log.note(layer)) {
             let (before, call) = (note.unreturned(), note.call());
             // The holder may be running, and between two calls at the second look.
             hidden += before.min(note.unreturned()).saturating_sub(call.is_some().into());
@@ -45,15 +70,47 @@ impl Lane {
         (shown, hidden)
     }
 
-    /// Gives up the calls that this thread is in, and tells whether any was on a file that counts.
+    /// The notes of calls that were given up and have returned after all, each with its flag.
+    fn resumed(&self) -> impl Iterator<Item = (&Note, &AtomicBool)> {
+        let notes = LAYERS.into_iter().map(|layer| self.log.note(layer)).zip(&self.given_up);
+        notes.filter(|(note, is_told)| is_told.load(Relaxed) && (note.depth.get() as i32) < 0)
+    }
+
+    /// Tells the log of those, for a lane that passes to a new thread.
+    pub(super) fn take_back_resumed(&self) {
+        self.process.add(&Slab::default(), Counter::ResumedCalls, self.resumed().count() as u64);
+        self.given_up.iter().for_each(|is_told| is_told.store(false, Relaxed));
+    }
+
+    /// Gives up the calls that this thread is in, and tells the log if they may have taken effect.
     #[inline]
-    pub fn abandon_calls() -> bool {
+    pub fn abandon_calls() {
         let lane = thread::current().lane.get().map(Lane::at).filter(|lane| lane.is_current());
-        let is_in_call = |lane: &&Lane| LAYERS.iter().any(|&it| lane.log.note(it).unreturned() > 0);
-        let Some(lane) = lane.filter(is_in_call) else { return false };
-        let calls = lane.calls_on_files();
-        LAYERS.iter().for_each(|&layer| lane.log.note(layer).clear());
-        calls != (None, 0)
+        let is_clear = |note: &Note| note.depth.get() == 0 && note.start.get() == 0;
+        if let Some(lane) = lane.filter(|it| !LAYERS.iter().all(|&at| is_clear(it.log.note(at)))) {
+            lane.give_up();
+        }
+    }
+
+    #[cold]
+    fn give_up(&self) {
+        for (layer, is_told) in LAYERS.into_iter().zip(&self.given_up) {
+            let note = self.log.note(layer);
+            let call = note.call();
+            let has_resumed = (note.depth.get() as i32) < i32::from(call.is_some());
+            if has_resumed && is_told.swap(false, Relaxed) {
+                self.process.add(&Slab::default(), Counter::ResumedCalls, 1);
+            }
+            if call.is_some() || note.unreturned() > 0 {
+                let (shown, hidden) = self.calls_on_files(&[layer]);
+                let is_at_work = call.is_some_and(|(start, _, it)| !is_waiting(start, it));
+                is_told.store(hidden > 0 || shown.is_some() && is_at_work, Relaxed);
+                if is_told.load(Relaxed) {
+                    process::admit_gap(Gap::AbandonedCall);
+                }
+            }
+            note.clear();
+        }
     }
 
     /// Goes on with an update whose `lane` is no longer current.

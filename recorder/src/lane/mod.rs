@@ -59,6 +59,7 @@ pub struct Lane {
     nested: Cell<Option<&'static Lane>>,
     scratch: *mut [u8; SCRATCH],
     work: workers::Work,
+    given_up: in_flight::GivenUp,
 }
 
 /// A lane in which an update is in progress. It is never held across a real call.
@@ -198,6 +199,7 @@ impl Lane {
     /// Takes over the lane of a thread that has ended.
     fn inherit(process: &'static Process, tid: u32) -> Option<&'static Lane> {
         let lane = Lane::at(process.lanes.inherit(process.pid, tid)?);
+        lane.take_back_resumed();
         lane.log.notes.iter().for_each(Note::clear);
         let nested = core::iter::successors(Some(lane), |lane| lane.nested.get());
         nested.for_each(|lane| lane.tracer.hand_over());
@@ -227,6 +229,7 @@ impl Lane {
                 nested: Cell::new(None),
                 scratch: memory.add(1).cast().as_ptr(),
                 work: workers::Work::default(),
+                given_up: Default::default(),
             });
             memory.as_ref()
         };

@@ -43,7 +43,7 @@ pub struct Context {
     opens_rank: bool,
     handing: job::Handing,
     handed_job: OnceBox<CString>,
-    pub(super) first_anchor: Anchor,
+    pub(crate) first_anchor: Anchor,
     /// The kernel's totals when they were last counted. Only a root or a launcher keeps them.
     pub(super) kernel: KernelTotals,
     /// Whether it is the one process of its job that speaks of problems at start.

@@ -129,6 +129,8 @@ pub(super) struct Ending {
     late: AtomicU64,
     /// Set once an exit has taken too long for other threads to wait for it.
     is_overdue: AtomicBool,
+    /// Set once the log says so.
+    is_admitted: AtomicBool,
     /// A Bloom filter of the programs whose `exec` has failed.
     failed_programs: AtomicU64,
 }
@@ -141,6 +143,8 @@ pub struct InFlight {
     /// How many may have taken effect. Calls other than reads and writes that take long, such as
     /// `flock`, are waiting, and so have not.
     pub uncounted: u64,
+    /// How many were given up at a jump, and have returned after all.
+    pub resumed: u64,
 }
 
 /// Whether calls that had begun may still count in `process`, which is no longer current.
@@ -166,11 +170,24 @@ pub fn note_late_call() {
 pub(super) fn hold_back<T>() -> Option<T> {
     if root().stage.now.load(SeqCst) == OVER && is_closed_by_another() && !is_guest() {
         // The exit may be waiting for this thread, in a destructor or for a stream's lock.
-        let is_overdue = &root().ending.is_overdue;
-        wait_for(LAST_STEPS, || is_overdue.load(Relaxed));
-        is_overdue.store(true, Relaxed);
+        let Ending { is_overdue, is_admitted, .. } = &root().ending;
+        wait_for(LAST_STEPS, || is_overdue.load(SeqCst));
+        if !is_overdue.swap(true, SeqCst) {
+            own_context().and_then(|context| workshop::run(|| admit_late_calls(context)));
+            is_admitted.store(true, SeqCst);
+        }
+        wait_for(PATIENCE, || is_admitted.load(SeqCst));
     }
     None
+}
+
+/// Adds to the log that threads go on uncounted. The exit may cut this short at any moment, so the
+/// segment is one that may be found with no process. For the workshop.
+fn admit_late_calls(context: &'static Context) {
+    if let Some(process) = start::start(state::LEAVING) {
+        process.add(&Slab::default(), Counter::AbandonedCalls, 1);
+        delivery::finish(context, false, false, |_| {});
+    }
 }
 
 fn filter_bits(program: u64) -> u64 {
@@ -242,7 +259,9 @@ pub fn end<T>(
     let drain = |process: &Process| {
         wait_for(DRAINING, || !in_flight(process).of_others);
         ending.draining.store(ptr::null_mut(), SeqCst);
-        abandon(process, in_flight(process).uncounted);
+        let calls = in_flight(process);
+        abandon(process, calls.uncounted);
+        process.add(&Slab::default(), Counter::ResumedCalls, calls.resumed);
     };
     let deliver = || {
         if !replacing && unseen::measures(context) {
