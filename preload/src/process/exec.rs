@@ -4,13 +4,14 @@ use core::ffi::{c_char, c_int};
 
 use interpose::{hook, jump, real};
 use recorder::calls::exec::{self, Program, current_environment};
+use recorder::sys::signal_stack::with_room;
 
 use super::{Strings, settle};
 
 /// For a call that replaces the image with `program` if it succeeds. `real` is handed the
 /// environment to pass on.
 pub fn replacing<R>(program: Program, environment: Strings, real: impl FnOnce(Strings) -> R) -> R {
-    exec::replace(program, environment, settle, real)
+    with_room(|| exec::replace(program, environment, settle, real))
 }
 
 real! {

@@ -15,6 +15,7 @@ use interpose::{hook, is_glibc, real};
 use recorder::calls;
 use recorder::calls::open::share_all;
 use recorder::process;
+use recorder::sys::signal_stack::{self, with_room};
 use recorder::sys::{keeping_errno, workshop};
 
 use crate::stdio::settle_streams;
@@ -96,9 +97,11 @@ extern "C" fn stop() {
 }
 
 extern "C" fn at_exit() {
-    crate::stdio::settle_at_exit();
-    crate::hdf5::settle();
-    calls::exiting();
+    with_room(|| {
+        crate::stdio::settle_at_exit();
+        crate::hdf5::settle();
+        calls::exiting();
+    });
 }
 
 /// Counts what is still held back, before the image ends without the usual exit handlers.
@@ -108,28 +111,33 @@ fn settle() {
 }
 
 extern "C" fn at_quick_exit() {
-    settle();
-    calls::exiting();
+    with_room(|| {
+        settle();
+        calls::exiting();
+    });
 }
 
 /// To be called before any call that gives a child a copy of the process's memory.
 pub extern "C" fn before_fork() {
     // Each child would otherwise count again what was read inline.
-    settle_streams();
-    share_all();
+    with_room(|| {
+        settle_streams();
+        share_all();
+    });
 }
 
 extern "C" fn in_child() {
-    process::forked();
-    crate::stdio::inherit_streams();
+    with_room(|| {
+        process::forked();
+        crate::stdio::inherit_streams();
+    });
 }
 
 /// To be called last before a system call that ends the process at once.
 pub fn exit_now() {
     // A signal that came while the log is written would change the exit status.
     core::mem::forget(workshop::hold_signals());
-    settle();
-    calls::exiting();
+    at_quick_exit();
 }
 
 hook! {
@@ -142,6 +150,14 @@ hook! {
     fn on_exit | __cxa_at_quick_exit (handler: *const c_void, argument: *mut c_void) -> c_int {
         arm();
         real(handler, argument)
+    }
+
+    fn sigaltstack(new: *const libc::stack_t, old: *mut libc::stack_t) -> c_int {
+        let result = real(new, old);
+        if let Some(new) = new.as_ref().filter(|_| result == 0) {
+            signal_stack::note(new);
+        }
+        result
     }
 
     fn _exit | _Exit (status: c_int) {

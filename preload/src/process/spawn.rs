@@ -9,6 +9,7 @@ use recorder::calls::exec::{self, Program};
 use recorder::calls::open::{forget, forget_range, share_all};
 use recorder::calls::{self, Outcome};
 use recorder::process;
+use recorder::sys::signal_stack::with_room;
 
 use super::{Strings, before_fork, exit_now, join, settle};
 use crate::stdio::settle_streams;
@@ -93,13 +94,11 @@ hook! {
     }
 
     fn system(command: *const c_char) -> c_int {
-        exec::spawning_shell();
-        spawning(|| real(command))
+        exec::spawn_shell(|| spawning(|| real(command)))
     }
 
     fn popen(command: *const c_char, mode: *const c_char) -> *mut FILE {
-        exec::spawning_shell();
-        let pipe = spawning(|| real(command, mode));
+        let pipe = exec::spawn_shell(|| spawning(|| real(command, mode)));
         if !pipe.failed() {
             forget(crate::stdio::descriptor(pipe));
         }
@@ -116,7 +115,7 @@ pub static SPAWNS: Table = typed_routes! {
         arguments: Strings, environment: Strings,
     ) -> c_int {
         let start = |passed| spawning(|| real(pid, path, actions, attributes, arguments, passed));
-        exec::spawn(Program::path(path), environment, start)
+        with_room(|| exec::spawn(Program::path(path), environment, start))
     }
 
     fn posix_spawnp | pidfd_spawnp (
@@ -124,7 +123,7 @@ pub static SPAWNS: Table = typed_routes! {
         arguments: Strings, environment: Strings,
     ) -> c_int {
         let start = |passed| spawning(|| real(pid, name, actions, attributes, arguments, passed));
-        exec::spawn(Program::Named(name), environment, start)
+        with_room(|| exec::spawn(Program::Named(name), environment, start))
     }
 };
 

@@ -5,7 +5,7 @@ use core::ffi::{c_int, c_void};
 
 use interpose::hook;
 use libc::{CLD_DUMPED, CLD_EXITED, CLD_KILLED, id_t, idtype_t, pid_t, siginfo_t};
-use recorder::process::stopping;
+use recorder::process::{confined, stopping};
 
 /// Makes `real`, which stores a child's status where it is told, and returns that child.
 ///
@@ -40,18 +40,22 @@ hook! {
     }
 
     fn waitpid(which: pid_t, status: *mut c_int, options: c_int) -> pid_t {
+        confined::awaiting_children(which == -1, options);
         waiting(status, |status| real(which, status, options))
     }
 
     fn wait3(status: *mut c_int, options: c_int, usage: *mut c_void) -> pid_t {
+        confined::awaiting_children(true, options);
         waiting(status, |status| real(status, options, usage))
     }
 
     fn wait4(which: pid_t, status: *mut c_int, options: c_int, usage: *mut c_void) -> pid_t {
+        confined::awaiting_children(which == -1, options);
         waiting(status, |status| real(which, status, options, usage))
     }
 
     fn waitid(kind: idtype_t, which: id_t, info: *mut siginfo_t, options: c_int) -> c_int {
+        confined::awaiting_children(kind == libc::P_ALL, options);
         let result = real(kind, which, info, options);
         if result == 0
             && let Some(info) = info.as_ref().filter(|info| matches!(info.si_code, CLD_EXITED | CLD_KILLED | CLD_DUMPED))

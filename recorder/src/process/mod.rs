@@ -146,6 +146,7 @@ pub fn vfork_parent() -> Option<(u32, u32)> {
         }
         thread.vforker.set((0, 0));
         thread.diverged.set(false);
+        thread.left_by_guest.set(None);
         if sys::seccomp::is_used() {
             sys::seccomp::guest_left();
         }

@@ -114,7 +114,11 @@ unsafe impl GlobalAlloc for Heap {
                 (None, None) => {
                     match mm::mremap(block.cast(), layout.size(), size, MremapFlags::MAYMOVE) {
                         Err(Errno::NOSYS) => {}
-                        moved => return moved.map_or(ptr::null_mut(), |moved| moved.cast()),
+                        Err(_) => return ptr::null_mut(),
+                        Ok(moved) => {
+                            memory::note_needed(moved.addr(), size);
+                            return moved.cast();
+                        }
                     }
                 }
                 (old, new) if old == new => return block,

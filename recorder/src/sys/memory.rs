@@ -1,6 +1,7 @@
 //! Private memory, straight from the kernel. All of it is safe in a signal handler.
 
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::arch::LARGEST_PAGE;
@@ -31,9 +32,55 @@ pub fn map(len: usize) -> Option<NonNull<u8>> {
         unsafe { mm::mmap_anonymous(ptr::null_mut(), len, READ_WRITE, MapFlags::PRIVATE) };
     #[cfg(feature = "models")]
     super::model::memory::mapped(address.ok()?.cast(), len);
-    match address {
+    let address = match address {
         Err(Errno::NOSYS) => take_from_reserve(len),
         address => NonNull::new(address.ok()?.cast()),
+    };
+    address.inspect(|address| note_needed(address.addr().get(), len))
+}
+
+/// The grain at which the library's memory is told from the job's.
+pub const GRAIN: usize = 1 << 20;
+/// A bit for each grain that has ever had memory that the library needs. Distant grains share one.
+static NEEDED: [AtomicU64; 256] = [const { AtomicU64::new(0) }; _];
+
+fn bit_of(grain: usize) -> (&'static AtomicU64, u64) {
+    (&NEEDED[grain / 64 % NEEDED.len()], 1 << (grain % 64))
+}
+
+/// Notes that the library needs the `len` bytes at `start`.
+pub fn note_needed(start: usize, len: usize) {
+    for (word, bit) in (start / GRAIN..=(start + len) / GRAIN).map(bit_of) {
+        word.fetch_or(bit, Relaxed);
+    }
+}
+
+/// Whether it may need the grain of `address`. The kernel's list of mappings cannot tell, since it
+/// merges neighbours.
+pub fn may_be_needed(address: usize) -> bool {
+    let (word, bit) = bit_of(address / GRAIN);
+    word.load(Relaxed) & bit != 0
+}
+
+/// Zeros that are mapped until this is dropped.
+pub struct Mapping(NonNull<u8>, usize);
+
+impl Mapping {
+    /// One of `len` bytes.
+    pub fn new(len: usize) -> Option<Mapping> {
+        Some(Mapping(map(len)?, len))
+    }
+
+    /// Its address.
+    pub fn start(&self) -> *mut u8 {
+        self.0.as_ptr()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is its own.
+        unsafe { unmap(self.start(), self.1) };
     }
 }
 

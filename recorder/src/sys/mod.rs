@@ -15,6 +15,7 @@ pub mod registry;
 pub(crate) mod roster;
 pub mod seccomp;
 mod sharing;
+pub mod signal_stack;
 pub mod sparse;
 pub mod thread;
 pub(crate) mod time;
@@ -158,7 +159,7 @@ unsafe extern "C" {
 ///
 /// # Safety
 /// They may be used only until the job changes its environment.
-unsafe fn entries() -> impl Iterator<Item = *mut c_char> {
+pub(crate) unsafe fn entries() -> impl Iterator<Item = *mut c_char> {
     // SAFETY: `environ` is null or a null-terminated array.
     unsafe {
         let first = environ;

@@ -10,7 +10,7 @@ use super::arch::thread_block;
 #[cfg(feature = "models")]
 pub use super::model::thread::{has_ended, id, thread_block};
 use super::roster::Seat;
-use super::{arch, heap, workshop};
+use super::{arch, heap, memory, workshop};
 
 /// A thread's state. All zeros is its state at birth.
 #[repr(C)]
@@ -55,6 +55,12 @@ pub struct Thread {
     pub(super) filters: Cell<u64>,
     /// Zero, or its id from before a filter that may forbid asking for that.
     pub(super) last_id: Cell<u32>,
+    /// The start and size of its alternate signal stack, if that is a small one.
+    pub(super) signal_stack: Cell<(usize, usize)>,
+    /// Null, or the stack that hooks move to from that one.
+    pub(super) larger_stack: Cell<*mut u8>,
+    /// What a `vfork` child has handed to `exec`, and so cannot unmap itself.
+    pub(crate) left_by_guest: Cell<Option<memory::Mapping>>,
     pub(super) heap: heap::Cache,
     errno: Cell<Option<&'static Cell<c_int>>>,
 }

@@ -4,19 +4,17 @@
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_char};
 use core::ops::Range;
-use core::ptr;
 
 use crate::calls::request::peek;
 use crate::process::{self, Context};
-use crate::sys::{memory, seccomp};
+use crate::sys::memory::Mapping;
+use crate::sys::{seccomp, thread};
 use crate::{job, sys};
 
 /// A null-terminated array of C strings.
 pub type Strings = *const *const c_char;
 
 const PAGE: usize = 4096;
-/// The most variables that one more is added to. The new array lies on the job's stack.
-const MOST_VARIABLES: usize = 510;
 
 /// What an environment has.
 pub struct Variables {
@@ -139,63 +137,56 @@ impl Variables {
     /// Calls `start` with them. Where they keep the library but not its job, the program would make
     /// a log of its own, and set the job's variable for that. So it is given this job's instead.
     pub fn passing<R>(&self, context: &'static Context, start: impl FnOnce(Strings) -> R) -> R {
-        let wants_job = self.has_library && !self.has_job && self.count <= MOST_VARIABLES;
+        let wants_job = self.has_library && !self.has_job;
         match wants_job.then(|| context.handed_job()).flatten() {
             Some(entry) => self.with(entry, start),
             None => start(self.entries),
         }
     }
 
+    /// Calls `start` with `entry` in place of any of its name. The array is too large for the
+    /// job's stack.
     #[cold]
     #[inline(never)]
     fn with<R>(&self, entry: &CStr, start: impl FnOnce(Strings) -> R) -> R {
-        let mut entries = [ptr::null(); MOST_VARIABLES + 2];
-        // SAFETY: `at` has read so many pointers there.
-        let given = unsafe { core::slice::from_raw_parts(self.entries, self.count) };
-        entries[..self.count].copy_from_slice(given);
-        entries[self.count] = entry.as_ptr();
-        start(entries.as_ptr())
+        let Some(mapping) = Mapping::new((self.count + 2) * size_of::<usize>()) else {
+            return start(self.entries);
+        };
+        let (array, mut reader) = (mapping.start().cast::<*const c_char>(), self.reader.clone());
+        let name =
+            entry.to_bytes().split_inclusive(|&byte| byte == b'=').next().unwrap_or_default();
+        // SAFETY: `at` has read so many pointers there. The mapping has room for one more, and for
+        // the null, which is there already.
+        unsafe {
+            let given = core::slice::from_raw_parts(self.entries, self.count).iter().copied();
+            let kept = given.filter(|&other| !reader.starts_with(other, name));
+            kept.chain([entry.as_ptr()]).enumerate().for_each(|(at, it)| array.add(at).write(it));
+        }
+        // An earlier one that this replaces is at most the array that was just copied.
+        if process::is_guest() {
+            thread::current().left_by_guest.set(Some(mapping));
+        }
+        start(array)
+    }
+
+    /// Whether `entry` is the only one of the variable `name`.
+    fn have_only(&self, name: &str, entry: &CStr) -> bool {
+        let is_named = |it: &&[u8]| secrets::split_variable(it).0 == name.as_bytes();
+        self.iter().filter(is_named).eq([entry.to_bytes()])
     }
 }
 
-/// Calls `start` with `entries`, and with this process's seccomp filters among them if they keep
+/// Calls `start` with `entries`, and with this thread's seccomp filters among them if they keep
 /// the library. That would otherwise be killed by filters that it does not know.
 #[inline]
 pub fn passing_filters<R>(entries: Strings, start: impl FnOnce(Strings) -> R) -> R {
     let lacking = seccomp::entry().and_then(|filters| {
         let variables = Variables::at(entries).filter(|variables| variables.has_library)?;
-        let mut reader = variables.reader;
-        // SAFETY: `at` has read so many pointers there.
-        let given = unsafe { core::slice::from_raw_parts(entries, variables.count) };
-        let name = &filters.to_bytes()[..=seccomp::VARIABLE.len()];
-        let first = given.iter().find(|&&entry| reader.starts_with(entry, name));
-        (first.and_then(|&entry| reader.text(entry)) != Some(filters.to_bytes()))
-            .then_some((filters, given))
+        (!variables.have_only(seccomp::VARIABLE, filters)).then_some((filters, variables))
     });
     match lacking {
-        Some((filters, given)) => with_first(filters, given, start),
+        Some((filters, variables)) => variables.with(filters, start),
         None => start(entries),
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn with_first<R>(entry: &CStr, given: &[*const c_char], start: impl FnOnce(Strings) -> R) -> R {
-    let mut small = [ptr::null::<c_char>(); MOST_VARIABLES + 2];
-    let len = (given.len() + 2) * size_of::<usize>();
-    let large = (len > size_of_val(&small)).then(|| memory::map(len));
-    let entries = match large {
-        None => small.as_mut_ptr(),
-        Some(Some(mapping)) => mapping.as_ptr().cast(),
-        Some(None) => return start(given.as_ptr()),
-    };
-    // SAFETY: there is room for these and for the null, which is there already. Only `start` uses it.
-    unsafe {
-        entries.write(entry.as_ptr());
-        entries.add(1).copy_from_nonoverlapping(given.as_ptr(), given.len());
-        let result = start(entries);
-        large.flatten().inspect(|mapping| memory::unmap(mapping.as_ptr(), len));
-        result
     }
 }
 

@@ -1,6 +1,7 @@
 //! Calls that start a program. They foresee whether it will load the library, so that the log can
 //! say if it does not. A `vfork` child or a signal handler may make them.
 
+mod elf;
 mod environment;
 mod program;
 
@@ -12,6 +13,7 @@ pub use program::{Program, Prospect};
 
 use super::ending;
 use crate::process::{self, Context, confined, successor, unseen};
+use crate::sys::seccomp;
 
 fn context() -> Option<&'static Context> {
     process::context().filter(|context| context.takes_part)
@@ -88,13 +90,20 @@ pub fn spawn(program: Program, environment: Strings, real: impl FnOnce(Strings) 
     error
 }
 
-/// To be called before libc starts a shell with this process's environment.
-pub fn spawning_shell() {
-    let Some(context) = context() else { return };
-    confined::starting_program(context, false);
-    if Variables::at(current_environment()).is_some_and(|it| it.drop_library(context)) {
-        unseen::announce(context);
+/// Follows `real`, in which libc starts a shell with this process's environment.
+pub fn spawn_shell<R>(real: impl FnOnce() -> R) -> R {
+    let shell = seccomp::Shell::begin();
+    if let Some(context) = context() {
+        shell.as_ref().inspect(|it| confined::starting_shell(context, it));
+        if Variables::at(current_environment()).is_some_and(|it| it.drop_library(context)) {
+            unseen::announce(context);
+        }
     }
+    let result = real();
+    if let Some(shell) = shell {
+        shell.end();
+    }
+    result
 }
 
 /// This process's environment.

@@ -4,26 +4,27 @@
 //! once for each job and node, unless it turns out to be unprofiled. They are asked of a server only
 //! where the kernel's totals would not show an unprofiled program.
 
+use alloc::format;
 use core::ffi::{CStr, c_char, c_int};
-use core::fmt::Write;
+use core::panic::AssertUnwindSafe;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::elf;
 use super::environment::search_path;
 use crate::attributes::{self, Attributes, Storage};
 use crate::calls::request::peek;
 use crate::job::JobState;
 use crate::process;
-use crate::sys;
-use crate::sys::kernel::fd::{AsRawFd, BorrowedFd};
+use crate::sys::kernel::fd::{AsFd, AsRawFd, BorrowedFd};
 use crate::sys::kernel::fs::{self, AtFlags, FileType, Mode, OFlags};
 use crate::sys::kernel::io::{self, Errno};
 use crate::sys::kernel::process::getegid;
+use crate::sys::{self, workshop};
 
 /// Holds the longest `#!` line, and the program headers of any usual ELF file.
 const HEAD: usize = 1024;
 /// The kernel follows so many interpreters that are scripts themselves.
 const SCRIPTS: u32 = 4;
-const MACHINE: u16 = if cfg!(target_arch = "aarch64") { libc::EM_AARCH64 } else { libc::EM_X86_64 };
 
 /// How a call names its program.
 #[derive(Clone, Copy)]
@@ -46,6 +47,7 @@ pub struct Prospect {
 }
 
 /// A file that may be run.
+#[derive(Clone, Copy)]
 struct Candidate<'a> {
     folder: BorrowedFd<'a>,
     /// Empty if `folder` is the file itself.
@@ -86,7 +88,8 @@ impl Program {
             if is_far && process::context().is_some_and(|it| it.origin.job.root != sys::pid()) {
                 return Some(Prospect { identity, is_unprofiled: false });
             }
-            let is_unprofiled = !is_known && file.is_unprofiled(SCRIPTS)?;
+            let is_unprofiled = !is_known
+                && workshop::run(|| file.is_unprofiled(SCRIPTS)).unwrap_or(Some(false))?;
             known.filter(|_| !is_unprofiled).inspect(|known| known.store(identity, Relaxed));
             Some(Prospect { identity, is_unprofiled })
         })
@@ -109,15 +112,15 @@ impl Program {
                 if name.to_bytes().contains(&b'/') {
                     judge(Candidate::at(fs::CWD, name)?)
                 } else {
-                    search(name, judge)
+                    // The judges change nothing but atomics.
+                    workshop::run(AssertUnwindSafe(|| search(name, judge)))?
                 }
             }
         }
     }
 }
 
-/// It stands apart for its buffer, which libc's own search has on the stack too.
-#[inline(never)]
+/// For the workshop.
 fn search(name: &CStr, judge: &dyn Fn(Candidate<'_>) -> Option<Prospect>) -> Option<Prospect> {
     let mut buffer = [0; libc::PATH_MAX as usize];
     // SAFETY: the real call reads it in the same way.
@@ -165,11 +168,15 @@ impl<'a> Candidate<'a> {
         xxhash_rust::xxh3::xxh3_64(words.map(u64::to_le_bytes).as_flattened())
     }
 
-    /// Whether it is known to be so; none if it is a script whose interpreter is missing.
+    /// Whether it is known to be so; none if it is a script whose interpreter is missing. For the
+    /// workshop.
     fn is_unprofiled(&self, scripts: u32) -> Option<bool> {
         let mut buffer = [0; HEAD];
         let Some(status) = self.status else { return Some(false) };
-        let len = self.read(&mut buffer[..HEAD - 1]).unwrap_or(0);
+        let lacks_loader = self.reading(&status, |file| {
+            let len = io::pread(file, &mut buffer[..HEAD - 1], 0).ok()?;
+            elf::runs_without_library(file, &buffer[..len])
+        });
         if let Some(line) = buffer.strip_prefix(b"#!") {
             let start = 2 + line.iter().take_while(|byte| b" \t".contains(byte)).count();
             let end = start + buffer[start..].iter().position(|byte| b" \t\n\0".contains(byte))?;
@@ -186,58 +193,35 @@ impl<'a> Candidate<'a> {
         let gains_rights = (has(libc::S_ISUID) && status.owner.0 != sys::uid())
             || (has(libc::S_ISGID | libc::S_IXGRP)
                 && getegid().is_some_and(|own| own != status.owner.1));
-        // The loader is itself a file that names no loader.
-        let name = self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let is_loader = name.windows(3).any(|part| part == b".so");
-        Some(gains_rights || (!is_loader && runs_without_library(&buffer[..len]) == Some(true)))
+        Some(gains_rights || lacks_loader == Some(true))
     }
 
-    fn read(&self, buffer: &mut [u8]) -> Option<usize> {
+    /// Lends `read` a descriptor of it. Closing one would release the process's `fcntl` locks on the
+    /// file. A process that has any has the file open, so the job's own descriptor is used then.
+    fn reading<T>(
+        &self,
+        status: &Attributes,
+        read: impl FnOnce(BorrowedFd<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let is_same = |of: Attributes| (of.device, of.inode) == (status.device, status.inode);
+        let may_hold_lock = |fd: &BorrowedFd<'_>| {
+            let known = attributes::of(fd.as_raw_fd()).ok().filter(|of| of.device != 0);
+            known.or_else(|| fs::fstat(fd).ok().map(Attributes::from)).is_some_and(is_same)
+                && !fs::fcntl_getfl(fd).is_ok_and(|flags| flags.contains(OFlags::PATH))
+        };
+        // A child inherits no locks.
+        let open = process::vfork_parent().is_none().then(sys::open_descriptors);
+        if let Some(own) = open.into_iter().flatten().filter_map(sys::borrow).find(may_hold_lock) {
+            return read(own);
+        }
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
         let file = if self.path.is_empty() {
             // The descriptor may be one of `O_PATH`, which cannot be read.
-            let mut name = DescriptorName([0; _], 0);
-            write!(name, "/proc/self/fd/{}", self.folder.as_raw_fd()).ok()?;
-            fs::openat(fs::CWD, CStr::from_bytes_until_nul(&name.0).ok()?, flags, Mode::empty())
+            let name = format!("/proc/self/fd/{}", self.folder.as_raw_fd());
+            fs::openat(fs::CWD, name, flags, Mode::empty())
         } else {
             fs::openat(self.folder, self.path, flags, Mode::empty())
         };
-        io::pread(file.ok()?, buffer, 0).ok()
+        read(file.ok()?.as_fd())
     }
-}
-
-/// Room for a descriptor's name in `/proc`, and its length.
-struct DescriptorName([u8; 32], usize);
-
-impl Write for DescriptorName {
-    fn write_str(&mut self, text: &str) -> core::fmt::Result {
-        let room = self.0.get_mut(self.1..self.1 + text.len()).ok_or(core::fmt::Error)?;
-        room.copy_from_slice(text.as_bytes());
-        self.1 += text.len();
-        Ok(())
-    }
-}
-
-/// Whether the file that starts with `head` is a static program or one of 32 bits; none if that
-/// does not show.
-fn runs_without_library(head: &[u8]) -> Option<bool> {
-    fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
-        bytes.get(at..)?.first_chunk().copied()
-    }
-    let half = |at| field(head, at).map(u16::from_le_bytes);
-    let class = *head.strip_prefix(b"\x7fELF")?.first()?;
-    if ![libc::ET_EXEC, libc::ET_DYN].contains(&half(16)?) {
-        return None;
-    }
-    if class != libc::ELFCLASS64 || half(18)? != MACHINE {
-        return (class == libc::ELFCLASS32).then_some(true);
-    }
-    let table = head.get(u64::from_le_bytes(field(head, 32)?) as usize..)?;
-    for index in 0..usize::from(half(56)?) {
-        let kind = field(table, index * size_of::<libc::Elf64_Phdr>())?;
-        if u32::from_le_bytes(kind) == libc::PT_INTERP {
-            return Some(false);
-        }
-    }
-    Some(true)
 }

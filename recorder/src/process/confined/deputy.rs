@@ -1,15 +1,19 @@
 //! The deputy: a process that is forked just before a filter takes hold, and does what
 //! `iolens recover` would once the confined process has ended.
 //!
-//! The job cannot notice it. Its end raises no signal and `wait` does not report it; it keeps none
-//! of the job's descriptors or shared mappings; and it is in a session of its own. It is free of the
-//! filter, so it shares only one word with the job, and takes no request but to deliver.
+//! The job cannot notice it. It is an orphan; it keeps none of the job's descriptors, shared mappings
+//! or large private ones; and it is in a session of its own. It is free of the filter, so it shares
+//! only a few words with the job, and takes no request but to deliver or to leave.
+//!
+//! An orphan would come back to a subreaper or to PID 1. There it is a child that raises no signal,
+//! and is dismissed before any wait that would see it.
 
 use alloc::format;
 use alloc::string::String;
+use core::ops::Range;
 use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicPtr, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use super::Means;
 use crate::process::Context;
@@ -21,16 +25,27 @@ use crate::sys::kernel::process::getppid;
 use crate::sys::time::{self, ClockId};
 use crate::sys::{self, arch, memory, seccomp, thread, workshop};
 
-/// Values of the word that a process shares with its deputy. It lies in a file in the job's folder,
-/// where a later image finds it too.
+/// What a process shares with its deputy. It lies in a file in the job's folder, where a later image
+/// finds it too.
+#[repr(C)]
+struct Post {
+    word: AtomicU32,
+    /// The process.
+    owner: AtomicU32,
+    /// The deputy's id if it is a child of the process, and else zero.
+    child: AtomicU32,
+}
+
+/// Values of the word.
 const STARTING: u32 = 0;
 const WAITING: u32 = 1;
 const SUMMONED: u32 = 2;
 const DELIVERING: u32 = 3;
 const DONE: u32 = 4;
+const DISMISSED: u32 = 5;
 
-/// The word of this image's deputy.
-static WORD: AtomicPtr<AtomicU32> = AtomicPtr::new(ptr::null_mut());
+/// The post of the deputy that this image has started.
+static POST: AtomicPtr<Post> = AtomicPtr::new(ptr::null_mut());
 
 /// The file of the one deputy on a node that stays until the job has ended there.
 const LAST_DEPUTY: &str = "deputy";
@@ -47,13 +62,13 @@ fn word_name(pid: u32) -> String {
     format!("deputy.{pid}")
 }
 
-fn map_word(file: &File) -> Option<&'static AtomicU32> {
-    let (len, flags) = (size_of::<AtomicU32>(), MapFlags::SHARED);
-    // SAFETY: the kernel chooses the address, the word has been written, and it stays mapped.
+fn map_post(file: &File) -> Option<&'static Post> {
+    let (len, flags) = (size_of::<Post>(), MapFlags::SHARED);
+    // SAFETY: the kernel chooses the address, the file has been written, and it stays mapped.
     unsafe {
         mm::mmap(ptr::null_mut(), len, memory::READ_WRITE, flags, file, 0)
             .ok()?
-            .cast::<AtomicU32>()
+            .cast::<Post>()
             .as_ref()
     }
 }
@@ -97,31 +112,69 @@ fn start(
     }
     let (pid, stays) = (sys::pid(), folder.create(LAST_DEPUTY).is_ok());
     let file = (stays || can_be_summoned).then(|| folder.create(&word_name(pid)).ok())??;
-    dir::write_at(&file, &STARTING.to_ne_bytes(), 0).ok()?;
-    let word = map_word(&file)?;
-    // SAFETY: with no flags this is a fork whose child raises no signal. That child touches nothing
-    // of libc's, and never returns: not even if its work is abandoned.
+    dir::write_at(&file, &[0; size_of::<Post>()], 0).ok()?;
+    let (post, is_child) = (map_post(&file)?, adopts_orphans());
+    let word = &post.word;
+    post.owner.store(pid, SeqCst);
+    // SAFETY: the child touches nothing of libc's, and never returns: not even if its work is abandoned.
+    match unsafe { fork() } {
+        0 => {
+            // SAFETY: as above.
+            unsafe { workshop::disown() };
+            workshop::run(|| Deputy { context, member, pid, word }.serve(stays, is_child));
+            word.store(DONE, SeqCst);
+            exit()
+        }
+        ..0 => word.store(DONE, SeqCst),
+        child if is_child => post.child.store(child as u32, SeqCst),
+        child => reap(child as u32),
+    }
+    wait_while(word, STARTING, ANSWERING);
+    POST.store(ptr::from_ref(post).cast_mut(), Relaxed);
+    Some(())
+}
+
+/// Makes a child that raises no signal when it ends.
+///
+/// # Safety
+/// libc knows nothing of that child, which must not use it.
+unsafe fn fork() -> isize {
+    // SAFETY: the caller's promise.
+    unsafe { arch::syscall(libc::SYS_clone, []) }
+}
+
+fn exit() -> ! {
+    loop {
+        // SAFETY: it takes no pointer.
+        unsafe { arch::syscall(libc::SYS_exit_group, [0]) };
+    }
+}
+
+/// Waits for such a child, by whichever call is allowed.
+fn reap(child: u32) {
+    let (child, clones) = (child as usize, libc::__WCLONE as u32 as usize);
+    // SAFETY: no status is asked for.
     unsafe {
-        match arch::syscall(libc::SYS_clone, []) {
-            0 => {
-                workshop::disown();
-                workshop::run(|| Deputy { context, member, pid, word }.serve(stays));
-                word.store(DONE, SeqCst);
-                loop {
-                    arch::syscall(libc::SYS_exit_group, [0]);
-                }
-            }
-            ..0 => word.store(DONE, SeqCst),
-            _ => wait_while(word, STARTING, ANSWERING),
+        if arch::syscall(libc::SYS_wait4, [child, 0, clones]) == -(libc::ENOSYS as isize) {
+            let options = clones | libc::WEXITED as usize;
+            arch::syscall(libc::SYS_waitid, [libc::P_PID as usize, child, 0, options]);
         }
     }
-    WORD.store(ptr::from_ref(word).cast_mut(), Relaxed);
-    Some(())
+}
+
+/// Whether this process may be the one that gets its descendants' orphans.
+fn adopts_orphans() -> bool {
+    let mut is_subreaper = 1i32;
+    let arguments = [libc::PR_GET_CHILD_SUBREAPER as usize, (&raw mut is_subreaper) as usize];
+    // SAFETY: it stores one integer.
+    unsafe { arch::syscall(libc::SYS_prctl, arguments) };
+    is_subreaper != 0 || sys::pid() == 1
 }
 
 /// Whether the filters so far let a deputy start, work and end.
 fn may_fork() -> bool {
-    let numbers = [libc::SYS_clone, libc::SYS_getppid, libc::SYS_ppoll, libc::SYS_exit_group];
+    use libc::{SYS_clone, SYS_exit_group, SYS_ppoll, SYS_tgkill, SYS_wait4};
+    let numbers = [SYS_clone, SYS_wait4, SYS_tgkill, SYS_ppoll, SYS_exit_group];
     !Means::NOW.are_short() && numbers.into_iter().all(|number| seccomp::allows(number, []))
 }
 
@@ -131,14 +184,35 @@ fn would_found_namespace() -> bool {
     fs::lstat(next).is_ok() && fs::readlink(own, [].into()) != fs::readlink(next, [].into())
 }
 
-/// Has this process's deputy deliver now, and waits for that. For the workshop.
-pub(super) fn summon(context: &Context) -> Option<()> {
+/// The post of this process's deputy, which an earlier image may have started.
+fn find_post(context: &Context) -> Option<&'static Post> {
     let member = context.joined()?;
     // SAFETY: null, or a lasting mapping.
-    let word = unsafe { WORD.load(Relaxed).as_ref() }.or_else(|| {
+    unsafe { POST.load(Relaxed).as_ref() }.or_else(|| {
         let file = member.folder().ok()?.file(&word_name(sys::pid()), OFlags::RDWR).ok()?;
-        map_word(&file).filter(|_| fs::fstat(&file).is_ok_and(|stat| stat.st_size > 0))
-    })?;
+        map_post(&file).filter(|_| fs::fstat(&file).is_ok_and(|stat| stat.st_size > 0))
+    })
+}
+
+/// Ends this process's deputy if that is its child. For the workshop.
+pub(super) fn dismiss(context: &Context) -> Option<()> {
+    static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
+    if HAS_LOOKED.swap(true, Relaxed) && POST.load(Relaxed).is_null() {
+        return None;
+    }
+    let post = find_post(context)?;
+    // A forked child has its parent's post.
+    let is_own = post.owner.load(SeqCst) == sys::pid();
+    let child = Some(post.child.load(SeqCst)).filter(|&child| child != 0 && is_own)?;
+    post.word.compare_exchange(WAITING, DISMISSED, SeqCst, SeqCst).ok()?;
+    reap(child);
+    post.child.store(0, SeqCst);
+    Some(())
+}
+
+/// Has this process's deputy deliver now, and waits for that. For the workshop.
+pub(super) fn summon(context: &Context) -> Option<()> {
+    let word = &find_post(context)?.word;
     context.take_member()?.release();
     word.compare_exchange(WAITING, SUMMONED, SeqCst, SeqCst).ok()?;
     wait_while(word, SUMMONED, ANSWERING);
@@ -156,13 +230,24 @@ struct Deputy {
 
 impl Deputy {
     /// If it `stays`, it also waits for the processes that outlive its own.
-    fn serve(&self, stays: bool) {
+    fn serve(&self, stays: bool, is_child: bool) {
         self.detach();
         // SAFETY: the call takes no pointer. Before Linux 5.3 it fails, and naps have to do.
         let pidfd = unsafe { arch::syscall(libc::SYS_pidfd_open, [self.pid as usize, 0]) };
-        self.word.store(WAITING, SeqCst);
+        // SAFETY: as for the first fork.
+        match if is_child { 0 } else { unsafe { fork() } } {
+            0 => self.word.store(WAITING, SeqCst),
+            ..0 => return,
+            _ => exit(),
+        }
         let mut waited = 0;
-        while getppid() == Some(self.pid) {
+        loop {
+            if self.word.load(SeqCst) == DISMISSED {
+                // The job's next confined process may start another.
+                let job = self.member.folder().ok().filter(|_| stays);
+                let _ = job.map(|job| job.remove(LAST_DEPUTY));
+                return;
+            }
             if self.word.compare_exchange(SUMMONED, DELIVERING, SeqCst, SeqCst).is_ok() {
                 // A process that cannot let go of its job still gets a log of what has ended.
                 let is_over = self.deliver(self.context.origin.job.ranks == 1);
@@ -171,29 +256,53 @@ impl Deputy {
                     return;
                 }
             }
-            waited += nap(pidfd as i32, (waited / 8).clamp(LEAST_NAP, LONGEST_NAP));
+            let micros = (waited / 8).clamp(LEAST_NAP, LONGEST_NAP);
+            waited += micros;
+            if nap(pidfd as i32, micros) || pidfd < 0 && thread::has_ended(self.pid, self.pid) {
+                break;
+            }
         }
         let _ = self.member.folder().and_then(|job| job.remove(&word_name(self.pid)));
         waited = 0;
-        while !self.deliver(false) && stays {
-            waited += nap(-1, (waited / 8).clamp(LONGEST_NAP, 1_000_000));
+        while !self.deliver(false) && stays && !self.is_adopted_by_job() {
+            let micros = (waited / 8).clamp(LONGEST_NAP, 1_000_000);
+            waited += micros;
+            nap(-1, micros);
         }
     }
 
-    /// Lets go of all that the job or anyone else may be waiting for, and of the job itself.
+    /// Whether its parent is a process of the job, which may be waiting for all its children.
+    fn is_adopted_by_job(&self) -> bool {
+        let maps =
+            getppid().map(|pid| dir::read_system_file(&format!("/proc/{pid}/maps"), usize::MAX));
+        maps.is_some_and(|maps| {
+            String::from_utf8_lossy(&maps).contains(&format!("/{:016x}/", self.member.key))
+        })
+    }
+
+    /// Lets go of the job's memory, and of all that the job or anyone else may be waiting for.
     fn detach(&self) {
-        let maps = dir::read_system_file("/proc/self/maps", usize::MAX);
-        let shared = maps.split(|&byte| byte == b'\n').filter_map(|line| {
-            let mut fields = line.split(|&byte| byte == b' ').map(str::from_utf8);
-            let (start, end) = fields.next()?.ok()?.split_once('-')?;
-            let [start, end] = [start, end].map(|it| usize::from_str_radix(it, 16).ok());
-            fields.next()?.ok()?.ends_with('s').then_some(start?..end?)
-        });
-        let kept = [ptr::from_ref(self.word).addr(), ptr::from_ref(self.member.state).addr()];
-        // SAFETY: this process uses nothing of the job's but the library's private memory.
+        // The thread's own data and the environment lie in the job's memory.
+        memory::note_needed(thread::current().address() - memory::GRAIN / 2, memory::GRAIN);
+        // SAFETY: this process has one thread, and only copies the pointers.
         unsafe {
-            for range in shared.filter(|range| !kept.iter().any(|at| range.contains(at))) {
-                memory::unmap(ptr::with_exposed_provenance_mut(range.start), range.len());
+            memory::note_needed(sys::environ.addr(), sys::entries().count() * size_of::<usize>());
+            sys::entries().for_each(|entry| memory::note_needed(entry.addr(), 128 << 10));
+        }
+        let maps = dir::read_system_file("/proc/self/maps", usize::MAX);
+        let kept = [ptr::from_ref(self.word).addr(), ptr::from_ref(self.member.state).addr()];
+        // SAFETY: this process uses nothing of the job's but the library's private memory, the
+        // libraries' own data, and what was just noted.
+        unsafe {
+            let unmap = |range: Range<usize>| {
+                memory::unmap(ptr::with_exposed_provenance_mut(range.start), range.len())
+            };
+            for (range, rights) in maps.split(|&byte| byte == b'\n').filter_map(mapping) {
+                match rights {
+                    [.., b's'] if !kept.iter().any(|at| range.contains(at)) => unmap(range),
+                    [_, b'w', _, b'p'] => unneeded(range).for_each(unmap),
+                    _ => {}
+                }
             }
             sys::open_descriptors()
                 .iter()
@@ -218,13 +327,35 @@ impl Deputy {
     }
 }
 
-/// Sleeps for `micros`, which it returns, or until the process of `pidfd` ends.
-fn nap(pidfd: i32, micros: u64) -> u64 {
+/// The runs of whole grains in a private mapping that the library does not need.
+fn unneeded(mapping: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    /// A larger one, such as a sanitizer's, is mostly empty, and would fall into too many pieces.
+    const LARGEST: usize = 4 << 40;
+    let end = if mapping.len() < LARGEST { mapping.end / memory::GRAIN } else { 0 };
+    // A library's own data is small, or the start of what it was merged with.
+    let mut starts = (mapping.start / memory::GRAIN + 2..end).map(|grain| grain * memory::GRAIN);
+    core::iter::from_fn(move || {
+        let first = starts.find(|&start| !memory::may_be_needed(start))?;
+        let next = starts.find(|&start| memory::may_be_needed(start));
+        Some(first..next.unwrap_or(end * memory::GRAIN))
+    })
+}
+
+/// The addresses and the rights in a line of `/proc/self/maps`, unless it is the first thread's
+/// stack, which has the kernel's lists.
+fn mapping(line: &[u8]) -> Option<(Range<usize>, &[u8])> {
+    let mut fields = line.split(|&byte| byte == b' ');
+    let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
+    let [start, end] = [start, end].map(|it| usize::from_str_radix(it, 16).ok());
+    (!line.ends_with(b"[stack]")).then_some((start?..end?, fields.next()?))
+}
+
+/// Sleeps for `micros` or until the process of `pidfd` ends, and tells whether it has.
+fn nap(pidfd: i32, micros: u64) -> bool {
     let mut end = libc::pollfd { fd: pidfd, events: libc::POLLIN, revents: 0 };
     let mut time = [micros / 1_000_000, micros % 1_000_000 * 1000];
     // SAFETY: one entry, which the kernel passes over if it is negative, and a `timespec`.
     unsafe {
-        arch::syscall(libc::SYS_ppoll, [(&raw mut end) as usize, 1, (&raw mut time) as usize])
-    };
-    micros
+        arch::syscall(libc::SYS_ppoll, [(&raw mut end) as usize, 1, (&raw mut time) as usize]) > 0
+    }
 }

@@ -21,7 +21,7 @@ use super::{Context, Process, WorkingFolder, admit_gap, context, is_guest};
 use crate::clock;
 use crate::segment::layout::state;
 use crate::segment::names::{Names, Place};
-use crate::sys::seccomp::{self, Filter, Outlook};
+use crate::sys::seccomp::{self, Filter, Outlook, Shell};
 use crate::sys::{self, memory, workshop};
 
 /// Private memory for a process that cannot map any: enough for some thousands of threads.
@@ -81,6 +81,25 @@ fn hides_programs(context: &Context, is_successor: bool) -> bool {
 pub fn starting_program(context: &Context, is_successor: bool) {
     if seccomp::is_used() && hides_programs(context, is_successor) {
         admit_gap(Gap::ConfinedProcess);
+    }
+}
+
+/// The same for a `shell` that libc starts.
+pub fn starting_shell(context: &Context, shell: &Shell) {
+    if shell.as_if_in_it(|| hides_programs(context, false)) {
+        admit_gap(Gap::ConfinedProcess);
+    }
+}
+
+/// To be called before a wait with these `options`, which `is_for_any` child or not.
+#[inline]
+pub fn awaiting_children(is_for_any: bool, options: i32) {
+    if is_for_any
+        && options & (libc::__WALL | libc::__WCLONE) != 0
+        && seccomp::is_used()
+        && !is_guest()
+    {
+        context().and_then(|context| workshop::run(|| deputy::dismiss(context)));
     }
 }
 

@@ -30,7 +30,7 @@ pub unsafe fn syscall<const N: usize>(number: core::ffi::c_long, arguments: [usi
 }
 
 /// The size of each thread's block of [`thread_block`].
-pub const THREAD_BLOCK: usize = 368;
+pub const THREAD_BLOCK: usize = 416;
 
 // Initial-exec storage: `thread_local!` in a shared library goes through `__tls_get_addr`, which
 // is slower and may call `malloc`.

@@ -15,7 +15,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 pub use bpf::Instruction;
-pub use handed_down::{VARIABLE, entry, hand_down, inherit};
+pub use handed_down::{Shell, VARIABLE, entry, hand_down, inherit};
 
 use super::{arch, thread};
 
