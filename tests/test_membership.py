@@ -49,3 +49,13 @@ def test_mpich_holds_no_roll_call_where_ucx_uses_tcp(job, transports, markers):
     assert trace.read_text().count(".ranks.") == markers
     summary = job.summary()
     assert (summary["layers"]["posix"]["bytes_written"], summary["job"]["complete"]) == (20, True)
+
+
+def test_two_worlds_that_are_given_one_name_both_end_with_all_their_data(job):
+    mpi = need_mpi("mpich")
+    # Each node then counts ranks of both.
+    job.env["IOLENS_LAUNCH"] = "same"
+    argv = on_nodes(job, mpi, [0, 1], [[job.build("calls", mpi), SCRIPT, "barrier"]] * 2)
+    with job.start(argv, preload=False) as first, job.start(argv, preload=False) as second:
+        assert (first.wait().status, second.wait().status) == (0, 0)
+    assert job.summary()["layers"]["posix"]["bytes_written"] == 40
