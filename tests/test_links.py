@@ -1,5 +1,7 @@
 """A file has one record, under its true name, whatever symbolic links lead to it."""
 
+import platform
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -79,6 +81,10 @@ def test_calls_on_names_follow_the_links_that_the_kernel_follows(job):
         ("unlink('link'); mkdir('link')", "link/f"),
         ("system('ln -sfn other link')", "other/f"),
         ("system('rm link; mkdir link')", "link/f"),
+        ("system('unlink link; mkdir link')", "link/f"),
+        ("system('IOLENS_EXCLUDE=$PWD unlink link; mkdir link')", "link/f"),
+        ("system('mv link gone; mkdir link')", "link/f"),
+        ("system('mv link/sub/../../../link gone; mv other link')", "link/f"),
         ("rename('real/deep', 'real/old'); symlink('../other', 'real/deep')", "other/f"),
         ("system('mv real/deep real/old; ln -s ../other real/deep')", "other/f"),
     ],
@@ -120,10 +126,105 @@ def test_a_rule_holds_by_either_name(job, rule, includes):
     assert Figures(job).of("writes") == ({"real/deep/sub/f": 4} if includes else {"other/a": 1})
 
 
-def test_a_link_into_a_system_folder_is_excluded(job):
-    (job.data / "settings").symlink_to("/etc")
-    script(job, "read(open('settings/passwd', O_RDONLY), 1)\n" + write("a"))
-    assert [name for name in job.files() if name == "a" or "passwd" in name] == ["a"]
+@pytest.mark.parametrize("changes", [256, 512, 1024])
+def test_no_number_of_changes_brings_an_old_target_back(job, changes):
+    code = f"""
+if fork() == 0:
+    unlink('link'); symlink('other', 'link')
+    for number in range({changes} - 2): symlink('x', f'other/{{number}}')
+    _exit(0)
+wait()
+"""
+    script(job, write("link/f") + code + write("link/f"))
+    assert Figures(job).of("writes") == {"real/deep/f": 1, "other/f": 1}
+
+
+def test_renaming_and_removing_files_leaves_what_others_know_of_folders(job):
+    def questions(rounds):
+        for number in range(rounds):
+            (job.data / f"other/{number}").touch()
+        code = f"""
+            for number in range({rounds}):
+                stat("link/sub")
+                if fork() == 0:
+                    rename(f"other/{{number}}", "other/moved"); unlink("other/moved"); _exit(0)
+                wait()
+        """
+        trace = job.root / "trace"
+        strace = [need("strace"), "-o", trace, "-e", "trace=readlink,readlinkat"]
+        job.run([*strace, *profiled(job), *python(code)], preload=False)
+        return trace.read_text().count('link"')
+
+    if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (5, 12):
+        pytest.skip("this kernel's cache cannot be asked")
+    assert questions(1) == questions(10) == 1
+
+
+def run_with_empty(job, folder, code):
+    """Run `code` with a new file system on `folder`, and `data/scratch` a link to that."""
+    mounted = [*UNSHARE, "sh", "-c", f'mount -t tmpfs none {folder} && exec "$@"', "sh"]
+    if job.run([*mounted, "true"], preload=False, status=None).status != 0:
+        pytest.skip(f"nothing can be mounted on {folder} here")
+    (job.data / "scratch").symlink_to(folder)
+    job.run([*mounted, *profiled(job), *python(code)], preload=False)
+
+
+@pytest.mark.parametrize("folder", ["/var/cache", "/opt", "/run", "/usr/src"])
+def test_data_behind_a_link_into_a_system_folder_counts(job, folder):
+    code = "path.exists('scratch/d/f'); mkdir('scratch/d')\n" + write("scratch/d/f", "scratch/g")
+    code += f"put(create('{folder}/g'), 1); f = create('scratch/d/f')\n"
+    code += "if fork() == 0: put(f, 1); _exit(0)\nwait()"
+    run_with_empty(job, folder, code)
+    assert counted(job, "writes") == {f"{folder}/d/f": (2,), f"{folder}/g": (2,)}
+    assert folder in [mount["path"] for mount in job.summary()["job"]["mounts"]]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "chdir('scratch'); put(create('f'), 1)",
+        "put(create('f', dir_fd=open('scratch', O_RDONLY)), 1)",
+        "close(create('/opt/f')); symlink('/opt/f', 'one'); put(create('one'), 1)",
+        "symlink('scratch', 'outer'); put(create('outer/f'), 1)",
+        "symlink('.', '/opt/self'); symlink('/opt/self', 'outer'); put(create('outer/f'), 1)",
+    ],
+)
+def test_every_way_through_such_a_link_counts(job, code):
+    run_with_empty(job, "/opt", code)
+    assert counted(job, "writes") == {"/opt/f": (1,)}
+
+
+def test_a_link_may_lead_through_a_system_folder_and_out_again(job):
+    code = f"symlink('{job.data}/other', '/opt/back'); symlink('/opt/back', 'via')\n"
+    run_with_empty(job, "/opt", code + write("via/f"))
+    assert counted(job, "writes") == {"other/f": (1,)}
+
+
+@pytest.mark.parametrize("rule", ["/opt", "/opt/d", "scratch", "scratch/d"])
+def test_the_users_exclusion_holds_behind_such_a_link(job, rule):
+    job.env["IOLENS_EXCLUDE"] = str(job.data / rule)
+    code = "mkdir('scratch/d'); symlink('/opt', 'second')\n"
+    run_with_empty(job, "/opt", code + write("scratch/d/f", "second/d/f", "a"))
+    assert counted(job, "writes") == {"a": (1,)}
+
+
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        ("/usr/bin", "to/env"),
+        ("/usr/bin/env", "to"),
+        ("/usr", "to/bin/env"),
+        ("/bin", "to/sh"),
+        ("/usr/lib", "to/os-release"),
+        ("/proc", "to/uptime"),
+        ("/proc/self", "to/status"),
+    ],
+)
+def test_the_systems_own_files_stay_excluded_behind_a_link(job, elsewhere, target, name):
+    (elsewhere / "to").symlink_to(target)
+    script(job, f"read(open('{elsewhere}/{name}', O_RDONLY), 1)\n" + write("a"))
+    names = {"a", Path(name).name, (elsewhere / name).resolve().name}
+    assert [found for found in job.files() if Path(found).name in names] == ["a"]
 
 
 def test_mpiio_and_posix_agree_on_the_name(job, any_mpi):

@@ -129,11 +129,19 @@ fn statx(from: c_int, path: &CStr, flags: AtFlags) -> Result<Attributes> {
 }
 
 /// The attributes of a descriptor.
-#[inline]
 pub fn of(fd: c_int) -> Result<Attributes> {
+    part_of(fd, |found| *found)
+}
+
+/// What `pick` makes of them. The others are never worked out.
+#[inline(always)]
+pub fn part_of<T>(fd: c_int, pick: impl Fn(&Attributes) -> T) -> Result<T> {
     let file = sys::borrow(fd).ok_or(Errno::BADF)?;
-    at(fd, c"")
-        .or_else(|error| if error == Errno::BADF { Err(error) } else { without_statx(fd, file) })
+    match statx(fd, c"", AtFlags::SYMLINK_NOFOLLOW) {
+        Ok(found) => Ok(pick(&found)),
+        Err(Errno::BADF) => Err(Errno::BADF),
+        Err(_) => without_statx(fd, file).map(|found| pick(&found)),
+    }
 }
 
 #[cold]

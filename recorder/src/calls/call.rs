@@ -15,6 +15,9 @@ use crate::segment::tally::lose;
 /// The tag of a call that has a file but no descriptor of the table's.
 const DETACHED: Tag = Tag(0);
 
+/// A thread's lane and its binding of a descriptor, if it has both.
+pub(super) type Known = Option<(&'static Lane, &'static Binding)>;
+
 /// A call on a file whose calls are counted. It holds nothing, so it may be dropped, kept, or
 /// finished on another thread; and it stays with its file if the descriptor is closed meanwhile.
 #[derive(Clone, Copy)]
@@ -33,13 +36,24 @@ impl Call {
     /// The file of `fd`, if its calls are counted. The clock has not started.
     #[inline(always)]
     pub fn on(fd: c_int, layer: Layer) -> Option<Call> {
-        Some(Call::find(fd, layer)?.1)
+        Some(Call::find(Call::known(fd, layer), fd, layer)?.1)
     }
 
     /// Starts a call that the thread will wait for, and notes it in case it never returns.
     #[inline(always)]
     pub fn begin(fd: c_int, layer: Layer, operation: Operation) -> Option<Call> {
-        let (lane, call) = Call::find(fd, layer)?;
+        Call::begin_with(Call::known(fd, layer), fd, layer, operation)
+    }
+
+    /// The same, with the answer of [`Call::known`] at hand.
+    #[inline(always)]
+    pub(super) fn begin_with(
+        known: Known,
+        fd: c_int,
+        layer: Layer,
+        operation: Operation,
+    ) -> Option<Call> {
+        let (lane, call) = Call::find(known, fd, layer)?;
         Some(Call { start: lane.note(layer, operation, call.place.bits()), noted: true, ..call })
     }
 
@@ -70,9 +84,14 @@ impl Call {
         self.fd
     }
 
+    /// What this thread remembers of `fd`.
     #[inline(always)]
-    fn find(fd: c_int, layer: Layer) -> Option<(&'static Lane, Call)> {
-        let known = Lane::ready().and_then(|lane| Some((lane, lane.bindings.get(fd, layer)?)));
+    pub(super) fn known(fd: c_int, layer: Layer) -> Known {
+        Lane::ready().and_then(|lane| Some((lane, lane.bindings.get(fd, layer)?)))
+    }
+
+    #[inline(always)]
+    fn find(known: Known, fd: c_int, layer: Layer) -> Option<(&'static Lane, Call)> {
         let (lane, tag, place) = match known {
             Some((lane, binding)) => (lane, binding.tag(), binding.place()?),
             None => look_up(fd, layer)?,

@@ -6,9 +6,9 @@ use logfile::{Counter, Gap, Layer, Operation};
 
 pub use super::close::close;
 use super::meta::on_name;
-use super::path::{Facts, Path, Seen};
+use super::path::{Facts, Named, Path, Seen};
 use super::{Call, Outcome, foreign, reuse};
-use crate::attributes::{self, Attributes};
+use crate::attributes;
 use crate::clock::Span;
 use crate::descriptors::{self, Opened};
 pub use crate::descriptors::{forget, forget_range, set_appends};
@@ -43,6 +43,20 @@ impl Request {
     fn is_read_only(&self) -> bool {
         self.flags & libc::O_ACCMODE == libc::O_RDONLY
     }
+}
+
+/// The file of a new descriptor, its node, and its mark for [`reuse`].
+type Found = (Opened, Option<&'static Node>, u64);
+
+/// What the kernel knows of a descriptor's file, and its mark for [`reuse`].
+#[inline(never)]
+fn look_at(fd: c_int) -> Option<(Facts, u64)> {
+    attributes::part_of(
+        fd,
+        #[inline(always)]
+        |found| (found.into(), reuse::mark_of(found)),
+    )
+    .ok()
 }
 
 /// Counts `real`, an open. `descriptor` is asked for the new descriptor once it has succeeded.
@@ -106,7 +120,7 @@ impl Busy {
             }
             None => {
                 rare();
-                let place = found.map(|found| Some((found?.0, text)));
+                let place = found.map(|found| Some((found?, text)));
                 if let Some(entry) = self.first_opened(request, fd, layer, place) {
                     self.count_open(entry.account, span, mode);
                 }
@@ -160,7 +174,7 @@ impl Busy {
         request: &Request,
         fd: c_int,
         layer: Layer,
-        path: Option<Option<(Place, &[u8])>>,
+        path: Option<Option<(Named, &[u8])>>,
     ) -> Option<Entry> {
         // A stream that a preload has made on a file of its own.
         if fd < 0 && descriptors::is_glibc() && !process::skips(layer) {
@@ -170,14 +184,16 @@ impl Busy {
             Some(path) => path.and_then(|(place, text)| self.file_at(request, text, place, fd)),
             None => self.ask_kernel(fd),
         };
-        let (file, mark) = found.unzip();
-        let entry = file.and_then(|file| Entry::of(self, file.place, layer));
+        let Some((file, node, mark)) = found else {
+            descriptors::opened(fd, None);
+            return None;
+        };
+        let entry = Entry::at(self, file.place, node, layer);
         let wants_layout = entry.is_some_and(|entry| entry.wants_look);
-        if let Some(learnt) = descriptors::opened(fd, file)
+        if let Some(learnt) = descriptors::opened(fd, Some(file))
             && let Some(entry) = entry
         {
-            let is_watched =
-                mark.is_some_and(|mark| reuse::watch(learnt, mark, request.is_read_only()));
+            let is_watched = reuse::watch(learnt, mark, request.is_read_only());
             let entry = Entry { wants_look: wants_layout || is_watched, ..entry };
             Bindings::bind_to(self, fd, layer, learnt, Some(entry));
         }
@@ -188,10 +204,12 @@ impl Busy {
         })
     }
 
-    /// The file that `/proc` says a new descriptor is, and its mark for [`reuse`].
-    fn ask_kernel(&self, fd: c_int) -> Option<(Opened, u64)> {
+    /// The file that `/proc` says a new descriptor is.
+    #[inline(never)]
+    fn ask_kernel(&self, fd: c_int) -> Option<Found> {
         let found = attributes::of(fd).ok()?;
-        Some((Opened { is_new: true, ..self.identify(fd, &found)? }, reuse::mark_of(&found)))
+        let file = Opened { is_new: true, ..self.identify(fd, &found)? };
+        Some((file, self.names().node(file.place), reuse::mark_of(&found)))
     }
 
     /// The same, for one that was opened by `text`, which led to `place`.
@@ -199,11 +217,11 @@ impl Busy {
         &self,
         request: &Request,
         text: &[u8],
-        place: Place,
+        (place, node): Named,
         fd: c_int,
-    ) -> Option<(Opened, u64)> {
+    ) -> Option<Found> {
         let (names, flags) = (self.names(), request.flags);
-        let node = names.node(place);
+        let rules = node.map_or_else(|| names.rules(place), |node| node.flags.get());
         let opened = |place| Opened {
             process: self.process,
             place,
@@ -211,25 +229,24 @@ impl Busy {
             is_new: true,
         };
         match node {
-            _ if names.rules(place) & rule::ALIAS != 0 => return self.ask_kernel(fd),
+            _ if rules & rule::ALIAS != 0 => return self.ask_kernel(fd),
             _ if node.is_some_and(Node::was_link) => {}
-            _ if names.rules(place) & rule::EXCLUDED != 0 => return Some((opened(place), 0)),
+            _ if rules & rule::EXCLUDED != 0 => return Some((opened(place), node, 0)),
             Some(node) if self.is_well_known(node, request) => {
-                return (node.kind.get() != SPECIAL).then(|| (opened(place), 0));
+                return (node.kind.get() != SPECIAL).then(|| (opened(place), Some(node), 0));
             }
             _ => {}
         }
-        let found = attributes::of(fd);
-        let facts = found.as_ref().map(Facts::from).ok().filter(|facts| {
+        let found = look_at(fd).filter(|(facts, _)| {
             facts.kind() != SPECIAL || !foreign::lies_in_preload(names, names.parent(place))
         });
-        let (Ok(found), Some(facts)) = (&found, facts) else {
+        let Some((facts, mark)) = found else {
             node.inspect(|node| foreign::note_file(node, flags));
-            return Some((opened(place), 0));
+            return Some((opened(place), node, 0));
         };
         let (place, node) = match node {
             Some(node) if !self.is_plain_file(node, facts) => {
-                let place = self.led_to(request, text, (place, node), found, fd).unwrap_or(place);
+                let place = self.led_to(request, text, (place, node), facts, fd).unwrap_or(place);
                 if names.rules(place) & rule::ALIAS != 0 {
                     return self.ask_kernel(fd);
                 }
@@ -238,7 +255,7 @@ impl Busy {
             _ => (place, node),
         };
         node.inspect(|node| facts.note_in(node));
-        (facts.kind() != SPECIAL).then(|| (opened(place), reuse::mark_of(found)))
+        (facts.kind() != SPECIAL).then(|| (opened(place), node, mark))
     }
 
     /// Where an open of `text` has led, if its last name may be a link.
@@ -248,7 +265,7 @@ impl Busy {
         request: &Request,
         text: &[u8],
         (place, node): (Place, &Node),
-        found: &Attributes,
+        facts: Facts,
         fd: c_int,
     ) -> Option<Place> {
         let has = |flags| request.flags & flags == flags;
@@ -257,9 +274,9 @@ impl Busy {
         }
         // Such an open fails on a link.
         if has(libc::O_CREAT | libc::O_EXCL) || has(libc::O_NOFOLLOW) {
-            self.names().links().settle(node, Standing::Plain, found.storage);
+            self.names().links().settle(node, Standing::Plain, facts.storage);
         }
-        self.behind((request.path.folder, text), place, found.into(), Seen::Open(fd))
+        self.behind((request.path.folder, text), place, facts, Seen::Open(fd))
     }
 
     /// Whether an open has nothing to learn about a name from the kernel.

@@ -26,6 +26,7 @@ const SAMPLED: u64 = 1;
 static CANDIDATES: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
 /// What tells a regular file from others; zero for anything else, or if nothing does.
+#[inline(always)]
 pub(super) fn mark_of(found: &Attributes) -> u64 {
     let is_marked = found.device != 0 && FileType::from_raw_mode(found.mode).is_file();
     if is_marked { (found.inode ^ found.device.rotate_left(32)) << 1 } else { 0 }

@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Counter, Direction, Layer};
 
+use super::call::Known;
 use super::{Call, Routine, foreign};
 use crate::attributes;
 use crate::calls;
@@ -77,6 +78,7 @@ pub fn transfer(
 }
 
 /// What a transfer that is not routine is on.
+#[repr(u8)]
 enum Unusual {
     Counted(Call),
     /// A pipe or the like.
@@ -88,7 +90,19 @@ enum Unusual {
 #[cold]
 #[inline(never)]
 fn begin_unusual(fd: c_int, direction: Direction) -> Unusual {
-    match Call::begin(fd, Layer::POSIX, direction.into()) {
+    match Call::known(fd, Layer::POSIX) {
+        Some((lane, binding)) if binding.place().is_none() => {
+            lane.log.is_piping.set((direction == Direction::Write).into());
+            Unusual::Other
+        }
+        known => begin_any(fd, direction, known),
+    }
+}
+
+/// Apart from [`begin_unusual`], which thus saves no registers for a pipe.
+#[inline(never)]
+fn begin_any(fd: c_int, direction: Direction, known: Known) -> Unusual {
+    match Call::begin_with(known, fd, Layer::POSIX, direction.into()) {
         Some(call) => Unusual::Counted(call),
         None if foreign::is_stranger(fd) => Unusual::Stranger,
         None => {
@@ -266,6 +280,16 @@ fn locate<'a>(
 #[inline(never)]
 fn from_kernel(fd: c_int, file: &OpenFile, bytes: u64) -> Option<u64> {
     file.lose_position();
+    match fs::tell_quickly(fd) {
+        Some(position) => position.checked_sub(bytes),
+        None => from_anywhere(fd, file, bytes),
+    }
+}
+
+/// The same, under a filter, or where the position may not be the kernel's.
+#[cold]
+#[inline(never)]
+fn from_anywhere(fd: c_int, file: &OpenFile, bytes: u64) -> Option<u64> {
     match fs::tell(sys::borrow(fd)?) {
         Ok(0) if bytes > 0 => foreign::offset(fd, file, bytes),
         Err(Errno::BADF) => foreign::offset(fd, file, bytes),

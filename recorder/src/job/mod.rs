@@ -33,6 +33,7 @@ pub use command::keep_arguments;
 pub use handing::{Handing, JOB_PREFIX, names_library};
 pub use launch::{scheduler, session_folders};
 pub use mounts::mounts;
+pub(crate) use state::LinkNews;
 pub use state::{JobState, Roll};
 pub use terms::Terms;
 

@@ -32,7 +32,7 @@ fn parse(table: &[u8]) -> BTreeSet<Mount> {
 
 fn holds_data(path: &[u8], fs_type: &[u8]) -> bool {
     let below = |top: &[u8]| matches!(path.strip_prefix(top), Some([] | [b'/', ..]));
-    let of_kernel = [&b"/proc"[..], b"/sys", b"/dev", b"/run"].into_iter().any(below);
+    let of_kernel = [&b"/proc"[..], b"/sys", b"/dev"].into_iter().any(below);
     (path == b"/dev/shm" || !of_kernel) && !matches!(fs_type, b"autofs" | b"nsfs" | b"rpc_pipefs")
 }
 

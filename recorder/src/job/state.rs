@@ -67,9 +67,8 @@ pub struct JobState {
     /// The digests of the secrets that any of its processes had, and then zeros. A script that
     /// exports a token may use it in a name, and only its children see the variable.
     pub(crate) secrets: [[AtomicU64; 32]; SHARED_SECRETS / 32],
-    /// How often a process has made, removed or renamed what may be a link. Every call on a path
-    /// reads it, so it has a cache line to itself.
-    pub(crate) link_changes: CachePadded<AtomicU32>,
+    /// What tells of changed links. Every call on a path reads it, so it has cache lines to itself.
+    pub(crate) links: CachePadded<LinkNews>,
 }
 
 impl JobState {
@@ -148,6 +147,17 @@ impl JobState {
     pub fn closing_id(&self) -> u64 {
         self.closing_id.load(Relaxed)
     }
+}
+
+/// What tells a job's processes on one node of changed links.
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct LinkNews {
+    /// How often a process has made, removed or renamed what may be a link.
+    pub(crate) changes: AtomicU32,
+    /// Per length of a name, a Bloom filter of the last names of the links that were followed. The
+    /// process that removes one may not know it for a link.
+    pub(crate) followed: [AtomicU64; 15],
 }
 
 /// A node's roll.

@@ -14,7 +14,7 @@ use super::{Account, Busy};
 use crate::clock;
 use crate::descriptors::{Cursor, Descriptor, Learnt, OpenFile, Tag};
 use crate::segment::harvest::POOL_BLOCK;
-use crate::segment::layout::{Flow, Plain, StreamFlow, U64};
+use crate::segment::layout::{Flow, Node, Plain, StreamFlow, U64};
 use crate::segment::names::Place;
 use crate::segment::tally::Writer;
 use crate::segment::values::LastSlot;
@@ -43,10 +43,20 @@ pub struct Entry {
 impl Entry {
     /// The entry of the file at `place`; none if its calls are not counted.
     pub fn of(lane: &Busy, place: Place, layer: Layer) -> Option<Entry> {
-        let node = lane.names().node(place);
+        Entry::at(lane, place, lane.names().node(place), layer)
+    }
+
+    /// The same, with the place's node at hand, if it has one.
+    #[inline(always)]
+    pub fn at(
+        lane: &Busy,
+        place: Place,
+        node: Option<&'static Node>,
+        layer: Layer,
+    ) -> Option<Entry> {
         let block = node.map_or(0, |node| node.block_size());
         let wants_look = node.is_some_and(|node| node.wants_look());
-        Some(Entry { place, account: lane.record(place, layer)?, block, wants_look })
+        Some(Entry { place, account: lane.record_at(place, node, layer)?, block, wants_look })
     }
 }
 

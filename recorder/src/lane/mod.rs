@@ -307,6 +307,23 @@ impl Busy {
         Some(self.account(writer, place, layer, self.names().rules(place) & rule::EXCLUDED != 0))
     }
 
+    /// The same, for a place whose node is at hand, if it has one.
+    #[inline(always)]
+    pub fn record_at(
+        &self,
+        place: Place,
+        node: Option<&'static Node>,
+        layer: Layer,
+    ) -> Option<Account> {
+        match node.filter(|node| !node.is_excluded() && !process::skips(layer)) {
+            Some(node) => {
+                let writer = Writer::find_at(self.names(), self.id, (place, node), layer);
+                Some(self.account(writer.or_else(|| lose(self.arena()))?, place, layer, false))
+            }
+            None => self.record(place, layer),
+        }
+    }
+
     /// This lane's record of a node that is not excluded, if it has one already.
     #[inline(always)]
     pub fn known_record(&self, place: Place, node: &'static Node, layer: Layer) -> Option<Account> {

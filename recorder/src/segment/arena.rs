@@ -403,6 +403,7 @@ impl Slab {
     const SIZE: usize = 2048;
 
     /// A zeroed `T` with `extra` bytes after it.
+    #[inline(always)]
     pub fn take<'a, T: Plain>(&self, arena: &'a Arena, extra: usize) -> Option<(Ref<T>, &'a T)> {
         let units = (size_of::<T>() + extra).div_ceil(8) as u64;
         let at = if units as usize * 8 > Self::SIZE / 4 {

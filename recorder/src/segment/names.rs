@@ -7,7 +7,7 @@ use core::num::NonZeroU64;
 
 use super::arena::{Arena, Slab};
 use super::layout::{Node, Ref, U8, rule};
-use super::links::{Origin, Question, Trust};
+use super::links::{self, Origin, Question, Trust};
 
 /// Folders whose files are the system's, not the job's.
 const SYSTEM_FOLDERS: [&str; 14] = [
@@ -220,9 +220,16 @@ impl<'a> Names<'a> {
         let up = |&at: &Ref<Node>| theirs.get(at)?.parent.get();
         let ancestors = || core::iter::successors(Some(place.node()), up);
         let mut ours = self.root()?;
+        let counts = !theirs.get(place.node())?.is_excluded();
         for height in (0..ancestors().count() - 1).rev() {
-            let name = name_of(theirs, ancestors().nth(height)?)?;
-            ours = self.step(ours, name, Grow::IfRoom, height == 0 && place.below() == 0);
+            let at = ancestors().nth(height)?;
+            // A link that the parent has followed may have brought in a part of an excluded folder.
+            let is_wanted = counts && self.rules(ours) & rule::EXCLUDED != 0;
+            let grow = if is_wanted { Grow::Always } else { Grow::IfRoom };
+            ours = self.step(ours, name_of(theirs, at)?, grow, height == 0 && place.below() == 0);
+            if self.node(ours).is_some_and(Node::is_excluded) && !theirs.get(at)?.is_excluded() {
+                links::lift(self, ours);
+            }
         }
         ours = ours.down(place.below());
         if let Some(node) = self.node(ours).filter(|node| node.block.get() == 0) {

@@ -55,12 +55,23 @@ impl<'a> Writer<'a> {
     /// The record of `lane` for a place, made if need be. Excluded files share one, and past the
     /// budget a file that has none goes to its folder's pool.
     pub fn find(names: Names<'a>, lane: u32, mut place: Place, layer: Layer) -> Option<Self> {
-        let Names { arena, slab } = names;
         if names.rules(place) & rule::EXCLUDED != 0 {
             place = names.excluded()?;
         }
+        Writer::find_at(names, lane, (place, names.arena.get(place.node())?), layer)
+    }
+
+    /// The same, for a place with its nearest node, whatever rules hold there.
+    #[inline(always)]
+    pub fn find_at(
+        names: Names<'a>,
+        lane: u32,
+        (place, node): (Place, &'a Node),
+        layer: Layer,
+    ) -> Option<Self> {
+        let Names { arena, slab } = names;
         let key = Tally::key_of(lane, place.below() > 0, layer);
-        let mut link = &arena.get(place.node())?.tallies;
+        let mut link = &node.tallies;
         let mut fresh = None;
         loop {
             if let Some(tally) = arena.follow(link) {

@@ -1,16 +1,17 @@
 //! Calls on a name, and those of them that fail.
 
-use core::ffi::c_int;
+use core::ffi::{CStr, c_int};
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Counter, Kind, Layer, Operation};
 
 use crate::calls::Outcome;
-use crate::calls::path::{Facts, Path, Seen};
+use crate::calls::path::{Facts, Named, Path, Seen};
 use crate::clock::Span;
 use crate::lane::{Account, Busy, Lane};
+use crate::segment::last_folder::split;
 use crate::segment::layout::{EXAMINED, Node, SPECIAL, rule};
-use crate::segment::links::Standing;
+use crate::segment::links::{Standing, is_cached_file};
 use crate::segment::names::{Grow, Place};
 
 /// How many names a process adds for calls that failed. Later ones go to their folder's pool, so
@@ -67,7 +68,7 @@ impl Busy {
             added.fetch_add(1, Relaxed);
             place = self.place_of(path.folder, text, Grow::IfRoom, Seen::Nothing)?;
         }
-        let account = self.counted(place, layer)?;
+        let account = self.counted((place, self.names().node(place)), layer)?;
         if matches!(error, libc::ENOENT | libc::ENOTDIR) {
             account.writer.add(Counter::FailedLookups, 1);
             account.writer.add(Counter::FailedLookupTime, span.ticks());
@@ -79,46 +80,81 @@ impl Busy {
     }
 
     /// The record of a place, unless that is known to be a pipe or the like.
-    fn counted(&self, place: Place, layer: Layer) -> Option<Account> {
-        let special = self
-            .names()
-            .node(place)
-            .is_some_and(|node| node.kind.get() == SPECIAL && node.block.get() & EXAMINED != 0);
-        if special { None } else { self.record(place, layer) }
+    #[inline(always)]
+    fn counted(&self, (place, node): Named, layer: Layer) -> Option<Account> {
+        let special =
+            node.is_some_and(|node| node.kind.get() == SPECIAL && node.block.get() & EXAMINED != 0);
+        if special { None } else { self.record_at(place, node, layer) }
     }
 
     /// Counts one call on a name that exists, or did.
-    fn succeeded_on(&self, place: Place, counter: Counter) -> Option<Account> {
-        let account = self.counted(place, Layer::POSIX);
+    ///
+    /// # Safety
+    /// The real call must have accepted `path`, which led to the name.
+    #[inline(always)]
+    unsafe fn succeeded_on(&self, path: Path, name: Named, counter: Counter) -> Option<Account> {
+        let account = self.counted(name, Layer::POSIX);
         account.inspect(|account| account.writer.add(counter, 1));
-        if let Some(node) = self.names().node(place) {
+        if let Some(node) = name.1 {
             match counter {
                 Counter::Mkdirs => node.kind.set(Kind::DIRECTORY.0),
                 _ if node.kind.get() == Kind::MISSING.0 => node.kind.set(Kind::UNEXAMINED.0),
                 _ => {}
             }
-            if let Counter::Mkdirs
-            | Counter::Unlinks
-            | Counter::RenameSources
-            | Counter::RenameTargets = counter
-            {
-                self.replaced(place, node, counter == Counter::Mkdirs);
+        }
+        if let Counter::Mkdirs
+        | Counter::Unlinks
+        | Counter::RenameSources
+        | Counter::RenameTargets = counter
+        {
+            match name {
+                (place, Some(node)) => self.replaced(place, node, counter == Counter::Mkdirs),
+                // SAFETY: the caller's promise.
+                (_, None) => unsafe { self.replaced_nameless(path) },
             }
         }
         account
     }
 
     /// Notes that a name now stands for something else, or for nothing.
+    #[inline(always)]
     fn replaced(&self, place: Place, node: &Node, is_new_folder: bool) {
         let names = self.names();
         node.block.set(node.block_size());
-        if node.was_link() {
+        if node.was_link() || !is_new_folder && names.may_have_followed_node(place, node.len.get())
+        {
             names.link_changed(Some(place));
         }
         match is_new_folder {
             true => names.links().made_folder(node),
             false => node.forget_standing(),
         }
+    }
+
+    /// The same, for a name that has no node here. It may have one in another process.
+    ///
+    /// # Safety
+    /// The real call must have accepted `path`.
+    #[inline(never)]
+    unsafe fn replaced_nameless(&self, path: Path) {
+        // SAFETY: the caller's promise.
+        let text = unsafe { path.text_after(None) }.unwrap_or_default();
+        if self.names().may_have_followed(split(text).1) {
+            self.names().link_changed(None);
+        }
+    }
+
+    /// Whether what was just renamed to `path` is surely no folder. One question to the kernel's cache
+    /// is cheaper than having the job's other processes ask about all their folders again.
+    ///
+    /// # Safety
+    /// The real call must have accepted `path`.
+    #[inline(never)]
+    unsafe fn turns_out_file(&self, path: Path) -> bool {
+        self.arena().job().is_some_and(|job| job.segments.load(Relaxed) > 1)
+            && !path.text.is_null()
+            // SAFETY: the kernel has copied the string, so it is readable up to its end.
+            && is_cached_file(path.folder, unsafe { CStr::from_ptr(path.text) })
     }
 
     /// Keeps what a `stat` of `path` has told that is news, and returns the place that it was about.
@@ -151,12 +187,14 @@ impl Busy {
     ///
     /// # Safety
     /// The real call must have been given `path`.
-    unsafe fn accepted(&self, path: Path) -> Option<Place> {
+    #[inline(always)]
+    unsafe fn accepted(&self, path: Path) -> Option<Named> {
         // SAFETY: the caller's promise.
-        match unsafe { path.text_after(None) }? {
+        let place = match unsafe { path.text_after(None) }? {
             [] if path.folder != libc::AT_FDCWD => self.place_of_descriptor(path.folder),
             text => self.place_of(path.folder, text, Grow::IfRoom, Seen::Success),
-        }
+        }?;
+        Some((place, self.names().node(place)))
     }
 }
 
@@ -204,19 +242,21 @@ unsafe fn examine<R: Outcome>(
         span: Span,
     ) -> Option<()> {
         // SAFETY: the call has accepted the path.
-        let mut place = unsafe { lane.accepted(path) }?;
-        if let Some((facts, node)) = facts.zip(lane.names().node(place))
+        let mut name = unsafe { lane.accepted(path) }?;
+        if let Some((facts, node)) = facts.zip(name.1)
             && !facts.are_in(node)
         {
             if lane.is_plain_file(node, facts) {
                 facts.note_in(node);
             } else {
                 // SAFETY: as above.
-                place = unsafe { lane.learn(path, place, facts) }.unwrap_or(place);
+                let behind = unsafe { lane.learn(path, name.0, facts) };
+                name = behind.map_or(name, |place| (place, lane.names().node(place)));
             }
         }
         if facts.is_none_or(|facts| facts.kind() != SPECIAL) {
-            lane.spend(lane.succeeded_on(place, counter)?, span);
+            // SAFETY: as above.
+            lane.spend(unsafe { lane.succeeded_on(path, name, counter) }?, span);
         }
         Some(())
     }
@@ -245,13 +285,15 @@ pub unsafe fn symlink<R: Outcome>(path: impl Into<Path>, real: impl FnOnce() -> 
             return;
         }
         // SAFETY: the caller's promise.
-        let (names, place) = (lane.names(), unsafe { lane.accepted(path) });
-        names.link_changed(place);
-        if let Some(node) = place.and_then(|place| names.node(place)) {
+        let (names, name) = (lane.names(), unsafe { lane.accepted(path) });
+        names.link_changed(name.map(|name| name.0));
+        if let Some((_, Some(node))) = name {
             node.block.set(node.block_size());
             names.links().settle(node, Standing::Unread, None);
         }
-        let account = place.and_then(|place| lane.succeeded_on(place, Counter::OtherMetadata));
+        // SAFETY: as above.
+        let account =
+            name.and_then(|name| unsafe { lane.succeeded_on(path, name, Counter::OtherMetadata) });
         account.inspect(|&account| lane.spend(account, span));
     };
     on_name(Layer::POSIX, Operation::METADATA, real, count).0
@@ -275,26 +317,34 @@ pub unsafe fn rename<R: Outcome>(
         }
         // SAFETY: the caller's promise.
         let (source, target) = unsafe { (lane.accepted(old), lane.accepted(new)) };
-        let node = |place: Option<Place>| lane.names().node(place?);
-        // An exchange moves the target too.
-        let kind = |place| node(place).map(|node| node.kind.get());
-        let may_be_folder =
-            kind(source) != Some(Kind::FILE.0) || kind(target) == Some(Kind::DIRECTORY.0);
+        let node = |name: Option<Named>| name?.1;
+        let kind = |name| node(name).map(|node| node.kind.get());
+        let may_be_folder = match kind(source).map(Kind) {
+            // An exchange moves the target too.
+            _ if kind(target) == Some(Kind::DIRECTORY.0) => true,
+            Some(Kind::FILE) => false,
+            Some(Kind::DIRECTORY) => true,
+            // SAFETY: as above.
+            _ => !unsafe { lane.turns_out_file(new) },
+        };
         if let Some((from, to)) = node(source).zip(node(target)) {
             to.kind.set(from.kind.get());
             to.block.set(from.block.get());
         }
-        let account = |place: Option<Place>, counter| lane.succeeded_on(place?, counter);
-        account(source, Counter::RenameSources).inspect(|&account| lane.spend(account, span));
-        if let Some(account) = account(target, Counter::RenameTargets)
-            && let Some(source) = source.filter(|_| node(source).and(node(target)).is_some())
+        // SAFETY: as above.
+        let account =
+            |path, name: Option<Named>, counter| unsafe { lane.succeeded_on(path, name?, counter) };
+        account(old, source, Counter::RenameSources).inspect(|&account| lane.spend(account, span));
+        if let Some(account) = account(new, target, Counter::RenameTargets)
+            && let Some((source, _)) = source.filter(|_| node(source).and(node(target)).is_some())
         {
             account.writer.renamed_from(source.node());
         }
         if may_be_folder {
             // It may be a link too, or have links in it.
-            [source, target].into_iter().for_each(|place| lane.names().link_changed(place));
-            lane.folders_moved([source, target]);
+            let moved = [source, target].map(|name| Some(name?.0));
+            moved.into_iter().for_each(|place| lane.names().link_changed(place));
+            lane.folders_moved(moved);
         }
     };
     on_name(Layer::POSIX, Operation::METADATA, real, count).0

@@ -36,18 +36,19 @@ pub unsafe fn change_folder(path: Path, real: impl FnOnce() -> c_int) -> c_int {
         && descriptors::may_change()
         && let Some(process) = process::running()
     {
-        let reckoned = Lane::update().zip(before).and_then(|(lane, (theirs, before))| {
+        let reckoned = &process.working_folder.reckoned;
+        reckoned.store(0, Relaxed);
+        process.working_folder.forget();
+        Lane::update().zip(before).and_then(|(lane, (theirs, before))| {
             // SAFETY: the caller's promise.
             let text = unsafe { path.text_after(None) }?;
             let start = match path.folder {
                 libc::AT_FDCWD if !text.starts_with(b"/") => lane.adopt(theirs, before),
                 _ => lane.start_for(path.folder, text),
             }?;
-            lane.notice_rules_on_the_way(start, text);
-            Some(lane.names().walk(start, text, Grow::IfRoom))
+            reckoned.store(lane.names().walk(start, text, Grow::IfRoom).bits(), Relaxed);
+            lane.notice_rules_on_the_way(start, text)
         });
-        process.working_folder.reckoned.store(reckoned.map_or(0, Place::bits), Relaxed);
-        process.working_folder.forget();
     } else if result == 0 && process::running().is_none() {
         process::confined::lose_working_folder();
     }
@@ -80,17 +81,25 @@ impl Busy {
         // Pairs with the exchange below, which publishes the place, and with `forget`.
         let known = cache.known.load(Acquire);
         let cached = !FOLDER_MOVES_UNSEEN.load(Relaxed) && !has_diverged();
-        Place::from_bits(known).filter(|_| cached).or_else(|| {
-            let reckoned = || Place::from_bits(cache.reckoned.load(Relaxed));
-            let place = self
-                .ask_working_folder()
-                .or_else(reckoned)
-                .or_else(|| self.removed_working_folder())?;
-            if cached {
-                let _ = cache.known.compare_exchange(known, known | place.bits(), AcqRel, Relaxed);
-            }
-            Some(place)
-        })
+        Place::from_bits(known)
+            .filter(|_| cached)
+            .or_else(|| self.find_working_folder(known, cached))
+    }
+
+    /// Asks for it, and if it may be `cached`, keeps it unless the cache has changed from `known`.
+    #[cold]
+    #[inline(never)]
+    fn find_working_folder(&self, known: u64, cached: bool) -> Option<Place> {
+        let cache = &self.process.working_folder;
+        let reckoned = || Place::from_bits(cache.reckoned.load(Relaxed));
+        let place = self
+            .ask_working_folder()
+            .or_else(reckoned)
+            .or_else(|| self.removed_working_folder())?;
+        if cached {
+            let _ = cache.known.compare_exchange(known, known | place.bits(), AcqRel, Relaxed);
+        }
+        Some(place)
     }
 
     #[cold]
@@ -102,7 +111,7 @@ impl Busy {
     }
 
     #[cold]
-    pub(super) fn ask_working_folder(&self) -> Option<Place> {
+    fn ask_working_folder(&self) -> Option<Place> {
         self.with_scratch(|buffer| {
             // SAFETY: the call writes at most the buffer's length.
             let len = unsafe {

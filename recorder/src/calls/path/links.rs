@@ -165,11 +165,17 @@ impl Busy {
     }
 
     /// Finds the links on the path to the new working folder, if a rule may have been given by one's
-    /// name. From here on the job names its files without them.
+    /// name, or one has led into an excluded folder. From here on the job names its files without them.
     pub(super) fn notice_rules_on_the_way(&self, start: Place, path: &[u8]) -> Option<Reached> {
-        self.arena().header().rules.iter().find(|count| count.get() != 0)?;
         let (names, grow) = (self.names(), Grow::IfRoom);
-        let true_name = self.ask_working_folder()?;
+        let is_excluded = |place| names.rules(place) & rule::EXCLUDED != 0;
+        let has_rules = self.arena().header().rules.iter().any(|count| count.get() != 0);
+        if !has_rules && is_excluded(names.walk(start, path, Grow::Never)) {
+            return None;
+        }
+        let true_name = self.working_folder().filter(|&place| has_rules || is_excluded(place))?;
+        // Its place may be about to get a node.
+        self.process.working_folder.forget();
         names.links().follow(Reached::at(start), path, grow, Standing::Plain).or_else(|| {
             let is_linked = names.walk(start, path, Grow::Never) != true_name;
             let (from, trust) =

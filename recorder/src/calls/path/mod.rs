@@ -25,6 +25,9 @@ use crate::sys::thread;
 /// Stands for a folder whose name cannot be found out.
 const UNKNOWN_FOLDER: &[u8] = b"/<unknown folder>";
 
+/// A place, with its node if it has one.
+pub(super) type Named = (Place, Option<&'static Node>);
+
 /// A path as a call was given it. The pointer may be bad, so it is read only after the real call
 /// has shown that it is not.
 #[derive(Clone, Copy)]
@@ -84,8 +87,9 @@ impl Path {
 }
 
 /// Whether this is a `vfork` child whose descriptors and folder are no longer its parent's.
+#[inline(always)]
 pub(super) fn has_diverged() -> bool {
-    process::vfork_parent().is_some() && thread::current().diverged.get()
+    rarely(thread::current().diverged.get()) && process::vfork_parent().is_some()
 }
 
 impl Busy {
@@ -109,7 +113,7 @@ impl Busy {
         text: &[u8],
         grow: Grow,
         seen: Seen,
-    ) -> Option<(Place, Option<&'static Node>)> {
+    ) -> Option<Named> {
         let names = self.names();
         if rarely(thread::current().in_runtime.get()) {
             return Some((names.excluded()?, None));

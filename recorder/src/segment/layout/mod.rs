@@ -149,16 +149,16 @@ plain! {
         pub parent: Link<Node>,
         /// Its records.
         pub tallies: Link<Tally>,
-        /// The top byte of the hash of its bytes.
-        pub hash: U8,
-        /// For a folder, a tag of the file system that its files are on, or zero.
-        pub device: U8,
         /// Whether it is a link, and where its rule is from. The module `links` has its fields.
-        pub way: U16,
+        pub way: U32,
         /// The block size, with [`EXAMINED`] set while that and the kind are known to be current.
         pub block: U32,
         /// The number of its bytes.
         pub len: U16,
+        /// The top byte of the hash of its bytes.
+        pub hash: U8,
+        /// For a folder, a tag of the file system that its files are on, or zero.
+        pub device: U8,
         /// A `Kind`, or `SPECIAL` for a pipe, socket or terminal.
         pub kind: U8,
         /// Bits of [`rule`].

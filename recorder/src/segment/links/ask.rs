@@ -7,9 +7,9 @@ use core::ffi::{CStr, c_int};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{Links, Reached, Standing, device_tag};
+use super::{Links, Reached, Standing, device_tag, graft};
 use crate::attributes::{self, Storage};
-use crate::segment::layout::Node;
+use crate::segment::layout::{Node, rule};
 use crate::segment::names::{Grow, Names, Place, name_of};
 use crate::sys::kernel::fs::{self, FileType, Mode, OFlags, ResolveFlags};
 use crate::sys::kernel::io::Errno;
@@ -112,21 +112,34 @@ impl Text<'_> {
     }
 }
 
-/// What the kernel's cache says of the path so far. No descriptor is made: nobody may write a folder.
-fn from_cache(from: c_int, text: &mut Text<'_>) -> Option<Standing> {
+/// Why `path` cannot be opened as a folder, by the kernel's cache alone. No descriptor is made: nobody
+/// may write a folder.
+fn refusal(from: c_int, path: &CStr, how: ResolveFlags) -> Option<Errno> {
     /// Set on a kernel before 5.12.
     static IS_UNSUPPORTED: AtomicBool = AtomicBool::new(false);
-    let (path, _) = text.ending_in(b"/.\0").filter(|_| !IS_UNSUPPORTED.load(Relaxed))?;
+    if IS_UNSUPPORTED.load(Relaxed) {
+        return None;
+    }
     let flags = OFlags::WRONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let how = ResolveFlags::CACHED | ResolveFlags::NO_SYMLINKS;
-    match fs::openat2(attributes::folder(from), path, flags, Mode::empty(), how).err()? {
+    let how = how | ResolveFlags::CACHED;
+    let error = fs::openat2(attributes::folder(from), path, flags, Mode::empty(), how).err()?;
+    if matches!(error, Errno::NOSYS | Errno::PERM | Errno::INVAL) {
+        IS_UNSUPPORTED.store(true, Relaxed);
+    }
+    Some(error)
+}
+
+/// Whether the kernel's cache says that `path` leads to something that is no folder.
+pub fn is_cached_file(from: c_int, path: &CStr) -> bool {
+    refusal(from, path, ResolveFlags::empty()) == Some(Errno::NOTDIR)
+}
+
+/// What the kernel's cache says of the path so far.
+fn from_cache(from: c_int, text: &mut Text<'_>) -> Option<Standing> {
+    match refusal(from, text.ending_in(b"/.\0")?.0, ResolveFlags::NO_SYMLINKS)? {
         Errno::ISDIR | Errno::NOTDIR => Some(Standing::Plain),
         Errno::LOOP => Some(Standing::Unread),
         Errno::NOENT => Some(Standing::Missing),
-        Errno::NOSYS | Errno::PERM | Errno::INVAL => {
-            IS_UNSUPPORTED.store(true, Relaxed);
-            None
-        }
         _ => None,
     }
 }
@@ -226,8 +239,11 @@ impl Links<'_> {
         loop {
             text.rest += text.bytes[text.rest..].iter().take_while(|&&byte| byte == b'/').count();
             while let Some(&(link, _)) = open[..depth].last().filter(|it| it.1 <= text.rest) {
-                reached.place = self.point(link, reached.place)?;
                 depth -= 1;
+                // A system folder that is merely passed on the way to a link's target excludes nothing.
+                if depth == 0 || !graft::is_in_system_folder(names, link) {
+                    reached.place = self.point(link, reached.place)?;
+                }
             }
             if text.rest == end {
                 return Some(reached);
@@ -247,6 +263,9 @@ impl Links<'_> {
                 b"." => continue,
                 b".." => names.parent(folder),
                 _ if is_opaque => names.step(folder, name, grow, false),
+                _ if depth > 0 && names.rules(folder) & rule::EXCLUDED != 0 => {
+                    names.step(folder, name, Grow::Always, false)
+                }
                 _ => self.step(folder, name, grow),
             };
             let node = names.node(reached.place).filter(|_| name != b".." && !is_opaque);
@@ -256,6 +275,9 @@ impl Links<'_> {
                 _ if node.is_opaque() => {
                     is_opaque = true;
                     continue;
+                }
+                Standing::Link if depth > 0 && graft::is_in_system_folder(names, reached.place) => {
+                    (Standing::Unread, None)
                 }
                 Standing::Link => {
                     reached.place = self.target(reached.place)?;
@@ -289,6 +311,7 @@ impl Links<'_> {
                     *open.get_mut(depth).filter(|_| passed < MOST_LINKS)? =
                         (reached.place, text.rest);
                     (depth, passed) = (depth + 1, passed + 1);
+                    names.following(name_of(names.arena, reached.place.node())?);
                     text.read_link(question.from).ok()?;
                     (reached.place, text.done) = (folder, at);
                     if text.bytes.get(text.rest) == Some(&b'/') {

@@ -1,5 +1,6 @@
 //! When a name turns out to be a link, the rules given by that name go to its target, and so do the
-//! counts that were kept under it while it was taken for a folder.
+//! counts that were kept under it while it was taken for a folder. A link whose own name counts
+//! also lifts the built-in exclusion from its target, since sites keep data in `/var` and `/opt`.
 
 use alloc::vec::Vec;
 use core::panic::AssertUnwindSafe;
@@ -8,6 +9,27 @@ use super::{Origin, Standing, TARGET};
 use crate::segment::layout::{Node, Ref, rule};
 use crate::segment::names::{Grow, Names, Place, name_of};
 use crate::sys::workshop;
+
+/// The system's libraries and programs, which stay excluded whatever links lead to them.
+const SOFTWARE: [&str; 17] = [
+    "/bin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/sbin",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/lib32",
+    "/usr/lib64",
+    "/usr/libexec",
+    "/usr/libx32",
+    "/usr/sbin",
+    "/usr/local/bin",
+    "/usr/local/lib",
+    "/usr/local/lib64",
+    "/usr/local/sbin",
+];
 
 /// Returns where paths through `link` go on: at `target`, unless they alone are excluded.
 pub(super) fn graft(names: Names<'_>, link: Place, target: Place) -> Option<Place> {
@@ -27,11 +49,19 @@ pub(super) fn graft(names: Names<'_>, link: Place, target: Place) -> Option<Plac
     if wins && node.is_excluded() && node.origin() != Origin::User && !has_children {
         return names.excluded();
     }
+    if !wins && is_in_system_folder(names, target) {
+        if !node.is_excluded() {
+            lift(names, target);
+        } else if node.origin() == Origin::User {
+            // No other link may lift what the user has excluded.
+            names.node(target).inspect(|target| target.set_origin(Origin::User));
+        }
+    }
     if wins || has_children {
         // Each step leaves the tree whole, as it must for a kill.
         workshop::run(AssertUnwindSafe(|| {
             if wins {
-                impose(names, target, node.is_excluded());
+                impose(names, target, node.is_excluded(), Origin::User);
             }
             carry(names, link, target, node.last_standing() == Standing::Presumed);
         }));
@@ -39,13 +69,47 @@ pub(super) fn graft(names: Names<'_>, link: Place, target: Place) -> Option<Plac
     Some(target)
 }
 
+/// Makes `place` an exception to the built-in exclusions, but for any of the system's software.
+#[cold]
+pub(in crate::segment) fn lift(names: Names<'_>, place: Place) -> Option<()> {
+    let (root, top) = (names.root()?, names.node(place)?);
+    let lies_in = |place, top| lineage(names, place).any(|node| core::ptr::eq(node, top));
+    for path in SOFTWARE.map(str::as_bytes) {
+        let folder = names.walk(root, path, Grow::Never);
+        if names.node(folder).is_some_and(|folder| lies_in(place, folder)) {
+            return None;
+        }
+        if lies_in(folder, top) {
+            let folder = names.node(names.walk(root, path, Grow::Always))?;
+            if folder.origin() == Origin::Inherited && folder.is_excluded() {
+                folder.set_origin(Origin::BuiltIn);
+            }
+        }
+    }
+    workshop::run(AssertUnwindSafe(|| impose(names, place, false, Origin::BuiltIn)))?
+}
+
+/// The node of `place`, or the nearest above it, and then its folders.
+fn lineage<'a>(names: Names<'a>, place: Place) -> impl Iterator<Item = &'a Node> {
+    let up = move |node: &&'a Node| names.arena.follow(&node.parent);
+    core::iter::successors(names.arena.get(place.node()), up)
+}
+
+/// The node whose rule decides about `place`, after how many nodes up that is.
+fn ruler<'a>(names: Names<'a>, place: Place) -> Option<(usize, &'a Node)> {
+    lineage(names, place).enumerate().find(|(_, node)| node.origin() != Origin::Inherited)
+}
+
+/// Whether it is a built-in rule that excludes `place`.
+pub(super) fn is_in_system_folder(names: Names<'_>, place: Place) -> bool {
+    names.rules(place) & rule::EXCLUDED != 0
+        && ruler(names, place).is_some_and(|(_, node)| node.origin() == Origin::BuiltIn)
+}
+
 /// How many levels up the rule is that decides about `place`. The built-in exceptions to the
 /// exclusions are no rule.
 fn distance_to_rule(names: Names<'_>, place: Place) -> Option<usize> {
-    let nodes = core::iter::successors(names.arena.get(place.node()), |node| {
-        names.arena.follow(&node.parent)
-    });
-    let (height, node) = nodes.enumerate().find(|(_, node)| node.origin() != Origin::Inherited)?;
+    let (height, node) = ruler(names, place)?;
     (node.is_excluded() || node.origin() == Origin::User)
         .then_some(height + usize::from(place.below()))
 }
@@ -62,9 +126,9 @@ fn children(names: Names<'_>, folder: &Node) -> Vec<Ref<Node>> {
 }
 
 /// Gives `place` a rule, which holds for all below it that have none of their own.
-fn impose(names: Names<'_>, place: Place, excludes: bool) -> Option<()> {
+fn impose(names: Names<'_>, place: Place, excludes: bool, origin: Origin) -> Option<()> {
     let top = names.node(place).filter(|node| node.origin() != Origin::Kernel)?;
-    top.set_origin(Origin::User);
+    top.set_origin(origin);
     let mut nodes = alloc::vec![top];
     while let Some(node) = nodes.pop() {
         node.flags
@@ -102,7 +166,7 @@ fn carry(names: Names<'_>, link: Place, target: Place, with_records: bool) -> Op
         let twin =
             way.iter().rev().fold(target, |place, name| names.step(place, name, grow, false));
         if has_rule {
-            impose(names, twin, node.is_excluded());
+            impose(names, twin, node.is_excluded(), Origin::User);
         }
         if with_records {
             move_records(names, node, twin);

@@ -6,12 +6,13 @@
 //! goes unnoticed.
 
 mod ask;
+mod changes;
 mod graft;
 
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-pub use ask::{Question, Trust};
+pub use ask::{Question, Trust, is_cached_file};
+pub(super) use graft::lift;
 
 use super::layout::{EXAMINED, Node, Ref, rule};
 use super::names::{Grow, Names, Place, components};
@@ -21,11 +22,11 @@ use crate::attributes::Storage;
 const TARGET: &[u8] = b"/";
 
 /// The fields of [`Node::way`].
-const STANDING: u16 = 0b111;
-const STORAGE: u16 = 0b11 << 3;
-const ORIGIN: u16 = 0b11 << 5;
-/// The count of changed links when the standing was found.
-const STAMP: u16 = !0 << 7;
+const STANDING: u32 = 0b111;
+const STORAGE: u32 = 0b11 << 3;
+const ORIGIN: u32 = 0b11 << 5;
+/// The count of changed links when the standing was found, modulo 2^25.
+const STAMP: u32 = !0 << 7;
 
 /// Whether a name is a link.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,7 +52,7 @@ pub enum Standing {
 pub enum Origin {
     /// From its folder.
     Inherited,
-    /// From the built-in lists.
+    /// From the built-in lists, or from a link that makes an exception to them.
     BuiltIn,
     /// From the settings.
     User,
@@ -61,11 +62,11 @@ pub enum Origin {
 }
 
 impl Node {
-    fn field(&self, mask: u16) -> u16 {
+    fn field(&self, mask: u32) -> u32 {
         (self.way.get() & mask) >> mask.trailing_zeros()
     }
 
-    fn set_field(&self, mask: u16, value: u16) {
+    fn set_field(&self, mask: u32, value: u32) {
         self.way.set(self.way.get() & !mask | value << mask.trailing_zeros() & mask);
     }
 
@@ -73,45 +74,48 @@ impl Node {
     fn last_standing(&self) -> Standing {
         use Standing::*;
         [Unknown, Missing, Presumed, Plain, Foreign, Unread, Link, Unknown]
-            [usize::from(self.field(STANDING))]
+            [self.field(STANDING) as usize]
     }
 
     fn storage(&self) -> Option<Storage> {
         [None, Some(Storage::Local), Some(Storage::Locking), Some(Storage::Remote)]
-            [usize::from(self.field(STORAGE))]
+            [self.field(STORAGE) as usize]
     }
 
     fn origin(&self) -> Origin {
         use Origin::*;
-        [Inherited, BuiltIn, User, Kernel][usize::from(self.field(ORIGIN))]
+        [Inherited, BuiltIn, User, Kernel][self.field(ORIGIN) as usize]
     }
 
     /// Says where its rule is from.
     pub fn set_origin(&self, origin: Origin) {
-        self.set_field(ORIGIN, origin as u16);
+        self.set_field(ORIGIN, origin as u32);
     }
 
     /// Makes it a folder of the kernel's own that is known to be no link.
     pub fn set_fixed(&self) {
-        self.set_field(STANDING, Standing::Plain as u16);
-        self.set_field(STORAGE, Storage::Local as u16);
+        self.set_field(STANDING, Standing::Plain as u32);
+        self.set_field(STORAGE, Storage::Local as u32);
         self.set_origin(Origin::Kernel);
     }
 
     /// Whether it was a link when it was last looked at.
+    #[inline(always)]
     pub fn was_link(&self) -> bool {
-        matches!(self.last_standing(), Standing::Unread | Standing::Link)
+        self.way.get() & STANDING >= Standing::Unread as u32
     }
 
     /// Whether nothing has hinted that it is a link, as is so for most files.
     #[inline(always)]
     pub fn is_unremarkable(&self) -> bool {
-        matches!(self.last_standing(), Standing::Unknown | Standing::Plain)
+        let standing = self.way.get() & STANDING;
+        standing == Standing::Unknown as u32 || standing == Standing::Plain as u32
     }
 
     /// Notes that the name has been given to something else, or removed.
+    #[inline(always)]
     pub fn forget_standing(&self) {
-        if self.origin() != Origin::Kernel {
+        if self.field(ORIGIN) != Origin::Kernel as u32 {
             self.way.set(self.way.get() & ORIGIN);
         }
     }
@@ -120,7 +124,9 @@ impl Node {
         self.origin() == Origin::Kernel && self.last_standing() != Standing::Plain
     }
 
-    fn is_excluded(&self) -> bool {
+    /// Whether calls on it go to the one total of excluded files.
+    #[inline(always)]
+    pub fn is_excluded(&self) -> bool {
         self.flags.get() & rule::EXCLUDED != 0
     }
 }
@@ -154,32 +160,16 @@ impl Reached {
 #[derive(Clone, Copy)]
 pub struct Links<'a> {
     names: Names<'a>,
-    stamp: u16,
+    stamp: u32,
 }
 
 impl<'a> Names<'a> {
-    /// How often the job's processes on this node have changed a link.
-    #[inline(always)]
-    pub fn link_changes(self) -> &'static AtomicU32 {
-        static NONE: AtomicU32 = AtomicU32::new(0);
-        self.arena.job().map_or(&NONE, |job| &*job.link_changes)
-    }
-
     /// What holds of the links now.
     #[inline(always)]
     pub fn links(self) -> Links<'a> {
         let harmless = self.arena.header().harmless_link_changes.get();
         let changes = self.link_changes().load(Relaxed).wrapping_sub(harmless);
-        Links { names: self, stamp: changes as u16 & STAMP >> STAMP.trailing_zeros() }
-    }
-
-    /// Tells the job's processes that the name at `place` may have become a link, or ceased to be
-    /// one. This process forgets the other names only if it has been through that one.
-    pub fn link_changed(self, place: Option<Place>) {
-        if place.and_then(|place| self.node(place)?.children.get()).is_none() {
-            self.arena.header().harmless_link_changes.0.fetch_add(1, Relaxed);
-        }
-        self.link_changes().fetch_add(1, Relaxed);
+        Links { names: self, stamp: changes & STAMP >> STAMP.trailing_zeros() }
     }
 }
 
@@ -194,8 +184,8 @@ impl<'a> Links<'a> {
     /// Says what a node is, and on what sort of file system.
     pub fn settle(self, node: &Node, standing: Standing, storage: Option<Storage>) {
         let way = node.way.get() & ORIGIN
-            | standing as u16
-            | storage.map_or(0, |storage| storage as u16) << STORAGE.trailing_zeros()
+            | standing as u32
+            | storage.map_or(0, |storage| storage as u32) << STORAGE.trailing_zeros()
             | self.stamp << STAMP.trailing_zeros();
         if node.origin() != Origin::Kernel {
             node.way.set(way);
@@ -263,7 +253,7 @@ impl<'a> Links<'a> {
         grow: Grow,
         least: Standing,
     ) -> Option<Reached> {
-        let plain = self.stamp << STAMP.trailing_zeros() | Standing::Plain as u16;
+        let plain = self.stamp << STAMP.trailing_zeros() | Standing::Plain as u32;
         while !folders.is_empty() {
             let len = folders.iter().position(|&byte| byte == b'/').unwrap_or(folders.len());
             let (name, rest) = (&folders[..len], folders.get(len + 1..).unwrap_or_default());

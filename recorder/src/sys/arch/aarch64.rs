@@ -115,6 +115,13 @@ pub(in crate::sys) unsafe fn enter_kernel<const N: usize>(
     result
 }
 
+/// A descriptor's position, or the negated error number.
+#[inline(always)]
+pub(in crate::sys) fn position(fd: core::ffi::c_int) -> isize {
+    // SAFETY: the call takes no pointer, and changes nothing.
+    unsafe { enter_kernel(libc::SYS_lseek, [fd as usize, 0, libc::SEEK_CUR as usize]) }
+}
+
 /// Starts a process that calls `work(argument)` on the stack that ends at `top`, and returns its id
 /// or the negated error number. The kernel clears `*flag` when it ends.
 ///

@@ -10,8 +10,8 @@ mod native;
 
 pub use native::*;
 
-/// Makes a system call, and returns its result or the negated error number. Every call of the
-/// library's comes through here, and one that the job's seccomp filters forbid gives `ENOSYS`.
+/// Makes a system call, and returns its result or the negated error number. Under a seccomp filter
+/// every call of the library's comes through here, and one that the filter forbids gives `ENOSYS`.
 ///
 /// # Safety
 /// The arguments must be what the call expects.

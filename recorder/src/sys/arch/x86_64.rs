@@ -114,6 +114,24 @@ pub(in crate::sys) unsafe fn enter_kernel<const N: usize>(
     result
 }
 
+/// A descriptor's position, or the negated error number. It does not clear the registers of further
+/// arguments, as a filter would need, and so its caller need not save any.
+#[inline(always)]
+pub(in crate::sys) fn position(fd: core::ffi::c_int) -> isize {
+    let result;
+    // SAFETY: the kernel's calling convention. The call takes no pointer, and changes nothing.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") libc::SYS_lseek as isize => result,
+            in("edi") fd, in("rsi") 0usize, in("edx") libc::SEEK_CUR,
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
 /// Starts a process that calls `work(argument)` on the stack that ends at `top`, and returns its id
 /// or the negated error number. The kernel clears `*flag` when it ends.
 ///

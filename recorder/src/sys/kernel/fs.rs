@@ -176,6 +176,13 @@ pub fn tell(fd: impl AsFd) -> Result<u64> {
     seek(fd, SeekFrom::Current(0))
 }
 
+/// The same for a hook, in few instructions, if it is past the start and no filter has to be consulted.
+#[inline(always)]
+pub fn tell_quickly(fd: core::ffi::c_int) -> Option<u64> {
+    let position = (!crate::sys::seccomp::is_used()).then(|| super::arch::position(fd))?;
+    (position > 0).then_some(position as u64)
+}
+
 /// Puts a folder's next entries in `buffer`, in place of what it held, and returns their names.
 pub fn getdents(fd: impl AsFd, buffer: &mut Vec<u8>) -> Result<impl Iterator<Item = &CStr>> {
     const LEN: usize = core::mem::offset_of!(libc::dirent64, d_reclen);
