@@ -15,7 +15,8 @@ def cluster(tmp_path_factory):
 # Prints the task's node, and the GPUs of the helper whose tag and node are the task's.
 TASK = r"""
 [ "$SLURM_LOCALID" = 0 ] || exit 0
-for line in $(grep -las "[s]ample.--remote.--run.$(printf %u 0x$IOLENS_RUN)" /proc/[0-9]*/cmdline); do
+helper="[s]ample.--remote.--run.$(printf %u 0x$IOLENS_RUN)"
+for line in $(grep -las "$helper" /proc/[0-9]*/cmdline); do
     tr '\0' '\n' <"${line%/*}/environ" >"seen.$SLURMD_NODENAME" 2>/dev/null
     if grep -qx "SLURMD_NODENAME=$SLURMD_NODENAME" "seen.$SLURMD_NODENAME"; then
         echo "$SLURMD_NODENAME" "$(sed -n 's/^CUDA_VISIBLE_DEVICES=//p' "seen.$SLURMD_NODENAME")"
