@@ -103,7 +103,8 @@ pub(crate) fn redirect(
     let (object, ours) = (&loaded.object, chain::ours());
     // A resolver of an indirect function may call `dlsym` while its object is still being relocated.
     let is_for_later = occasion != Occasion::Loading && !is_foreign && announces_itself(object);
-    if is_for_later || object.dynamic == ours.dynamic || chain::is_libc(object) {
+    let is_libc = if is_foreign { chain::is_part_of_libc(object) } else { chain::is_libc(object) };
+    if is_for_later || is_libc || object.dynamic == ours.dynamic {
         return true;
     }
     // SAFETY: the caller's promise.
