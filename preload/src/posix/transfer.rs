@@ -6,7 +6,7 @@ use interpose::hook;
 use libc::{iovec, off_t, size_t, ssize_t};
 use logfile::Direction::{Read, Write};
 use recorder::calls::transfer::Position::{At, Current};
-use recorder::calls::transfer::{Position, copy, is_aligned, transfer};
+use recorder::calls::transfer::{self, Position, copy, is_aligned, transfer};
 
 /// Whether all the buffers are aligned.
 ///
@@ -47,7 +47,7 @@ hook! {
     }
 
     fn write | __write (fd: c_int, buf: *const c_void, len: size_t) -> ssize_t {
-        transfer(fd, Write, Current, || is_aligned(buf), || real(fd, buf, len))
+        transfer::write(fd, len, || is_aligned(buf), || real(fd, buf, len))
     }
 
     fn pread | pread64 | __pread64 (fd: c_int, buf: *mut c_void, len: size_t, at: off_t) -> ssize_t {

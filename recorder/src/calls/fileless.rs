@@ -5,6 +5,9 @@ use logfile::{Counter, Direction};
 use crate::lane::Lane;
 use crate::process;
 
+/// The fewest bytes of a write to a pipe that are data, and not a message.
+pub(super) const BULK: u64 = 2048;
+
 /// Adds to a counter of the process layer.
 pub fn count(counter: Counter, amount: u64) {
     if let Some(lane) = Lane::update() {
@@ -23,16 +26,17 @@ pub fn count_other(direction: Direction, bytes: u64) {
         }
         None => {
             process::keep_other(direction, bytes);
-            note_piping(false);
+            note_piping(0);
         }
     }
 }
 
-/// Notes whether this thread is about to write to what is no file, until [`count_other`]. A process
-/// that dies there has lost its reader.
+/// Notes that this thread is about to write `bytes` to what is no file, until [`count_other`]. A
+/// process that dies while it pours out data has lost its reader. One that dies in the write of a
+/// message may well have been killed for that message.
 #[inline]
-pub(super) fn note_piping(is_piping: bool) {
+pub(super) fn note_piping(bytes: u64) {
     let shared = || process::running().map(|process| &process.arena.header().is_piping);
     let note = Lane::ready().map(|lane| &lane.log.is_piping).or_else(shared);
-    note.inspect(|note| note.set(is_piping.into()));
+    note.inspect(|note| note.set((bytes >= BULK).into()));
 }

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use logfile::{Counter, Direction, Layer};
 
 use super::call::Known;
+use super::fileless::BULK;
 use super::{Call, Routine, foreign};
 use crate::attributes;
 use crate::calls;
@@ -49,9 +50,33 @@ pub fn transfer(
     aligned: impl FnOnce() -> bool,
     real: impl FnOnce() -> isize,
 ) -> isize {
+    transfer_of(0, fd, direction, position, aligned, real)
+}
+
+/// The same for a `write` of `len` bytes.
+#[inline(always)]
+pub fn write(
+    fd: c_int,
+    len: usize,
+    aligned: impl FnOnce() -> bool,
+    real: impl FnOnce() -> isize,
+) -> isize {
+    transfer_of(len, fd, Direction::Write, Position::Current, aligned, real)
+}
+
+/// `piped` is how many bytes it writes if `fd` is a pipe, or zero if that is not known.
+#[inline(always)]
+fn transfer_of(
+    piped: usize,
+    fd: c_int,
+    direction: Direction,
+    position: Position,
+    aligned: impl FnOnce() -> bool,
+    real: impl FnOnce() -> isize,
+) -> isize {
     let Some(call) = Routine::on(fd, Layer::POSIX) else {
         rare();
-        let call = begin_unusual(fd, direction);
+        let call = begin_unusual(fd, direction, piped);
         let result = real();
         match call {
             Unusual::Counted(call) => call.transferred(direction, position, result, aligned),
@@ -89,24 +114,24 @@ enum Unusual {
 
 #[cold]
 #[inline(never)]
-fn begin_unusual(fd: c_int, direction: Direction) -> Unusual {
+fn begin_unusual(fd: c_int, direction: Direction, piped: usize) -> Unusual {
     match Call::known(fd, Layer::POSIX) {
         Some((lane, binding)) if binding.place().is_none() => {
-            lane.log.is_piping.set((direction == Direction::Write).into());
+            lane.log.is_piping.set((piped as u64 >= BULK).into());
             Unusual::Other
         }
-        known => begin_any(fd, direction, known),
+        known => begin_any(fd, direction, piped, known),
     }
 }
 
 /// Apart from [`begin_unusual`], which thus saves no registers for a pipe.
 #[inline(never)]
-fn begin_any(fd: c_int, direction: Direction, known: Known) -> Unusual {
+fn begin_any(fd: c_int, direction: Direction, piped: usize, known: Known) -> Unusual {
     match Call::begin_with(known, fd, Layer::POSIX, direction.into()) {
         Some(call) => Unusual::Counted(call),
         None if foreign::is_stranger(fd) => Unusual::Stranger,
         None => {
-            calls::note_piping(direction == Direction::Write);
+            calls::note_piping(piped as u64);
             Unusual::Other
         }
     }

@@ -8,7 +8,7 @@ use logfile::{Counter, Direction, Layer, Operation};
 use super::inline::{before_call, before_flush, closing, settle_finally, settle_shared};
 use super::timed::spend;
 use super::{Access, File};
-use crate::calls::{self, Call, Outcome, open};
+use crate::calls::{Call, Outcome, open};
 use crate::{descriptors, process};
 
 /// Follows `real`, which pushes input back. `bytes` is asked how much its result stands for.
@@ -41,9 +41,6 @@ pub unsafe fn flush(stream: *mut FILE, access: Access, real: impl FnOnce() -> c_
     before_call(file, fd, access);
     let is_writing = !file.is_wide() && file.unflushed() > 0;
     let call = Call::begin(fd, Layer::STDIO, Operation::SYNC);
-    if call.is_none() {
-        calls::note_piping(true);
-    }
     let result = real();
     descriptors::get(fd).inspect(|descriptor| descriptor.buffer.mark_anyhow(file));
     if let Some((call, span)) = call.map(|call| (call, call.span())) {
@@ -62,8 +59,6 @@ pub unsafe fn flush(stream: *mut FILE, access: Access, real: impl FnOnce() -> c_
             }
             spend(lane, binding, bound.account, Direction::Write, span, 0);
         });
-    } else {
-        calls::note_piping(false);
     }
     result
 }
@@ -107,8 +102,5 @@ pub unsafe fn close<R: Outcome>(stream: *mut FILE, real: impl FnOnce() -> R) -> 
     // SAFETY: as above.
     unsafe { settle_finally(stream) };
     closing(fd);
-    calls::note_piping(true);
-    let result = open::close(fd, Layer::STDIO, real);
-    calls::note_piping(false);
-    result
+    open::close(fd, Layer::STDIO, real)
 }

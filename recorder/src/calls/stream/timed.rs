@@ -48,6 +48,10 @@ pub(super) fn timed<R: Copy>(
         }
         None => Begun::new(file, fd, transfer.direction, transfer.access),
     };
+    if begun.call.is_none() && transfer.direction == Direction::Write {
+        let bytes = Some(transfer.at_most).filter(|&bytes| bytes != u64::MAX).unwrap_or(0);
+        calls::note_piping(bytes.saturating_add(file.unflushed()));
+    }
     let result = real();
     let bytes = moved(result);
     // Most lines and formatted texts turn out to have been served. A trace still wants their times.
@@ -168,9 +172,6 @@ impl<'a> Begun<'a> {
     #[inline(always)]
     fn caught_up(file: &'a File, fd: c_int, direction: Direction) -> Begun<'a> {
         let call = Call::begin(fd, Layer::STDIO, direction.into());
-        if call.is_none() {
-            calls::note_piping(direction == Direction::Write);
-        }
         // Wide characters have a buffer of their own, whose state glibc keeps to itself.
         let room = if file.is_wide() { 0 } else { file.room(direction) };
         Begun { file, fd, direction, call, room, had_failed: file.has_failed() }

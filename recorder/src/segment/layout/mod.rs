@@ -300,7 +300,7 @@ plain! {
         pub next: Link<LaneLog>,
         /// Which of `anchors` is replaced next.
         pub turn: U32,
-        /// Set while the lane's thread writes to a pipe or the like, where `SIGPIPE` strikes.
+        /// Set while the lane's thread writes in bulk to a pipe or the like, where `SIGPIPE` strikes.
         pub is_piping: U32,
         /// The lane's two latest anchors, so that one is whole at any time.
         pub anchors: [AnchorCell; 2],
