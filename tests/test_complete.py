@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.life import writes
+from support.life import gaps_of, writes
 from support.mpi import need_mpi
 from support.tools import library
 
@@ -42,6 +42,30 @@ def test_so_is_the_log_of_its_writer_alone(job, writer):
     job.run(["bash", "-c", script, library()], preload=False)
     job.iolens("recover")
     assert verdict(job) == (True, 1)
+
+
+@pytest.mark.usefixtures("lines")
+def test_killed_pipelines_do_not_pile_up_in_the_spool_and_each_gets_its_log(job):
+    loop = 'export LD_PRELOAD="$0"; for ((n = 0; n < 50; n++)); do cat in | head -1; done'
+    job.run(["bash", "-c", loop, library()], preload=False)
+    assert len(list(job.spool.glob("*/*"))) <= 18
+    job.run(["cat", "in"])
+    assert (len(job.all_logs()), list(job.spool.iterdir())) == (51, [])
+
+
+def test_a_sweep_leaves_a_tree_alone_that_has_outlived_its_root(job):
+    script = "mkfifo go done; (echo a >out; echo; read x <go; echo b >>out; exec 3>done) & wait"
+    with job.start(["sh", "-c", script]) as tree:
+        tree.read_line()
+        tree.signal(9)
+        job.run(["sh", "-c", "echo c >other"])
+        assert len(job.all_logs()) == 1
+        job.run(["sh", "-c", "echo >go; cat done"], preload=False)
+        tree.wait()
+    assert (
+        sum(job.files(log=log).get("out", {}).get("bytes_written", 0) for log in job.all_logs())
+        == 4
+    )
 
 
 @pytest.mark.parametrize("stop", ["kill $!; wait", "kill -9 $!; wait", "kill $!"])
@@ -93,7 +117,8 @@ def test_nor_does_one_of_a_program_that_has_made_no_call(job):
 def test_a_job_is_not_closed_by_a_child_while_its_root_is_between_two_images(job):
     (job.data / "again").write_text("[ $1 = 0 ] && kill -9 $$\n: >$1 &\nexec sh again $(($1 - 1))")
     job.run(["sh", "again", 60], status=-9)
-    assert job.all_logs() == []
+    job.iolens("recover")
+    assert (verdict(job), gaps_of(job)) == ((False, 1), {})
 
 
 def test_a_program_that_goes_to_another_log_folder_leaves_its_wrappers_log_behind(job):

@@ -52,6 +52,8 @@ pub struct JobState {
     pub(crate) is_rough: AtomicU32,
     /// Roots that are running, and will count the kernel's totals when they end.
     pub(crate) roots: AtomicI32,
+    /// The root of a tree that no scheduler and no `iolens run` would recover, or zero.
+    pub(crate) unwatched_root: AtomicU32,
     /// Programs that were started without the library, until a root counts them.
     pub(crate) unseen_programs: AtomicI32,
     /// Processes that the job has told to end, in any slots, until their parents have seen them do so.

@@ -103,6 +103,9 @@ pub unsafe fn initialise() -> bool {
         let follows_root = is_root && context.exports.is_empty();
         context.member().inspect(|member| context.catch_up_on_troubles(member, follows_root));
         successor::arrive(context, pid);
+        if let Some(member) = context.joined().filter(|_| is_root && context.is_unwatched()) {
+            member.state.unwatched_root.store(pid, Relaxed);
+        }
         unseen::count_root(context, (is_root && context.recorded).into());
         // The image before may have ended in an inline `exec`, as a Go program's does.
         if super::running().is_none() {
@@ -240,6 +243,12 @@ impl Context {
     pub(super) fn take_member(&self) -> Option<&'static Member> {
         // SAFETY: as in `joined`.
         unsafe { self.member.swap(ptr::null_mut(), AcqRel).as_ref() }
+    }
+
+    /// Whether its job is a tree that no scheduler and no `iolens run` would recover after a kill.
+    pub(super) fn is_unwatched(&self) -> bool {
+        let job = &self.origin.job;
+        !job.launched && job.identity.scheduler.is_none() && job.identity.run == 0
     }
 
     /// Whether this process acts as another user than its job's.

@@ -247,6 +247,7 @@ pub(super) fn announce(
 ) -> Result<(), Failure> {
     let delivery = sent.inspect_err(|failure| context.complain(keeper, failure))?;
     if let Delivery::Written(path) = delivery {
+        root().has_logged.store(true, Relaxed);
         context.warn_if_unshared(&path);
         if context.settings.verbose {
             context.say(&format!("wrote {}", shown(&path)));

@@ -12,8 +12,9 @@ use super::{
 };
 use crate::segment::arena::Slab;
 use crate::segment::layout::state;
+use crate::spool;
 use crate::sys::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
-use crate::sys::{thread, wait_for, workshop};
+use crate::sys::{self, thread, wait_for, workshop};
 
 /// How long an end waits for the calls that other threads are in, in milliseconds.
 const DRAINING: u32 = 100;
@@ -225,7 +226,7 @@ pub fn resume(abandoned: u64) {
         // The log that was written meanwhile is not the job's I/O.
         workshop::run(|| unseen::measures(context).then(|| context.kernel.advance(|_, _| {})));
     }
-    successor::arrive(context, crate::sys::pid());
+    successor::arrive(context, sys::pid());
     unseen::count_root(context, unseen::measures(context).into());
     root().stage.reopen();
     if let Some(process) = running() {
@@ -264,9 +265,9 @@ pub fn end<T>(
         process.add(&Slab::default(), Counter::ResumedCalls, calls.resumed);
     };
     let deliver = || {
-        if !replacing && unseen::measures(context) {
-            stopping::await_signalled(context);
-        }
+        let ends_job = !replacing && unseen::measures(context);
+        let member = context.joined().filter(|_| ends_job);
+        member.inspect(|member| stopping::await_signalled(member.state));
         delivery::finish(context, replacing, true, drain);
         // A thread may have begun a call in the very instant in which the segment was retired.
         if let late @ 1.. = ending.late.load(SeqCst).saturating_sub(abandoned.load(Relaxed))
@@ -274,6 +275,14 @@ pub fn end<T>(
         {
             abandon(process, late);
             delivery::finish(context, replacing, false, |_| {});
+        }
+        if let Some(member) = member
+            && context.is_unwatched()
+            && !sys::seccomp::is_used()
+            && !context.has_had_trouble()
+            && !context.has_changed_user()
+        {
+            spool::sweep(&member.spool, &context.settings, root().has_logged.load(Relaxed));
         }
     };
     root().stage.close(replacing, || {

@@ -69,6 +69,8 @@ struct Root {
     has_awaited_threads: AtomicBool,
     /// Set while this process is about to become an image that stays in its job.
     has_successor: AtomicBool,
+    /// Set once this process has put data into the log folder.
+    has_logged: AtomicBool,
     /// Bytes of pipes and the like, from threads that had no lane to count them in.
     other: [AtomicU64; 2],
 }

@@ -108,6 +108,11 @@ impl Context {
         }
     }
 
+    /// Whether this process has told of a trouble, or knows that its job has.
+    pub(super) fn has_had_trouble(&self) -> bool {
+        SAID.load(Relaxed)
+    }
+
     /// Says why there is no log, unless the job has been told. `keeper` holds the data.
     pub(super) fn complain(&self, keeper: Option<&Member>, failure: &Failure) {
         let is_news = match keeper.or(self.joined()) {

@@ -10,6 +10,7 @@ use libc::{SIGTERM, SIGTRAP, SIGXCPU, SIGXFSZ};
 use logfile::Counter;
 
 use super::{Context, context, gap, unseen};
+use crate::job::JobState;
 use crate::sys::{self, dir, wait_for};
 
 /// The signals by which a process is told to end.
@@ -46,13 +47,12 @@ pub fn reaped(pid: u32, signal: Option<c_int>) {
 
 /// Lets the processes go that have just been told to end. They will not write the log, so the root
 /// must be the last. One that sleeps has not taken the signal for its end. For the workshop.
-pub(super) fn await_signalled(context: &Context) {
-    let Some(member) = context.joined() else { return };
+pub(super) fn await_signalled(job: &JobState) {
     let is_going = |pid| {
         let stat = dir::read_system_file(&format!("/proc/{pid}/stat"), 64);
         let after_name = stat.rsplit(|&byte| byte == b')').next();
         matches!(after_name, Some([b' ', b'R' | b'D', ..]))
     };
-    let pids = || member.state.signalled.iter().map(|slot| slot.load(Relaxed));
+    let pids = || job.signalled.iter().map(|slot| slot.load(Relaxed));
     wait_for(PATIENCE, || !pids().any(|pid| pid != 0 && pid != sys::pid() && is_going(pid)));
 }

@@ -43,6 +43,7 @@ pub(super) struct Glance {
     /// The processes whose next image has not joined.
     pub awaited: Vec<u32>,
     awaited_since: u32,
+    pub unwatched_root: u32,
 }
 
 impl Glance {
@@ -74,6 +75,7 @@ impl Glance {
         let awaited = (core::mem::offset_of!(JobState, awaited)..).step_by(4).take(AWAITED);
         Glance {
             awaited: awaited.map(half).filter(|&pid| pid != 0).collect(),
+            unwatched_root: half(core::mem::offset_of!(JobState, unwatched_root)),
             awaited_since: half(core::mem::offset_of!(JobState, awaited_since)),
             secrets: digests.take_while(|&digest| digest != 0).collect(),
             reduced: half(core::mem::offset_of!(JobState, reduced)),

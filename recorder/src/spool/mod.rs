@@ -31,6 +31,8 @@ mod save;
 #[forbid(unsafe_code)]
 mod segment_file;
 #[forbid(unsafe_code)]
+mod sweep;
+#[forbid(unsafe_code)]
 mod ticket;
 mod watch;
 
@@ -42,6 +44,7 @@ pub use parcel::{Label, Parcel};
 pub use recover::{Outcome, Scope, note_exit, recover};
 pub use save::save;
 pub use segment_file::{mark_exited, with_checksum};
+pub use sweep::sweep;
 pub(crate) use ticket::shared_key;
 pub use watch::{Pulse, Watch, open_jobs};
 
