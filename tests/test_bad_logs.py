@@ -12,7 +12,7 @@ import pytest
 
 from support import darshan_samples, tools
 from support.darshan_forge import Forge, with_every_module
-from support.log_bytes import sealed, section, sections
+from support.log_bytes import sealed, section, sections, varint
 
 CASES = int(os.environ.get("IOLENS_FUZZ", 150))
 READERS = [
@@ -95,14 +95,6 @@ def test_a_darshan_log_of_gigabytes_of_zeros_is_refused(job):
 def test_a_log_of_ours_that_unpacks_to_gigabytes_is_refused(job):
     bomb = sealed(section(b"FILE", bytes(16 << 20)) * 500)
     assert "unpacks to far more" in read(job, ["summary"], bomb).stderr
-
-
-def varint(value):
-    value, out = value % 2**64, bytearray()
-    while value >= 0x80:
-        out.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*out, value])
 
 
 def forged_log(chance, parts):

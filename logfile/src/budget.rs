@@ -5,7 +5,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::iter;
 
-use crate::{Kind, Layer, Owner, Rank, Record, Row, Spread, Table, compare_paths};
+use crate::{Kind, Layer, NameSet, Owner, Rank, Record, Row, Spread, Table, compare_paths};
 
 /// The most records that a merge leaves.
 pub const RECORD_BUDGET: usize = 1_500_000;
@@ -53,8 +53,13 @@ pub fn merge_ranks(table: Table<Record>, least: u32, world: u32) -> Table<Record
 }
 
 /// Brings the table within `budget`: the most widely shared files merge their ranks first, and
-/// then the least costly files fold into their folders.
-pub fn fit(mut table: Table<Record>, budget: usize, world: u32) -> Table<Record> {
+/// then the least costly files fold into their folders, and join the `folded`.
+pub fn fit(
+    mut table: Table<Record>,
+    budget: usize,
+    folded: &mut NameSet,
+    world: u32,
+) -> Table<Record> {
     if table.len() <= budget {
         return table;
     }
@@ -69,7 +74,7 @@ pub fn fit(mut table: Table<Record>, budget: usize, world: u32) -> Table<Record>
     // Each round lifts the cheapest records by one folder, so it ends at the root at the latest.
     let mut progress = true;
     while table.len() > budget && progress {
-        (table, progress) = fold_cheapest(table, budget, world);
+        (table, progress) = fold_cheapest(table, budget, folded, world);
     }
     table
 }
@@ -95,42 +100,94 @@ fn can_fold(record: &Record) -> bool {
     record.kind != Kind::EXCLUDED && (record.kind, &record.name[..]) != (Kind::POOL, b"/")
 }
 
-/// Folds the cheapest records into the pools of their folders, and tells whether it found any.
-fn fold_cheapest(table: Table<Record>, budget: usize, world: u32) -> (Table<Record>, bool) {
+/// For each record that can fold, the most time that its file took in any layer, and whether it is
+/// that file's first.
+fn file_costs(table: &Table<Record>) -> Vec<(u64, bool)> {
+    let mut costs = Vec::with_capacity(table.len());
+    let mut records = table.iter().filter(can_fold).peekable();
+    while let Some(first) = records.next() {
+        let rest = iter::from_fn(|| records.next_if(|next| next.same_file(&first)));
+        let (cost, more) = rest.fold((first.counters.io_time(), 0), |(cost, more), record| {
+            (cost.max(record.counters.io_time()), more + 1)
+        });
+        costs.extend((0..=more).map(|nth| (cost, nth == 0)));
+    }
+    costs
+}
+
+/// Folds the cheapest files into the pools of their folders, and tells whether it found any.
+fn fold_cheapest(
+    table: Table<Record>,
+    budget: usize,
+    folded: &mut NameSet,
+    world: u32,
+) -> (Table<Record>, bool) {
     // Some room to spare, for the pools themselves and for the next merge.
-    let wanted = table.len() - budget + budget / 16;
-    let mut costs: Vec<u64> = table.iter().filter(can_fold).map(|r| r.counters.io_time()).collect();
+    let (wanted, costs) = (table.len() - budget + budget / 16, file_costs(&table));
     let Some(last) = wanted.min(costs.len()).checked_sub(1) else {
         return (table, false);
     };
-    let (cheaper, &mut limit, _) = costs.select_nth_unstable(last);
+    let mut ranked: Vec<u64> = costs.iter().map(|&(cost, _)| cost).collect();
+    let (cheaper, &mut limit, _) = ranked.select_nth_unstable(last);
     let mut ties = 1 + cheaper.iter().filter(|&&cost| cost == limit).count();
-    drop(costs);
+    drop(ranked);
 
-    let is_cheap = |record: &Record| {
-        let cost = record.counters.io_time();
-        let is_tie = cost == limit && ties > 0;
-        ties -= usize::from(is_tie);
-        cost < limit || is_tie
+    let (mut costs, mut folds) = (costs.into_iter(), false);
+    let is_cheap = move |_: &Record| {
+        let Some((cost, is_first)) = costs.next() else { return false };
+        if is_first {
+            folds = cost < limit || (cost == limit && ties > 0);
+        }
+        ties = ties.saturating_sub(usize::from(cost == limit));
+        folds
     };
-    (fold(table, is_cheap, world), true)
+    (fold(table, is_cheap, folded, world), true)
+}
+
+/// Folds the files of `table` that have been `folded` where the `other` records come from. Their
+/// names would otherwise stand for only a part of their calls.
+pub fn follow(
+    table: Table<Record>,
+    other: &Table<Record>,
+    folded: &NameSet,
+    world: u32,
+) -> Table<Record> {
+    if folded.is_empty() || table.is_empty() {
+        return table;
+    }
+    // The set may err, and a file that has a record there was not folded.
+    let (mut theirs, key) = (other.iter().peekable(), |of: &Record| of.kind.is_pooled());
+    let was_folded = |record: &Record| {
+        let precedes = |their: &Record| {
+            compare_paths(&their.name, &record.name).then(key(their).cmp(&key(record))).is_lt()
+        };
+        folded.has(record) && {
+            while theirs.next_if(precedes).is_some() {}
+            !theirs.peek().is_some_and(|their| their.same_file(record))
+        }
+    };
+    fold(table, was_folded, &mut NameSet::default(), world)
 }
 
 /// Folds the records that `folds` picks, of those that can fold, into the pools of their folders.
+/// The files join the `folded`.
 pub fn fold(
     table: Table<Record>,
     mut folds: impl FnMut(&Record) -> bool,
+    folded: &mut NameSet,
     world: u32,
 ) -> Table<Record> {
-    let mut pools = Pools::default();
+    let (mut pools, mut files) = (Pools::default(), Vec::new());
     let kept = table.into_rows().filter(|record| {
         let folds = can_fold(record) && folds(record);
         if folds {
             pools.add(record);
+            files.extend((!record.kind.is_pooled()).then(|| NameSet::hash(record)));
         }
         !folds
     });
     let kept: Table<Record> = kept.collect();
+    folded.merge(files.into());
     gather(kept.interleave(pools.into_table(), |pool, more| pool.add_ranks(more, world)), world)
 }
 

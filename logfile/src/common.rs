@@ -77,7 +77,10 @@ impl CommonValues {
     #[inline]
     pub(crate) fn take(input: &mut &[u8]) -> Result<Self, Error> {
         let len: usize = wire::take_as(input)?;
-        let mut counts = Vec::with_capacity(len.min(Self::CAPACITY));
+        if len > Self::CAPACITY {
+            return Err(wire::MALFORMED);
+        }
+        let mut counts = Vec::with_capacity(len);
         for _ in 0..len {
             counts.push((wire::take(input)?, wire::take(input)?));
         }

@@ -83,6 +83,7 @@ impl Confluence {
             job: _,
             parts: _,
             losses: _,
+            folded: _,
             has_more_beside: _,
             secrets: _,
             timeline: _,

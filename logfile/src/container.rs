@@ -72,6 +72,10 @@ impl Block {
         self.size.into()
     }
 
+    pub(crate) fn packed_size(&self) -> u64 {
+        self.packed.len() as u64
+    }
+
     /// Puts its contents in the place of `bytes`. A caller that has more blocks keeps `zstd`.
     pub(crate) fn unpack(
         &self,
@@ -178,12 +182,11 @@ pub(crate) fn put_section(out: &mut Vec<u8>, tag: Tag, block: &Block) {
 /// Checks the header, and then yields each section whose checksum holds.
 pub fn read(file: &[u8]) -> Result<impl Iterator<Item = Result<(Tag, Block), Error>>, Error> {
     let mut rest = check_header(file)?;
-    const EXCESS: Error = Error::Damaged("it unpacks to far more than any real log of its size");
     let mut room = ALLOWANCE + EXPANSION * file.len() as u64;
     Ok(core::iter::from_fn(move || {
         let section = (!rest.is_empty()).then(|| take_section(&mut rest))?;
         let section = section.and_then(|(tag, block)| {
-            room = room.checked_sub(block.size.into()).ok_or(EXCESS)?;
+            room = room.checked_sub(block.size.into()).ok_or(Error::Excessive)?;
             Ok((tag, block))
         });
         if section.is_err() {

@@ -23,6 +23,9 @@ pub enum Error {
     /// The file is of a later format.
     #[error("has format version {0}, which is newer than this iolens; upgrade iolens")]
     Newer(u32),
+    /// Reading it would take far more time or memory than a job's log of its size does.
+    #[error("unpacks to far more than any real log of its size, so it is not read")]
+    Excessive,
     /// The bytes are not those that were written.
     #[error("is damaged: {0}; copy it again")]
     Damaged(&'static str),

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Counter, Counters, Layer, Nanos, Operation, Rank, WallTime};
+use crate::{Counter, Counters, Layer, Nanos, Operation, Rank, WallTime, wire};
 
 /// The scheduler's name for a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,6 +51,7 @@ pub struct Command {
     /// Its process id.
     pub pid: u32,
     /// Its arguments, with secrets masked.
+    #[serde(deserialize_with = "wire::at_most::<{ 1 << 16 }, _, _>")]
     pub arguments: Vec<Vec<u8>>,
 }
 
@@ -164,8 +165,10 @@ pub struct UnfinishedCall {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Losses {
     /// Processes that died without exiting, by rank.
+    #[serde(deserialize_with = "wire::at_most::<{ Losses::LIMIT }, _, _>")]
     pub killed: Vec<KilledProcess>,
     /// Their calls that had not returned, oldest first.
+    #[serde(deserialize_with = "wire::at_most::<{ Losses::LIMIT }, _, _>")]
     pub unfinished: Vec<UnfinishedCall>,
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::table::Row;
 use crate::wire::{self, Context};
-use crate::{Error, compare_paths};
+use crate::{Allowance, Error, compare_paths};
 
 /// One range of a file, dealt out in stripes to its targets in turn.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -54,6 +54,12 @@ impl Layout {
 impl Row for Layout {
     fn order(&self, other: &Self) -> Ordering {
         compare_paths(&self.name, &other.name)
+    }
+
+    /// Lustre allows 2,000 stripes for each of a few components.
+    fn weight(&self) -> u64 {
+        let stripes = self.components.iter().map(|component| 8 + component.targets.len());
+        if stripes.sum::<usize>() > 1 << 17 { u64::MAX } else { Allowance::of_name(&self.name) }
     }
 
     fn put(&self, out: &mut Vec<u8>, context: &mut Context) {

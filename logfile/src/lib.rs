@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod allowance;
 mod budget;
 mod common;
 mod confluence;
@@ -18,6 +19,7 @@ mod error;
 mod gap;
 mod job;
 mod layout;
+mod name_set;
 mod node;
 mod profile;
 mod rank;
@@ -31,6 +33,7 @@ mod trace;
 mod units;
 mod wire;
 
+pub use allowance::Allowance;
 pub use budget::RECORD_BUDGET;
 pub use common::CommonValues;
 pub use confluence::{Confluence, Progress};
@@ -42,6 +45,7 @@ pub use job::{
     Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler, UnfinishedCall,
 };
 pub use layout::{Component, Layout};
+pub use name_set::NameSet;
 pub use node::{Level, Meter, NodeSamples, Rpcs};
 pub use profile::Profile;
 pub use rank::RankProfile;

@@ -6,7 +6,7 @@ use core::cmp::Ordering;
 use crate::table::Row;
 use crate::units::open_set;
 use crate::wire::{self, Context};
-use crate::{CommonValues, Counters, Error, Layer, Rank, Spread};
+use crate::{Allowance, CommonValues, Counters, Error, Layer, Rank, Spread};
 
 open_set! {
     /// What a record's name stands for. Where two records disagree, the higher number wins.
@@ -163,9 +163,15 @@ impl Record {
 }
 
 impl Row for Record {
+    const BYTE_WEIGHT: u64 = 1;
+
     fn order(&self, other: &Self) -> Ordering {
         let rest = |record: &Record| (record.kind.is_pooled(), record.layer, record.rank());
         compare_paths(&self.name, &other.name).then_with(|| rest(self).cmp(&rest(other)))
+    }
+
+    fn weight(&self) -> u64 {
+        Allowance::of_name(&self.name)
     }
 
     fn put(&self, out: &mut Vec<u8>, context: &mut Context) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::table::Row;
 use crate::wire::{self, Context};
-use crate::{CommonValues, Error, compare_paths};
+use crate::{Allowance, CommonValues, Error, compare_paths};
 
 /// A regular hyperslab.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -64,6 +64,10 @@ impl Selections {
 impl Row for Selections {
     fn order(&self, other: &Self) -> Ordering {
         compare_paths(&self.name, &other.name)
+    }
+
+    fn weight(&self) -> u64 {
+        Allowance::of_name(&self.name)
     }
 
     fn put(&self, out: &mut Vec<u8>, context: &mut Context) {

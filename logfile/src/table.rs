@@ -9,9 +9,9 @@ use core::{fmt, iter};
 
 use zstd_safe::DCtx;
 
-use crate::Error;
 use crate::container::{Block, Packer, Tag};
 use crate::wire::Context;
+use crate::{Allowance, Error};
 
 /// The size at which a block is closed, before compression.
 const BLOCK_SIZE: usize = 256 << 10;
@@ -24,6 +24,13 @@ const SCRAP: u64 = 16 << 10;
 pub trait Row: Sized {
     /// The table's order. No two rows of a table are equal in it.
     fn order(&self, other: &Self) -> Ordering;
+    /// What each of its bytes in a section costs a reader. A number may take one there, and eight
+    /// in memory. It is zero for rows that have a budget of their own.
+    const BYTE_WEIGHT: u64 = 8;
+    /// What it costs a reader beyond its bytes in the section. See [`Allowance`].
+    fn weight(&self) -> u64 {
+        0
+    }
     #[doc(hidden)]
     fn put(&self, out: &mut Vec<u8>, context: &mut Context);
     #[doc(hidden)]
@@ -181,19 +188,25 @@ impl<R: Row> Table<R> {
     }
 
     /// Checks every row once, so that no later pass can fail.
-    pub(crate) fn from_blocks(blocks: Vec<Block>) -> Result<Self, Error> {
-        Table::from_blocks_with(blocks, |_, _| {})
+    pub(crate) fn from_blocks(
+        blocks: Vec<Block>,
+        allowance: &mut Allowance,
+    ) -> Result<Self, Error> {
+        Table::from_blocks_with(blocks, allowance, |_, _| {})
     }
 
     /// The same, where `visit` sees each row with the one before it.
     pub(crate) fn from_blocks_with(
         blocks: Vec<Block>,
+        allowance: &mut Allowance,
         mut visit: impl FnMut(&R, Option<&R>),
     ) -> Result<Self, Error> {
+        blocks.iter().try_for_each(|block| allowance.charge_rows(block, R::BYTE_WEIGHT))?;
         let (mut rows, mut len) = (Rows::of(blocks.iter()), 0);
         let mut previous: Option<R> = None;
         while rows.advance()? {
-            let row = rows.decode()?;
+            let row: R = rows.decode()?;
+            allowance.charge_row(row.weight())?;
             if previous.as_ref().is_some_and(|previous| previous.order(&row).is_ge()) {
                 return Err(Error::Damaged("its rows are out of order"));
             }

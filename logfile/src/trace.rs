@@ -6,7 +6,9 @@ use core::cmp::Ordering;
 
 use crate::table::Row;
 use crate::wire::{self, Context};
-use crate::{Error, Layer, Metric, Nanos, Rank, Table, TableBuilder, WallTime, compare_paths};
+use crate::{
+    Allowance, Error, Layer, Metric, Nanos, Rank, Table, TableBuilder, WallTime, compare_paths,
+};
 
 /// One call that succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,9 +109,15 @@ pub(crate) fn retain(
 }
 
 impl Row for Trace {
+    const BYTE_WEIGHT: u64 = 0;
+
     fn order(&self, other: &Self) -> Ordering {
         let rest = |of: &Trace| (of.layer, of.rank, of.pid, of.thread, of.events.first().copied());
         compare_paths(&self.name, &other.name).then_with(|| rest(self).cmp(&rest(other)))
+    }
+
+    fn weight(&self) -> u64 {
+        Allowance::of_name(&self.name)
     }
 
     fn put(&self, out: &mut Vec<u8>, context: &mut Context) {

@@ -3,9 +3,10 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::any::Any;
+use core::fmt;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Error;
 
@@ -107,6 +108,31 @@ pub fn take_value<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, Error> {
     let (value, rest) = postcard::take_from_bytes(input).map_err(|_| MALFORMED)?;
     *input = rest;
     Ok(value)
+}
+
+/// Decodes a list of at most `MOST` items. An item may take one byte here and dozens in memory.
+pub fn at_most<'de, const MOST: usize, T: Deserialize<'de>, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Vec<T>, D::Error> {
+    struct List<const MOST: usize, T>(Vec<T>);
+    impl<'de, const MOST: usize, T: Deserialize<'de>> Visitor<'de> for List<MOST, T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("a short list")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Vec<T>, A::Error> {
+            while let Some(item) = items.next_element()? {
+                if self.0.len() == MOST {
+                    return Err(serde::de::Error::invalid_length(MOST + 1, &self));
+                }
+                self.0.push(item);
+            }
+            Ok(self.0)
+        }
+    }
+    input.deserialize_seq(List::<MOST, T>(Vec::new()))
 }
 
 /// The zigzag distance of `value` from `from`.

@@ -27,3 +27,12 @@ def sealed(body: bytes) -> bytes:
     """A log of these stored sections."""
     head = b"\x89IOLENS\n" + struct.pack("<IQ", 1, 24 + len(body))
     return head + struct.pack("<I", zlib.crc32(head)) + body
+
+
+def varint(value: int) -> bytes:
+    """A number as it is stored."""
+    value, out = value % 2**64, bytearray()
+    while value >= 0x80:
+        out.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*out, value])

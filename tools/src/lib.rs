@@ -3,7 +3,8 @@
 //! Each subcommand is a module with an `Args` and a `run`, and a line in [`commands`]. Names that
 //! were released in one module and have moved to another stay behind as a hidden `pub use`.
 
-// Only the modules that start processes, handle signals, change users or load a driver have any.
+// Only the modules that start processes, handle signals, change users, allocate or load a driver
+// have any.
 #![deny(unsafe_code)]
 
 pub mod analysis;
@@ -25,6 +26,8 @@ pub mod jobs;
 pub mod libpath;
 pub mod logs;
 pub mod manual;
+#[allow(unsafe_code)]
+pub mod memory;
 pub mod output;
 pub mod parse;
 #[allow(unsafe_code)]

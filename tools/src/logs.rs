@@ -92,11 +92,7 @@ impl Log {
             let (profile, origin) = darshan::profile_of(bytes).map_err(|e| invalid(path, e))?;
             (profile, Some(origin))
         } else {
-            (
-                Profile::from_bytes_masked(bytes, &Secrets::default())
-                    .map_err(|error| invalid(path, error))?,
-                None,
-            )
+            (Profile::from_untrusted(bytes).map_err(|error| invalid(path, error))?, None)
         };
         let ranks = profile.job.ranks;
         ensure!(

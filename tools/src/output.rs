@@ -83,5 +83,6 @@ impl Draft {
 
 /// In place of tempfile's own opening, whose errors name the hidden file.
 fn create_private(path: &Path) -> io::Result<File> {
-    fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+    let file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    file.inspect(|_| crate::memory::remove_on_exhaustion(path))
 }

@@ -6,12 +6,21 @@ use std::sync::LazyLock;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::memory;
+
 /// A login node has many cores, and many users.
 const MOST: usize = 16;
+/// Under a limit on memory, there is a thread for each so many bytes: its stack, and its work.
+const ROOM: u64 = 64 << 20;
 
 static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST);
-    ThreadPoolBuilder::new().num_threads(threads).build().ok()
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST);
+    let threads = (memory::limit() / ROOM).min(cores as u64) as usize;
+    memory::share_heaps(threads);
+    // `ulimit -u` may leave room for only some.
+    let counts = std::iter::successors(Some(threads), |count| Some(count / 2));
+    let pool = |count| ThreadPoolBuilder::new().num_threads(count).build().ok();
+    counts.take_while(|&count| count > 1).find_map(pool)
 });
 
 /// What `work` makes of each item, in order.

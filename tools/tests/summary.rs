@@ -149,7 +149,8 @@ fn each_reason_for_missing_calls_is_told_and_makes_the_log_incomplete() {
         assert_has(&summary, &json!({"job": {"complete": false}}));
         assert_has(&summary["gaps"][0], &json!({"reason": gap.counter().name(), "count": 3}));
         let sentence = summary["gaps"][0]["sentence"].as_str().unwrap();
-        assert!(sentence.starts_with("Calls may be missing: ") && sentence.contains(" 3 "));
+        let has_count = sentence.contains(" 3 ") || *gap == logfile::Gap::ForeignFileSystem;
+        assert!(sentence.starts_with("Calls may be missing: ") && has_count);
         for command in ["summary", "diagnose"] {
             let (screen, _) = desk.run(&[command, "logs/job.iolens"], 0);
             assert!(screen.replace("\n  ", " ").contains(sentence), "{screen}");

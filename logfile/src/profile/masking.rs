@@ -8,7 +8,9 @@ use secrets::Secrets;
 
 use super::{combine_records, merge_records};
 use crate::container::Block;
-use crate::{Error, Job, Layout, Mount, Profile, Record, Row, Selections, Table, Trace, wire};
+use crate::{
+    Allowance, Error, Job, Layout, Mount, Profile, Record, Row, Selections, Table, Trace, wire,
+};
 
 impl Job {
     /// Masks its command and its mounts. `secrets` learns those of the command.
@@ -115,12 +117,13 @@ pub(super) struct Screen<'a> {
     /// Without them it looks for nothing.
     pub secrets: Option<&'a Secrets>,
     pub has_found: bool,
+    pub allowance: Allowance,
 }
 
 impl Screen<'_> {
     /// As [`Table::from_blocks`].
     pub fn table<R: Named>(&mut self, blocks: Vec<Block>) -> Result<Table<R>, Error> {
-        Table::from_blocks_with(blocks, |row: &R, previous| {
+        Table::from_blocks_with(blocks, &mut self.allowance, |row: &R, previous| {
             let Some(secrets) = self.secrets.filter(|_| !self.has_found) else { return };
             let follows = |name: &[u8], clean: &[u8]| {
                 !name.is_empty()

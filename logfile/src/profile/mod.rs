@@ -13,16 +13,17 @@ use secrets::Secrets;
 use self::masking::Screen;
 use crate::container::{self, Block, Tag};
 use crate::{
-    Counter, Counters, DeviceRecord, Error, Gap, GpuSamples, Job, Kind, Layer, Layout, Losses,
-    NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankProfile, Record, Resolution, Rpcs,
-    Selections, TRACE_BUDGET, Table, TableBuilder, Timeline, Trace, budget, compare_paths, rank,
-    trace, wire,
+    Allowance, Counter, Counters, DeviceRecord, Error, Gap, GpuSamples, Job, Kind, Layer, Layout,
+    Losses, NameSet, NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankProfile, Record,
+    Resolution, Rpcs, Selections, TRACE_BUDGET, Table, TableBuilder, Timeline, Trace, budget,
+    compare_paths, rank, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
 const PARTS: Tag = *b"PART";
 const LOSSES: Tag = *b"LOSS";
 const TIMELINE: Tag = *b"TIME";
+const FOLDED: Tag = *b"FOLD";
 pub(crate) const RANKS: Tag = *b"RANK";
 pub(crate) const RECORDS: Tag = *b"FILE";
 pub(crate) const DEVICES: Tag = *b"DEVS";
@@ -49,6 +50,8 @@ pub struct Profile {
     pub ranks: Table<RankProfile>,
     /// The records, by name, then layer, then rank.
     pub records: Table<Record>,
+    /// The files that were folded into pools, where all that is added of them must go too.
+    pub folded: NameSet,
     /// What each rank did with its accelerators.
     pub devices: Table<DeviceRecord>,
     /// The samples of its GPUs.
@@ -109,8 +112,11 @@ impl Profile {
         self.traces.merge(other.traces, Trace::merge);
         self.fit_traces(TRACE_BUDGET);
         let world = self.job.ranks;
-        let records = merge_records(take(&mut self.records), other.records, world);
-        self.records = budget::fit(records, budget, world);
+        let ours = budget::follow(take(&mut self.records), &other.records, &other.folded, world);
+        let theirs = budget::follow(other.records, &ours, &self.folded, world);
+        self.folded.merge(other.folded);
+        let records = merge_records(ours, theirs, world);
+        self.records = budget::fit(records, budget, &mut self.folded, world);
         budget::prune(&mut self.layouts, |layout| &layout.name, &self.records, budget);
         budget::prune(&mut self.selections, |shapes| &shapes.name, &self.records, budget);
     }
@@ -139,9 +145,11 @@ impl Profile {
         }
     }
 
-    /// Folds the records that `folds` picks into the pools of their folders.
+    /// Folds the records that `folds` picks into the pools of their folders. It must pick all of a
+    /// file's records, or none.
     pub fn fold_records(&mut self, folds: impl FnMut(&Record) -> bool) {
-        self.records = budget::fold(take(&mut self.records), folds, self.job.ranks);
+        self.records =
+            budget::fold(take(&mut self.records), folds, &mut self.folded, self.job.ranks);
         budget::prune(&mut self.layouts, |layout| &layout.name, &self.records, 0);
         budget::prune(&mut self.selections, |shapes| &shapes.name, &self.records, 0);
     }
@@ -163,6 +171,7 @@ impl Profile {
             parts,
             losses,
             timeline,
+            folded: take(&mut self.folded),
             secrets: self.secrets.clone(),
             ..Profile::default()
         }
@@ -308,7 +317,9 @@ impl Profile {
             (LOSSES, Block::of(&self.losses)),
             (TIMELINE, Block::of(&self.timeline)),
         ];
-        let sections: Vec<(Tag, &Block)> = (values.iter().map(|(tag, block)| (*tag, block)))
+        let folded = (!self.folded.is_empty()).then(|| (FOLDED, Block::of(&self.folded)));
+        let sections: Vec<(Tag, &Block)> = (values.iter().chain(&folded))
+            .map(|(tag, block)| (*tag, block))
             .chain(self.ranks.sections(RANKS))
             .chain(self.records.sections(RECORDS))
             .chain(self.devices.sections(DEVICES))
@@ -340,23 +351,33 @@ impl Profile {
 
     /// Reads a log, and checks all of it. Sections of later releases are passed over.
     pub fn from_bytes(file: &[u8]) -> Result<Profile, Error> {
-        Profile::read(file, None)
+        Profile::read(file, None, Allowance::UNLIMITED)
     }
 
     /// The same with its secrets masked. Its writer may have had fewer rules, or known fewer values.
     pub fn from_bytes_masked(file: &[u8], secrets: &Secrets) -> Result<Profile, Error> {
-        Profile::read(file, Some(secrets))
+        Profile::read(file, Some(secrets), Allowance::UNLIMITED)
     }
 
-    fn read(file: &[u8], secrets: Option<&Secrets>) -> Result<Profile, Error> {
+    /// The same for a log that anyone may have made. It is refused if it passes its [`Allowance`].
+    pub fn from_untrusted(file: &[u8]) -> Result<Profile, Error> {
+        Profile::read(file, Some(&Secrets::default()), Allowance::for_file(file.len()))
+    }
+
+    fn read(
+        file: &[u8],
+        secrets: Option<&Secrets>,
+        mut allowance: Allowance,
+    ) -> Result<Profile, Error> {
         let mut profile = Profile::default();
         let (mut job, mut tables) = (None, BTreeMap::<Tag, Vec<Block>>::new());
         for section in container::read(file)? {
             match section? {
-                (JOB, block) => job = Some(block.value()?),
-                (PARTS, block) => profile.parts = block.value()?,
-                (LOSSES, block) => profile.losses = block.value()?,
-                (TIMELINE, block) => profile.timeline = block.value()?,
+                (JOB, block) => job = Some(allowance.job(&block)?),
+                (PARTS, block) => profile.parts = allowance.value(&block)?,
+                (LOSSES, block) => profile.losses = allowance.value(&block)?,
+                (TIMELINE, block) => profile.timeline = allowance.value(&block)?,
+                (FOLDED, block) => profile.folded = allowance.value(&block)?,
                 (tag, block) => tables.entry(tag).or_default().push(block),
             }
         }
@@ -368,14 +389,15 @@ impl Profile {
             profile.secrets.clone_from(secrets);
             profile.mask_head();
         }
-        let mut screen = Screen { secrets: secrets.and(Some(&profile.secrets)), has_found: false };
+        let mut screen =
+            Screen { secrets: secrets.and(Some(&profile.secrets)), has_found: false, allowance };
         let mut blocks = |tag| tables.remove(&tag).unwrap_or_default();
-        profile.ranks = Table::from_blocks(blocks(RANKS))?;
+        profile.ranks = Table::from_blocks(blocks(RANKS), &mut screen.allowance)?;
         profile.records = screen.table(blocks(RECORDS))?;
-        profile.devices = Table::from_blocks(blocks(DEVICES))?;
-        profile.gpus = Table::from_blocks(blocks(GPUS))?;
-        profile.nodes = Table::from_blocks(blocks(NODES))?;
-        profile.rpcs = Table::from_blocks(blocks(RPCS))?;
+        profile.devices = Table::from_blocks(blocks(DEVICES), &mut screen.allowance)?;
+        profile.gpus = Table::from_blocks(blocks(GPUS), &mut screen.allowance)?;
+        profile.nodes = Table::from_blocks(blocks(NODES), &mut screen.allowance)?;
+        profile.rpcs = Table::from_blocks(blocks(RPCS), &mut screen.allowance)?;
         profile.layouts = screen.table(blocks(LAYOUTS))?;
         profile.selections = screen.table(blocks(SELECTIONS))?;
         profile.traces = screen.table(blocks(TRACES))?;
@@ -394,7 +416,7 @@ impl Profile {
     /// enough, if they reach the end of its first section.
     pub fn job_from_bytes(file: &[u8]) -> Result<Job, Error> {
         match container::first_section(file)? {
-            (JOB, block) => block.value(),
+            (JOB, block) => Allowance::for_file(0).job(&block),
             _ => Err(NO_JOB),
         }
     }

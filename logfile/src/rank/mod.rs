@@ -93,8 +93,18 @@ pub(crate) fn is_dense(world: u32) -> bool {
 }
 
 impl Row for RankProfile {
+    const BYTE_WEIGHT: u64 = 1;
+
     fn order(&self, other: &Self) -> Ordering {
         self.rank.cmp(&other.rank)
+    }
+
+    /// A dense row has next to no bytes, and each of its numbers is slow to decode.
+    fn weight(&self) -> u64 {
+        let hosts = self.hosts.iter().map(|host| 64 + 8 * host.len());
+        let totals = self.totals.values().map(|of| 128 + 16 * of.nonzero().count());
+        let series = self.timeline.0.values().map(|series| 64 + 4 * series.parts().2.len());
+        hosts.chain(totals).chain(series).sum::<usize>() as u64
     }
 
     fn put(&self, out: &mut Vec<u8>, context: &mut Context) {

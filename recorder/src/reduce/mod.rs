@@ -12,7 +12,7 @@ mod tree;
 use alloc::vec::Vec;
 use core::panic::UnwindSafe;
 
-use logfile::{Confluence, Profile, RECORD_BUDGET, Record, container};
+use logfile::{Confluence, NameSet, Profile, RECORD_BUDGET, Record, container};
 
 use crate::sys::workshop;
 use survey::{Plan, Survey};
@@ -72,12 +72,13 @@ impl<T: Transport> Tree<T> {
         budget: usize,
         open: impl FnOnce(Profile) -> Option<S> + UnwindSafe,
     ) -> Result<Option<S>, T::Error> {
-        let (mut head, mut round) = (None, 0);
+        let (mut head, mut round) = (None::<Profile>, 0);
         let agreed = loop {
             let earlier_head = head.take();
             let survey = workshop::run(|| {
                 let mut profile = profile?;
-                let own_head = earlier_head.unwrap_or_else(|| profile.take_head());
+                let mut own_head = profile.take_head();
+                earlier_head.into_iter().for_each(|earlier| own_head.merge(earlier));
                 Some((Survey::of(&profile, own_head), profile))
             });
             let (survey, surveyed) = survey.flatten().unzip();
@@ -85,9 +86,13 @@ impl<T: Transport> Tree<T> {
             profile = surveyed;
             let fold = agreed.as_ref().and_then(|(plan, shared)| Some((plan.fold?, shared)));
             let Some((fold, shared)) = fold.filter(|_| round < MAX_ROUNDS) else { break agreed };
+            let wanted =
+                workshop::run(|| Some(fold.wanted(profile.as_ref()?, shared.as_ref()?, round)));
+            let kept = self.unite(wanted.flatten())?;
             profile = workshop::run(|| {
-                let (mut profile, shared) = profile.zip(shared.as_ref())?;
-                fold.apply(&mut profile, shared, round);
+                let (mut profile, kept): (_, NameSet) =
+                    (profile?, postcard::from_bytes(&kept).ok()?);
+                profile.fold_records(|record| !kept.has(record));
                 Some(profile)
             })
             .flatten();
@@ -116,6 +121,17 @@ impl<T: Transport> Tree<T> {
             sink.is_some()
         })?;
         Ok(sink.filter(|_| is_whole))
+    }
+
+    /// Gives all ranks the union of their sets, encoded; or nothing, if one had none.
+    fn unite(&mut self, own: Option<NameSet>) -> Result<Vec<u8>, T::Error> {
+        let encode = |set: NameSet| postcard::to_allocvec(&set).ok();
+        let combine = |mut set: NameSet, message: Vec<u8>| {
+            set.merge(postcard::from_bytes(&message).ok()?);
+            Some(set)
+        };
+        let union = self.gather(own, combine, encode)?;
+        self.broadcast(workshop::run(|| encode(union?)).flatten().unwrap_or_default())
     }
 
     /// Gathers the survey, and gives all ranks the plan, unless one has failed. Rank 0 also gets the

@@ -3,7 +3,9 @@
 
 use alloc::vec::Vec;
 
-use logfile::{Profile, Record, Resolution, Series, TRACE_BUDGET, Trace, WallTime, bin_width};
+use logfile::{
+    NameSet, Profile, Record, Resolution, Series, TRACE_BUDGET, Trace, WallTime, bin_width,
+};
 use serde::{Deserialize, Serialize};
 
 /// The most records of a rank that are tested for being shared by all.
@@ -19,6 +21,12 @@ fn fingerprint(record: &Record) -> Print {
     xxhash_rust::xxh3::xxh3_64_with_seed(&record.name, seed).to_be_bytes()
 }
 
+/// The same for a file in any layer.
+fn file_print(record: &Record) -> Print {
+    let seed = 1 << 9 | u64::from(record.kind.is_pooled());
+    xxhash_rust::xxh3::xxh3_64_with_seed(&record.name, seed).to_be_bytes()
+}
+
 /// Whether the record's file is among the prints in `sorted`.
 pub fn is_among(sorted: &[u8], record: &Record) -> bool {
     sorted.as_chunks().0.binary_search(&fingerprint(record)).is_ok()
@@ -28,9 +36,14 @@ pub fn is_among(sorted: &[u8], record: &Record) -> bool {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Specimen {
     print: Print,
-    /// The most time that a rank spent on it.
+    /// The most time that a rank spent on it in one layer.
     cost: u64,
-    is_shared: bool,
+    /// A bit for each layer that has a record of it.
+    layers: u32,
+}
+
+fn records_of<'a>(files: impl IntoIterator<Item = &'a Specimen>) -> f64 {
+    files.into_iter().map(|file| f64::from(file.layers.count_ones())).sum()
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -50,18 +63,20 @@ impl Figures {
         self.sample.dedup_by(|repeat, kept| {
             let is_same = repeat.print == kept.print;
             if is_same {
-                (kept.cost, kept.is_shared) = (kept.cost.max(repeat.cost), true);
+                kept.cost = kept.cost.max(repeat.cost);
+                kept.layers |= repeat.layers;
             }
             is_same
         });
         self.sample.truncate(SAMPLE);
     }
 
-    /// About how many records are left once each file has one.
+    /// About how many records are left once each file has one in each of its layers.
     fn files(&self) -> f64 {
+        let records = records_of(&self.sample);
         match self.sample.get(SAMPLE - 1) {
-            None => self.sample.len() as f64,
-            Some(last) => SAMPLE as f64 * (u64::MAX as f64 / u64::from_be_bytes(last.print) as f64),
+            None => records,
+            Some(last) => records * (u64::MAX as f64 / u64::from_be_bytes(last.print) as f64),
         }
     }
 }
@@ -83,13 +98,14 @@ impl Survey {
         let mut figures = Figures { records: records as u64, has_untested, ..Figures::default() };
         let (mut shared, mut bar) = (Vec::with_capacity(records.min(MAX_SHARED)), [u8::MAX; 8]);
         for record in profile.records.iter() {
-            let print = fingerprint(&record);
             if shared.len() < MAX_SHARED {
-                shared.push(print);
+                shared.push(fingerprint(&record));
             }
+            let print = file_print(&record);
             if print <= bar {
                 let cost = record.counters.io_time();
-                figures.sample.push(Specimen { print, cost, is_shared: false });
+                let layers = 1 << (record.layer.0 % 32);
+                figures.sample.push(Specimen { print, cost, layers });
             }
             if figures.sample.len() == 2 * SAMPLE {
                 figures.trim_sample();
@@ -173,45 +189,46 @@ pub struct Plan {
     pub traces: Option<TraceCut>,
 }
 
-/// Which records fold into their folders' pools. A rank knows only its own cost of a file, so lots
-/// are drawn by name where that does not decide: all of a file's ranks draw the same.
+/// Which files keep their names. A rank knows only its own cost of a file, so each says which it
+/// wants, and all keep those that any wants. The others fold into their folders' pools.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Fold {
-    /// What costs more stays.
-    high: u64,
-    /// What costs less folds.
-    low: u64,
-    /// Of the rest, this many in 2³² stay.
+    /// What costs more is wanted.
+    limit: u64,
+    /// Of what costs just that, this many in 2³² are. All of a file's ranks draw the same lot.
     lots: u32,
     spares_shared: bool,
 }
 
 impl Fold {
-    /// The rule that keeps a `share` of the files.
+    /// The rule that keeps a `share` of the records.
     fn keeping(share: f64, sample: &[Specimen]) -> Fold {
-        let mut costs: Vec<u64> = sample.iter().map(|specimen| specimen.cost).collect();
-        costs.sort_unstable_by(|a, b| b.cmp(a));
-        let wanted = share * costs.len() as f64;
-        let nth = |place: f64| costs.get(place as usize).copied().unwrap_or(0);
-        // By cost alone, a shared file would keep its slowest ranks and lose the others.
-        let are_shared = 4 * sample.iter().filter(|of| of.is_shared).count() > sample.len();
-        let (high, low) =
-            if are_shared { (nth(wanted / 16.0), 0) } else { (nth(wanted), nth(wanted)) };
-        let sure = costs.partition_point(|&cost| cost > high) as f64;
-        let open = costs.partition_point(|&cost| cost >= low) as f64 - sure;
+        let mut ranked = sample.to_vec();
+        ranked.sort_unstable_by_key(|file| core::cmp::Reverse(file.cost));
+        let (wanted, mut sum) = (share * records_of(sample), 0.0);
+        let last = ranked.iter().find(|&file| {
+            sum += records_of([file]);
+            sum > wanted
+        });
+        let limit = last.map_or(0, |file| file.cost);
+        let sure = records_of(sample.iter().filter(|file| file.cost > limit));
+        let open = records_of(sample.iter().filter(|file| file.cost == limit));
         let lots = ((wanted - sure) / open.max(1.0) * f64::from(u32::MAX)) as u32;
-        Fold { high, low, lots, spares_shared: false }
+        Fold { limit, lots, spares_shared: false }
     }
 
-    /// Folds what the rule does not keep. `shared` has the prints of all ranks' files.
-    pub fn apply(self, profile: &mut Profile, shared: &[u8], round: u32) {
-        profile.fold_records(|record| {
+    /// The files that a rank wants to keep. `shared` has the prints of all ranks' files.
+    pub fn wanted(self, profile: &Profile, shared: &[u8], round: u32) -> NameSet {
+        let is_wanted = |record: &Record| {
             let cost = record.counters.io_time();
             // The sample has the least prints, and an earlier round has kept its own winners.
-            let lot = xxhash_rust::xxh3::xxh3_64_with_seed(&record.name, !u64::from(round)) as u32;
-            let stays = cost > self.high || (cost >= self.low && lot < self.lots);
-            !(stays || self.spares_shared && is_among(shared, record))
-        });
+            let lot = || xxhash_rust::xxh3::xxh3_64_with_seed(&record.name, !u64::from(round));
+            cost > self.limit
+                || (cost == self.limit && (lot() as u32) < self.lots)
+                || (self.spares_shared && is_among(shared, record))
+        };
+        let wanted = profile.records.iter().filter(is_wanted);
+        wanted.map(|record| NameSet::hash(&record)).collect::<Vec<_>>().into()
     }
 }
 

@@ -177,7 +177,7 @@ fn then_the_cheapest_files_fold_and_a_file_of_all_ranks_stays() {
 }
 
 #[test]
-fn files_of_several_ranks_mostly_fold_or_stay_whole() {
+fn files_of_several_ranks_fold_or_stay_whole() {
     let of = |rank: u32| {
         let files = (0..3000u64).filter(|nth| nth % 4 != u64::from(rank));
         profile(
@@ -188,7 +188,73 @@ fn files_of_several_ranks_mostly_fold_or_stay_whole() {
     };
     let log = reduce((0..4).map(of).collect(), 1000);
     let whole = log.records.iter().filter(|record| record.spread().ranks == 3).count();
-    assert!(whole > 700, "{whole}");
+    assert!(whole > 700 && whole == log.records.len() - 1, "{whole}");
+}
+
+/// Each of three ranks has 1,000 files of its own. Rank 0 spends long on 50 more, and rank 1 a moment.
+fn unevenly_shared() -> Vec<Profile> {
+    let of = |rank: u32| {
+        let own = (0..1000).map(|nth| (format!("/out/{rank}.{nth}"), 10 + nth));
+        let costs = [5000, 1].get(rank as usize).copied();
+        let shared = (0..50).filter_map(|nth| Some((format!("/out/shared{nth}"), costs?)));
+        profile(rank, 3, own.chain(shared))
+    };
+    (0..3).map(of).collect()
+}
+
+fn bytes_of_shared(log: &Profile) -> Vec<u64> {
+    let shared = log.records.iter().filter(|record| record.name.starts_with(b"/out/shared"));
+    let mut bytes = BTreeMap::<_, u64>::new();
+    shared.for_each(|of| *bytes.entry(of.name).or_default() += of.counters[Counter::BytesWritten]);
+    bytes.into_values().collect()
+}
+
+#[test]
+fn a_file_that_one_rank_keeps_has_the_bytes_of_all() {
+    assert_eq!(bytes_of_shared(&reduce(unevenly_shared(), 1000)), [5001; 50]);
+}
+
+#[test]
+fn a_file_keeps_all_its_layers_or_none() {
+    let of = |rank: u32| {
+        let mut own = profile(rank, 2, (0..1000).map(|nth| (format!("/{rank}.{nth}"), 10 + nth)));
+        let above = own
+            .records
+            .iter()
+            .map(|record| Record::new(record.name, Kind::FILE, Layer::MPIIO, Rank(rank)));
+        own.merge(Profile { records: above.collect(), ..Profile::default() });
+        own
+    };
+    let mut merged = of(0);
+    merged.merge_within(of(1), 3000);
+    for log in [merged, run([0, 1].map(|rank| Some(of(rank))).into(), 3000, None).unwrap()] {
+        let names = |layer| {
+            Vec::from_iter(log.records.iter().filter(|of| of.layer == layer).map(|of| of.name))
+        };
+        assert!((2400..=3000).contains(&log.records.len()), "{}", log.records.len());
+        assert_eq!(names(Layer::POSIX), names(Layer::MPIIO));
+    }
+}
+
+#[test]
+fn what_comes_later_of_a_folded_file_goes_to_its_pool_too() {
+    let [first, second, third] = unevenly_shared().try_into().unwrap();
+    let mut merged = second.clone();
+    merged.merge_within(third.clone(), 1000);
+    let without_first = [profile(0, 3, []), second, third].into();
+    for early in [merged, reduce(without_first, 1000)] {
+        let early = Profile::from_bytes(&early.to_bytes()).unwrap();
+        for (mut log, more) in [(early.clone(), first.clone()), (first.clone(), early)] {
+            log.merge(more);
+            assert_eq!(bytes_of_shared(&log), []);
+            let bytes = log.records.iter().map(|record| record.counters[Counter::BytesWritten]);
+            assert_eq!(bytes.sum::<u64>(), log.totals()[&Layer::POSIX][Counter::BytesWritten]);
+            assert_eq!(
+                log.records.iter().filter(|of| of.name.starts_with(b"/out/0.")).count(),
+                1000
+            );
+        }
+    }
 }
 
 #[test]

@@ -81,11 +81,10 @@ impl Run {
 fn was_cut_short(profile: &logfile::Profile, analysis: &Analysis) -> bool {
     let command = &profile.job.command;
     let mut killed = profile.losses.killed.iter();
-    let processes = &analysis.processes;
-    let is_command = killed
-        .any(|process| (process.rank, process.pid) == (command.rank, command.pid))
-        || processes[Counter::KilledProcesses] >= processes[Counter::Processes].max(1);
-    (is_command && !analysis.is_complete) || !profile.pending_hosts().is_empty()
+    killed.any(|process| (process.rank, process.pid) == (command.rank, command.pid))
+        || analysis.processes[Counter::KilledProcesses]
+            >= analysis.processes[Counter::Processes].max(1)
+        || !profile.pending_hosts().is_empty()
 }
 
 /// Prints the table.

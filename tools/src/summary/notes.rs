@@ -15,7 +15,7 @@ pub fn notes(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) ->
         origin.map(Origin::notes).unwrap_or_default(),
         unseen(analysis),
         transfers::notes(profile, analysis),
-        coarsened(analysis),
+        coarsened(profile, analysis),
     ]
     .concat()
 }
@@ -122,7 +122,7 @@ fn unseen(analysis: &Analysis) -> Vec<String> {
     notes
 }
 
-fn coarsened(analysis: &Analysis) -> Vec<String> {
+fn coarsened(profile: &Profile, analysis: &Analysis) -> Vec<String> {
     let mut notes = Vec::new();
     if !analysis.pooled.is_empty() {
         notes.push(format!(
@@ -130,6 +130,13 @@ fn coarsened(analysis: &Analysis) -> Vec<String> {
              pooled. Totals are exact, but those files are neither named nor counted as files.",
             some_of(analysis.pooled.iter().map(|folder| text::escape(folder)))
         ));
+    }
+    // The log then knows of no names, or not of all, that its pools stand for.
+    if !analysis.pooled.is_empty() && (profile.folded.is_empty() || profile.folded.is_full()) {
+        notes.push(
+            "A file that is named there may have more calls in the pool, from other processes."
+                .into(),
+        );
     }
     if analysis.pooled_failures > 0 {
         notes.push(format!(

@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 use anyhow::{Error, Result, anyhow, ensure};
+use logfile::Allowance;
 use recorder::job::RANK_LIMIT;
 use secrets::Secrets;
 
@@ -252,17 +253,23 @@ impl<'a> Archive<'a> {
         Ok(Archive { file, secrets: job.mask(), job, header })
     }
 
+    /// What may be spent on its records. Each is given a copy of its name, which the log has once.
+    pub(super) fn allowance(&self) -> Allowance {
+        Allowance::for_file(self.file.len())
+    }
+
     /// The names. Of several for one id, the first that is not empty counts.
     pub(super) fn names(&self) -> Result<Names> {
         let (header, mut names) = (&self.header, Names::new());
         let mut stream = Stream::new(header, self.file, header.names, "table of names".into(), 1)?;
-        let mut clean = Vec::new();
+        let (mut clean, mut allowance) = (Vec::new(), self.allowance());
         while !stream.is_at_end()? {
             let id = stream.word()?;
             let mut name = match header.format {
                 Format::V3_00 => stream.counted_name(NAME_LIMIT)?,
                 _ => stream.terminated_name(NAME_LIMIT)?,
             };
+            allowance.charge_row(Allowance::of_name(&name))?;
             let known = names.entry(id).or_default();
             name.truncate(until_nul(&name).len());
             let shared = name.iter().zip(&clean).take_while(|(a, b)| a == b).count();

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use logfile::Rank;
 
 use super::stream::Stream;
-use super::{Archive, Section, until_nul};
+use super::{Archive, Names, Section, until_nul};
 use crate::darshan::layout::{self, FileModule, HEATMAP, LUSTRE, Module, POSIX, TraceModule};
 
 /// The most bins of a heat map, and the most components or stripes of a file. Darshan stops at 200
@@ -120,13 +120,22 @@ impl<'a> Archive<'a> {
     }
 
     /// Reads every record once, so that no later pass can fail.
-    pub(in crate::darshan) fn check(&self) -> Result<()> {
-        fn drain<T>(mut entries: impl Iterator<Item = Result<T>>) -> Result<()> {
-            entries.try_for_each(|entry| entry.map(drop))
+    pub(in crate::darshan) fn check(&self, names: &Names) -> Result<()> {
+        let mut allowance = self.allowance();
+        // Each of so many `values` is printed with the record's name, and takes no memory.
+        let mut charge = |id: u64, values: usize| -> Result<()> {
+            let name = names.get(&id).map_or(0, |name| name.len());
+            Ok(allowance.charge_row((name * (1 + values / 64)) as u64)?)
+        };
+        for module in layout::FILE_MODULES {
+            self.file_records(module).try_for_each(|it| it.and_then(|it| charge(it.id, 64)))?;
         }
-        layout::FILE_MODULES.iter().try_for_each(|of| drain(self.file_records(of)))?;
-        layout::TRACE_MODULES.into_iter().try_for_each(|of| drain(self.traces(of)))?;
-        drain(self.stripings()).and_then(|()| drain(self.heatmaps()))
+        for module in layout::TRACE_MODULES {
+            self.traces(module).try_for_each(|it| it.and_then(|it| charge(it.id, 0)))?;
+        }
+        let stripes = |of: &Striping| of.targets.len() + 8 * of.components.len();
+        self.stripings().try_for_each(|it| it.and_then(|it| charge(it.id, stripes(&it.body))))?;
+        self.heatmaps().try_for_each(|it| it.and_then(|it| charge(it.id, 2 * it.body.read.len())))
     }
 
     fn version(&self, module: Module) -> u32 {

@@ -68,7 +68,7 @@ impl Files {
                 }
                 files.has_shared |= entry.rank.is_none();
                 let rank = entry.rank.or((archive.job.ranks == 1).then_some(Rank(0)));
-                files.rows.push(Row { name: names.intern(entry.id), rank, codec, present, at });
+                files.rows.push(Row { name: names.intern(entry.id)?, rank, codec, present, at });
             }
         }
         Ok(files)
@@ -98,33 +98,33 @@ impl Files {
     /// The model's records. `visit` sees each of Darshan's, before those of one name are joined.
     pub fn table(
         &self,
-        names: &NameOrder,
+        names: &mut NameOrder,
         places: &Places,
         job: &Job,
         mut visit: impl FnMut(&Record),
-    ) -> Table<Record> {
+    ) -> Result<Table<Record>> {
         let layer = |row: &Row| self.codecs[usize::from(row.codec)].module.layer;
         let key = |row: &Row| (places.of(row.name), layer(row), row.rank);
         let mut sorted: Vec<_> = self.rows.iter().map(|row| (key(row), row)).collect();
         sorted.sort_by_key(|&(key, _)| key);
         let mut table = TableBuilder::default();
         for equals in sorted.chunk_by(|a, b| a.0 == b.0) {
-            let records = equals.iter().map(|&(_, row)| {
+            let mut joined: Option<Record> = None;
+            for &(_, row) in equals {
                 let (mut record, former) = self.decode(row, job);
                 record.name = names.get(row.name).to_vec();
                 if former != 0 {
-                    record.renamed_from = names.find(former).unwrap_or_default().to_vec();
+                    record.renamed_from = names.former(former)?;
                 }
                 visit(&record);
-                record
-            });
-            let joined = records.reduce(|mut all, record| {
-                all.add_counts(&record);
-                all
-            });
+                match &mut joined {
+                    Some(all) => all.add_counts(&record),
+                    None => joined = Some(record),
+                }
+            }
             joined.iter().for_each(|record| table.push(record));
         }
-        table.finish()
+        Ok(table.finish())
     }
 
     /// The records of single ranks, by rank and without names.

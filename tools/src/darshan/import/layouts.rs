@@ -21,7 +21,7 @@ pub fn read(archive: &Archive, names: &mut NameOrder) -> Result<Layouts> {
         let entry = entry?;
         let layout = Layout { name: Vec::new(), components: components(&entry.body) };
         if !layout.components.is_empty() {
-            layouts.entry(names.intern(entry.id)).or_default().merge(&layout);
+            layouts.entry(names.intern(entry.id)?).or_default().merge(&layout);
         }
     }
     Ok(Layouts(layouts))

@@ -9,10 +9,10 @@ mod traces;
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use logfile::{
     Command, Counter, Counters, Identity, Job, Layer, Mount, NANOS_PER_SECOND, Profile, Rank,
-    RankProfile, Scheduler, Table, WallTime,
+    RankProfile, Row, Scheduler, Table, TableBuilder, WallTime,
 };
 
 use super::decode::{Archive, JobRecord};
@@ -27,6 +27,9 @@ use timelines::Timelines;
 
 /// No time is later, so that sums of a few never overflow. It is in the year 2116.
 const LATEST: i64 = 1 << 62;
+/// What the rows of all ranks may weigh in a log of any size. A few shared records stand for them
+/// all, in a real log too: this is enough for a million ranks that used three layers.
+const RANKS_WEIGHT: u64 = 3 << 30;
 
 /// The job of a Darshan log, given its first 16 KiB.
 pub fn job_of(start: &[u8]) -> Result<Job> {
@@ -37,7 +40,7 @@ pub fn job_of(start: &[u8]) -> Result<Job> {
 pub fn profile_of(file: &[u8]) -> Result<(Profile, Origin)> {
     let archive = Archive::open(file)?;
     let (mut job, mut origin) = (job(&archive), origin(&archive));
-    let mut names = NameOrder::new(archive.names()?);
+    let mut names = NameOrder::new(archive.names()?, archive.allowance());
     let files = Files::read(&archive, &mut names)?;
     job.command.without_mpi &= !files.has_shared();
     let layouts = layouts::read(&archive, &mut names)?;
@@ -48,10 +51,10 @@ pub fn profile_of(file: &[u8]) -> Result<(Profile, Origin)> {
     timelines.add_traces(&traces, files.bytes_by_layer());
     let places = names.places();
     let mut shares = Shares::new(job.ranks);
-    let records = files.table(&names, &places, &job, |record| {
+    let records = files.table(&mut names, &places, &job, |record| {
         timelines.add_record(record);
         shares.add(record);
-    });
+    })?;
     origin.ranks_estimated = shares.is_estimate();
     origin.mixed_records = files.mixed;
     origin.timelines = timelines.sources();
@@ -62,7 +65,7 @@ pub fn profile_of(file: &[u8]) -> Result<(Profile, Origin)> {
         (Counter::PartialModules, origin.incomplete().len() as u64),
         (Counter::IncompleteSources, origin.is_of_incomplete_log().into()),
     ]);
-    let ranks = ranks(&job, &files, shares, timelines, &traces.hosts, &process);
+    let ranks = ranks(&job, &files, shares, timelines, &traces.hosts, &process, file.len())?;
     let (layouts, traces) = (layouts.table(&names, &places), traces.table(&names, &places));
     Ok((Profile { job, timeline, ranks, records, layouts, traces, ..Profile::default() }, origin))
 }
@@ -74,7 +77,8 @@ fn ranks(
     mut timelines: Timelines,
     hosts: &BTreeMap<Rank, String>,
     process: &Counters,
-) -> Table<RankProfile> {
+    file_size: usize,
+) -> Result<Table<RankProfile>> {
     let mut own = files.by_rank(job).peekable();
     let rank_profile = |(rank, mut totals): (Rank, BTreeMap<Layer, Counters>)| {
         let timeline = timelines.take_rank(rank, &totals);
@@ -85,7 +89,15 @@ fn ranks(
         let hosts = hosts.get(&rank).cloned().into_iter().collect();
         RankProfile { rank, hosts, start: job.start, end: job.end, totals, timeline }
     };
-    shares.by_rank().map(rank_profile).collect()
+    let allowed = (RANKS_WEIGHT + 1024 * file_size as u64) / u64::from(job.ranks);
+    let (mut table, mut spent) = (TableBuilder::default(), 0);
+    for (row, rows) in shares.by_rank().map(rank_profile).zip(1u64..) {
+        // The first ranks foretell the rest, and a look at every 64th is enough.
+        spent += if rows % 64 == 0 { 64 * row.weight() } else { 0 };
+        ensure!(rows < 4096 || spent <= allowed * rows, logfile::Error::Excessive);
+        table.push(&row);
+    }
+    Ok(table.finish())
 }
 
 /// Whether the job's times lack their fractions. A log that `darshan-convert` brought to the newest

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use logfile::compare_paths;
+use anyhow::Result;
+use logfile::{Allowance, compare_paths};
 
 use crate::darshan::decode::Names;
 
@@ -14,21 +15,35 @@ pub struct NameId(u32);
 pub struct NameOrder {
     ids: HashMap<u64, NameId>,
     names: Vec<Box<[u8]>>,
+    /// What is left for the rows that will repeat them.
+    allowance: Allowance,
 }
 
 impl NameOrder {
-    pub fn new(names: Names) -> Self {
+    pub fn new(names: Names, allowance: Allowance) -> Self {
         let named = names.into_iter().filter(|(_, name)| !name.is_empty());
         let (ids, names) = named.zip(0..).map(|((id, name), at)| ((id, NameId(at)), name)).unzip();
-        NameOrder { ids, names }
+        NameOrder { ids, names, allowance }
     }
 
     /// The number of a record's id. An id without a name gets one that tells it from the others.
-    pub fn intern(&mut self, id: u64) -> NameId {
-        *self.ids.entry(id).or_insert_with(|| {
+    pub fn intern(&mut self, id: u64) -> Result<NameId> {
+        let name = *self.ids.entry(id).or_insert_with(|| {
             self.names.push(format!("<record {id}>").into_bytes().into());
             NameId(self.names.len() as u32 - 1)
-        })
+        });
+        self.charge(name).map(|()| name)
+    }
+
+    /// Pays for one more row that has this name.
+    pub fn charge(&mut self, name: NameId) -> Result<()> {
+        Ok(self.allowance.charge_row(Allowance::of_name(&self.names[name.0 as usize]))?)
+    }
+
+    /// A copy of the name that a file had before, which is paid for.
+    pub fn former(&mut self, id: u64) -> Result<Vec<u8>> {
+        let Some(&name) = self.ids.get(&id) else { return Ok(Vec::new()) };
+        self.charge(name).map(|()| self.get(name).to_vec())
     }
 
     /// The name of a record's id, if it has one.

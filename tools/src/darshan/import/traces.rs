@@ -25,8 +25,11 @@ pub fn read(archive: &Archive, names: &mut NameOrder, job: &Job) -> Result<Trace
     for module in TRACE_MODULES {
         for entry in archive.traces(module) {
             let entry = entry?;
-            let key = (names.intern(entry.id), module.layer, entry.rank.unwrap_or_default());
+            let key = (names.intern(entry.id)?, module.layer, entry.rank.unwrap_or_default());
+            let rows = traces.events.len();
             traces.add(key, &entry.body, job);
+            // Each further thread has a row of its own.
+            (rows + 1..traces.events.len()).try_for_each(|_| names.charge(key.0))?;
         }
     }
     Ok(traces)

@@ -54,8 +54,8 @@ impl<'a> Listing<'a> {
     /// The error completes a sentence that starts with the file's name.
     pub fn of(bytes: &'a [u8]) -> Result<Self> {
         let archive = Archive::open(bytes)?;
-        archive.check()?;
-        Ok(Listing { names: archive.names()?, archive })
+        let names = archive.names()?;
+        archive.check(&names).map(|()| Listing { archive, names })
     }
 
     /// The modules that iolens does not read.

@@ -101,7 +101,7 @@ mod tests {
     }
 
     fn trailer(profile: &Profile, mounts: &[Mount]) -> String {
-        let record = encode(profile, None, Format::V3_41, 1, &Vec::from_iter(mounts));
+        let record = encode(profile, Format::V3_41, 1, &Vec::from_iter(mounts));
         assert!(record.len() < JOB_SIZE);
         String::from_utf8(record[56 + METADATA_SIZE..].to_vec()).unwrap()
     }

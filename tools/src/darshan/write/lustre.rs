@@ -8,6 +8,9 @@ use crate::darshan::layout::{LUSTRE_PATTERNS, POOL_SIZE, SHARED};
 use crate::darshan::units::fixed_text;
 use crate::darshan::{names, records};
 
+/// The most words that the copies of one layout take. Beyond that, one stands for all ranks.
+const MOST_REPEATED: usize = 1 << 18;
+
 /// Each layout with the ranks that get a record of it: those that have a record of its file.
 pub fn with_ranks(profile: &Profile) -> impl Iterator<Item = (Layout, BTreeSet<i64>)> {
     let mut files = profile.records.iter().peekable();
@@ -18,7 +21,9 @@ pub fn with_ranks(profile: &Profile) -> impl Iterator<Item = (Layout, BTreeSet<i
                 (record.name == layout.name).then(|| records::rank_of(&record, &profile.job)),
             );
         }
-        let is_of_all = ranks.is_empty() || ranks.contains(&SHARED);
+        let words: usize = layout.components.iter().map(|of| 8 + of.targets.len()).sum();
+        let is_of_all =
+            ranks.is_empty() || ranks.contains(&SHARED) || ranks.len() * words > MOST_REPEATED;
         (layout, if is_of_all { [SHARED].into() } else { ranks })
     })
 }
