@@ -113,6 +113,7 @@ survey() {
             want slurmd have_daemon slurmd
             want slurm-client have srun
             want iproute2 have_daemon ip
+            want e2fsprogs have_daemon mkfs.ext4
             ;;
         *)
             say "unknown target '$goal'; the targets are demo, examples, test, endurance, lint, bench, dist and release"
@@ -183,20 +184,20 @@ provide_nvidia_wheels() {
     fi
 }
 
-# Intel MPI, in a prefix of its own, since its mpirun must not be found in place of the system's.
-provide_intel_mpi() {
-    local prefix=.venv/intel-mpi wheels=(impi-rt==2021.18.1 impi-devel==2021.18.1)
-    local installed=$prefix/.installed
-    if [[ $(uname -m) != x86_64 || (-f $installed && $(<$installed) == "${wheels[*]}") ]]; then return; fi
-    say "installing Intel MPI into $prefix"
-    rm -rf $prefix
-    if .venv/bin/pip install --quiet --no-deps --no-warn-script-location --prefix $prefix "${wheels[@]}"; then
-        echo "${wheels[*]}" >$installed
-    elif [[ -n ${CI:-} ]]; then
-        exit 1
-    else
-        say "the tests that need it will be skipped"
+# User-mode Linux and the programs of an NFS server, in .venv/nfs. They are only unpacked, since
+# installing them would start that server on this machine.
+provide_nfs() {
+    local prefix=.venv/nfs archive
+    if [[ -f $prefix/.installed || $(uname -m) != x86_64 ]]; then return; fi
+    say "unpacking user-mode Linux and an NFS server into $prefix"
+    mkdir -p $prefix
+    if ! (cd $prefix && apt-get download -qq user-mode-linux nfs-kernel-server nfs-common rpcbind \
+        kmod libkmod2 keyutils libnfsidmap1 libwrap0 2>/dev/null); then
+        say "the tests on NFS will be skipped"
+        return
     fi
+    for archive in "$prefix"/*.deb; do dpkg-deb --extract "$archive" $prefix && rm "$archive"; done
+    touch $prefix/.installed
 }
 
 # provide_conda NAME PACKAGE...: an environment of conda-forge's packages in .venv/conda/NAME.
@@ -256,6 +257,7 @@ if [[ " $* " == *" test "* || " $* " == *" lint "* || " $* " == *" endurance "* 
 if [[ " $* " == *" test "* ]]; then provide_nvidia_wheels; fi
 if [[ " $* " == *" test "* ]]; then provide_intel_mpi; fi
 if [[ " $* " == *" test "* ]]; then provide_conda_environments; fi
+if [[ " $* " == *" test "* ]]; then provide_nfs; fi
 if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi
 if [[ " $* " == *" dist "* ]] && have micromamba; then provide_old_glibc; fi
 if [[ " $* " == *" release "* ]]; then provide_cross_rust; fi

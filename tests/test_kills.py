@@ -111,7 +111,7 @@ def kill_at_each_step(job, argv, *, options=()):
     assert len(points) > 15
     for name, n in sorted(points):
         argv_killed = [*strace, f"--inject={name}:signal=KILL:when={n}", *argv]
-        yield lambda killed=argv_killed: job.run(killed, preload=False, status=None)
+        yield lambda killed=argv_killed: job.run(killed, preload=False, status=None, may_warn=True)
 
 
 def test_recover_survives_a_kill_at_every_step(job, family):
@@ -198,6 +198,8 @@ def test_many_processes_with_no_spool_add_to_one_log_at_once(job, family, schedu
     env = {"IOLENS_SPOOL_DIR": str(job.root / "obstacle" / "spool"), **scheduler}
     (warning,) = job.run([family, "crowd", 40], env=env, may_warn=True).warnings
     assert "cannot use the spool" in warning
+    assert writes(job) == {"a": (40, 400)}
+    job.iolens("recover")
     assert_whole(job, {"a": (40, 400)})
 
 

@@ -142,6 +142,8 @@ def test_a_batch_scripts_200_copies_leave_one_log(job, shell_too):
     job.run(["bash", "-c", script, library()], preload=shell_too, env=batch)
     assert writers(job) == {f"{stem}{i + 1}": (0, 100) for stem in "ab" for i in range(100)}
     assert job.summary()["job"]["complete"]
+    # The last commands' parts wait beside the log.
+    job.iolens("recover")
     job.assert_tidy()
 
 

@@ -37,6 +37,11 @@ def read(job, *log):
     return summary["layers"]["posix"]["bytes_read"] / SIZE, summary["job"]["complete"]
 
 
+def assert_joined(job):
+    """The log is all that there is, but for the link to it."""
+    assert set(job.logs.iterdir()) == {job.log(), job.logs / ".launches-0"}
+
+
 def kills(step):
     """strace's options for a kill at each step of the command that was traced last."""
     calls = Counter(re.findall(r"^\d+ +(\w+)\(", step.trace.read_text(), re.MULTILINE))
@@ -46,13 +51,13 @@ def kills(step):
 
 def test_few_nodes_leave_one_whole_log_by_themselves(job, step_of):
     run_all(step_of(FEW), range(FEW))
-    assert list(job.logs.iterdir()) == [job.log()]
+    assert_joined(job)
     assert read(job, job.log()) == (FEW, True)
 
 
 @pytest.mark.parametrize("says_nodes", [True, False])
 def test_a_late_node_does_no_more_than_an_early_one(job, step_of, says_nodes):
-    step, costs = step_of(80, says_nodes=says_nodes), []
+    step, costs = step_of(81, says_nodes=says_nodes), []
     for first, probe in ((0, 40), (41, 79)):
         run_all(step, range(first, probe))
         step.run(probe, strace=[])
@@ -60,8 +65,12 @@ def test_a_late_node_does_no_more_than_an_early_one(job, step_of, says_nodes):
     # Where the launcher is silent, a node reads a listing's first page.
     assert costs[1].calls == costs[0].calls < 50
     assert costs[1].bytes < (2000 if says_nodes else 10_000)
-    assert read(job, job.log()) == (80, True)
-    assert list(job.logs.iterdir()) == [job.log()]
+    # The last to arrive joins all, if it can know that it is the last.
+    step.run(80)
+    assert read(job, job.log()) == (81, True)
+    if not says_nodes:
+        job.iolens("recover")
+    assert_joined(job)
 
 
 def test_a_save_lists_no_folder_but_its_nodes_own(job, step_of):
@@ -79,21 +88,24 @@ def test_a_save_counts_beside_its_nodes_earlier_part_until_its_last_comes(job, s
     step = step_of(1000)
     run_all(step, (0, 1))
     if joined:
-        assert read(job) == (2, False)
+        job.iolens("recover")
     with step.running(1):
         step.save(1)
         for save in job.logs.glob(".*/*.save"):
             os.utime(save, (0, 0))
         assert read(job) == (3, False)
     assert read(job) == (3, False)
-    assert list(job.logs.iterdir()) == [job.log()]
+    job.iolens("recover")
+    assert read(job) == (3, False)
+    assert_joined(job)
 
 
-def test_readers_that_join_at_once_while_nodes_deliver_add_each_part_once(job, step_of):
+def test_joins_and_readers_at_once_while_nodes_deliver_count_each_part_once(job, step_of):
     step = step_of(60)
     step.run(0)
     with ThreadPoolExecutor(3) as pool:
-        readers = [pool.submit(read, job, job.log()) for _ in range(9)]
+        look = lambda: job.iolens("recover") and read(job, job.log())  # noqa: E731
+        readers = [pool.submit(look) for _ in range(9)]
         run_all(step, range(1, 60))
         assert all(1 <= reader.result()[0] <= 60 for reader in readers)
     assert read(job, 7) == (60, True)
@@ -106,7 +118,7 @@ def test_recover_on_one_of_many_nodes_leaves_the_log_alone(job, step_of):
     with step.running(1) as task:
         task.kill()
     result = job.iolens("recover", env={"IOLENS_SPOOL_DIR": str(step.spool(1))})
-    assert "reading the log adds it" in result.stderr
+    assert "where readers find it" in result.stderr
     assert job.log().read_bytes() == before
     assert read(job) == (2, False)
 
@@ -129,21 +141,9 @@ def test_a_node_of_many_survives_a_kill_at_every_step(job, step_of):
         for strace in (kill, None):
             subprocess.run(step.on(1, recover, strace), capture_output=True)
         assert read(job) == (3, False), kill
-        assert list(job.logs.iterdir()) == [job.log()], kill
-
-
-def test_a_save_is_kept_though_another_node_died_as_it_looked_for_the_log(job, step_of):
-    step = step_of(1000)
-    run_all(step, (0, 1))
-    assert read(job) == (2, False)
-    step.run(2)
-    (hidden,) = job.logs.glob(".*.parts")
-    (hidden / "log.unproven").symlink_to("-")
-    with step.running(1):
-        step.save(1)
-        for save in hidden.glob("*.save"):
-            os.utime(save, (0, 0))
-        assert read(job) == (4, False)
+        job.iolens("recover")
+        assert read(job) == (3, False), kill
+        assert_joined(job)
 
 
 def test_rank_0s_node_adds_a_later_part_to_the_log_itself(job, step_of):
@@ -153,7 +153,7 @@ def test_rank_0s_node_adds_a_later_part_to_the_log_itself(job, step_of):
     assert read(job, shutil.copy(job.log(), job.root / "copy.iolens")) == (2, False)
 
 
-def test_a_reader_that_cannot_join_what_waits_says_so(job, step_of):
+def test_a_reader_that_cannot_trust_what_waits_says_so(job, step_of):
     run_all(step_of(1000), (0, 1))
     (hidden,) = job.logs.glob(".*.parts")
     # A folder that others may write is no more to be entered than another user's.

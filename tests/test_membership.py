@@ -21,7 +21,8 @@ def test_rank_0_finds_all_nodes_however_the_ranks_are_placed(job, nodes):
     result = run(job, need_mpi("openmpi"), nodes)
     assert result.warnings == [f"iolens: wrote {job.log()}"]
     assert job.summary()["layers"]["posix"]["bytes_written"] == 10 * len(nodes)
-    assert list(job.logs.glob(".launches-*/*")) == []
+    # Only the link to the log is left.
+    assert [it.name for it in job.logs.glob(".launches-*/*")] == [job.log().stem[-16:]]
 
 
 def test_a_folder_that_hangs_on_one_node_keeps_no_rank_in_mpi_init(job):

@@ -95,7 +95,7 @@ def test_what_is_planted_in_the_log_folder_is_passed_over(job, name, what):
     job.run(argv)
     job.run(argv)
     untouched()
-    (ours,) = set(job.logs.iterdir()) - {planted}
+    (ours,) = set(job.all_logs()) - {planted}
     assert job.files(log=ours)["a"]["bytes_written"] == 20
 
 

@@ -42,6 +42,7 @@ def test_a_helper_by_itself_saves_now_and_then_and_at_sigterm(user, job):
             helper.signal(signal.SIGTERM)
             assert helper.wait().status == 0
         assert "still running on login" in job.iolens("summary").stdout
+        user.run([command(), "recover"])
         assert written(job) == [10]
         (job.data / "go").touch()
         program.wait()

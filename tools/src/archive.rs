@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use recorder::publish;
 
-use crate::logs::{ENDINGS, Log};
+use crate::logs::{self, ENDINGS, Log};
 use crate::{cli, text, threads};
 
 /// The logs that are in memory together have at most this many bytes on disk, or are one log.
@@ -28,10 +27,11 @@ pub fn below(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn list(folder: &Path, logs: &mut Vec<PathBuf>, folders: &mut Vec<PathBuf>) -> Result<()> {
-    publish::join_leftovers(folder.as_os_str().as_bytes());
     let cannot = || format!("cannot list {}", text::path(folder));
-    for entry in fs::read_dir(folder).with_context(cannot)? {
-        let entry = entry.with_context(cannot)?;
+    let entries: std::io::Result<Vec<_>> = fs::read_dir(folder).and_then(Iterator::collect);
+    let entries = entries.with_context(cannot)?;
+    logs.extend(logs::not_yet_made(folder, &entries));
+    for entry in entries {
         let (path, name) = (entry.path(), entry.file_name());
         if name.as_bytes().starts_with(b".") {
             continue;

@@ -1,17 +1,19 @@
 //! From a `LOG` argument to a profile: finding the file, and reading it or saying why not.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::panic::RefUnwindSafe;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use logfile::{Counter, Counters, Figure, Gap, Job, Profile, container};
 use recorder::job::{RANK_LIMIT, naming};
-use recorder::publish;
+use recorder::publish::{self, Saves, View};
 use recorder::settings::{Environment, Settings};
 use secrets::Secrets;
 
@@ -47,7 +49,7 @@ impl LogArg {
         };
         if log.profile.has_more_beside {
             cli::warn(format_args!(
-                "{} may lack data that lies beside it; that is added when its owner reads it",
+                "{} may lack data that lies beside it; its owner can add that with `iolens recover`",
                 text::path(&log.path)
             ));
         }
@@ -58,7 +60,7 @@ impl LogArg {
     pub fn named(&self) -> Result<Option<PathBuf>> {
         let find = |path: &PathBuf| match as_job_id(path) {
             Some(id) => newest_of_job(&log_folder(), id),
-            None => Ok(path.clone()).inspect(|path| join_parts_beside(path)),
+            None => Ok(path.clone()),
         };
         self.log.as_ref().map(find).transpose()
     }
@@ -78,11 +80,9 @@ pub struct Log {
 impl Log {
     /// Reads the file at `path`, be it our log or Darshan's. Every error names the file.
     pub fn read(path: &Path) -> Result<Log> {
-        let mut log = Log::decode(path, &read_bytes(path)?)?;
-        let path = path.canonicalize().unwrap_or_default();
-        let folder = path.parent().map_or(&[][..], |folder| folder.as_os_str().as_bytes());
-        let key = log.profile.job.identity.key;
-        log.profile.has_more_beside = publish::has_leftovers_of_another(folder, key);
+        let (bytes, lacks_some) = read_with_parts(path)?;
+        let mut log = Log::decode(path, &bytes)?;
+        log.profile.has_more_beside = lacks_some;
         Ok(log)
     }
 
@@ -108,8 +108,18 @@ pub fn invalid(path: &Path, reason: impl Display) -> anyhow::Error {
     anyhow!("{} {reason}", text::path(path))
 }
 
+/// The bytes of a log of either kind, with the parts that wait beside it merged in. Nothing is
+/// written. It also tells whether something waits that could not be read.
+pub fn read_with_parts(path: &Path) -> Result<(Vec<u8>, bool)> {
+    let real = path.canonicalize().unwrap_or_default();
+    let place = real.parent().zip(real.file_name().and_then(|name| name.to_str()));
+    let view = place.map(|(folder, name)| publish::view(folder.as_os_str().as_bytes(), name));
+    let View { bytes, lacks_some } = view.unwrap_or_default();
+    Ok((bytes.map_or_else(|| read_bytes(path), Ok)?, lacks_some))
+}
+
 /// The bytes of a log of either kind, as far as its header says that it goes.
-pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let unreadable = |error: io::Error| match error.kind() {
         io::ErrorKind::NotFound => invalid(path, "does not exist"),
         io::ErrorKind::IsADirectory => invalid(path, "is a folder, not a log"),
@@ -185,35 +195,71 @@ pub fn shown(pattern: &Path) -> String {
     text::escape(&starred.collect::<Vec<_>>()).to_string()
 }
 
-/// The logs of either kind directly inside a [`log_folder`], the last written first. Parts that were left beside
-/// them are added to them first.
+/// The logs of either kind directly inside a [`log_folder`], the last added to first.
 pub fn list(pattern: &Path) -> Result<Vec<PathBuf>> {
-    let mut all = Vec::new();
+    let mut logs = Vec::new();
     for folder in folders(pattern)? {
-        publish::join_leftovers(folder.as_os_str().as_bytes());
-        all.extend(entries(&folder)?);
+        let entries = entries(&folder)?;
+        let hidden: BTreeSet<_> = keys(&entries, publish::key_of_hidden).map(|it| it.0).collect();
+        let written = |path: &Path| fs::metadata(path).and_then(|status| status.modified()).ok();
+        let dated = entries.iter().filter_map(|entry| {
+            let name = entry.file_name();
+            let is_log = ENDINGS.iter().any(|ending| name.as_bytes().ends_with(ending.as_bytes()));
+            if name.as_bytes().starts_with(b".") || !is_log {
+                return None;
+            }
+            let status = fs::metadata(entry.path()).ok().filter(fs::Metadata::is_file)?;
+            // A job that only saves goes on, and must not pass for the newest each time.
+            let key = name.to_str().and_then(naming::key_of).filter(|key| hidden.contains(key));
+            let parts = key.map(publish::hidden_folder);
+            let parts = parts.filter(|it| publish::has_data(folder.as_os_str().as_bytes(), it));
+            let added = parts.and_then(|parts| written(&folder.join(parts)));
+            Some((status.modified().ok().max(added), entry.path()))
+        });
+        logs.extend(dated);
+        logs.extend(not_yet_made(&folder, &entries).into_iter().map(|it| (written(&it), it)));
     }
-    let dated = all.into_iter().filter_map(|entry| {
-        let name = entry.file_name();
-        let is_log = ENDINGS.iter().any(|ending| name.as_bytes().ends_with(ending.as_bytes()));
-        if name.as_bytes().starts_with(b".") || !is_log {
-            return None;
-        }
-        let status = fs::metadata(entry.path()).ok().filter(fs::Metadata::is_file)?;
-        Some((status.modified().ok()?, entry.path()))
-    });
-    let mut logs: Vec<_> = dated.collect();
     logs.sort_unstable();
     Ok(logs.into_iter().rev().map(|(_, path)| path).collect())
 }
 
-/// Adds the parts that the nodes of a log's job have left beside it.
-fn join_parts_beside(log: &Path) {
-    let Ok(log) = log.canonicalize() else { return };
-    let key = log.file_name().and_then(|name| naming::key_of(name.to_str()?));
-    if let Some((folder, key)) = log.parent().zip(key) {
-        publish::join_leftovers_of(folder.as_os_str().as_bytes(), key);
+/// The `entries` whose names hold a job's key, each with that key.
+fn keys(
+    entries: &[fs::DirEntry],
+    key_of: fn(&str) -> Option<u64>,
+) -> impl Iterator<Item = (u64, String)> {
+    let names = entries.iter().filter_map(|entry| entry.file_name().into_string().ok());
+    names.filter_map(move |name| Some((key_of(&name)?, name)))
+}
+
+/// Of the `entries` of a folder, the hidden folders of jobs that have parts and no log yet. Each is
+/// read as if it were that log.
+pub fn not_yet_made(folder: &Path, entries: &[fs::DirEntry]) -> Vec<PathBuf> {
+    let mut hidden: Vec<_> = keys(entries, publish::key_of_hidden).collect();
+    if !hidden.is_empty() {
+        let logs: BTreeSet<_> = keys(entries, naming::key_of).map(|(key, _)| key).collect();
+        let has_data = |name| publish::has_data(folder.as_os_str().as_bytes(), name);
+        hidden =
+            hidden.iter().filter(|it| !logs.contains(&it.0) && has_data(&it.1)).cloned().collect();
     }
+    hidden.into_iter().map(|(_, name)| folder.join(name)).collect()
+}
+
+/// Joins the parts that this user's `wanted` jobs have waiting in a [`log_folder`]. It returns the
+/// key and the folder of each such job.
+pub fn join(
+    pattern: &Path,
+    saves: Saves,
+    wanted: impl Fn(&Job) -> bool + RefUnwindSafe,
+) -> Result<Vec<(u64, Vec<u8>)>> {
+    let mut joined = Vec::new();
+    for folder in folders(pattern)? {
+        let folder = folder.into_os_string().into_vec();
+        let keys =
+            publish::join_leftovers(&folder, saves, &wanted).map_err(|it| anyhow!("{it}"))?;
+        joined.extend(keys.into_iter().map(|key| (key, folder.clone())));
+    }
+    Ok(joined)
 }
 
 /// An argument is a job id if no file has that name and it starts as schedulers' ids do.

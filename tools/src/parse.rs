@@ -27,7 +27,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Some(path) => path,
         None => args.log.open()?.path,
     };
-    let bytes = logs::read_bytes(&path)?;
+    let (bytes, _) = logs::read_with_parts(&path)?;
     let bytes = if darshan::is_darshan_log(&bytes) {
         bytes
     } else {

@@ -11,11 +11,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use logfile::Job;
 use recorder::job::naming;
-use recorder::publish;
+use recorder::publish::{self, Saves};
 use recorder::settings::{Environment, Settings};
 use recorder::spool::{self, Outcome, Scope, Spool};
 
-use crate::{cli, logs, text};
+use crate::{cli, logs, site, text};
 
 /// How long processes that outlive the command get to end. `mpirun` returns before aborted ranks
 /// have died; a daemon is not waited for.
@@ -53,10 +53,13 @@ pub fn run() -> Result<ExitCode> {
     }
     // An epilog runs this on every node of a job, and not each of many may rewrite its log.
     if is_one_of_many {
-        cli::warn("this node's data now lies beside its job's log; reading the log adds it");
-    } else {
-        // Listing the logs adds the parts that were left beside them.
-        let _ = logs::list(&logs::log_folder());
+        cli::warn("this node's data now lies beside its job's log, where readers find it");
+    } else if succeeded {
+        let join = |()| logs::join(&logs::log_folder(), Saves::IfOver, |_| true);
+        // That is no reason to fail: the parts stay, and readers find them.
+        if let Err(error) = site::check_that_log_folder_answers(&settings).and_then(join) {
+            cli::warn(format_args!("{error:#}"));
+        }
     }
     if recorder::sys::uid() == 0 {
         succeeded &= as_other_users(&settings)?;
@@ -68,7 +71,7 @@ pub fn run() -> Result<ExitCode> {
 fn add_saves(log: &[u8]) {
     let folder = &log[..log.iter().rposition(|&byte| byte == b'/').unwrap_or(0)];
     let is_its = |job: &Job| log.ends_with(naming::log_suffix(job.identity.key).as_bytes());
-    publish::join_saves(folder, is_its);
+    let _ = publish::join_leftovers(folder, Saves::All, is_its);
 }
 
 /// A segment names the folder that its log goes to, so root reads and writes only as its owner.

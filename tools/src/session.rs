@@ -11,7 +11,7 @@ use std::{env, fs, thread};
 use anyhow::Result;
 use logfile::Profile;
 use recorder::job::RUN_VARIABLE;
-use recorder::publish;
+use recorder::publish::Saves;
 use recorder::settings::{Environment, Settings};
 use recorder::spool::{Outcome, Scope};
 
@@ -121,7 +121,8 @@ impl Session {
             )
         };
         let (mut before, mut since) = (Vec::new(), Instant::now());
-        while since.elapsed() < STRAGGLERS {
+        let answers = || site::check_that_log_folder_answers(&self.settings).is_ok();
+        while since.elapsed() < STRAGGLERS && answers() {
             let now: Vec<_> = self.logs().unwrap_or_default().iter().map(lacks).collect();
             if now.iter().all(|&lacks| lacks == (0, 0)) && !(now.is_empty() && is_launcher) {
                 return;
@@ -156,8 +157,15 @@ impl Session {
 
     fn try_report(&self, expected: bool, amend: impl Fn(&Path, &Profile) -> bool) -> Result<()> {
         // What a node saved last stands in for it, if it was not heard from again.
-        for folder in logs::folders(&logs::log_folder())? {
-            publish::join_saves(folder.as_os_str().as_bytes(), |job| job.identity.run == self.tag);
+        if let Err(error) = site::check_that_log_folder_answers(&self.settings) {
+            // Data that could not be delivered has had its line.
+            return if expected { Err(error) } else { Ok(()) };
+        }
+        let tag = self.tag;
+        if let Err(error) =
+            logs::join(&logs::log_folder(), Saves::All, |job| job.identity.run == tag)
+        {
+            cli::warn(format_args!("{error:#}"));
         }
         let ours = self.logs()?;
         if ours.is_empty() && expected {

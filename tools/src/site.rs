@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use recorder::job::{Destination, naming};
-use recorder::publish;
+use recorder::publish::{self, Failure};
 use recorder::settings::{Environment, LOG_GROUP, Settings};
-use recorder::sys::dir::{Dir, Reason, Sharing};
+use recorder::sys::dir::{Dir, Errno, Reason, Sharing};
 
 use crate::text;
 
@@ -55,8 +55,10 @@ pub fn make_log_folder(settings: &Settings) -> Result<PathBuf> {
     let user = naming::user(&env);
     let sharing =
         Sharing { components: settings.shared_components(&user, "0"), group: settings.log_group };
-    Dir::make_for(folder.as_os_str().as_bytes(), &sharing)
-        .map_err(|error| anyhow!("cannot make {}: {}", text::path(&folder), Reason(error)))?;
+    recorder::sys::deadline::run(|| {
+        Dir::make_for(folder.as_os_str().as_bytes(), &sharing).map(drop)
+    })
+    .map_err(|error| anyhow!("cannot make {}: {}", text::path(&folder), Reason(error)))?;
     Ok(folder)
 }
 
@@ -64,8 +66,21 @@ pub fn make_log_folder(settings: &Settings) -> Result<PathBuf> {
 pub fn check_log_folder(settings: &Settings) -> Result<()> {
     let user = naming::user(&Environment::current());
     let folder = settings.log_folder(recorder::clock::wall(), &user, "0");
-    let failure = publish::foresee(&Destination { folder, ..Destination::default() });
+    let failure = publish::foresee(&Destination { folder, ..Destination::default() }, None);
     failure.map_or(Ok(()), |failure| Err(anyhow!("{failure}")))
+}
+
+/// Fails if the log folder's file system hangs, as whatever goes on to list it would.
+pub fn check_that_log_folder_answers(settings: &Settings) -> Result<()> {
+    let folder = fixed_log_folder(settings);
+    let path = folder.as_os_str().as_bytes();
+    let destination = Destination { folder: path.into(), ..Destination::default() };
+    match publish::foresee(&destination, None) {
+        Some(Failure::Folder(_, error @ Errno::TIMEDOUT)) => {
+            Err(anyhow!("cannot reach the logs in {}: {}", text::path(&folder), Reason(error)))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The setting that may have kept a command from leaving a log, as a reason for a message.

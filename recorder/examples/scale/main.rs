@@ -66,7 +66,7 @@ fn reduce(job: Simulated, budget: usize, folder: &Path) -> Outcome {
         let Ok(_) = tree.broadcast(1u64.to_le_bytes().into());
         let open = |head| Some(Intake::begin(&destination, 1, head));
         let Ok(log) = tree.reduce_into(Some(profile), budget, open);
-        if let Some(Ok(Delivery::Written(written))) = log.and_then(Intake::finish) {
+        if let Some(Ok(Delivery::Written(written))) = log.map(Intake::finish) {
             path.replace(Some(written));
         }
         let Ok(_) = tree.broadcast(vec![0]);

@@ -110,22 +110,22 @@ impl Bundle {
 
     /// Writes it, with the names of the files that it takes the place of, and returns the length.
     pub fn write(&self, file: File, replaces: &[String]) -> Result<u64> {
-        self.write_with(file, replaces, &[])
+        dir::write_file(file, |sink| self.emit(replaces, &[], sink))
     }
 
-    /// As [`Bundle::write`], with `more` sections.
-    pub fn write_with(
+    /// Hands the bytes of that file to `sink`, with `more` sections.
+    pub fn emit(
         &self,
-        file: File,
         replaces: &[String],
         more: &[(Tag, &Block)],
-    ) -> Result<u64> {
+        sink: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         let Destination { folder, name, terms, nodes, provisional } = &self.destination;
         let label = Block::of(&(folder, name, self.owed, self.offered_to, replaces));
         let sections = [(LABEL, &label), (TERMS, &Block::of(terms)), (NODES, &Block::of(nodes))];
         let flag = [(PROVISIONAL, &Block::of(&()))];
         let sections = [&sections[..], &flag[..usize::from(*provisional)], more].concat();
-        dir::write_file(file, |sink| self.profile.write(&sections, sink))
+        self.profile.write(&sections, sink)
     }
 
     /// Reads what [`Bundle::write`] wrote, unless that is damaged.

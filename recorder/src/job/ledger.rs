@@ -29,19 +29,14 @@ fn enter(parent: &Dir) -> Result<File> {
     fs::openat(parent, name(), flags, Mode::empty())
 }
 
-/// Whether no other user can write in the folder. With `root_squash`, and on CIFS or FUSE, what a
-/// user makes may get another owner and other rights. Only making something shows which.
+/// Whether no other user can write in the folder.
 fn is_private(parent: &Dir, folder: &File) -> Result<bool> {
     let stat = fs::fstat(folder)?;
     let open = stat.st_mode & 0o022;
     if stat.st_uid == sys::uid() && open == 0 {
         return Ok(true);
     }
-    let probe = format!(".{:x}.probe", sys::random());
-    fs::mkdirat(parent, &probe[..], Mode::RWXU)?;
-    let own = fs::statat(parent, &probe[..], AtFlags::SYMLINK_NOFOLLOW);
-    parent.prune(&probe);
-    own.map(|own| stat.st_uid == own.st_uid && open & !own.st_mode == 0)
+    parent.private_rights().map(|(owner, mode)| stat.st_uid == owner && open & !mode == 0)
 }
 
 impl Ledger {

@@ -13,7 +13,8 @@ use crate::publish::{self, Delivery, Failure};
 use crate::segment::arena::Slab;
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::{flag, state};
-use crate::spool::{self, Bundle, Label, Member, Own, Parcel};
+use crate::settings::Settings;
+use crate::spool::{self, Bundle, Label, Member, Own, Parcel, Scope};
 use crate::sys::dir::{Errno, shown};
 use crate::sys::{self, wait_for};
 
@@ -155,6 +156,10 @@ pub(super) fn give_up(context: &Context, process: Option<&Process>) {
     root().process.store(ptr::null_mut(), Relaxed);
     if let Some(process) = process {
         process.arena.header().state.set(state::ENDED);
+        // Its file may be in a parcel already, where the job's last process does not see it.
+        if process.is_spilled() && process.name.is_some() {
+            context.admit_loss();
+        }
         context.say_once("no memory is left to write the log; run `iolens recover`");
     }
 }
@@ -165,6 +170,9 @@ fn leave(context: &Context, member: &Member, own: Option<Own<'_>>, replacing: bo
     let Some(parcel) = member.leave() else { return false };
     if warned != 0 {
         member.state.warned.store(warned, Relaxed);
+    }
+    if !replacing {
+        sys::deadline::expect_exit();
     }
     match parcel.open(own) {
         // The next image may yet run long enough, or start MPI, and its log needs these counts.
@@ -185,9 +193,27 @@ fn deliver(
     parcel: Parcel,
     bundle: Result<Option<Bundle>, Errno>,
 ) {
-    let bundle = bundle.map_err(|error| Failure::Spool(member.spool.path(), error));
+    let mut bundle = bundle.map_err(|error| Failure::Spool(member.spool.path(), error));
+    // A command that is not wanted by itself is in its script's log, once another has made that.
+    let Settings { min_time, mpi_only, .. } = context.settings;
+    if let Ok(Some(bundle)) = &mut bundle
+        && (min_time > 0 || mpi_only)
+        && context.is_script()
+        && bundle.is_worth_a_log()
+        && member.spool.gets_log(member.key, bundle.is_wanted())
+    {
+        bundle.destination.terms.waive();
+    }
+    let had_trouble = context.has_had_trouble() || member.state.warned.load(Relaxed) != 0;
     match send(context, Some(member), bundle) {
-        Ok(()) => parcel.remove(&member.spool),
+        Ok(()) => {
+            parcel.remove(&member.spool);
+            // The log folder may have come back since an earlier part could not be delivered.
+            if had_trouble && member.has_stranded_part() {
+                let scope = Scope { key: Some(member.key), ..Scope::default() };
+                spool::recover(&member.spool, scope, &context.settings);
+            }
+        }
         // No `recover` could deliver it either, since that acts as this user.
         Err(Failure::Folder(_, Errno::ACCESS)) if context.has_changed_user() => {
             parcel.remove(&member.spool)
@@ -230,28 +256,27 @@ fn deliver_alone(context: &Context, process: &Process) {
 }
 
 /// Publishes a part, or says why it cannot. `keeper` then holds the data.
-pub(super) fn send(
+fn send(
     context: &Context,
     keeper: Option<&Member>,
     bundle: Result<Option<Bundle>, Failure>,
 ) -> Result<(), Failure> {
-    let sent = bundle.and_then(|bundle| publish::deliver(bundle.into_iter().collect()));
-    announce(context, keeper, sent)
+    let sent = bundle.and_then(|bundle| publish::deliver(bundle.into_iter().collect(), false));
+    announce(context, keeper, sent).map(drop)
 }
 
-/// Says what there is to say of a log that was written, or could not be.
+/// Says what there is to say of a log that was written, or could not be. It tells whether it was.
 pub(super) fn announce(
     context: &Context,
     keeper: Option<&Member>,
     sent: Result<Delivery, Failure>,
-) -> Result<(), Failure> {
+) -> Result<bool, Failure> {
     let delivery = sent.inspect_err(|failure| context.complain(keeper, failure))?;
-    if let Delivery::Written(path) = delivery {
-        root().has_logged.store(true, Relaxed);
-        context.warn_if_unshared(&path);
-        if context.settings.verbose {
-            context.say(&format!("wrote {}", shown(&path)));
-        }
+    let Delivery::Written(path) = delivery else { return Ok(false) };
+    root().has_logged.store(true, Relaxed);
+    context.warn_if_unshared(&path);
+    if context.settings.verbose {
+        context.say(&format!("wrote {}", shown(&path)));
     }
-    Ok(())
+    Ok(true)
 }

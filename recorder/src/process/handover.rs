@@ -4,17 +4,16 @@
 //! the rank is killed first, `iolens recover` delivers the parcel; if it is killed just after, the log lists the
 //! reduction, and the parcel is known to be spent. Later calls go to a new segment.
 
-use alloc::boxed::Box;
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Part, Profile};
+use logfile::Profile;
 
 use super::confined::Means;
 use super::{Context, Process, context, delivery};
 use crate::publish::Intake;
 use crate::segment::harvest::{Reader, harvest};
 use crate::segment::layout::state;
-use crate::spool::{Bundle, Label, Member, Parcel};
+use crate::spool::{Label, Member, Parcel};
 use crate::sys::workshop;
 
 /// How a reduction ended.
@@ -22,7 +21,7 @@ use crate::sys::workshop;
 pub enum Ending {
     /// The log is written.
     Written,
-    /// It cannot be, and the user has been told why.
+    /// It is not known to be, and may yet come to be. The user has been told of any fault.
     Refused,
     /// Some rank could not hand over its data.
     Abandoned,
@@ -35,13 +34,6 @@ pub struct Handover {
     parcel: Option<Parcel>,
     /// The segment that was current at the start.
     process: Option<&'static Process>,
-}
-
-impl Ending {
-    /// `sent` is whether the log was written, if that was tried.
-    fn after(sent: Option<bool>) -> Ending {
-        sent.map_or(Ending::Abandoned, |sent| if sent { Ending::Written } else { Ending::Refused })
-    }
 }
 
 impl Handover {
@@ -85,30 +77,17 @@ impl Handover {
 
     /// Begins the log of the whole reduction, with all that is in no table. For the workshop.
     pub fn open_log(&self, head: Profile) -> Intake<'static> {
-        let job = &self.context.origin.job;
-        let destination = Box::leak(Box::new(job.destination.settled(job.identity.key)));
-        Intake::begin(destination, self.id, head)
+        Intake::begin(&self.context.origin.job.destination, self.id, head)
     }
 
     /// Puts that log in its place, or says why it cannot.
     pub fn close_log(&self, log: Option<Intake<'_>>) -> Ending {
         let context = self.context;
-        let sent = workshop::run(|| {
-            Some(delivery::announce(context, context.joined(), log?.finish()?).is_ok())
-        });
-        Ending::after(sent.flatten())
-    }
-
-    /// Writes the log of a reduction whose whole `profile` is at hand.
-    pub fn publish(&self, profile: Option<Profile>) -> Ending {
-        let Handover { context, id, .. } = *self;
-        let sent = workshop::run(|| {
-            let profile = Profile { parts: [Part { id, ..Part::default() }].into(), ..profile? };
-            let destination = context.origin.job.destination.clone();
-            let bundle = Bundle { profile, destination, owed: true, offered_to: None };
-            Some(delivery::send(context, context.joined(), Ok(Some(bundle))).is_ok())
-        });
-        Ending::after(sent.flatten())
+        let Some(log) = log else { return Ending::Abandoned };
+        match workshop::run(|| delivery::announce(context, context.joined(), log.finish())) {
+            Some(Ok(true)) => Ending::Written,
+            _ => Ending::Refused,
+        }
     }
 
     /// Ends the reduction.
@@ -119,9 +98,11 @@ impl Handover {
         member.state.reduced.store(written.into(), Relaxed);
         // A segment that has no file cannot go back, and so stays lost unless the log has it.
         self.process.filter(|_| written).inspect(|process| process.delivered());
-        let Some(parcel) = self.parcel else { return };
-        // Without a log, the data goes back to the job, whose last process tries again. If it
-        // cannot, that log must not pass for complete.
+        // A parcel that still names the reduction is not counted twice, should that reach the log
+        // after all. The job's last process here tries again.
+        let Some(parcel) = self.parcel.filter(|_| ending != Ending::Refused) else { return };
+        // Without a log, the data goes back to the job. If it cannot, the job's log must not pass
+        // for complete.
         let give_back = || {
             let folder = member.rank_folder(self.context.origin.job.rank)?;
             parcel.give_back(member, &folder)

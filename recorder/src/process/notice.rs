@@ -7,13 +7,14 @@ use core::sync::atomic::Ordering::Relaxed;
 use once_cell::race::OnceRef;
 
 use super::{Context, context, running};
+use crate::job::{Bundle, Destination};
 use crate::publish::{self, Failure};
 use crate::segment::harvest::{Reader, harvest_counts};
 use crate::spool::{JobState, Member, Spool};
 use crate::sys::dir::{Errno, Reason, shown};
 use crate::sys::kernel::fs;
 use crate::sys::kernel::io::{self, IoSlice};
-use crate::sys::{self, workshop};
+use crate::sys::{self, deadline, workshop};
 
 /// Set once this process has told of a trouble.
 static SAID: AtomicBool = AtomicBool::new(false);
@@ -39,7 +40,7 @@ pub fn report_panic(info: &core::panic::PanicInfo<'_>) {
         }
     }
     // A worker has no standard error, and whoever waits for it will speak.
-    if sys::deadline::is_worker() {
+    if deadline::is_worker() {
         return;
     }
     let mut line = Line([0; _], 0);
@@ -58,17 +59,24 @@ pub fn before_stderr_closes() {
         return;
     }
     workshop::run(|| {
-        let failure = publish::foresee(&job.destination);
-        let sharing = &job.destination.terms.sharing;
-        if (failure.is_some() || sharing.is_bound_to_fail(&job.destination.folder))
-            && let Some(bundle) = harvest_counts(&process.arena, Reader::Owner, &context.secrets())
-            && bundle.is_worth_a_log()
-            && bundle.is_wanted()
-        {
-            match failure {
-                Some(failure) => context.complain(context.joined(), &failure),
-                None => context.say_that_log_is_private(),
+        // A job that will leave no log does not touch the folder.
+        let bundle = harvest_counts(&process.arena, Reader::Owner, &context.secrets());
+        let gets_log = |mut bundle: Bundle| {
+            // This process has not ended, which is not to say that it was killed.
+            bundle.profile.losses.killed.clear();
+            bundle.is_worth_a_log() && bundle.is_wanted()
+        };
+        if !bundle.is_some_and(gets_log) {
+            return;
+        }
+        let Destination { folder, terms, .. } = &job.destination;
+        let stays_private = || deadline::run(|| Ok(terms.sharing.is_bound_to_fail(folder)));
+        match publish::foresee(&job.destination, context.is_script().then_some(job.identity.key)) {
+            Some(failure) => context.complain(context.joined(), &failure),
+            None if terms.sharing.group.is_some() && stays_private() == Ok(true) => {
+                context.say_that_log_is_private()
             }
+            None => {}
         }
     });
 }
@@ -102,15 +110,23 @@ impl Context {
     /// Lets this image know what its job has been told. For the workshop.
     pub(super) fn catch_up_on_troubles(&self, member: &Member, follows_root: bool) {
         let _ = FIRST_JOB.set(member.state);
-        // The image before may have closed the job, and left its data behind with a word.
-        if follows_root && member.has_stranded_part() {
+        // The image or the command before may have closed the job, and left its data behind with a word.
+        let follows_command = self.spokesman && self.is_script();
+        if (follows_root || follows_command) && member.has_stranded_part() {
             SAID.store(true, Relaxed);
+            deadline::expect_stall();
         }
     }
 
     /// Whether this process has told of a trouble, or knows that its job has.
     pub(super) fn has_had_trouble(&self) -> bool {
         SAID.load(Relaxed)
+    }
+
+    /// Whether its job is a batch script, whose commands each start afresh.
+    pub(super) fn is_script(&self) -> bool {
+        let job = &self.origin.job;
+        !job.launched && job.identity.scheduler.is_some()
     }
 
     /// Says why there is no log, unless the job has been told. `keeper` holds the data.
@@ -125,7 +141,7 @@ impl Context {
             None => {
                 self.origin.job.root == sys::pid()
                     && !matches!(failure, Failure::Folder(_, Errno::FBIG))
-                    && publish::foresee(&self.origin.job.destination).is_none()
+                    && publish::foresee(&self.origin.job.destination, None).is_none()
             }
         };
         // `iolens run` will try again, and speak then. Another user is not expected to reach the folder.
@@ -155,7 +171,7 @@ impl Context {
         let job = &self.origin.job;
         if job.destination.terms.sharing.group.is_some()
             && (job.one_node || job.rank.0 == 0)
-            && fs::stat(path).is_ok_and(|stat| stat.st_mode & 0o040 == 0)
+            && deadline::run(|| fs::stat(path)).is_ok_and(|stat| stat.st_mode & 0o040 == 0)
         {
             self.say_that_log_is_private();
         }
@@ -175,7 +191,7 @@ impl Context {
     /// Says that the job has no spool, and what follows from that.
     pub(super) fn warn_of_no_spool(&self, spool: &Spool, error: Errno) {
         let trouble = format!("cannot use the spool {}: {}", spool.path(), Reason(error));
-        match publish::foresee(&self.origin.job.destination) {
+        match publish::foresee(&self.origin.job.destination, None) {
             Some(failure) => self.say_once(&format!("{trouble}; and {failure}")),
             None if error == Errno::FBIG => {
                 self.say_once(&format!("{trouble}; the log may be too large as well"))

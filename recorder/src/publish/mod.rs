@@ -1,45 +1,64 @@
-//! The way of a job's parts into its log: which of them get there, and who puts them there.
+//! Delivery: the way of a job's data from a node's spool into its log.
 //!
-//! A job's `writer`s add parts on the spot while its `nodes` are few, and otherwise leave them for a
-//! command to join. `saves` stand in for nodes that have not delivered. A reduction's log comes
-//! in through the `intake`.
+//! There are three `routes`. A reduction's log streams in through the `intake`; a job on one node
+//! creates its log; and all else is left as parts, which one `join` makes a log of. A job finds its
+//! own entries by name, in its `place`, and every visit to the log folder has a deadline.
 
+mod folder;
+mod gather;
 mod intake;
-mod nodes;
-pub(crate) mod saves;
-mod writer;
+mod join;
+mod leftovers;
+mod place;
+mod routes;
+mod saves;
+#[cfg(test)]
+mod simulation;
 
+use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::panic::UnwindSafe;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::Profile;
+use logfile::{NANOS_PER_SECOND, Profile, WallTime};
 
+use crate::clock;
 use crate::job::{self, Bundle, Destination};
-use crate::sys;
-use crate::sys::dir::{self, Dir, Errno, Reason, shown};
+use crate::sys::dir::{self, Errno, Reason, shown};
 use crate::sys::kernel::fs::{self, Access};
+use crate::sys::{self, deadline};
+use folder::{Entry, Folder, Mounted};
 pub use intake::Intake;
-pub use saves::{Occasion, join_saves};
-use writer::Writer;
+pub use leftovers::{Saves, View, has_data, join_leftovers, key_of_hidden, view};
+use place::Place;
+pub use saves::Occasion;
 
-const PART: &str = ".part";
-/// How the name of a job's hidden folder ends.
+/// How names end; see `place`.
 const HIDDEN: &str = ".parts";
+const PART: &str = ".part";
+const NODE: &str = ".node";
+const SUM: &str = ".sum";
+const DRAFT: &str = ".draft";
+
+/// When this process saw that its job has a hidden folder, which for a moment spares it asking.
+static HIDDEN_SEEN: AtomicU64 = AtomicU64::new(0);
 
 /// What became of a node's parts.
 #[derive(Debug)]
 pub enum Delivery {
     /// They are in the log at this path.
     Written(Vec<u8>),
-    /// They lie beside the log, for another writer or a reader to add.
+    /// They lie beside the log, where readers find them until they are joined.
     Waiting,
     /// They are not worth a log, or none is wanted.
     Dropped,
 }
 
 /// Why data could not be delivered.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Failure {
     /// The log folder cannot be written.
     #[error("cannot write the log in {}: {}", shown(.0), Reason(*.1))]
@@ -57,13 +76,69 @@ pub fn hidden_folder(key: u64) -> String {
     format!(".{key:016x}{HIDDEN}")
 }
 
-/// As [`deliver`], and returns the log's path if the parts are in it.
-pub fn publish(parts: &[Bundle]) -> Result<Option<Vec<u8>>, Failure> {
-    Ok(if let Delivery::Written(path) = deliver(parts.to_vec())? { Some(path) } else { None })
+/// Why work at a job's place ended early.
+#[derive(Clone, Debug)]
+enum Setback {
+    System(Errno),
+    /// The file with this name is not a sound log.
+    Log(String, logfile::Error),
 }
 
-/// Sends this node's parts, which are of one job, to its log.
-pub fn deliver(mut parts: Vec<Bundle>) -> Result<Delivery, Failure> {
+impl From<Errno> for Setback {
+    fn from(error: Errno) -> Self {
+        Setback::System(error)
+    }
+}
+
+impl Setback {
+    fn in_folder(self, Destination { folder, .. }: &Destination) -> Failure {
+        match self {
+            Setback::System(error) => Failure::Folder(folder.clone(), error),
+            Setback::Log(name, error) => {
+                Failure::Log([&folder[..], b"/", name.as_bytes()].concat(), error)
+            }
+        }
+    }
+}
+
+impl Delivery {
+    /// That of data which is in the log with this `name`, or else waits.
+    fn of(place: &Place<'_>, name: Option<String>) -> Delivery {
+        let path = |name: String| [&place.destination.folder[..], b"/", name.as_bytes()].concat();
+        name.map(path).map_or(Delivery::Waiting, Delivery::Written)
+    }
+}
+
+/// Runs `work` at the place of the job with `key`, under a deadline.
+fn at_place<T>(
+    destination: &Destination,
+    key: u64,
+    work: impl FnOnce(&Place<'_>) -> Result<T, Setback> + UnwindSafe,
+) -> Result<T, Failure> {
+    let visit = || {
+        let sharing = &destination.terms.sharing;
+        let folder = &Mounted::new(&destination.folder, sharing);
+        let seen = WallTime(HIDDEN_SEEN.swap(0, Relaxed));
+        let place = match clock::wall().since(seen) < NANOS_PER_SECOND {
+            true => {
+                Place { folder, destination, key, hidden: hidden_folder(key), had_hidden: true }
+            }
+            false => Place::find(folder, destination, key)?,
+        };
+        // A dated folder that has the job's parts is the one that its processes have agreed on.
+        if place.had_hidden || !destination.provisional {
+            return Ok(work(&place).map_err(|setback| setback.in_folder(destination)));
+        }
+        let destination = &destination.settled(key);
+        let folder = &Mounted::new(&destination.folder, sharing);
+        Ok(work(&Place::find(folder, destination, key)?).map_err(|it| it.in_folder(destination)))
+    };
+    deadline::run(visit).map_err(|error| Setback::System(error).in_folder(destination))?
+}
+
+/// Sends this node's parts, which are of one job, to its log. A process of the job joins them only
+/// when that is due; the `iolens` command `joins_now`.
+pub fn deliver(mut parts: Vec<Bundle>, joins_now: bool) -> Result<Delivery, Failure> {
     let is_worth_a_log = parts.iter().any(Bundle::is_worth_a_log);
     if !is_worth_a_log {
         parts = parts.into_iter().filter_map(samples_of).collect();
@@ -71,24 +146,55 @@ pub fn deliver(mut parts: Vec<Bundle>) -> Result<Delivery, Failure> {
     let is_wanted = is_worth_a_log && parts.iter().any(Bundle::is_wanted);
     let Some(first) = parts.first_mut() else { return Ok(Delivery::Dropped) };
     let (destination, key) = (first.destination.clone(), first.profile.job.identity.key);
-    if !is_wanted && !has_log(&destination, key) {
+    // Only samples, or what one of several nodes has, may belong in a log that other data has made.
+    // Of a batch script, a process has asked the spool.
+    let job = &first.profile.job;
+    let may_have_log = match routes::is_script(job) {
+        true => joins_now,
+        false => job.ranks > 1 && destination.nodes != 1,
+    };
+    if !is_wanted && !((may_have_log || !is_worth_a_log) && has_log(&destination, key)) {
         return Ok(Delivery::Dropped);
     }
     first.profile.job.mounts.extend(job::mounts());
-    let destination = destination.settled(key);
-    let folder =
-        destination.make_folder().map_err(|e| Failure::Folder(destination.folder.clone(), e))?;
-    Writer::new(folder, &destination, key).deliver(&parts)
+    at_place(&destination, key, |place| Ok(Delivery::of(place, place.deliver(&parts, joins_now)?)))
 }
 
 /// Whether the job with `key` has a log by now, or parts that are waiting to become one.
 pub fn has_log(destination: &Destination, key: u64) -> bool {
-    let destination = &destination.settled(key);
-    Dir::open(&destination.folder).is_ok_and(|folder| {
-        let writer = Writer::new(folder, destination, key);
-        writer.folder.enter(&writer.hidden).is_ok_and(|hidden| nodes::have_left_parts(&hidden))
-            || writer.has_log()
+    let look = |place: &Place<'_>| {
+        Ok(place.had_hidden || place.log_name()?.is_some_and(|it| place.folder.entry(&it).is_ok()))
+    };
+    at_place(destination, key, look).unwrap_or(false)
+}
+
+/// The ids of the job's delivered parts that may have data from `host`.
+pub(crate) fn delivered(destination: &Destination, key: u64, host: &str) -> BTreeSet<u64> {
+    at_place(destination, key, |place| Ok(place.delivered(host))).unwrap_or_default()
+}
+
+/// Leaves a stamped bundle as its node's save, and returns where. It has nothing of the parts with
+/// the ids in `apart`.
+pub(crate) fn save(
+    bundle: &Bundle,
+    apart: &BTreeSet<u64>,
+    occasion: Occasion,
+) -> Result<Destination, Failure> {
+    at_place(&bundle.destination, bundle.profile.job.identity.key, |place| {
+        place.save(bundle, apart, occasion)?;
+        Ok(place.destination.clone())
     })
+}
+
+/// For a save that was left just after its node's last part, which then missed it.
+pub(crate) fn join_late_save(destination: &Destination, key: u64) {
+    let _ = at_place(destination, key, |place| {
+        if place.has_many_nodes() {
+            return Ok(None);
+        }
+        place.claim(&place.folder.list(&place.hidden, usize::MAX)?);
+        place.join(join::Joiner::Node, &[])
+    });
 }
 
 /// What a job's log gets of a part that is not worth one: its samples, if it has any.
@@ -100,7 +206,8 @@ fn samples_of(part: Bundle) -> Option<Bundle> {
 }
 
 /// What is bound to keep a log from being written, as far as that shows without making anything.
-pub fn foresee(destination: &Destination) -> Option<Failure> {
+/// Nothing is, if the job with `key` has parts there already.
+pub fn foresee(destination: &Destination, key: Option<u64>) -> Option<Failure> {
     let path = &destination.folder[..];
     let check = |folder: &[u8]| {
         let stat = fs::statfs(folder)?;
@@ -108,54 +215,18 @@ pub fn foresee(destination: &Destination) -> Option<Failure> {
         let free = if sys::uid() == 0 { stat.f_bfree } else { stat.f_bavail };
         if stat.f_blocks > 0 && free == 0 { Err(Errno::NOSPC) } else { Ok(()) }
     };
-    // A missing folder would be made in the nearest one that is there.
-    let ends = (1..=path.len()).rev().filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
-    let mut verdicts = ends.chain([1]).filter_map(|end| path.get(..end)).map(check);
-    let error = verdicts.find(|verdict| *verdict != Err(Errno::NOENT))?.err();
-    let error = error.or((dir::file_size_limit() == 0).then_some(Errno::FBIG))?;
+    let verdict = deadline::run(|| {
+        let folder = Mounted::new(path, &destination.terms.sharing);
+        if let Some(Ok(Entry::Folder { .. })) = key.map(|key| folder.entry(&hidden_folder(key))) {
+            HIDDEN_SEEN.store(clock::wall().0, Relaxed);
+            return Ok(());
+        }
+        // A missing folder would be made in the nearest one that is there.
+        let is_end = |&end: &usize| path.get(end).is_none_or(|&byte| byte == b'/');
+        let ends = (1..=path.len()).rev().filter(is_end).chain([1]);
+        let mut verdicts = ends.filter_map(|end| path.get(..end)).map(check);
+        verdicts.find(|verdict| *verdict != Err(Errno::NOENT)).unwrap_or(Ok(()))
+    });
+    let error = verdict.err().or((dir::file_size_limit() == 0).then_some(Errno::FBIG))?;
     Some(Failure::Folder(path.to_vec(), error))
-}
-
-/// Adds the parts that were left beside the logs in `path` to their logs, and the saves of jobs that
-/// seem to be over.
-pub fn join_leftovers(path: &[u8]) {
-    let Ok(folder) = Dir::open(path) else { return };
-    let names = folder.list(|name| name.starts_with('.') && name.ends_with(HIDDEN));
-    names.iter().flatten().for_each(|name| join_hidden(path, &folder, name));
-}
-
-/// The same for the one job with `key`.
-pub fn join_leftovers_of(path: &[u8], key: u64) {
-    let Ok(folder) = Dir::open(path) else { return };
-    let anywhere = Destination::default();
-    let writer = Writer::new(folder, &anywhere, key);
-    join_hidden(path, &writer.folder, &writer.hidden);
-}
-
-/// Whether data of the job with `key` lies beside its log in `path`, where only its owner can reach it.
-pub fn has_leftovers_of_another(path: &[u8], key: u64) -> bool {
-    let hidden = Dir::open(path).and_then(|folder| folder.enter(&hidden_folder(key)));
-    matches!(hidden, Err(Errno::ACCESS | Errno::PERM))
-}
-
-fn join_hidden(path: &[u8], folder: &Dir, name: &str) {
-    let Ok(hidden) = folder.enter(name) else { return };
-    saves::join_if_over(path, &hidden);
-    let names = hidden.list(|_| true).unwrap_or_default();
-    let beside = names.iter().filter(|name| name.ends_with(PART)).cloned();
-    let mut parts = beside.chain(nodes::waiting(&hidden, &names).flatten());
-    match parts.find_map(|part| Bundle::read(&hidden.read(&part).ok()?)) {
-        Some((part, _)) => join(path, part),
-        None if nodes::clear(&hidden, &names) => folder.prune(name),
-        None => {}
-    }
-}
-
-/// Adds what was left in the log folder at `path` of the job that `any` is of.
-fn join(path: &[u8], any: Bundle) {
-    let (key, destination) = (any.profile.job.identity.key, any.destination);
-    drop(any.profile);
-    if let Ok(folder) = Dir::open(path) {
-        Writer::new(folder, &Destination { folder: path.into(), ..destination }, key).join();
-    }
 }

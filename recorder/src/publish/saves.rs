@@ -1,9 +1,9 @@
 //! Saves: copies of what a node has of a job that still runs there, in case it never delivers that.
 //!
-//! A node keeps its latest save in the job's hidden folder, and touches nothing else. A save enters
-//! the log only when somebody *claims* it. Sums cannot be undone, so such a log also carries what it
-//! is the sum of: its true parts, and each node's save. When a node is heard from again, the log is
-//! made anew from those without that node's save.
+//! A node keeps its latest save in the job's hidden folder, in place of its earlier one. A save enters
+//! the log only when a command *claims* it. Counts that were added cannot be taken out again, so such
+//! a log also carries what it was made of: its true parts, and each node's save. When a node is heard
+//! from again, the log is made anew from those without that node's save.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
@@ -11,13 +11,14 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::container::{self, Block, Tag};
-use logfile::{Job, NANOS_PER_SECOND, Part, Profile, WallTime};
+use logfile::{NANOS_PER_SECOND, Part, Profile, WallTime};
 
-use super::nodes::{self, stem};
-use super::writer::{Writer, new_stem};
-use super::{Failure, HIDDEN};
-use crate::job::{self, Bundle, Destination};
-use crate::sys::dir::{self, Dir, File};
+use super::folder::Entry;
+use super::gather::{Log, id_in};
+use super::place::{Place, stem};
+use super::{DRAFT, NODE};
+use crate::job::{self, Bundle};
+use crate::sys::dir;
 use crate::{clock, sys};
 
 /// The section that makes a part a save.
@@ -30,8 +31,6 @@ const KEPT_BYTES: usize = 16 << 20;
 pub(super) const CLAIMED: &str = ".claimed";
 /// After this long without a save, a job is taken to be over. Its nodes have missed two.
 const SILENCE: u64 = 25 * 60 * NANOS_PER_SECOND;
-/// One of these many first bytes of a file hold its job and its parts.
-const HEADS: [usize; 4] = [4 << 10, 64 << 10, 1 << 20, 16 << 20];
 
 /// Why a save is made.
 #[derive(Clone, Copy, Debug)]
@@ -57,103 +56,73 @@ fn unclaimed(name: &str) -> Option<&str> {
     [Occasion::Routine, Occasion::Farewell].iter().find_map(|it| name.strip_suffix(it.ending()))
 }
 
-/// The ids of the parts that have been delivered by now, and may have data from `host`: its own, and
-/// reductions, which name no host.
-pub fn delivered(destination: &Destination, key: u64, host: &str) -> BTreeSet<u64> {
-    let Ok(folder) = Dir::open(&destination.folder) else { return BTreeSet::new() };
-    let writer = Writer::new(folder, destination, key);
-    let hidden = writer.folder.enter(&writer.hidden).ok().filter(|_| writer.has_many_nodes());
-    // These first, since they may move into the log meanwhile.
-    let waiting: Vec<u64> = hidden.iter().flat_map(|it| nodes::left_by(it, host)).collect();
-    let name = match hidden {
-        Some(hidden) => nodes::log_name(&hidden, || writer.log_name()),
-        None => writer.log_name().ok().flatten(),
-    };
-    let parts = name.and_then(|name| from_head(&writer.folder, &name, Profile::parts_from_bytes));
-    let may_overlap = |part: &&Part| part.host.is_empty() || part.host == host;
-    parts.iter().flatten().filter(may_overlap).map(|part| part.id).chain(waiting).collect()
+/// Whether this is the name of a save.
+pub(super) fn is_save(name: &str) -> bool {
+    unclaimed(name).is_some() || name.ends_with(CLAIMED)
 }
 
-/// What `parse` makes of as few of a file's first bytes as it needs.
-fn from_head<T, E>(folder: &Dir, name: &str, parse: fn(&[u8]) -> Result<T, E>) -> Option<T> {
-    HEADS.iter().find_map(|&length| parse(&folder.read_start(name, length).ok()?).ok())
-}
-
-/// Leaves a stamped bundle as its node's save. It has nothing of the parts with the ids in `apart`.
-pub fn leave(bundle: &Bundle, apart: &BTreeSet<u64>, occasion: Occasion) -> Result<(), Failure> {
-    let (destination, profile) = (&bundle.destination, &bundle.profile);
-    let name = stem(profile.parts.first().map_or("", |part| &part.host)) + occasion.ending();
-    let write = |hidden: &Dir| {
-        let (draft, terms) = (new_stem(), Block::of(&(clock::wall(), apart)));
-        (bundle.write_with(hidden.create(&draft)?, &[], &[(SAVE, &terms)]))
-            .and_then(|_| hidden.rename(&draft, hidden, &name))
-            .inspect_err(|_| _ = hidden.remove(&draft))
-    };
-    let writer = |folder| Writer::new(folder, destination, profile.job.identity.key);
-    (destination.make_folder().and_then(|folder| writer(folder).in_hidden(write)))
-        .map_err(|error| Failure::Folder(destination.folder.clone(), error))
-}
-
-/// For a save that was left just after its node's last part, which then missed it. Among many nodes
-/// that is left to a reader.
-pub fn join_late(destination: &Destination, key: u64) {
-    let has_few_nodes = |folder| !Writer::new(folder, destination, key).has_many_nodes();
-    if Dir::open(&destination.folder).is_ok_and(has_few_nodes) {
-        join_saves(&destination.folder, |job| job.identity.key == key);
+impl Place<'_> {
+    /// The ids of the parts that have been delivered by now, and may have data from `host`: its own,
+    /// and reductions, which name no host. A save that misses one is only not used.
+    pub fn delivered(&self, host: &str) -> BTreeSet<u64> {
+        let own = if self.has_many_nodes() { stem(host) + NODE } else { ".".into() };
+        // These first, since they may move into the log meanwhile.
+        let waiting = self.folder.list(&self.inside(&own), usize::MAX).unwrap_or_default();
+        let read = |name: &str| Log::read(self.folder, name, false).ok().flatten();
+        let log = self.log_name().ok().flatten().and_then(|name| read(&name));
+        let sum = log.as_ref().and_then(|log| read(&self.inside(&log.sum_name())));
+        let may_overlap = |part: &&Part| part.host.is_empty() || part.host == host;
+        let joined = log.iter().chain(&sum).flat_map(|it| &it.parts).filter(may_overlap);
+        joined.map(|part| part.id).chain(waiting.iter().filter_map(|name| id_in(name))).collect()
     }
-}
 
-/// Puts the saves of the `wanted` jobs in the log folder at `path` into their logs, and returns the
-/// keys of those jobs.
-pub fn join_saves(path: &[u8], wanted: impl Fn(&Job) -> bool) -> Vec<u64> {
-    let Ok(folder) = Dir::open(path) else { return Vec::new() };
-    let join_if_wanted = |name: &String| {
-        let hidden = folder.enter(name).ok()?;
-        let any = hidden.list(|name| unclaimed(name).is_some()).ok()?.pop()?;
-        let job = from_head(&hidden, &any, Profile::job_from_bytes).filter(&wanted)?;
-        join(path, &hidden);
-        Some(job.identity.key)
-    };
-    let names = folder.list(|name| name.starts_with('.') && name.ends_with(HIDDEN));
-    names.iter().flatten().filter_map(join_if_wanted).collect()
-}
-
-/// Puts the saves in a `hidden` folder into the log, if their job seems to be over.
-pub(super) fn join_if_over(path: &[u8], hidden: &Dir) {
-    let names = hidden.list(|name| unclaimed(name).is_some() || name.ends_with(CLAIMED));
-    let names = names.unwrap_or_default();
-    let is_old =
-        |name: &String| hidden.modified(name).is_ok_and(|at| clock::wall().since(at) > SILENCE);
-    let is_routine = |name: &String| name.ends_with(Occasion::Routine.ending());
-    if !names.is_empty() && (!names.iter().all(is_routine) || names.iter().all(is_old)) {
-        join(path, hidden);
+    /// Leaves a stamped bundle as its node's save. It has nothing of the parts with the ids in `apart`.
+    pub fn save(
+        &self,
+        bundle: &Bundle,
+        apart: &BTreeSet<u64>,
+        occasion: Occasion,
+    ) -> dir::Result<()> {
+        let host = stem(bundle.profile.parts.first().map_or("", |part| &part.host));
+        let draft = self.inside(&format!("{:x}{DRAFT}", sys::random()));
+        let terms = Block::of(&(clock::wall(), apart));
+        self.in_hidden(|| {
+            self.folder.create(&draft, &|sink| bundle.emit(&[], &[(SAVE, &terms)], sink))?;
+            let name = self.inside(&format!("{host}{}", occasion.ending()));
+            self.folder.rename(&draft, &name).inspect_err(|_| _ = self.folder.remove(&draft))
+        })
     }
-}
 
-fn join(path: &[u8], hidden: &Dir) {
-    // Under a new name a save stays as it is, whatever its node writes meanwhile.
-    for name in hidden.list(|name| unclaimed(name).is_some()).unwrap_or_default() {
-        let _ = hidden.rename(&name, hidden, &format!("{:016x}{CLAIMED}", sys::random()));
+    /// The saves among the `names` in the hidden folder, if their job seems to be over.
+    pub fn saves_if_over(&self, names: &[String]) -> Vec<String> {
+        let saves: Vec<String> = names.iter().filter(|name| is_save(name)).cloned().collect();
+        let is_routine = |name: &String| name.ends_with(Occasion::Routine.ending());
+        let is_old = |name: &String| {
+            let entry = self.folder.entry(&self.inside(name));
+            matches!(entry, Ok(Entry::File { modified }) if clock::wall().since(modified) > SILENCE)
+        };
+        if saves.iter().all(is_routine) && !saves.iter().all(is_old) { Vec::new() } else { saves }
     }
-    let names = hidden.list(|name| name.ends_with(CLAIMED)).unwrap_or_default();
-    if let Some((save, _)) = names.iter().find_map(|name| Bundle::read(&hidden.read(name).ok()?)) {
-        super::join(path, save);
+
+    /// Has the next join take the saves among the `names`. Under a new name a save stays as it is,
+    /// whatever its node writes meanwhile.
+    pub fn claim(&self, names: &[String]) {
+        for name in names.iter().filter(|name| unclaimed(name).is_some()) {
+            let claimed = self.inside(&format!("{:016x}{CLAIMED}", sys::random()));
+            let _ = self.folder.rename(&self.inside(name), &claimed);
+        }
     }
-}
 
-/// Removes those of the `names` that are saves which new parts from the `hosts` have made useless.
-pub(super) fn discard<'a>(hidden: &Dir, names: &[String], hosts: impl Iterator<Item = &'a str>) {
-    let stems: BTreeSet<String> = hosts.map(stem).collect();
-    let of_all = stems.contains(&stem(""));
-    let is_useless =
-        |name: &&String| unclaimed(name).is_some_and(|it| of_all || stems.contains(it));
-    names.iter().filter(is_useless).for_each(|name| _ = hidden.remove(name));
-}
-
-/// The same for one host, with no need of a listing.
-pub(super) fn discard_own(hidden: &Dir, host: &str) {
-    for occasion in [Occasion::Routine, Occasion::Farewell] {
-        let _ = hidden.remove(&(stem(host) + occasion.ending()));
+    /// Removes the saves that a part from `host` has made useless. A reduction, which names no host,
+    /// does that to all.
+    pub fn discard_saves(&self, host: &str) {
+        let names = match host {
+            "" => self.folder.list(&self.hidden, usize::MAX).unwrap_or_default(),
+            _ => [Occasion::Routine, Occasion::Farewell].map(|it| stem(host) + it.ending()).into(),
+        };
+        for name in names.iter().filter(|name| unclaimed(name).is_some()) {
+            let _ = self.folder.remove(&self.inside(name));
+        }
     }
 }
 
@@ -227,47 +196,44 @@ impl Summands {
         Ok(summands)
     }
 
-    /// How many nodes it has parts of.
-    pub fn hosts(&self) -> usize {
-        Heard::of(self.parts.as_ref()).by_host.keys().filter(|host| !host.is_empty()).count()
-    }
-
-    /// Takes saves in, unless there is later word from their nodes, and tells whether it took any.
+    /// Takes saves in, unless there is later word from their nodes.
     pub fn add_saves(
         &mut self,
         files: impl Iterator<Item = dir::Result<Vec<u8>>>,
-    ) -> dir::Result<bool> {
-        let (heard, mut has_changed) = (Heard::of(self.parts.as_ref()), false);
+    ) -> dir::Result<()> {
+        let heard = Heard::of(self.parts.as_ref());
         for file in files {
             if let Some(save) = Save::read(file?)
                 && self.saves.get(&save.part.host).is_none_or(|held| held.made < save.made)
                 && !heard.outdates(&save)
             {
                 self.saves.insert(save.part.host.clone(), save);
-                has_changed = true;
             }
         }
-        Ok(has_changed)
+        Ok(())
     }
 
     /// The log, and the sections to write after it.
     pub fn sum(mut self) -> Option<Sum> {
         let heard = Heard::of(self.parts.as_ref());
         self.saves.retain(|_, save| !heard.outdates(save));
-        if self.saves.is_empty() {
-            return Some(Sum { profile: self.parts?, kept: Vec::new() });
-        }
         let mut kept = Vec::new();
         let mut keep = |number: u32, file: &[u8]| {
             kept.extend(file.chunks(KEPT_BYTES).map(|bytes| Block::of(&(number, bytes))));
         };
-        self.parts.iter().for_each(|parts| keep(0, &parts.to_bytes()));
+        self.parts
+            .iter()
+            .filter(|_| !self.saves.is_empty())
+            .for_each(|parts| keep(0, &parts.to_bytes()));
         let saved = (1..).zip(self.saves.into_values()).filter_map(|(number, save)| {
             keep(number, &save.file);
             Profile::from_bytes(&save.file).ok()
         });
         let mut profile = Profile::merge_all(saved.chain(self.parts))?;
-        profile.job.mounts.append(&mut job::mounts());
+        // An earlier release left its parts and saves without.
+        if profile.job.mounts.is_empty() {
+            profile.job.mounts = job::mounts();
+        }
         profile.settle();
         Some(Sum { profile, kept })
     }
@@ -280,9 +246,9 @@ pub(super) struct Sum {
 }
 
 impl Sum {
-    pub fn write(&self, file: File) -> dir::Result<u64> {
+    pub fn emit(&self, sink: &mut dyn FnMut(&[u8]) -> dir::Result<()>) -> dir::Result<()> {
         let kept: Vec<_> = self.kept.iter().map(|block| (KEPT, block)).collect();
-        dir::write_file(file, |sink| self.profile.write(&kept, sink))
+        self.profile.write(&kept, sink)
     }
 }
 

@@ -83,6 +83,28 @@ impl Spool {
         let _ = fs::rmdir([&self.folder()[..], b"/", name.as_bytes()].concat());
     }
 
+    /// Whether the batch script with `key` gets a log: if one of its commands here has been wanted,
+    /// as this one may be. An empty folder says so, which spares the others a look at the log folder.
+    pub fn gets_log(&self, key: u64, is_wanted: bool) -> bool {
+        const MARK: &str = "logged-";
+        /// Nothing says when a script has ended, but few schedulers let one run for a month.
+        const LIFETIME: u64 = 30 * 86_400;
+        let (Ok(user), name) = (self.open(), format!("{MARK}{key:016x}")) else { return is_wanted };
+        let is_marked = user.size(&name).is_ok();
+        if is_wanted && !is_marked {
+            let expired =
+                (sys::time::wall().0 / logfile::NANOS_PER_SECOND).saturating_sub(LIFETIME);
+            let is_old = |name: &&String| {
+                let stat = fs::statat(&user, *name, fs::AtFlags::SYMLINK_NOFOLLOW);
+                stat.is_ok_and(|stat| (stat.st_mtime as u64) < expired)
+            };
+            let marks = user.list(|name| name.starts_with(MARK)).unwrap_or_default();
+            marks.iter().filter(is_old).for_each(|name| user.prune(name));
+            let _ = user.make_private(&name);
+        }
+        is_wanted || is_marked
+    }
+
     /// A job's budget here, where the user names none.
     pub fn default_budget(&self) -> u64 {
         self.rough_budget().min(group_budget().unwrap_or(u64::MAX))

@@ -10,6 +10,7 @@
 //!     RANK/NAME.piece         ended processes, folded together
 //!     NAME.segment, .piece    the same of rank 0
 //!   KEY.ID…/                  a parcel: data that takes no more, on its way to the log as part ID
+//!   logged-KEY/               a batch script that has a log, where the settings want none of some
 //! ```
 //!
 //! Every step is a rename, or is safe to repeat, so a kill at any point loses nothing and counts

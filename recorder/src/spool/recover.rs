@@ -29,7 +29,7 @@ pub struct Scope {
 pub enum Outcome {
     /// Its data is in the log at this path.
     Written(Vec<u8>),
-    /// Its data lies beside the log with that of many other nodes, for a reader to add.
+    /// Its data lies beside the log with that of many other nodes, until that is joined.
     Waiting,
     /// It has processes left, or another process is delivering it.
     Live,
@@ -61,6 +61,10 @@ pub fn recover(spool: &Spool, scope: Scope, settings: &Settings) -> Vec<Outcome>
     };
     let mut outcomes = Vec::new();
     for (&key, names) in jobs.iter().filter(|(_, names)| names.iter().any(in_scope)) {
+        // One who saw the job end does not wait as long again as the job may have.
+        if scope.ended.is_some() && names.iter().any(|name| Label::parse(name).is_some()) {
+            crate::sys::deadline::expect_stall();
+        }
         // In batches, since each parcel holds a descriptor.
         for batch in names.chunks(64) {
             let mut parcels = Vec::new();
@@ -133,7 +137,7 @@ fn deliver(spool: &Spool, parcels: Vec<Parcel>, ended: Option<WallTime>) -> Vec<
     for bundle in bundles.iter_mut().filter(|bundle| !bundle.profile.losses.killed.is_empty()) {
         bundle.profile.job.end = bundle.profile.job.end.max(ended.unwrap_or_default());
     }
-    match publish::deliver(bundles) {
+    match publish::deliver(bundles, true) {
         Ok(delivery) => {
             opened.into_iter().for_each(|parcel| parcel.remove(spool));
             match delivery {

@@ -10,7 +10,7 @@ use super::glimpse::so_far;
 use super::member::{self, Glance, job_name, rank_names};
 use super::{Bundle, Label, Spool};
 use crate::job::Destination;
-use crate::publish::{Failure, Occasion, saves};
+use crate::publish::{self, Failure, Occasion};
 use crate::sys;
 use crate::sys::dir::{Dir, Errno, Result};
 
@@ -34,14 +34,14 @@ pub fn save(
         };
         // A part is known to be apart from the save only if it was delivered before the reading began.
         let host = bundle.profile.parts.first().map(|part| part.host.clone()).unwrap_or_default();
-        let apart = saves::delivered(&bundle.destination.settled(key), key, &host);
+        let apart = publish::delivered(&bundle.destination, key, &host);
         if !apart.is_empty() {
             bundle = read(&apart)?.ok_or(Errno::NOENT)?;
         }
         if !bundle.is_worth_a_log() || !bundle.is_wanted() {
             return Err(Errno::NOENT);
         }
-        bundle.destination = bundle.destination.settled(key);
+        bundle.profile.job.mounts.extend(crate::job::mounts());
         let state = member::mark_saved(&user, key, &job)?;
         Ok((bundle, apart, user, state))
     });
@@ -51,12 +51,12 @@ pub fn save(
         Err(Errno::NOENT) => return Ok(None),
         Err(error) => return Err(Failure::Spool(spool.path(), error)),
     };
-    saves::leave(&bundle, &apart, occasion)?;
+    let destination = publish::save(&bundle, &apart, occasion)?;
     // The job's last part may have come and gone, and would then have missed this file.
     if member::check_current(&user, key, &state).is_err() {
-        saves::join_late(&bundle.destination, key);
+        publish::join_late_save(&destination, key);
     }
-    Ok(Some((bundle.profile.job, bundle.destination)))
+    Ok(Some((bundle.profile.job, destination)))
 }
 
 /// The job's folder and its parcels, but for those that the log has as one of the parts `apart`.

@@ -86,14 +86,18 @@ pub fn is_worker() -> bool {
 fn can_start_worker() -> bool {
     use libc::{SYS_clone, SYS_exit, SYS_futex, SYS_kill, SYS_wait4};
     // The first child after `unshare(CLONE_NEWPID)` takes that namespace with it when it ends.
-    let has_link = |path| fs::readlinkat_raw(fs::CWD, path, &mut [0; 32]).is_ok();
-    let would_be_init = || {
+    let namespace = |path| {
+        let mut name = [0; 32];
+        fs::readlinkat_raw(fs::CWD, path, &mut name).map(|_| name)
+    };
+    let has_unshared = || {
+        // Before Linux 4.12 there is no such link, and later it leads nowhere until that child.
         let children = c"/proc/thread-self/ns/pid_for_children";
-        !has_link(children) && fs::lstat(children).is_ok()
+        namespace(children) != namespace(c"/proc/thread-self/ns/pid") && fs::lstat(children).is_ok()
     };
     seccomp::allows(SYS_clone, [(SHARED | libc::CLONE_CHILD_CLEARTID) as usize])
         && [SYS_exit, SYS_futex, SYS_kill, SYS_wait4].iter().all(|&it| seccomp::allows(it, []))
-        && (IS_EXITING.load(Relaxed) || !would_be_init())
+        && (IS_EXITING.load(Relaxed) || !has_unshared())
         && !cfg!(feature = "models")
 }
 

@@ -7,13 +7,12 @@ use alloc::vec::Vec;
 pub use crate::sys::kernel::fd::OwnedFd as File;
 use crate::sys::kernel::fd::{AsFd, AsRawFd, BorrowedFd};
 use crate::sys::kernel::fs::{
-    self, AtFlags, FileType, FlockOperation, Mode, OFlags, RenameFlags, SeekFrom, Stat,
+    self, AtFlags, FileType, FlockOperation, Mode, OFlags, SeekFrom, Stat,
 };
 use crate::sys::kernel::io;
 pub use crate::sys::kernel::io::{Errno, Result};
 use crate::sys::kernel::process::{Resource, Rlimit, getrlimit};
 use crate::sys::seccomp;
-use logfile::{NANOS_PER_SECOND, WallTime};
 
 pub use super::sharing::Sharing;
 pub use super::words::{Reason, shown};
@@ -89,6 +88,16 @@ impl Dir {
         }
     }
 
+    /// The owner and the mode that a private folder gets in here. With `root_squash`, and on CIFS or
+    /// FUSE, they may not be those that were asked for, and only making one shows which.
+    pub fn private_rights(&self) -> Result<(u32, u32)> {
+        let name = alloc::format!(".{:x}.probe", super::random());
+        fs::mkdirat(&self.0, &name, Mode::RWXU)?;
+        let stat = fs::statat(&self.0, &name, AtFlags::SYMLINK_NOFOLLOW);
+        self.prune(&name);
+        stat.map(|stat| (stat.st_uid, stat.st_mode))
+    }
+
     /// Makes a new file that only this user can read.
     pub fn create(&self, name: &str) -> Result<File> {
         let mode = Mode::RUSR | Mode::WUSR;
@@ -112,40 +121,13 @@ impl Dir {
 
     /// The contents of a regular file of this user's.
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
-        self.read_start(name, usize::MAX)
-    }
-
-    /// The same, as far as `limit` bytes.
-    pub fn read_start(&self, name: &str, limit: usize) -> Result<Vec<u8>> {
         let (file, stat) = self.own_file(name, OFlags::RDONLY)?;
-        let length = limit.min(stat.st_size as usize);
-        read_up_to(file.as_fd(), length, length)
-    }
-
-    /// Whether `name` is taken by anything but a `kind` of this user's.
-    pub fn is_foreign(&self, name: &str, kind: FileType) -> bool {
-        fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|stat| {
-            stat.st_uid != super::uid() || FileType::from_raw_mode(stat.st_mode) != kind
-        })
+        read_as_far_as(&file, stat.st_size as usize, |_| stat.st_size as usize)
     }
 
     /// The length of a file inside.
     pub fn size(&self, name: &str) -> Result<u64> {
         Ok(fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?.st_size as u64)
-    }
-
-    /// When a file inside was last written or touched.
-    pub fn modified(&self, name: &str) -> Result<WallTime> {
-        let stat = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        let whole = (stat.st_mtime as u64).saturating_mul(NANOS_PER_SECOND);
-        Ok(WallTime(whole.saturating_add(stat.st_mtime_nsec as _)))
-    }
-
-    /// Makes that now.
-    pub fn touch(&self, name: &str) -> Result<()> {
-        let now = fs::Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
-        let times = fs::Timestamps { last_access: now, last_modification: now };
-        fs::utimensat(&self.0, name, &times, AtFlags::SYMLINK_NOFOLLOW)
     }
 
     /// The names inside that `wanted` accepts.
@@ -179,16 +161,6 @@ impl Dir {
     /// Moves `name` to `new_name` in `target`, in place of what was there.
     pub fn rename(&self, name: &str, target: &Dir, new_name: &str) -> Result<()> {
         fs::renameat(&self.0, name, &target.0, new_name)
-    }
-
-    /// The same for a file, unless `new_name` is taken. Some file systems cannot do that.
-    pub fn rename_to_free(&self, name: &str, target: &Dir, new_name: &str) -> Result<()> {
-        match fs::renameat_with(&self.0, name, &target.0, new_name, RenameFlags::NOREPLACE) {
-            result @ (Ok(()) | Err(Errno::EXIST | Errno::NOENT)) => result,
-            // As on NFS, and before Linux 3.15.
-            Err(_) => fs::linkat(&self.0, name, &target.0, new_name, AtFlags::empty())
-                .map(|()| _ = self.remove(name)),
-        }
     }
 
     /// Removes a file.
@@ -310,15 +282,20 @@ pub fn read_system_file(path: &str, limit: usize) -> Vec<u8> {
 /// The first `limit` bytes of anyone's file.
 pub fn read_file(path: &[u8], limit: usize) -> Result<Vec<u8>> {
     let file = fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty())?;
-    read_up_to(file.as_fd(), limit, 1024)
+    read_as_far_as(&file, limit.min(1024), |_| limit)
 }
 
-/// Reads `limit` bytes or to the end, with room for those that are `expected` at first.
-fn read_up_to(file: BorrowedFd<'_>, limit: usize, expected: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(expected.min(limit));
-    while bytes.len() < limit {
+/// Reads a file to its end, or to the `limit` that follows from what has been read. There is room
+/// for the `expected` bytes at first.
+pub fn read_as_far_as(
+    file: &File,
+    expected: usize,
+    limit: impl Fn(&[u8]) -> usize,
+) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(expected);
+    while let left @ 1.. = limit(&bytes).saturating_sub(bytes.len()) {
         bytes.reserve(1);
-        let room = (limit - bytes.len()).min(bytes.capacity() - bytes.len());
+        let room = left.min(bytes.capacity() - bytes.len());
         let count = match io::read(file, &mut bytes.spare_capacity_mut()[..room]) {
             Ok(0) => break,
             Ok(count) => count,

@@ -62,7 +62,7 @@ impl Sharing {
     }
 
     /// Puts back what the job's umask took from a new folder.
-    fn give_rights(&self, path: &[u8], model: Option<Stat>) -> Result<(), Errno> {
+    pub fn give_rights(&self, path: &[u8], model: Option<Stat>) -> Result<(), Errno> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let folder = match fs::open(path, flags, Mode::empty()) {
             Err(Errno::ACCESS) => fs::chmodat(fs::CWD, path, Mode::RWXU)

@@ -64,7 +64,7 @@ impl Ending {
     /// its end. Tells whether it did.
     pub fn amend(&self, path: &Path, profile: &Profile, settings: &Settings) -> bool {
         let Some(bundle) = self.missing_from(path, profile, settings) else { return false };
-        publish::deliver(vec![bundle]).map_err(cli::warn).is_ok()
+        publish::deliver(vec![bundle], true).map_err(cli::warn).is_ok()
     }
 
     fn missing_from(&self, path: &Path, profile: &Profile, settings: &Settings) -> Option<Bundle> {

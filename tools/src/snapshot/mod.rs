@@ -17,7 +17,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, bail, ensure};
 use logfile::Job;
 use recorder::job::naming;
-use recorder::publish::{self, Occasion};
+use recorder::publish::{self, Occasion, Saves};
 use recorder::settings::{Environment, Settings};
 use recorder::spool::{self, Spool};
 
@@ -65,10 +65,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         places.extend(save_through_slurm(&id, args.job.as_deref()));
     }
     // A job that has no process left on this node may have been saved on the others.
-    for folder in logs::folders(&logs::log_folder())?.iter().filter(|_| args.job.is_some()) {
-        let folder = folder.as_os_str().as_bytes();
-        let keys = publish::join_saves(folder, is_meant);
-        places.extend(keys.into_iter().map(|key| (key, folder.to_vec())));
+    if args.job.is_some() {
+        places.extend(logs::join(&logs::log_folder(), Saves::All, is_meant)?);
     }
     for (job, folder) in here.iter().filter(|(job, _)| job.ranks > 1 && !request::is_slurms(job)) {
         ask_other_hosts(job, folder)?;
@@ -141,7 +139,8 @@ fn save_through_slurm(job: &str, named: Option<&str>) -> Places {
 
 /// Puts a job's saves into its log, and returns the log's path.
 fn join(folder: &[u8], key: u64) -> Result<PathBuf> {
-    publish::join_saves(folder, |job| job.identity.key == key);
+    publish::join_leftovers(folder, Saves::All, |job| job.identity.key == key)
+        .map_err(|failure| anyhow::anyhow!("{failure}"))?;
     let (folder, suffix) = (Path::new(OsStr::from_bytes(folder)), naming::log_suffix(key));
     let mut paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     paths

@@ -9,7 +9,8 @@ use std::{fs, io};
 
 use logfile::Job;
 use recorder::spool::Sighting;
-use recorder::sys::dir::Dir;
+use recorder::sys::deadline;
+use recorder::sys::dir::{self, Dir};
 
 /// How often a job's helpers look. Together they make at most about 200 looks a second.
 pub fn period(ranks: u32) -> Duration {
@@ -60,8 +61,12 @@ impl Listener {
         }
         self.looked = Some(Instant::now());
         // Opened anew each time, which makes NFS look again.
-        let folder = Dir::open(&seen.destination.settled(seen.job.identity.key).folder);
-        let request = folder.and_then(|folder| folder.read(&name(seen.job.identity.key)));
+        let (destination, key) = (&seen.destination, seen.job.identity.key);
+        let request = deadline::run(|| {
+            let (folder, name) = (&destination.settled(key).folder, name(key));
+            Dir::open(folder)?;
+            dir::read_file(&[folder, &b"/"[..], name.as_bytes()].concat(), 8)
+        });
         request.is_ok_and(|id| std::mem::replace(&mut self.answered, id) != self.answered)
     }
 }

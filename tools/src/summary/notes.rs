@@ -66,7 +66,9 @@ fn losses(profile: &Profile, analysis: &Analysis) -> Vec<String> {
         ));
     }
     if profile.has_more_beside {
-        notes.push("More lies beside this log, and is added when its owner reads it.".into());
+        notes.push(
+            "More lies beside this log; its owner can add that with `iolens recover`.".into(),
+        );
     }
     if let lost @ 1.. = processes[Counter::LostCalls] {
         notes.push(format!("{} went uncounted for want of memory.", counted(lost, "call")));

@@ -36,6 +36,9 @@ fn inside(settings: &Settings, spool: Option<&Path>) -> Vec<Finding> {
     };
     let logs = site::fixed_log_folder(settings);
     let mut findings = Vec::new();
+    if site::check_that_log_folder_answers(settings).is_err() {
+        return findings;
+    }
     if !is_mounted(&logs) || file_system(&logs).is_some_and(|kind| kind == "tmpfs") {
         findings.push(Note(
             format!("{} is the container's own, so the logs go when it does", text::path(&logs)),

@@ -3,6 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::Result;
@@ -15,9 +16,16 @@ use super::probe::{self, Probes};
 use super::{
     Fault, Finding, Fine, Note, Workload, file_system, files_in, mode_of, path_of, quoted,
 };
-use crate::text;
+use crate::{site, text};
 
-pub fn check(probes: &Probes, settings: &Settings) -> Result<Vec<Finding>> {
+pub fn check(probes: &Probes, settings: &Settings, timeout: Duration) -> Result<Vec<Finding>> {
+    if timeout < Duration::from_secs(5) {
+        recorder::sys::deadline::expect_stall();
+    }
+    if let Err(error) = site::check_that_log_folder_answers(settings) {
+        let mend = "mend that file system, or set IOLENS_LOG_DIR to a folder on another";
+        return Ok(vec![Fault(format!("{error}"), mend.into())]);
+    }
     let (probe, user) = (probes.prepare()?, naming::user(&Environment::current()));
     let mut command = probe.command(&[], Workload::Plain);
     command.env("IOLENS_LOG_DIR", path_of(settings.log_pattern()));
@@ -97,7 +105,7 @@ fn arrival(
                 ),
             ),
             None => Fault(
-                format!("{name} cannot be listed, so a job's nodes cannot find its log"),
+                format!("{name} cannot be listed, so `iolens` cannot find a job's log there"),
                 format!("as its owner, chmod a+r {}", quoted(folder)),
             ),
         },

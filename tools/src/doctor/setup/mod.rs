@@ -51,7 +51,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     tell("settings", settings::check(&settings))?;
     let mut spool = None;
     if let Some(probes) = &probes {
-        tell("log folder", folder::check(probes, &settings)?)?;
+        tell("log folder", folder::check(probes, &settings, args.timeout())?)?;
         let findings;
         (findings, spool) = spool::check(probes, &settings)?;
         tell("spool", findings)?;
