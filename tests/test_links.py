@@ -139,6 +139,23 @@ wait()
     assert Figures(job).of("writes") == {"real/deep/f": 1, "other/f": 1}
 
 
+def test_old_targets_stay_forgotten_while_changes_keep_coming(job):
+    for number in range(600):
+        (job.data / f"to{number}").symlink_to("real")
+    code = """
+        for number in range(600): stat(f"to{number}/deep")
+        if fork() == 0:
+            for number in range(600): unlink(f"to{number}"); symlink("other", f"to{number}")
+            _exit(0)
+        wait()
+        for number in range(600):
+            f = create(f"to{number}/f"); put(f, 1); close(f)
+            rename("real", "moved"); rename("moved", "real")
+    """
+    script(job, code)
+    assert Figures(job).of("writes") == {"other/f": 600}
+
+
 def test_renaming_and_removing_files_leaves_what_others_know_of_folders(job):
     def questions(rounds):
         for number in range(rounds):

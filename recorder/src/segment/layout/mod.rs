@@ -123,6 +123,10 @@ plain! {
         /// Those of the job's changes of links that this process made, and that outdate nothing it
         /// knows. Any thread adds to it, atomically.
         pub harmless_link_changes: U32,
+        /// The count of the other changes when a path was last followed.
+        pub seen_link_changes: U32,
+        /// How often that count was found to have moved. Any thread adds to it, atomically.
+        pub link_epoch: U32,
         /// The number of the user's rules that include, and that exclude.
         pub rules: [U16; 2],
         /// Open streams on counted files that inlined `getc` or `putc` use, whose latest bytes only
@@ -149,16 +153,16 @@ plain! {
         pub parent: Link<Node>,
         /// Its records.
         pub tallies: Link<Tally>,
-        /// Whether it is a link, and where its rule is from. The module `links` has its fields.
-        pub way: U32,
-        /// The block size, with [`EXAMINED`] set while that and the kind are known to be current.
-        pub block: U32,
-        /// The number of its bytes.
-        pub len: U16,
         /// The top byte of the hash of its bytes.
         pub hash: U8,
         /// For a folder, a tag of the file system that its files are on, or zero.
         pub device: U8,
+        /// Whether it is a link, and where its rule is from. The module `links` has its fields.
+        pub way: U16,
+        /// The block size, with [`EXAMINED`] set while that and the kind are known to be current.
+        pub block: U32,
+        /// The number of its bytes.
+        pub len: U16,
         /// A `Kind`, or `SPECIAL` for a pipe, socket or terminal.
         pub kind: U8,
         /// Bits of [`rule`].

@@ -9,7 +9,8 @@ mod ask;
 mod changes;
 mod graft;
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::panic::AssertUnwindSafe;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub use ask::{Question, Trust, is_cached_file};
 pub(super) use graft::lift;
@@ -17,16 +18,20 @@ pub(super) use graft::lift;
 use super::layout::{EXAMINED, Node, Ref, rule};
 use super::names::{Grow, Names, Place, components};
 use crate::attributes::Storage;
+use crate::sys::workshop;
 
 /// The name of the child in which a link keeps its target. No file can have it.
 const TARGET: &[u8] = b"/";
 
 /// The fields of [`Node::way`].
-const STANDING: u32 = 0b111;
-const STORAGE: u32 = 0b11 << 3;
-const ORIGIN: u32 = 0b11 << 5;
-/// The count of changed links when the standing was found, modulo 2^25.
-const STAMP: u32 = !0 << 7;
+const STANDING: u16 = 0b111;
+const STORAGE: u16 = 0b11 << 3;
+const ORIGIN: u16 = 0b11 << 5;
+/// The low bits of the epoch in which the standing was found.
+const STAMP: u16 = !0 << 7;
+
+/// After this many epochs all stamps are outdated anew, well before their bits come round again.
+const SWEEP_EVERY: u32 = (STAMP >> STAMP.trailing_zeros()) as u32 / 2 + 1;
 
 /// Whether a name is a link.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,11 +67,11 @@ pub enum Origin {
 }
 
 impl Node {
-    fn field(&self, mask: u32) -> u32 {
+    fn field(&self, mask: u16) -> u16 {
         (self.way.get() & mask) >> mask.trailing_zeros()
     }
 
-    fn set_field(&self, mask: u32, value: u32) {
+    fn set_field(&self, mask: u16, value: u16) {
         self.way.set(self.way.get() & !mask | value << mask.trailing_zeros() & mask);
     }
 
@@ -89,33 +94,33 @@ impl Node {
 
     /// Says where its rule is from.
     pub fn set_origin(&self, origin: Origin) {
-        self.set_field(ORIGIN, origin as u32);
+        self.set_field(ORIGIN, origin as u16);
     }
 
     /// Makes it a folder of the kernel's own that is known to be no link.
     pub fn set_fixed(&self) {
-        self.set_field(STANDING, Standing::Plain as u32);
-        self.set_field(STORAGE, Storage::Local as u32);
+        self.set_field(STANDING, Standing::Plain as u16);
+        self.set_field(STORAGE, Storage::Local as u16);
         self.set_origin(Origin::Kernel);
     }
 
     /// Whether it was a link when it was last looked at.
     #[inline(always)]
     pub fn was_link(&self) -> bool {
-        self.way.get() & STANDING >= Standing::Unread as u32
+        self.way.get() & STANDING >= Standing::Unread as u16
     }
 
     /// Whether nothing has hinted that it is a link, as is so for most files.
     #[inline(always)]
     pub fn is_unremarkable(&self) -> bool {
         let standing = self.way.get() & STANDING;
-        standing == Standing::Unknown as u32 || standing == Standing::Plain as u32
+        standing == Standing::Unknown as u16 || standing == Standing::Plain as u16
     }
 
     /// Notes that the name has been given to something else, or removed.
     #[inline(always)]
     pub fn forget_standing(&self) {
-        if self.field(ORIGIN) != Origin::Kernel as u32 {
+        if self.field(ORIGIN) != Origin::Kernel as u16 {
             self.way.set(self.way.get() & ORIGIN);
         }
     }
@@ -160,16 +165,49 @@ impl Reached {
 #[derive(Clone, Copy)]
 pub struct Links<'a> {
     names: Names<'a>,
-    stamp: u32,
+    stamp: u16,
 }
 
 impl<'a> Names<'a> {
     /// What holds of the links now.
     #[inline(always)]
     pub fn links(self) -> Links<'a> {
-        let harmless = self.arena.header().harmless_link_changes.get();
-        let changes = self.link_changes().load(Relaxed).wrapping_sub(harmless);
-        Links { names: self, stamp: changes & STAMP >> STAMP.trailing_zeros() }
+        let header = self.arena.header();
+        let changes =
+            self.link_changes().load(Relaxed).wrapping_sub(header.harmless_link_changes.get());
+        // Pairs with the store in `begin_epoch`.
+        if header.seen_link_changes.0.load(Acquire) != changes {
+            self.begin_epoch(changes);
+        }
+        let epoch = header.link_epoch.0.load(Acquire);
+        Links { names: self, stamp: epoch as u16 & STAMP >> STAMP.trailing_zeros() }
+    }
+
+    /// Outdates what is known of links, however many `changes` there have been.
+    #[cold]
+    #[inline(never)]
+    fn begin_epoch(self, changes: u32) {
+        let header = self.arena.header();
+        let epoch = header.link_epoch.get();
+        let next = epoch.wrapping_add(1);
+        if next.is_multiple_of(SWEEP_EVERY) {
+            workshop::run(AssertUnwindSafe(|| self.stamp_all(epoch.wrapping_sub(1) as u16)));
+        }
+        // If this fails, another thread has just done the same.
+        let _ = header.link_epoch.0.compare_exchange(epoch, next, Release, Relaxed);
+        header.seen_link_changes.0.store(changes, Release);
+    }
+
+    /// Gives `stamp` to every node that has a standing.
+    fn stamp_all(self, stamp: u16) {
+        let mut nodes = alloc::vec::Vec::from_iter(self.arena.follow(&self.arena.header().root));
+        while let Some(node) = nodes.pop() {
+            if node.last_standing() != Standing::Unknown {
+                node.set_field(STAMP, stamp);
+            }
+            let links = node.branches.iter().chain([&node.children]);
+            nodes.extend(links.filter_map(|link| self.arena.follow(link)));
+        }
     }
 }
 
@@ -184,8 +222,8 @@ impl<'a> Links<'a> {
     /// Says what a node is, and on what sort of file system.
     pub fn settle(self, node: &Node, standing: Standing, storage: Option<Storage>) {
         let way = node.way.get() & ORIGIN
-            | standing as u32
-            | storage.map_or(0, |storage| storage as u32) << STORAGE.trailing_zeros()
+            | standing as u16
+            | storage.map_or(0, |storage| storage as u16) << STORAGE.trailing_zeros()
             | self.stamp << STAMP.trailing_zeros();
         if node.origin() != Origin::Kernel {
             node.way.set(way);
@@ -253,7 +291,7 @@ impl<'a> Links<'a> {
         grow: Grow,
         least: Standing,
     ) -> Option<Reached> {
-        let plain = self.stamp << STAMP.trailing_zeros() | Standing::Plain as u32;
+        let plain = self.stamp << STAMP.trailing_zeros() | Standing::Plain as u16;
         while !folders.is_empty() {
             let len = folders.iter().position(|&byte| byte == b'/').unwrap_or(folders.len());
             let (name, rest) = (&folders[..len], folders.get(len + 1..).unwrap_or_default());
