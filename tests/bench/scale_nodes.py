@@ -1,7 +1,7 @@
 """What a node asks of the log folder, in a step without MPI on 64 to 4,096 nodes.
 
 Every node is a real process under the library (support/step.py). A few are traced, and a row has
-the most that one of them took. Rank 0's node, which makes the log, has a row of its own.
+the most that one of them took. Rank 0's node, which comes last and joins all, has a row of its own.
 """
 
 import json
@@ -51,11 +51,12 @@ def samples(step: Step) -> Cost:
 
 
 def join(step: Step, logs: Path, reads: int, complete: bool) -> str:
-    """Has a reader join what is in `logs`, checks the log, and returns what that took."""
-    usage = measured([step.iolens, "summary", "--json"], {"IOLENS_LOG_DIR": str(logs)})
-    summary = json.loads(usage.output)
+    """Has `recover` join what is in `logs`, checks the log, and returns what that took."""
+    env = {"IOLENS_LOG_DIR": str(logs), "IOLENS_SPOOL_DIR": str(step.root / "no-spool")}
+    usage = measured([step.iolens, "recover"], env)
+    summary = json.loads(measured([step.iolens, "summary", "--json"], env).output)
     found = summary["layers"]["posix"]["bytes_read"], summary["job"]["complete"]
-    if found != (reads * SIZE, complete) or list(logs.glob(".*")):
+    if found != (reads * SIZE, complete) or list(logs.glob(".*.parts")):
         fail(f"the log of {step.nodes} nodes has {found}, or parts are left beside it")
     return f"{usage.cpu_seconds:.2f} s, {usage.peak_bytes / MIB:.0f} MiB"
 
@@ -68,24 +69,34 @@ def measure(step: Step) -> Iterator[tuple[str, str | Cost]]:
     silent = shutil.copytree(step.logs, step.root / "silent", symlinks=True)
     for save in silent.glob(".*/*.save"):
         os.utime(save, (0, 0))
-    first, other = wave(step, lambda node, strace: step.run(node, None, strace))
+    waiting = step.root / "waiting"
+
+    def deliver(node: int, strace: Command | None) -> None:
+        if node == 0:
+            shutil.copytree(step.logs, waiting, symlinks=True)
+        step.run(node, None, strace)
+
+    first, other = wave(step, deliver)
     yield "a node's part", other
-    yield "rank 0's part, and a first log", first
-    joined = join(step, step.logs, step.nodes, complete=True)
+    yield "the last node's part and its join", first
+    for save in waiting.glob(".*/*.save"):
+        save.unlink()
+    joined = join(step, waiting, step.nodes - 1, complete=False)
+    join(step, step.logs, step.nodes, complete=True)
     cost = samples(step)
     join(step, step.logs, step.nodes + 1, complete=True)
     if not cost.bytes:
         fail("the helper delivered no samples")
     yield "the helper's samples", cost
-    yield "a reader joins all parts", joined
-    yield "a reader joins all saves", join(step, silent, step.nodes, complete=False)
+    yield "`recover` joins all parts", joined
+    yield "`recover` joins all saves", join(step, silent, step.nodes, complete=False)
 
 
 def run(setup: Setup) -> None:
     counts = sorted({max(COUNTS[0], round(count * setup.size)) for count in COUNTS})
     steps = [Step(setup.iolens, setup.library, setup.folder / str(n), n) for n in counts]
     columns = [dict(measure(step)) for step in steps]
-    print("System calls and bytes in the log folder; a reader's CPU time and memory")
+    print("System calls and bytes in the log folder; a join's CPU time and memory")
     print_row("nodes", *counts, width=20)
     for title in columns[0]:
         cells = (column[title] for column in columns)
