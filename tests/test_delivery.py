@@ -75,6 +75,16 @@ def test_readers_see_waiting_parts_and_change_nothing(job):
     assert summary["layers"]["posix"]["bytes_written"] == 300
 
 
+def test_a_reader_names_a_local_folder_as_the_cause_of_missing_nodes(job):
+    kind = job.run(["stat", "-fc%T", job.root], preload=False).stdout.strip()
+    if kind not in ("ext2/ext3", "xfs", "btrfs", "tmpfs", "overlayfs"):
+        pytest.skip("the tests' folder is not on a local file system")
+    job.calls(WRITE, env=STEP)
+    assert "its folder is local to this node" in job.iolens("summary").stderr
+    job.calls(WRITE, env={**STEP, "SLURM_PROCID": "1"})
+    assert job.iolens("summary").stderr == ""
+
+
 def test_the_log_group_reads_a_scripts_parts_without_a_right_to_write(site):
     if os.geteuid() != 0:
         pytest.skip("only root can act as a second user")

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use logfile::{Counter, Counters, Figure, Gap, Job, Profile, container};
 use recorder::job::{RANK_LIMIT, naming};
 use recorder::publish::{self, Saves, View};
+use recorder::roll_call::LOCAL_FILE_SYSTEMS;
 use recorder::settings::{Environment, Settings};
 use secrets::Secrets;
 
@@ -53,6 +54,7 @@ impl LogArg {
                 text::path(&log.path)
             ));
         }
+        log.warn_if_folder_is_local();
         Ok(log)
     }
 
@@ -84,6 +86,23 @@ impl Log {
         let mut log = Log::decode(path, &bytes)?;
         log.profile.has_more_beside = lacks_some;
         Ok(log)
+    }
+
+    /// Names the likely cause if a log has one node's ranks alone, and lies where no other can write.
+    fn warn_if_folder_is_local(&self) {
+        let Log { path, profile, .. } = self;
+        let hosts: BTreeSet<_> = profile.parts.iter().map(|part| &part.host).collect();
+        let is_local = |kind| LOCAL_FILE_SYSTEMS.contains(&(kind as u32));
+        if hosts.len() == 1
+            && profile.missing_rank_count() > 0
+            && rustix::fs::statfs(path).is_ok_and(|status| is_local(status.f_type))
+        {
+            cli::warn(format_args!(
+                "{} lacks ranks, and its folder is local to this node; if the job wrote it there, \
+                 each other node has a log of its own, so put IOLENS_LOG_DIR on a shared file system",
+                text::path(path)
+            ));
+        }
     }
 
     /// Reads a log of either kind from the bytes of the file at `path`.

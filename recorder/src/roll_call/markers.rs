@@ -19,7 +19,8 @@ const MARGIN: Nanos = 3 * NANOS_PER_SECOND / 2;
 /// The longest pause between two looks, in microseconds.
 const LONGEST_NAP: u64 = 100_000;
 /// The types of ext4, XFS, Btrfs, ZFS, tmpfs and overlayfs.
-const LOCAL: [u32; 6] = [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0x0102_1994, 0x794c_7630];
+pub const LOCAL_FILE_SYSTEMS: [u32; 6] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0x0102_1994, 0x794c_7630];
 
 /// The profiled ranks of a node.
 #[derive(Clone, Copy)]
@@ -105,6 +106,6 @@ impl Markers<'_> {
 
     /// Whether they lie on a kind of file system that a node has to itself, unless it exports it.
     pub fn are_on_local_disk(self) -> Result<bool> {
-        Ok(LOCAL.contains(&Ledger::open(self.destination)?.file_system()?))
+        Ok(LOCAL_FILE_SYSTEMS.contains(&Ledger::open(self.destination)?.file_system()?))
     }
 }

@@ -23,6 +23,7 @@ use crate::process::{Context, context};
 use crate::sys::dir::{Errno, shown};
 use crate::sys::{self, deadline, workshop};
 pub use handshake::{Line, Word};
+pub use markers::LOCAL_FILE_SYSTEMS;
 pub use markers::{Markers, Node};
 
 const UNDECIDED: u32 = 0;
