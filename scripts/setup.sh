@@ -99,7 +99,7 @@ survey() {
             want bubblewrap have bwrap
             want libaio-dev have_header libaio.h
             want liburing-dev have_header liburing.h
-            want libfuse3-dev have_header fuse3/fuse.h
+            want libfuse3-dev pkg-config --silence-errors --exists fuse3
             want libseccomp-dev have_header seccomp.h
             want ocl-icd-opencl-dev have_library libOpenCL.so
             want opencl-c-headers have_header CL/cl.h

@@ -18,8 +18,8 @@ import time
 start = time.perf_counter()
 import torch
 seconds = time.perf_counter() - start
-libraries = {line.split()[-1] for line in open("/proc/self/maps") if " r-xp " in line and "/" in line}
-print(seconds, len(libraries), flush=True)
+code = [line for line in open("/proc/self/maps") if " r-xp " in line and "/" in line]
+print(seconds, len({line.split()[-1] for line in code}), flush=True)
 """
 
 
@@ -34,7 +34,7 @@ class Sample:
 
 def has_torch(python: Path) -> bool:
     """It also leaves the files in the page cache."""
-    asked = [python, "-c", SCRIPT]
+    asked = [str(python), "-c", SCRIPT]
     return python.exists() and subprocess.run(asked, capture_output=True).returncode == 0
 
 

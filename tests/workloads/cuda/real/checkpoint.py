@@ -1,5 +1,5 @@
-"""checkpoint.py HOW COUNT BYTES: makes as many arrays on the device, and has JAX move each to pinned
-host memory, or Orbax save them all.
+"""checkpoint.py HOW COUNT BYTES: makes as many arrays on the device, and has JAX move each to
+pinned host memory, or Orbax save them all.
 """
 
 import sys
