@@ -184,6 +184,22 @@ provide_nvidia_wheels() {
     fi
 }
 
+# Intel MPI, in a prefix of its own, since its mpirun must not be found in place of the system's.
+provide_intel_mpi() {
+    local prefix=.venv/intel-mpi wheels=(impi-rt==2021.18.1 impi-devel==2021.18.1)
+    local installed=$prefix/.installed
+    if [[ $(uname -m) != x86_64 || (-f $installed && $(<$installed) == "${wheels[*]}") ]]; then return; fi
+    say "installing Intel MPI into $prefix"
+    rm -rf $prefix
+    if .venv/bin/pip install --quiet --no-deps --no-warn-script-location --prefix $prefix "${wheels[@]}"; then
+        echo "${wheels[*]}" >$installed
+    elif [[ -n ${CI:-} ]]; then
+        exit 1
+    else
+        say "the tests that need it will be skipped"
+    fi
+}
+
 # User-mode Linux and the programs of an NFS server, in .venv/nfs. They are only unpacked, since
 # installing them would start that server on this machine.
 provide_nfs() {
