@@ -121,6 +121,14 @@ def test_a_job_is_not_closed_by_a_child_while_its_root_is_between_two_images(job
     assert (verdict(job), gaps_of(job)) == ((False, 1), {})
 
 
+@pytest.mark.parametrize(("work", "name"), [("/bin/true", "cp"), ("echo hi >first", "sh")])
+def test_a_wrapper_names_the_job_only_if_it_has_done_something(job, work, name):
+    (job.data / "source").write_text("data")
+    job.run(["sh", "-c", f"{work}; exec cp source copy"])
+    assert job.summary()["job"]["command"].split()[0] == name
+    job.assert_tidy()
+
+
 def test_a_program_that_goes_to_another_log_folder_leaves_its_wrappers_log_behind(job):
     job.run(["sh", "-c", "echo hi >first; IOLENS_LOG_DIR=$PWD/other exec true"])
     assert verdict(job) == (True, 0)

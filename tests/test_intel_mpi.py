@@ -92,6 +92,6 @@ def test_nodes_reduce_and_write_the_log_once(job, intel, flags):
 def test_run_starts_a_helper_on_the_other_host(job, intel, hosts, launcher):
     helpers = 'grep -las "[s]ample.--run.$(printf %u 0x$IOLENS_RUN).--remote" /proc/[0-9]*/cmdline'
     line = [intel.tool(launcher), *hosts, "-print-rank-map", "-n", 1]
-    result = job.iolens("run", "--", *line, "bash", "-c", f"echo data >out; {helpers}")
+    result = job.iolens("run", "--", *line, "bash", "-c", f"echo data >out; {helpers}; true")
     assert result.stdout.count("/cmdline") == 1
     assert job.files("stdio")["out"]["bytes_written"] == 5

@@ -121,11 +121,15 @@ pub(super) fn finish(
             }
         });
     }
+    let ends_tree = job.root == sys::pid() && job.ranks == 1;
     if successor::is_announced() {
+        // A wrapper that has done nothing leaves the naming of the job to its program.
+        if ends_tree && let Ok(folder) = member.rank_folder(job.rank) {
+            let _ = spool::discard_if_idle(folder, member.state);
+        }
         return member.release();
     }
     // The root of a tree is mostly its last process, and then has nothing to fold.
-    let ends_tree = job.root == sys::pid() && job.ranks == 1;
     if !ends_tree
         && let Some(process) = process
         && let Ok(folder) = member.rank_folder(job.rank)

@@ -6,6 +6,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use super::member::STATE;
 use super::segment_file::Peek;
 use super::{Bundle, JobState, segment_file};
 use crate::segment::arena::{self, Arena};
@@ -237,6 +238,19 @@ pub fn fold_if_due(folder: Dir, job: &JobState, own_size: u64) {
     if own_size > SMALL || used > budget / 16 || folder.any(is_batch) == Ok(true) {
         fold(folder, job);
     }
+}
+
+/// Empties a rank's folder if all its processes have ended, and together are not worth a log.
+pub fn discard_if_idle(folder: Dir, job: &JobState) -> Result<()> {
+    let Some(folder) = Locked::alone(folder) else { return Ok(()) };
+    let sources = survey(&folder, Some(job))?;
+    if sources.len() == folder.list(|name| name != STATE)?.len()
+        && let (Some(bundle), 0) = gather(&folder, &sources, None, &job.secrets())?
+        && !bundle.is_worth_a_log()
+    {
+        sources.iter().try_for_each(|source| discard(&folder, Some(job), source))?;
+    }
+    Ok(())
 }
 
 fn fold_once(folder: &Dir, job: &JobState) -> Result<bool> {

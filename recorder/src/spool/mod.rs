@@ -37,7 +37,7 @@ mod sweep;
 mod ticket;
 mod watch;
 
-pub use fold::{Own, SEGMENT, UNLOCKED, fold, fold_if_due};
+pub use fold::{Own, SEGMENT, UNLOCKED, discard_if_idle, fold, fold_if_due};
 pub use glimpse::{Glimpse, Running, glimpse};
 pub use location::Spool;
 pub use member::Member;
