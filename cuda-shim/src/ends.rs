@@ -54,14 +54,20 @@ pub fn numbered(number: Option<u16>) -> Device {
     Device { number, ..Device::default() }
 }
 
+/// Whether an end is a device's, whether it is pinned, and its device's number.
+type Place = (Option<bool>, Option<bool>, Option<u16>);
+
 impl End {
     #[inline(always)]
-    fn memory(self, has_failed: bool) -> (Option<bool>, Option<bool>, Option<u16>) {
+    fn memory(self, has_failed: bool) -> Place {
         let (named, address) = match self {
             End::Host(address) => (Some(false), address),
             // A query costs more than all the counting.
-            End::Device(address) if known::is_on_device(address) => {
-                return (Some(true), None, Some(0));
+            End::Device(address) if query::has_one_device() => {
+                if known::is_on_device(address) {
+                    return (Some(true), None, Some(0));
+                }
+                return ask_and_note(address, has_failed);
             }
             End::Device(address) => (Some(true), address),
             End::Anywhere(address) => (None, address),
@@ -69,21 +75,34 @@ impl End {
             End::OnDevice(number) => return (Some(true), None, (number as i32).try_into().ok()),
             End::Unread => return (None, None, None),
         };
-        match query::memory_at(address) {
-            // The driver takes a bad address for pageable memory.
-            Some(Memory::Host(false)) if has_failed && named == Some(true) => (named, None, None),
-            Some(Memory::Host(pinned)) => (Some(false), Some(pinned), None),
-            // Managed memory is wherever it was last used, so the call's word stands.
-            Some(Memory::Device(_)) if named == Some(false) && query::is_managed(address) => {
-                (named, None, None)
-            }
-            Some(Memory::Device(number)) => {
-                named.filter(|&is_device| is_device).inspect(|_| known::note_on_device(address));
-                (Some(true), None, number)
-            }
-            None => (named, None, None),
-        }
+        ask(named, address, has_failed)
     }
+}
+
+/// Where the driver has an address. `named` is whether its call takes it for a device's.
+#[inline(always)]
+fn ask(named: Option<bool>, address: usize, has_failed: bool) -> Place {
+    match query::memory_at(address) {
+        // The driver takes a bad address for pageable memory.
+        Some(Memory::Host(false)) if has_failed && named == Some(true) => (named, None, None),
+        Some(Memory::Host(pinned)) => (Some(false), Some(pinned), None),
+        // Managed memory is wherever it was last used, so the call's word stands.
+        Some(Memory::Device(_)) if named == Some(false) && query::is_managed(address) => {
+            (named, None, None)
+        }
+        Some(Memory::Device(number)) => (Some(true), None, number),
+        None => (named, None, None),
+    }
+}
+
+/// The same for an address that its call takes for the only device's.
+#[inline(never)]
+fn ask_and_note(address: usize, has_failed: bool) -> Place {
+    let place = ask(Some(true), address, has_failed);
+    if let (Some(true), _, Some(_)) = place {
+        known::note_on_device(address);
+    }
+    place
 }
 
 impl Copy {

@@ -1,15 +1,14 @@
 //! The pages that the driver has said are the only device's, so that it is not asked at each copy.
 //!
 //! It serves only for an end that its call takes for a device's, and the host's memory is valid
-//! there only once it is pinned or mapped, which empties the table. With several devices it could pass to another, so none is kept. Relaxed: a word stands
-//! alone, and the job's own order of its calls orders the rest.
+//! there only once it is pinned or mapped, which empties the table. With several devices it could
+//! pass to another, so none is kept. Relaxed: a word stands alone, and the job's own order of its
+//! calls orders the rest.
 
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use interpose::Intercepted;
-
-use crate::query;
 
 const BITS: u32 = 9;
 const PAGE: usize = 4096;
@@ -28,14 +27,14 @@ fn entry(address: usize) -> (usize, &'static AtomicUsize) {
 #[inline(always)]
 pub fn is_on_device(address: usize) -> bool {
     let (key, entry) = entry(address);
-    query::has_one_device() && entry.load(Relaxed) == key
+    entry.load(Relaxed) == key
 }
 
-/// Notes that an address is a device's.
+/// Notes that an address is the only device's.
 #[inline(always)]
 pub fn note_on_device(address: usize) {
     // Only the driver's routes empty the table.
-    if query::has_one_device() && !recorder::process::skips(logfile::Layer::CUDA) {
+    if !recorder::process::skips(logfile::Layer::CUDA) {
         let (key, entry) = entry(address);
         entry.store(key, Relaxed);
     }

@@ -184,7 +184,10 @@ mod tests {
         let folder = env::temp_dir().join(name);
         let outcome = reduce(Simulated { pattern, ranks }, budget, &folder);
         fs::remove_file(&outcome.path).unwrap();
-        fs::remove_dir(folder).expect("nothing but the log is left");
+        let links = folder.join(format!(".launches-{}", recorder::sys::uid()));
+        fs::remove_file(links.join(format!("{:016x}", 1))).expect("a link has the log's name");
+        let removed = fs::remove_dir(links).and_then(|()| fs::remove_dir(folder));
+        removed.expect("nothing else is left");
         outcome
     }
 
