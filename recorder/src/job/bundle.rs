@@ -98,6 +98,11 @@ impl Bundle {
         self.destination.terms.admit(&self.profile)
     }
 
+    /// Whether it makes a log by itself: it is worth one, and one is wanted.
+    pub fn gets_log(&self) -> bool {
+        self.is_worth_a_log() && self.is_wanted()
+    }
+
     /// About the length of its file.
     pub fn size(&self) -> u64 {
         let mut size = 0;

@@ -64,7 +64,7 @@ pub fn before_stderr_closes() {
         let gets_log = |mut bundle: Bundle| {
             // This process has not ended, which is not to say that it was killed.
             bundle.profile.losses.killed.clear();
-            bundle.is_worth_a_log() && bundle.is_wanted()
+            bundle.gets_log()
         };
         if !bundle.is_some_and(gets_log) {
             return;

@@ -139,7 +139,7 @@ impl Parcel {
         if let Some(folder) = last
             && let Some(bundle) = parcel.open(None)?
         {
-            if bundle.is_worth_a_log() && bundle.is_wanted() {
+            if bundle.gets_log() {
                 fold::store(&folder, member.state, &bundle.promise(), &[])?;
                 return Ok(Some((parcel, bundle)));
             }

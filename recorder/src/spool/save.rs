@@ -38,7 +38,7 @@ pub fn save(
         if !apart.is_empty() {
             bundle = read(&apart)?.ok_or(Errno::NOENT)?;
         }
-        if !bundle.is_worth_a_log() || !bundle.is_wanted() {
+        if !bundle.gets_log() {
             return Err(Errno::NOENT);
         }
         bundle.profile.job.mounts.extend(crate::job::mounts());

@@ -69,12 +69,6 @@ struct Helper {
     succeeded: bool,
 }
 
-/// Always true, since the helper also saves the jobs. It stays because it was released.
-#[doc(hidden)]
-pub fn has_work() -> bool {
-    true
-}
-
 /// Serves the jobs until it is told to stop.
 pub fn run(args: &Args) -> Result<ExitCode> {
     stop::listen();
