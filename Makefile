@@ -111,9 +111,10 @@ test: setup-test all ## Run all tests (PYTEST_ARGS='-k stdio' picks among the en
 test-models: ## Model-check the lock-free tables further than `make test` does (PREEMPTIONS=3)
 	LOOM_MAX_PREEMPTIONS=$(PREEMPTIONS) $(CARGO) $(RUST_TESTS) $(MODELS) -- --include-ignored
 
-test-release: all ## Test cold installs, aarch64, 120 steps on NFS and a million files' report (slow; needs micromamba)
+test-release: all ## Test cold installs, aarch64, 120 steps on NFS, 20,000 simulated deliveries and a million files' report (slow; needs micromamba)
 	@scripts/setup.sh test release
 	$(CARGO) test --locked --release -p iolens --test report
+	$(CARGO) test --locked --release -p iolens-recorder --lib publish::simulation -- --ignored
 	$(VENV)/pytest -m release $(PYTEST_ARGS)
 
 test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; needs micromamba)

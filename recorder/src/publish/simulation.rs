@@ -499,7 +499,7 @@ fn a_reduction_and_the_parts_that_were_offered_to_it_are_not_both_counted() {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "slow; `make test-release` runs it"]
 fn each_part_is_counted_once_under_many_more_seeds() {
     for job in [Job::Script, Job::FewNodes, Job::ManyNodes, Job::Reduction] {
         simulate(job, 5000);
