@@ -20,7 +20,7 @@ PYTHON ?= python3
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LIBRARY := $(TARGET)/preload/libiolens.so
 COMMAND := $(TARGET)/release/iolens
-SOURCES := $(shell find Cargo.toml Cargo.lock $(dir $(wildcard */Cargo.toml)) -type f)
+SOURCES := $(shell find Cargo.toml Cargo.lock $(dir $(wildcard */Cargo.toml $(addsuffix /*/Cargo.toml,formats runtime tools))) -type f)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 DIST := $(TARGET)/dist
 OLD_GLIBC := $(or $(SYSROOT),.venv/conda/glibc217/$(shell uname -m)-conda-linux-gnu/sysroot)
@@ -114,7 +114,7 @@ test-models: ## Model-check the lock-free tables further than `make test` does (
 test-release: all ## Test cold installs, aarch64, 120 steps on NFS, 20,000 simulated deliveries and a million files' report (slow; needs micromamba)
 	@scripts/setup.sh test release
 	$(CARGO) test --locked --release -p iolens --test report
-	$(CARGO) test --locked --release -p iolens-recorder --lib publish::simulation -- --ignored
+	$(CARGO) test --locked --release -p iolens-delivery --lib log_folder::simulation -- --ignored
 	$(VENV)/pytest -m release $(PYTEST_ARGS)
 
 test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; needs micromamba)
@@ -127,7 +127,7 @@ endurance: all ## Run threads, forks, signals and kills under the preload (MINUT
 
 # A GPU node may have no Rust and no network, so these two install nothing.
 test-gpu: $(if $(INSTALLED),,all) ## Test on a real GPU with PYTHON's pytest (INSTALLED=PREFIX tests that iolens)
-	INSTALLED='$(INSTALLED)' $(PYTHON) -m pytest tests/test_real_gpu*.py $(PYTEST_ARGS)
+	INSTALLED='$(INSTALLED)' $(PYTHON) -m pytest tests/gpu/test_real_gpu*.py $(PYTEST_ARGS)
 
 bench-gpu: $(if $(INSTALLED),,all) ## Measure the time added to copies and to training on a real GPU
 	$(PYTHON) tests/bench/real_gpu.py --iolens '$(if $(INSTALLED),$(INSTALLED)/bin/iolens,$(COMMAND))' $(BENCH_ARGS)
@@ -152,7 +152,7 @@ bench: all ## Measure the time added per call, and the readers (PEER=path/to/lib
 
 scale: all ## Measure many files, many ranks and long jobs (slow; SCALE_ARGS=--only=NAME picks one)
 	@scripts/setup.sh bench
-	$(CARGO) build --locked --release -p iolens -p iolens-recorder --example scale
+	$(CARGO) build --locked --release -p iolens -p iolens-delivery --example scale
 	python3 tests/bench/scale.py --iolens '$(COMMAND)' --dir '$(TARGET)/scale' \
 		$(if $(PEER),--peer '$(PEER)') $(SCALE_ARGS)
 

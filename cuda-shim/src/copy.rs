@@ -6,12 +6,11 @@ use core::sync::atomic::Ordering::Relaxed;
 use interpose::{Intercepted, Words};
 use logfile::{Activity, Layer, Operation};
 use recorder::calls::device::{Event, Fate, Started};
-use recorder::clock::{Span, Ticks};
-use recorder::sys::thread;
+use sys::clock::{Span, Ticks};
+use sys::thread;
 
-use crate::cufile;
 use crate::ends::{Copy, End, Way, numbered};
-use crate::query;
+use crate::{cufile, query};
 
 /// Bits of the thread's `in_device`. Its upper half is the `Operation` of the runtime call.
 const IN_DRIVER: u8 = 1;

@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_int, c_void};
 
 use interpose::{Intercepted, Loaded};
-use recorder::sys::keeping_errno;
+use sys::keeping_errno;
 
 /// Any of MPI's handles. Of an MPICH handle, only the low 32 bits mean anything.
 pub type Handle = usize;

@@ -4,12 +4,12 @@ use core::ffi::{CStr, c_char, c_int};
 
 use interpose::{Intercepted, Table, typed_routes};
 use logfile::Counter::{
-    CollectiveOpens, Hints, IndependentOpens, OtherMetadata, Seeks, Syncs, Truncates, Unlinks,
-    Views,
+    self, CollectiveOpens, Hints, IndependentOpens, OtherMetadata, Seeks, Syncs, Truncates,
+    Unlinks, Views,
 };
-use logfile::{Counter, Layer, Operation};
+use logfile::{Layer, Operation};
 use recorder::calls::handle::{Effect, File, Timed};
-use recorder::sys::registry::Registry;
+use sys::registry::Registry;
 
 use crate::abi::{Abi, Handle, Library, Mpi, SUCCESS, is_mpi};
 use crate::{keeping_errno, outermost, view};

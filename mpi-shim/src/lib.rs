@@ -16,8 +16,9 @@ mod transport;
 mod ucx;
 mod view;
 
+use sys::{keeping_errno, thread};
+
 pub use file::{FILE_ROUTES, without_driver};
-use recorder::sys::{keeping_errno, thread};
 pub use session::SESSION_ROUTES;
 pub use transfer::{END_ROUTES, TRANSFER_ROUTES};
 

@@ -1,17 +1,17 @@
-//! `MPI_Init` and `MPI_Finalize`: the roll call, and the reduction that ends in the log.
+//! `MPI_Init` and `MPI_Finalize`: the membership check, and the reduction that ends in the log.
 
 use alloc::boxed::Box;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::AcqRel;
 
+use delivery::membership::Check;
+use delivery::reduce::Tree;
 use interpose::{Intercepted, Table, routes};
 use logfile::{RECORD_BUDGET, Rank};
 use once_cell::race::OnceBox;
 use recorder::process::{self, Ending, Handover};
-use recorder::reduce::Tree;
-use recorder::roll_call::{self, Attendance};
-use recorder::sys::{self, thread, workshop};
+use sys::{isolated, thread};
 
 use crate::abi::{Handle, Library, Mpi, SUCCESS, is_mpi};
 use crate::transport::{Failed, Messages, World};
@@ -57,11 +57,11 @@ fn initialise(call: &Intercepted<'_>) -> usize {
     };
     outermost(real, || {
         let is_wanted = process::is_recording() && SESSION.get().is_none();
-        let attendance = is_wanted.then(roll_call::attend).flatten();
+        let check = is_wanted.then(process::begin_membership_check).flatten();
         let result = real();
         if is_wanted && is_first(result) {
             // SAFETY: the session owns no descriptor.
-            keeping_errno(|| unsafe { workshop::series(|| begin(library, attendance)) });
+            keeping_errno(|| unsafe { isolated::series(|| begin(library, check)) });
         }
         result
     })
@@ -85,7 +85,7 @@ fn begin_unknown() -> Option<()> {
     Some(())
 }
 
-fn begin(library: &'static Library, attendance: Option<Attendance>) -> Option<()> {
+fn begin(library: &'static Library, check: Option<Check>) -> Option<()> {
     unsafe extern "C" fn never_copy(
         _: Handle,
         _: c_int,
@@ -120,12 +120,12 @@ fn begin(library: &'static Library, attendance: Option<Attendance>) -> Option<()
     let (own, all) = if is_singleton { (job.rank, job.ranks) } else { (Rank(rank), ranks) };
     context.set_world(own, all);
     let is_fragile = ranks > 1 && ucx::hangs_once_used(library, job.one_node);
-    let all_present = match attendance {
-        Some(roll) if is_fragile || ranks == 1 => {
-            roll.leave();
+    let all_present = match check {
+        Some(counts) if is_fragile || ranks == 1 => {
+            counts.leave();
             false
         }
-        Some(roll) => roll.all_present(&World(library), rank, ranks),
+        Some(counts) => counts.all_present(&World(library), rank, ranks),
         None => false,
     };
     // The communicator is made now, while the job has no attributes for it to copy.
@@ -142,7 +142,7 @@ extern "C" fn on_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -
     {
         // What fails here stays in the spool, and MPI has already reported it.
         // SAFETY: the reduction keeps nothing.
-        keeping_errno(|| unsafe { workshop::series(|| _ = session.reduce()) });
+        keeping_errno(|| unsafe { isolated::series(|| _ = session.reduce()) });
         thread::current().in_runtime.set(true);
     }
     SUCCESS

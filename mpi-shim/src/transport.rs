@@ -7,9 +7,8 @@ use alloc::vec::Vec;
 use core::ffi::c_int;
 use core::sync::atomic::AtomicU8;
 
-use recorder::reduce::Transport;
-use recorder::roll_call::{Line, Word};
-use recorder::sys;
+use delivery::membership::{Line, Word};
+use delivery::reduce::Transport;
 
 use crate::abi::{Handle, Library, Mpi, SUCCESS, Status};
 

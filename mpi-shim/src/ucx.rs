@@ -2,9 +2,9 @@
 //! rank waits for a flush that another, already in the last barrier, will never answer. So there the
 //! library sends no message.
 
-use recorder::settings::Environment;
-use recorder::sys::dir::Dir;
-use recorder::sys::workshop;
+use job::settings::Environment;
+use sys::dir::Dir;
+use sys::isolated;
 
 use crate::abi::Library;
 
@@ -18,7 +18,7 @@ pub fn hangs_once_used(library: &Library, one_node: bool) -> bool {
     let has_adapter =
         || Dir::open(b"/sys/class/infiniband").and_then(|it| it.any(|name| !name.starts_with('.')));
     let check = || uses_tcp(&Environment::current(), one_node, || has_adapter() == Ok(true));
-    library.mpi.version_has("ch4:ucx") && workshop::run(check).unwrap_or(true)
+    library.mpi.version_has("ch4:ucx") && isolated::run(check).unwrap_or(true)
 }
 
 /// Whether UCX may use TCP, and has nothing faster between some two ranks.

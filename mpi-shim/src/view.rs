@@ -4,7 +4,7 @@
 //! MPICH is asked: Open MPI's `MPI_File_get_byte_offset` is known to crash on some views.
 
 use recorder::process;
-use recorder::sys::registry::Registry;
+use sys::registry::Registry;
 
 use crate::abi::{Handle, Library, Mpi, SUCCESS};
 

@@ -4,8 +4,8 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ffi::c_int;
 use core::ptr;
 
-use recorder::sys::arch;
-use recorder::sys::heap::Heap;
+use sys::arch;
+use sys::heap::Heap;
 
 #[global_allocator]
 static HEAP: Heap = Heap;
@@ -107,15 +107,15 @@ unsafe extern "C" fn free(memory: *mut u8) {
     }
 }
 
-/// Only the workshop allocates, so that is where a panic can come from: it ends the work in hand,
+/// Only the isolated stack allocates, so that is where a panic can come from: it ends the work in hand,
 /// whose data then stays in the spool.
 #[cfg(feature = "freestanding")]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     recorder::process::report_panic(info);
-    // SAFETY: the workshop's tasks share nothing but atomics and files with the rest.
+    // SAFETY: the isolated stack's tasks share nothing but atomics and files with the rest.
     unsafe {
-        recorder::sys::workshop::abandon();
+        sys::isolated::abandon();
         libc::abort()
     }
 }

@@ -10,8 +10,8 @@ use recorder::calls::deferred::{End, Transfer};
 use recorder::calls::handle::{Effect, Timed};
 use recorder::calls::transfer::is_aligned;
 use recorder::calls::usrbio;
-use recorder::clock::Span;
 use recorder::process;
+use sys::clock::Span;
 
 const LAYER: Layer = Layer::USRBIO;
 

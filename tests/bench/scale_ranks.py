@@ -1,4 +1,4 @@
-"""Simulated jobs, from recorder/examples/scale, and the readers on their logs (docs/scale.md)."""
+"""Simulated jobs, from delivery's examples/scale, and the readers on their logs (docs/scale.md)."""
 
 import json
 import shutil
@@ -91,7 +91,7 @@ def print_folder_calls(setup: Setup, ranks: int) -> None:
         print("Calls on the log folder skipped: strace is not installed")
         return
     logs, trace = setup.folder / "logs", setup.folder / "trace"
-    argv = [*folder_calls.traced(trace), str(simulator(setup)), str(logs), str(ranks), "roll-call"]
+    argv = [*folder_calls.traced(trace), str(simulator(setup)), str(logs), str(ranks), "membership"]
     nodes = json.loads(measured(argv).output)["nodes"]
     calls = folder_calls.counted(trace, logs)
     changes = sum(n for (_, call), n in calls.items() if call.startswith(("mk", "unl", "sym")))

@@ -24,7 +24,7 @@ BUDGET = "32M"
 # By then each long-lived thread has met every file, size and stride.
 WARM_ROUNDS = 60
 # How far each figure may rise after that, besides the time bins. A handler that first interrupts a
-# thread's update gets a lane of its own, with its records, and that may happen at any time.
+# thread's update gets a shard of its own, with its records, and that may happen at any time.
 # So may a moment in which more threads than ever are still on their way out.
 SLACK = {"resident KiB": 1536, "mapped KiB": 1536, "mappings": 40, "descriptors": 6}
 SPOOL_SLACK = {"KiB": 2048, "files": 12}

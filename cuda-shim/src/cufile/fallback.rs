@@ -13,7 +13,7 @@ use interpose::{Intercepted, Loaded, Name};
 use logfile::Counter;
 use recorder::calls::cufile::Handle;
 use recorder::calls::request::peek::{Raw, peek};
-use recorder::sys::registry::Registry;
+use sys::registry::Registry;
 
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize) -> isize;
 

@@ -10,17 +10,16 @@ use core::ptr::with_exposed_provenance as pointer;
 use interpose::{Intercepted, Table, routes};
 use logfile::Direction::{self, Read, Write};
 use logfile::{Counter, Layer, Operation};
-pub use queued::{awaiting, may_have_waited};
-use recorder::calls;
 use recorder::calls::cufile::{Handle, Transfer};
 use recorder::calls::handle::{Effect, File, Timed};
 use recorder::calls::request::peek::peek;
 use recorder::calls::transfer::is_aligned;
-use recorder::clock::Span;
-use recorder::process;
-use recorder::sys::{arch, keeping_errno, thread};
+use recorder::{calls, process};
+use sys::clock::Span;
+use sys::{arch, keeping_errno, thread};
 
 use self::layouts::{Description, OPAQUE_FD, Part};
+pub use queued::{awaiting, may_have_waited};
 
 const LAYER: Layer = Layer::CUFILE;
 

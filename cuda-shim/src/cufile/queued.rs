@@ -9,9 +9,8 @@ use recorder::calls::cufile::{End, Handle, Transfer, batch};
 use recorder::calls::handle::Effect;
 use recorder::calls::request::peek::peek;
 use recorder::calls::transfer::is_aligned;
-use recorder::clock;
-use recorder::sys::registry::Registry;
-use recorder::sys::{errno, set_errno, thread};
+use sys::registry::Registry;
+use sys::{clock, errno, set_errno, thread};
 
 use super::layouts::{self, Event, Parameters};
 use super::{counting, is_counted, is_inside, lose, succeeded};

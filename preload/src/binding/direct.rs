@@ -9,7 +9,7 @@ use core::ffi::{c_int, c_long};
 
 use interpose::{Intercepted, Table, routes};
 use libc::*;
-use recorder::sys::set_errno;
+use sys::set_errno;
 
 use crate::arch::numbers::{
     SYS_access, SYS_creat, SYS_dup2, SYS_lstat, SYS_mkdir, SYS_open, SYS_pipe, SYS_rename,
@@ -84,7 +84,7 @@ pub unsafe fn long(call: &Intercepted<'_>, number: c_long) -> usize {
 unsafe fn counting(call: &Intercepted<'_>, number: c_long, widen: fn(usize) -> c_long) -> usize {
     // SAFETY: these handlers ask for nothing else.
     let foreign = unsafe { call.foreign_errno() };
-    let own = recorder::sys::errno();
+    let own = sys::errno();
     let real = || {
         // SAFETY: no system call has more arguments.
         let result = widen(unsafe { call.real_in_registers() });

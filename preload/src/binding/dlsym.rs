@@ -10,7 +10,7 @@ use core::ptr::{self, NonNull};
 
 use interpose::{Answer, Lookup, Name, Plan, Real, detour, may_be_ours, real};
 use libc::{RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
-use recorder::sys::keeping_errno;
+use sys::keeping_errno;
 
 use super::loader::{catch_up, may_be_behind};
 use super::{onwards, start_under_musl};

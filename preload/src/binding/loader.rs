@@ -12,7 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use interpose::{LinkMap, Loader, Name, Occasion, Real, detour, hook, real};
 use libc::Dl_info;
-use recorder::sys::{keeping_errno, thread};
+use sys::{keeping_errno, thread};
 
 use super::{onwards, start, start_under_musl};
 use crate::process::Strings;

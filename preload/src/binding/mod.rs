@@ -14,7 +14,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use interpose::{Occasion, Plan, Real, Table};
 use logfile::{Gap, Layer};
 use recorder::process;
-use recorder::sys::{arch, keeping_errno};
+use sys::{arch, keeping_errno};
 
 use crate::process::Strings;
 

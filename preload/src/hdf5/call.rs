@@ -5,9 +5,9 @@ use core::ffi::c_int;
 use interpose::Intercepted;
 use logfile::{Layer, Operation};
 use recorder::calls::handle::{Effect, Timed};
-use recorder::clock::Span;
 use recorder::process;
-use recorder::sys::{errno, set_errno};
+use sys::clock::Span;
+use sys::{errno, set_errno};
 
 use super::library::{Id, Library};
 use super::objects::{self, Object};

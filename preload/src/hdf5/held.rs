@@ -5,9 +5,9 @@
 
 use logfile::{Counter, Direction, Shape};
 use recorder::calls::handle::{Deposit, Effect, File};
-use recorder::clock::Span;
-use recorder::sys::pid;
-use recorder::sys::registry::Registry;
+use sys::clock::Span;
+use sys::pid;
+use sys::registry::Registry;
 
 use super::library::Description;
 

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::Layer;
 use recorder::calls::handle::File;
-use recorder::sys::registry::Registry;
+use sys::registry::Registry;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::held;

@@ -6,7 +6,7 @@ use interpose::Intercepted;
 use logfile::Counter;
 use logfile::Direction::{self, Read, Write};
 use recorder::calls::handle::{Effect, File};
-use recorder::clock::{Span, Ticks};
+use sys::clock::{Span, Ticks};
 
 use super::call::{Done, PLAIN, timed};
 use super::held::{self, Transfer};

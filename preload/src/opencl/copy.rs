@@ -6,7 +6,7 @@
 use interpose::Intercepted;
 use logfile::{Activity, Operation};
 use recorder::calls::device::{Event, Fate};
-use recorder::sys::registry::Registry;
+use sys::registry::Registry;
 
 use super::memory::{self, Memory};
 use super::{counting, failure, query, succeeded};

@@ -6,7 +6,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use recorder::sys::registry::{Entry, Registry};
+use sys::registry::{Entry, Registry};
 
 /// What an address is.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use recorder::calls::device::{Device, Event, Fate};
 use recorder::calls::handle::Timed;
 use recorder::calls::request::peek::{Raw, peek};
 use recorder::process;
-use recorder::sys::{keeping_errno, thread};
+use sys::{keeping_errno, thread};
 
 use self::copy::Size::{Bytes, Region};
 use self::copy::{between_buffers, between_pointers, map_buffer, map_svm, unmap, with_host};

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use interpose::{Intercepted, find_next};
 use recorder::calls::device::Device;
-use recorder::sys::registry::Registry;
+use sys::registry::Registry;
 
 use super::memory::Memory;
 

@@ -4,7 +4,7 @@ use core::ffi::{c_char, c_int};
 
 use interpose::{hook, jump, real};
 use recorder::calls::exec::{self, Program, current_environment};
-use recorder::sys::signal_stack::with_room;
+use sys::signal_stack::with_room;
 
 use super::{Strings, settle};
 

@@ -12,11 +12,10 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use interpose::{hook, is_glibc, real};
-use recorder::calls;
 use recorder::calls::open::share_all;
-use recorder::process;
-use recorder::sys::signal_stack::{self, with_room};
-use recorder::sys::{keeping_errno, workshop};
+use recorder::{calls, process};
+use sys::signal_stack::{self, with_room};
+use sys::{isolated, keeping_errno};
 
 use crate::stdio::settle_streams;
 pub use exec::replacing;
@@ -53,7 +52,7 @@ pub fn join(arguments: Option<Strings>) -> bool {
     // SAFETY: this runs before `main`, and the handlers last as long as the process.
     keeping_errno(|| unsafe {
         crate::stdio::recognise_libc();
-        arguments.inspect(|&arguments| recorder::job::keep_arguments(arguments));
+        arguments.inspect(|&arguments| job::keep_arguments(arguments));
         if is_glibc() {
             let parent = Some(interpose::in_parent as Handler);
             __register_atfork(interpose::before_fork, parent, interpose::in_child, ptr::null_mut());
@@ -136,7 +135,7 @@ extern "C" fn in_child() {
 /// To be called last before a system call that ends the process at once.
 pub fn exit_now() {
     // A signal that came while the log is written would change the exit status.
-    core::mem::forget(workshop::hold_signals());
+    core::mem::forget(isolated::hold_signals());
     at_quick_exit();
 }
 

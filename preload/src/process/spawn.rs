@@ -9,7 +9,7 @@ use recorder::calls::exec::{self, Program};
 use recorder::calls::open::{forget, forget_range, share_all};
 use recorder::calls::{self, Outcome};
 use recorder::process;
-use recorder::sys::signal_stack::with_room;
+use sys::signal_stack::with_room;
 
 use super::{Strings, before_fork, exit_now, join, settle};
 use crate::stdio::settle_streams;

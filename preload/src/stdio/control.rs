@@ -9,7 +9,7 @@ use logfile::{Counter, Layer, Operation};
 use recorder::calls::Call;
 use recorder::calls::open::{Request, forget, open, set_appends};
 use recorder::calls::stream::{self, Access, File, settle};
-use recorder::sys::keeping_errno;
+use sys::keeping_errno;
 
 use super::{descriptor, each_stream};
 

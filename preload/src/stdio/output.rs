@@ -5,7 +5,7 @@ use core::ffi::{c_char, c_int, c_void};
 use interpose::{hook, jump, real};
 use libc::{EOF, FILE, size_t, strlen};
 use recorder::calls::stream::is_glibc;
-use recorder::sys::{errno, keeping_errno};
+use sys::{errno, keeping_errno};
 
 use super::{UNKNOWN, WRITE, WRITE_UNLOCKED, items, moving, stderr, stdout, whole};
 

@@ -6,7 +6,7 @@ use interpose::{hook, jump};
 use libc::{FILE, size_t, wchar_t, wcslen};
 use logfile::Direction::{self, Write};
 use recorder::calls::stream::{Access, push_back};
-use recorder::sys::keeping_errno;
+use sys::keeping_errno;
 
 use super::{READ, UNKNOWN, WRITE, measuring, moving, stdin, stdout};
 

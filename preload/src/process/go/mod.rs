@@ -15,9 +15,9 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use libc::Elf64_Phdr;
 use recorder::process::unseen;
-use recorder::sys::kernel::fs::{self, Mode, OFlags};
-use recorder::sys::kernel::io;
-use recorder::sys::{arch, memory};
+use sys::kernel::fs::{self, Mode, OFlags};
+use sys::kernel::io;
+use sys::{arch, memory};
 
 use super::{Strings, exit_now};
 

@@ -7,8 +7,8 @@
 use core::ffi::{CStr, c_char};
 use core::ptr;
 
+use job::JOB_PREFIX;
 use recorder::calls::exec::{Strings, current_environment};
-use recorder::job::JOB_PREFIX;
 
 /// The slots of a null-terminated array, and the slot of its null.
 unsafe fn slots(array: Strings) -> (impl Iterator<Item = Strings>, Strings) {

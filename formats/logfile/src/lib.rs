@@ -1,0 +1,59 @@
+//! What a log holds, how two profiles merge, and the file format (`docs/format.md`).
+//!
+//! This crate also runs inside the profiled job, so it needs an allocator and nothing else: it
+//! opens no file and reads no clock.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod allowance;
+mod budget;
+mod common;
+pub mod container;
+mod counters;
+mod device;
+mod error;
+mod gap;
+mod job;
+mod layout;
+mod merge;
+mod name_set;
+mod node;
+mod profile;
+mod rank;
+mod record;
+mod sample;
+mod selection;
+mod series;
+mod spread;
+mod table;
+mod trace;
+mod units;
+mod wire;
+
+pub use allowance::Allowance;
+pub use budget::RECORD_BUDGET;
+pub use common::CommonValues;
+pub use counters::{Counter, Counters, Rule, SIZE_BUCKET_LIMITS, size_bucket};
+pub use device::{Activity, DeviceRecord, Figure, Figures};
+pub use error::Error;
+pub use gap::Gap;
+pub use job::{
+    Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler, UnfinishedCall,
+};
+pub use layout::{Component, Layout};
+pub use merge::{KWayMerge, Progress};
+pub use name_set::NameSet;
+pub use node::{Level, Meter, NodeSamples, Rpcs};
+pub use profile::Profile;
+pub use rank::RankProfile;
+pub use record::{Kind, Owner, Record, compare_paths};
+pub use sample::{Gauge, GpuSamples, Readings};
+pub use selection::{Selections, Shape};
+pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width, is_stall};
+pub use spread::{RankCost, Spread};
+pub use table::{Row, Table, TableBuilder};
+pub use trace::{Event, TRACE_BUDGET, Trace};
+pub use units::{Direction, Layer, NANOS_PER_SECOND, Nanos, Operation, RANK_LIMIT, Rank, WallTime};

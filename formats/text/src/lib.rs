@@ -1,0 +1,19 @@
+//! Text for people: users' bytes made harmless, quantities with units, and aligned tables.
+
+#![forbid(unsafe_code)]
+
+mod escape;
+mod gap;
+mod layer;
+mod prose;
+mod quantity;
+mod table;
+
+pub use escape::{
+    command_line, escape, path, quoted, short_name, shorten, tame, tame_json, to_unicode,
+};
+pub use gap::{gaps, unseen_programs};
+pub use layer::{key, title};
+pub use prose::{LINE_WIDTH, percent, some_of, some_of_many, wrap};
+pub use quantity::{bytes, count, counted, duration, exact_bytes, local_time, seconds};
+pub use table::{Align, Columns, table};

@@ -1,0 +1,166 @@
+//! Making a process's segment: in the spool, or else in private memory.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use delivery::spool::{self, Member, SEGMENT, UNLOCKED};
+use segment::arena::{self, Arena, Slab};
+use segment::layout::{MAGIC, U8, flag};
+use segment::names::Names;
+use sys::clock::Anchor;
+use sys::kernel::fd::AsFd;
+use sys::kernel::fs::{self, FlockOperation};
+use sys::{dir, isolated, seccomp};
+
+use super::confined::{self, Means, room};
+use super::{Context, Process, context, root, running, vfork_parent};
+
+/// How often a process tries to make a file that compactions keep taking away.
+const ATTEMPTS: u32 = 16;
+
+/// The segment for a counted call that found none.
+#[cold]
+pub(super) fn on_first_call() -> Option<&'static Process> {
+    let (root, context) = (root(), context()?);
+    if root.broken.load(Relaxed) {
+        return None;
+    }
+    root.stage.admit(|state| {
+        let process = running().or_else(|| isolated::run(|| start(state)).flatten());
+        if process.is_some() {
+            isolated::run(|| compact_for_others(context));
+        } else if !root.broken.swap(true, Relaxed) {
+            context.admit_loss();
+            context.say_once("no memory is left to count in, so this process is not recorded");
+        }
+        process
+    })
+}
+
+/// Workers that are always killed never compact, so each new one compacts for those before it.
+fn compact_for_others(context: &Context) {
+    if let Some(member) = context.joined().filter(|_| !Means::NOW.are_short())
+        && member.state.segments.fetch_add(1, Relaxed) > 0
+        && let Ok(folder) = member.rank_folder(context.origin.job.rank)
+    {
+        spool::compact_if_due(folder, member.state, 0);
+    }
+}
+
+/// Makes a segment in `state` the current one, unless another thread is quicker. For the isolated stack.
+pub(super) fn start(state: u32) -> Option<&'static Process> {
+    let (root, context) = (root(), context()?);
+    let member = context.member();
+    let process: &Process = Box::leak(Box::new(Process::make(context, member)?));
+    // Any descriptor from before this segment may be shared with another process.
+    super::share_all();
+    let fresh = ptr::from_ref(process).cast_mut();
+    if root.process.compare_exchange(ptr::null_mut(), fresh, AcqRel, Acquire).is_err() {
+        if let (Some(member), Some(name)) = (member, &process.name) {
+            member.rank_folder(context.origin.job.rank).and_then(|folder| folder.remove(name)).ok();
+            member.state.refund(process.arena.size());
+        }
+        return running();
+    }
+    if seccomp::is_used() {
+        confined::note_segment(process);
+    }
+    if root.had_segment.swap(true, Relaxed) {
+        process.flag(flag::SEQUEL);
+    }
+    process.presumed_lost_in.inspect(|job| _ = job.lost.fetch_add(1, Relaxed));
+    member.inspect(|member| member.state.counting(process.pid).store(process.pid, Relaxed));
+    process.arena.header().state.set(state);
+    // Only now is it a segment to others, so one that lost the race never passes for a process.
+    process.arena.header().magic.store(MAGIC, Release);
+    Some(process)
+}
+
+impl Process {
+    fn make(context: &'static Context, member: Option<&Member>) -> Option<Process> {
+        let own = member.and_then(|member| {
+            make_file(&member.rank_folder(context.origin.job.rank).ok()?, member, Means::NOW, 1)
+        });
+        let (name, shared) = own.or_else(room::take_spare).unzip();
+        let arena = shared.or_else(|| Arena::private(context.private_state()))?;
+        let pid = vfork_parent().map_or_else(sys::pid, |(pid, _)| pid);
+        let (header, anchor) = (arena.header(), Anchor::now());
+
+        let origin = spool::with_checksum(postcard::to_allocvec(&context.origin).ok()?);
+        let at = arena.take::<U8>(origin.len())?;
+        arena.slice(at, origin.len())?.iter().zip(&origin).for_each(|(cell, &byte)| cell.set(byte));
+        header.origin.set(at);
+        header.origin_len.set(origin.len() as u32);
+        header.pid.set(pid);
+        let is_image = pid == context.origin.command.pid;
+        header.start.set(if is_image { context.origin.command.start } else { anchor.wall }.0);
+        header.first_anchor.set(context.first_anchor);
+        header.last_anchor.set(anchor);
+        context.describe_world(header);
+        let names = Names { arena: &arena, slab: &Slab::default() };
+        names.plant(&context.rules())?;
+        let working_folder = confined::working_folder(names);
+        let presumed_lost_in = member.filter(|_| name.is_none()).map(|member| member.state);
+        let (shards, name_index, failed_names) = Default::default();
+        Some(Process {
+            arena,
+            shards,
+            pid,
+            working_folder,
+            name_index,
+            failed_names,
+            name,
+            presumed_lost_in,
+        })
+    }
+}
+
+/// Makes a segment's file in a rank's `folder`. Its mapping alone then holds the lock that shows it
+/// to be live. If `means` will be short, it gets a `share` of the room that is made for that.
+pub(super) fn make_file(
+    folder: &dir::Dir,
+    member: &Member,
+    means: Means,
+    share: usize,
+) -> Option<(String, Arena)> {
+    if dir::file_size_limit() < arena::extent(1)
+        || seccomp::is_used() && !Means::NOW.make_segments()
+    {
+        return None;
+    }
+    let (name, file) = create_locked(folder)?;
+    let (_, budget) = member.state.usage();
+    // What keeps the totals exact may go past the budget.
+    let len =
+        budget.saturating_add(budget / 2 + (1 << 20)).min(dir::file_size_limit()).min(1 << 35);
+    let arena =
+        dir::extend(&file, len).ok().and_then(|()| Arena::shared(file.as_fd(), len, member.state));
+    match &arena {
+        Some(arena) if means.are_short() => room::make_ahead(arena, &file, means, share),
+        Some(_) => {}
+        None => _ = folder.remove(&name),
+    }
+    Some((name, arena?))
+}
+
+/// A new file with its lock. Until it has that, a compaction may take it for a killed process's.
+fn create_locked(folder: &dir::Dir) -> Option<(String, dir::File)> {
+    if seccomp::is_used() && !Means::NOW.lock() {
+        let name = format!("{UNLOCKED}{:016x}{SEGMENT}", sys::random());
+        return folder.create(&name).ok().map(|file| (name, file));
+    }
+    for _ in 0..ATTEMPTS {
+        let name = format!("{:016x}{SEGMENT}", sys::random());
+        let file = folder.create(&name).ok()?;
+        if fs::flock(&file, FlockOperation::NonBlockingLockShared).is_ok()
+            && fs::fstat(&file).is_ok_and(|stat| stat.st_nlink > 0)
+        {
+            return Some((name, file));
+        }
+        let _ = folder.remove(&name);
+    }
+    None
+}

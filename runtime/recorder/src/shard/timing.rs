@@ -1,0 +1,204 @@
+//! Bytes and time per time bin. A shard adds to its current bin with plain stores, and moves that to
+//! the process's pages when a call falls outside it. That is also when it renews its anchor.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use logfile::{Direction, Metric, Resolution, WallTime, bin_width, is_stall};
+use segment::arena::Arena;
+use segment::layout::{DeviceTally, LAYERS, METRICS, PAGE_BINS, Page, U64};
+use sys::clock::{Anchor, Scale, Span, Ticks};
+
+use super::{Account, Busy};
+
+/// How many pages that start no later a shard looks at before it makes a second for the same bins.
+const RECENT_PAGES: usize = 24;
+
+pub(super) fn channel(layer: usize, metric: usize) -> u32 {
+    (layer << 8 | metric) as u32
+}
+
+impl Account {
+    /// Adds the bytes of a call that was not timed to its shard's current bin.
+    #[inline(always)]
+    pub fn chart_untimed(&self, direction: Direction, bytes: u64) {
+        self.amounts[usize::from(Metric::from(direction).0)].add(bytes);
+    }
+}
+
+/// The page of `channel` that starts with bin `first`. A shard that has been idle posts to old bins,
+/// and so passes over all later pages.
+fn find_page(arena: &Arena, channel: u32, first: u64) -> Option<&Page> {
+    let start = |first: u64| (first >> 8) << first as u8;
+    core::iter::successors(arena.follow(&arena.header().pages), |page| arena.follow(&page.next))
+        .filter(|page| start(page.first.get()) <= start(first))
+        .take(RECENT_PAGES)
+        .find(|page| (page.channel.get(), page.first.get()) == (channel, first))
+}
+
+impl Busy {
+    /// Adds the bytes of a copy that returned at `end` to its record's series.
+    #[inline(always)]
+    pub fn chart_copy(&self, tally: &DeviceTally, end: Ticks, bytes: u64) {
+        if end >= self.window.get().1 || tally.bin.get() != self.log.bin.get() {
+            self.turn_bin(tally, end);
+        }
+        tally.unposted.add(bytes);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn turn_bin(&self, tally: &DeviceTally, now: Ticks) {
+        self.move_window(now);
+        self.post(tally.key.get(), tally.bin.get(), tally.unposted.0.swap(0, Relaxed));
+        tally.bin.set(self.log.bin.get());
+    }
+
+    /// Adds a call's `bytes` of `metric`, and the `ticks` that it was busy, to the time series.
+    #[inline(always)]
+    pub fn chart(&self, account: Account, span: Span, ticks: u64, metric: Metric, bytes: u64) {
+        if self.is_in_window(span) {
+            account.amounts[usize::from(metric.0)].add(bytes);
+            account.amounts[usize::from(Metric::BUSY.0)].add(ticks);
+        } else {
+            self.chart_across(account.amounts, span, ticks, metric, bytes);
+        }
+    }
+
+    /// Adds a call that moved no bytes to the time series.
+    #[inline(always)]
+    pub fn chart_time(&self, account: Account, span: Span) {
+        if self.is_in_window(span) {
+            account.amounts[usize::from(Metric::BUSY.0)].add(span.ticks());
+        } else {
+            self.chart_across(account.amounts, span, span.ticks(), Metric::BYTES_READ, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn is_in_window(&self, span: Span) -> bool {
+        let (from, until) = self.window.get();
+        span.start >= from && span.end < until
+    }
+
+    /// Shares a call out over the bins that it spans, by its time in each.
+    #[cold]
+    #[inline(never)]
+    fn chart_across(
+        &self,
+        row: &[U64; METRICS],
+        span: Span,
+        ticks: u64,
+        metric: Metric,
+        bytes: u64,
+    ) {
+        let (scale, level, current) = self.move_window(span.end);
+        let layer = self.log.amounts[..LAYERS].iter().position(|other| core::ptr::eq(other, row));
+        let Some(layer) = layer else { return };
+        let moved = |way| if metric == way { bytes } else { 0 };
+        let is_writer =
+            self.work.is_writer(moved(Metric::BYTES_READ), moved(Metric::BYTES_WRITTEN));
+        if !is_writer {
+            self.begin_check(scale.wall(span.end), scale.nanos(ticks));
+        }
+        let busy_from = Ticks(span.end.0.saturating_sub(ticks));
+        for (metric, amount, start) in
+            [(metric, bytes, span.start), (Metric::BUSY, ticks, busy_from)]
+        {
+            let (start, end) = (scale.wall(start).0, scale.wall(span.end).0);
+            let mut given = 0;
+            for bin in (start / bin_width(level)..current).filter(|_| amount != 0) {
+                let elapsed = ((bin + 1) * bin_width(level)).min(end) - start;
+                let due = (u128::from(amount) * u128::from(elapsed)
+                    / u128::from(end - start).max(1)) as u64;
+                let bin = bin << 8 | u64::from(level);
+                self.post(channel(layer, metric.0.into()), bin, due - given);
+                if is_writer && metric == Metric::BUSY {
+                    self.post_writing(layer, bin, due - given);
+                }
+                given = due;
+            }
+            row[usize::from(metric.0)].add(amount - given);
+        }
+        if is_stall(scale.nanos(ticks), bytes) {
+            self.post_stall(layer, level, scale.wall(busy_from), scale.wall(span.end));
+        }
+    }
+
+    /// Marks the time `from` and `until` as that of a stalled call, in nanoseconds.
+    fn post_stall(&self, layer: usize, level: u8, from: WallTime, until: WallTime) {
+        let width = bin_width(level);
+        for bin in from.0 / width..until.0.div_ceil(width) {
+            let part = until.0.min((bin + 1) * width) - from.0.max(bin * width);
+            self.post(channel(layer, Metric::STALLED.0.into()), bin << 8 | u64::from(level), part);
+        }
+    }
+
+    /// Makes the bin of `now` the current one, and returns the scale, its level and its number.
+    fn move_window(&self, now: Ticks) -> (Scale, u8, u64) {
+        let (log, first, anchor) =
+            (self.log, self.arena().header().first_anchor.get(), Anchor::now());
+        log.anchors[log.turn.get() as usize % 2].set(anchor);
+        log.turn.add(1);
+        let scale = Scale::new(first, anchor);
+
+        // Bins widen as the process ages, so that its pages stay few and never need rewriting.
+        let age = anchor.wall.since(first.wall);
+        let fits = |&level: &u8| age / bin_width(level) < Resolution::Job.capacity(level);
+        let level = (0..32).find(fits).unwrap_or(32);
+        let bin = scale.wall(now).0 / bin_width(level);
+        if log.bin.get() != bin << 8 | u64::from(level) {
+            self.work.set_age(age);
+            self.begin_check(scale.wall(now), scale.nanos(self.review_bin()));
+            for (layer, row) in log.amounts[..LAYERS].iter().enumerate() {
+                for (metric, amount) in row.iter().enumerate() {
+                    self.post(channel(layer, metric), log.bin.get(), amount.0.swap(0, Relaxed));
+                }
+            }
+            log.bin.set(bin << 8 | u64::from(level));
+        }
+        // A rate is good for about as long as it was measured over.
+        let trusted = Ticks(anchor.ticks.0 + anchor.ticks.0.saturating_sub(first.ticks.0));
+        let edge = |bin: u64| scale.ticks(WallTime(bin * bin_width(level)));
+        self.window.set((edge(bin), edge(bin + 1).min(trusted)));
+        (scale, level, bin)
+    }
+
+    /// Adds to a bin in the process's pages.
+    pub(super) fn post(&self, channel: u32, bin: u64, amount: u64) -> Option<()> {
+        if amount == 0 {
+            return None;
+        }
+        let (arena, index) = (self.arena(), (bin >> 8) % PAGE_BINS as u64);
+        let first = bin - (index << 8);
+        let page = find_page(arena, channel, first).or_else(|| {
+            let (at, page) = self.slab().take::<Page>(arena, 0)?;
+            page.channel.set(channel);
+            page.first.set(first);
+            arena.header().pages.push(at, &page.next);
+            Some(page)
+        })?;
+        page.amounts[index as usize].0.fetch_add(amount, Relaxed);
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use segment::arena::Slab;
+
+    #[test]
+    fn an_old_bin_finds_its_page_behind_any_number_of_later_ones() {
+        let arena = Arena::private(alloc::boxed::Box::leak(Default::default())).unwrap();
+        let slab = Slab::default();
+        let pages = || (0..100u64).flat_map(|n| (0..9).map(move |channel| (channel, n << 13)));
+        for (channel, first) in pages() {
+            assert!(find_page(&arena, channel, first).is_none());
+            let (at, page) = slab.take::<Page>(&arena, 0).unwrap();
+            page.channel.set(channel);
+            page.first.set(first);
+            arena.header().pages.push(at, &page.next);
+        }
+        assert!(pages().all(|(channel, first)| find_page(&arena, channel, first).is_some()));
+    }
+}

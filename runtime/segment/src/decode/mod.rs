@@ -1,0 +1,342 @@
+//! Turning a segment into a profile. The segment may be another process's, and damaged, so no link
+//! is trusted: each is checked against the mapping, and the walk has a bounded number of steps.
+
+mod children;
+mod death;
+mod files;
+mod record;
+mod traces;
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Acquire;
+
+use job::{Destination, JobRank, Origin, Partial};
+use logfile::{
+    Counter, Counters, DeviceRecord, Job, KilledProcess, Layer, Losses, Metric, Profile,
+    RANK_LIMIT, Rank, RankProfile, Resolution, Timeline, UnfinishedCall, WallTime,
+};
+use secrets::Secrets;
+use sys::clock::{Anchor, Scale};
+
+use self::files::Files;
+use super::arena::Arena;
+use super::layout::{DEVICE_LAYERS, LAYERS, Link, Node, Plain, Ref, ShardLog, flag, state};
+use super::names::{Place, name_of};
+use super::{device, tally};
+
+/// What a pool's offsets are measured against: its files may have any block size.
+pub const POOL_BLOCK: u32 = 4096;
+/// How many names are fetched into the cache at once.
+const BATCH: usize = 16;
+
+/// Whether the process that wrote a segment is the one reading it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reader {
+    /// It is, and so it can read the private chunks too.
+    Owner,
+    /// It is not, and the owner is dead.
+    Survivor,
+    /// It is not, and the owner is running.
+    Onlooker,
+}
+
+/// The data of a segment, unless its description is damaged. Its own process's secrets are masked,
+/// and so are the job's other `secrets`.
+pub fn decode(arena: &Arena, reader: Reader, secrets: &Secrets) -> Option<Partial> {
+    read(arena, reader, secrets, true)
+}
+
+/// The same without its traces, which take long to read.
+pub fn decode_counts(arena: &Arena, reader: Reader, secrets: &Secrets) -> Option<Partial> {
+    read(arena, reader, secrets, false)
+}
+
+/// Moves the counters that are cuFile's but no file's from a process's own to the layer's totals.
+fn claim_for_cufile(process: &mut Counters, scale: &Scale, totals: &mut BTreeMap<Layer, Counters>) {
+    use Counter::*;
+    for counter in
+        [BufferRegistrations, BytesRegistered, FailedRegistrations, RegistrationTime, DriverTime]
+    {
+        if let value @ 1.. = core::mem::take(&mut process[counter]) {
+            let value =
+                if counter.rule().is_duration() { scale.nanos(value).max(1) } else { value };
+            totals.entry(Layer::CUFILE).or_default().add(counter, value);
+        }
+    }
+}
+
+fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> Option<Partial> {
+    let (header, origin) = (arena.header(), origin_of(arena)?);
+    let mut secrets = secrets.clone();
+    secrets.extend(origin.secrets.iter().copied());
+    let has_news = secrets.digests().len() > origin.secrets.len();
+    let flags = header.flags.load(Acquire);
+    let (rank, pid) = (Rank(header.world[0].get()), header.pid.get());
+
+    // No sound segment has more objects than this, and none is visited more than twice.
+    let walker = Walker { arena, steps: Cell::new(arena.size() / 8) };
+    let shards: Vec<&ShardLog> = walker.list(&header.shards, |shard| &shard.next).collect();
+    let anchors = shards.iter().flat_map(|shard| &shard.anchors).chain([&header.last_anchor]);
+    let latest = anchors.map(|anchor| anchor.get()).max()?;
+    let scale = Scale::new(header.first_anchor.get(), latest);
+
+    let Files { mut totals, records, selections, layouts, has_secret } =
+        files::read(&walker, scale, rank, &secrets);
+    let visible = origin.visible_devices.as_deref();
+    let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
+    let timeline = walker.timeline(&scale, &shards, &mut devices);
+    let devices = devices.finish();
+
+    let mut process: Counters = tally::extras(arena, &header.counters)
+        .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))
+        .collect();
+    claim_for_cufile(&mut process, &scale, &mut totals);
+    process[Counter::Processes] = u64::from(flags & flag::SEQUEL == 0);
+    process.add(Counter::LostCalls, header.lost_calls.get());
+    for shard in &shards {
+        process.add(Counter::OtherBytesRead, shard.other[0].get());
+        process.add(Counter::OtherBytesWritten, shard.other[1].get());
+        process.add(Counter::DroppedEvents, shard.dropped_events.get());
+    }
+    if reader != Reader::Owner && flags & flag::SPILLED != 0 {
+        process[Counter::PartialSegments] = 1;
+        process.add(Counter::LostCalls, 1);
+    }
+
+    let mut losses = Losses::default();
+    let is_open = header.state.get() == state::RUNNING;
+    if is_open && reader != Reader::Onlooker {
+        let unfinished: Vec<_> =
+            shards.iter().flat_map(|shard| walker.unfinished(shard, &scale, rank, pid)).collect();
+        process[Counter::KilledProcesses] = 1;
+        process[Counter::StoppedProcesses] =
+            death::was_harmless(arena, &origin.job, &shards, &totals).into();
+        process[Counter::UnfinishedCalls] = unfinished.len() as u64;
+        let program = origin.command.arguments.first().cloned().unwrap_or_default();
+        let killed = alloc::vec![KilledProcess { rank, host: origin.host.clone(), pid, program }];
+        losses.merge(Losses { killed, unfinished });
+    }
+
+    let start = WallTime(header.start.get());
+    let moments = totals.values().flat_map(Counters::nonzero).filter(|(c, _)| c.rule().is_moment());
+    let end = (moments.map(|(_, moment)| WallTime(moment)))
+        .chain(losses.unfinished.iter().map(|call| call.start))
+        .fold(latest.wall.max(start), WallTime::max);
+    totals.insert(Layer::PROCESS, process);
+    let mut of_rank =
+        RankProfile { rank, hosts: [origin.host].into(), start, end, totals, ..<_>::default() };
+    of_rank.timeline.merge(&timeline, Resolution::Rank);
+
+    let command = logfile::Command { without_mpi: flags & flag::MPI == 0, rank, ..origin.command };
+    // One damaged segment must not make the whole job's log unreadable.
+    let ranks =
+        Some(header.world[1].get()).filter(|&ranks| ranks <= RANK_LIMIT).unwrap_or(1).max(1);
+    let job = Job { identity: origin.job.identity, command, ranks, start, end, ..<_>::default() };
+    let ranks = [of_rank].into_iter().collect();
+    let mut profile = Profile {
+        secrets,
+        job,
+        losses,
+        timeline,
+        ranks,
+        records: records.finish(),
+        devices,
+        layouts: layouts.finish(),
+        selections: selections.finish(),
+        traces: if with_traces { traces::read(&walker, &scale, rank, pid) } else { <_>::default() },
+        ..<_>::default()
+    };
+    // The command was masked when its process started.
+    if has_news || !profile.losses.unfinished.is_empty() {
+        profile.mask_head();
+    }
+    if has_secret {
+        profile.mask_tables();
+    }
+    Some(Partial {
+        profile,
+        destination: origin.job.destination,
+        // Without word of a killed rank, the log would wait for it for good.
+        owed: flags & flag::OWED != 0 || (is_open && !origin.job.one_node),
+        offered_to: None,
+    })
+}
+
+/// What an onlooker learns of a running process.
+#[derive(Clone)]
+pub struct LiveProcess {
+    /// Its job, so told that merging it into the job's log changes nothing there. The command has
+    /// the process's rank.
+    pub job: Job,
+    /// The job's log.
+    pub destination: Destination,
+    /// The job's number of ranks.
+    pub ranks: u32,
+    /// Whether all of them are known to be on this node.
+    pub one_node: bool,
+    /// Its node.
+    pub host: String,
+    /// Its `CUDA_VISIBLE_DEVICES`.
+    pub visible_devices: Option<String>,
+    /// What it has done with accelerators so far.
+    pub devices: Vec<DeviceRecord>,
+}
+
+/// Looks at a running process's segment. It reads no file's record, so it is quick.
+pub fn describe(arena: &Arena, secrets: &Secrets) -> Option<LiveProcess> {
+    let (header, origin) = (arena.header(), origin_of(arena)?);
+    let (rank, start) = (Rank(header.world[0].get()), WallTime(header.start.get()));
+    let walker = Walker { arena, steps: Cell::new(arena.size() / 8) };
+    let scale = Scale::new(header.first_anchor.get(), header.last_anchor.get());
+    let visible = origin.visible_devices.as_deref();
+    let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
+    for shard in walker.list(&header.shards, |shard| &shard.next) {
+        walker.list(&shard.devices, |tally| &tally.next).for_each(|of| devices.add(of, &scale));
+    }
+    let devices = devices.records.into_values().collect();
+    let Origin {
+        job: JobRank { identity, destination, ranks, one_node, .. },
+        host,
+        visible_devices,
+        ..
+    } = origin;
+    let command = logfile::Command { without_mpi: true, rank, ..origin.command };
+    let mut job = Job { identity, command, ranks: 1, start, end: start, ..<_>::default() };
+    job.mask(&mut secrets.clone());
+    Some(LiveProcess { job, destination, ranks, one_node, host, visible_devices, devices })
+}
+
+/// The calls that a running process is in, with their starts by the clock that read `now`.
+///
+/// The process's own anchors may be close together and long past, so its rate serves only where its
+/// ticks are not the onlooker's, as in a container that hides the clock source.
+pub fn calls_in_progress(arena: &Arena, now: Anchor, secrets: &Secrets) -> Vec<UnfinishedCall> {
+    let (header, walker) = (arena.header(), Walker { arena, steps: Cell::new(arena.size() / 8) });
+    let shards: Vec<&ShardLog> = walker.list(&header.shards, |shard| &shard.next).collect();
+    let anchors = shards.iter().flat_map(|shard| &shard.anchors).map(|anchor| anchor.get());
+    let (first, latest) =
+        (header.first_anchor.get(), anchors.fold(header.last_anchor.get(), Ord::max));
+    let [own, ours] = [latest, now].map(|later| Scale::new(first, later));
+    let [slower, faster] =
+        [Ord::max, Ord::min].map(|of| of(own.nanos(1 << 20), ours.nanos(1 << 20)));
+    let scale = if slower < faster + faster / 4 { ours } else { own };
+    let (rank, pid) = (Rank(header.world[0].get()), header.pid.get());
+    let mut secrets = secrets.clone();
+    secrets.extend(origin_of(arena).into_iter().flat_map(|origin| origin.secrets));
+    let masked = |mut call: UnfinishedCall| {
+        secrets.mask_name(&mut call.file);
+        call
+    };
+    shards
+        .iter()
+        .flat_map(|shard| walker.unfinished(shard, &scale, rank, pid))
+        .map(masked)
+        .collect()
+}
+
+fn origin_of(arena: &Arena) -> Option<Origin> {
+    let header = arena.header();
+    let (at, len) = (header.origin.get()?.cast::<()>(), header.origin_len.get() as usize);
+    postcard::from_bytes(arena.bytes_after(at, len)?).ok()
+}
+
+struct Walker<'a> {
+    arena: &'a Arena,
+    steps: Cell<u64>,
+}
+
+impl<'a> Walker<'a> {
+    fn visit<T: Plain>(&self, at: Ref<T>) -> Option<&'a T> {
+        self.steps.set(self.steps.get().checked_sub(1)?);
+        self.arena.get(at)
+    }
+
+    fn list<T: Plain>(
+        &self,
+        head: &Link<T>,
+        next: fn(&T) -> &Link<T>,
+    ) -> impl Iterator<Item = &'a T> + use<'a, '_, T> {
+        let first = head.get().and_then(|at| self.visit(at));
+        core::iter::successors(first, move |&item| self.visit(next(item).get()?))
+    }
+
+    fn path(&self, at: Ref<Node>) -> Vec<u8> {
+        let ancestors = core::iter::successors(Some(at), |&at| self.arena.get(at)?.parent.get());
+        let names: Vec<_> = ancestors.take(4096).filter_map(|at| name_of(self.arena, at)).collect();
+        let mut path = Vec::new();
+        for name in names.iter().rev().filter(|name| !name.is_empty()) {
+            path.push(b'/');
+            path.extend(*name);
+        }
+        path
+    }
+
+    /// The name of a place. One that has no node is its folder's and three dots.
+    fn place(&self, place: Place) -> Vec<u8> {
+        let mut path = self.path(place.node());
+        if place.below() > 0 && !path.is_empty() {
+            path.extend(b"/...");
+        }
+        path
+    }
+
+    fn unfinished(
+        &self,
+        shard: &ShardLog,
+        scale: &Scale,
+        rank: Rank,
+        pid: u32,
+    ) -> Vec<UnfinishedCall> {
+        let notes = (0..LAYERS as u8)
+            .map(Layer)
+            .chain(DEVICE_LAYERS)
+            .zip(&shard.notes)
+            .filter_map(|(layer, note)| Some((layer, note.call()?)));
+        let calls = notes.map(|(layer, (start, place, operation))| {
+            let file = Place::from_bits(place).map(|at| self.place(at)).unwrap_or_default();
+            UnfinishedCall { start: scale.wall(start), rank, pid, layer, operation, file }
+        });
+        calls.collect()
+    }
+
+    /// The time series, and the device records, which share the pages with them.
+    fn timeline(
+        &self,
+        scale: &Scale,
+        shards: &[&ShardLog],
+        devices: &mut device::Reading<'_>,
+    ) -> Timeline {
+        let copies = shards.iter().flat_map(|shard| self.list(&shard.devices, |tally| &tally.next));
+        let copies: Vec<_> = copies.inspect(|tally| devices.add(tally, scale)).collect();
+        let mut timeline = Timeline::default();
+        let mut add = |channel: u32, bin: u64, amount: u64| {
+            let [metric, layer, ..] = channel.to_le_bytes();
+            if channel & device::MARK != 0 {
+                devices.chart(channel, bin, amount, &mut timeline);
+            } else if amount != 0 {
+                let in_ticks = matches!(Metric(metric), Metric::BUSY | Metric::WRITERS_BUSY);
+                let amount = if in_ticks { scale.nanos(amount) } else { amount };
+                let series = timeline.0.entry((Layer(layer), Metric(metric))).or_default();
+                series.add(bin as u8, bin >> 8, amount, Resolution::Job);
+            }
+        };
+        let pages: Vec<_> = self.list(&self.arena.header().pages, |page| &page.next).collect();
+        for page in pages.into_iter().rev() {
+            for (index, amount) in (0u64..).zip(&page.amounts) {
+                add(page.channel.get(), page.first.get().wrapping_add(index << 8), amount.get());
+            }
+        }
+        for shard in shards {
+            for (layer, amounts) in (0..).zip(&shard.amounts[..LAYERS]) {
+                for (metric, amount) in (0..).zip(amounts) {
+                    add(layer << 8 | metric, shard.bin.get(), amount.get());
+                }
+            }
+        }
+        copies.iter().for_each(|tally| add(tally.key.get(), tally.bin.get(), tally.unposted.get()));
+        timeline
+    }
+}

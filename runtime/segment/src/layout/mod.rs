@@ -1,0 +1,466 @@
+//! The segment's layout. The process that wrote a segment may be long dead when another reads it,
+//! so any change here needs a new [`VERSION`].
+//!
+//! A segment is a [`Header`] and objects that point at each other by [`Ref`]. Nothing is ever moved
+//! or freed. An object is filled in, then published by a release store to a [`Link`]; every other
+//! field is relaxed, since only one shard writes it.
+
+mod cells;
+
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use logfile::{Figure, Layer, Operation, Shape, WallTime};
+use sys::atomic::{AtomicU32, AtomicU64};
+use sys::clock::{Anchor, Ticks};
+
+pub use cells::{Link, Plain, Ref, U8, U16, U32, U64};
+
+/// [`Header::magic`]: the letters `iolseg` and the layout's version. The top bit tells the larger
+/// chunks of aarch64, whose programs may run under emulation beside the node's own.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
+    | VERSION << 48
+    | (cfg!(target_arch = "aarch64") as u64) << 63;
+/// The layout's version.
+pub const VERSION: u64 = 5;
+
+/// The number of layers that have records, which are numbered from zero.
+pub const LAYERS: usize = 6;
+/// The layers of accelerators, whose calls in progress are noted after those of the others.
+pub const DEVICE_LAYERS: [Layer; 3] = [Layer::CUDA, Layer::CUDA_RUNTIME, Layer::OPENCL];
+/// The number of metrics in a layer's time series, rounded up to a power of two.
+pub const METRICS: usize = 4;
+
+macro_rules! plain {
+    ($($(#[$meta:meta])* pub struct $name:ident { $($body:tt)* })*) => {$(
+        $(#[$meta])*
+        #[repr(C)]
+        pub struct $name { $($body)* }
+        // SAFETY: each field below is an atomic integer, or is made of them.
+        unsafe impl Plain for $name {}
+    )*};
+}
+
+/// Values of [`Header::state`].
+pub mod state {
+    /// Running, or killed if nothing holds its lock.
+    pub const RUNNING: u32 = 0;
+    /// In a call that ends the image without an exit handler, such as `exec`.
+    pub const LEAVING: u32 = 1;
+    /// Done counting.
+    pub const ENDED: u32 = 2;
+}
+
+/// Bits of [`Header::flags`].
+pub mod flag {
+    /// The process started MPI.
+    pub const MPI: u32 = 1;
+    /// Some chunks are private memory, which no other process can read.
+    pub const SPILLED: u32 = 2;
+    /// The job's log needs this segment even if it has no data, to know that the rank ended.
+    pub const OWED: u32 = 4;
+    /// It goes on from an earlier segment of the same image.
+    pub const SEQUEL: u32 = 8;
+    /// The process made asynchronous requests, which may be in flight with no note here.
+    pub const REQUESTS: u32 = 16;
+}
+
+/// Bits of [`Node::flags`].
+pub mod rule {
+    /// Calls here go to the one total of excluded files.
+    pub const EXCLUDED: u8 = 1;
+    /// Names here stand for a descriptor, as `/dev/stdout` does.
+    pub const ALIAS: u8 = 2;
+    /// This is `/dev/shm`, where runtimes keep memory under names of their own.
+    pub const SHARED_MEMORY: u8 = 4;
+    /// The next open must look closer: this is a file whose layout on Lustre is not known for good,
+    /// or a folder that may be a link.
+    pub const LOOK_WANTED: u8 = 8;
+    /// With that, which of the process's devices it is on.
+    pub const DEVICE: u8 = 0xf0;
+    /// Those that a folder's children have too.
+    pub const INHERITED: u8 = EXCLUDED | ALIAS;
+}
+
+plain! {
+    /// The start of a segment.
+    pub struct Header {
+        /// [`MAGIC`], stored last, once the file is locked and the rest is filled in.
+        pub magic: AtomicU64,
+        /// One of [`state`].
+        pub state: U32,
+        /// Bits of [`flag`].
+        pub flags: AtomicU32,
+        /// How many chunks lie in the file.
+        pub shared_chunks: AtomicU32,
+        /// The process id.
+        pub pid: U32,
+        /// The rank and the number of ranks, which MPI may correct.
+        pub world: [U32; 2],
+        /// The process's `Origin`, in postcard.
+        pub origin: Link<U8>,
+        /// Its length.
+        pub origin_len: U32,
+        /// When the process started, on the wall clock.
+        pub start: U64,
+        /// The first anchor of its clock.
+        pub first_anchor: AnchorCell,
+        /// The anchor taken when the segment was made, and then when it ended.
+        pub last_anchor: AnchorCell,
+        /// The name `/`.
+        pub root: Link<Node>,
+        /// The holder of the excluded files' records.
+        pub excluded: Link<Node>,
+        /// The shards.
+        pub shards: Link<ShardLog>,
+        /// The time series, newest page first.
+        pub pages: Link<Page>,
+        /// Counters of the process layer. Any thread adds to them, atomically.
+        pub counters: Link<Extra>,
+        /// Calls that found no memory to be counted in. Any thread adds to it, atomically.
+        pub lost_calls: U64,
+        /// The blocks of all threads' traces, newest first.
+        pub traces: Link<TraceBlock>,
+        /// Those of the job's changes of links that this process made, and that outdate nothing it
+        /// knows. Any thread adds to it, atomically.
+        pub harmless_link_changes: U32,
+        /// The count of the other changes when a path was last followed.
+        pub seen_link_changes: U32,
+        /// How often that count was found to have moved. Any thread adds to it, atomically.
+        pub link_epoch: U32,
+        /// The number of the user's rules that include, and that exclude.
+        pub rules: [U16; 2],
+        /// Open streams on counted files that inlined `getc` or `putc` use, whose latest bytes only
+        /// the process knows. Any thread changes it, atomically.
+        pub inlined_streams: AtomicU32,
+        /// As in [`ShardLog`], for the threads that have no shard.
+        pub is_piping: U32,
+    }
+
+    /// An [`Anchor`].
+    pub struct AnchorCell {
+        ticks: U64,
+        wall: U64,
+    }
+
+    /// One component of a path; its bytes follow it. A folder's children form a trie on their
+    /// hashes, which needs no resizing and so no lock.
+    pub struct Node {
+        /// Siblings, chosen by the next two bits of their hash.
+        pub branches: [Link<Node>; 4],
+        /// The first child.
+        pub children: Link<Node>,
+        /// The folder; none for the root.
+        pub parent: Link<Node>,
+        /// Its records.
+        pub tallies: Link<Tally>,
+        /// The top byte of the hash of its bytes.
+        pub hash: U8,
+        /// For a folder, a tag of the file system that its files are on, or zero.
+        pub device: U8,
+        /// Whether it is a link, and where its rule is from. The module `links` has its fields.
+        pub way: U16,
+        /// The block size, with [`EXAMINED`] set while that and the kind are known to be current.
+        pub block: U32,
+        /// The number of its bytes.
+        pub len: U16,
+        /// A `Kind`, or `SPECIAL` for a pipe, socket or terminal.
+        pub kind: U8,
+        /// Bits of [`rule`].
+        pub flags: U8,
+    }
+
+    /// What one shard counted on one name in one layer. It starts compact, and gains a part for each
+    /// direction, rare counter and table of values that the file turns out to need. A narrow
+    /// counter that fills up goes on in `extras`.
+    pub struct Tally {
+        /// The name's next record.
+        pub next: Link<Tally>,
+        /// The shard's id, then a bit for a pool of the files below the name, then the layer's byte.
+        pub key: U32,
+        /// The counters that have no field.
+        pub extras: Link<Extra>,
+        /// Per direction, a [`StreamFlow`] in the STDIO layer, and in the others a [`Flow`] or a
+        /// [`Single`].
+        pub flows: [Link<Effort>; 2],
+        /// Opens.
+        pub opens: U32,
+        /// Calls of the `stat` family.
+        pub stats: U16,
+        /// Seeks.
+        pub seeks: U16,
+        /// The last mode that was not zero.
+        pub mode: U16,
+        /// One more than the direction of the last transfer, or zero.
+        pub last_direction: U8,
+        /// Per table of a [`Flow`], a bit that is set once a value has found no room in it.
+        pub approximate: U8,
+        /// Ticks in metadata calls.
+        pub meta_time: U64,
+        /// Start of the first open and end of the last, in ticks.
+        pub opened: [U64; 2],
+        /// The same for closes.
+        pub closed: [U64; 2],
+    }
+
+    /// What every layer keeps per direction.
+    pub struct Effort {
+        /// Ticks in calls, with overlapping requests counted once.
+        pub time: U64,
+        /// Start of the first call and end of the last, in ticks.
+        pub active: [U64; 2],
+        /// One more than the highest offset.
+        pub extent: U64,
+    }
+
+    /// A stream's reads, or its writes.
+    pub struct StreamFlow {
+        /// The common part.
+        pub effort: Effort,
+        /// Calls.
+        pub calls: U64,
+        /// Bytes.
+        pub bytes: U64,
+    }
+
+    /// A file's reads, or its writes. Their number, bytes and histogram all follow from the count
+    /// per size, so one store records a call, and no kill can leave them at odds.
+    pub struct Flow {
+        /// The common part.
+        pub effort: Effort,
+        /// The slowest call's ticks and bytes.
+        pub slowest: [U64; 2],
+        /// The first two sizes, each above its 32-bit count.
+        pub first_sizes: [U64; 2],
+        /// Sequential, consecutive, memory-unaligned and file-unaligned calls.
+        pub patterns: [U32; 4],
+        /// Further sizes, and strides.
+        pub tables: [Link<Values>; 2],
+    }
+
+    /// A [`Flow`] of one call, in little more than a quarter of the room. It never changes.
+    pub struct Single {
+        /// [`SINGLE`], then a bit for each of [`Flow::patterns`] above the call's 32-bit ticks. It
+        /// lies where a flow has its time, which never has that bit.
+        pub word: U64,
+        /// The call's start, in ticks.
+        pub start: U64,
+        /// Its bytes.
+        pub size: U32,
+        /// As in [`Effort`].
+        pub extent: U32,
+    }
+
+    /// The first few values of a table, each with its count. A count of zero is a free slot.
+    pub struct Values {
+        /// The slots.
+        pub slots: [[U64; 2]; 3],
+        /// The rest.
+        pub more: Link<MoreValues>,
+    }
+
+    /// A hash table, kept at most half full.
+    pub struct MoreValues {
+        /// Slots in use.
+        pub used: U64,
+        /// The slots.
+        pub slots: [[U64; 2]; 64],
+        /// Values that found it full, each in a majority vote. Their counts are lower bounds.
+        pub candidates: [[U64; 2]; 8],
+    }
+
+    /// One counter of a list.
+    pub struct Extra {
+        /// The next.
+        pub next: Link<Extra>,
+        /// A `Counter`'s number, or `RENAMED_FROM`, `SHAPES` or `LAYOUT`.
+        pub counter: U32,
+        /// Its value; durations are in ticks.
+        pub value: U64,
+    }
+
+    /// Bytes, which follow it.
+    pub struct Text {
+        /// Their number.
+        pub len: U32,
+    }
+
+    /// One shape of a record's HDF5 selections.
+    pub struct Selection {
+        /// The next.
+        pub next: Link<Selection>,
+        /// How often it was used.
+        pub count: U64,
+        /// As in [`Shape`].
+        pub bytes: U64,
+        /// As in [`Shape`].
+        pub lengths: [U64; Shape::DIMENSIONS],
+        /// As in [`Shape`].
+        pub strides: [U64; Shape::DIMENSIONS],
+    }
+
+    /// The part of a shard that has to survive a kill.
+    pub struct ShardLog {
+        /// The next shard.
+        pub next: Link<ShardLog>,
+        /// Which of `anchors` is replaced next.
+        pub turn: U32,
+        /// Set while the shard's thread writes in bulk to a pipe or the like, where `SIGPIPE` strikes.
+        pub is_piping: U32,
+        /// The shard's two latest anchors, so that one is whole at any time.
+        pub anchors: [AnchorCell; 2],
+        /// Per layer, the call in progress.
+        pub notes: [Note; LAYERS + DEVICE_LAYERS.len()],
+        /// The time bin that `amounts` belong to: its number above a byte for its level.
+        pub bin: U64,
+        /// Per layer and metric, what is not yet in a page. The last row takes excluded files'.
+        pub amounts: [[U64; METRICS]; LAYERS + 1],
+        /// Bytes read from and written to things that are not files.
+        pub other: [U64; 2],
+        /// The shard's records of accelerators.
+        pub devices: Link<DeviceTally>,
+        /// Events that its traces had no room for.
+        pub dropped_events: U64,
+    }
+
+    /// Events of one thread; their bytes follow it.
+    pub struct TraceBlock {
+        /// The block begun before.
+        pub next: Link<TraceBlock>,
+        /// The thread's id.
+        pub thread: U32,
+        /// When it was begun, in ticks.
+        pub start: U64,
+        /// The bytes of its whole events, stored with release.
+        pub used: U32,
+    }
+
+    /// One activity of one shard on one accelerator.
+    pub struct DeviceTally {
+        /// The shard's next.
+        pub next: Link<DeviceTally>,
+        /// The device, the layer and the activity.
+        pub key: U32,
+        /// The device's UUID, or zeros.
+        pub uuid: [U64; 2],
+        /// The time bin that `unposted` belongs to, as in [`ShardLog::bin`].
+        pub bin: U64,
+        /// Bytes that are not yet in a page.
+        pub unposted: U64,
+        /// Each `Figure`; durations are in ticks.
+        pub figures: [U64; Figure::COUNT],
+    }
+
+    /// A call in progress.
+    pub struct Note {
+        /// Its start in ticks, or zero for none.
+        pub start: U64,
+        /// Its `Place`.
+        pub place: U64,
+        /// Calls that have begun, less those that have returned. A signal handler's call takes the
+        /// other fields from the one that it interrupted, which then shows only here.
+        pub depth: U32,
+        /// Its `Operation`.
+        pub operation: U8,
+    }
+
+    /// Consecutive bins of one series. Shards add to them atomically.
+    pub struct Page {
+        /// The page made before.
+        pub next: Link<Page>,
+        /// The layer's byte above the metric's, or a [`DeviceTally::key`].
+        pub channel: U32,
+        /// The first bin, as in [`ShardLog::bin`].
+        pub first: U64,
+        /// Bytes, or ticks.
+        pub amounts: [U64; PAGE_BINS],
+    }
+}
+
+/// The bins in a [`Page`].
+pub const PAGE_BINS: usize = 32;
+/// The bit that tells a [`Single`] from a [`Flow`].
+pub const SINGLE: u64 = 1 << 63;
+/// The [`Node::kind`] of a name whose calls are not counted.
+pub const SPECIAL: u8 = 127;
+/// The bit of [`Node::block`] that a removal or a rename clears.
+pub const EXAMINED: u32 = 1 << 31;
+/// The [`Extra::counter`] whose value is the node that was renamed to this one.
+pub const RENAMED_FROM: u32 = u32::MAX;
+/// The [`Extra::counter`] whose value is the record's first [`Selection`].
+pub const SHAPES: u32 = u32::MAX - 1;
+/// The [`Extra::counter`] whose value is a [`Text`] of the file's `Component`s, in postcard.
+pub const LAYOUT: u32 = u32::MAX - 2;
+
+impl AnchorCell {
+    /// Its value.
+    pub fn get(&self) -> Anchor {
+        Anchor { ticks: Ticks(self.ticks.get()), wall: WallTime(self.wall.get()) }
+    }
+
+    /// Replaces its value. A kill half way leaves one that is earlier than all others.
+    pub fn set(&self, anchor: Anchor) {
+        // These pair with no reader: they keep the three stores in this order.
+        self.ticks.0.swap(0, AcqRel);
+        self.wall.set(anchor.wall.0);
+        self.ticks.0.store(anchor.ticks.0, Release);
+    }
+}
+
+impl ShardLog {
+    /// Where a layer's call in progress is noted.
+    #[inline(always)]
+    pub fn note(&self, layer: Layer) -> &Note {
+        let device = DEVICE_LAYERS.iter().position(|&other| other == layer);
+        &self.notes[device.map_or(usize::from(layer.0) % LAYERS, |index| LAYERS + index)]
+    }
+}
+
+impl Note {
+    /// Its start, place and operation, unless there is no call or that returns during the reading.
+    pub fn call(&self) -> Option<(Ticks, u64, Operation)> {
+        // Acquire keeps the loads in this order. The writer is on the hot path and orders nothing,
+        // so a call that began this very instant may get the last one's place and operation.
+        let (start, place) = (self.start.0.load(Acquire), self.place.0.load(Acquire));
+        let operation = Operation(self.operation.0.load(Acquire));
+        (start != 0 && self.start.get() == start).then_some((Ticks(start), place, operation))
+    }
+
+    /// How many calls have begun and not returned. One that began in an earlier segment returns
+    /// here too, so the depth may be below zero.
+    pub fn unreturned(&self) -> u64 {
+        (self.depth.get() as i32).max(0) as u64
+    }
+
+    /// Forgets those.
+    pub fn clear(&self) {
+        self.start.set(0);
+        self.depth.set(0);
+    }
+}
+
+impl Node {
+    /// Whether it has [`rule::LOOK_WANTED`].
+    #[inline]
+    pub fn wants_look(&self) -> bool {
+        self.flags.get() & rule::LOOK_WANTED != 0
+    }
+
+    /// The block size that the file last had, or zero.
+    #[inline]
+    pub fn block_size(&self) -> u32 {
+        self.block.get() & !EXAMINED
+    }
+}
+
+impl Tally {
+    /// The [`Tally::key`] of a shard's record.
+    #[inline]
+    pub fn key_of(shard: u32, pooled: bool, layer: Layer) -> u32 {
+        shard << 9 | u32::from(pooled) << 8 | u32::from(layer.0)
+    }
+
+    /// Whether it is a pool, and its layer.
+    pub fn subject(&self) -> (bool, Layer) {
+        (self.key.get() & 1 << 8 != 0, Layer(self.key.get() as u8))
+    }
+}

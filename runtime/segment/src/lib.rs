@@ -1,0 +1,31 @@
+//! A process's counters, in a mapped file that outlives it.
+//!
+//! Everything here but `decode` runs inside hooks: it takes no lock, calls no allocator, and
+//! leaves the segment readable at every instruction, since a kill may come at any.
+
+#![no_std]
+
+extern crate alloc;
+#[cfg(test)]
+extern crate std;
+
+pub mod arena;
+#[forbid(unsafe_code)]
+pub mod decode;
+#[forbid(unsafe_code)]
+pub mod device;
+pub mod last_folder;
+pub mod layout;
+#[forbid(unsafe_code)]
+pub mod links;
+pub mod name_index;
+pub mod names;
+#[forbid(unsafe_code)]
+pub mod shapes;
+mod single;
+#[forbid(unsafe_code)]
+pub mod tally;
+#[forbid(unsafe_code)]
+pub mod trace;
+#[forbid(unsafe_code)]
+pub mod values;

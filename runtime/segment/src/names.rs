@@ -1,0 +1,330 @@
+//! Paths, as a tree of components. Walking a path resolves `.`, `..` and `//` as text, finds out
+//! whether it is excluded, and stores a folder's name once for all its files. The module `links`
+//! follows symbolic links in it.
+
+use alloc::vec::Vec;
+use core::num::NonZeroU64;
+
+use super::arena::{Arena, Slab};
+use super::layout::{Node, Ref, U8, rule};
+use super::links::{self, Origin, Question, Trust};
+
+/// Folders whose files are the system's, not the job's.
+const SYSTEM_FOLDERS: [&str; 14] = [
+    "/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/proc", "/run",
+    "/sbin", "/sys", "/usr", "/var",
+];
+/// Folders inside those that do hold jobs' data. On image-based systems `/home` leads to `/var/home`.
+const DATA_FOLDERS: [&str; 3] = ["/var/home", "/var/tmp", "/var/opt/cray/dws/mounts"];
+/// Names that lead to some other file.
+const ALIASES: [&str; 7] = [
+    "/dev/fd",
+    "/dev/stdin",
+    "/dev/stdout",
+    "/dev/stderr",
+    "/proc/self/cwd",
+    "/proc/self/fd",
+    "/proc/self/root",
+];
+/// How MPI, OpenMP, NCCL, 3FS, PyTorch, Python and libc begin the names of their shared memory in `/dev/shm`.
+const RUNTIME_MEMORY: [&str; 15] = [
+    "__KMP_REGISTERED_LIB_",
+    "hf3fs-iov-",
+    "mpich_shar_tmp",
+    "mpich_shm_",
+    "nccl-",
+    "open_mpi.",
+    "osc_rdma.",
+    "osc_sm.",
+    "psm2_shm",
+    "psm_",
+    "pym-",
+    "sem.",
+    "sm_segment.",
+    "ucx_shm_posix_",
+    "vader_segment.",
+];
+
+/// A file or folder: a node, or something that many levels below it that has no node, because it is
+/// excluded or because the budget is spent.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Place(NonZeroU64);
+
+impl Place {
+    /// The node itself.
+    #[inline(always)]
+    pub fn at(node: Ref<Node>) -> Place {
+        Place(node.0.into())
+    }
+
+    /// The place that [`Place::bits`] gave. The top two bytes are the caller's own.
+    #[inline(always)]
+    pub fn from_bits(bits: u64) -> Option<Place> {
+        Some(Place::at(Ref::new(bits as u32)?).down((bits >> 32) as u16))
+    }
+
+    /// The place in the low six bytes of a word.
+    #[inline(always)]
+    pub fn bits(self) -> u64 {
+        self.0.get()
+    }
+
+    /// Its node, or the nearest above it.
+    #[inline(always)]
+    pub fn node(self) -> Ref<Node> {
+        // SAFETY: every place is made from a `Ref`, which is not zero.
+        unsafe { Ref::new(self.0.get() as u32).unwrap_unchecked() }
+    }
+
+    /// How far below its node it lies.
+    #[inline(always)]
+    pub fn below(self) -> u16 {
+        (self.0.get() >> 32) as u16
+    }
+
+    /// Something nameless that many levels further down.
+    #[inline(always)]
+    pub fn down(self, levels: u16) -> Place {
+        Place(Place::at(self.node()).0 | u64::from(self.below().saturating_add(levels)) << 32)
+    }
+}
+
+/// What a walk does at a component that has no node.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grow {
+    /// Leaves it nameless.
+    Never,
+    /// Adds it, unless it is excluded or the budget is spent.
+    IfRoom,
+    /// Adds it.
+    Always,
+}
+
+/// The folders that count, and those that do not, besides the built-in ones.
+pub struct Rules<'a> {
+    /// Those that the user includes.
+    pub include: &'a [Vec<u8>],
+    /// Those that the user excludes.
+    pub exclude: &'a [Vec<u8>],
+    /// Those in which MPI keeps its own files, which it names as they are given here.
+    pub runtime: &'a [Vec<u8>],
+}
+
+/// A shard's way to the tree.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    /// The segment.
+    pub arena: &'a Arena,
+    /// Where new nodes go.
+    pub slab: &'a Slab,
+}
+
+impl<'a> Names<'a> {
+    /// Makes the root, and a node for each rule. The user's come last, and so win a tie.
+    pub fn plant(self, rules: &Rules<'_>) -> Option<()> {
+        let Rules { include, exclude, runtime } = *rules;
+        let header = self.arena.header();
+        header.root.set(self.slab.take(self.arena, 0)?.0);
+        let (at, excluded) = self.slab.take::<Node>(self.arena, 0)?;
+        excluded.flags.set(rule::EXCLUDED);
+        header.excluded.set(at);
+
+        let mut rules = Vec::new();
+        rules.extend(SYSTEM_FOLDERS.map(|path| (path.as_bytes(), rule::EXCLUDED, Origin::BuiltIn)));
+        rules.extend(DATA_FOLDERS.map(|path| (path.as_bytes(), 0, Origin::BuiltIn)));
+        rules.extend(
+            exclude.iter().chain(runtime).map(|path| (&path[..], rule::EXCLUDED, Origin::User)),
+        );
+        rules.extend(include.iter().map(|path| (&path[..], 0, Origin::User)));
+        let alias = rule::EXCLUDED | rule::ALIAS;
+        rules.extend(ALIASES.map(|path| (path.as_bytes(), alias, Origin::Kernel)));
+        let plant = |path: &[u8]| self.node(self.walk(self.root()?, path, Grow::Always));
+        // Outer rules first, since a node takes its parent's flags when it is made.
+        let depths: Vec<_> = rules.iter().map(|it| components(it.0).count()).collect();
+        for depth in 0..=*depths.iter().max()? {
+            for (&(path, flags, origin), _) in rules.iter().zip(&depths).filter(|it| *it.1 == depth)
+            {
+                let node = plant(path)?;
+                node.flags.set(flags);
+                node.set_origin(origin);
+            }
+        }
+        let shm = plant(b"/dev/shm")?;
+        shm.flags.set(shm.flags.get() | rule::SHARED_MEMORY);
+        [plant(b"/dev")?, shm].iter().for_each(|node| node.set_fixed());
+        [plant(b"/proc")?, plant(b"/sys")?].iter().for_each(|node| node.set_origin(Origin::Kernel));
+
+        // A rule that is given by a link's name holds for the true name too.
+        for (count, rules) in header.rules.iter().zip([include, exclude]) {
+            count.set(rules.len().min(u16::MAX.into()) as u16);
+        }
+        let mut buffer = Vec::new();
+        for path in exclude.iter().chain(include) {
+            buffer.resize(2 * libc::PATH_MAX as usize, 0);
+            let (start, grow, trust) = (self.root()?, Grow::Always, Trust::Untried);
+            let from = libc::AT_FDCWD;
+            let question = Question { from, start, has_moved: false, path, file: 0, grow, trust };
+            self.links().ask(&question, &mut buffer);
+        }
+        Some(())
+    }
+
+    /// The place `/`.
+    #[inline]
+    pub fn root(self) -> Option<Place> {
+        self.arena.header().root.get().map(Place::at)
+    }
+
+    /// A place that stands for any excluded file.
+    pub fn excluded(self) -> Option<Place> {
+        Some(Place::at(self.arena.header().excluded.get()?).down(1))
+    }
+
+    /// The node of a place that has one of its own.
+    #[inline]
+    pub fn node(self, place: Place) -> Option<&'a Node> {
+        if place.below() == 0 { self.arena.get(place.node()) } else { None }
+    }
+
+    /// The bits of [`rule`] that hold at a place.
+    #[inline]
+    pub fn rules(self, place: Place) -> u8 {
+        self.arena.get(place.node()).map_or(0, |node| node.flags.get())
+    }
+
+    /// The folder of a place.
+    pub fn parent(self, place: Place) -> Place {
+        match place.below().checked_sub(1) {
+            Some(below) => Place::at(place.node()).down(below),
+            None => self.node(place).and_then(|node| node.parent.get()).map_or(place, Place::at),
+        }
+    }
+
+    /// Follows the components of `path` from `place`, as text.
+    pub fn walk(self, mut place: Place, path: &[u8], grow: Grow) -> Place {
+        let mut components = components(path).peekable();
+        while let Some(component) = components.next() {
+            place = match component {
+                b".." => self.parent(place),
+                _ => self.step(place, component, grow, components.peek().is_none()),
+            };
+        }
+        place
+    }
+
+    /// The place in this segment of `place` in `theirs`, the segment of a parent process.
+    pub fn adopt(self, theirs: &Arena, place: Place) -> Option<Place> {
+        if theirs.header().excluded.get()? == place.node() {
+            return self.excluded();
+        }
+        let up = |&at: &Ref<Node>| theirs.get(at)?.parent.get();
+        let ancestors = || core::iter::successors(Some(place.node()), up);
+        let mut ours = self.root()?;
+        let counts = !theirs.get(place.node())?.is_excluded();
+        for height in (0..ancestors().count() - 1).rev() {
+            let at = ancestors().nth(height)?;
+            // A link that the parent has followed may have brought in a part of an excluded folder.
+            let is_wanted = counts && self.rules(ours) & rule::EXCLUDED != 0;
+            let grow = if is_wanted { Grow::Always } else { Grow::IfRoom };
+            ours = self.step(ours, name_of(theirs, at)?, grow, height == 0 && place.below() == 0);
+            if self.node(ours).is_some_and(Node::is_excluded) && !theirs.get(at)?.is_excluded() {
+                links::lift(self, ours);
+            }
+        }
+        ours = ours.down(place.below());
+        if let Some(node) = self.node(ours).filter(|node| node.block.get() == 0) {
+            let original = theirs.get(place.node())?;
+            node.kind.set(node.kind.get().max(original.kind.get()));
+            node.block.set(original.block.get());
+            let lustre = original.flags.get() & (rule::LOOK_WANTED | rule::DEVICE);
+            node.flags.set(node.flags.get() & !rule::DEVICE | lustre);
+        }
+        Some(ours)
+    }
+
+    /// The place called `name` beside one that has a node. It is excluded if that one is.
+    pub fn sibling(self, place: Place, name: &[u8]) -> Place {
+        if self.rules(place) & rule::EXCLUDED != 0 {
+            return place;
+        }
+        // The folder is excluded if the file alone was included.
+        let grow = if self.arena.room().folders { Grow::Always } else { Grow::Never };
+        let sibling = self.step(self.parent(place), name, grow, false);
+        self.node(sibling).inspect(|node| node.flags.set(0));
+        sibling
+    }
+
+    /// Follows one component, whatever it is.
+    #[inline]
+    pub fn step(self, place: Place, name: &[u8], grow: Grow, is_last: bool) -> Place {
+        let child = self.node(place).and_then(|folder| {
+            let hash = xxhash_rust::xxh3::xxh3_64(name) as u32;
+            let mut fresh = None;
+            let (mut link, mut route) = (&folder.children, hash);
+            loop {
+                let Some(at) = link.get() else {
+                    if folder.flags.get() & rule::SHARED_MEMORY != 0 && is_runtime_memory(name) {
+                        return self.excluded();
+                    }
+                    let make = || self.make(place.node(), name, hash, grow, is_last);
+                    let new = *fresh.insert(fresh.or_else(make)?);
+                    if link.claim(new) {
+                        return Some(Place::at(new));
+                    }
+                    continue;
+                };
+                let node = self.arena.get(at)?;
+                if node.hash.get() == (hash >> 24) as u8 && name_of(self.arena, at)? == name {
+                    return Some(Place::at(at));
+                }
+                (link, route) = (&node.branches[route as usize & 3], route.rotate_right(2));
+            }
+        });
+        child.unwrap_or(place.down(1))
+    }
+
+    #[cold]
+    fn make(
+        self,
+        folder: Ref<Node>,
+        name: &[u8],
+        hash: u32,
+        grow: Grow,
+        is_last: bool,
+    ) -> Option<Ref<Node>> {
+        let flags = self.arena.get(folder)?.flags.get() & rule::INHERITED;
+        let room = self.arena.room();
+        let fits = flags & rule::EXCLUDED == 0 && if is_last { room.files } else { room.folders };
+        if grow == Grow::Never || (grow == Grow::IfRoom && !fits) {
+            return None;
+        }
+        let len = u16::try_from(name.len()).ok()?;
+        let (at, node) = self.slab.take::<Node>(self.arena, name.len())?;
+        let cells = self.arena.slice(at.cast::<U8>(), size_of::<Node>() + name.len())?;
+        cells[size_of::<Node>()..].iter().zip(name).for_each(|(cell, &byte)| cell.set(byte));
+        node.len.set(len);
+        node.hash.set((hash >> 24) as u8);
+        node.flags.set(flags);
+        node.parent.set(folder);
+        Some(at)
+    }
+}
+
+/// The names in a path, without `.`.
+pub fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/').filter(|component| !matches!(component, [] | [b'.']))
+}
+
+fn is_runtime_memory(name: &[u8]) -> bool {
+    // PyTorch's are `torch_PID_…`; `torch_cache` would be the user's.
+    let is_tensor = name
+        .strip_prefix(b"torch_")
+        .is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit));
+    is_tensor || RUNTIME_MEMORY.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+/// A node's own component.
+#[inline]
+pub fn name_of(arena: &Arena, at: Ref<Node>) -> Option<&[u8]> {
+    Some(arena.with_bytes(at, |node| node.len.get().into())?.1)
+}

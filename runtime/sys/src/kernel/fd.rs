@@ -1,0 +1,52 @@
+//! Descriptors.
+
+use core::mem::ManuallyDrop;
+
+use super::io::Result;
+use crate::isolated;
+pub use rustix::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+
+/// An open file of the library's own. The isolated stack knows of it, and closes it if its owner is lost.
+#[derive(Debug)]
+pub struct OwnedFd(RawFd);
+
+impl OwnedFd {
+    /// Takes a descriptor that a call has just returned.
+    pub(super) fn new(fd: usize) -> OwnedFd {
+        isolated::note_opened(fd as RawFd);
+        OwnedFd(fd as RawFd)
+    }
+
+    /// Closes it. A network file system may report a full disk only now.
+    pub fn close(self) -> Result<()> {
+        let fd = ManuallyDrop::new(self).0;
+        isolated::note_closing(fd);
+        // SAFETY: the descriptor was owned here, and is not used again.
+        unsafe { call!(SYS_close, fd) }.map(drop)
+    }
+}
+
+impl AsFd for OwnedFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it is open for as long as its owner lasts.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
+    }
+}
+
+impl AsRawFd for OwnedFd {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0
+    }
+}
+
+impl Drop for OwnedFd {
+    fn drop(&mut self) {
+        let _ = OwnedFd(self.0).close();
+    }
+}
+
+/// A descriptor as an argument: an `int`, with the upper half clear.
+#[inline(always)]
+pub(super) fn raw(fd: &impl AsFd) -> u32 {
+    fd.as_fd().as_raw_fd() as u32
+}

@@ -1,0 +1,159 @@
+//! The rules, one for each code. To add one, write a [`Rule`] and list it in [`RULES`].
+
+mod blind;
+mod calls;
+mod draft;
+mod gpu;
+mod lustre;
+mod metadata;
+mod model;
+mod neighbours;
+mod order;
+mod parallel;
+
+use logfile::{Layer, Nanos, Profile};
+use text::{duration, seconds};
+
+use super::tally::{Claim, Stake};
+use super::{Finding, Severity};
+use crate::{Analysis, File, HF3FS, Mounts};
+use draft::Draft;
+pub(super) use lustre::median;
+
+/// Every rule, each before those that it can explain.
+pub const RULES: &[Rule] = &[
+    blind::STUCK_IO,
+    blind::UNSEEN_IO,
+    neighbours::NOISY_NEIGHBOUR,
+    parallel::INDEPENDENT_MPIIO,
+    lustre::NARROW_STRIPING,
+    lustre::OST_IMBALANCE,
+    metadata::FREQUENT_SYNC,
+    metadata::MANY_SMALL_FILES,
+    metadata::FAILED_LOOKUPS,
+    order::RANDOM_ACCESS,
+    calls::SMALL_READS,
+    calls::SMALL_WRITES,
+    order::MISALIGNED,
+    order::REPEATED_READS,
+    gpu::GDS_FALLBACK,
+    gpu::SMALL_TRANSFERS,
+    gpu::PAGEABLE_TRANSFERS,
+    metadata::METADATA_BOUND,
+    parallel::RANK_IMBALANCE,
+    gpu::GPU_STARVED,
+];
+
+/// Below this share of the run time, and below this time, a finding is noise.
+const LEAST_SHARE: f64 = 0.01;
+const LEAST_TIME: Nanos = 2_000_000;
+
+const MILD: &str =
+    "Its severity is lower than its share, since this form of it often does no harm.";
+
+/// The faults that FUSE's cost for a call makes worse, and what 3FS has against them.
+const WORSE_THROUGH_FUSE: [Rule; 3] =
+    [order::RANDOM_ACCESS, calls::SMALL_READS, calls::SMALL_WRITES];
+const USRBIO: &str = " These files are on 3FS, where each call passes through FUSE: its USRBIO \
+    interface (hf3fs_prep_io) takes many requests at once and bypasses that.";
+
+/// How one kind of fault is found.
+#[derive(Clone, Copy)]
+pub struct Rule {
+    pub code: &'static str,
+    /// The part of a file's time that the fault costs.
+    pub claim: fn(&Job, &File) -> Option<Claim>,
+    /// The finding, if there is one, from all claims and the earlier rules' findings.
+    conclude: fn(&Job, &Stake, &[Found]) -> Option<Draft>,
+}
+
+/// What every rule may look at.
+pub struct Job<'a> {
+    profile: &'a Profile,
+    analysis: &'a Analysis,
+    outliers: Vec<lustre::Outlier<'a>>,
+    mounts: Mounts<'a>,
+    crowds: neighbours::Crowds,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(profile: &'a Profile, analysis: &'a Analysis) -> Self {
+        let (mounts, crowds) =
+            (Mounts::of(&profile.job), neighbours::Crowds::of(profile, analysis));
+        Job { profile, analysis, outliers: lustre::outliers(&analysis.targets), mounts, crowds }
+    }
+
+    /// Whether the largest of the claims is on calls that reached 3FS through FUSE.
+    fn is_through_fuse(&self, stake: &Stake) -> bool {
+        stake.worst.first().is_some_and(|(file, _)| {
+            file.layer(Layer::USRBIO).is_none()
+                && self.mounts.holding(&file.name).is_some_and(|mount| mount.fs_type == HF3FS)
+        })
+    }
+}
+
+/// A finding with the claims behind it.
+pub struct Found {
+    pub finding: Finding,
+    place: usize,
+    stake: Stake,
+}
+
+impl Found {
+    /// The finding of the rule at `place`, if it has one that is worth telling.
+    ///
+    /// No seconds are blamed twice unawares. If earlier findings claim half of this one's or more,
+    /// it is told whole and names them; if they claim less, that part is taken off.
+    pub fn of(place: usize, job: &Job, stake: Stake, earlier: &[Found]) -> Option<Found> {
+        let rule = RULES[place];
+        let mut draft = (rule.conclude)(job, &stake, earlier)?;
+        let part =
+            |cause: &Found| stake.shared.get(&cause.place).map_or(0.0, |t| t / stake.time.max(1.0));
+        let shared: f64 = earlier.iter().map(part).sum();
+        let mut time = draft.time.min(job.analysis.run_time);
+        if shared >= 0.5 {
+            let least = earlier.iter().map(part).fold(0.0, f64::max) / 4.0;
+            draft
+                .causes
+                .extend(earlier.iter().filter(|of| part(of) >= least).map(|of| of.finding.code));
+        } else {
+            time = (time as f64 * (1.0 - shared)) as Nanos;
+        }
+        let share = time as f64 / job.analysis.run_time.max(1) as f64;
+        if !draft.is_always_told && (share < LEAST_SHARE || time < LEAST_TIME) {
+            return None;
+        }
+        let Draft { sentence, mut evidence, mut advice, causes, firm, .. } = draft;
+        if WORSE_THROUGH_FUSE.iter().any(|of| of.code == rule.code) && job.is_through_fuse(&stake) {
+            advice += USRBIO;
+        }
+        if stake.wall > 0 && evidence.ranks.is_empty() {
+            evidence.ranks.push(stake.rank);
+            if job.analysis.ranks.len() > 1 {
+                let mean = duration(stake.mean_loss(job.analysis));
+                let (rank, most) = (stake.rank, duration(stake.wall));
+                evidence.lines.push(format!("Rank {rank} lost most, {most}; the mean is {mean}."));
+            }
+        }
+        if !causes.is_empty() {
+            let causes = causes.join(" and ");
+            evidence
+                .lines
+                .push(format!("These seconds overlap with those of {causes}: mend that first."));
+        }
+        let severity = if time < LEAST_TIME { Severity::Note } else { Severity::of(share * firm) };
+        if time >= LEAST_TIME && severity < Severity::of(share) {
+            evidence.lines.push(MILD.into());
+        }
+        let finding = Finding {
+            code: rule.code,
+            severity,
+            seconds_at_stake: seconds(time),
+            sentence,
+            evidence,
+            advice,
+            explained_by: causes,
+        };
+        Some(Found { finding, place, stake })
+    }
+}

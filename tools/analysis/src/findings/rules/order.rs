@@ -1,0 +1,154 @@
+//! Calls in the wrong places: out of order, off the blocks' boundaries, or on data already read.
+
+use logfile::{Counter, Direction, Kind, Layer, SIZE_BUCKET_LIMITS};
+use text::{bytes, count, counted, exact_bytes, percent};
+
+use super::draft::{Draft, how_many};
+use super::model::{CALL_COST, LARGE_CALL, MANY, Side, both_ways};
+use super::{Found, Job, Rule};
+use crate::File;
+use crate::findings::tally::{Claim, Stake};
+
+pub const RANDOM_ACCESS: Rule = Rule {
+    code: "random-access",
+    claim: |_, file| both_ways(file, jumps),
+    conclude: random_access,
+};
+
+fn jumps(side: Side) -> Option<Claim> {
+    let counters = &side.record.counters;
+    let forward = side.get(Counter::SequentialReads, Counter::SequentialWrites);
+    let jumps = match side.record.layer {
+        Layer::STDIO => counters[Counter::Seeks].min(side.calls),
+        layer if layer == Layer::POSIX || forward > 0 => {
+            // In a random order every other call happens to go forward.
+            let backward =
+                side.calls.saturating_sub(forward.saturating_add(counters[Counter::Opens]));
+            let in_order = side.get(Counter::ConsecutiveReads, Counter::ConsecutiveWrites);
+            backward.saturating_mul(2).min(side.calls.saturating_sub(in_order))
+        }
+        _ => 0,
+    };
+    // Going back to one place again and again is repetition, not disorder.
+    let places = side.get(Counter::ReadExtent, Counter::WriteExtent) / side.mean_size().max(1);
+    (jumps > side.calls / 3 && places >= 8 && side.mean_size() < LARGE_CALL).then(|| {
+        let moved = jumps.saturating_mul(side.mean_size());
+        Claim::on(side.record, jumps, moved).with(side.way, side.overhead(jumps))
+    })
+}
+
+fn random_access(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    (stake.calls >= MANY).then(|| {
+        let sentence = format!(
+            "About {} calls of {} each jumped back and forth in {}, which defeats read-ahead and \
+             write-behind.",
+            count(stake.calls),
+            bytes(stake.bytes / stake.calls),
+            how_many(stake),
+        );
+        let advice = "Sort the accesses by offset and join neighbours, or shuffle large blocks and \
+                      then records within memory. If the order must stay, copy the file to a local \
+                      SSD or /dev/shm first.";
+        Draft::of(stake, sentence, advice).files(stake, |file, claim| {
+            let all = file.lowest_cost();
+            let share = percent(claim.calls as f64, all.calls as f64);
+            let span = file.extent();
+            format!(
+                "{share} of {} out of order, within {}",
+                counted(all.calls, "call"),
+                bytes(span)
+            )
+        })
+    })
+}
+
+pub const MISALIGNED: Rule = Rule { code: "misaligned", claim: straddles, conclude: misaligned };
+
+fn straddles(_: &Job, file: &File) -> Option<Claim> {
+    let is_shared_output = file.ranks() > 1 && file.most(Counter::BytesWritten) > 0;
+    let record = file.layers.iter().find(|of| of.counters[Counter::FileUnaligned] > 0)?;
+    let block = record.counters[Counter::FileAlignment];
+    // A call smaller than a block cannot help it, and is a matter of its size. But ranks that
+    // write into one block contend for its lock, at any size that is not small.
+    let least = if is_shared_output { block.min(LARGE_CALL / 2) } else { block };
+    let lesser = SIZE_BUCKET_LIMITS.into_iter().rfind(|&limit| limit < least).unwrap_or(0);
+    let sides = || Direction::BOTH.into_iter().filter_map(|way| Side::of(record, way));
+    let sum = |figure: &dyn Fn(Side) -> u64| sides().map(figure).fold(0, u64::saturating_add);
+    let (calls, small) = (sum(&|side| side.calls), sum(&|side| side.calls_up_to(lesser)));
+    let unaligned = record.counters[Counter::FileUnaligned].min(calls).saturating_sub(small);
+    let mean = record.counters.bytes() / (calls - small).max(1);
+    if block < 2 || unaligned == 0 || mean < least {
+        return None;
+    }
+    let extra = unaligned as f64 * CALL_COST.max(block.min(mean) as f64);
+    let share = extra / (extra + record.counters.bytes() as f64 + calls as f64 * CALL_COST);
+    let in_order = sum(&|side| side.get(Counter::ConsecutiveReads, Counter::ConsecutiveWrites));
+    // A client's cache joins consecutive calls, and so realigns them.
+    let claim = Claim::on(record, unaligned, unaligned.saturating_mul(mean))
+        .mild_if(in_order > calls / 2 || record.counters[Counter::Writes] == 0);
+    Some(sides().fold(claim, |claim, side| claim.with(side.way, side.time * share)))
+}
+
+fn misaligned(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    let (worst, _) = stake.worst.first().filter(|_| stake.calls >= MANY)?;
+    let block = exact_bytes(worst.most(Counter::FileAlignment));
+    let sentence = format!(
+        "{} large calls on {} began off a block's boundary, so each touched a block more than it \
+         needed.",
+        count(stake.calls),
+        how_many(stake),
+    );
+    let advice = format!(
+        "Pad headers and records so that offsets are multiples of {block}: H5Pset_alignment in \
+         HDF5, the striping_unit hint in MPI-IO."
+    );
+    Some(Draft::of(stake, sentence, advice).files(stake, |file, claim| {
+        let memory = match file.most(Counter::MemoryUnaligned) {
+            0 => String::new(),
+            calls => format!("; {} had an unaligned buffer", count(calls)),
+        };
+        let (calls, block) = (counted(claim.calls, "call"), file.most(Counter::FileAlignment));
+        format!("{calls} not at a multiple of {}{memory}", exact_bytes(block))
+    }))
+}
+
+pub const REPEATED_READS: Rule =
+    Rule { code: "repeated-reads", claim: rereads, conclude: repeated_reads };
+
+fn rereads(_: &Job, file: &File) -> Option<Claim> {
+    let side =
+        Side::all(file, Direction::Read).filter(|of| of.record.counters[Counter::ReadExtent] > 0);
+    let side = side.max_by_key(|side| side.bytes).filter(|_| !file.kind.is_pooled())?;
+    // What the job wrote anew, it may well read anew.
+    let fresh = side.record.counters[Counter::ReadExtent].max(file.most(Counter::BytesWritten));
+    let again = side.bytes.saturating_sub(fresh);
+    (again >= fresh && file.kind != Kind::DATASET).then(|| {
+        let share = again as f64 / side.bytes as f64;
+        Claim::on(side.record, (side.calls as f64 * share) as u64, again)
+            .with(Direction::Read, side.time * share)
+            // Two passes, such as one to count and one to load, are a common design.
+            .mild_if(again < fresh.saturating_mul(2))
+    })
+}
+
+fn repeated_reads(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    let (worst, _) =
+        stake.worst.first().filter(|_| stake.calls >= MANY || stake.bytes >= 16 << 20)?;
+    let sentence = format!(
+        "{} of {} were read that the job had read before.",
+        bytes(stake.bytes),
+        how_many(stake)
+    );
+    let advice = if worst.ranks() > 1 {
+        "Read the data on one rank or one per node and broadcast it, or stage it once to each \
+         node's local disk or /dev/shm (sbcast in Slurm)."
+    } else {
+        "Keep the data in memory after the first pass, or stage it once to a local disk or \
+         /dev/shm."
+    };
+    Some(Draft::of(stake, sentence, advice).files(stake, |file, _| {
+        let (read, extent) = (file.most(Counter::BytesRead), file.most(Counter::ReadExtent));
+        let (times, ranks) = (read as f64 / extent as f64, counted(file.ranks().into(), "rank"));
+        format!("its {} were read {times:.1} times over, by {ranks}", bytes(extent))
+    }))
+}

@@ -1,0 +1,215 @@
+//! The figures that every view of a job shares, gathered in one streaming pass over each of a
+//! profile's tables. Memory grows with ranks and targets, by a few words each, and not with files.
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod files;
+pub mod findings;
+mod folders;
+mod gpu;
+mod idle;
+pub mod job_stats;
+mod layers;
+mod metadata;
+mod mounts;
+mod node;
+mod ranks;
+mod stalls;
+mod striping;
+mod targets;
+mod top;
+mod transfers;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use logfile::{Counter, Counters, Kind, Layer, Mount, Nanos, Profile, RankProfile, Rule};
+
+pub use cache::{Cache, has_kernel_totals};
+pub use files::{Cost, File, files};
+pub use folders::{Folder, Folders};
+pub use gpu::{GpuOfRank, GpuUse};
+pub use idle::{Idle, regroup};
+pub use layers::{LAYERS, LayerUse, is_approximate};
+pub use metadata::{metadata_calls, name_calls};
+pub use mounts::{HF3FS, MountUse, Mounts};
+pub use node::{NodeUse, Requests, RpcUse};
+pub use ranks::{Balance, RankUse};
+pub use stalls::{Stall, stalled_time, stalls};
+pub use striping::deal;
+pub use targets::{Flow, Target, TargetLoad};
+pub use top::Top;
+pub use transfers::{Transfers, bandwidth};
+
+/// How many of the costliest files, datasets and folders are kept.
+pub const COSTLIEST: usize = 20;
+
+/// What a job did, and where its time went.
+#[derive(Default)]
+pub struct Analysis {
+    /// The job's run time.
+    pub run_time: Nanos,
+    /// Each layer, with [`LAYERS`] always among them. Never add them up.
+    pub layers: BTreeMap<Layer, LayerUse>,
+    /// The excluded files' counters, which are in nothing else here.
+    pub excluded: BTreeMap<Layer, Counters>,
+    /// The counters of all processes.
+    pub processes: Counters,
+    /// The nodes.
+    pub hosts: BTreeSet<String>,
+    /// Every rank that was heard from, in order.
+    pub ranks: Vec<RankUse>,
+    /// The others, as [`Profile::missing_ranks`] has them.
+    pub missing: Vec<(u32, u32)>,
+    /// As [`Profile::is_complete`] says.
+    pub is_complete: bool,
+    /// The files with the most time, the costliest first.
+    pub files: Vec<File>,
+    /// The same for HDF5 datasets, whose time holds some of their files'.
+    pub datasets: Vec<File>,
+    /// The same for folders, each with all that lies below it.
+    pub folders: Vec<Folder>,
+    /// The load on each Lustre target that holds a file of the job, in the targets' order.
+    pub targets: Vec<TargetLoad>,
+    /// Copies to, from and within devices.
+    pub transfers: Transfers,
+    /// What the GPUs' samples say, if there are any.
+    pub gpu: Option<GpuUse>,
+    /// What the nodes' samples say, if there are any.
+    pub node: Option<NodeUse>,
+    /// The nodes' requests to Lustre, if there were any.
+    pub rpcs: Option<RpcUse>,
+    /// How much of the reading came from the page cache, if that is known.
+    pub cache: Option<Cache>,
+    /// The file systems that hold its files.
+    pub mounts: BTreeMap<Mount, MountUse>,
+    /// The bytes, read and written, that passed no hook, as [`Profile::unseen_bytes`] has them.
+    pub unseen: (u64, u64),
+    /// The folders with pooled files.
+    pub pooled: BTreeSet<Vec<u8>>,
+    /// The calls in pools that hold only failures, which the bound on failed look-ups makes.
+    pub pooled_failures: u64,
+    /// How many records have approximate sizes or strides.
+    pub approximate: u64,
+}
+
+impl Analysis {
+    /// Analyses a profile.
+    pub fn of(profile: &Profile) -> Analysis {
+        let mut analysis = Analysis {
+            run_time: profile.job.run_time(),
+            layers: LAYERS.into_iter().map(|layer| (layer, LayerUse::default())).collect(),
+            transfers: Transfers::of(profile),
+            gpu: GpuUse::of(profile),
+            node: NodeUse::of(profile),
+            rpcs: RpcUse::of(profile),
+            ..Analysis::default()
+        };
+        profile.ranks.iter().for_each(|rank| analysis.add_rank(rank));
+        analysis.missing = profile.missing_among(analysis.ranks.iter().map(|of| of.rank));
+        analysis.is_complete = profile.is_complete_given(&analysis.processes, &analysis.missing);
+        let totals = analysis.layers.iter().map(|(&layer, of)| (layer, of.totals.clone()));
+        let totals = totals.chain([(Layer::PROCESS, analysis.processes.clone())]);
+        analysis.unseen = profile.unseen_given(totals.collect());
+
+        let (mut costliest, mut datasets) = (Top::new(COSTLIEST), Top::new(COSTLIEST));
+        let mut folders = Folders::new(COSTLIEST);
+        let mut targets = targets::Targets::new(profile);
+        let (mounts, mut by_mount) = (Mounts::of(&profile.job), BTreeMap::<_, MountUse>::new());
+        for file in files(profile) {
+            analysis.add_file(&file);
+            let cost = file.cost();
+            let weight = (cost.time(), cost.bytes());
+            match file.kind {
+                Kind::EXCLUDED => {}
+                Kind::DATASET => datasets.offer(weight, || file),
+                _ => {
+                    folders.add(&file, cost);
+                    targets.add(&file);
+                    if let Some(mount) = mounts.holding(&file.name) {
+                        by_mount.entry(mount).or_default().add(&file);
+                    }
+                    costliest.offer(weight, || file);
+                }
+            }
+        }
+        (analysis.files, analysis.datasets) = (costliest.finish(), datasets.finish());
+        (analysis.folders, analysis.targets) = (folders.finish(), targets.finish());
+        analysis.mounts = by_mount.into_iter().map(|(mount, of)| (mount.clone(), of)).collect();
+        analysis.cache = Cache::of(profile, &analysis);
+        analysis
+    }
+
+    /// The layers that the job used.
+    pub fn used_layers(&self) -> impl Iterator<Item = (Layer, &LayerUse)> {
+        self.layers.iter().map(|(&layer, of)| (layer, of)).filter(|(_, of)| of.spread.is_some())
+    }
+
+    /// All ranks' time and bytes, with what passed through several layers counted once.
+    pub fn cost(&self) -> Cost {
+        let times = self.ranks.iter().fold(Cost::default(), |all, rank| all + rank.cost);
+        // A collective call's bytes pass POSIX on another rank, so the ranks' own do not add up.
+        let Cost { bytes_read, bytes_written, calls, .. } =
+            Cost::of(self.layers.iter().map(|(&layer, of)| (layer, &of.totals)));
+        Cost { bytes_read, bytes_written, calls, ..times }
+    }
+
+    /// The counters of the calls that reached the kernel: POSIX's and the streams' together.
+    pub fn lowest_totals(&self) -> Counters {
+        let mut totals = Counters::default();
+        let layers = [Layer::POSIX, Layer::STDIO].into_iter().filter_map(|of| self.layers.get(&of));
+        layers.for_each(|layer| totals.merge(&layer.totals));
+        totals
+    }
+
+    /// The fastest, the median and the slowest rank; none if the log has no rank.
+    pub fn balance(&self) -> Option<Balance> {
+        Balance::of(&self.ranks)
+    }
+
+    /// The wall-clock time that the slowest rank waited for I/O.
+    pub fn waited(&self) -> Nanos {
+        self.ranks.iter().map(|rank| rank.waited).max().unwrap_or(0)
+    }
+
+    fn add_rank(&mut self, mut rank: RankProfile) {
+        self.hosts.append(&mut rank.hosts);
+        self.ranks.push(RankUse::of(&rank, self.run_time));
+        for (&layer, totals) in &rank.totals {
+            if layer == Layer::PROCESS {
+                self.processes.merge(totals);
+            } else if totals.nonzero().next().is_some() {
+                self.layers.entry(layer).or_default().add_rank(&rank, totals);
+            }
+        }
+    }
+
+    fn add_file(&mut self, file: &File) {
+        for record in &file.layers {
+            if file.kind == Kind::EXCLUDED {
+                self.excluded.entry(record.layer).or_default().merge(&record.counters);
+                continue;
+            }
+            self.layers.entry(record.layer).or_default().add_file(record);
+            self.approximate += u64::from(is_approximate(record));
+            if record.kind == Kind::POOL {
+                match only_failures(&record.counters) {
+                    Some(calls) => {
+                        self.pooled_failures = self.pooled_failures.saturating_add(calls)
+                    }
+                    None => drop(self.pooled.insert(file.name.clone())),
+                }
+            }
+        }
+    }
+}
+
+/// The number of calls, if all of them failed.
+fn only_failures(counters: &Counters) -> Option<u64> {
+    const FAILURES: [Counter; 4] =
+        [Counter::FailedLookups, Counter::FailedReads, Counter::FailedWrites, Counter::FailedOther];
+    let mut counts = counters.nonzero().filter(|(counter, _)| counter.rule() == Rule::Sum);
+    counts.try_fold(0u64, |calls, (counter, count)| {
+        FAILURES.contains(&counter).then(|| calls.saturating_add(count))
+    })
+}

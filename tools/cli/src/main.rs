@@ -1,0 +1,5 @@
+//! The `iolens` command.
+
+fn main() -> std::process::ExitCode {
+    iolens::main()
+}

@@ -1,0 +1,188 @@
+//! The report of profiles whose every figure is known by construction. The browser's view of it is
+//! in `tests/views/test_report.py`.
+
+mod support;
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use base::logs::Log;
+use logfile::{
+    Counter, Direction, Layer, Metric, NANOS_PER_SECOND, Profile, Rank, RankProfile, Record,
+    Resolution, Series, bin_width,
+};
+use serde_json::Value;
+
+use support::{Desk, MILLI, START, access, job, mixed};
+
+const MOST_BYTES: usize = 5_000_000;
+const LAYERS: [Layer; 6] =
+    [Layer::POSIX, Layer::STDIO, Layer::MPIIO, Layer::CUFILE, Layer::HDF5, Layer::USRBIO];
+
+/// The page, which must be small enough, and its data.
+fn report(profile: Profile) -> (String, Value) {
+    let page = views::report::render(&Log { path: "job.iolens".into(), profile, origin: None });
+    let page = page.unwrap();
+    assert!(page.len() < MOST_BYTES, "{} bytes", page.len());
+    let data = page.split_once(r#"id="data">"#).unwrap().1.split_once("</script>").unwrap().0;
+    let data = serde_json::from_str(data).unwrap();
+    (page, data)
+}
+
+fn unpack(text: &Value) -> Vec<f64> {
+    let digits = ('A'..='Z').chain('a'..='z').chain('0'..='9').chain(['+', '/']);
+    let digits: BTreeMap<_, _> = digits.zip(0u32..).collect();
+    let bits = |four: &[u8]| four.iter().fold(0, |bits, &of| bits << 6 | digits[&char::from(of)]);
+    let fours = text.as_str().unwrap().as_bytes().chunks(4);
+    fours.map(|four| f32::from_bits(bits(four) << 7).into()).collect()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+/// The file table's names and bytes read, by folder.
+fn folders(data: &Value) -> BTreeMap<&str, (u64, u64)> {
+    let mut folders = BTreeMap::<_, (u64, u64)>::new();
+    for row in list(&data["files"]["rows"]) {
+        let folder = &data["files"]["folders"][row[0].as_u64().unwrap() as usize];
+        let (names, read) = folders.entry(folder.as_str().unwrap()).or_default();
+        *names += row[5].as_u64().unwrap().max(1);
+        *read += row[6][3].as_u64().unwrap();
+    }
+    folders
+}
+
+/// A job of one rank with these records, which come in order and are never all in memory.
+fn with_files(records: impl Iterator<Item = Record>) -> Profile {
+    let own = access("/own", Layer::POSIX, 0, Direction::Read, 1, 1);
+    Profile { records: records.collect(), ..job(1, 1000 * MILLI, vec![own]) }
+}
+
+#[test]
+fn page_is_named_after_the_log_and_never_replaces_it() {
+    let desk = Desk::with(&mixed());
+    assert_eq!(desk.run(&["report"], 0).0, "job.html\n");
+    let page = fs::read_to_string(desk.path("job.html")).unwrap();
+    assert!(page.contains(r"in\\xff\\x0a\\x1b") && page.contains("4711.0 (slurm)"));
+    let (_, error) = desk.run(&["report", "-o", "logs/job.iolens"], 1);
+    assert!(error.contains("logs/job.iolens is the log itself"), "{error}");
+}
+
+#[test]
+fn job_without_io_time_or_ranks_gets_a_page_that_says_so() {
+    for profile in [job(4, 1000 * MILLI, Vec::new()), Profile::default()] {
+        let (page, data) = report(profile);
+        assert!(page.contains("No I/O was counted") && !page.contains("NaN%"));
+        assert!(data["heat"].is_null() && data["files"].is_null());
+    }
+}
+
+#[test]
+fn finding_that_names_a_file_keeps_it_text() {
+    let tiny = access("/d/<script>", Layer::POSIX, 0, Direction::Write, 10_000, 8);
+    let (page, _) = report(job(1, 11_000 * MILLI, vec![tiny]));
+    let findings =
+        page.split_once(r#"id="findings""#).unwrap().1.split_once("</section>").unwrap().0;
+    assert!(findings.contains("small-writes") && findings.contains("/d/&#60;script&#62;"));
+    assert_eq!(page.matches("<script").count(), 2);
+}
+
+#[test]
+fn hundred_thousand_ranks_are_binned_and_their_straggler_shows() {
+    const RANKS: u32 = 100_000;
+    let mut profile = job(1, 25_000 * MILLI, Vec::new());
+    let (template, first_bin) = (profile.ranks.iter().next().unwrap(), START.0 / bin_width(0));
+    let rank = |rank: u32| {
+        let mut of = RankProfile { rank: Rank(rank), ..template.clone() };
+        // The first ranks use every layer, so that the page has all the maps that it can have.
+        for &layer in &LAYERS[..if rank < 10 { LAYERS.len() } else { 1 }] {
+            let time = if rank == 77_777 { 9000 * MILLI } else { MILLI };
+            let totals = [(Counter::BytesRead, 4096), (Counter::ReadTime, time)];
+            of.totals.insert(layer, totals.into_iter().collect());
+            for &metric in &[Metric::BYTES_READ, Metric::BYTES_WRITTEN, Metric::BUSY]
+                [..if rank < 10 { 3 } else { 1 }]
+            {
+                let series = of.timeline.0.entry((layer, metric)).or_default();
+                series.add(0, first_bin + u64::from(rank / 2048), 4096, Resolution::Rank);
+            }
+        }
+        of
+    };
+    (profile.job.ranks, profile.ranks) = (RANKS, (0..RANKS).map(rank).collect());
+    let (page, data) = report(profile);
+
+    assert!(page.contains("Each row adds up 2,048 ranks."));
+    assert_eq!(list(&data["heat"]["maps"]).len(), LAYERS.len());
+    let (cells, columns) = (unpack(&data["heat"]["maps"][0]["read"]), 250);
+    assert_eq!(cells.len(), 49 * columns);
+    for (at, &cell) in cells.iter().enumerate() {
+        let (row, column) = (at / columns, at % columns);
+        let ranks = if row == column { (RANKS as usize - 2048 * row).min(2048) } else { 0 };
+        assert_eq!(cell, 4096.0 * ranks as f64, "row {row}, column {column}");
+    }
+
+    assert!(page.contains("Each column is the slowest of 196 ranks."));
+    let columns = list(&data["rank_times"]["views"][0]["columns"]);
+    let slow: Vec<_> = columns.iter().filter(|of| of["values"][0] == 9.0).collect();
+    assert_eq!(slow.len(), 1);
+    assert_eq!(slow[0]["name"], "Rank 77,777, the slowest of 77,616–77,811");
+}
+
+/// A thousand folders of `each` files.
+fn assert_costliest_and_exact_sums_by_folder(each: u64) {
+    let mut file = access("", Layer::POSIX, 0, Direction::Read, 1, 100);
+    let (page, data) = report(with_files((0..1000 * each).map(|at| {
+        file.name = format!("/set/{:03}/{:03}.jpg", at / each, at % each).into();
+        file.counters[Counter::ReadTime] =
+            if at == 654 * each + 7 { 500 * MILLI } else { at % 997 };
+        file.clone()
+    })));
+    let all = text::count(1000 * each);
+    assert!(page.contains(&format!("The costliest 5,000 of {all} entries")));
+    assert_eq!(data["files"]["rows"][0][1], "007.jpg");
+    let folders = folders(&data);
+    assert_eq!(folders.len(), 1000);
+    assert!(folders.values().all(|&sums| sums == (each, 100 * each)));
+}
+
+#[test]
+fn many_files_keep_the_costliest_and_exact_sums_by_folder() {
+    assert_costliest_and_exact_sums_by_folder(20);
+}
+
+#[test]
+#[cfg_attr(debug_assertions, ignore = "slow without optimisation; use cargo test --release")]
+fn million_files_do_so_too() {
+    assert_costliest_and_exact_sums_by_folder(1000);
+}
+
+#[test]
+fn countless_folders_with_long_names_fold_into_their_ancestors() {
+    let long = "<".repeat(200);
+    let (page, data) = report(with_files((0..20_000).map(|at| {
+        let name = format!("/set/{}/{at:05}{long}/{long}", at / 10_000);
+        access(name, Layer::POSIX, 0, Direction::Read, 1, 100)
+    })));
+    assert!(page.contains("are added up in turn"));
+    let folders = folders(&data);
+    assert!(folders.contains_key("/set/1/…/"), "{:?}", folders.last_key_value());
+    let all = folders.values().fold((0, 0), |all, of| (all.0 + of.0, all.1 + of.1));
+    assert_eq!(all, (20_000, 2_000_000));
+}
+
+#[test]
+fn minute_of_stall_shows_in_a_week() {
+    const LEVEL: u8 = 7;
+    let week = 7 * 86_400 * NANOS_PER_SECOND;
+    let mut profile = job(1, week, vec![access("/a", Layer::POSIX, 0, Direction::Read, 1, 1)]);
+    let (mut series, first) = (Series::default(), START.0 / bin_width(LEVEL));
+    for bin in (0..=week / bin_width(LEVEL)).filter(|bin| !(30_000..30_004).contains(bin)) {
+        series.add(LEVEL, first + bin, 128 << 20, Resolution::Job);
+    }
+    profile.timeline.0.insert((Layer::POSIX, Metric::BYTES_READ), series);
+    let (_, data) = report(profile);
+    let rates = unpack(&data["tracks"][0]["lines"][0]["values"]);
+    assert_eq!(rates.iter().filter(|&&rate| rate == 0.0).count(), 4);
+    assert_eq!(rates[100], f64::from(10 << 20), "128 MiB in 12.8 s");
+}

@@ -1,0 +1,75 @@
+//! The findings as text.
+
+use analysis::Analysis;
+use analysis::findings::{Finding, Severity};
+use base::logs::Log;
+use text::{duration, percent, wrap};
+
+pub fn render(log: &Log, analysis: &Analysis, findings: &[Finding]) -> String {
+    let mut out = format!("{}\n{}", text::path(&log.path), wrap("", &verdict(analysis, findings)));
+    for (place, finding) in findings.iter().enumerate() {
+        out += &format!("\n{}", wrap(&format!("{}. ", place + 1), &heading(finding, analysis)));
+        out += &wrap("   ", &finding.sentence);
+        out.extend(finding.evidence.lines.iter().map(|line| wrap("   - ", line)));
+        out += &wrap("   Advice: ", &finding.advice);
+    }
+    if let Some(note) = text::unseen_programs(&analysis.processes) {
+        out += &format!("\n{}", wrap("", &note));
+    }
+    if !analysis.is_complete {
+        out += "\nThis log is incomplete, so findings may be missing: `iolens summary` says what \
+                it lacks.\n";
+        out.extend(text::gaps(&analysis.processes).map(|(_, _, sentence)| wrap("- ", &sentence)));
+    }
+    out
+}
+
+/// The first few findings, with which a summary ends.
+pub fn brief(analysis: &Analysis, findings: &[Finding]) -> String {
+    const SHOWN: usize = 3;
+    let mut out = match findings.len() {
+        0 => "Findings: none.\n".into(),
+        1..=SHOWN => "Findings (`iolens diagnose` has evidence and advice)\n".into(),
+        all => format!("Findings (`iolens diagnose` has all {all}, with evidence and advice)\n"),
+    };
+    for (place, finding) in findings.iter().take(SHOWN).enumerate() {
+        let text = format!("{}. {}", heading(finding, analysis), finding.sentence);
+        out += &wrap(&format!("{}. ", place + 1), &text);
+    }
+    out
+}
+
+fn heading(finding: &Finding, analysis: &Analysis) -> String {
+    let stake = match finding.time() {
+        0 => "cost unknown".into(),
+        time => {
+            let share = percent(time as f64, analysis.run_time as f64);
+            format!("{} at stake, {share} of the run", duration(time))
+        }
+    };
+    let overlap = match &finding.explained_by[..] {
+        [] => String::new(),
+        causes => format!(", shared with {}", causes.join(" and ")),
+    };
+    format!("{} ({}): {stake}{overlap}", finding.code, finding.severity.name())
+}
+
+fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {
+    let (run_time, waited) = (duration(analysis.run_time), analysis.waited());
+    let who = if analysis.ranks.len() > 1 { "its slowest rank " } else { "" };
+    let share = percent(waited as f64, analysis.run_time as f64);
+    let spent = match waited {
+        0 => "no time in I/O was counted".into(),
+        _ => format!("{who}waited {} for I/O ({share})", duration(waited)),
+    };
+    let outcome = match findings.iter().map(|finding| finding.severity).max() {
+        None if waited > analysis.run_time / 4 => {
+            " No fault explains that time: to shorten it, move less data or overlap I/O with \
+             computing."
+        }
+        None => " Nothing to mend was found.",
+        Some(Severity::Note) => " Nothing that was found calls for a warning.",
+        Some(_) => "",
+    };
+    format!("The job ran for {run_time}, and {spent}.{outcome}")
+}

@@ -1,0 +1,377 @@
+//! Every table and every column (`docs/data.md`). A new table is a function and a line in [`ALL`].
+
+use std::iter::once;
+use std::mem::take;
+use std::os::unix::ffi::OsStrExt;
+
+use analysis::findings::Finding;
+use analysis::{Cost, Target, TargetLoad};
+use logfile::{
+    Channel, Component, Counter, Counters, DeviceRecord, Direction, Event, Figure, Gauge,
+    GpuSamples, Job, Layer, Metric, NANOS_PER_SECOND, Nanos, Owner, Rank, RankProfile, Record,
+    Spread, Timeline, Trace, WallTime,
+};
+
+use super::node::{SampledBin, sampled_bins};
+use super::schema::{Columns, Date, Emit, Seconds, Table, name};
+
+/// A table's name, and what declares it.
+pub type Entry = (&'static str, fn() -> Table);
+
+pub const ALL: &[Entry] = &[
+    ("jobs", jobs),
+    ("layers", layers),
+    ("ranks", ranks),
+    ("files", files),
+    ("sizes", sizes),
+    ("timeline", timeline),
+    ("rank_timeline", rank_timeline),
+    ("devices", devices),
+    ("gpus", gpus),
+    ("nodes", super::node::nodes),
+    ("rpcs", super::node::rpcs),
+    ("layouts", layouts),
+    ("targets", targets),
+    ("job_stats", super::servers::job_stats),
+    ("findings", findings),
+    ("traces", traces),
+];
+
+fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<String> {
+    name(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" "))
+}
+
+fn jobs() -> Table {
+    struct Row {
+        path: Option<String>,
+        job: Job,
+        hosts: usize,
+        complete: bool,
+        cost: Cost,
+        waited: Nanos,
+    }
+    Columns::<Row>::new()
+        .column("log", |row| row.path.clone())
+        .column("job_id", |row| row.job.id())
+        .column("step", |row| row.job.identity.scheduler.as_ref()?.step)
+        .column("scheduler", |row| name(&row.job.identity.scheduler.as_ref()?.name))
+        .column("cluster", |row| name(&row.job.identity.scheduler.as_ref()?.cluster))
+        .column("user", |row| name(&row.job.identity.user))
+        .column("uid", |row| row.job.identity.uid)
+        .column("program", |row| name(crate::jobs::program(&row.job.command.arguments)))
+        .column("command", |row| text::command_line(&row.job.command.arguments))
+        .column("ranks", |row| row.job.ranks)
+        .column("hosts", |row| row.hosts)
+        .column("mpi", |row| row.job.uses_mpi())
+        .column("complete", |row| row.complete)
+        .column("start_time", |row| Date(row.job.start))
+        .column("end_time", |row| Date(row.job.end))
+        .column("run_time_s", |row| Seconds(row.job.run_time()))
+        .column("bytes_read", |row| row.cost.bytes_read)
+        .column("bytes_written", |row| row.cost.bytes_written)
+        .column("io_time_s", |row| Seconds(row.cost.time()))
+        .column("io_wait_s", |row| Seconds(row.waited))
+        .listing(|log| {
+            Box::new(once(Row {
+                path: name(log.path.as_os_str().as_bytes()),
+                job: log.profile.job.clone(),
+                hosts: log.analysis.hosts.len(),
+                complete: log.analysis.is_complete,
+                cost: log.analysis.cost(),
+                waited: log.analysis.waited(),
+            }))
+        })
+}
+
+fn layers() -> Table {
+    Columns::<(Layer, u64, Option<f64>, Counters)>::new()
+        .column("layer", |(layer, ..)| *layer)
+        .column("files", |(_, files, ..)| *files)
+        .column("bytes_per_second", |(.., throughput, _)| *throughput)
+        .counters(|(.., totals)| totals)
+        .listing(|log| {
+            let used = log.analysis.used_layers();
+            Box::new(
+                used.map(|(layer, of)| (layer, of.files, of.throughput(layer), of.totals.clone())),
+            )
+        })
+}
+
+fn ranks() -> Table {
+    Columns::<(RankProfile, Layer, Counters)>::new()
+        .column("rank", |(of, ..)| of.rank)
+        .column("hosts", |(of, ..)| joined(&of.hosts))
+        .column("start_s", |(of, ..)| of.start)
+        .column("end_s", |(of, ..)| of.end)
+        .column("layer", |(_, layer, _)| *layer)
+        .counters(|(.., totals)| totals)
+        .rows(|log, emit| {
+            log.profile.ranks.iter().try_for_each(|mut rank| {
+                let mut totals = take(&mut rank.totals);
+                // So that a rank without any I/O has a row too.
+                totals.entry(Layer::PROCESS).or_default();
+                let mut row = (rank, Layer::PROCESS, Counters::default());
+                totals.into_iter().try_for_each(|totals| {
+                    (row.1, row.2) = totals;
+                    emit(&row)
+                })
+            })
+        })
+}
+
+/// The columns that, with `log_id`, tell one record from another.
+fn record_key<R: 'static>(of: fn(&R) -> &Record) -> Columns<R> {
+    Columns::new()
+        .column("name", move |row| name(&of(row).name))
+        .column("kind", move |row| of(row).kind.name())
+        .column("layer", move |row| of(row).layer)
+        .column("rank", move |row| of(row).rank())
+}
+
+fn files() -> Table {
+    fn merged(record: &Record) -> Option<&Spread> {
+        match &record.owner {
+            Owner::Many(spread) if spread.ranks > 0 => Some(spread),
+            _ => None,
+        }
+    }
+    record_key::<Record>(|record| record)
+        .column("ranks", |of| Some(of.spread().ranks).filter(|&ranks| ranks > 0))
+        .column("renamed_from", |of| name(&of.renamed_from))
+        .column("fastest_rank", |of| Some(merged(of)?.fastest.rank))
+        .column("fastest_time_s", |of| Some(Seconds(merged(of)?.fastest.time)))
+        .column("fastest_bytes", |of| Some(merged(of)?.fastest.bytes))
+        .column("slowest_rank", |of| Some(merged(of)?.slowest.rank))
+        .column("slowest_time_s", |of| Some(Seconds(merged(of)?.slowest.time)))
+        .column("slowest_bytes", |of| Some(merged(of)?.slowest.bytes))
+        .column("time_variance", |of| Some(merged(of)?.time_variance()))
+        .column("bytes_variance", |of| Some(merged(of)?.bytes_variance()))
+        .counters(|record| &record.counters)
+        .listing(|log| Box::new(log.profile.records.iter()))
+}
+
+fn sizes() -> Table {
+    type Common = (&'static str, u64, u64, bool);
+    record_key::<(Record, Common)>(|(record, _)| record)
+        .column("measure", |(_, (measure, ..))| *measure)
+        .column("bytes", |(_, (_, bytes, ..))| *bytes)
+        .column("calls", |(_, (.., calls, _))| *calls)
+        .column("approximate", |(_, (.., approximate))| *approximate)
+        .rows(|log, emit| {
+            log.profile.records.iter().try_for_each(|mut record| {
+                let both =
+                    [("size", take(&mut record.sizes)), ("stride", take(&mut record.strides))];
+                let mut row = (record, Common::default());
+                for (measure, values) in both {
+                    for &(bytes, calls) in values.ranked() {
+                        row.1 = (measure, bytes, calls, values.is_approximate());
+                        emit(&row)?;
+                    }
+                }
+                Ok(())
+            })
+        })
+}
+
+/// Whether a series adds up nanoseconds, and not bytes.
+pub fn is_time(metric: Metric) -> bool {
+    matches!(metric, Metric::BUSY | Metric::WRITERS_BUSY | Metric::WORKER_TIME | Metric::STALLED)
+}
+
+/// The kind of call whose bytes count as `metric`.
+pub fn operation(metric: Metric) -> &'static str {
+    match metric {
+        Metric::BYTES_READ => "read",
+        Metric::BYTES_WRITTEN => "write",
+        _ => metric.name(),
+    }
+}
+
+struct Bin {
+    rank: Rank,
+    channel: Channel,
+    start: WallTime,
+    width: Nanos,
+    amount: u64,
+}
+
+fn bin_columns(first: Columns<Bin>) -> Columns<Bin> {
+    first
+        .column("layer", |bin| bin.channel.0)
+        .column("metric", |bin| bin.channel.1.name())
+        .column("start_s", |bin| bin.start)
+        .column("width_s", |bin| Seconds(bin.width))
+        .column("bytes", |bin| (!is_time(bin.channel.1)).then_some(bin.amount))
+        .column("time_s", |bin| is_time(bin.channel.1).then_some(Seconds(bin.amount)))
+}
+
+fn bins(timeline: &Timeline, rank: Rank, emit: Emit<'_, Bin>) -> std::io::Result<()> {
+    timeline.0.iter().try_for_each(|(&channel, series)| {
+        (series.bins().filter(|&(_, amount)| amount > 0)).try_for_each(|(start, amount)| {
+            emit(&Bin { rank, channel, start, width: series.width(), amount })
+        })
+    })
+}
+
+fn timeline() -> Table {
+    bin_columns(Columns::new()).rows(|log, emit| bins(&log.profile.timeline, Rank(0), emit))
+}
+
+fn rank_timeline() -> Table {
+    bin_columns(Columns::<Bin>::new().column("rank", |bin| bin.rank)).rows(|log, emit| {
+        log.profile.ranks.iter().try_for_each(|of| bins(&of.timeline, of.rank, emit))
+    })
+}
+
+fn devices() -> Table {
+    let mut columns = Columns::<DeviceRecord>::new()
+        .column("rank", |of| of.rank)
+        .column("layer", |of| of.layer)
+        .column("device", |of| of.device.map(u32::from))
+        .column("identity", |of| name(&of.identity))
+        .column("activity", |of| of.activity.name());
+    for &figure in Figure::KNOWN {
+        let value = move |of: &DeviceRecord| of.figures[figure];
+        columns = match figure.is_duration() {
+            true => columns.column(&format!("{}_s", figure.name()), move |of| Seconds(value(of))),
+            false => columns.column(figure.name(), value),
+        };
+    }
+    for (bucket, reads) in Counter::histogram(Direction::Read).iter().enumerate() {
+        let name = reads.name().replace("reads", "calls");
+        columns = columns.column(&name, move |of| of.figures[Figure::bucket(bucket)]);
+    }
+    columns.listing(|log| Box::new(log.profile.devices.iter()))
+}
+
+fn gpus() -> Table {
+    #[derive(Default)]
+    struct Sample {
+        gauge: &'static str,
+        start: WallTime,
+        width: Nanos,
+        covered: Nanos,
+        mean: f64,
+    }
+    Columns::<(GpuSamples, Sample)>::new()
+        .column("host", |(gpu, _)| name(&gpu.host))
+        .column("gpu", |(gpu, _)| gpu.index)
+        .column("uuid", |(gpu, _)| name(&gpu.uuid))
+        .column("ranks", |(gpu, _)| joined(&gpu.users).or_else(|| joined(&gpu.holders)))
+        .column("gauge", |(_, sample)| sample.gauge)
+        .column("start_s", |(_, sample)| sample.start)
+        .column("width_s", |(_, sample)| Seconds(sample.width))
+        .column("sampled_s", |(_, sample)| Seconds(sample.covered))
+        .column("mean", |(_, sample)| sample.mean)
+        .rows(|log, emit| {
+            log.profile.gpus.iter().try_for_each(|mut gpu| {
+                let gauges = take(&mut gpu.gauges);
+                let mut row = (gpu, Sample::default());
+                for (gauge, readings) in gauges {
+                    let unit =
+                        if gauge == Gauge::UTILIZATION { 1.0 } else { NANOS_PER_SECOND as f64 };
+                    for bin in sampled_bins(&readings.covered, &readings.integral) {
+                        let SampledBin { start, width, covered, amount } = bin;
+                        let mean = amount as f64 * unit / covered as f64;
+                        row.1 = Sample { gauge: gauge.name(), start, width, covered, mean };
+                        emit(&row)?;
+                    }
+                }
+                Ok(())
+            })
+        })
+}
+
+fn layouts() -> Table {
+    struct Stripe {
+        file: Option<String>,
+        mount: Option<String>,
+        index: usize,
+        of: Component,
+        place: usize,
+    }
+    Columns::<Stripe>::new()
+        .column("name", |row| row.file.clone())
+        .column("mount", |row| row.mount.clone())
+        .column("component", |row| row.index)
+        .column("mirror", |row| row.of.mirror)
+        .column("start_offset", |row| row.of.start)
+        .column("end_offset", |row| Some(row.of.end).filter(|&end| end != u64::MAX))
+        .column("stripe_size", |row| row.of.stripe_size)
+        .column("stripe_count", |row| row.of.targets.len())
+        .column("pattern", |row| row.of.pattern)
+        .column("flags", |row| row.of.flags)
+        .column("pool", |row| name(&row.of.pool))
+        .column("stripe", |row| row.of.targets.get(row.place).map(|_| row.place))
+        .column("target", |row| row.of.targets.get(row.place).copied())
+        .rows(|log, emit| {
+            for layout in log.profile.layouts.iter() {
+                let mount = Target::mount_of(&log.profile, &layout.name);
+                for (index, of) in layout.components.into_iter().enumerate() {
+                    let (file, mount) = (name(&layout.name), name(mount));
+                    let mut row = Stripe { file, mount, index, of, place: 0 };
+                    for place in 0..row.of.targets.len().max(1) {
+                        row.place = place;
+                        emit(&row)?;
+                    }
+                }
+            }
+            Ok(())
+        })
+}
+
+fn targets() -> Table {
+    let flow = |way: Direction| move |load: &TargetLoad| load.flows[way as usize];
+    let [read, written] = Direction::BOTH.map(flow);
+    Columns::<TargetLoad>::new()
+        .column("mount", |load| name(&load.target.mount))
+        .column("target", |load| load.target.index)
+        .column("files", |load| load.files)
+        .column("bytes_read", move |load| read(load).bytes.round() as u64)
+        .column("bytes_written", move |load| written(load).bytes.round() as u64)
+        .column("read_time_s", move |load| Seconds(read(load).time as Nanos))
+        .column("write_time_s", move |load| Seconds(written(load).time as Nanos))
+        .column("estimated", |load| load.is_estimate)
+        .listing(|log| Box::new(log.analysis.targets.iter().cloned()))
+}
+
+fn findings() -> Table {
+    Columns::<(usize, Finding)>::new()
+        .column("place", |(place, _)| *place)
+        .column("code", |(_, finding)| finding.code)
+        .column("severity", |(_, finding)| finding.severity.name())
+        .column("seconds_at_stake", |(_, finding)| finding.seconds_at_stake)
+        .column("title", |(_, finding)| finding.sentence.clone())
+        .column("evidence", |(_, finding)| name(finding.evidence.lines.join("\n")))
+        .column("advice", |(_, finding)| finding.advice.clone())
+        .listing(|log| {
+            let findings = analysis::findings::findings(&log.profile, &log.analysis);
+            Box::new((1..).zip(analysis::findings::with_servers(findings, log.servers().as_ref())))
+        })
+}
+
+fn traces() -> Table {
+    let known = |id: u32| Some(id).filter(|&id| id != 0);
+    Columns::<(Trace, Event)>::new()
+        .column("name", |(of, _)| name(&of.name))
+        .column("layer", |(of, _)| of.layer)
+        .column("rank", |(of, _)| of.rank)
+        .column("pid", move |(of, _)| known(of.pid))
+        .column("thread", move |(of, _)| known(of.thread))
+        .column("operation", |(_, event)| operation(event.metric))
+        .column("start_s", |(_, event)| event.start)
+        .column("time_s", |(_, event)| Seconds(event.duration))
+        .column("file_offset", |(_, event)| event.offset)
+        .column("bytes", |(_, event)| event.length)
+        .rows(|log, emit| {
+            log.profile.traces.iter().try_for_each(|mut trace| {
+                let events = take(&mut trace.events);
+                let Some(&first) = events.first() else { return Ok(()) };
+                let mut row = (trace, first);
+                events.into_iter().try_for_each(|event| {
+                    row.1 = event;
+                    emit(&row)
+                })
+            })
+        })
+}

@@ -1,0 +1,137 @@
+//! Gathers the parts of the page, and fills its template.
+
+use std::hash::{BuildHasher, RandomState};
+
+use analysis::Analysis;
+use analysis::findings::{Finding, findings, with_servers};
+use askama::Template;
+use base::logs::Log;
+use darshan::{Origin, TimelineSource};
+use logfile::Kind;
+use serde_json::{Value, json};
+use text::{Align, duration, percent, seconds};
+
+use super::about::About;
+use super::census::Census;
+use super::heat::Heat;
+use super::layers::{self, Panels};
+use super::listing::Entries;
+use super::widgets::{Bars, Table};
+use super::{Figure, bins, columns, embed, rpcs, tracks};
+use crate::job_stats::JobStats;
+use crate::summary::{self, Block};
+
+const MOST_GPUS: usize = 16;
+/// Of the servers' targets, and of the other jobs on them.
+const MOST_SHARED: usize = 20;
+
+#[derive(Template)]
+#[template(path = "report/html/page.html")]
+struct Page {
+    nonce: String,
+    run_time_s: f64,
+    about: About,
+    findings: Vec<Finding>,
+    notes: Vec<String>,
+    has_heat: bool,
+    has_tracks: bool,
+    is_time_estimated: bool,
+    time_caption: String,
+    ranks: Option<Figure>,
+    cost: Bars,
+    totals: Table,
+    layers: Vec<Panels>,
+    devices: Vec<(Table, Vec<String>)>,
+    targets: Option<Figure>,
+    servers: Vec<(Table, Vec<String>)>,
+    node: Vec<(&'static str, String)>,
+    rpcs: Vec<Table>,
+    file_systems: Table,
+    files: Option<Figure>,
+    data: String,
+}
+
+impl Page {
+    fn stake(&self, finding: &Finding) -> String {
+        let share = percent(finding.seconds_at_stake, self.run_time_s);
+        format!("{} at stake, {share} of the run", duration(finding.time()))
+    }
+}
+
+/// The page of a log.
+pub fn render(log: &Log) -> askama::Result<String> {
+    render_with(log, None)
+}
+
+/// The same, with the view of Lustre's servers.
+pub fn render_with(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String> {
+    let profile = &log.profile;
+    let analysis = Analysis::of(profile);
+    let (mut census, mut entries) = (Census::new(&profile.job), Entries::default());
+    for file in analysis::files(profile).filter(|file| file.kind != Kind::EXCLUDED) {
+        census.add(&file);
+        entries.add(&file);
+    }
+    let (heat, tracks) = (Heat::of(profile), tracks::all(profile, &analysis));
+    let mut ranks = columns::ranks(profile, &analysis);
+    let (mut targets, mut files) = (columns::targets(&analysis), entries.finish());
+    let take =
+        |figure: &mut Option<Figure>| figure.as_mut().map_or(Value::Null, |of| of.json.take());
+    let (has_tracks, run_time_s) = (!tracks.is_empty(), seconds(bins::run_time(&profile.job)));
+    let data = json!({
+        "run_time_s": run_time_s,
+        "ranks": profile.job.ranks.max(1),
+        "heat": heat.as_ref().map(Heat::json),
+        "tracks": tracks,
+        "rank_times": take(&mut ranks),
+        "targets": take(&mut targets),
+        "files": take(&mut files),
+    });
+    let servers = job_stats.map(|of| of.compare(profile, &analysis));
+    let blocks = servers.iter().flat_map(|of| Block::of_servers(of, MOST_SHARED));
+    let page = Page {
+        nonce: nonce(),
+        run_time_s,
+        about: About::of(log, &analysis),
+        findings: with_servers(findings(profile, &analysis), servers.as_ref()),
+        notes: summary::notes(profile, &analysis, log.origin.as_ref()),
+        has_heat: heat.is_some(),
+        has_tracks,
+        is_time_estimated: log.origin.as_ref().is_some_and(is_time_estimated),
+        time_caption: heat.as_ref().map(Heat::caption).unwrap_or_default(),
+        ranks,
+        cost: layers::cost(&analysis),
+        totals: layers::totals(&analysis),
+        layers: layers::panels(&analysis, &census),
+        devices: Block::of_devices(&analysis, MOST_GPUS)
+            .into_iter()
+            .map(table_and_remarks)
+            .collect(),
+        targets,
+        servers: blocks.map(table_and_remarks).collect(),
+        node: summary::node_lines(&analysis),
+        rpcs: rpcs::tables(&analysis),
+        file_systems: census.file_systems(),
+        files,
+        data: embed(&data),
+    };
+    page.render()
+}
+
+fn is_time_estimated(origin: &Origin) -> bool {
+    origin.timelines.values().any(|&source| source == TimelineSource::Estimate)
+}
+
+fn table_and_remarks(Block { columns, rows, remarks }: Block) -> (Table, Vec<String>) {
+    let text_columns =
+        columns.iter().rposition(|of| matches!(of.1, Align::Left)).map_or(0, |at| at + 1);
+    let headings = columns.into_iter().map(|(heading, _)| heading).collect();
+    (Table { headings, text_columns, rows }, remarks)
+}
+
+/// The policy lets only the elements with this run. It is drawn after the log was written, so
+/// nothing in the log can know it.
+fn nonce() -> String {
+    let random = RandomState::new();
+    format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
+}

@@ -1,0 +1,144 @@
+//! The page cache, the nodes, Lustre's requests and 3FS, in lines and as JSON.
+
+use analysis::{Analysis, Cache, Cost, HF3FS, NodeUse, Requests, RpcUse};
+use logfile::Meter;
+use serde_json::{Map, Value, json};
+use text::{bytes, count, duration, percent, seconds, some_of, to_unicode};
+
+use super::figures::joined;
+
+/// A label and a text for each of them that the log tells of.
+pub fn lines(analysis: &Analysis) -> Vec<(&'static str, String)> {
+    let is_one = analysis.node.as_ref().is_none_or(|node| node.hosts == 1);
+    let lines = [
+        ("RPCs", analysis.rpcs.as_ref().map(rpcs)),
+        ("3FS", hf3fs(analysis)),
+        ("Cache", analysis.cache.map(cache)),
+        (if is_one { "Node" } else { "Nodes" }, analysis.node.as_ref().and_then(node)),
+    ];
+    lines.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+}
+
+fn cache(cache: Cache) -> String {
+    let (read, fetched) = (bytes(cache.read), bytes(cache.fetched));
+    let share = percent(cache.cached() as f64, cache.read as f64);
+    match cache.fetched {
+        0 => format!("all of the {read} read came from the page cache"),
+        _ if cache.cached() > cache.read / 100 => format!(
+            "at least {share} of the {read} read came from the page cache; storage gave {fetched}"
+        ),
+        _ if cache.fetched / 2 <= cache.read => {
+            format!("storage gave {fetched} for the {read} read, so the page cache saved nothing")
+        }
+        _ => format!(
+            "storage gave {fetched} for the {read} read: the rest was read ahead, mapped or others'"
+        ),
+    }
+}
+
+fn node(node: &NodeUse) -> Option<String> {
+    let share = |meter, whole: u64, what| {
+        let part = node.total(meter).filter(|_| whole > 0)?;
+        Some(format!("{what} {}", percent(part.min(whole) as f64, whole as f64)))
+    };
+    let (cores, covered) = (node.total(Meter::CPU).unwrap_or(0), node.covered.total());
+    let shares = [
+        share(Meter::CPU_BUSY, cores, "CPU"),
+        share(Meter::IO_WAIT, cores, "I/O wait"),
+        share(Meter::IO_PRESSURE, covered, "stalled on I/O"),
+        share(Meter::MEMORY_PRESSURE, covered, "stalled on memory")
+            .filter(|_| node.total(Meter::MEMORY_PRESSURE) > Some(covered / 100)),
+    ];
+    let traffic = [
+        ("disks", [Meter::DISK_READ, Meter::DISK_WRITTEN], ["read", "written"]),
+        ("NFS", [Meter::NFS_READ, Meter::NFS_WRITTEN], ["read", "written"]),
+        ("network", [Meter::NETWORK_RECEIVED, Meter::NETWORK_SENT], ["in", "out"]),
+    ]
+    .map(|(what, meters, [one, other])| {
+        let [first, second] = meters.map(|meter| node.total(meter).unwrap_or(0));
+        (first > 0 || second > 0)
+            .then(|| format!("{what} {} {one}, {} {other}", bytes(first), bytes(second)))
+    });
+    let shares = Some(shares.into_iter().flatten().collect::<Vec<_>>().join(", "));
+    let parts: Vec<_> =
+        [shares].into_iter().chain(traffic).flatten().filter(|part| !part.is_empty()).collect();
+    (!parts.is_empty()).then(|| format!("with other jobs: {}", parts.join("; ")))
+}
+
+fn rpcs(rpcs: &RpcUse) -> String {
+    let slowest = rpcs.targets.first().filter(|_| rpcs.targets.len() > 1).and_then(|(name, of)| {
+        let name = text::short_name(name.as_bytes(), 30);
+        Some(format!("slowest {name} ({})", duration(of.mean_wait()?)))
+    });
+    let parts = [
+        Some(format!("{} to Lustre", count(rpcs.all.count))),
+        rpcs.all.mean_size().map(|size| format!("mean size {}", bytes(size))),
+        rpcs.all.mean_wait().map(|wait| format!("mean wait {}", duration(wait))),
+        slowest,
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn hf3fs(analysis: &Analysis) -> Option<String> {
+    let mounts: Vec<_> =
+        analysis.mounts.iter().filter(|(mount, _)| mount.fs_type == HF3FS).collect();
+    let (fuse, usrbio) = mounts.iter().fold((Cost::default(), Cost::default()), |sum, (_, of)| {
+        (sum.0 + of.kernel, sum.1 + of.usrbio)
+    });
+    let paths = some_of(mounts.iter().map(|(mount, _)| text::short_name(&mount.path, 40)));
+    let [fuse, usrbio] = [fuse, usrbio].map(|cost| bytes(cost.bytes()));
+    (!mounts.is_empty()).then(|| format!("{paths}: {fuse} through FUSE, {usrbio} by USRBIO"))
+}
+
+/// The fields that the summary's object gets for them. What is not known is left out.
+pub fn json(analysis: &Analysis) -> Value {
+    let cache = |of: Cache| json!({"bytes_read": of.read, "bytes_fetched": of.fetched, "bytes_cached": of.cached()});
+    let fields = [
+        ("page_cache", analysis.cache.map(cache)),
+        ("node", analysis.node.as_ref().map(node_json)),
+        ("rpcs", analysis.rpcs.as_ref().map(rpcs_json)),
+    ];
+    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+fn meters(totals: impl Iterator<Item = (Meter, u64)>) -> Value {
+    let field = |(meter, total): (Meter, u64)| match meter.is_time() {
+        true => (format!("{}_s", meter.name()), seconds(total).into()),
+        false => (format!("{}_bytes", meter.name()), total.into()),
+    };
+    totals.map(field).collect::<Map<_, _>>().into()
+}
+
+fn node_json(node: &NodeUse) -> Value {
+    let levels = node
+        .levels
+        .iter()
+        .map(|(level, of)| (level.name(), json!({"mean_bytes": of.mean(), "peak_bytes": of.peak})));
+    let mounts = node.mounts.iter().map(|(path, of)| {
+        let totals = of.iter().map(|(&meter, &(total, _))| (meter, total));
+        joined([json!({"path": to_unicode(path)}), meters(totals)])
+    });
+    joined([
+        json!({"hosts": node.hosts, "sampled_s": seconds(node.covered.total())}),
+        meters(node.meters.iter().map(|(&meter, series)| (meter, series.total()))),
+        levels.collect(),
+        json!({"mounts": Value::from_iter(mounts)}),
+    ])
+}
+
+fn rpcs_json(rpcs: &RpcUse) -> Value {
+    let figures = |of: &Requests| {
+        json!({
+            "count": of.count,
+            "bytes": of.bytes,
+            "mean_size": of.mean_size(),
+            "mean_wait_s": of.mean_wait().map(seconds),
+        })
+    };
+    let operations = rpcs.operations.iter().map(|(name, of)| (name, figures(of)));
+    let targets =
+        rpcs.targets.iter().map(|(name, of)| joined([json!({"target": name}), figures(of)]));
+    let lists =
+        json!({"operations": Value::from_iter(operations), "targets": Value::from_iter(targets)});
+    joined([figures(&rpcs.all), lists])
+}
