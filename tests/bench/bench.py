@@ -10,13 +10,12 @@ from pathlib import Path
 from statistics import median
 
 import calls
+import helper
 import loading
 import programs
 import readers
 import short
 from table import row, with_interval, with_range
-
-import helper
 
 HERE = Path(__file__).resolve().parent
 
