@@ -1,8 +1,8 @@
 //! A record's counters in the order and the units of a Darshan module, and the way back.
 
 use logfile::{
-    CommonValues, Counter, Counters, Direction, Job, Kind, Layer, Nanos, Owner, Rank, RankCost,
-    Record, Rule, Selections, Shape, Spread, WallTime,
+    CommonValues, Counter, Counters, Direction, Job, Kind, Nanos, Owner, Rank, RankCost, Record,
+    Rule, Selections, Shape, Spread, WallTime,
 };
 use text::seconds;
 
@@ -22,7 +22,7 @@ enum Field {
     /// The offset of the last byte of an extent.
     LastByte(Direction),
     RenamedFrom,
-    /// The file of a dataset.
+    /// The file of an array.
     File,
     /// One of the commonest sizes or strides, or else its count. Places count from zero.
     Common {
@@ -30,7 +30,7 @@ enum Field {
         place: usize,
         is_count: bool,
     },
-    /// A length or a stride of the HDF5 selection of one of the commonest sizes.
+    /// A length or a stride of the selection of one of the commonest sizes.
     Shape {
         of_strides: bool,
         place: usize,
@@ -107,7 +107,7 @@ impl Field {
             },
             (Field::LastByte(way), _) => integer(record.counters[extent(way)].saturating_sub(1)),
             (Field::RenamedFrom, _) => id_of(&record.renamed_from),
-            (Field::File, _) => id_of(file_of_dataset(&record.name)),
+            (Field::File, _) => id_of(file_of_array(&record.name)),
             (Field::Common { of_strides, place, is_count }, _) => {
                 let list = if of_strides { &record.strides } else { &record.sizes };
                 let (value, count) = list.ranked().get(place).copied().unwrap_or_default();
@@ -138,8 +138,8 @@ fn id_of(name: &[u8]) -> u64 {
     if name.is_empty() { 0 } else { names::record_id(&names::of_file(name)) }
 }
 
-/// What precedes the colon before a dataset's path, or nothing.
-fn file_of_dataset(name: &[u8]) -> &[u8] {
+/// What precedes the colon before an array's name, or nothing.
+fn file_of_array(name: &[u8]) -> &[u8] {
     let before_root = name.windows(2).position(|pair| pair == b":/");
     &name[..before_root.or_else(|| name.iter().rposition(|&byte| byte == b':')).unwrap_or(0)]
 }
@@ -149,22 +149,24 @@ pub struct Codec {
     pub module: &'static FileModule,
     /// Each field of the newest version, and whether the version that it writes has it.
     fields: Vec<(Field, bool)>,
+    has_offsets: bool,
 }
 
 impl Codec {
     pub fn new(module: &'static FileModule, version: u32) -> Codec {
         let fields = module.fields().map(|name| (Field::of(name), module.has(name, version)));
-        Codec { module, fields: fields.collect() }
+        let has_offsets = module.place("MAX_BYTE_READ").is_some();
+        Codec { module, fields: fields.collect(), has_offsets }
     }
 
     /// Whether the record is of this module, and counts a call that the module has a counter for.
     pub fn takes(&self, record: &Record) -> bool {
         let counted = |&(field, _): &(Field, bool)| matches!(field, Field::Counter(c) if c.rule() == Rule::Sum && record.counters[c] > 0);
-        // A pool of HDF5's may hold both files and datasets, and only H5D has room for its bytes.
-        let of_datasets = record.layer == Layer::HDF5
-            && (record.kind == Kind::DATASET || record.kind.is_pooled());
+        // A pool may hold both files and arrays, and only the arrays' module has room for its bytes.
+        let of_arrays = (record.layer.kind_of_arrays())
+            .is_some_and(|kind| record.kind == kind || record.kind.is_pooled());
         record.layer == self.module.layer
-            && of_datasets == (self.module.kind == Kind::DATASET)
+            && of_arrays == (self.module.kind != Kind::FILE)
             && ![Kind::EXCLUDED, Kind::MISSING].contains(&record.kind)
             && self.fields.iter().any(counted)
     }
@@ -240,21 +242,12 @@ impl Codec {
 
     /// Fills in the counters that follow from Darshan's.
     fn derive(&self, counters: &mut Counters) {
-        use Counter::*;
-        for (way, bytes) in Direction::BOTH.into_iter().zip([BytesRead, BytesWritten]) {
-            let has_offsets =
-                self.module.layer == Layer::POSIX || self.module.layer == Layer::STDIO;
-            let last = counters[extent(way)];
-            counters[extent(way)] = if has_offsets && counters[bytes] > 0 { last + 1 } else { 0 };
+        for way in Direction::BOTH.into_iter().filter(|_| self.has_offsets) {
+            let (bytes, last) = (way.pick(Counter::BytesRead, Counter::BytesWritten), extent(way));
+            counters[last] = if counters[bytes] > 0 { counters[last] + 1 } else { 0 };
         }
-        if self.module.layer == Layer::MPIIO {
-            for (all, parts) in [
-                (Opens, &[IndependentOpens, CollectiveOpens][..]),
-                (Reads, &[IndependentReads, CollectiveReads, SplitReads, NonblockingReads]),
-                (Writes, &[IndependentWrites, CollectiveWrites, SplitWrites, NonblockingWrites]),
-            ] {
-                parts.iter().for_each(|&part| counters.add(all, counters[part]));
-            }
+        for &(all, parts) in self.module.sums {
+            parts.iter().for_each(|&part| counters.add(all, counters[part]));
         }
     }
 }

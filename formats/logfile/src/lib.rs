@@ -17,6 +17,7 @@ mod device;
 mod error;
 mod gap;
 mod job;
+mod layer;
 mod layout;
 mod merge;
 mod name_set;
@@ -43,17 +44,18 @@ pub use gap::Gap;
 pub use job::{
     Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler, UnfinishedCall,
 };
+pub use layer::{Arrays, Beneath, Bypass, Declaration, Kind, Layer};
 pub use layout::{Component, Layout};
 pub use merge::{KWayMerge, Progress};
 pub use name_set::NameSet;
 pub use node::{Level, Meter, NodeSamples, Rpcs};
 pub use profile::Profile;
 pub use rank::RankProfile;
-pub use record::{Kind, Owner, Record, compare_paths};
+pub use record::{Owner, Record, compare_paths};
 pub use sample::{Gauge, GpuSamples, Readings};
 pub use selection::{Selections, Shape};
 pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width, is_stall};
 pub use spread::{RankCost, Spread};
 pub use table::{Row, Table, TableBuilder};
 pub use trace::{Event, TRACE_BUDGET, Trace};
-pub use units::{Direction, Layer, NANOS_PER_SECOND, Nanos, Operation, RANK_LIMIT, Rank, WallTime};
+pub use units::{Direction, NANOS_PER_SECOND, Nanos, Operation, RANK_LIMIT, Rank, WallTime};

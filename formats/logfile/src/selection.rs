@@ -1,4 +1,4 @@
-//! The shapes in which an HDF5 dataset was read and written.
+//! The shapes in which an array, such as an HDF5 dataset, was read and written.
 
 use alloc::vec::Vec;
 use core::cmp::{Ordering, Reverse};
@@ -14,7 +14,7 @@ use crate::{Allowance, CommonValues, Error, compare_paths};
 pub struct Shape {
     /// Its bytes.
     pub bytes: u64,
-    /// Its elements along each of the dataset's last five dimensions, in order; then zeros.
+    /// Its elements along each of the array's last five dimensions, in order; then zeros.
     pub lengths: [u64; Shape::DIMENSIONS],
     /// The distance between its blocks along each.
     pub strides: [u64; Shape::DIMENSIONS],
@@ -25,10 +25,10 @@ impl Shape {
     pub const DIMENSIONS: usize = 5;
 }
 
-/// One dataset's commonest regular hyperslabs, over all ranks.
+/// One array's commonest regular hyperslabs, over all ranks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selections {
-    /// The dataset's name, as in its records.
+    /// The array's name, as in its records.
     pub name: Vec<u8>,
     /// Each shape and how often it was used, commonest first.
     pub shapes: Vec<(Shape, u64)>,
@@ -55,7 +55,7 @@ impl Selections {
         self.shapes.iter().map(|&(shape, _)| shape).find(|shape| shape.bytes == bytes)
     }
 
-    /// Adds more of the same dataset.
+    /// Adds more of the same array.
     pub fn merge(&mut self, other: &Selections) {
         *self = Selections::new(&*other.name, [&*self.shapes, &other.shapes].concat());
     }

@@ -87,33 +87,6 @@ macro_rules! open_set {
 pub(crate) use open_set;
 
 open_set! {
-    /// An interface through which calls were seen. Layers lie on top of each other, so their bytes
-    /// are never added together.
-    Layer {
-        /// Calls on descriptors and paths, synchronous or not.
-        POSIX = 0 "posix",
-        /// Calls on C streams.
-        STDIO = 1 "stdio",
-        /// `MPI_File` calls.
-        MPIIO = 2 "mpiio",
-        /// cuFile calls.
-        CUFILE = 3 "cufile",
-        /// HDF5's calls on files and datasets.
-        HDF5 = 4 "hdf5",
-        /// 3FS's USRBIO requests, which bypass POSIX.
-        USRBIO = 5 "usrbio",
-        /// CUDA's copies and waits, each once, by whichever interface they came.
-        CUDA = 128 "cuda",
-        /// Those of them that were seen as calls of CUDA's runtime, with the time in those.
-        CUDA_RUNTIME = 129 "cuda_runtime",
-        /// OpenCL's copies and waits.
-        OPENCL = 130 "opencl",
-        /// Facts about a rank's processes. Only a rank's totals have this layer.
-        PROCESS = 255 "process",
-    }
-}
-
-open_set! {
     /// The kind of a call that had not returned.
     Operation {
         /// Any read.

@@ -12,7 +12,7 @@ use super::held;
 use super::library::{Description, Id, Library};
 
 /// The path of a dataset that has none, or that was reached by a reference or an address.
-const UNNAMED: &[u8] = b"<unnamed>";
+const UNNAMED: &[u8] = b"/<unnamed>";
 
 static OBJECTS: Registry<Object> = Registry::new();
 /// The open files by a hash of the name that they were opened by, each with its key. That name is all
@@ -144,9 +144,9 @@ pub fn add_dataset(
 ) -> Option<(File, Description)> {
     let (record, description) = library.quietly(|| {
         let file = library.file_name(id, file_named)?;
-        let named = |path: &[u8]| (!path.is_empty()).then(|| file.dataset(path))?;
+        let named = |path: &[u8]| (!path.is_empty()).then(|| file.array(path))?;
         let record = has_path.then(|| library.path(id, named)).flatten();
-        Some((record.or_else(|| file.dataset(UNNAMED))?, library.describe(id)))
+        Some((record.or_else(|| file.array(UNNAMED))?, library.describe(id)))
     })?;
     let extent = Extent::of(description);
     held::release(library.key(id), record);

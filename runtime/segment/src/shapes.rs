@@ -1,4 +1,4 @@
-//! The shapes of a record's HDF5 selections: counting one, and reading them back.
+//! The shapes in which an array was read and written: counting one, and reading them back.
 
 use logfile::Shape;
 
@@ -6,7 +6,7 @@ use super::arena::Arena;
 use super::layout::{Ref, SHAPES, Selection, Tally};
 use super::tally::{self, Writer};
 
-/// How many distinct shapes a shard keeps of a dataset. They only describe its commonest sizes.
+/// How many distinct shapes a shard keeps of an array. They only describe its commonest sizes.
 const LIMIT: usize = 16;
 
 fn list(arena: &Arena, first: Option<Ref<Selection>>) -> impl Iterator<Item = &Selection> {

@@ -65,7 +65,7 @@ impl Subject {
     /// Its file or device; none in a damaged segment.
     pub fn target(self) -> Option<Target> {
         let bits = self.0.get() >> 9;
-        if super::layout::DEVICE_LAYERS.contains(&self.layer()) {
+        if self.layer().is_of_devices() {
             Some(Target::Device(bits.try_into().ok()))
         } else {
             Place::from_bits(bits).map(Target::File)

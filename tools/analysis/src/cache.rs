@@ -69,7 +69,7 @@ pub fn has_kernel_totals(processes: &Counters, read: u64, written: u64) -> bool 
 /// Whether every node was sampled, and all but a twentieth of the reading fell into sampled time.
 fn saw_the_reading(profile: &Profile, analysis: &Analysis, node: &NodeUse) -> bool {
     let (mut seen, mut all) = (0.0, 0.0);
-    for layer in [Layer::POSIX, Layer::STDIO] {
+    for layer in Layer::reaching_kernel() {
         let Some(reads) = profile.timeline.get(layer, Metric::BYTES_READ) else { continue };
         let width = reads.width().max(node.covered.width());
         let covered = super::regroup(&node.covered, width);

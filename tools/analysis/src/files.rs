@@ -27,22 +27,20 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// The cost of these layers together. Streams and USRBIO pass no other layer, so they add.
-    /// The others end in POSIX: the one with the most time stands for their time, and the one with
-    /// the most bytes for their bytes.
+    /// The cost of these layers together. Of those with one base, the one with the most time stands
+    /// for their time, and the one with the most bytes for their bytes. Different bases add up.
     pub fn of<'a>(layers: impl IntoIterator<Item = (Layer, &'a Counters)>) -> Cost {
-        let [mut apart, mut slowest, mut fullest] = [Cost::default(); 3];
-        for (layer, counters) in layers {
+        let mut bases = [None::<[Cost; 2]>; Layer::OF_FILES.len()];
+        for (layer, counters) in layers.into_iter().filter(|(layer, _)| layer.is_of_files()) {
             let cost = Cost::of_layer(counters);
-            if stands_apart(layer) {
-                apart = apart + cost;
-            } else if layer != Layer::PROCESS {
-                slowest = if cost.time() > slowest.time() { cost } else { slowest };
-                fullest = if cost.bytes() > fullest.bytes() { cost } else { fullest };
-            }
+            let [slowest, fullest] = bases[layer.base().place()].get_or_insert_default();
+            *slowest = if cost.time() > slowest.time() { cost } else { *slowest };
+            *fullest = if cost.bytes() > fullest.bytes() { cost } else { *fullest };
         }
-        let Cost { read_time, write_time, meta_time, .. } = slowest;
-        apart + Cost { read_time, write_time, meta_time, ..fullest }
+        bases.iter().flatten().fold(Cost::default(), |all, &[slowest, fullest]| {
+            let Cost { read_time, write_time, meta_time, .. } = slowest;
+            all + Cost { read_time, write_time, meta_time, ..fullest }
+        })
     }
 
     fn of_layer(counters: &Counters) -> Cost {
@@ -87,12 +85,7 @@ impl Add for Cost {
     }
 }
 
-/// Whether the layer's calls are in no other layer.
-pub(super) fn stands_apart(layer: Layer) -> bool {
-    matches!(layer, Layer::STDIO | Layer::USRBIO)
-}
-
-/// All that a log has under one name: a file, a folder, a dataset or a pool.
+/// All that a log has under one name: a file, a folder, an array or a pool.
 #[derive(Clone, Debug)]
 pub struct File {
     /// The absolute path.
@@ -127,8 +120,7 @@ impl File {
     /// Its time and bytes as the file system saw them: without the layers above, unless the log has
     /// no others.
     pub fn lowest_cost(&self) -> Cost {
-        let lowest =
-            self.layers.iter().filter(|of| !matches!(of.layer, Layer::MPIIO | Layer::HDF5));
+        let lowest = self.layers.iter().filter(|of| !of.layer.is_upper());
         let cost = Cost::of(lowest.map(|record| (record.layer, &record.counters)));
         if cost.bytes() > 0 { cost } else { self.cost() }
     }

@@ -4,10 +4,13 @@ use std::collections::HashMap;
 
 use logfile::{CommonValues, Counter, Counters, Kind, Layer, Nanos, RankProfile, Record, Spread};
 
-/// The layers that an analysis has whether or not the job used them.
-pub const LAYERS: [Layer; 3] = [Layer::POSIX, Layer::STDIO, Layer::MPIIO];
 /// The most distinct sizes that a layer's tally holds at once.
 const TALLY_LIMIT: usize = 1 << 18;
+
+/// The layers that an analysis has whether or not the job used them.
+pub fn always_listed() -> impl Iterator<Item = Layer> {
+    Layer::OF_FILES.iter().copied().filter(|layer| layer.declaration().is_always_listed)
+}
 
 /// What a job did in one layer.
 #[derive(Default)]
@@ -20,8 +23,8 @@ pub struct LayerUse {
     pub shared_files: u64,
     /// Distinct folders.
     pub directories: u64,
-    /// Distinct HDF5 datasets.
-    pub datasets: u64,
+    /// Distinct arrays within files.
+    pub arrays: u64,
     /// The bytes read and written beyond each file's highest offset, and so more than once.
     pub repeated: [u64; 2],
     /// Over the ranks that used the layer.
@@ -82,7 +85,7 @@ impl LayerUse {
                 }
             }
             Kind::DIRECTORY => self.directories += 1,
-            Kind::DATASET => self.datasets += 1,
+            kind if kind.is_array() => self.arrays += 1,
             _ => {}
         }
     }

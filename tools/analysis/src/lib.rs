@@ -30,9 +30,9 @@ pub use files::{Cost, File, files};
 pub use folders::{Folder, Folders};
 pub use gpu::{GpuOfRank, GpuUse};
 pub use idle::{Idle, regroup};
-pub use layers::{LAYERS, LayerUse, is_approximate};
+pub use layers::{LayerUse, always_listed, is_approximate};
 pub use metadata::{metadata_calls, name_calls};
-pub use mounts::{HF3FS, MountUse, Mounts};
+pub use mounts::{MountUse, Mounts};
 pub use node::{NodeUse, Requests, RpcUse};
 pub use ranks::{Balance, RankUse};
 pub use stalls::{Stall, stalled_time, stalls};
@@ -41,7 +41,7 @@ pub use targets::{Flow, Target, TargetLoad};
 pub use top::Top;
 pub use transfers::{Transfers, bandwidth};
 
-/// How many of the costliest files, datasets and folders are kept.
+/// How many of the costliest files, arrays and folders are kept.
 pub const COSTLIEST: usize = 20;
 
 /// What a job did, and where its time went.
@@ -49,7 +49,7 @@ pub const COSTLIEST: usize = 20;
 pub struct Analysis {
     /// The job's run time.
     pub run_time: Nanos,
-    /// Each layer, with [`LAYERS`] always among them. Never add them up.
+    /// Each layer, with the [`always_listed`] ones among them. Never add them up.
     pub layers: BTreeMap<Layer, LayerUse>,
     /// The excluded files' counters, which are in nothing else here.
     pub excluded: BTreeMap<Layer, Counters>,
@@ -65,8 +65,8 @@ pub struct Analysis {
     pub is_complete: bool,
     /// The files with the most time, the costliest first.
     pub files: Vec<File>,
-    /// The same for HDF5 datasets, whose time holds some of their files'.
-    pub datasets: Vec<File>,
+    /// The same for the arrays within files, whose time holds some of their files'.
+    pub arrays: Vec<File>,
     /// The same for folders, each with all that lies below it.
     pub folders: Vec<Folder>,
     /// The load on each Lustre target that holds a file of the job, in the targets' order.
@@ -98,7 +98,7 @@ impl Analysis {
     pub fn of(profile: &Profile) -> Analysis {
         let mut analysis = Analysis {
             run_time: profile.job.run_time(),
-            layers: LAYERS.into_iter().map(|layer| (layer, LayerUse::default())).collect(),
+            layers: always_listed().map(|layer| (layer, LayerUse::default())).collect(),
             transfers: Transfers::of(profile),
             gpu: GpuUse::of(profile),
             node: NodeUse::of(profile),
@@ -112,7 +112,7 @@ impl Analysis {
         let totals = totals.chain([(Layer::PROCESS, analysis.processes.clone())]);
         analysis.unseen = profile.unseen_given(totals.collect());
 
-        let (mut costliest, mut datasets) = (Top::new(COSTLIEST), Top::new(COSTLIEST));
+        let (mut costliest, mut arrays) = (Top::new(COSTLIEST), Top::new(COSTLIEST));
         let mut folders = Folders::new(COSTLIEST);
         let mut targets = targets::Targets::new(profile);
         let (mounts, mut by_mount) = (Mounts::of(&profile.job), BTreeMap::<_, MountUse>::new());
@@ -122,18 +122,18 @@ impl Analysis {
             let weight = (cost.time(), cost.bytes());
             match file.kind {
                 Kind::EXCLUDED => {}
-                Kind::DATASET => datasets.offer(weight, || file),
+                kind if kind.is_array() => arrays.offer(weight, || file),
                 _ => {
                     folders.add(&file, cost);
                     targets.add(&file);
                     if let Some(mount) = mounts.holding(&file.name) {
-                        by_mount.entry(mount).or_default().add(&file);
+                        by_mount.entry(mount).or_default().add(mount, &file);
                     }
                     costliest.offer(weight, || file);
                 }
             }
         }
-        (analysis.files, analysis.datasets) = (costliest.finish(), datasets.finish());
+        (analysis.files, analysis.arrays) = (costliest.finish(), arrays.finish());
         (analysis.folders, analysis.targets) = (folders.finish(), targets.finish());
         analysis.mounts = by_mount.into_iter().map(|(mount, of)| (mount.clone(), of)).collect();
         analysis.cache = Cache::of(profile, &analysis);
@@ -157,7 +157,7 @@ impl Analysis {
     /// The counters of the calls that reached the kernel: POSIX's and the streams' together.
     pub fn lowest_totals(&self) -> Counters {
         let mut totals = Counters::default();
-        let layers = [Layer::POSIX, Layer::STDIO].into_iter().filter_map(|of| self.layers.get(&of));
+        let layers = Layer::reaching_kernel().filter_map(|of| self.layers.get(&of));
         layers.for_each(|layer| totals.merge(&layer.totals));
         totals
     }

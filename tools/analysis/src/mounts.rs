@@ -6,25 +6,21 @@ use logfile::{Job, Layer, Mount};
 
 use super::{Cost, File};
 
-/// The type of a 3FS mount.
-pub const HF3FS: &str = "fuse.hf3fs";
-
 /// What a job did on one file system.
 #[derive(Clone, Copy, Default)]
 pub struct MountUse {
     /// By the calls that went to the kernel.
     pub kernel: Cost,
-    /// By USRBIO.
-    pub usrbio: Cost,
+    /// By the layer that bypasses it, if there is one.
+    pub bypassing: Cost,
 }
 
 impl MountUse {
-    pub(super) fn add(&mut self, file: &File) {
-        let cost = |layers: &[Layer]| {
-            Cost::of(layers.iter().filter_map(|&layer| Some((layer, &file.layer(layer)?.counters))))
-        };
-        self.kernel = self.kernel + cost(&[Layer::POSIX, Layer::STDIO]);
-        self.usrbio = self.usrbio + cost(&[Layer::USRBIO]);
+    pub(super) fn add(&mut self, mount: &Mount, file: &File) {
+        let counters = |layer| Some((layer, &file.layer(layer)?.counters));
+        let bypassing = Layer::bypassing(&mount.fs_type).and_then(|(layer, _)| counters(layer));
+        self.kernel = self.kernel + Cost::of(Layer::reaching_kernel().filter_map(counters));
+        self.bypassing = self.bypassing + Cost::of(bypassing);
     }
 }
 

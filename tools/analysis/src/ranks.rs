@@ -5,7 +5,6 @@ use std::iter;
 use logfile::{Layer, Metric, Nanos, Rank, RankProfile, Series};
 
 use super::Cost;
-use super::files::stands_apart;
 
 /// One rank's I/O.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,11 +88,8 @@ impl Interval {
 
 fn time_series(rank: &RankProfile) -> impl Iterator<Item = (Layer, Metric, &Series)> {
     let metrics = [Metric::BUSY, Metric::WRITERS_BUSY, Metric::WORKER_TIME];
-    (rank.timeline.0.iter().map(|(&(layer, metric), series)| (layer, metric, series))).filter(
-        move |(layer, metric, _)| {
-            metrics.contains(metric) && (*layer < Layer::CUDA || *layer == Layer::PROCESS)
-        },
-    )
+    (rank.timeline.0.iter().map(|(&(layer, metric), series)| (layer, metric, series)))
+        .filter(move |(layer, metric, _)| metrics.contains(metric) && !layer.is_of_devices())
 }
 
 /// The width of the widest bins among the rank's series of time.
@@ -104,24 +100,28 @@ pub(super) fn narrowest_interval(rank: &RankProfile) -> Nanos {
 /// The intervals of `width` that the rank's series reach into, in order.
 pub(super) fn intervals(rank: &RankProfile, width: Nanos) -> impl Iterator<Item = Interval> {
     let mut cursors: Vec<_> = time_series(rank)
-        .map(|(layer, metric, of)| (layer, metric, of.bins().peekable()))
+        // The workers' time is of no layer of files, and has a single series.
+        .map(|(layer, metric, of)| {
+            let base = if layer.is_of_files() { layer.base().place() } else { 0 };
+            (base, metric, of.bins().peekable())
+        })
         .collect();
     iter::from_fn(move || {
         let first = cursors.iter_mut().filter_map(|(.., bins)| Some(bins.peek()?.0.0)).min()?;
         let start = first - first % width;
-        // For each metric, what stands apart and the most of what lies on top of each other.
-        let [mut in_calls, mut writing, mut workers] = [(0.0, 0.0_f64); 3];
-        for (layer, metric, bins) in &mut cursors {
+        // For each metric, and each base, the most of the layers that lie on it.
+        let [mut in_calls, mut writing, mut workers] = [[0.0_f64; Layer::OF_FILES.len()]; 3];
+        for (base, metric, bins) in &mut cursors {
             let within = iter::from_fn(|| bins.next_if(|(at, _)| at.0 - start < width));
             let amount: f64 = within.map(|(_, amount)| amount as f64).sum();
-            let (apart, stacked) = match *metric {
+            let most = match *metric {
                 Metric::BUSY => &mut in_calls,
                 Metric::WRITERS_BUSY => &mut writing,
                 _ => &mut workers,
             };
-            if stands_apart(*layer) { *apart += amount } else { *stacked = stacked.max(amount) }
+            most[*base] = most[*base].max(amount);
         }
-        let [in_calls, writing, workers] = [in_calls, writing, workers].map(|(a, b)| a + b);
+        let [in_calls, writing, workers] = [in_calls, writing, workers].map(|of| of.iter().sum());
         Some(Interval { start, width, in_calls, writing, workers })
     })
 }

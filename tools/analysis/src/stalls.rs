@@ -3,9 +3,6 @@
 
 use logfile::{Layer, Metric, Nanos, Profile, Rank, Resolution, Series, Timeline, WallTime};
 
-/// A call of the layers above these also waits for the other ranks' computing.
-const LAYERS: [Layer; 4] = [Layer::POSIX, Layer::STDIO, Layer::CUFILE, Layer::USRBIO];
-
 /// A stretch of time in which some call was stalled throughout.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stall {
@@ -19,9 +16,11 @@ pub struct Stall {
     pub worst: Rank,
 }
 
-/// The time in stalled calls, summed over threads.
+/// The time in stalled calls, summed over threads. A long collective call may only be waiting for
+/// other ranks, so those are left out.
 fn in_stalled_calls(timeline: &Timeline) -> Series {
-    let layers = LAYERS.into_iter().filter_map(|layer| timeline.get(layer, Metric::STALLED));
+    let layers = Layer::OF_FILES.iter().filter(|layer| !layer.may_be_collective());
+    let layers = layers.filter_map(|&layer| timeline.get(layer, Metric::STALLED));
     let mut all = Series::default();
     layers.for_each(|series| all.merge(series, Resolution::Job));
     all

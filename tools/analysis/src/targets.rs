@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::iter::Peekable;
 
-use logfile::{Counter, Direction, Layer, Layout, Metric, Mount, Profile, Trace, compare_paths};
+use logfile::{Counter, Direction, Layout, Metric, Mount, Profile, Trace, compare_paths};
 
 use super::{File, deal};
 
@@ -126,7 +126,7 @@ impl<'a> Targets<'a> {
         while let Some(trace) =
             self.traces.next_if(|of| compare_paths(&of.name, &file.name).is_le())
         {
-            if trace.name != file.name || !matches!(trace.layer, Layer::POSIX | Layer::STDIO) {
+            if trace.name != file.name || !trace.layer.reaches_kernel() {
                 continue;
             }
             for event in &trace.events {

@@ -16,8 +16,7 @@ use serde_json::Value;
 use support::{Desk, MILLI, START, access, job, mixed};
 
 const MOST_BYTES: usize = 5_000_000;
-const LAYERS: [Layer; 6] =
-    [Layer::POSIX, Layer::STDIO, Layer::MPIIO, Layer::CUFILE, Layer::HDF5, Layer::USRBIO];
+const LAYERS: &[Layer] = Layer::OF_FILES;
 
 /// The page, which must be small enough, and its data.
 fn report(profile: Profile) -> (String, Value) {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use base::logs::LogArg;
 use base::{console, output};
 use darshan::Origin;
-use darshan::layout::{self, Format};
+use darshan::layout::Format;
 use logfile::{Layer, Profile};
 
 /// The arguments of `iolens darshan`.
@@ -60,7 +60,7 @@ pub(crate) fn warn_of_layers_left_out(profile: &Profile) {
     let devices = profile.devices.iter().map(|record| record.layer);
     let mut layers: BTreeSet<Layer> = profile.totals().into_keys().chain(devices).collect();
     layers.remove(&Layer::PROCESS);
-    layers.retain(|&layer| layout::FILE_MODULES.iter().all(|module| module.layer != layer));
+    layers.retain(|&layer| layer.declaration().darshan.is_empty());
     if !layers.is_empty() {
         let layers = layers.into_iter().map(text::title).collect::<Vec<_>>().join(", ");
         console::warn(format_args!("left out, since Darshan's format cannot hold them: {layers}"));

@@ -47,7 +47,7 @@ pub struct Files {
 impl Files {
     pub fn read(archive: &Archive, names: &mut NameOrder) -> Result<Files> {
         let mut files = Files::default();
-        for module in FILE_MODULES.into_iter().filter(|of| archive.section(of.module).is_some()) {
+        for module in FILE_MODULES.iter().filter(|of| archive.section(of.module).is_some()) {
             let codec = files.codecs.len() as u8;
             files.codecs.push(Codec::new(module, module.module.version));
             let moved = ["BYTES_READ", "BYTES_WRITTEN"].map(|field| module.place(field));

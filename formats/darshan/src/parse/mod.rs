@@ -149,7 +149,7 @@ fn module(
     if section.region.length == 0 {
         return Ok(());
     }
-    let of_files = FILE_MODULES.into_iter().find(|of| of.module.id == id);
+    let of_files = FILE_MODULES.iter().copied().find(|of| of.module.id == id);
     legend::write(out, section.module, of_files, archive.header.big_endian)?;
     if parts.wants_rows() {
         out.write_all(legend::HEADING.as_bytes())?;

@@ -49,8 +49,8 @@ pub fn write_as(
     format: Format,
     out: &mut (impl Write + Seek),
 ) -> io::Result<()> {
-    let codec = |of: &'static FileModule| Codec::new(of, format.released_version(of.module));
-    let codecs = FILE_MODULES.map(codec);
+    let codec = |of: &&'static FileModule| Codec::new(of, format.released_version(of.module));
+    let codecs: Vec<_> = FILE_MODULES.iter().map(codec).collect();
     let survey = Survey::of(profile, &codecs);
     // An estimate must not pass for a measurement, and Darshan 3.2 has no heat maps.
     let is_measured = |layer| {

@@ -2,15 +2,14 @@
 //! goes at the end.
 //!
 //! Each has its variant, its name in JSON, its [`Rule`], and as far as they apply: Darshan's name for
-//! it, the layers that it is kept `in`, and what one metadata `call` that it counts is called.
+//! it, and what one metadata `call` that it counts is called.
 
 use super::Rule;
-use crate::Layer;
 
 macro_rules! counters {
     ($(
         $(#[$doc:meta])* $counter:ident $name:literal $rule:ident $($darshan:literal)?
-        $(in [$($layer:ident)+])? $(call $call:literal)?,
+        $(call $call:literal)?,
     )*) => {
         /// A counter. All layers draw on the one list, and leave at zero those that do not apply.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -45,13 +44,6 @@ macro_rules! counters {
                 }
             }
 
-            /// The layers whose totals always have it, so that zero means "none" and not "not counted".
-            pub fn layers(self) -> &'static [Layer] {
-                match self {
-                    $(Counter::$counter => &[$($(Layer::$layer),+)?],)*
-                }
-            }
-
             /// If it counts a kind of call that moves no data, the noun for one.
             pub fn metadata_call(self) -> Option<&'static str> {
                 match self {
@@ -65,238 +57,238 @@ macro_rules! counters {
 
 counters! {
     /// Successful opens. As in Darshan, POSIX includes `dup` and `fileno`, and STDIO `fdopen`.
-    Opens "opens" Sum "OPENS" in [POSIX STDIO MPIIO HDF5 CUFILE] call "open",
+    Opens "opens" Sum "OPENS" call "open",
     /// Successful reads, those of no bytes included.
-    Reads "reads" Sum "READS" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    Reads "reads" Sum "READS",
     /// Successful writes.
-    Writes "writes" Sum "WRITES" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    Writes "writes" Sum "WRITES",
     /// Bytes that reads returned.
-    BytesRead "bytes_read" Sum "BYTES_READ" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    BytesRead "bytes_read" Sum "BYTES_READ",
     /// Bytes that writes accepted.
-    BytesWritten "bytes_written" Sum "BYTES_WRITTEN" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    BytesWritten "bytes_written" Sum "BYTES_WRITTEN",
     /// Time in reads.
-    ReadTime "read_time" Duration "F_READ_TIME" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    ReadTime "read_time" Duration "F_READ_TIME",
     /// Time in writes, flushes and syncs.
-    WriteTime "write_time" Duration "F_WRITE_TIME" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    WriteTime "write_time" Duration "F_WRITE_TIME",
     /// Time in all other calls.
-    MetaTime "meta_time" Duration "F_META_TIME" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    MetaTime "meta_time" Duration "F_META_TIME",
     /// Start of the first open.
-    FirstOpen "first_open" First "F_OPEN_START_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    FirstOpen "first_open" First "F_OPEN_START_TIMESTAMP",
     /// End of the last open.
-    LastOpen "last_open" Last "F_OPEN_END_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    LastOpen "last_open" Last "F_OPEN_END_TIMESTAMP",
     /// Start of the first read.
-    FirstRead "first_read" First "F_READ_START_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    FirstRead "first_read" First "F_READ_START_TIMESTAMP",
     /// End of the last timed read.
-    LastRead "last_read" Last "F_READ_END_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    LastRead "last_read" Last "F_READ_END_TIMESTAMP",
     /// Start of the first write.
-    FirstWrite "first_write" First "F_WRITE_START_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    FirstWrite "first_write" First "F_WRITE_START_TIMESTAMP",
     /// End of the last timed write.
-    LastWrite "last_write" Last "F_WRITE_END_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    LastWrite "last_write" Last "F_WRITE_END_TIMESTAMP",
     /// Start of the first close.
-    FirstClose "first_close" First "F_CLOSE_START_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    FirstClose "first_close" First "F_CLOSE_START_TIMESTAMP",
     /// End of the last close.
-    LastClose "last_close" Last "F_CLOSE_END_TIMESTAMP" in [POSIX STDIO MPIIO HDF5 CUFILE],
+    LastClose "last_close" Last "F_CLOSE_END_TIMESTAMP",
     /// Time of the slowest read.
-    SlowestReadTime "slowest_read_time" Longest "F_MAX_READ_TIME" in [POSIX MPIIO HDF5 CUFILE],
+    SlowestReadTime "slowest_read_time" Longest "F_MAX_READ_TIME",
     /// Bytes of the slowest read.
-    SlowestReadSize "slowest_read_size" OfLongest "MAX_READ_TIME_SIZE" in [POSIX MPIIO HDF5 CUFILE],
+    SlowestReadSize "slowest_read_size" OfLongest "MAX_READ_TIME_SIZE",
     /// Time of the slowest write.
-    SlowestWriteTime "slowest_write_time" Longest "F_MAX_WRITE_TIME" in [POSIX MPIIO HDF5 CUFILE],
+    SlowestWriteTime "slowest_write_time" Longest "F_MAX_WRITE_TIME",
     /// Bytes of the slowest write.
-    SlowestWriteSize "slowest_write_size" OfLongest "MAX_WRITE_TIME_SIZE" in [POSIX MPIIO HDF5 CUFILE],
+    SlowestWriteSize "slowest_write_size" OfLongest "MAX_WRITE_TIME_SIZE",
     /// One more than the highest offset read.
-    ReadExtent "read_extent" Max in [POSIX STDIO],
+    ReadExtent "read_extent" Max,
     /// One more than the highest offset written.
-    WriteExtent "write_extent" Max in [POSIX STDIO],
+    WriteExtent "write_extent" Max,
     /// Reads that start beyond the last byte of the read before.
-    SequentialReads "sequential_reads" Sum "SEQ_READS" in [POSIX],
+    SequentialReads "sequential_reads" Sum "SEQ_READS",
     /// Writes that start beyond the last byte of the write before.
-    SequentialWrites "sequential_writes" Sum "SEQ_WRITES" in [POSIX],
+    SequentialWrites "sequential_writes" Sum "SEQ_WRITES",
     /// Reads that start where the read before ended.
-    ConsecutiveReads "consecutive_reads" Sum "CONSEC_READS" in [POSIX],
+    ConsecutiveReads "consecutive_reads" Sum "CONSEC_READS",
     /// Writes that start where the write before ended.
-    ConsecutiveWrites "consecutive_writes" Sum "CONSEC_WRITES" in [POSIX],
+    ConsecutiveWrites "consecutive_writes" Sum "CONSEC_WRITES",
     /// Changes from reading to writing or back.
-    Switches "read_write_switches" Sum "RW_SWITCHES" in [POSIX MPIIO],
+    Switches "read_write_switches" Sum "RW_SWITCHES",
     /// Reads and writes with a buffer that is not aligned.
-    MemoryUnaligned "memory_unaligned" Sum "MEM_NOT_ALIGNED" in [POSIX],
+    MemoryUnaligned "memory_unaligned" Sum "MEM_NOT_ALIGNED",
     /// What an aligned buffer's address is a multiple of.
-    MemoryAlignment "memory_alignment" Max "MEM_ALIGNMENT" in [POSIX],
+    MemoryAlignment "memory_alignment" Max "MEM_ALIGNMENT",
     /// Reads and writes at an offset that is not aligned.
-    FileUnaligned "file_unaligned" Sum "FILE_NOT_ALIGNED" in [POSIX],
+    FileUnaligned "file_unaligned" Sum "FILE_NOT_ALIGNED",
     /// What an aligned offset is a multiple of: the file's block size.
-    FileAlignment "file_alignment" Max "FILE_ALIGNMENT" in [POSIX],
+    FileAlignment "file_alignment" Max "FILE_ALIGNMENT",
     /// POSIX: the permissions asked for at creation. MPI-IO: the access mode, in Open MPI's and MPICH's bits.
-    Mode "mode" Max "MODE" in [POSIX MPIIO],
+    Mode "mode" Max "MODE",
     /// Seeks.
-    Seeks "seeks" Sum "SEEKS" in [POSIX STDIO] call "seek",
+    Seeks "seeks" Sum "SEEKS" call "seek",
     /// Calls of the `stat` family.
-    Stats "stats" Sum "STATS" in [POSIX] call "stat",
+    Stats "stats" Sum "STATS" call "stat",
     /// Reads of up to 100 bytes.
-    ReadSize0 "reads_0_100" Sum "SIZE_READ_0_100" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize0 "reads_0_100" Sum "SIZE_READ_0_100",
     /// Reads of up to 1 KiB.
-    ReadSize1 "reads_100_1k" Sum "SIZE_READ_100_1K" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize1 "reads_100_1k" Sum "SIZE_READ_100_1K",
     /// Reads of up to 10 KiB.
-    ReadSize2 "reads_1k_10k" Sum "SIZE_READ_1K_10K" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize2 "reads_1k_10k" Sum "SIZE_READ_1K_10K",
     /// Reads of up to 100 KiB.
-    ReadSize3 "reads_10k_100k" Sum "SIZE_READ_10K_100K" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize3 "reads_10k_100k" Sum "SIZE_READ_10K_100K",
     /// Reads of up to 1 MiB.
-    ReadSize4 "reads_100k_1m" Sum "SIZE_READ_100K_1M" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize4 "reads_100k_1m" Sum "SIZE_READ_100K_1M",
     /// Reads of up to 4 MiB.
-    ReadSize5 "reads_1m_4m" Sum "SIZE_READ_1M_4M" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize5 "reads_1m_4m" Sum "SIZE_READ_1M_4M",
     /// Reads of up to 10 MiB.
-    ReadSize6 "reads_4m_10m" Sum "SIZE_READ_4M_10M" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize6 "reads_4m_10m" Sum "SIZE_READ_4M_10M",
     /// Reads of up to 100 MiB.
-    ReadSize7 "reads_10m_100m" Sum "SIZE_READ_10M_100M" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize7 "reads_10m_100m" Sum "SIZE_READ_10M_100M",
     /// Reads of up to 1 GiB.
-    ReadSize8 "reads_100m_1g" Sum "SIZE_READ_100M_1G" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize8 "reads_100m_1g" Sum "SIZE_READ_100M_1G",
     /// Reads of over 1 GiB.
-    ReadSize9 "reads_1g_plus" Sum "SIZE_READ_1G_PLUS" in [POSIX MPIIO HDF5 CUFILE],
+    ReadSize9 "reads_1g_plus" Sum "SIZE_READ_1G_PLUS",
     /// Writes of up to 100 bytes.
-    WriteSize0 "writes_0_100" Sum "SIZE_WRITE_0_100" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize0 "writes_0_100" Sum "SIZE_WRITE_0_100",
     /// Writes of up to 1 KiB.
-    WriteSize1 "writes_100_1k" Sum "SIZE_WRITE_100_1K" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize1 "writes_100_1k" Sum "SIZE_WRITE_100_1K",
     /// Writes of up to 10 KiB.
-    WriteSize2 "writes_1k_10k" Sum "SIZE_WRITE_1K_10K" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize2 "writes_1k_10k" Sum "SIZE_WRITE_1K_10K",
     /// Writes of up to 100 KiB.
-    WriteSize3 "writes_10k_100k" Sum "SIZE_WRITE_10K_100K" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize3 "writes_10k_100k" Sum "SIZE_WRITE_10K_100K",
     /// Writes of up to 1 MiB.
-    WriteSize4 "writes_100k_1m" Sum "SIZE_WRITE_100K_1M" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize4 "writes_100k_1m" Sum "SIZE_WRITE_100K_1M",
     /// Writes of up to 4 MiB.
-    WriteSize5 "writes_1m_4m" Sum "SIZE_WRITE_1M_4M" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize5 "writes_1m_4m" Sum "SIZE_WRITE_1M_4M",
     /// Writes of up to 10 MiB.
-    WriteSize6 "writes_4m_10m" Sum "SIZE_WRITE_4M_10M" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize6 "writes_4m_10m" Sum "SIZE_WRITE_4M_10M",
     /// Writes of up to 100 MiB.
-    WriteSize7 "writes_10m_100m" Sum "SIZE_WRITE_10M_100M" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize7 "writes_10m_100m" Sum "SIZE_WRITE_10M_100M",
     /// Writes of up to 1 GiB.
-    WriteSize8 "writes_100m_1g" Sum "SIZE_WRITE_100M_1G" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize8 "writes_100m_1g" Sum "SIZE_WRITE_100M_1G",
     /// Writes of over 1 GiB.
-    WriteSize9 "writes_1g_plus" Sum "SIZE_WRITE_1G_PLUS" in [POSIX MPIIO HDF5 CUFILE],
+    WriteSize9 "writes_1g_plus" Sum "SIZE_WRITE_1G_PLUS",
     /// Duplications of a descriptor.
-    Dups "dups" Sum "DUPS" in [POSIX],
+    Dups "dups" Sum "DUPS",
     /// `fileno` calls.
-    Filenos "filenos" Sum "FILENOS" in [POSIX],
+    Filenos "filenos" Sum "FILENOS",
     /// `fdopen` calls.
-    Fdopens "fdopens" Sum "FDOPENS" in [STDIO],
+    Fdopens "fdopens" Sum "FDOPENS",
     /// `fflush` calls.
-    Flushes "flushes" Sum "FLUSHES" in [STDIO HDF5],
+    Flushes "flushes" Sum "FLUSHES",
     /// `fsync` calls.
-    Fsyncs "fsyncs" Sum "FSYNCS" in [POSIX],
+    Fsyncs "fsyncs" Sum "FSYNCS",
     /// `fdatasync` and `sync_file_range` calls.
-    Fdatasyncs "fdatasyncs" Sum "FDSYNCS" in [POSIX],
+    Fdatasyncs "fdatasyncs" Sum "FDSYNCS",
     /// The part of the write time that flushes and syncs took.
-    SyncTime "sync_time" Duration in [POSIX STDIO MPIIO],
+    SyncTime "sync_time" Duration,
     /// Mappings made.
-    Mmaps "mmaps" Sum "MMAPS" in [POSIX],
+    Mmaps "mmaps" Sum "MMAPS",
     /// Their length. How much of it was touched is not seen.
-    BytesMapped "bytes_mapped" Sum in [POSIX],
+    BytesMapped "bytes_mapped" Sum,
     /// Renames from this name.
-    RenameSources "rename_sources" Sum "RENAME_SOURCES" in [POSIX] call "rename",
+    RenameSources "rename_sources" Sum "RENAME_SOURCES" call "rename",
     /// Renames to this name.
-    RenameTargets "rename_targets" Sum "RENAME_TARGETS" in [POSIX],
+    RenameTargets "rename_targets" Sum "RENAME_TARGETS",
     /// Removals of a file or a folder.
-    Unlinks "unlinks" Sum in [POSIX] call "removal",
+    Unlinks "unlinks" Sum call "removal",
     /// Folders made.
-    Mkdirs "mkdirs" Sum in [POSIX] call "mkdir",
+    Mkdirs "mkdirs" Sum call "mkdir",
     /// Changes of length, and allocations of space.
-    Truncates "truncates" Sum in [POSIX] call "truncation",
+    Truncates "truncates" Sum call "truncation",
     /// Calls of the `access` family.
-    Accesses "accesses" Sum in [POSIX] call "access check",
+    Accesses "accesses" Sum call "access check",
     /// Calls that read a folder's entries.
-    Listings "listings" Sum in [POSIX] call "listing",
+    Listings "listings" Sum call "listing",
     /// Links, locks, advice, extended attributes, and changes of owner, mode or times.
-    OtherMetadata "other_metadata" Sum in [POSIX] call "other call",
+    OtherMetadata "other_metadata" Sum call "other call",
     /// Clones into this file, which move no data.
-    Clones "clones" Sum in [POSIX],
+    Clones "clones" Sum,
     /// Their length.
-    BytesCloned "bytes_cloned" Sum in [POSIX],
+    BytesCloned "bytes_cloned" Sum,
     /// Calls that failed because the name does not exist.
-    FailedLookups "failed_lookups" Sum in [POSIX STDIO MPIIO CUFILE] call "failed look-up",
+    FailedLookups "failed_lookups" Sum call "failed look-up",
     /// The part of the metadata time that those took.
-    FailedLookupTime "failed_lookup_time" Duration in [POSIX STDIO MPIIO CUFILE],
+    FailedLookupTime "failed_lookup_time" Duration,
     /// Reads that failed.
-    FailedReads "failed_reads" Sum in [POSIX STDIO MPIIO CUFILE],
+    FailedReads "failed_reads" Sum,
     /// Writes that failed.
-    FailedWrites "failed_writes" Sum in [POSIX STDIO MPIIO CUFILE],
+    FailedWrites "failed_writes" Sum,
     /// All other calls that failed.
-    FailedOther "failed_other" Sum in [POSIX STDIO MPIIO CUFILE],
+    FailedOther "failed_other" Sum,
     /// MPI-IO opens by one rank.
-    IndependentOpens "independent_opens" Sum "INDEP_OPENS" in [MPIIO],
+    IndependentOpens "independent_opens" Sum "INDEP_OPENS",
     /// MPI-IO opens by several ranks.
-    CollectiveOpens "collective_opens" Sum "COLL_OPENS" in [MPIIO],
+    CollectiveOpens "collective_opens" Sum "COLL_OPENS",
     /// Blocking independent reads.
-    IndependentReads "independent_reads" Sum "INDEP_READS" in [MPIIO],
+    IndependentReads "independent_reads" Sum "INDEP_READS",
     /// Blocking independent writes.
-    IndependentWrites "independent_writes" Sum "INDEP_WRITES" in [MPIIO],
+    IndependentWrites "independent_writes" Sum "INDEP_WRITES",
     /// Blocking collective reads.
-    CollectiveReads "collective_reads" Sum "COLL_READS" in [MPIIO],
+    CollectiveReads "collective_reads" Sum "COLL_READS",
     /// Blocking collective writes.
-    CollectiveWrites "collective_writes" Sum "COLL_WRITES" in [MPIIO],
+    CollectiveWrites "collective_writes" Sum "COLL_WRITES",
     /// Split collective reads.
-    SplitReads "split_reads" Sum "SPLIT_READS" in [MPIIO],
+    SplitReads "split_reads" Sum "SPLIT_READS",
     /// Split collective writes.
-    SplitWrites "split_writes" Sum "SPLIT_WRITES" in [MPIIO],
+    SplitWrites "split_writes" Sum "SPLIT_WRITES",
     /// Non-blocking reads.
-    NonblockingReads "nonblocking_reads" Sum "NB_READS" in [MPIIO],
+    NonblockingReads "nonblocking_reads" Sum "NB_READS",
     /// Non-blocking writes.
-    NonblockingWrites "nonblocking_writes" Sum "NB_WRITES" in [MPIIO],
+    NonblockingWrites "nonblocking_writes" Sum "NB_WRITES",
     /// `MPI_File_sync` calls.
-    Syncs "syncs" Sum "SYNCS" in [MPIIO],
+    Syncs "syncs" Sum "SYNCS",
     /// Calls that passed hints.
-    Hints "hints" Sum "HINTS" in [MPIIO],
+    Hints "hints" Sum "HINTS",
     /// `MPI_File_set_view` calls.
-    Views "views" Sum "VIEWS" in [MPIIO] call "view",
+    Views "views" Sum "VIEWS" call "view",
     /// Program images that made a counted call.
-    Processes "processes" Sum in [PROCESS],
+    Processes "processes" Sum,
     /// Those that died without exiting.
-    KilledProcesses "killed_processes" Sum in [PROCESS],
+    KilledProcesses "killed_processes" Sum,
     /// Calls that had not returned when they died.
-    UnfinishedCalls "unfinished_calls" Sum in [PROCESS],
+    UnfinishedCalls "unfinished_calls" Sum,
     /// Calls that were not counted for want of memory.
-    LostCalls "lost_calls" Sum in [PROCESS],
+    LostCalls "lost_calls" Sum,
     /// Killed processes whose counters had outgrown the spool, and were partly lost.
-    PartialSegments "partial_segments" Sum in [PROCESS],
+    PartialSegments "partial_segments" Sum,
     /// io_uring rings whose I/O was wholly or partly not seen.
-    UnseenRings "unseen_rings" Sum in [PROCESS],
+    UnseenRings "unseen_rings" Sum,
     /// Bytes read from pipes, sockets and devices, and by iolens itself.
-    OtherBytesRead "other_bytes_read" Sum in [PROCESS],
+    OtherBytesRead "other_bytes_read" Sum,
     /// Bytes written to them.
-    OtherBytesWritten "other_bytes_written" Sum in [PROCESS],
+    OtherBytesWritten "other_bytes_written" Sum,
     /// The kernel's count of bytes that read calls of any kind returned (`rchar`).
-    KernelBytesRead "kernel_bytes_read" Sum in [PROCESS],
+    KernelBytesRead "kernel_bytes_read" Sum,
     /// The same for writes (`wchar`).
-    KernelBytesWritten "kernel_bytes_written" Sum in [PROCESS],
+    KernelBytesWritten "kernel_bytes_written" Sum,
     /// The kernel's count of read calls (`syscr`).
-    KernelReads "kernel_reads" Sum in [PROCESS],
+    KernelReads "kernel_reads" Sum,
     /// The same for writes (`syscw`).
-    KernelWrites "kernel_writes" Sum in [PROCESS],
+    KernelWrites "kernel_writes" Sum,
     /// The kernel's count of bytes fetched from storage (`read_bytes`).
-    StorageBytesRead "storage_bytes_read" Sum in [PROCESS],
+    StorageBytesRead "storage_bytes_read" Sum,
     /// The same for bytes bound for storage (`write_bytes`).
-    StorageBytesWritten "storage_bytes_written" Sum in [PROCESS],
+    StorageBytesWritten "storage_bytes_written" Sum,
     /// cuFile: bytes that it moved by POSIX calls, and so not by GPUDirect Storage.
-    FallbackBytes "fallback_bytes" Sum in [CUFILE],
+    FallbackBytes "fallback_bytes" Sum,
     /// cuFile: vectored reads and writes.
-    VectoredTransfers "vectored_transfers" Sum in [CUFILE],
+    VectoredTransfers "vectored_transfers" Sum,
     /// cuFile: reads and writes that were part of a batch.
-    BatchTransfers "batch_transfers" Sum in [CUFILE],
+    BatchTransfers "batch_transfers" Sum,
     /// cuFile: stream-ordered reads and writes.
-    StreamTransfers "stream_transfers" Sum in [CUFILE],
+    StreamTransfers "stream_transfers" Sum,
     /// Their bytes. How long those took is not seen, so no time goes with them.
-    StreamBytes "stream_bytes" Sum in [CUFILE],
+    StreamBytes "stream_bytes" Sum,
     /// cuFile, USRBIO: reads and writes whose result was never seen, and which count as they were requested.
     /// HDF5: those whose size could not be told, and which count with no bytes.
-    UnconfirmedTransfers "unconfirmed_transfers" Sum in [CUFILE],
+    UnconfirmedTransfers "unconfirmed_transfers" Sum,
     /// Their bytes.
-    UnconfirmedBytes "unconfirmed_bytes" Sum in [CUFILE],
+    UnconfirmedBytes "unconfirmed_bytes" Sum,
     /// cuFile, USRBIO: requests that were in flight when their process died. They are in no other count.
-    PendingTransfers "pending_transfers" Sum in [CUFILE],
+    PendingTransfers "pending_transfers" Sum,
     /// The bytes that they asked for.
-    PendingBytes "pending_bytes" Sum in [CUFILE],
+    PendingBytes "pending_bytes" Sum,
     /// cuFile: requests that were canceled. They are in no other count.
-    CanceledTransfers "canceled_transfers" Sum in [CUFILE],
+    CanceledTransfers "canceled_transfers" Sum,
     /// cuFile: requests that were captured into a graph, which runs unseen. They are in no other count.
-    CapturedTransfers "captured_transfers" Sum in [CUFILE],
+    CapturedTransfers "captured_transfers" Sum,
     /// cuFile: buffers registered.
     BufferRegistrations "buffer_registrations" Sum,
     /// Their length.
@@ -308,11 +300,11 @@ counters! {
     /// cuFile: time in opening and closing its driver.
     DriverTime "driver_time" Duration,
     /// HDF5: reads and writes of a regular hyperslab.
-    RegularSelections "regular_selections" Sum "REGULAR_HYPERSLAB_SELECTS" in [HDF5],
+    RegularSelections "regular_selections" Sum "REGULAR_HYPERSLAB_SELECTS",
     /// HDF5: those of an irregular hyperslab.
-    IrregularSelections "irregular_selections" Sum "IRREGULAR_HYPERSLAB_SELECTS" in [HDF5],
+    IrregularSelections "irregular_selections" Sum "IRREGULAR_HYPERSLAB_SELECTS",
     /// HDF5: those of a list of points.
-    PointSelections "point_selections" Sum "POINT_SELECTS" in [HDF5],
+    PointSelections "point_selections" Sum "POINT_SELECTS",
     /// HDF5: 1 if the file was opened through MPI-IO.
     UsesMpiio "uses_mpiio" Max "USE_MPIIO",
     /// HDF5: 1 if a read or write asked to be collective.

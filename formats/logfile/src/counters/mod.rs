@@ -58,6 +58,11 @@ pub fn size_bucket(size: u64) -> usize {
 }
 
 impl Counter {
+    /// The counters from this one to `last`, in the order of their list.
+    pub(crate) const fn through(self, last: Counter) -> &'static [Counter] {
+        Counter::ALL.split_at(last as usize + 1).0.split_at(self as usize).1
+    }
+
     /// The size histogram's ten counters.
     pub fn histogram(direction: Direction) -> &'static [Counter] {
         let first = direction.pick(Counter::ReadSize0, Counter::WriteSize0) as usize;

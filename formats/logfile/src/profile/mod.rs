@@ -62,7 +62,7 @@ pub struct Profile {
     pub rpcs: Table<Rpcs>,
     /// The layouts of its files on Lustre, by name.
     pub layouts: Table<Layout>,
-    /// The shapes in which its HDF5 datasets were read and written, by name.
+    /// The shapes in which its arrays were read and written, by name.
     pub selections: Table<Selections>,
     /// Its single calls, if it was traced, by name, then layer, then rank.
     pub traces: Table<Trace>,

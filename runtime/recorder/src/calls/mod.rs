@@ -5,11 +5,11 @@
 //! cancelled in it, or a signal handler may jump out of it or fork in it. There is no lock, no
 //! allocator, and no large buffer on the stack.
 
+mod array;
 mod call;
 mod close;
 pub mod confine;
 pub mod cufile;
-mod dataset;
 pub mod deferred;
 pub mod device;
 mod ending;

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{Direction, Metric, Resolution, WallTime, bin_width, is_stall};
 use segment::arena::Arena;
-use segment::layout::{DeviceTally, LAYERS, METRICS, PAGE_BINS, Page, U64};
+use segment::layout::{DeviceTally, METRICS, PAGE_BINS, Page, U64};
 use sys::clock::{Anchor, Scale, Span, Ticks};
 
 use super::{Account, Busy};
@@ -92,7 +92,7 @@ impl Busy {
         bytes: u64,
     ) {
         let (scale, level, current) = self.move_window(span.end);
-        let layer = self.log.amounts[..LAYERS].iter().position(|other| core::ptr::eq(other, row));
+        let layer = self.log.rows().iter().position(|other| core::ptr::eq(other, row));
         let Some(layer) = layer else { return };
         let moved = |way| if metric == way { bytes } else { 0 };
         let is_writer =
@@ -149,7 +149,7 @@ impl Busy {
         if log.bin.get() != bin << 8 | u64::from(level) {
             self.work.set_age(age);
             self.begin_check(scale.wall(now), scale.nanos(self.review_bin()));
-            for (layer, row) in log.amounts[..LAYERS].iter().enumerate() {
+            for (layer, row) in log.rows().iter().enumerate() {
                 for (metric, amount) in row.iter().enumerate() {
                     self.post(channel(layer, metric), log.bin.get(), amount.0.swap(0, Relaxed));
                 }

@@ -6,7 +6,7 @@
 use core::cell::Cell;
 
 use logfile::{Layer, Metric, Nanos, Resolution, WallTime, bin_width};
-use segment::layout::{LAYERS, METRICS, U64};
+use segment::layout::{METRICS, U64};
 
 use super::Busy;
 use super::timing::channel;
@@ -47,7 +47,7 @@ impl Work {
 impl Busy {
     /// Looks at the bin that the shard is about to leave, and returns its ticks of loading.
     pub(super) fn review_bin(&self) -> u64 {
-        let rows = &self.log.amounts[..LAYERS];
+        let rows = self.log.rows();
         let of = |row: &[U64; METRICS], metric: Metric| row[usize::from(metric.0)].get();
         let most = |metric| rows.iter().map(|row| of(row, metric)).max().unwrap_or(0);
         if !self.work.is_writer(most(Metric::BYTES_READ), most(Metric::BYTES_WRITTEN)) {

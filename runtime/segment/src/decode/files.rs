@@ -105,7 +105,7 @@ impl FileDecoder<'_> {
                 SPECIAL.. => Kind::UNEXAMINED,
                 kind => Kind(kind),
             };
-            if kind == Kind::DATASET {
+            if layer.kind_of_arrays() == Some(kind) {
                 shapes.extend(shapes::read(arena, tally));
             }
             let text = tally::attachment(arena, tally, LAYOUT).and_then(|at| arena.text(at));
@@ -124,9 +124,7 @@ impl FileDecoder<'_> {
             self.files.selections.push(&Selections::new(name, shapes));
         }
         for record in self.drafts[..count].iter_mut().filter(|it| !it.counters.is_empty()) {
-            if matches!(record.layer, Layer::POSIX | Layer::CUFILE | Layer::USRBIO)
-                && record.kind != Kind::MISSING
-            {
+            if record.layer.follows_offsets() && record.kind != Kind::MISSING {
                 let block = if record.kind.is_pooled() { POOL_BLOCK } else { node.block_size() };
                 record.counters[Counter::MemoryAlignment] = MEMORY_ALIGNMENT as u64;
                 record.counters[Counter::FileAlignment] = block.into();

@@ -23,7 +23,7 @@ use sys::clock::{Anchor, Scale};
 
 use self::files::Files;
 use super::arena::Arena;
-use super::layout::{DEVICE_LAYERS, LAYERS, Link, Node, Plain, Ref, ShardLog, flag, state};
+use super::layout::{Link, Node, Plain, Ref, ShardLog, flag, state};
 use super::names::{Place, name_of};
 use super::{device, tally};
 
@@ -290,9 +290,7 @@ impl<'a> Walker<'a> {
         rank: Rank,
         pid: u32,
     ) -> Vec<UnfinishedCall> {
-        let notes = (0..LAYERS as u8)
-            .map(Layer)
-            .chain(DEVICE_LAYERS)
+        let notes = (Layer::OF_CALLS.iter().copied())
             .zip(&shard.notes)
             .filter_map(|(layer, note)| Some((layer, note.call()?)));
         let calls = notes.map(|(layer, (start, place, operation))| {
@@ -330,7 +328,7 @@ impl<'a> Walker<'a> {
             }
         }
         for shard in shards {
-            for (layer, amounts) in (0..).zip(&shard.amounts[..LAYERS]) {
+            for (layer, amounts) in (0..).zip(shard.rows()) {
                 for (metric, amount) in (0..).zip(amounts) {
                     add(layer << 8 | metric, shard.bin.get(), amount.get());
                 }

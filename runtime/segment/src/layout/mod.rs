@@ -15,18 +15,16 @@ use sys::clock::{Anchor, Ticks};
 
 pub use cells::{Link, Plain, Ref, U8, U16, U32, U64};
 
-/// [`Header::magic`]: the letters `iolseg` and the layout's version. The top bit tells the larger
-/// chunks of aarch64, whose programs may run under emulation beside the node's own.
+/// [`Header::magic`]: the letters `iolseg`, the layout's version, and the number of layers, on which
+/// the layout depends. The top bit tells the larger chunks of aarch64, whose programs may run under
+/// emulation beside the node's own.
 pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
     | VERSION << 48
+    | (Layer::OF_CALLS.len() as u64) << 56
     | (cfg!(target_arch = "aarch64") as u64) << 63;
 /// The layout's version.
 pub const VERSION: u64 = 5;
 
-/// The number of layers that have records, which are numbered from zero.
-pub const LAYERS: usize = 6;
-/// The layers of accelerators, whose calls in progress are noted after those of the others.
-pub const DEVICE_LAYERS: [Layer; 3] = [Layer::CUDA, Layer::CUDA_RUNTIME, Layer::OPENCL];
 /// The number of metrics in a layer's time series, rounded up to a power of two.
 pub const METRICS: usize = 4;
 
@@ -284,7 +282,7 @@ plain! {
         pub len: U32,
     }
 
-    /// One shape of a record's HDF5 selections.
+    /// One shape in which an array was read or written.
     pub struct Selection {
         /// The next.
         pub next: Link<Selection>,
@@ -309,11 +307,11 @@ plain! {
         /// The shard's two latest anchors, so that one is whole at any time.
         pub anchors: [AnchorCell; 2],
         /// Per layer, the call in progress.
-        pub notes: [Note; LAYERS + DEVICE_LAYERS.len()],
+        pub notes: [Note; Layer::OF_CALLS.len()],
         /// The time bin that `amounts` belong to: its number above a byte for its level.
         pub bin: U64,
         /// Per layer and metric, what is not yet in a page. The last row takes excluded files'.
-        pub amounts: [[U64; METRICS]; LAYERS + 1],
+        pub amounts: [[U64; METRICS]; Layer::OF_FILES.len() + 1],
         /// Bytes read from and written to things that are not files.
         pub other: [U64; 2],
         /// The shard's records of accelerators.
@@ -410,8 +408,13 @@ impl ShardLog {
     /// Where a layer's call in progress is noted.
     #[inline(always)]
     pub fn note(&self, layer: Layer) -> &Note {
-        let device = DEVICE_LAYERS.iter().position(|&other| other == layer);
-        &self.notes[device.map_or(usize::from(layer.0) % LAYERS, |index| LAYERS + index)]
+        &self.notes[layer.place()]
+    }
+
+    /// The layers' rows of `amounts`, each at the index of its number.
+    #[inline(always)]
+    pub fn rows(&self) -> &[[U64; METRICS]] {
+        &self.amounts[..Layer::OF_FILES.len()]
     }
 }
 

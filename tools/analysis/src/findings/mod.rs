@@ -19,19 +19,19 @@ use tally::Tally;
 /// What is wrong with the job: the costliest first, but a cause before what it explains.
 pub fn findings(profile: &Profile, analysis: &Analysis) -> Vec<Finding> {
     let job = Job::new(profile, analysis);
-    // A dataset's time holds some of its file's, so the two are tallied apart and never added.
+    // An array's time holds some of its file's, so the two are tallied apart and never added.
     let tallies = || RULES.iter().map(|_| Tally::default()).collect::<Vec<_>>();
-    let (mut of_files, mut of_datasets, mut claims) = (tallies(), tallies(), Vec::new());
+    let (mut of_files, mut of_arrays, mut claims) = (tallies(), tallies(), Vec::new());
     for file in crate::files(profile).filter(|file| file.kind != Kind::EXCLUDED) {
-        let tallies = if file.kind == Kind::DATASET { &mut of_datasets } else { &mut of_files };
+        let tallies = if file.kind.is_array() { &mut of_arrays } else { &mut of_files };
         claims.clear();
         claims.extend(RULES.iter().map(|rule| (rule.claim)(&job, &file)));
         tally::enter(tallies, &claims, &file, profile.job.ranks);
     }
     let mut found: Vec<Found> = Vec::new();
-    for (place, (files, datasets)) in of_files.into_iter().zip(of_datasets).enumerate() {
-        let [files, datasets] = [files, datasets].map(|tally| tally.finish(analysis));
-        let mut stakes = [files, datasets];
+    for (place, (files, arrays)) in of_files.into_iter().zip(of_arrays).enumerate() {
+        let [files, arrays] = [files, arrays].map(|tally| tally.finish(analysis));
+        let mut stakes = [files, arrays];
         stakes.sort_by_key(|stake| std::cmp::Reverse(stake.wall));
         let next = stakes.into_iter().find_map(|stake| Found::of(place, &job, stake, &found));
         found.extend(next);

@@ -55,7 +55,7 @@ impl Ours {
     pub fn of(profile: &Profile, mounts: &BTreeSet<&[u8]>) -> Ours {
         let [mut chosen, mut others] = [0; 2].map(|_| (Cost::default(), Counters::default()));
         let mut is_on_lustre = false;
-        let is_file = |kind| !matches!(kind, Kind::EXCLUDED | Kind::DATASET);
+        let is_file = |kind: Kind| kind != Kind::EXCLUDED && !kind.is_array();
         for file in crate::files(profile).filter(|file| is_file(file.kind)) {
             let mount = Target::mount_of(profile, &file.name);
             let is_chosen = (!mount.is_empty() || file.layout.is_some())
@@ -63,7 +63,7 @@ impl Ours {
             is_on_lustre |= is_chosen;
             let (cost, counters) = if is_chosen { &mut chosen } else { &mut others };
             *cost = *cost + file.lowest_cost();
-            for record in [Layer::POSIX, Layer::STDIO].into_iter().filter_map(|of| file.layer(of)) {
+            for record in Layer::reaching_kernel().filter_map(|of| file.layer(of)) {
                 counters.merge(&record.counters);
             }
         }

@@ -32,8 +32,7 @@ impl Flow {
         };
         let grown: Vec<(Layer, Counters)> = layers.clone().into_iter().map(growth).collect();
         let cost = Cost::of(grown.iter().map(|(layer, counters)| (*layer, counters)));
-        let lowest =
-            grown.iter().filter(|(layer, _)| matches!(*layer, Layer::POSIX | Layer::STDIO));
+        let lowest = grown.iter().filter(|(layer, _)| layer.reaches_kernel());
         let metadata: f64 = lowest.map(|(_, of)| metadata_calls(of) as f64).sum();
         Flow {
             total: Cost::of(layers.into_iter().map(|(layer, _, new)| (layer, new))),

@@ -70,8 +70,8 @@ fn groups(profile: &Profile, dropped: usize) -> Option<Groups> {
         if dropped > 0 || file.kind == Kind::POOL {
             name.extend(b"/...");
         }
-        // A dataset's time is its file's too.
-        if !matches!(file.kind, Kind::EXCLUDED | Kind::DATASET) {
+        // An array's time is its file's too.
+        if file.kind != Kind::EXCLUDED && !file.kind.is_array() {
             let group = Group { name, files: 1, cost: file.cost() };
             groups.entry(pattern(&group.name)).or_default().add(&group);
         }

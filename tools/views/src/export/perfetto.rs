@@ -109,7 +109,7 @@ fn slices(
     let known = [("process", pid), ("thread", thread)].into_iter().filter(|&(_, id)| id != 0);
     let name =
         known.fold(title(layer), |name, (what, id)| format!("{name}, {what} {id}")) + " calls";
-    let label = if layer >= Layer::CUDA { "device" } else { "file" };
+    let label = if layer.is_of_files() { "file" } else { "device" };
     calls.sort_unstable_by_key(|&(event, _)| event);
     let (mut tracks, mut ends) = (Vec::new(), BinaryHeap::new());
     for (event, subject) in calls {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use analysis::{Cost, File, HF3FS, Mounts};
+use analysis::{Cost, File, Mounts};
 use logfile::{Counter, Counters, Job, Kind, Layer};
 use text::{bytes, count, counted, duration};
 
@@ -55,8 +55,8 @@ pub struct Census<'a> {
     by_mount: BTreeMap<(&'a [u8], &'a str), Traffic>,
     /// For each layer, those of each of [`USES`], and then all.
     by_use: BTreeMap<Layer, [Sizes; 5]>,
-    /// The part of HDF5's totals that is of datasets and not of files.
-    pub datasets: Counters,
+    /// The part of each layer's totals that is of arrays and not of files.
+    pub arrays: BTreeMap<Layer, Counters>,
 }
 
 impl<'a> Census<'a> {
@@ -65,7 +65,7 @@ impl<'a> Census<'a> {
             mounts: Mounts::of(job),
             by_mount: BTreeMap::new(),
             by_use: BTreeMap::new(),
-            datasets: Counters::default(),
+            arrays: BTreeMap::new(),
         }
     }
 
@@ -75,23 +75,20 @@ impl<'a> Census<'a> {
             .extent()
             .max(file.most(Counter::Elements).saturating_mul(file.most(Counter::ElementSize)));
         for record in &file.layers {
-            // HDF5 reads and writes datasets, so those are what it counts.
-            let kinds: &[Kind] = match record.layer {
-                Layer::HDF5 => &[Kind::DATASET],
-                _ => &[Kind::FILE, Kind::BLOCK_DEVICE],
-            };
-            if kinds.contains(&record.kind) {
+            // A layer that has arrays reads and writes those, so they are what it counts.
+            let is_of_file = matches!(record.kind, Kind::FILE | Kind::BLOCK_DEVICE);
+            if record.layer.kind_of_arrays().map_or(is_of_file, |kind| kind == record.kind) {
                 let [read, written] = [Counter::BytesRead, Counter::BytesWritten]
                     .map(|moved| usize::from(record.counters[moved] > 0));
                 let sizes = self.by_use.entry(record.layer).or_default();
                 sizes[read + 2 * written].add(size);
                 sizes[USES.len()].add(size);
             }
-            if record.kind == Kind::DATASET {
-                self.datasets.merge(&record.counters);
+            if record.kind.is_array() {
+                self.arrays.entry(record.layer).or_default().merge(&record.counters);
             }
         }
-        if file.kind != Kind::DATASET {
+        if !file.kind.is_array() {
             let cost = file.lowest_cost();
             let [files_read, files_written] =
                 [cost.bytes_read, cost.bytes_written].map(|moved| u64::from(is_file && moved > 0));
@@ -110,8 +107,10 @@ impl<'a> Census<'a> {
             return (stream, "");
         }
         match self.mounts.holding(name) {
-            Some(mount) if mount.fs_type == HF3FS => (&mount.path, "3FS"),
-            Some(mount) => (&mount.path, &mount.fs_type),
+            Some(mount) => {
+                let bypass = Layer::bypassing(&mount.fs_type);
+                (&mount.path, bypass.map_or(&mount.fs_type, |(_, of)| of.title))
+            }
             None => (b"(not known)", ""),
         }
     }

@@ -25,7 +25,7 @@ pub struct Heat {
 
 fn mapped(rank: &RankProfile) -> impl Iterator<Item = (Channel, &Series)> {
     let is_mapped = |(layer, metric): Channel| {
-        let is_of_files = layer < Layer::CUDA && Layer::KNOWN.contains(&layer);
+        let is_of_files = Layer::OF_FILES.contains(&layer);
         is_of_files && METRICS.iter().any(|&(mapped, _)| mapped == metric)
     };
     (rank.timeline.0.iter().map(|(&channel, series)| (channel, series)))

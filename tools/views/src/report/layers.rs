@@ -47,7 +47,7 @@ pub struct Panels {
     pub operations: Bars,
     pub pattern: Bars,
     pub pattern_facts: Vec<String>,
-    pub files_title: &'static str,
+    pub files_title: String,
     pub files: Table,
 }
 
@@ -82,13 +82,13 @@ pub fn panels(analysis: &Analysis, census: &Census) -> Vec<Panels> {
         title: title(layer),
         sizes: sizes(&of.totals),
         common_sizes: common_sizes(of),
-        operations: operations(layer, &of.totals, &census.datasets),
+        operations: operations(layer, &of.totals, census.arrays.get(&layer)),
         pattern: pattern(layer, &of.totals),
         pattern_facts: pattern_facts(&of.totals),
-        files_title: if layer == Layer::HDF5 { "Datasets" } else { "Files" },
+        files_title: label(layer.declaration().arrays.as_ref().map_or("files", |of| of.plural)),
         files: census.uses(layer),
     };
-    analysis.used_layers().filter(|(layer, _)| Layer::KNOWN.contains(layer)).map(of_layer).collect()
+    analysis.used_layers().filter(|(layer, _)| layer.is_known()).map(of_layer).collect()
 }
 
 fn sizes(totals: &Counters) -> Bars {
@@ -106,16 +106,22 @@ fn common_sizes(of: &LayerUse) -> Table {
     Table::new(&["Size"], &["Calls"], of.common_sizes().ranked().iter().take(SIZES_SHOWN).map(row))
 }
 
-fn operations(layer: Layer, totals: &Counters, datasets: &Counters) -> Bars {
+/// `of_arrays` is the part of the totals that is not of files.
+fn operations(layer: Layer, totals: &Counters, of_arrays: Option<&Counters>) -> Bars {
+    let own = layer.declaration().operations.concat();
     let is_other = |of: &&Counter| of.metadata_call().is_some() && !OPERATIONS.contains(of);
-    let all = OPERATIONS.iter().chain(Counter::ALL.iter().filter(is_other)).chain(&FAILURES);
-    let rows = all.flat_map(|&counter| match counter {
-        Counter::Opens | Counter::Flushes if layer == Layer::HDF5 => vec![
-            (format!("File {}", counter.name()), totals[counter].saturating_sub(datasets[counter])),
-            (format!("Dataset {}", counter.name()), datasets[counter]),
-        ],
-        Counter::RenameSources => vec![("Renames".into(), totals[counter])],
-        Counter::Accesses => vec![("Access checks".into(), totals[counter])],
+    let others = Counter::ALL.iter().filter(is_other);
+    let all = OPERATIONS.iter().chain(&own).chain(others).chain(&FAILURES);
+    let rows = all.flat_map(|&counter| match (counter, layer.kind_of_arrays()) {
+        (Counter::Opens | Counter::Flushes, Some(kind)) => {
+            let (name, part) = (counter.name(), of_arrays.map_or(0, |of| of[counter]));
+            vec![
+                (format!("File {name}"), totals[counter].saturating_sub(part)),
+                (format!("{} {name}", label(kind.name())), part),
+            ]
+        }
+        (Counter::RenameSources, _) => vec![("Renames".into(), totals[counter])],
+        (Counter::Accesses, _) => vec![("Access checks".into(), totals[counter])],
         _ => vec![(label(counter.name()), totals[counter])],
     });
     let rows = rows.filter(|&(_, calls)| calls > 0).map(|(label, calls)| (label, [calls]));

@@ -187,7 +187,7 @@ impl Rows {
             let note = match entry.kind {
                 Kind::POOL => "pooled files",
                 Kind::DIRECTORY => "folder",
-                Kind::DATASET => "dataset",
+                kind if kind.is_array() => kind.name(),
                 Kind::MISSING => "every call failed",
                 _ => "",
             };

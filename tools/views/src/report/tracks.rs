@@ -109,7 +109,7 @@ fn in_calls(profile: &Profile, analysis: &Analysis) -> Vec<Track> {
     let line = |((layer, _), colour): ((Layer, _), _)| {
         Line::rate(title(layer), colour, profile.timeline.get(layer, Metric::BUSY))
     };
-    let lines = analysis.used_layers().zip(COLOURS).map(line).collect();
+    let lines = analysis.used_layers().zip(COLOURS.into_iter().cycle()).map(line).collect();
     vec![Track { title: "Threads in I/O calls".into(), unit: THREADS, lines }]
 }
 

@@ -15,7 +15,7 @@ pub fn fields(analysis: &Analysis) -> Value {
         "io": joined([cost(analysis.cost()), json!({"waited_s": seconds(analysis.waited())})]),
         "balance": balance,
         "costliest_files": Value::from_iter(analysis.files.iter().map(file)),
-        "costliest_datasets": Value::from_iter(analysis.datasets.iter().map(file)),
+        "costliest_datasets": Value::from_iter(analysis.arrays.iter().map(file)),
         "costliest_folders": Value::from_iter(analysis.folders.iter().map(folder)),
         "targets": Value::from_iter(analysis.targets.iter().map(target)),
     })

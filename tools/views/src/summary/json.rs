@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use analysis::findings::{Finding, findings, with_servers};
-use analysis::{Analysis, LAYERS, LayerUse, is_approximate};
+use analysis::{Analysis, LayerUse, always_listed, is_approximate};
 use base::logs::Log;
 use logfile::{
     Counter, Counters, Job, Layer, Owner, Profile, RankCost, RankProfile, Record, Spread, WallTime,
@@ -60,8 +60,8 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
     let layers: Object =
         analysis.layers.iter().map(|(&l, of)| (key(l), layer(l, of, start).into())).collect();
     let none = Counters::default();
-    let excluded: Object = (LAYERS.iter().chain(analysis.excluded.keys()))
-        .map(|&l| (key(l), totals(l, analysis.excluded.get(&l).unwrap_or(&none), start).into()))
+    let excluded: Object = (always_listed().chain(analysis.excluded.keys().copied()))
+        .map(|l| (key(l), totals(l, analysis.excluded.get(&l).unwrap_or(&none), start).into()))
         .collect();
     let (bytes_read, bytes_written) = analysis.unseen;
     let rings = analysis.processes[Counter::UnseenRings];
@@ -147,7 +147,8 @@ fn layer(layer: Layer, of: &LayerUse, start: WallTime) -> Object {
     object.insert("files".into(), of.files.into());
     object.insert("directories".into(), of.directories.into());
     object.insert("shared_files".into(), of.shared_files.into());
-    object.extend((layer == Layer::HDF5).then(|| ("datasets".into(), of.datasets.into())));
+    let arrays = layer.declaration().arrays.as_ref();
+    object.extend(arrays.map(|arrays| (arrays.plural.into(), of.arrays.into())));
     object.extend(totals(layer, &of.totals, start));
     object.insert("bytes_per_second".into(), of.throughput(layer).into());
     object.insert("sizes".into(), json!(of.common_sizes().ranked()));
@@ -163,14 +164,15 @@ fn rank(rank: &RankProfile, waited: u64, start: WallTime) -> Value {
     let none = Counters::default();
     let of = |layer: Layer| rank.totals.get(&layer).unwrap_or(&none);
     let brief = |layer| fields(of(layer), start, |counter| ALWAYS.contains(&counter));
-    let layers = LAYERS.iter().chain(rank.totals.keys()).filter(|&&layer| layer != Layer::PROCESS);
+    let layers =
+        always_listed().chain(rank.totals.keys().copied()).filter(|&layer| layer != Layer::PROCESS);
     json!({
         "rank": rank.rank.0,
         "hosts": rank.hosts,
         "start_s": seconds(rank.start.since(start)),
         "end_s": seconds(rank.end.since(start)),
         "waited_s": seconds(waited),
-        "layers": layers.map(|&layer| (key(layer), brief(layer).into())).collect::<Object>(),
+        "layers": layers.map(|layer| (key(layer), brief(layer).into())).collect::<Object>(),
         "processes": fields(of(Layer::PROCESS), start, |_| false),
     })
 }
@@ -218,7 +220,7 @@ const ALWAYS: [Counter; 7] = [
 
 fn totals(layer: Layer, counters: &Counters, start: WallTime) -> Object {
     fields(counters, start, |counter| {
-        counter.layers().contains(&layer) || layer != Layer::PROCESS && ALWAYS.contains(&counter)
+        layer.keeps(counter) || layer != Layer::PROCESS && ALWAYS.contains(&counter)
     })
 }
 

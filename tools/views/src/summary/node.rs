@@ -1,7 +1,7 @@
-//! The page cache, the nodes, Lustre's requests and 3FS, in lines and as JSON.
+//! The page cache, the nodes, Lustre's requests and ways past FUSE, in lines and as JSON.
 
-use analysis::{Analysis, Cache, Cost, HF3FS, NodeUse, Requests, RpcUse};
-use logfile::Meter;
+use analysis::{Analysis, Cache, Cost, NodeUse, Requests, RpcUse};
+use logfile::{Layer, Meter};
 use serde_json::{Map, Value, json};
 use text::{bytes, count, duration, percent, seconds, some_of, to_unicode};
 
@@ -10,13 +10,12 @@ use super::figures::joined;
 /// A label and a text for each of them that the log tells of.
 pub fn lines(analysis: &Analysis) -> Vec<(&'static str, String)> {
     let is_one = analysis.node.as_ref().is_none_or(|node| node.hosts == 1);
-    let lines = [
-        ("RPCs", analysis.rpcs.as_ref().map(rpcs)),
-        ("3FS", hf3fs(analysis)),
-        ("Cache", analysis.cache.map(cache)),
-        (if is_one { "Node" } else { "Nodes" }, analysis.node.as_ref().and_then(node)),
-    ];
-    lines.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+    let requests = analysis.rpcs.as_ref().map(|of| ("RPCs", rpcs(of)));
+    let bypasses = Layer::OF_FILES.iter().filter_map(|&layer| bypass(analysis, layer));
+    let cache = analysis.cache.map(|of| ("Cache", cache(of)));
+    let nodes = analysis.node.as_ref().and_then(node);
+    let nodes = nodes.map(|line| (if is_one { "Node" } else { "Nodes" }, line));
+    requests.into_iter().chain(bypasses).chain(cache).chain(nodes).collect()
 }
 
 fn cache(cache: Cache) -> String {
@@ -79,15 +78,18 @@ fn rpcs(rpcs: &RpcUse) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-fn hf3fs(analysis: &Analysis) -> Option<String> {
+/// What went through FUSE on the file system that a layer bypasses, and what went by that layer.
+fn bypass(analysis: &Analysis, layer: Layer) -> Option<(&'static str, String)> {
+    let bypass = layer.declaration().bypasses.as_ref()?;
     let mounts: Vec<_> =
-        analysis.mounts.iter().filter(|(mount, _)| mount.fs_type == HF3FS).collect();
-    let (fuse, usrbio) = mounts.iter().fold((Cost::default(), Cost::default()), |sum, (_, of)| {
-        (sum.0 + of.kernel, sum.1 + of.usrbio)
+        analysis.mounts.iter().filter(|(mount, _)| mount.fs_type == bypass.mount_type).collect();
+    let (fuse, past) = mounts.iter().fold((Cost::default(), Cost::default()), |sum, (_, of)| {
+        (sum.0 + of.kernel, sum.1 + of.bypassing)
     });
     let paths = some_of(mounts.iter().map(|(mount, _)| text::short_name(&mount.path, 40)));
-    let [fuse, usrbio] = [fuse, usrbio].map(|cost| bytes(cost.bytes()));
-    (!mounts.is_empty()).then(|| format!("{paths}: {fuse} through FUSE, {usrbio} by USRBIO"))
+    let [fuse, past] = [fuse, past].map(|cost| bytes(cost.bytes()));
+    let line = format!("{paths}: {fuse} through FUSE, {past} by {}", text::title(layer));
+    (!mounts.is_empty()).then_some((bypass.title, line))
 }
 
 /// The fields that the summary's object gets for them. What is not known is left out.

@@ -19,7 +19,7 @@ const NAME_WIDTH: usize = 60;
 const SIZES_WIDTH: usize = 48;
 const GPUS_SHOWN: usize = 4;
 const FILES_SHOWN: usize = 5;
-/// Of folders, and of datasets.
+/// Of folders, and of arrays.
 const OTHERS_SHOWN: usize = 2;
 /// The screen's classes of size, each with the end of its buckets in the histogram.
 const CLASSES: [(&str, usize); 5] =
@@ -150,7 +150,7 @@ fn costliest(analysis: &Analysis) -> Option<String> {
         row("Folder".into(), folder.cost, name)
     });
     let rows = (analysis.files.iter().take(FILES_SHOWN).map(file))
-        .chain(analysis.datasets.iter().take(OTHERS_SHOWN).map(file))
+        .chain(analysis.arrays.iter().take(OTHERS_SHOWN).map(file))
         .chain(folders.take(OTHERS_SHOWN));
     let columns = [
         ("Layer", Left),
@@ -180,7 +180,7 @@ fn label(record: &Record) -> String {
         Kind::EXCLUDED => "(excluded files)".into(),
         Kind::POOL => name + " (pooled files)",
         Kind::DIRECTORY => name + " (folder)",
-        Kind::DATASET => name + " (dataset)",
+        kind if kind.is_array() => format!("{name} ({})", kind.name()),
         Kind::MISSING => name + " (every call failed)",
         _ => name,
     }

@@ -32,7 +32,7 @@ fn stalls(job: &Job, file: &File) -> Option<Claim> {
 
 /// The log has no longest metadata call, so this goes by the mean of one rank's.
 pub fn stalled_metadata(file: &File) -> Option<Claim> {
-    let record = file.layers.iter().find(|of| matches!(of.layer, Layer::POSIX | Layer::STDIO))?;
+    let record = file.layers.iter().find(|of| of.layer.reaches_kernel())?;
     let (time, calls) = (record.counters[Counter::MetaTime], metadata_calls(&record.counters));
     (file.ranks() == 1 && is_stall(time / calls.max(1), 0))
         .then(|| Claim::on(record, calls, 0).with(Part::Meta, time as f64))
@@ -43,8 +43,7 @@ fn stall(side: Side) -> Option<Claim> {
     let size = side.get(Counter::SlowestReadSize, Counter::SlowestWriteSize);
     let others = (side.time - time as f64).max(0.0) / (side.calls - 1).max(1) as f64;
     // A collective call also waits for the other ranks' computing.
-    let stands_out = side.record.layer != Layer::MPIIO
-        && side.record.layer != Layer::HDF5
+    let stands_out = !side.record.layer.may_be_collective()
         && is_stall(time, size)
         && time as f64 > 100.0 * others;
     stands_out.then(|| Claim::on(side.record, 1, size).with(side.way, time as f64))

@@ -83,22 +83,13 @@ fn conclude(job: &Job, stake: &Stake, earlier: &[Found], way: Direction) -> Opti
     let is_scattered = earlier.iter().any(|found| {
         found.finding.code == "random-access" && found.finding.evidence.files.contains(&worst.name)
     });
-    let advice = match claim.layer {
-        Layer::HDF5 => format!(
-            "{} whole chunks or large hyperslabs in each call, and enlarge the chunk cache \
-             (H5Pset_chunk_cache; rdcc_nbytes in h5py).",
-            way.pick("Read", "Write")
-        ),
+    let general = || match claim.layer {
         Layer::STDIO if worst.most(Counter::Flushes) >= MANY && way == Direction::Write => {
             "Call fflush only when the data must be seen, not after each record.".into()
         }
         Layer::STDIO => "Give the stream a buffer of 1 MiB or more with setvbuf, and \
             move bulk data in binary blocks."
             .into(),
-        Layer::CUFILE | Layer::USRBIO => format!(
-            "Join neighbouring requests to {verb} 1 MiB or more at a time, \
-             or submit them in batches."
-        ),
         _ if is_shared => format!(
             "Gather 1 MiB or more for each {verb}, or let MPI-IO join the ranks' pieces \
              with MPI_File_{verb}_all."
@@ -113,6 +104,9 @@ fn conclude(job: &Job, stake: &Stake, earlier: &[Found], way: Direction) -> Opti
             way.pick("Read", "Write")
         ),
     };
+    let advice = claim.layer.declaration().small_calls_advice.map_or_else(general, |advice| {
+        advice.replace("{verb}", verb).replace("{Verb}", way.pick("Read", "Write"))
+    });
     Some(Draft::of(stake, sentence, advice).files(stake, |file, claim| {
         let record = file.layer(claim.layer).unwrap_or(file.costliest_layer());
         let commonest = record.sizes.ranked().iter().find(|&&(size, _)| size <= SMALL);

@@ -98,6 +98,10 @@ pub fn name(name: &[u8]) -> String {
 
 /// `3 files`, or `3 HDF5 datasets`.
 pub fn how_many(stake: &Stake) -> String {
-    let of_datasets = stake.worst.first().is_some_and(|(file, _)| file.kind == Kind::DATASET);
-    counted(stake.files, if of_datasets { "HDF5 dataset" } else { "file" })
+    match stake.worst.first().and_then(|(file, _)| file.kind.layer().zip(Some(file.kind))) {
+        Some((layer, kind)) => {
+            counted(stake.files, &format!("{} {}", text::title(layer), kind.name()))
+        }
+        None => counted(stake.files, "file"),
+    }
 }

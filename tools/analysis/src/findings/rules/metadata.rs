@@ -35,10 +35,11 @@ fn party(job: &Job, file: &File) -> u64 {
 
 fn syncs(job: &Job, file: &File, record: &Record) -> Option<Claim> {
     let counters = &record.counters;
-    let kinds: &[Counter] = match record.layer {
-        Layer::HDF5 => &[Counter::Flushes],
-        _ => &[Counter::Fsyncs, Counter::Fdatasyncs, Counter::Syncs],
-    };
+    // The bytes of such a layer are in its arrays' records, so its syncs are judged beneath it.
+    if record.layer.kind_of_arrays().is_some() {
+        return None;
+    }
+    let kinds = [Counter::Fsyncs, Counter::Fdatasyncs, Counter::Syncs];
     let calls = kinds.iter().map(|&kind| counters[kind]).fold(0, u64::saturating_add);
     // The ranks' parts in a collective sync are one sync, in the layers above and beneath it too.
     let parts = file.most(Counter::Syncs);
@@ -48,9 +49,8 @@ fn syncs(job: &Job, file: &File, record: &Record) -> Option<Claim> {
     let fixed = syncs as f64 * SYNC_COST;
     let share = fixed / (fixed + written as f64);
     let claim = Claim::on(record, syncs, written);
-    // Darshan has a sync's time within that of the writes, and HDF5's flushes within metadata.
+    // Darshan has a sync's time within that of the writes.
     Some(match counters[Counter::SyncTime] {
-        0 if record.layer == Layer::HDF5 => return None,
         0 => claim.with(Part::Write, counters[Counter::WriteTime] as f64 * share),
         time => claim.with(Part::Sync, time as f64 * share),
     })

@@ -11,12 +11,12 @@ mod neighbours;
 mod order;
 mod parallel;
 
-use logfile::{Layer, Nanos, Profile};
+use logfile::{Bypass, Layer, Nanos, Profile};
 use text::{duration, seconds};
 
 use super::tally::{Claim, Stake};
 use super::{Finding, Severity};
-use crate::{Analysis, File, HF3FS, Mounts};
+use crate::{Analysis, File, Mounts};
 use draft::Draft;
 pub(super) use lustre::median;
 
@@ -51,11 +51,9 @@ const LEAST_TIME: Nanos = 2_000_000;
 const MILD: &str =
     "Its severity is lower than its share, since this form of it often does no harm.";
 
-/// The faults that FUSE's cost for a call makes worse, and what 3FS has against them.
+/// The faults that FUSE's cost for a call makes worse.
 const WORSE_THROUGH_FUSE: [Rule; 3] =
     [order::RANDOM_ACCESS, calls::SMALL_READS, calls::SMALL_WRITES];
-const USRBIO: &str = " These files are on 3FS, where each call passes through FUSE: its USRBIO \
-    interface (hf3fs_prep_io) takes many requests at once and bypasses that.";
 
 /// How one kind of fault is found.
 #[derive(Clone, Copy)]
@@ -83,12 +81,11 @@ impl<'a> Job<'a> {
         Job { profile, analysis, outliers: lustre::outliers(&analysis.targets), mounts, crowds }
     }
 
-    /// Whether the largest of the claims is on calls that reached 3FS through FUSE.
-    fn is_through_fuse(&self, stake: &Stake) -> bool {
-        stake.worst.first().is_some_and(|(file, _)| {
-            file.layer(Layer::USRBIO).is_none()
-                && self.mounts.holding(&file.name).is_some_and(|mount| mount.fs_type == HF3FS)
-        })
+    /// The way past FUSE, if the largest of the claims is on calls that could have taken one.
+    fn missed_bypass(&self, stake: &Stake) -> Option<&'static Bypass> {
+        let (file, _) = stake.worst.first()?;
+        let (layer, bypass) = Layer::bypassing(&self.mounts.holding(&file.name)?.fs_type)?;
+        file.layer(layer).is_none().then_some(bypass)
     }
 }
 
@@ -124,8 +121,10 @@ impl Found {
             return None;
         }
         let Draft { sentence, mut evidence, mut advice, causes, firm, .. } = draft;
-        if WORSE_THROUGH_FUSE.iter().any(|of| of.code == rule.code) && job.is_through_fuse(&stake) {
-            advice += USRBIO;
+        if WORSE_THROUGH_FUSE.iter().any(|of| of.code == rule.code)
+            && let Some(bypass) = job.missed_bypass(&stake)
+        {
+            advice = format!("{advice} {}", bypass.advice);
         }
         if stake.wall > 0 && evidence.ranks.is_empty() {
             evidence.ranks.push(stake.rank);

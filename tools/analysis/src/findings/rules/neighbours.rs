@@ -52,7 +52,7 @@ impl Own {
     fn add(&mut self, rank: &RankProfile) {
         self.ranks.push(rank.rank);
         rank.totals.get(&Layer::PROCESS).into_iter().for_each(|of| self.processes.merge(of));
-        for layer in [Layer::POSIX, Layer::STDIO] {
+        for layer in Layer::reaching_kernel() {
             rank.totals.get(&layer).into_iter().for_each(|of| self.calls.merge(of));
             let metrics = [Metric::BYTES_READ, Metric::BYTES_WRITTEN, Metric::BUSY];
             for (sum, metric) in self.series.iter_mut().zip(metrics) {
@@ -245,7 +245,7 @@ fn crowded_out(job: &Job, file: &File) -> Option<Claim> {
         let is_mild = crowd.is_unsure || crowd.lacked_cores && in_syncs < claim.time() / 2.0;
         (claim.time() > 0.0).then(|| claim.mild_if(is_mild))
     };
-    super::model::costliest([Layer::POSIX, Layer::STDIO].into_iter().filter_map(claim))
+    super::model::costliest(Layer::reaching_kernel().filter_map(claim))
 }
 
 const ADVICE: &str = "Ask for whole nodes (Slurm's --exclusive), or put these files on storage that \

@@ -1,6 +1,6 @@
 //! Calls in the wrong places: out of order, off the blocks' boundaries, or on data already read.
 
-use logfile::{Counter, Direction, Kind, Layer, SIZE_BUCKET_LIMITS};
+use logfile::{Counter, Direction, Layer, SIZE_BUCKET_LIMITS};
 use text::{bytes, count, counted, exact_bytes, percent};
 
 use super::draft::{Draft, how_many};
@@ -122,7 +122,7 @@ fn rereads(_: &Job, file: &File) -> Option<Claim> {
     // What the job wrote anew, it may well read anew.
     let fresh = side.record.counters[Counter::ReadExtent].max(file.most(Counter::BytesWritten));
     let again = side.bytes.saturating_sub(fresh);
-    (again >= fresh && file.kind != Kind::DATASET).then(|| {
+    (again >= fresh && !file.kind.is_array()).then(|| {
         let share = again as f64 / side.bytes as f64;
         Claim::on(side.record, (side.calls as f64 * share) as u64, again)
             .with(Direction::Read, side.time * share)

@@ -34,6 +34,16 @@ fn uncoordinated(_: &Job, file: &File) -> Option<Claim> {
     both_ways(file, independent).filter(|_| is_joint && file.kind != Kind::POOL)
 }
 
+/// The advice of the library that made a file's MPI-IO calls, if one did or the name suggests that.
+fn own_advice(file: &File) -> Option<&'static str> {
+    let is_named = |layer: &Layer| {
+        layer.declaration().suffixes.iter().any(|suffix| file.name.ends_with(suffix.as_bytes()))
+    };
+    let named = Layer::OF_FILES.iter().copied().filter(is_named);
+    let mut layers = file.layers.iter().map(|record| record.layer).chain(named);
+    layers.find_map(|layer| layer.declaration().collective_advice)
+}
+
 fn independent_mpiio(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     (stake.calls >= MANY).then(|| {
         let sentence = format!(
@@ -43,15 +53,8 @@ fn independent_mpiio(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
             bytes(stake.bytes / stake.calls),
             how_many(stake),
         );
-        let is_hdf5 = stake.worst.iter().any(|(file, _)| {
-            file.layer(Layer::HDF5).is_some()
-                || file.name.ends_with(b".h5")
-                || file.name.ends_with(b".hdf5")
-        });
-        let advice = if is_hdf5 {
-            "Ask for collective transfers with H5Pset_dxpl_mpio(H5FD_MPIO_COLLECTIVE), and for \
-             collective metadata with H5Pset_all_coll_metadata_ops and H5Pset_coll_metadata_write."
-                .into()
+        let advice = if let Some(own) = stake.worst.iter().find_map(|(file, _)| own_advice(file)) {
+            own.into()
         } else {
             let nodes = match job.analysis.hosts.len() {
                 0 => "the number of nodes".into(),

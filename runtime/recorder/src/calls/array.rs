@@ -1,5 +1,5 @@
-//! HDF5's datasets. One is named `FILE:/PATH`, so in the tree of names its file stands a second time,
-//! with a colon, as a folder.
+//! The named arrays within files, such as HDF5's datasets. One is named `FILE:NAME`, so in the tree
+//! of names it stands beside its file. If `NAME` is a path, `FILE:` stands there as a folder.
 
 use logfile::{Counter, Kind, Shape};
 use segment::names::{Grow, name_of};
@@ -9,26 +9,29 @@ use super::handle::File;
 use crate::shard::Shard;
 
 impl File {
-    /// The dataset at `path` in this file. If the file has no record of its own, nor has the dataset.
-    pub fn dataset(self, path: &[u8]) -> Option<File> {
+    /// The array with this name in this file. If the file has no record of its own, nor has the array.
+    pub fn array(self, name: &[u8]) -> Option<File> {
+        let (kind, mut parts) = (self.layer.kind_of_arrays()?, name.split(|&byte| byte == b'/'));
+        let first = parts.next()?;
         let shard = Shard::current()?.enter();
         let (names, file) = (shard.names(), shard.adopt(self.process, self.place)?);
         let own = names.node(file).and_then(|_| name_of(shard.arena(), file.node()));
         let holder = own.and_then(|own| {
             shard.with_scratch(|buffer| {
-                let name = buffer.get_mut(..=own.len())?;
+                let name = buffer.get_mut(..=own.len() + first.len())?;
                 name[..own.len()].copy_from_slice(own);
                 name[own.len()] = b':';
+                name[own.len() + 1..].copy_from_slice(first);
                 Some(names.sibling(file, name))
             })
         });
         // `..` is a name like any other here.
-        let parts = path.split(|&byte| byte == b'/').filter(|part| !matches!(part, [] | [b'.']));
+        let parts = parts.filter(|part| !matches!(part, [] | [b'.']));
         let place = holder.map_or(file, |holder| {
             parts.fold(holder, |place, part| names.step(place, part, Grow::IfRoom, true))
         });
         if let Some(node) = names.node(place).filter(|_| place != file) {
-            node.kind.set(Kind::DATASET.0);
+            node.kind.set(kind.0);
         }
         Some(File { process: shard.process, place, ..self })
     }
@@ -48,7 +51,10 @@ impl File {
     /// Notes the shape of a read or write.
     pub fn selected(self, shape: &Shape) {
         self.update(|shard, place, account| {
-            shard.names().node(place).filter(|node| node.kind.get() == Kind::DATASET.0)?;
+            shard
+                .names()
+                .node(place)
+                .filter(|node| Some(Kind(node.kind.get())) == self.layer.kind_of_arrays())?;
             shapes::count(account.writer, shape)
         });
     }
