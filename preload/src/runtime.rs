@@ -4,7 +4,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ffi::c_int;
 use core::ptr;
 
-use sys::arch;
+use sys::gate;
 use sys::heap::Heap;
 
 #[global_allocator]
@@ -57,12 +57,12 @@ provide! {
 
 unsafe extern "C" fn mincore(start: usize, len: usize, answers: usize) -> c_int {
     // SAFETY: the contract of `mincore`.
-    unsafe { arch::syscall(libc::SYS_mincore, [start, len, answers]) }.max(-1) as c_int
+    unsafe { gate::syscall(libc::SYS_mincore, [start, len, answers]) }.max(-1) as c_int
 }
 
 extern "C" fn sched_yield() -> c_int {
     // SAFETY: it takes no argument.
-    unsafe { arch::syscall(libc::SYS_sched_yield, []) }.max(-1) as c_int
+    unsafe { gate::syscall(libc::SYS_sched_yield, []) }.max(-1) as c_int
 }
 
 unsafe extern "C" fn move_checked(

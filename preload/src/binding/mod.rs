@@ -14,7 +14,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use interpose::{Occasion, Plan, Real, Table};
 use logfile::{Gap, Layer};
 use recorder::process;
-use sys::{arch, keeping_errno};
+use sys::gate;
+use sys::keeping_errno;
 
 use crate::process::Strings;
 
@@ -57,7 +58,7 @@ static PLAN: Plan = Plan {
 unsafe fn protect(start: *mut c_void, len: usize, is_writable: bool) -> bool {
     let access = libc::PROT_READ | if is_writable { libc::PROT_WRITE } else { 0 };
     // SAFETY: the caller's promise.
-    unsafe { arch::syscall(libc::SYS_mprotect, [start.addr(), len, access as usize]) == 0 }
+    unsafe { gate::syscall(libc::SYS_mprotect, [start.addr(), len, access as usize]) == 0 }
 }
 
 /// Starts the library, and tells whether that was still to be done. A process that is not profiled

@@ -35,7 +35,7 @@ impl Agent {
         let (level, option) = (libc::SOL_SOCKET as usize, libc::SO_PEERCRED as usize);
         let words = [fd as usize, level, option, (&raw mut peer) as usize, (&raw mut len) as usize];
         // SAFETY: the call writes at most `len` bytes to `peer`.
-        unsafe { sys::arch::syscall(libc::SYS_getsockopt, words) };
+        unsafe { sys::gate::syscall(libc::SYS_getsockopt, words) };
         Agent::with_pid(peer.pid as u32)
     }
 

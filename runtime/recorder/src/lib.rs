@@ -20,7 +20,7 @@ mod shard;
 /// The private parts that the model checks drive.
 #[cfg(feature = "models")]
 pub mod inside {
-    pub use crate::process::end::Stage;
+    pub use crate::process::stage::Stage;
     pub use crate::shard::{Bindings, Busy, Shard};
 
     /// The table of descriptors.

@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use job::JobState;
 use sys::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use sys::gate;
 use sys::hint::usually;
 use sys::kernel::fd::BorrowedFd;
 use sys::kernel::fs;
@@ -380,7 +381,7 @@ fn touch(page: *mut u8) -> bool {
     let wake_op = (libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG) as usize;
     let arguments = [page.addr(), wake_op, 0, 0, page.addr(), operation];
     // SAFETY: no thread waits on the word, and its value stays.
-    unsafe { arch::syscall(libc::SYS_futex, arguments) >= 0 }
+    unsafe { gate::syscall(libc::SYS_futex, arguments) >= 0 }
 }
 
 impl Drop for Arena {
@@ -435,7 +436,7 @@ mod tests {
             assert!(touch(page));
             assert_eq!(page.read(), 7);
             let read_only = [page.addr(), PAGE, libc::PROT_READ as usize];
-            assert_eq!(arch::syscall(libc::SYS_mprotect, read_only), 0);
+            assert_eq!(gate::syscall(libc::SYS_mprotect, read_only), 0);
         }
         assert!(!touch(page));
     }

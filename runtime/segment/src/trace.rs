@@ -11,7 +11,7 @@ use core::sync::atomic::compiler_fence;
 use logfile::{Layer, Metric};
 use sys::clock::{Span, Ticks};
 use sys::hint::rarely;
-use sys::thread;
+use sys::ids;
 
 use super::arena::Arena;
 use super::layout::{Ref, TraceBlock, U8};
@@ -210,7 +210,7 @@ impl Tracer {
         let block = arena.get(at)?;
         self.bytes.set(&arena.slice(at.cast::<U8>(), size)?[head..]);
         self.coder.set(Coder::default());
-        block.thread.set(thread::id());
+        block.thread.set(ids::tid());
         block.start.set(sys::clock::now().0);
         arena.header().traces.push(at, &block.next);
         Some(block)

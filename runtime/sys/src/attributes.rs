@@ -9,7 +9,7 @@ use core::ffi::{CStr, c_int};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::arch;
+use crate::gate;
 use crate::kernel::fd::BorrowedFd;
 use crate::kernel::fs::{self, AtFlags, FileType, StatxAttributes, StatxFlags};
 use crate::kernel::io::{Errno, Result};
@@ -165,7 +165,7 @@ fn control<T: Default>(fd: c_int, request: usize) -> Result<T> {
     let mut value = T::default();
     // SAFETY: each request of this module stores one integer, of the type that its caller names.
     match unsafe {
-        arch::syscall(libc::SYS_ioctl, [fd as usize, request, (&raw mut value) as usize])
+        gate::syscall(libc::SYS_ioctl, [fd as usize, request, (&raw mut value) as usize])
     } {
         0.. => Ok(value),
         error => Err(Errno::from_raw_os_error(-error as i32)),

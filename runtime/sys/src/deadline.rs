@@ -15,7 +15,10 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use super::dir::{Dir, Errno, Result};
 use super::kernel::fd::{AsFd, AsRawFd};
 use super::kernel::fs;
+use super::visit::Visit;
+use super::worker::{GIVEN_UP, Worker, end};
 use super::{arch, isolated, memory, seccomp, thread};
+use crate::gate;
 
 /// How often the waiting thread looks at the worker and at its own signals, in milliseconds.
 const TICK: u32 = 50;
@@ -29,24 +32,12 @@ const LONGEST_PAUSE: u32 = 300_000 / TICK;
 const STACK: usize = 256 << 10;
 /// Valgrind runs no process that shares less than this.
 const SHARED: i32 = libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES;
-/// In place of the count of steps, once the worker has been given up.
-const GIVEN_UP: u32 = u32::MAX;
 
 /// The stack of an earlier worker, which has ended.
 static SPARE_STACK: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
 /// Set from a stall until some work gets done.
 static IS_SUSPECT: AtomicBool = AtomicBool::new(false);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
-
-/// What a worker shares with the thread that waits for it. It lies at the top of the worker's stack,
-/// which is never unmapped or used again if the worker was given up.
-#[repr(C, align(16))]
-pub(super) struct Worker {
-    /// Goes up by one before and after each system call, and so is odd during one.
-    steps: AtomicU32,
-    /// The kernel clears it when the worker ends.
-    is_alive: AtomicU32,
-}
 
 /// Runs `work`, and gives `Errno::TIMEDOUT` if one of its system calls takes 5 s. That call may yet
 /// take effect, but no later one is made. `Errno::CANCELED` means that the work ran out of memory or
@@ -108,7 +99,7 @@ type Task<T, F> = (Option<F>, Option<T>);
 fn delegate<T, F: FnOnce() -> T>(task: &mut Task<T, F>) -> Result<()> {
     extern "C" fn enter<T, F: FnOnce() -> T>(task: *mut u8) -> ! {
         // SAFETY: it takes no pointer.
-        unsafe { arch::syscall(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, 9]) };
+        unsafe { gate::syscall(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, 9]) };
         if drop_descriptors() {
             // SAFETY: `delegate` passes its task, and leaves it alone until this worker is past its
             // last use of it.
@@ -120,7 +111,7 @@ fn delegate<T, F: FnOnce() -> T>(task: &mut Task<T, F>) -> Result<()> {
 
     let spare = NonNull::new(SPARE_STACK.swap(ptr::null_mut(), SeqCst));
     let Some(stack) = spare.or_else(|| memory::map(STACK)) else { return Ok(()) };
-    let (thread, visit) = (thread::current(), isolated::Visit::default());
+    let (thread, visit) = (thread::current(), Visit::default());
     // SAFETY: the stack is this call's own, and has room for a `Worker` at its aligned end.
     let worker = unsafe {
         let top = stack.as_ptr().add(STACK).cast::<Worker>().sub(1);
@@ -157,14 +148,14 @@ fn drop_descriptors() -> bool {
     const UNSHARE: usize = 2;
     // SAFETY: none of these takes a pointer, and what is closed is a copy that nothing here owns.
     unsafe {
-        if arch::syscall(libc::SYS_close_range, [0, u32::MAX as usize, UNSHARE]) == 0 {
+        if gate::syscall(libc::SYS_close_range, [0, u32::MAX as usize, UNSHARE]) == 0 {
             return true;
         }
         // Before Linux 5.9.
-        if arch::syscall(libc::SYS_unshare, [libc::CLONE_FILES as usize]) != 0 {
+        if gate::syscall(libc::SYS_unshare, [libc::CLONE_FILES as usize]) != 0 {
             return false;
         }
-        let close = |fd: usize| _ = arch::syscall(libc::SYS_close, [fd]);
+        let close = |fd: usize| _ = gate::syscall(libc::SYS_close, [fd]);
         (0..3).for_each(close);
         if let Ok(folder) = Dir::open(b"/proc/self/fd") {
             let (own, names) = (folder.as_fd().as_raw_fd() as usize, folder.list(|_| true));
@@ -175,34 +166,7 @@ fn drop_descriptors() -> bool {
     true
 }
 
-/// Ends the worker that calls it.
-pub(super) fn end() -> ! {
-    loop {
-        // SAFETY: it takes no pointer. The filters were asked before the worker was started.
-        unsafe { arch::enter_kernel(libc::SYS_exit, [0]) };
-    }
-}
-
 impl Worker {
-    /// Makes one of the worker's system calls, and ends the worker if it was given up meanwhile.
-    ///
-    /// # Safety
-    /// The arguments must be what the call expects.
-    #[inline(never)]
-    pub(super) unsafe fn call(&self, number: c_long, arguments: &[usize]) -> isize {
-        let arguments: [usize; 6] = core::array::from_fn(|at| *arguments.get(at).unwrap_or(&0));
-        let step = || {
-            let next = |steps| (steps != GIVEN_UP).then(|| (steps + 1) % (1 << 31));
-            // Either this sees that the worker was given up, or `watch` sees the step.
-            self.steps.fetch_update(SeqCst, SeqCst, next).unwrap_or_else(|_| end())
-        };
-        step();
-        // SAFETY: the caller's promise.
-        let result = unsafe { arch::enter_kernel(number, arguments) };
-        step();
-        result
-    }
-
     /// Waits for the worker `pid` to end, or gives it up. `signals` are those that the job has not
     /// blocked. Time is counted in ticks, so that a job which is suspended does not lose patience.
     fn watch(&self, pid: usize, signals: u64) -> Result<()> {

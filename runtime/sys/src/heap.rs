@@ -5,27 +5,19 @@
 //! Only starting, compacting and writing allocate. Counting does not.
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::cell::Cell;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::compiler_fence;
 
 use super::kernel::io::Errno;
-use super::{memory, thread};
+use super::memory;
+use super::thread::{self, CLASSES, Cache};
 use crate::kernel::mm::{self, MremapFlags};
 
 const SMALLEST: usize = 16;
-const CLASSES: usize = 12;
 const LARGEST: usize = SMALLEST << (CLASSES - 1);
 const CHUNK: usize = 128 << 10;
 const MAX_ALIGN: usize = 128;
-
-/// A thread's spare memory.
-pub(super) struct Cache {
-    free: [Cell<*mut u8>; CLASSES],
-    unused: Cell<(*mut u8, usize)>,
-    busy: Cell<bool>,
-}
 
 impl Cache {
     /// Runs `change` unless this is a signal handler that interrupted another change.

@@ -3,14 +3,14 @@
 //! `errno` and the floating-point state kept; and with a way out, so that a panic or a lack of
 //! memory ends only that work. All floating-point arithmetic of the library belongs in here.
 
-use core::cell::Cell;
-use core::ffi::c_int;
 use core::panic::UnwindSafe;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{arch, errno, memory, seccomp, set_errno, thread};
+use super::visit::{Descriptors, Visit};
+use super::{arch, errno, memory, seccomp, set_errno, thread, worker};
+use crate::gate;
 
 const STACK: usize = 256 << 10;
 
@@ -35,7 +35,7 @@ fn change_mask(how: i32, mask: u64) -> Option<u64> {
     let mut old = 0u64;
     let arguments = [how as usize, (&raw const mask) as usize, (&raw mut old) as usize, 8];
     // SAFETY: both sets have the eight bytes that the call is told of.
-    (unsafe { arch::syscall(libc::SYS_rt_sigprocmask, arguments) } == 0).then_some(old)
+    (unsafe { gate::syscall(libc::SYS_rt_sigprocmask, arguments) } == 0).then_some(old)
 }
 
 /// This thread's signals, held back until it is dropped.
@@ -58,58 +58,13 @@ impl Drop for HeldSignals {
     }
 }
 
-/// Descriptors that the library has open, each plus one. Those whose owner is lost must be closed,
-/// or they would keep their locks and shift the job's descriptor numbers.
-#[derive(Default)]
-pub(super) struct Descriptors([Cell<c_int>; 16]);
-
-impl Descriptors {
-    fn replace(&self, old: c_int, new: c_int) {
-        self.0.iter().find(|slot| slot.get() == old).inspect(|slot| slot.set(new));
+/// # Safety
+/// Their owners must be gone.
+unsafe fn close(descriptors: &Descriptors) {
+    for fd in descriptors.all() {
+        // SAFETY: the caller's promise.
+        unsafe { gate::syscall(libc::SYS_close, [fd as usize]) };
     }
-
-    fn all(&self) -> impl Iterator<Item = c_int> {
-        self.0.iter().map(Cell::get).filter(|&slot| slot != 0)
-    }
-
-    /// # Safety
-    /// Their owners must be gone.
-    unsafe fn close(&self) {
-        for slot in self.all() {
-            // SAFETY: the caller's promise.
-            unsafe { arch::syscall(libc::SYS_close, [slot as usize - 1]) };
-        }
-    }
-}
-
-/// One stay of a thread on the isolated stack.
-#[derive(Default)]
-pub(super) struct Visit {
-    /// The way out.
-    exit: Cell<usize>,
-    /// What the work has opened.
-    open: Descriptors,
-}
-
-fn with_visit(look: impl FnOnce(&Visit)) {
-    // SAFETY: null, or the visit of a `run` that has not returned.
-    unsafe { thread::current().visit.get().as_ref() }.map(look);
-}
-
-fn with_series(look: impl FnOnce(&Descriptors)) {
-    // SAFETY: null, or the descriptors of a `series` that has not returned.
-    unsafe { thread::current().series.get().as_ref() }.map(look);
-}
-
-/// Notes that the work has opened `fd`.
-pub(super) fn note_opened(fd: c_int) {
-    with_visit(|visit| visit.open.replace(0, fd + 1));
-}
-
-/// Notes that `fd` is about to be closed.
-pub(super) fn note_closing(fd: c_int) {
-    with_visit(|visit| visit.open.replace(fd + 1, 0));
-    with_series(|open| open.replace(fd + 1, 0));
 }
 
 /// Runs `steps` on the job's stack, for work that goes in and out of the isolated stack and calls the
@@ -124,7 +79,7 @@ pub unsafe fn series<T: Copy>(steps: impl FnOnce() -> T) -> T {
     let result = steps();
     thread::current().series.set(outer);
     // SAFETY: the caller's promise.
-    unsafe { open.close() };
+    unsafe { close(&open) };
     result
 }
 
@@ -133,7 +88,7 @@ pub fn retract(signal: i32) {
     let (set, now) = (bit(signal), [0usize; 2]);
     let arguments = [(&raw const set) as usize, 0, (&raw const now) as usize, 8];
     // SAFETY: a set of eight bytes, no `siginfo`, and a timeout of zero.
-    unsafe { arch::syscall(libc::SYS_rt_sigtimedwait, arguments) };
+    unsafe { gate::syscall(libc::SYS_rt_sigtimedwait, arguments) };
 }
 
 /// Runs `work` on the isolated stack. It gives nothing if the work could not start or was abandoned, and
@@ -144,7 +99,7 @@ pub fn retract(signal: i32) {
 ///
 /// ```compile_fail
 /// let mut folder = None;
-/// crate::isolated stack::run(|| folder = crate::dir::Dir::open(b"/").ok());
+/// sys::isolated::run(|| folder = sys::dir::Dir::open(b"/").ok());
 /// ```
 pub fn run<T, F: FnOnce() -> T + UnwindSafe>(work: F) -> Option<T> {
     extern "C" fn enter<T, F: FnOnce() -> T>(task: *mut u8) {
@@ -177,7 +132,7 @@ pub fn run<T, F: FnOnce() -> T + UnwindSafe>(work: F) -> Option<T> {
     }
     thread.visit.set(ptr::null());
     if task.1.is_some() {
-        with_series(|open| visit.open.all().for_each(|slot| open.replace(0, slot)));
+        thread.with_series(|open| visit.open.all().for_each(|fd| open.add(fd)));
     }
     thread.muted.set(was_muted);
     set_errno(saved_errno);
@@ -199,13 +154,14 @@ pub unsafe fn disown() {
 /// # Safety
 /// The work's frames are not unwound, so nothing outside them may point into them.
 pub unsafe fn abandon() {
-    with_visit(|visit| {
+    let thread = thread::current();
+    thread.with_visit(|visit| {
         // SAFETY: the descriptors' owners are among the frames that are given up, and `run` stored
         // the way out.
         unsafe {
-            visit.open.close();
-            if super::deadline::is_worker() {
-                super::deadline::end();
+            close(&visit.open);
+            if !thread.worker.get().is_null() {
+                worker::end();
             }
             arch::escape(visit.exit.get())
         }

@@ -1,5 +1,6 @@
 //! Private memory, straight from the kernel. All of it is safe in a signal handler.
 
+use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -7,6 +8,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use super::arch::LARGEST_PAGE;
 use super::atomic::{AtomicPtr, AtomicU32};
 use super::kernel::io::Errno;
+use super::thread;
 use crate::kernel::mm::{self, MapFlags, ProtFlags};
 
 /// Reading and writing.
@@ -74,6 +76,13 @@ impl Mapping {
     /// Its address.
     pub fn start(&self) -> *mut u8 {
         self.0.as_ptr()
+    }
+
+    /// Makes `mapping` what this thread's `vfork` child leaves behind if its `exec` succeeds, and
+    /// unmaps what was left before.
+    pub fn set_left_by_guest(mapping: Option<Mapping>) {
+        let parts = mapping.map(ManuallyDrop::new).map(|mapping| (mapping.0, mapping.1));
+        drop(thread::current().left_by_guest.replace(parts).map(|(at, len)| Mapping(at, len)));
     }
 }
 

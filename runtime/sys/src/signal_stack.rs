@@ -9,6 +9,7 @@ use core::ptr;
 
 use super::isolated::{self, HeldSignals};
 use super::{arch, memory, seccomp, thread};
+use crate::gate;
 
 /// The size of the larger stack. Any of the job's that is as large is left alone.
 const STACK: usize = 64 << 10;
@@ -45,7 +46,7 @@ fn run(work: &mut dyn FnMut()) {
         let task = unsafe {
             let task = &mut *task.cast::<Move<'_>>();
             let stacks = [(&raw const own) as usize, (&raw mut task.jobs) as usize];
-            arch::syscall(libc::SYS_sigaltstack, stacks);
+            gate::syscall(libc::SYS_sigaltstack, stacks);
             task
         };
         task.held = None;
@@ -69,6 +70,14 @@ fn run(work: &mut dyn FnMut()) {
     // is given the `stack_t` that the kernel filled in.
     unsafe {
         arch::call_on_stack((&raw mut task).cast(), enter, stack.get().add(STACK), &mut 0);
-        arch::syscall(libc::SYS_sigaltstack, [(&raw const task.jobs) as usize, 0]);
+        gate::syscall(libc::SYS_sigaltstack, [(&raw const task.jobs) as usize, 0]);
     }
+}
+
+/// Whether this thread is running on its alternate signal stack.
+pub fn is_in_use() -> bool {
+    let mut stack = libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: with no new stack given, the call only fills in `stack`.
+    unsafe { gate::syscall(libc::SYS_sigaltstack, [0, (&raw mut stack) as usize]) };
+    stack.ss_flags & libc::SS_ONSTACK != 0
 }

@@ -5,39 +5,13 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
-use super::thread;
+use super::slot::Slot;
+use super::{ids, thread};
 
 /// How many other threads a new one asks the kernel about before it needs a new slot. It asks about
 /// all if the slots have grown by an eighth since they were last all in use, so their number
 /// follows the threads that are alive at once and not those that have ever been.
 const PROBES: usize = 4;
-
-/// The head of something that one thread holds, and all of it that others may touch.
-#[repr(C)]
-pub struct Slot {
-    /// The holder's thread id; zero for a slot that never passes on.
-    holder: AtomicU32,
-    /// The address of the holder's thread state.
-    home: AtomicUsize,
-    next: AtomicPtr<Slot>,
-    /// So that `busy` begins a cache line, which it shares with what follows the slot.
-    _gap: [usize; 5],
-    /// Zero, or the stack pointer of the update in progress.
-    pub busy: AtomicUsize,
-}
-
-impl Slot {
-    /// A slot of the calling thread's.
-    pub fn new(holder: u32) -> Slot {
-        Slot {
-            holder: AtomicU32::new(holder),
-            home: AtomicUsize::new(thread::current().address()),
-            next: AtomicPtr::default(),
-            _gap: [0; 5],
-            busy: AtomicUsize::new(0),
-        }
-    }
-}
 
 /// A process's slots.
 #[derive(Default)]
@@ -91,8 +65,8 @@ impl SlotTable {
 
     /// Whether a thread of process `pid` other than this one has a slot, and has not ended.
     pub fn others_alive(&self, pid: u32) -> bool {
-        let (holders, me) = (self.iter().map(|(slot, _)| slot.holder.load(Acquire)), thread::id());
-        holders.filter(|&tid| tid != 0 && tid != me).any(|tid| !thread::has_ended(pid, tid))
+        let (holders, me) = (self.iter().map(|(slot, _)| slot.holder.load(Acquire)), ids::tid());
+        holders.filter(|&tid| tid != 0 && tid != me).any(|tid| !ids::has_ended(pid, tid))
     }
 
     /// Gives thread `tid` of process `pid`, the caller, the slot of one that has ended. libc reuses
@@ -110,7 +84,7 @@ impl SlotTable {
         let probes = if is_sweep { count } else { PROBES.min(count) };
         let probed = held.clone().chain(held.clone()).skip(turn).take(probes);
         let found = (held.filter(|(slot, ..)| slot.home.load(Relaxed) == home))
-            .chain(probed.filter(|&(.., holder)| thread::has_ended(pid, holder)))
+            .chain(probed.filter(|&(.., holder)| ids::has_ended(pid, holder)))
             // The holder is zero until `home` is right, so no other thread can match the old one.
             .find(|&(slot, _, holder)| {
                 slot.holder.compare_exchange(holder, 0, AcqRel, Relaxed).is_ok()

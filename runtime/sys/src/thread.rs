@@ -5,12 +5,14 @@ use core::ffi::c_int;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
+use super::arch;
 #[cfg(not(feature = "models"))]
 use super::arch::thread_block;
 #[cfg(feature = "models")]
-pub use super::model::thread::{has_ended, id, thread_block};
-use super::slot_table::Slot;
-use super::{arch, heap, isolated, memory};
+use super::model::thread::thread_block;
+use super::slot::Slot;
+use super::visit::{Descriptors, Visit};
+use super::worker::Worker;
 
 /// A thread's state. All zeros is its state at birth.
 #[repr(C)]
@@ -44,11 +46,11 @@ pub struct Thread {
     /// What a libaio hook has handed to libaio, which may hand it on to the `syscall` hook.
     pub forwarded: Cell<usize>,
     /// Its visit to the isolated stack, while it is in there.
-    pub(super) visit: Cell<*const isolated::Visit>,
+    pub(super) visit: Cell<*const Visit>,
     /// The descriptors that its series of visits has open, while it is in one.
-    pub(super) series: Cell<*const isolated::Descriptors>,
+    pub(super) series: Cell<*const Descriptors>,
     /// The worker that has taken its place, while it waits for one.
-    pub(super) worker: Cell<*const super::deadline::Worker>,
+    pub(super) worker: Cell<*const Worker>,
     /// The signals that the job had not blocked when the library began to hold them back.
     pub(super) open_signals: Cell<u64>,
     /// The set of seccomp filters that it is under, or zero if that is not known yet.
@@ -59,10 +61,22 @@ pub struct Thread {
     pub(super) signal_stack: Cell<(usize, usize)>,
     /// Null, or the stack that hooks move to from that one.
     pub(super) larger_stack: Cell<*mut u8>,
-    /// What a `vfork` child has handed to `exec`, and so cannot unmap itself.
-    pub left_by_guest: Cell<Option<memory::Mapping>>,
-    pub(super) heap: heap::Cache,
+    /// The start and size of what a `vfork` child has handed to `exec`, and so cannot unmap itself.
+    pub(super) left_by_guest: Cell<Option<(NonNull<u8>, usize)>>,
+    pub(super) heap: Cache,
     errno: Cell<Option<&'static Cell<c_int>>>,
+}
+
+/// How many sizes of block the allocator keeps lists for.
+pub(super) const CLASSES: usize = 12;
+
+/// A thread's spare memory, for the allocator.
+pub(super) struct Cache {
+    /// The first free block of each size.
+    pub free: [Cell<*mut u8>; CLASSES],
+    /// The start and size of what has never been handed out.
+    pub unused: Cell<(*mut u8, usize)>,
+    pub busy: Cell<bool>,
 }
 
 const _: () = assert!(size_of::<Thread>() <= arch::THREAD_BLOCK);
@@ -90,34 +104,21 @@ impl Thread {
         self.errno.get().unwrap_or_else(|| learn(self))
     }
 
+    /// Hands `look` its visit to the isolated stack, if it is there.
+    pub(super) fn with_visit(&self, look: impl FnOnce(&Visit)) {
+        // SAFETY: null, or the visit of an `isolated::run` that has not returned.
+        unsafe { self.visit.get().as_ref() }.map(look);
+    }
+
+    /// Hands `look` the descriptors of its series of visits, if it is in one.
+    pub(super) fn with_series(&self, look: impl FnOnce(&Descriptors)) {
+        // SAFETY: null, or the descriptors of an `isolated::series` that has not returned.
+        unsafe { self.series.get().as_ref() }.map(look);
+    }
+
     /// Tells this thread from all others that are alive.
     #[inline(always)]
     pub fn address(&self) -> usize {
         core::ptr::from_ref(self).addr()
     }
-}
-
-/// This thread's id in the kernel. Where a filter hides that, it is the first thread's, which is
-/// never taken to have ended.
-#[cfg(not(feature = "models"))]
-pub fn id() -> u32 {
-    let last = || Some(current().last_id.get()).filter(|&id| id != 0);
-    super::seccomp::note_thread();
-    super::kernel::process::gettid().or_else(last).unwrap_or_else(super::pid)
-}
-
-/// Whether thread `tid` of process `pid` has ended.
-#[cfg(not(feature = "models"))]
-pub fn has_ended(pid: u32, tid: u32) -> bool {
-    // SAFETY: signal 0 is not sent; the call only looks the thread up.
-    let result = unsafe { arch::syscall(libc::SYS_tgkill, [pid as usize, tid as usize, 0]) };
-    result == -(libc::ESRCH as isize)
-}
-
-/// Whether this thread is running on its alternate signal stack.
-pub fn on_signal_stack() -> bool {
-    let mut stack = libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
-    // SAFETY: with no new stack given, the call only fills in `stack`.
-    unsafe { arch::syscall(libc::SYS_sigaltstack, [0, (&raw mut stack) as usize]) };
-    stack.ss_flags & libc::SS_ONSTACK != 0
 }

@@ -1,4 +1,4 @@
-//! The kernel's clocks.
+//! The kernel's clocks, and waiting.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
@@ -7,7 +7,8 @@ use logfile::{NANOS_PER_SECOND, Nanos, WallTime};
 pub use rustix::time::ClockId;
 use rustix::time::Timespec;
 
-use super::{arch, errno, seccomp, set_errno};
+use super::{arch, errno, kernel, seccomp, set_errno};
+use crate::gate;
 
 /// The wall clock now.
 pub fn wall() -> WallTime {
@@ -31,9 +32,26 @@ pub(crate) fn confine(forbids_precision: bool) {
     IS_COARSE.fetch_or(forbids_precision, Relaxed);
 }
 
+/// Sleeps for about `micros` microseconds.
+pub fn sleep(micros: u64) {
+    #[cfg(feature = "models")]
+    if crate::model::is_racing() {
+        return loom::thread::yield_now();
+    }
+    let slept = kernel::process::nanosleep(micros / 1_000_000, micros % 1_000_000 * 1000);
+    if slept == Err(kernel::io::Errno::NOSYS) {
+        spin(micros * 1000);
+    }
+}
+
+/// Waits until `done`, but no longer than about `millis` milliseconds.
+pub fn wait_for(millis: u32, done: impl Fn() -> bool) {
+    (0..millis * 4).take_while(|_| !done()).for_each(|_| sleep(200));
+}
+
 /// Waits without a system call, unless the clock is too coarse for that.
 #[cold]
-pub(super) fn spin(nanos: Nanos) {
+fn spin(nanos: Nanos) {
     let deadline = read(ClockId::Monotonic) + nanos;
     while !is_coarse() && read(ClockId::Monotonic) < deadline {
         core::hint::spin_loop();
@@ -45,8 +63,8 @@ fn is_coarse() -> bool {
     seccomp::is_used() && (IS_COARSE.load(Relaxed) || seccomp::is_strict())
 }
 
-#[inline(never)]
 /// The time by `clock`.
+#[inline(never)]
 pub fn read(clock: ClockId) -> Nanos {
     match clock {
         _ if !is_coarse() => ask(clock),
@@ -66,7 +84,7 @@ fn ask(clock: ClockId) -> Nanos {
         // SAFETY: each call only fills in `time`.
         unsafe {
             // Under a filter that forbids all else, libc still knows where the vDSO is.
-            if arch::syscall(libc::SYS_clock_gettime, arguments) != 0 {
+            if gate::syscall(libc::SYS_clock_gettime, arguments) != 0 {
                 clock_gettime(clock as _, &raw mut time);
             }
         }
@@ -79,7 +97,7 @@ interpose::real! {
 }
 
 /// rustix asks the kernel where the vDSO is, but Valgrind unmaps it, and tells only libc. That
-/// question is the one system call that does not pass [`arch::syscall`].
+/// question is the one system call that does not pass [`gate::syscall`].
 fn has_vdso() -> bool {
     const PR_GET_AUXV: usize = 0x4155_5856;
     static HAS: AtomicBool = AtomicBool::new(false);

@@ -15,9 +15,10 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use libc::Elf64_Phdr;
 use recorder::process::unseen;
+use sys::gate;
 use sys::kernel::fs::{self, Mode, OFlags};
 use sys::kernel::io;
-use sys::{arch, memory};
+use sys::memory;
 
 use super::{Strings, exit_now};
 
@@ -119,6 +120,6 @@ extern "C" fn leave(status: c_int) -> ! {
     exit_now();
     loop {
         // SAFETY: the call takes no pointer.
-        unsafe { arch::syscall(libc::SYS_exit_group, [status as usize]) };
+        unsafe { gate::syscall(libc::SYS_exit_group, [status as usize]) };
     }
 }

@@ -11,8 +11,9 @@ use segment::arena::{self, Arena};
 use segment::decode::{Reader, decode};
 use segment::layout::state;
 use sys::dir::{Dir, Errno, Locked, Result};
+use sys::ids;
 use sys::kernel::fs::OFlags;
-use sys::{thread, wait_for};
+use sys::wait_for;
 
 use super::member::STATE;
 use super::segment_file::{self, Peek};
@@ -119,7 +120,7 @@ fn is_fate_known(job: &JobState, header: &Peek) -> bool {
     if header.state != state::RUNNING || is_reported() || used > budget / 2 {
         return true;
     }
-    if !thread::has_ended(header.pid, header.pid) {
+    if !ids::has_ended(header.pid, header.pid) {
         return false;
     }
     // It has been reaped, and if that was through a hook, the report is moments away. Acquire pairs

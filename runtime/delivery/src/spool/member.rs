@@ -90,7 +90,7 @@ impl StateCopy {
     /// namespace's, or its next image may not load the library after all, so that has a limit.
     fn awaits_image(&self) -> bool {
         let now = || sys::time::wall().0 / logfile::NANOS_PER_SECOND;
-        self.awaited.iter().any(|&pid| !sys::thread::has_ended(pid, pid))
+        self.awaited.iter().any(|&pid| !sys::ids::has_ended(pid, pid))
             && now().abs_diff(self.awaited_since.into()) < LOADING
     }
 

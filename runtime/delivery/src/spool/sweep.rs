@@ -4,8 +4,9 @@
 use alloc::vec::Vec;
 
 use job::settings::Settings;
+use sys::deadline;
 use sys::dir::Dir;
-use sys::{deadline, thread};
+use sys::ids;
 
 use super::member::{self, StateCopy};
 use super::{Outcome, Scope, Spool, recover};
@@ -51,5 +52,5 @@ pub fn sweep(spool: &Spool, settings: &Settings, has_logged: bool) -> Option<()>
 fn is_orphan(user: &Dir, key: u64) -> bool {
     let root =
         user.enter(&member::job_name(key)).map_or(0, |job| StateCopy::at(&job).unwatched_root);
-    root != 0 && thread::has_ended(root, root)
+    root != 0 && ids::has_ended(root, root)
 }

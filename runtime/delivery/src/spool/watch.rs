@@ -54,7 +54,7 @@ fn is_taken(file: &File) -> bool {
     let fd = file.as_fd().as_raw_fd() as usize;
     let arguments = [fd, libc::F_OFD_SETLK as usize, (&raw const whole).expose_provenance()];
     // SAFETY: the kernel only reads the lock.
-    let result = unsafe { sys::arch::syscall(libc::SYS_fcntl, arguments) };
+    let result = unsafe { sys::gate::syscall(libc::SYS_fcntl, arguments) };
     matches!(-result as i32, libc::EAGAIN | libc::EACCES)
 }
 

@@ -6,8 +6,10 @@ use alloc::vec::Vec;
 use core::ffi::c_long;
 
 use logfile::Layer;
+use sys::ids;
 use sys::seccomp::{self, Filter, Instruction, Outlook};
-use sys::{dir, isolated, thread};
+use sys::seccomp_env;
+use sys::{dir, isolated};
 
 use super::request::peek::{self, Reader};
 use super::{Call, path};
@@ -46,7 +48,7 @@ fn confine(program: Option<usize>, flags: u64, real: impl FnOnce() -> c_long) ->
     // A positive result is a descriptor if one was asked for, and else a thread that is in the way.
     if result < 0 || result > 0 && flags & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER == 0 {
         filter.lift();
-        isolated::run(seccomp::hand_down);
+        isolated::run(seccomp_env::hand_down);
     }
     result
 }
@@ -67,7 +69,7 @@ fn announce(program: Option<usize>, is_for_all: bool) -> Option<&'static Filter>
             if is_for_all {
                 await_other_threads();
             }
-            seccomp::hand_down();
+            seccomp_env::hand_down();
         });
     });
     Some(filter)
@@ -109,7 +111,7 @@ fn await_other_threads() {
         stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D']))
     };
     let ran = |tid| read(tid, "schedstat").split(' ').next()?.parse::<u64>().ok();
-    let others = sys::threads().into_iter().filter(|&tid| tid != thread::id() && is_busy(tid));
+    let others = sys::threads().into_iter().filter(|&tid| tid != ids::tid() && is_busy(tid));
     let busy: Vec<_> = others.map(|tid| (tid, ran(tid))).collect();
     let has_passed = |&(tid, then): &(u32, Option<u64>)| {
         !is_busy(tid) || then.zip(ran(tid)).is_some_and(|(then, now)| now > then + NANOS)

@@ -2,9 +2,10 @@
 
 use core::ffi::c_int;
 
+use sys::attributes;
+use sys::gate;
 use sys::kernel::fs::{self, FileType, Mode, OFlags};
 use sys::kernel::process::{Resource, Rlimit, getrlimit, setrlimit};
-use sys::{arch, attributes};
 
 /// The most descriptors that ending holds at once.
 const NEEDED: usize = 12;
@@ -50,7 +51,7 @@ fn missing(limit: u64) -> usize {
     let mut no_time = [0u64; 2];
     let arguments = [highest.as_mut_ptr() as usize, NEEDED, no_time.as_mut_ptr() as usize];
     // SAFETY: the call fills in the array, and does not wait.
-    unsafe { arch::syscall(libc::SYS_ppoll, arguments) };
+    unsafe { gate::syscall(libc::SYS_ppoll, arguments) };
     if highest.iter().all(|entry| entry.revents == libc::POLLNVAL) {
         return 0;
     }
@@ -61,7 +62,7 @@ fn missing(limit: u64) -> usize {
 /// folders go first: closing a file drops its locks, and closing a pipe tells its reader.
 fn close_some(count: usize, limit: c_int) {
     // SAFETY: the call takes no pointer, and this thread is about to end the process.
-    let unshare = || unsafe { arch::syscall(libc::SYS_unshare, [libc::CLONE_FILES as usize]) };
+    let unshare = || unsafe { gate::syscall(libc::SYS_unshare, [libc::CLONE_FILES as usize]) };
     if count == 0 || unshare() != 0 {
         return;
     }
@@ -75,6 +76,6 @@ fn close_some(count: usize, limit: c_int) {
     };
     for fd in of_sort(true).chain(of_sort(false)).take(count) {
         // SAFETY: no stream will be flushed to it, and nothing else of the job runs on this thread.
-        unsafe { arch::syscall(libc::SYS_close, [fd as usize]) };
+        unsafe { gate::syscall(libc::SYS_close, [fd as usize]) };
     }
 }

@@ -5,11 +5,10 @@ use alloc::ffi::CString;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ffi::CStr;
-use core::ptr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
-use delivery::spool::{JobState, Member, Spool};
+use delivery::spool::{JobState, Member};
 use job::Origin;
 use job::settings::{Environment, Settings};
 use logfile::Rank;
@@ -20,10 +19,9 @@ use segment::names::Rules;
 use sys::clock::{self, Anchor};
 use sys::{isolated, thread};
 
-use super::confined::Means;
 use super::kernel::KernelTotals;
-use super::notice::stderr_identity;
-use super::{successor, unseen};
+use super::means::Means;
+use super::root::move_root_to_wiped_page;
 
 static CONTEXT: OnceBox<Context> = OnceBox::new();
 static FAILED: AtomicBool = AtomicBool::new(false);
@@ -40,7 +38,7 @@ pub struct Context {
     pub(crate) takes_part: bool,
     /// Whether it got the library through `LD_PRELOAD`.
     pub(crate) is_preloaded: bool,
-    opens_rank: bool,
+    pub(super) opens_rank: bool,
     handing: job::Handing,
     handed_job: OnceBox<CString>,
     pub(crate) first_anchor: Anchor,
@@ -48,20 +46,20 @@ pub struct Context {
     pub(super) kernel: KernelTotals,
     /// Whether it is the one process of its job that speaks of problems at start.
     pub(super) spokesman: bool,
-    exports: Vec<(&'static str, String)>,
+    pub(super) exports: Vec<(&'static str, String)>,
     /// The folders in which MPI keeps its own files.
     runtime_folders: Vec<Vec<u8>>,
     /// The device and inode of standard error at start.
     pub(super) stderr: Option<(u64, u64)>,
-    member: AtomicPtr<Member>,
+    pub(super) member: AtomicPtr<Member>,
     /// Set once no spool could be joined.
-    homeless: AtomicBool,
-    has_joined: AtomicBool,
+    pub(super) homeless: AtomicBool,
+    pub(super) has_joined: AtomicBool,
     private_state: OnceBox<&'static JobState>,
     /// MPI's rank above its number of ranks, or zero before it has started.
-    world: AtomicU64,
+    pub(super) world: AtomicU64,
     /// The process that started MPI.
-    mpi_pid: AtomicU32,
+    pub(super) mpi_pid: AtomicU32,
 }
 
 /// This process's context, unless there was no memory to make one.
@@ -72,7 +70,7 @@ pub fn context() -> Option<&'static Context> {
         if thread::current().muted.get() || FAILED.load(Relaxed) {
             return None;
         }
-        sys::seccomp::inherit();
+        sys::seccomp_env::inherit();
         let context = isolated::run(|| CONTEXT.get_or_init(|| Box::new(Context::read())));
         FAILED.store(context.is_none(), Relaxed);
         context
@@ -85,43 +83,20 @@ pub(super) fn made() -> Option<&'static Context> {
     CONTEXT.get()
 }
 
-/// Joins the job and hands it down to the programs that this one will start. Tells whether the
-/// library has anything to do in this process.
-///
-/// # Safety
-/// For the library's constructor: no other thread may be changing the environment.
-pub unsafe fn initialise() -> bool {
-    let Some(context) = context() else { return false };
-    isolated::run(|| {
-        for (name, value) in &context.exports {
-            // SAFETY: the caller's promise.
-            unsafe { sys::export(name, value.as_bytes()) };
-        }
-        context.warn_of_settings();
-        let pid = sys::pid();
-        let is_root = context.origin.job.root == pid;
-        let follows_root = is_root && context.exports.is_empty();
-        context.member().inspect(|member| context.catch_up_on_troubles(member, follows_root));
-        successor::arrive(context, pid);
-        if let Some(member) = context.joined().filter(|_| is_root && context.is_unwatched()) {
-            member.state.unwatched_root.store(pid, Relaxed);
-        }
-        unseen::count_root(context, (is_root && context.recorded).into());
-        // The image before may have ended in an inline `exec`, as a Go program's does.
-        if super::running().is_none() {
-            unseen::ended(pid, false);
-        }
-    });
-    // Should the command make only inline system calls, `iolens run` needs this to make a log of.
-    // And a root's later image needs it to show a kill, beside the counts of the earlier ones.
-    let job = &context.origin.job;
-    let is_command = job.identity.run != 0 && !job.launched;
-    let is_root = job.root == context.origin.command.pid;
-    // A rank that makes no call must not pass for a missing one.
-    if context.opens_rank || is_root && (is_command || context.exports.is_empty()) {
-        super::current();
-    }
-    context.takes_part
+/// Whether the library has anything to do in this process.
+pub fn takes_part() -> bool {
+    context().is_some_and(|context| context.takes_part)
+}
+
+/// Whether the user has asked for a layer to be left alone.
+#[inline]
+pub fn skips(layer: logfile::Layer) -> bool {
+    context().is_none_or(|context| context.settings.skipped_layers.contains(&layer))
+}
+
+/// Whether the user has asked for traces.
+pub fn is_traced() -> bool {
+    context().is_some_and(|context| context.settings.trace)
 }
 
 /// To be called for a variable that the program sets, so that a secret in it is masked too.
@@ -140,7 +115,7 @@ pub fn note_variable(name: &[u8], value: &[u8]) {
 
 impl Context {
     fn read() -> Context {
-        super::move_root_to_wiped_page();
+        move_root_to_wiped_page();
         let (first_anchor, env) = (clock::start(), Environment::current());
         let settings = Settings::read(&env);
         let mut standing =
@@ -167,7 +142,7 @@ impl Context {
             spokesman: standing.recorded && standing.founder && job.rank == Rank(0),
             exports: standing.exports,
             runtime_folders: job::session_folders(&env),
-            stderr: stderr_identity(),
+            stderr: sys::attributes::identity(2),
             member: AtomicPtr::default(),
             homeless: AtomicBool::new(false),
             has_joined: AtomicBool::new(false),
@@ -200,49 +175,14 @@ impl Context {
         unsafe { self.member.load(Acquire).as_ref() }
     }
 
-    /// This process's hold on its job, taken if need be. For the isolated stack.
-    pub(super) fn member(&self) -> Option<&'static Member> {
-        if self.joined().is_some() || !self.takes_part || self.homeless.load(Relaxed) {
-            return self.joined();
-        }
-        let identity = &self.origin.job.identity;
-        let mut refusal = None;
-        let (spools, is_confined) = (Spool::candidates(&self.settings), Means::NOW.are_short());
-        let attach = |spool| Member::attach(spool, identity.key).ok();
-        let join = |spool: &Spool| {
-            let joined = Member::join(spool, identity.key, identity.run, &self.settings);
-            joined.map_err(|error| refusal = Some((spool.clone(), error))).ok()
-        };
-        let member = is_confined
-            .then(|| spools.iter().find_map(attach))
-            .flatten()
-            .or_else(|| spools.iter().filter(|_| !is_confined || Means::NOW.join()).find_map(join));
-        let Some(member) = member else {
-            // A spool that has served once is tried again: the want may have been of descriptors.
-            if !self.has_joined.load(Relaxed)
-                && !self.homeless.swap(true, Relaxed)
-                && let Some((spool, error)) = refusal.filter(|_| self.spokesman)
-            {
-                self.warn_of_no_spool(&spool, error);
-            }
-            return None;
-        };
-        self.has_joined.store(true, Relaxed);
-        member.state.share_secrets(&self.origin.secrets);
-        if self.recorded {
-            sys::kernel::io::charge_to(&member.state.own_io);
-        }
-        let member = Box::leak(Box::new(member));
-        if self.member.compare_exchange(ptr::null_mut(), member, AcqRel, Acquire).is_err() {
-            member.release();
-        }
-        self.joined()
+    /// Whether this process is a root that will count the kernel's totals.
+    pub(super) fn measures(&self) -> bool {
+        self.recorded && self.origin.job.root == sys::pid()
     }
 
-    /// Gives up the hold, which the caller must release.
-    pub(super) fn take_member(&self) -> Option<&'static Member> {
-        // SAFETY: as in `joined`.
-        unsafe { self.member.swap(ptr::null_mut(), AcqRel).as_ref() }
+    /// Tells the job that its root has come, or with a `change` of -1 that it is leaving.
+    pub(super) fn count_root(&self, change: i32) {
+        self.joined().inspect(|member| _ = member.state.roots.fetch_add(change, SeqCst));
     }
 
     /// Whether its job is a tree that no scheduler and no `iolens run` would recover after a kill.
@@ -271,15 +211,6 @@ impl Context {
     pub(super) fn admit_loss(&self) {
         if let Some(member) = self.joined() {
             member.state.lost.fetch_add(1, Relaxed);
-        }
-    }
-
-    /// Takes this process's rank and the number of ranks from MPI, which knows best.
-    pub fn set_world(&self, rank: Rank, ranks: u32) {
-        self.world.store(u64::from(rank.0) << 32 | u64::from(ranks), Relaxed);
-        self.mpi_pid.store(sys::pid(), Relaxed);
-        if let Some(process) = super::current() {
-            self.describe_world(process.arena.header());
         }
     }
 

@@ -14,8 +14,8 @@ use segment::decode::{Reader, decode};
 use segment::layout::state;
 use sys::isolated;
 
-use super::confined::Means;
 use super::context::context;
+use super::means::Means;
 use super::{Context, Process, leaving};
 
 /// How a reduction ended.

@@ -16,14 +16,15 @@ use sys::clock::Anchor;
 use sys::dir::{Errno, shown};
 use sys::wait_for;
 
-use super::{Context, Process, confined, root, running, start, successor, unseen};
+use super::means::Means;
+use super::{Context, Process, deputy, root, running, start, successor};
 
 /// Fewer bytes of pipes than this could never pass for unseen I/O.
 const NOTABLE_BYTES: u64 = 16 << 10;
 
 /// Stops counting in the current segment, and returns it. A root first adds what only it knows.
 pub(super) fn retire(context: &'static Context) -> Option<&'static Process> {
-    retire_after(context, unseen::measures(context), |_| {})
+    retire_after(context, context.measures(), |_| {})
 }
 
 /// The same, once `drain` has seen to the calls that had begun.
@@ -43,8 +44,8 @@ fn retire_after(
 
 /// Makes the current segment one that may be found with no process, and goes on counting in it.
 pub(super) fn step_aside(context: &'static Context) {
-    let measures = unseen::measures(context);
-    unseen::count_root(context, -i32::from(measures));
+    let measures = context.measures();
+    context.count_root(-i32::from(measures));
     let other = take_other_bytes(context, measures);
     if let Some(process) = running() {
         add_totals(context, process, measures, other);
@@ -97,11 +98,11 @@ pub(super) fn finish(
     is_first: bool,
     drain: impl FnOnce(&Process),
 ) {
-    let (job, measures) = (&context.origin.job, is_first && unseen::measures(context));
-    unseen::count_root(context, -i32::from(measures));
+    let (job, measures) = (&context.origin.job, is_first && context.measures());
+    context.count_root(-i32::from(measures));
     let process = retire_after(context, measures, drain);
-    if confined::Means::NOW.are_short() {
-        return confined::finish(context, process, replacing);
+    if Means::NOW.are_short() {
+        return finish_confined(context, process, replacing);
     }
     match process {
         Some(process) if process.is_spilled() => deliver_alone(context, process),
@@ -139,7 +140,7 @@ pub(super) fn finish(
     let own = process.filter(|it| !it.is_spilled()).map(Process::own);
     let was_last = leave(context, member, own, replacing);
     if !was_last && !replacing && job.root == sys::pid() {
-        confined::leave_behind(context, member);
+        deputy::leave_behind(context, member);
     }
     // A daemon may stay for days, and the user looks for the log now.
     if !was_last
@@ -152,6 +153,15 @@ pub(super) fn finish(
             deliver(context, member, staging, Ok(Some(partial)));
         }
         leave(context, member, None, replacing);
+    }
+}
+
+/// Ends an image that is short of means, with its retired segment.
+fn finish_confined(context: &Context, process: Option<&Process>, replacing: bool) {
+    process.inspect(|process| process.arena.header().state.set(state::ENDED));
+    // The user looks for the log as soon as the root has ended.
+    if !replacing && context.origin.job.root == sys::pid() {
+        deputy::summon(context);
     }
 }
 

@@ -14,6 +14,7 @@ use sys::kernel::fs;
 use sys::kernel::io::{self, IoSlice};
 use sys::{deadline, isolated};
 
+use super::means::Means;
 use super::{Context, context, running};
 
 /// Set once this process has told of a trouble.
@@ -21,11 +22,6 @@ static SAID: AtomicBool = AtomicBool::new(false);
 
 /// The job's state, also while the process is leaving it.
 static FIRST_JOB: OnceRef<'static, JobState> = OnceRef::new();
-
-/// What tells standard error from other files.
-pub(super) fn stderr_identity() -> Option<(u64, u64)> {
-    sys::attributes::identity(2)
-}
 
 /// Says why the library's work was abandoned. It allocates nothing, as that is the likely cause.
 pub fn report_panic(info: &core::panic::PanicInfo<'_>) {
@@ -87,10 +83,11 @@ impl Context {
     /// allocates nothing. Signals must be held back, as they are on the isolated stack.
     pub fn say(&self, message: &str) {
         // What a filter forbids is no trouble of the user's, and the log tells of any loss.
-        if super::confined::Means::NOW.are_short() {
+        if Means::NOW.are_short() {
             return;
         }
-        let unchanged = |_: &_| self.stderr.is_some() && stderr_identity() == self.stderr;
+        let unchanged =
+            |_: &_| self.stderr.is_some() && sys::attributes::identity(2) == self.stderr;
         let Some(stderr) = sys::borrow(2).filter(unchanged) else { return };
         let line = ["iolens: ", message, "\n"].map(|text| IoSlice::new(text.as_bytes()));
         match io::writev(stderr, &line) {

@@ -1,25 +1,23 @@
 //! Making a process's segment: in the spool, or else in private memory.
 
 use alloc::boxed::Box;
-use alloc::format;
-use alloc::string::String;
 use core::ptr;
+use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use delivery::spool::{self, Member, SEGMENT, UNLOCKED};
-use segment::arena::{self, Arena, Slab};
+use delivery::spool::{self, Member};
+use segment::arena::{Arena, Slab};
 use segment::layout::{MAGIC, U8, flag};
-use segment::names::Names;
+use segment::names::{Names, Place};
 use sys::clock::Anchor;
-use sys::kernel::fd::AsFd;
-use sys::kernel::fs::{self, FlockOperation};
-use sys::{dir, isolated, seccomp};
+use sys::{isolated, seccomp};
 
-use super::confined::{self, Means, room};
-use super::{Context, Process, context, root, running, vfork_parent};
+use super::file::make_file;
+use super::means::Means;
+use super::{Context, Process, WorkingFolder, context, room, root, running, vfork_parent};
 
-/// How often a process tries to make a file that compactions keep taking away.
-const ATTEMPTS: u32 = 16;
+/// The latest segment of this process or of its parent, unless the working folder has changed since.
+static LATEST: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 
 /// The segment for a counted call that found none.
 #[cold]
@@ -66,7 +64,7 @@ pub(super) fn start(state: u32) -> Option<&'static Process> {
         return running();
     }
     if seccomp::is_used() {
-        confined::note_segment(process);
+        note_segment(process);
     }
     if root.had_segment.swap(true, Relaxed) {
         process.flag(flag::SEQUEL);
@@ -102,7 +100,7 @@ impl Process {
         context.describe_world(header);
         let names = Names { arena: &arena, slab: &Slab::default() };
         names.plant(&context.rules())?;
-        let working_folder = confined::working_folder(names);
+        let working_folder = working_folder(names);
         let presumed_lost_in = member.filter(|_| name.is_none()).map(|member| member.state);
         let (shards, name_index, failed_names) = Default::default();
         Some(Process {
@@ -118,49 +116,24 @@ impl Process {
     }
 }
 
-/// Makes a segment's file in a rank's `folder`. Its mapping alone then holds the lock that shows it
-/// to be live. If `means` will be short, it gets a `share` of the room that is made for that.
-pub(super) fn make_file(
-    folder: &dir::Dir,
-    member: &Member,
-    means: Means,
-    share: usize,
-) -> Option<(String, Arena)> {
-    if dir::file_size_limit() < arena::extent(1)
-        || seccomp::is_used() && !Means::NOW.make_segments()
-    {
-        return None;
-    }
-    let (name, file) = create_locked(folder)?;
-    let (_, budget) = member.state.usage();
-    // What keeps the totals exact may go past the budget.
-    let len =
-        budget.saturating_add(budget / 2 + (1 << 20)).min(dir::file_size_limit()).min(1 << 35);
-    let arena =
-        dir::extend(&file, len).ok().and_then(|()| Arena::shared(file.as_fd(), len, member.state));
-    match &arena {
-        Some(arena) if means.are_short() => room::make_ahead(arena, &file, means, share),
-        Some(_) => {}
-        None => _ = folder.remove(&name),
-    }
-    Some((name, arena?))
+/// Takes note of a new segment, for the sake of children that cannot ask for the working folder.
+pub(super) fn note_segment(process: &'static Process) {
+    // Pairs with the load below.
+    LATEST.store(ptr::from_ref(process).cast_mut(), Release);
 }
 
-/// A new file with its lock. Until it has that, a compaction may take it for a killed process's.
-fn create_locked(folder: &dir::Dir) -> Option<(String, dir::File)> {
-    if seccomp::is_used() && !Means::NOW.lock() {
-        let name = format!("{UNLOCKED}{:016x}{SEGMENT}", sys::random());
-        return folder.create(&name).ok().map(|file| (name, file));
-    }
-    for _ in 0..ATTEMPTS {
-        let name = format!("{:016x}{SEGMENT}", sys::random());
-        let file = folder.create(&name).ok()?;
-        if fs::flock(&file, FlockOperation::NonBlockingLockShared).is_ok()
-            && fs::fstat(&file).is_ok_and(|stat| stat.st_nlink > 0)
-        {
-            return Some((name, file));
-        }
-        let _ = folder.remove(&name);
-    }
-    None
+/// To be called if the working folder changes while there is no segment to follow that in.
+pub fn lose_working_folder() {
+    LATEST.store(ptr::null_mut(), Relaxed);
+}
+
+/// What a new segment's process knows of the working folder from the one before.
+fn working_folder(names: Names<'_>) -> WorkingFolder {
+    // SAFETY: null, or a leaked `Process`.
+    let place = unsafe { LATEST.load(Acquire).as_ref() }.and_then(|earlier| {
+        let WorkingFolder { known, reckoned, .. } = &earlier.working_folder;
+        let place = [known, reckoned].into_iter().find_map(|it| Place::from_bits(it.load(Relaxed)));
+        names.adopt(&earlier.arena, place?)
+    });
+    WorkingFolder { reckoned: place.map_or(0, Place::bits).into(), ..WorkingFolder::default() }
 }

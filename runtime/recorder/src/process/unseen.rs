@@ -39,7 +39,7 @@ pub fn announce(context: &Context) -> Notice {
 /// The same for a program that is to take this process's place, and so that of a root.
 #[cold]
 pub fn announce_successor(context: &Context) -> Notice {
-    if !measures(context) {
+    if !context.measures() {
         return announce(context);
     }
     admit_gap(Gap::UnprofiledProgram);
@@ -80,14 +80,4 @@ pub(super) fn ended(pid: u32, was_killed: bool) -> bool {
     // Release pairs with a compaction that has waited for this.
     let _ = slot.compare_exchange(pid, 0, Release, Relaxed);
     true
-}
-
-/// Whether this process is a root that will count the kernel's totals.
-pub(super) fn measures(context: &Context) -> bool {
-    context.recorded && context.origin.job.root == sys::pid()
-}
-
-/// Tells the job that its root has come, or with a `change` of -1 that it is leaving.
-pub(super) fn count_root(context: &Context, change: i32) {
-    context.joined().inspect(|member| _ = member.state.roots.fetch_add(change, SeqCst));
 }

@@ -9,6 +9,7 @@ use segment::arena::Slab;
 use segment::layout::{Note, rule};
 use segment::names::{Names, Place};
 use sys::clock::{Anchor, Ticks};
+use sys::ids;
 use sys::thread;
 
 use super::{Busy, Shard};
@@ -44,8 +45,8 @@ pub fn calls_in_flight(process: &Process) -> InFlight {
     for (holder, slot) in process.shards.held() {
         let (shown, hidden) = Shard::at(slot).calls_on_files(&LAYERS);
         found.resumed += Shard::at(slot).resumed().count() as u64;
-        if (shown.is_some() || hidden > 0) && !thread::has_ended(process.pid, holder) {
-            found.of_others |= shown.is_some() && holder != thread::id();
+        if (shown.is_some() || hidden > 0) && !ids::has_ended(process.pid, holder) {
+            found.of_others |= shown.is_some() && holder != ids::tid();
             let is_transfer = matches!(shown, Some(Operation::READ | Operation::WRITE));
             found.uncounted += hidden + u64::from(is_transfer);
         }
@@ -120,7 +121,7 @@ impl Shard {
     pub(super) fn renew(mut shard: Busy) -> Option<Busy> {
         while !shard.is_current() && !process::end::is_draining(shard.process) {
             drop(shard);
-            process::end::note_late_call();
+            process::note_late_call();
             shard = Shard::acquire()?.enter();
         }
         Some(shard)

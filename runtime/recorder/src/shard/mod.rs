@@ -25,7 +25,9 @@ use segment::trace::{Subject, Tracer};
 use sys::atomic::compiler_fence;
 use sys::clock::Ticks;
 use sys::hint::{rarely, usually};
-use sys::slot_table::Slot;
+use sys::ids;
+use sys::signal_stack;
+use sys::slot::Slot;
 use sys::{arch, memory, thread};
 
 use crate::process::{self, Process};
@@ -170,7 +172,7 @@ impl Shard {
             match own.get().map(Shard::at).filter(|shard| ptr::eq(shard.process, process)) {
                 Some(shard) => shard,
                 None => {
-                    let tid = vfork.map_or_else(thread::id, |(_, tid)| tid);
+                    let tid = vfork.map_or_else(ids::tid, |(_, tid)| tid);
                     let shard =
                         Shard::inherit(process, tid).or_else(|| Shard::make(process, tid))?;
                     Direction::BOTH.map(LastStream::of).iter().for_each(|last| last.forget());
@@ -195,7 +197,7 @@ impl Shard {
     fn is_interrupted(&self) -> bool {
         let update = self.slot.busy.load(Relaxed);
         update != 0
-            && (arch::stack_pointer() + arch::SIGNAL_FRAME <= update || thread::on_signal_stack())
+            && (arch::stack_pointer() + arch::SIGNAL_FRAME <= update || signal_stack::is_in_use())
     }
 
     /// Takes over the shard of a thread that has ended.
@@ -217,7 +219,7 @@ impl Shard {
         // SAFETY: the mapping is new, has room for a shard and its scratch, and is never unmapped.
         let shard = unsafe {
             memory.write(Shard {
-                slot: Slot::new(tid),
+                slot: Slot::new(tid, thread::current().address()),
                 process,
                 log,
                 bindings: Bindings::default(),

@@ -2,8 +2,10 @@
 
 use core::mem::ManuallyDrop;
 
-use super::io::Result;
-use crate::isolated;
+use rustix::io::Result;
+
+use crate::thread;
+
 pub use rustix::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 /// An open file of the library's own. The isolated stack knows of it, and closes it if its owner is lost.
@@ -13,14 +15,15 @@ pub struct OwnedFd(RawFd);
 impl OwnedFd {
     /// Takes a descriptor that a call has just returned.
     pub(super) fn new(fd: usize) -> OwnedFd {
-        isolated::note_opened(fd as RawFd);
+        thread::current().with_visit(|visit| visit.open.add(fd as RawFd));
         OwnedFd(fd as RawFd)
     }
 
     /// Closes it. A network file system may report a full disk only now.
     pub fn close(self) -> Result<()> {
         let fd = ManuallyDrop::new(self).0;
-        isolated::note_closing(fd);
+        thread::current().with_visit(|visit| visit.open.remove(fd));
+        thread::current().with_series(|open| open.remove(fd));
         // SAFETY: the descriptor was owned here, and is not used again.
         unsafe { call!(SYS_close, fd) }.map(drop)
     }
@@ -49,4 +52,10 @@ impl Drop for OwnedFd {
 #[inline(always)]
 pub(super) fn raw(fd: &impl AsFd) -> u32 {
     fd.as_fd().as_raw_fd() as u32
+}
+
+/// One of the job's descriptors, for a query that changes nothing.
+pub fn borrow(fd: RawFd) -> Option<BorrowedFd<'static>> {
+    // SAFETY: should the job close it meanwhile, the query fails or is about another file.
+    (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })
 }

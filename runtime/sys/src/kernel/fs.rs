@@ -7,8 +7,8 @@ use core::ffi::CStr;
 
 use rustix::path::Arg;
 
+use super::call::filled;
 use super::fd::{AsFd, OwnedFd, raw};
-use super::filled;
 use super::io::{Errno, Result};
 use crate::seccomp;
 pub use rustix::fs::{
@@ -26,7 +26,7 @@ macro_rules! plain {
         }
     )*};
     (@call $number:expr $(, $word:expr)*) => {
-        super::checked(super::arch::syscall($number, [$($word as usize),*]))
+        super::call::checked(crate::gate::syscall($number, [$($word as usize),*]))
     };
     (@paths [] $call:expr) => { $call };
     (@paths [$path:ident $($rest:ident)*] $call:expr) => {
@@ -54,7 +54,7 @@ plain! {
     linkat(from: impl AsFd, old: impl Arg, to: impl AsFd, new: impl Arg, flags: AtFlags) [old, new] =
         libc::SYS_linkat, raw(&from), old.as_ptr(), raw(&to), new.as_ptr(), flags.bits();
     renameat(from: impl AsFd, old: impl Arg, to: impl AsFd, new: impl Arg) [old, new] =
-        super::arch::SYS_RENAMEAT, raw(&from), old.as_ptr(), raw(&to), new.as_ptr();
+        crate::arch::SYS_RENAMEAT, raw(&from), old.as_ptr(), raw(&to), new.as_ptr();
     renameat_with(from: impl AsFd, old: impl Arg, to: impl AsFd, new: impl Arg, flags: RenameFlags) [old, new] =
         libc::SYS_renameat2, raw(&from), old.as_ptr(), raw(&to), new.as_ptr(), flags.bits();
     utimensat(folder: impl AsFd, path: impl Arg, times: &Timestamps, flags: AtFlags) [path] =
@@ -179,7 +179,7 @@ pub fn tell(fd: impl AsFd) -> Result<u64> {
 /// The same for a hook, in few instructions, if it is past the start and no filter has to be consulted.
 #[inline(always)]
 pub fn tell_quickly(fd: core::ffi::c_int) -> Option<u64> {
-    let position = (!crate::seccomp::is_used()).then(|| super::arch::position(fd))?;
+    let position = (!crate::seccomp::is_used()).then(|| crate::arch::position(fd))?;
     (position > 0).then_some(position as u64)
 }
 

@@ -6,13 +6,14 @@ use core::ffi::c_long;
 
 pub use rustix::process::{Resource, Rlimit};
 
+use super::call::{checked, filled};
 use super::io::{Errno, Result};
-use super::{arch, checked, filled};
+use crate::gate;
 
 /// The answer of a call that takes nothing and cannot fail, unless it is forbidden.
 fn id(number: c_long) -> Option<u32> {
     // SAFETY: it takes no argument.
-    checked(unsafe { arch::syscall(number, []) }).ok().map(|id| id as u32)
+    checked(unsafe { gate::syscall(number, []) }).ok().map(|id| id as u32)
 }
 
 pub fn getpid() -> Option<u32> {

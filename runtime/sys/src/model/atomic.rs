@@ -6,7 +6,7 @@ use core::sync::atomic as real;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 pub use core::sync::atomic::{Ordering, compiler_fence};
 
-use super::{is_racing, memory};
+use super::memory::{self, is_racing};
 
 /// As `core`'s.
 pub fn fence(order: Ordering) {

@@ -10,10 +10,14 @@ use core::sync::atomic::Ordering;
 
 use loom::sync::atomic::AtomicU64;
 
-use super::is_racing;
-
 std::thread_local! {
     static MEMORY: RefCell<Memory> = RefCell::default();
+    pub(super) static RACING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// `loom` must not be called while a failed assertion unwinds.
+pub(crate) fn is_racing() -> bool {
+    RACING.get() && !std::thread::panicking()
 }
 
 #[derive(Default)]
@@ -111,7 +115,7 @@ pub(super) fn reset() {
             ptr::copy(bytes.as_ptr(), ptr::with_exposed_provenance_mut(address), bytes.len());
         }
         for (address, len) in mappings {
-            crate::memory::unmap(ptr::with_exposed_provenance_mut(address), len);
+            libc::munmap(ptr::with_exposed_provenance_mut(address), len);
         }
     }
 }

@@ -9,23 +9,15 @@ pub(super) mod memory;
 pub(super) mod thread;
 
 use alloc::vec::Vec;
-use core::cell::Cell;
 use std::sync::{Mutex, PoisonError};
 
+use memory::RACING;
+pub(super) use memory::is_racing;
 pub use thread::lived_in_place_of;
 
 /// How often a thread that could go on is interrupted in one execution, unless
 /// `LOOM_MAX_PREEMPTIONS` says otherwise.
 const PREEMPTIONS: usize = 2;
-
-std::thread_local! {
-    static RACING: Cell<bool> = const { Cell::new(false) };
-}
-
-/// `loom` must not be called while a failed assertion unwinds.
-pub(super) fn is_racing() -> bool {
-    RACING.get() && !std::thread::panicking()
-}
 
 /// Runs `model` in every way that it can go.
 pub fn check(model: fn()) {

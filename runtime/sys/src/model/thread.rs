@@ -82,7 +82,7 @@ pub fn thread_block() -> *mut u8 {
 }
 
 /// This thread's id.
-pub fn id() -> u32 {
+pub fn tid() -> u32 {
     SELF.with(Cell::get).1
 }
 

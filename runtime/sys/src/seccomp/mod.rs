@@ -5,7 +5,6 @@
 //! The job's filters are never changed. Asking takes no lock and makes no system call.
 
 mod bpf;
-mod handed_down;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -15,7 +14,6 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 pub use bpf::Instruction;
-pub use handed_down::{Shell, VARIABLE, entry, hand_down, inherit};
 
 use super::{arch, thread};
 
@@ -31,21 +29,21 @@ static BLINDED: AtomicBool = AtomicBool::new(false);
 
 /// A thread's set of filters has this bit once it is known. Any other thread may have been started
 /// by any, and so is taken to be under all filters so far.
-const KNOWN: u64 = 1;
+pub(super) const KNOWN: u64 = 1;
 
 /// A filter, or strict mode.
 pub struct Filter {
     /// Empty for strict mode, which allows none of the library's calls that matter.
-    program: Vec<Instruction>,
+    pub(super) program: Vec<Instruction>,
     /// Stands for it in a set of filters. The sixty-third and all later ones share a bit.
-    bit: u64,
+    pub(super) bit: u64,
     older: AtomicPtr<Filter>,
     /// Set if the kernel did not take it, or the process that it was for is gone.
     is_void: AtomicBool,
     /// The address of the thread that is still getting ready for it, and does not heed it yet.
     asker: AtomicUsize,
     /// Whether it is a `vfork` child's.
-    is_guests: bool,
+    pub(super) is_guests: bool,
 }
 
 impl Filter {
@@ -99,7 +97,7 @@ impl Filter {
 }
 
 /// The filters in force, newest first.
-fn all() -> impl Iterator<Item = &'static Filter> {
+pub(super) fn all() -> impl Iterator<Item = &'static Filter> {
     // SAFETY: a link is null, or a leaked filter.
     let follow = |link: &AtomicPtr<Filter>| unsafe { link.load(Acquire).as_ref() };
     core::iter::successors(follow(&NEWEST), move |filter| follow(&filter.older))
@@ -107,7 +105,7 @@ fn all() -> impl Iterator<Item = &'static Filter> {
 }
 
 /// The set of this thread's filters. A thread in strict mode can start no other.
-fn own_filters() -> u64 {
+pub(super) fn own_filters() -> u64 {
     let own = &thread::current().filters;
     if own.get() == 0 {
         own.set(all().filter(|it| !it.is_strict()).fold(KNOWN, |set, filter| set | filter.bit));
@@ -121,7 +119,7 @@ pub(super) fn note_thread() {
 }
 
 /// The filters that this thread is under.
-fn in_force() -> impl Iterator<Item = &'static Filter> {
+pub(super) fn in_force() -> impl Iterator<Item = &'static Filter> {
     let set = own_filters() | OF_ALL_THREADS.load(Relaxed);
     let me = thread::current().address();
     all().filter(move |filter| set & filter.bit != 0 && filter.asker.load(Relaxed) != me)
@@ -164,15 +162,6 @@ impl Outlook {
     pub fn allows(self, number: c_long, given: &[usize]) -> bool {
         let arguments = core::array::from_fn(|nth| given.get(nth).copied().unwrap_or(0));
         is_allowed(self.0, number, &arguments)
-    }
-}
-
-/// To be called once a `vfork` child is gone. It shared this thread's memory, but not its filters.
-pub fn guest_left() {
-    let mut lifted = in_force().filter(|filter| filter.is_guests).peekable();
-    if lifted.peek().is_some() {
-        lifted.for_each(Filter::lift);
-        super::isolated::run(hand_down);
     }
 }
 

@@ -6,7 +6,7 @@ use core::ffi::{CStr, c_char};
 use core::ops::Range;
 
 use sys::memory::Mapping;
-use sys::{seccomp, thread};
+use sys::seccomp_env;
 
 use crate::calls::request::peek;
 use crate::process::{self, Context};
@@ -164,7 +164,7 @@ impl Variables {
         }
         // An earlier one that this replaces is at most the array that was just copied.
         if process::is_guest() {
-            thread::current().left_by_guest.set(Some(mapping));
+            Mapping::set_left_by_guest(Some(mapping));
         }
         start(array)
     }
@@ -180,9 +180,9 @@ impl Variables {
 /// the library. That would otherwise be killed by filters that it does not know.
 #[inline]
 pub fn passing_filters<R>(entries: Strings, start: impl FnOnce(Strings) -> R) -> R {
-    let lacking = seccomp::entry().and_then(|filters| {
+    let lacking = seccomp_env::entry().and_then(|filters| {
         let variables = Variables::at(entries).filter(|variables| variables.has_library)?;
-        (!variables.have_only(seccomp::VARIABLE, filters)).then_some((filters, variables))
+        (!variables.have_only(seccomp_env::VARIABLE, filters)).then_some((filters, variables))
     });
     match lacking {
         Some((filters, variables)) => variables.with(filters, start),

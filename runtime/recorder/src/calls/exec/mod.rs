@@ -7,7 +7,7 @@ mod program;
 
 use core::ffi::c_int;
 
-use sys::seccomp;
+use sys::seccomp_env;
 
 use super::ending;
 use crate::process::{self, Context, confined, successor, unseen};
@@ -91,7 +91,7 @@ pub fn spawn(program: Program, environment: Strings, real: impl FnOnce(Strings) 
 
 /// Follows `real`, in which libc starts a shell with this process's environment.
 pub fn spawn_shell<R>(real: impl FnOnce() -> R) -> R {
-    let shell = seccomp::Shell::begin();
+    let shell = seccomp_env::Shell::begin();
     if let Some(context) = context() {
         shell.as_ref().inspect(|it| confined::starting_shell(context, it));
         if Variables::at(current_environment()).is_some_and(|it| it.drop_library(context)) {

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use logfile::Kind;
 use segment::names::{Grow, Place};
-use sys::arch;
+use sys::gate;
 use sys::kernel::fs;
 
 use super::{Path, has_diverged, without_deleted};
@@ -50,7 +50,7 @@ pub unsafe fn change_folder(path: Path, real: impl FnOnce() -> c_int) -> c_int {
             shard.notice_rules_on_the_way(start, text)
         });
     } else if result == 0 && process::running().is_none() {
-        process::confined::lose_working_folder();
+        process::lose_working_folder();
     }
     result
 }
@@ -115,7 +115,7 @@ impl Busy {
         self.with_scratch(|buffer| {
             // SAFETY: the call writes at most the buffer's length.
             let len = unsafe {
-                arch::syscall(libc::SYS_getcwd, [buffer.as_mut_ptr() as usize, buffer.len()])
+                gate::syscall(libc::SYS_getcwd, [buffer.as_mut_ptr() as usize, buffer.len()])
             };
             self.place_of_absolute(buffer.get(..usize::try_from(len).ok()?.checked_sub(1)?)?)
         })

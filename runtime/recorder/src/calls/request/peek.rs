@@ -3,7 +3,8 @@
 
 use core::mem::MaybeUninit;
 
-use sys::{arch, isolated, seccomp};
+use sys::gate;
+use sys::{isolated, seccomp};
 
 const PAGE: usize = 4096;
 
@@ -29,7 +30,7 @@ unsafe impl<T: Raw, const N: usize> Raw for [T; N] {}
 fn probe(address: usize) -> Option<bool> {
     let arguments = [usize::MAX, address & !(PAGE - 1), 0, size_of::<u64>()];
     // SAFETY: with that command the call changes nothing.
-    match -unsafe { arch::syscall(libc::SYS_rt_sigprocmask, arguments) } as i32 {
+    match -unsafe { gate::syscall(libc::SYS_rt_sigprocmask, arguments) } as i32 {
         libc::ENOSYS => copy::<u8>(address).map(|byte| byte.is_some()),
         error => Some(error == libc::EINVAL),
     }
@@ -103,10 +104,10 @@ fn copy<T: Raw>(address: usize) -> Option<Option<T>> {
         ([value.as_mut_ptr() as usize, size_of::<T>()], [address, size_of::<T>()]);
     let (local, remote) = (local.as_ptr() as usize, remote.as_ptr() as usize);
     // The id of any thread names the process, and the first thread may have ended.
-    let arguments = [sys::thread::id() as usize, local, 1, remote, 1, 0];
+    let arguments = [sys::ids::tid() as usize, local, 1, remote, 1, 0];
     // SAFETY: each pair is an `iovec`, and the value is used only if all its bytes were written.
     unsafe {
-        match arch::syscall(libc::SYS_process_vm_readv, arguments) {
+        match gate::syscall(libc::SYS_process_vm_readv, arguments) {
             copied if copied == size_of::<T>() as isize => Some(Some(value.assume_init())),
             error if error >= 0 || error == -(libc::EFAULT as isize) => Some(None),
             _ => through_pipe(address),
@@ -126,16 +127,16 @@ fn through_pipe<T: Raw>(address: usize) -> Option<Option<T>> {
     unsafe {
         let may = |number| seccomp::allows(number, [seccomp::SOME_FD, address, len]);
         if ![libc::SYS_write, libc::SYS_read, libc::SYS_close].into_iter().all(may)
-            || arch::syscall(libc::SYS_pipe2, [ends.as_mut_ptr() as usize, flags]) != 0
+            || gate::syscall(libc::SYS_pipe2, [ends.as_mut_ptr() as usize, flags]) != 0
         {
             return None;
         }
         let [out, into] = ends.map(|end| end as usize);
-        let is_whole = arch::syscall(libc::SYS_write, [into, address, len]) == len as isize
-            && arch::syscall(libc::SYS_read, [out, value.as_mut_ptr() as usize, len])
+        let is_whole = gate::syscall(libc::SYS_write, [into, address, len]) == len as isize
+            && gate::syscall(libc::SYS_read, [out, value.as_mut_ptr() as usize, len])
                 == len as isize;
-        arch::syscall(libc::SYS_close, [out]);
-        arch::syscall(libc::SYS_close, [into]);
+        gate::syscall(libc::SYS_close, [out]);
+        gate::syscall(libc::SYS_close, [into]);
         Some(is_whole.then(|| value.assume_init()))
     }
 }
@@ -147,12 +148,15 @@ mod tests {
 
     #[test]
     fn a_pipe_copies_what_is_there_and_fails_on_what_is_only_half_there() {
-        let start = memory::map(2 * arch::LARGEST_PAGE).unwrap().as_ptr();
-        let edge = start.wrapping_add(arch::LARGEST_PAGE);
+        let start = memory::map(2 * sys::arch::LARGEST_PAGE).unwrap().as_ptr();
+        let edge = start.wrapping_add(sys::arch::LARGEST_PAGE);
         // SAFETY: the pages are this test's own.
         unsafe {
             edge.cast::<u64>().sub(1).write(7);
-            assert_eq!(arch::syscall(libc::SYS_mprotect, [edge.addr(), arch::LARGEST_PAGE, 0]), 0);
+            assert_eq!(
+                gate::syscall(libc::SYS_mprotect, [edge.addr(), sys::arch::LARGEST_PAGE, 0]),
+                0
+            );
         }
         assert_eq!(through_pipe::<u64>(edge.addr() - 8), Some(Some(7)));
         assert_eq!(through_pipe::<u64>(edge.addr() - 4), Some(None));

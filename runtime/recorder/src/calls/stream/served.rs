@@ -89,7 +89,7 @@ pub(super) fn count_unusual(file: &File, direction: Direction, bytes: u64) -> Op
     let fd = file.descriptor()?;
     descriptors::get(fd).inspect(|descriptor| descriptor.buffer.mark(file));
     // Its bytes are in the buffer by now, and an exit will flush them.
-    process::end::note_late_call();
+    process::note_late_call();
     let Some(call) = Call::on(fd, Layer::STDIO) else {
         calls::count_other(direction, bytes);
         return None;

@@ -5,29 +5,21 @@
 //! it only marks its segment as ended, and another process delivers that: the job's last,
 //! `iolens run`, or its [`deputy`].
 
-mod deputy;
-mod needs;
-pub(super) mod room;
-
-use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::Gap;
-use segment::layout::state;
-use segment::names::{Names, Place};
-use sys::seccomp::{self, Filter, Outlook, Shell};
+use sys::seccomp::{self, Filter, Outlook};
+use sys::seccomp_env::Shell;
 use sys::{clock, isolated, memory};
 
-use super::{Context, Process, WorkingFolder, admit_gap, context, is_guest};
-pub(super) use deputy::leave_behind;
-pub use needs::Means;
+use super::means::Means;
+use super::start::note_segment;
+use super::{Context, admit_gap, context, deputy, file, is_guest, room};
 
 /// Private memory for a process that cannot map any: enough for some thousands of threads.
 const RESERVE: usize = 63 << 20;
 
-/// The latest segment of this process or of its parent, unless the working folder has changed since.
-static LATEST: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 /// Set if the process has one thread, and can start no other.
 static IS_SINGLE: AtomicBool = AtomicBool::new(false);
 
@@ -43,7 +35,7 @@ pub fn prepare(filter: &'static Filter) -> bool {
         return false;
     }
     if !means.map() {
-        memory::keep_in_reserve(room::modest(RESERVE));
+        memory::keep_in_reserve(file::modest(RESERVE));
     }
     // One that has left the spool behind, by `chroot` or as another user, may never count a call.
     let post = || {
@@ -99,36 +91,5 @@ pub fn awaiting_children(is_for_any: bool, options: i32) {
         && !is_guest()
     {
         context().and_then(|context| isolated::run(|| deputy::dismiss(context)));
-    }
-}
-
-/// Takes note of a new segment, for the sake of children that cannot ask for the working folder.
-pub(super) fn note_segment(process: &'static Process) {
-    // Pairs with the load below.
-    LATEST.store(ptr::from_ref(process).cast_mut(), Release);
-}
-
-/// To be called if the working folder changes while there is no segment to follow that in.
-pub fn lose_working_folder() {
-    LATEST.store(ptr::null_mut(), Relaxed);
-}
-
-/// What a new segment's process knows of the working folder from the one before.
-pub(super) fn working_folder(names: Names<'_>) -> WorkingFolder {
-    // SAFETY: null, or a leaked `Process`.
-    let place = unsafe { LATEST.load(Acquire).as_ref() }.and_then(|earlier| {
-        let WorkingFolder { known, reckoned, .. } = &earlier.working_folder;
-        let place = [known, reckoned].into_iter().find_map(|it| Place::from_bits(it.load(Relaxed)));
-        names.adopt(&earlier.arena, place?)
-    });
-    WorkingFolder { reckoned: place.map_or(0, Place::bits).into(), ..WorkingFolder::default() }
-}
-
-/// Ends an image that is short of means, with its retired segment. For the isolated stack.
-pub(super) fn finish(context: &Context, process: Option<&Process>, replacing: bool) {
-    process.inspect(|process| process.arena.header().state.set(state::ENDED));
-    // The user looks for the log as soon as the root has ended.
-    if !replacing && context.origin.job.root == sys::pid() {
-        deputy::summon(context);
     }
 }

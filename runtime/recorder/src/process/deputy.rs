@@ -17,14 +17,16 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use delivery::spool::{Member, Outcome, Scope, recover};
 use sys::dir::{self, Dir, File};
+use sys::gate;
+use sys::ids;
 use sys::kernel::fs::{self, OFlags};
 use sys::kernel::mm::{self, MapFlags};
 use sys::kernel::process::getppid;
 use sys::time::{self, ClockId};
-use sys::{arch, isolated, memory, seccomp, thread};
+use sys::{isolated, memory, seccomp, thread};
 
-use super::Means;
-use crate::process::Context;
+use super::Context;
+use super::means::Means;
 
 /// What a process shares with its deputy. It lies in a file in the job's folder, where a later image
 /// finds it too.
@@ -87,7 +89,7 @@ fn wait_while(word: &AtomicU32, value: u32, millis: u64) {
 pub(super) fn post(context: &'static Context, member: &'static Member) -> Option<()> {
     let (job, folder) = (&context.origin.job, member.folder().ok()?);
     let is_root = job.root == sys::pid();
-    if !is_root && !thread::has_ended(job.root, job.root) {
+    if !is_root && !ids::has_ended(job.root, job.root) {
         return folder.create(WANTED).ok().map(drop);
     }
     let is_watched = job.identity.run != 0 && job.one_node;
@@ -141,13 +143,13 @@ fn start(
 /// libc knows nothing of that child, which must not use it.
 unsafe fn fork() -> isize {
     // SAFETY: the caller's promise.
-    unsafe { arch::syscall(libc::SYS_clone, []) }
+    unsafe { gate::syscall(libc::SYS_clone, []) }
 }
 
 fn exit() -> ! {
     loop {
         // SAFETY: it takes no pointer.
-        unsafe { arch::syscall(libc::SYS_exit_group, [0]) };
+        unsafe { gate::syscall(libc::SYS_exit_group, [0]) };
     }
 }
 
@@ -156,9 +158,9 @@ fn reap(child: u32) {
     let (child, clones) = (child as usize, libc::__WCLONE as u32 as usize);
     // SAFETY: no status is asked for.
     unsafe {
-        if arch::syscall(libc::SYS_wait4, [child, 0, clones]) == -(libc::ENOSYS as isize) {
+        if gate::syscall(libc::SYS_wait4, [child, 0, clones]) == -(libc::ENOSYS as isize) {
             let options = clones | libc::WEXITED as usize;
-            arch::syscall(libc::SYS_waitid, [libc::P_PID as usize, child, 0, options]);
+            gate::syscall(libc::SYS_waitid, [libc::P_PID as usize, child, 0, options]);
         }
     }
 }
@@ -168,7 +170,7 @@ fn adopts_orphans() -> bool {
     let mut is_subreaper = 1i32;
     let arguments = [libc::PR_GET_CHILD_SUBREAPER as usize, (&raw mut is_subreaper) as usize];
     // SAFETY: it stores one integer.
-    unsafe { arch::syscall(libc::SYS_prctl, arguments) };
+    unsafe { gate::syscall(libc::SYS_prctl, arguments) };
     is_subreaper != 0 || sys::pid() == 1
 }
 
@@ -234,7 +236,7 @@ impl Deputy {
     fn serve(&self, stays: bool, is_child: bool) {
         self.detach();
         // SAFETY: the call takes no pointer. Before Linux 5.3 it fails, and naps have to do.
-        let pidfd = unsafe { arch::syscall(libc::SYS_pidfd_open, [self.pid as usize, 0]) };
+        let pidfd = unsafe { gate::syscall(libc::SYS_pidfd_open, [self.pid as usize, 0]) };
         // SAFETY: as for the first fork.
         match if is_child { 0 } else { unsafe { fork() } } {
             0 => self.word.store(WAITING, SeqCst),
@@ -259,7 +261,7 @@ impl Deputy {
             }
             let micros = (waited / 8).clamp(LEAST_NAP, LONGEST_NAP);
             waited += micros;
-            if nap(pidfd as i32, micros) || pidfd < 0 && thread::has_ended(self.pid, self.pid) {
+            if nap(pidfd as i32, micros) || pidfd < 0 && ids::has_ended(self.pid, self.pid) {
                 break;
             }
         }
@@ -307,10 +309,10 @@ impl Deputy {
             }
             sys::open_descriptors()
                 .iter()
-                .for_each(|&fd| _ = arch::syscall(libc::SYS_close, [fd as usize]));
-            arch::syscall(libc::SYS_setsid, []);
-            arch::syscall(libc::SYS_chdir, [c"/".as_ptr() as usize]);
-            arch::syscall(
+                .for_each(|&fd| _ = gate::syscall(libc::SYS_close, [fd as usize]));
+            gate::syscall(libc::SYS_setsid, []);
+            gate::syscall(libc::SYS_chdir, [c"/".as_ptr() as usize]);
+            gate::syscall(
                 libc::SYS_prctl,
                 [libc::PR_SET_NAME as usize, c"iolens-deputy".as_ptr() as usize],
             );
@@ -357,6 +359,6 @@ fn nap(pidfd: i32, micros: u64) -> bool {
     let mut time = [micros / 1_000_000, micros % 1_000_000 * 1000];
     // SAFETY: one entry, which the kernel passes over if it is negative, and a `timespec`.
     unsafe {
-        arch::syscall(libc::SYS_ppoll, [(&raw mut end) as usize, 1, (&raw mut time) as usize]) > 0
+        gate::syscall(libc::SYS_ppoll, [(&raw mut end) as usize, 1, (&raw mut time) as usize]) > 0
     }
 }

@@ -1,6 +1,6 @@
-//! Filters outlast `exec`, and the kernel does not tell a program what its own are. So they travel
-//! in the environment: each instruction in hexadecimal, with commas between those of a filter and
-//! colons between filters.
+//! Seccomp filters outlast `exec`, and the kernel does not tell a program what its own are. So they
+//! travel in the environment: each instruction in hexadecimal, with commas between those of a
+//! filter and colons between filters.
 //!
 //! A program gets the filters of the thread that starts it. The process's own environment has those
 //! of all threads, since libc may start a program with it at any time.
@@ -15,7 +15,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
-use super::{Filter, KNOWN, all, in_force, is_used, own_filters};
+use crate::seccomp::{Filter, KNOWN, all, in_force, is_used, own_filters};
 use crate::{dir, isolated, thread};
 
 /// The variable.
@@ -176,5 +176,14 @@ fn adopt(entry: &'static CStr) {
     let is_free = || String::from_utf8_lossy(&status()).contains("\nSeccomp:\t0");
     if isolated::run(is_free) == Some(true) {
         all().for_each(Filter::lift);
+    }
+}
+
+/// To be called once a `vfork` child is gone. It shared this thread's memory, but not its filters.
+pub fn guest_left() {
+    let mut lifted = in_force().filter(|filter| filter.is_guests).peekable();
+    if lifted.peek().is_some() {
+        lifted.for_each(Filter::lift);
+        isolated::run(hand_down);
     }
 }
