@@ -6,18 +6,19 @@ use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
+use aio::{linux, uring};
 use interpose::{find_next, hook, is_relayed, real};
+use job::program::Program;
 use libc::*;
 use logfile::Counter::{
     Accesses, Fdatasyncs, Fsyncs, Listings, Mkdirs, OtherMetadata, Stats, Truncates, Unlinks,
 };
 use logfile::Direction::{Read, Write};
 use logfile::Layer;
-use recorder::calls::exec::{Program, Strings};
+use recorder::calls::exec::Strings;
 use recorder::calls::meta::{self, on_descriptor, on_path};
-use recorder::calls::open::{self as record, Request, duplicate, share_all};
+use recorder::calls::open::{Request, duplicate, share_all};
 use recorder::calls::path::change_folder;
-use recorder::calls::request::{linux, uring};
 use recorder::calls::transfer::Position::{At, Current};
 use recorder::calls::transfer::{copy, is_aligned, transfer};
 use recorder::calls::{confine, is_in_call};
@@ -28,7 +29,7 @@ use crate::arch::numbers::{
     SYS_mkdir, SYS_open, SYS_pipe, SYS_rename, SYS_renameat, SYS_rmdir, SYS_stat,
     SYS_sync_file_range, SYS_unlink, SYS_vfork,
 };
-use crate::posix::descriptor::{closing_range, controlling, fresh, fresh_pair};
+use crate::posix::descriptor::{closing, closing_range, controlling, fresh, fresh_pair};
 use crate::posix::metadata::inner_mapping;
 use crate::posix::open::{described, opening};
 use crate::posix::stat::{stating, stating_extended};
@@ -204,7 +205,7 @@ meanings! { |real|
     SYS_openat(folder: c_int, path: Text, flags: c_int, mode: u32) =>
         opening(Request::new((folder, path), flags, mode), || real() as _),
     SYS_openat2(folder: c_int, path: Text, how: usize) => opening(described(folder, path, how), || real() as _),
-    SYS_close(fd: c_int) => record::close(fd, Layer::POSIX, real),
+    SYS_close(fd: c_int) => closing(fd, real),
     SYS_close_range(first: c_uint, last: c_uint, flags: c_uint) => closing_range(first, last, flags, real),
     SYS_dup | SYS_dup2 | SYS_dup3(old: c_int) => duplicate(old, || real() as _),
     SYS_fcntl(fd: c_int, command: c_int, argument: usize) => controlling(fd, command, argument, || real() as _),

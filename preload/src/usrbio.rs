@@ -4,12 +4,12 @@
 use core::ffi::c_int;
 use core::ptr::with_exposed_provenance as pointer;
 
+use aio::deferred::{End, Transfer};
+use aio::usrbio;
 use interpose::{Intercepted, Table, routes};
 use logfile::{Direction, Layer, Operation};
-use recorder::calls::deferred::{End, Transfer};
 use recorder::calls::handle::{Effect, Timed};
 use recorder::calls::transfer::is_aligned;
-use recorder::calls::usrbio;
 use recorder::process;
 use sys::clock::Span;
 

@@ -1,4 +1,4 @@
-"""Imports point one way: between the crates, and between the top modules of each."""
+"""Imports point one way: between the crates, and between the files of each."""
 
 import graphlib
 import re
@@ -6,50 +6,56 @@ import tomllib
 
 import pytest
 
+from support.rust_imports import Crate
 from support.tools import ROOT
 
-# Each crate, with those that it may import.
-CRATES = {
-    "secrets": set(),
-    "logfile": {"secrets"},
-    "interpose": set(),
-    "recorder": {"secrets", "logfile", "interpose"},
-    "mpi-shim": {"logfile", "interpose", "recorder"},
-    "cuda-shim": {"logfile", "interpose", "recorder"},
-    "preload": {"secrets", "logfile", "interpose", "recorder", "mpi-shim", "cuda-shim"},
-    "tools": {"secrets", "logfile", "interpose", "recorder"},
-}
+# The crates, from the bottom up. One may import only those in the rows before its own.
+ROWS = [
+    ["formats/secrets"],
+    ["formats/logfile"],
+    ["formats/text"],
+    ["formats/darshan"],
+    ["runtime/interpose"],
+    ["runtime/sys"],
+    ["runtime/job"],
+    ["runtime/segment"],
+    ["runtime/delivery"],
+    ["runtime/recorder"],
+    ["runtime/aio"],
+    ["mpi-shim", "cuda-shim"],
+    ["preload"],
+    ["tools/analysis", "tools/base"],
+    ["tools/views", "tools/helper"],
+    ["tools/cli"],
+]
+CRATES = [crate for row in ROWS for crate in row]
+# These need `std`, which code inside a job does not have.
+WITH_STD = {"formats/text", "formats/darshan", *(it for it in CRATES if it.startswith("tools/"))}
+# These count a job's calls, which the command never does.
+RECORDING = {"runtime/recorder", "runtime/aio", "mpi-shim", "cuda-shim", "preload"}
+MOST_LINES = 12_000
+
+WORKSPACE = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]
 
 
-def first_names(text):
-    """The name that follows each `crate::`, or that starts each item of a `crate::{...}`."""
-    # A hidden `pub use` only keeps a released name where it was.
-    text = re.sub(r"//.*|#\[doc\(hidden\)\]\s+pub use [^;]*;", "", text)
-    for single, group in re.findall(r"(?<!\$)\bcrate::(?:(\w+)|\{([^;]*)\};)", text):
-        while "{" in group:
-            group = re.sub(r"\{[^{}]*\}", "", group)
-        yield from [single] if single else re.findall(r"(?:^|,)\s*(\w+)", group)
+def dependencies(crate):
+    names = tomllib.loads((ROOT / crate / "Cargo.toml").read_text()).get("dependencies", ())
+    entries = [WORKSPACE["dependencies"].get(name) for name in names]
+    return {it["path"] for it in entries if isinstance(it, dict) and "path" in it}
 
 
-def imports(crate):
-    source = ROOT / crate / "src"
-    homes = {path.stem: path.stem for path in source.iterdir()}
-    for module, names in re.findall(r"pub use (\w+)::([^;]*);", (source / "lib.rs").read_text()):
-        homes = dict.fromkeys(re.findall(r"\w+", names), module) | homes
-    found = set()
-    for path in source.rglob("*.rs"):
-        parts = path.relative_to(source).parts
-        own = parts[0].removesuffix(".rs")
-        # Inline tests apart, so many `super`s lead to the crate's root.
-        depth = len(parts) - (path.name == "mod.rs")
-        text = path.read_text().replace("super::" * depth, "crate::")
-        found |= {(own, homes[name]) for name in first_names(text) if homes.get(name, own) != own}
-    return found
+def sources(crate):
+    return sorted((ROOT / crate / "src").rglob("*.rs"))
+
+
+def files_with(pattern, crates):
+    paths = [path for crate in crates for path in sources(crate)]
+    return {str(it.relative_to(ROOT)) for it in paths if re.search(pattern, it.read_text())}
 
 
 def circle(edges):
     order = graphlib.TopologicalSorter()
-    for importer, imported in edges:
+    for importer, imported in sorted(edges):
         order.add(imported, importer)
     try:
         order.prepare()
@@ -58,31 +64,58 @@ def circle(edges):
     return None
 
 
-def test_crates_import_only_those_below_them():
-    members = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["members"]
-    for crate in members:
-        manifest = tomllib.loads((ROOT / crate / "Cargo.toml").read_text())
-        assert set(manifest.get("dependencies", ())) & set(members) <= CRATES[crate], crate
+def test_every_crate_has_a_row():
+    members = [path for pattern in WORKSPACE["members"] for path in ROOT.glob(pattern)]
+    assert sorted(str(path.relative_to(ROOT)) for path in members) == sorted(CRATES)
 
 
 @pytest.mark.parametrize("crate", CRATES)
-def test_top_modules_import_in_no_circle(crate):
-    found = imports(crate)
-    assert found
-    assert circle(found) is None
+def test_a_crate_imports_only_those_below_it(crate):
+    row = next(number for number, row in enumerate(ROWS) if crate in row)
+    below = {it for row in ROWS[:row] for it in row}
+    assert dependencies(crate) <= below - (RECORDING if crate in WITH_STD else WITH_STD)
 
 
-def test_a_circle_through_a_nested_import_is_found():
-    names = set(first_names("use crate::{a::{self, x}, b};\nfn f() { crate::c::g() } // crate::d"))
-    assert names == {"a", "b", "c"}
-    assert circle([("b", "m"), *(("m", name) for name in names)]) in ("b -> m -> b", "m -> b -> m")
+def test_analysis_prints_nothing():
+    assert not files_with(r"\b(e?print(ln)?|dbg)!|\bstd(out|err)\(", ["tools/analysis"])
+
+
+@pytest.mark.parametrize("crate", CRATES)
+def test_a_crate_is_small_enough_to_read(crate):
+    assert sum(path.read_text().count("\n") for path in sources(crate)) <= MOST_LINES
+
+
+@pytest.mark.parametrize("crate", CRATES)
+def test_no_files_import_each_other_in_a_circle(crate):
+    edges = Crate(ROOT / crate / "src").edges()
+    assert edges
+    assert circle(edges) is None
+
+
+def test_a_name_is_followed_to_the_file_that_defines_it(tmp_path):
+    files = {
+        "lib.rs": "mod a; mod b; pub use b::{Inner as Renamed};",
+        "a.rs": "use crate::{b::{self}, Renamed};\nfn f() { b::own() } // crate::b::other::g",
+        "b/mod.rs": "mod inner; mod other; pub use inner::Inner; pub fn own() { other::g() }",
+        "b/inner.rs": "#[doc(hidden)]\npub use crate::a::f; pub struct Inner;",
+        "b/other.rs": "pub fn g() {}\n#[cfg(test)]\nmod tests { use crate::a::f; }",
+    }
+    (tmp_path / "b").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    edges = Crate(tmp_path).edges()
+    assert edges == {
+        ("a.rs", "b/mod.rs"),
+        ("a.rs", "b/inner.rs"),
+        ("a.rs", "b/other.rs"),
+        ("b/inner.rs", "a.rs"),
+    }
+    assert circle(edges) in ("a.rs -> b/inner.rs -> a.rs", "b/inner.rs -> a.rs -> b/inner.rs")
 
 
 def test_the_library_makes_system_calls_only_where_filters_are_heeded():
-    """`sys/kernel` takes types from rustix, and `sys/time.rs` the vDSO's clock."""
-    found = set()
-    for crate in CRATES.keys() - {"tools"}:
-        for path in (ROOT / crate / "src").rglob("*.rs"):
-            if re.search(r"\brustix::|\benter_kernel\b", path.read_text()):
-                found.add(str(path.relative_to(ROOT / "runtime/sys/src")).split("/")[0])
-    assert found == {"arch", "deadline.rs", "kernel", "time.rs"}
+    """`kernel` takes only types from rustix, and `time.rs` the vDSO's clock. A worker and the
+    thread that waits for it ask the filters themselves."""
+    paths = files_with(r"\brustix::|\benter_kernel\b", set(CRATES) - WITH_STD)
+    found = {path.removeprefix("runtime/sys/src/").split("/")[0] for path in paths}
+    assert found == {"arch", "deadline.rs", "gate.rs", "kernel", "time.rs", "worker.rs"}

@@ -9,10 +9,10 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
+use aio::cufile::Handle;
 use interpose::{Intercepted, Loaded, Name};
 use logfile::Counter;
-use recorder::calls::cufile::Handle;
-use recorder::calls::request::peek::{Raw, peek};
+use sys::peek::{Raw, peek};
 use sys::registry::Registry;
 
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize) -> isize;

@@ -1,6 +1,6 @@
 //! cuFile's structures and constants. A test compares them with the headers of CUDA 12 and 13.
 
-use recorder::calls::request::peek::Raw;
+use sys::peek::Raw;
 
 /// `CU_FILE_HANDLE_TYPE_OPAQUE_FD`.
 pub const OPAQUE_FD: u32 = 1;

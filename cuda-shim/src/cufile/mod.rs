@@ -7,15 +7,15 @@ mod queued;
 use core::ffi::c_int;
 use core::ptr::with_exposed_provenance as pointer;
 
+use aio::cufile::{Handle, Transfer};
 use interpose::{Intercepted, Table, routes};
 use logfile::Direction::{self, Read, Write};
 use logfile::{Counter, Layer, Operation};
-use recorder::calls::cufile::{Handle, Transfer};
 use recorder::calls::handle::{Effect, File, Timed};
-use recorder::calls::request::peek::peek;
 use recorder::calls::transfer::is_aligned;
 use recorder::{calls, process};
 use sys::clock::Span;
+use sys::peek::peek;
 use sys::{arch, keeping_errno, thread};
 
 use self::layouts::{Description, OPAQUE_FD, Part};

@@ -2,13 +2,13 @@
 
 use core::ptr::with_exposed_provenance as pointer;
 
+use aio::cufile::stream::{self, Arguments, Queue};
+use aio::cufile::{End, Handle, Transfer, batch};
 use interpose::Intercepted;
 use logfile::{Counter, Direction, Operation};
-use recorder::calls::cufile::stream::{self, Arguments, Queue};
-use recorder::calls::cufile::{End, Handle, Transfer, batch};
 use recorder::calls::handle::Effect;
-use recorder::calls::request::peek::peek;
 use recorder::calls::transfer::is_aligned;
+use sys::peek::peek;
 use sys::registry::Registry;
 use sys::{clock, errno, set_errno, thread};
 

@@ -3,8 +3,8 @@
 
 use core::ffi::{CStr, c_int, c_long};
 
+use aio::linux::{collect, created, destroying, reap, submit};
 use interpose::{Table, typed_routes};
-use recorder::calls::request::linux::{collect, created, destroying, reap, submit};
 
 const MARKS: &[&CStr] = &[c"io_queue_init", c"io_queue_run", c"io_submit", c"io_getevents"];
 

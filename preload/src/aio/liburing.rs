@@ -3,12 +3,12 @@
 
 use core::ffi::{c_int, c_uint};
 
-use interpose::{Table, typed_routes};
-use recorder::calls::request::uring::library::{
+use aio::uring::library::{
     Library, created, ending, registered, registering, resizing, submitting, unregistering,
     waiting, waiting_until,
 };
-use recorder::calls::request::uring::{self, enter, register};
+use aio::uring::{self, enter, register};
+use interpose::{Table, typed_routes};
 
 type Ring = *const Library;
 

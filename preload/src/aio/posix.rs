@@ -2,11 +2,9 @@
 
 use core::ffi::{c_int, c_void};
 
+use aio::posix::{Block, Hooked, Purpose, collect, collect_list, settle, submit, submit_list};
 use interpose::{Intercepted, Loaded, Name, Table, typed_routes};
 use logfile::Direction::{Read, Write};
-use recorder::calls::request::posix::{
-    Block, Hooked, Purpose, collect, collect_list, settle, submit, submit_list,
-};
 
 type List = *const *const Block;
 

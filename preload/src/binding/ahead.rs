@@ -7,7 +7,7 @@ use core::ffi::{CStr, c_char, c_int, c_long};
 use interpose::{Intercepted, LinkMap, Name, Object, Table, routes};
 use libc::*;
 use logfile::Layer;
-use recorder::calls::foreign::{copied_ahead, is_served_ahead, open_ahead};
+use recorder::calls::ahead::{copied_ahead, is_served_ahead, open_ahead};
 use recorder::calls::open::Request;
 
 use super::direct::{int, long};

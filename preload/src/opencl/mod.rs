@@ -11,8 +11,8 @@ use interpose::{Intercepted, Name, Table, routes};
 use logfile::{Activity, Layer, Operation};
 use recorder::calls::device::{Device, Event, Fate};
 use recorder::calls::handle::Timed;
-use recorder::calls::request::peek::{Raw, peek};
 use recorder::process;
+use sys::peek::{Raw, peek};
 use sys::{keeping_errno, thread};
 
 use self::copy::Size::{Bytes, Region};

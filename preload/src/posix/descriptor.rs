@@ -5,11 +5,19 @@ use core::ffi::{c_int, c_uint, c_ulong};
 use interpose::hook;
 use libc::{msghdr, off_t, ssize_t};
 use logfile::{Counter, Layer};
+use recorder::calls::Outcome;
 use recorder::calls::meta::{self, on_descriptor};
 use recorder::calls::open::{self as record, duplicate, forget, forget_range, set_appends};
 
 const FICLONE: c_uint = 0x4004_9409;
 const FICLONERANGE: c_uint = 0x4020_940d;
+
+/// Follows a call that closes `fd`, which may be a ring's.
+#[inline(always)]
+pub fn closing<R: Outcome>(fd: c_int, real: impl FnOnce() -> R) -> R {
+    aio::uring::closing(fd);
+    record::close(fd, Layer::POSIX, real)
+}
 
 /// Follows a `close_range`.
 pub fn closing_range<R>(first: c_uint, last: c_uint, flags: c_uint, real: impl FnOnce() -> R) -> R {
@@ -82,11 +90,11 @@ unsafe fn each_passed(message: *const msghdr, mut visit: impl FnMut(c_int)) {
 
 hook! {
     fn close | __close (fd: c_int) -> c_int {
-        record::close(fd, Layer::POSIX, || real(fd))
+        closing(fd, || real(fd))
     }
 
     fn posix_close(fd: c_int, flags: c_int) -> c_int {
-        record::close(fd, Layer::POSIX, || real(fd, flags))
+        closing(fd, || real(fd, flags))
     }
 
     fn close_range(first: c_uint, last: c_uint, flags: c_uint) -> c_int {

@@ -8,7 +8,7 @@ use logfile::Counter::Listings;
 use logfile::{Layer, Operation};
 use recorder::calls::Call;
 use recorder::calls::meta::{on_descriptor, on_path};
-use recorder::calls::open::{Request, close, open};
+use recorder::calls::open::{Request, open};
 use recorder::calls::path::{change_folder, stop_caching_working_folder};
 
 const FTW_CHDIR: c_int = 4;
@@ -29,7 +29,7 @@ hook! {
     }
 
     fn closedir(folder: *mut DIR) -> c_int {
-        close(if folder.is_null() { -1 } else { dirfd(folder) }, Layer::POSIX, || real(folder))
+        super::descriptor::closing(if folder.is_null() { -1 } else { dirfd(folder) }, || real(folder))
     }
 
     fn readdir | readdir64 (folder: *mut DIR) -> *mut c_void {

@@ -3,6 +3,7 @@
 
 use core::ffi::{c_char, c_int, c_uint, c_void};
 
+use aio::uring;
 use interpose::{Table, hook, typed_routes};
 use libc::{off_t, size_t, ssize_t};
 use logfile::Counter::{
@@ -10,7 +11,6 @@ use logfile::Counter::{
 };
 use logfile::Layer;
 use recorder::calls::meta::{self, on_descriptor, on_path, sync};
-use recorder::calls::request::uring;
 use recorder::calls::{ErrorNumber, Outcome, is_in_call};
 
 type Text = *const c_char;

@@ -6,7 +6,7 @@ use core::ffi::{c_char, c_int};
 use interpose::{Name, Table, hook, typed_routes};
 use libc::{O_CREAT, O_TRUNC, O_WRONLY, RESOLVE_IN_ROOT, mode_t};
 use recorder::calls::open::{self as record, Request};
-use recorder::calls::request::peek;
+use sys::peek;
 
 /// Counts an open that returns a descriptor.
 ///

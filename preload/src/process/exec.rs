@@ -3,7 +3,8 @@
 use core::ffi::{c_char, c_int};
 
 use interpose::{hook, jump, real};
-use recorder::calls::exec::{self, Program, current_environment};
+use job::program::Program;
+use recorder::calls::exec::{self, current_environment};
 use sys::signal_stack::with_room;
 
 use super::{Strings, settle};

@@ -99,6 +99,7 @@ extern "C" fn at_exit() {
     with_room(|| {
         crate::stdio::settle_at_exit();
         crate::hdf5::settle();
+        aio::settle_all();
         calls::exiting();
     });
 }
@@ -107,6 +108,7 @@ extern "C" fn at_exit() {
 fn settle() {
     crate::stdio::settle_before_end();
     crate::hdf5::settle();
+    aio::settle_all();
 }
 
 extern "C" fn at_quick_exit() {

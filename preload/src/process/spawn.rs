@@ -4,8 +4,9 @@ use core::ffi::{c_char, c_int, c_void};
 use core::ptr;
 
 use interpose::{Real, Table, detour, hook, typed_routes};
+use job::program::Program;
 use libc::{FILE, pid_t};
-use recorder::calls::exec::{self, Program};
+use recorder::calls::exec::{self};
 use recorder::calls::open::{forget, forget_range, share_all};
 use recorder::calls::{self, Outcome};
 use recorder::process;

@@ -102,7 +102,7 @@ hook! {
 
     fn fclose | pclose | endmntent (stream: *mut FILE) -> c_int {
         forget_foreign(stream);
-        stream::close(stream, || real(stream))
+        stream::close(stream, aio::uring::closing, || real(stream))
     }
 
     fn fflush(stream: *mut FILE) -> c_int {

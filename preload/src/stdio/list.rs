@@ -7,9 +7,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use interpose::real;
 use libc::FILE;
 use logfile::Gap;
-use recorder::calls::request::peek;
 use recorder::calls::stream::{self, File};
 use recorder::process;
+use sys::peek;
 
 /// A list that seems longer than this has been changed into a circle under its reader.
 const MOST_STREAMS: usize = 1 << 20;

@@ -22,6 +22,7 @@ pub mod mounts;
 pub mod naming;
 #[forbid(unsafe_code)]
 mod partial;
+pub mod program;
 pub mod settings;
 #[forbid(unsafe_code)]
 pub mod state;

@@ -9,13 +9,12 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use job::JobState;
 use sys::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
-use sys::gate;
 use sys::hint::usually;
 use sys::kernel::fd::BorrowedFd;
 use sys::kernel::fs;
 use sys::kernel::io::Errno;
 use sys::kernel::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
-use sys::{arch, memory};
+use sys::{arch, gate, memory};
 
 use super::layout::{Header, Link, Plain, Ref, Text, flag};
 

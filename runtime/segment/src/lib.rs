@@ -14,12 +14,14 @@ pub mod arena;
 pub mod decode;
 #[forbid(unsafe_code)]
 pub mod device;
+mod inherited;
 pub mod last_folder;
 pub mod layout;
 #[forbid(unsafe_code)]
 pub mod links;
 pub mod name_index;
 pub mod names;
+pub mod rules;
 #[forbid(unsafe_code)]
 pub mod shapes;
 mod single;

@@ -2,30 +2,11 @@
 //! whether it is excluded, and stores a folder's name once for all its files. The module `links`
 //! follows symbolic links in it.
 
-use alloc::vec::Vec;
 use core::num::NonZeroU64;
 
 use super::arena::{Arena, Slab};
 use super::layout::{Node, Ref, U8, rule};
-use super::links::{self, Origin, Question, Trust};
 
-/// Folders whose files are the system's, not the job's.
-const SYSTEM_FOLDERS: [&str; 14] = [
-    "/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/proc", "/run",
-    "/sbin", "/sys", "/usr", "/var",
-];
-/// Folders inside those that do hold jobs' data. On image-based systems `/home` leads to `/var/home`.
-const DATA_FOLDERS: [&str; 3] = ["/var/home", "/var/tmp", "/var/opt/cray/dws/mounts"];
-/// Names that lead to some other file.
-const ALIASES: [&str; 7] = [
-    "/dev/fd",
-    "/dev/stdin",
-    "/dev/stdout",
-    "/dev/stderr",
-    "/proc/self/cwd",
-    "/proc/self/fd",
-    "/proc/self/root",
-];
 /// How MPI, OpenMP, NCCL, 3FS, PyTorch, Python and libc begin the names of their shared memory in `/dev/shm`.
 const RUNTIME_MEMORY: [&str; 15] = [
     "__KMP_REGISTERED_LIB_",
@@ -100,16 +81,6 @@ pub enum Grow {
     Always,
 }
 
-/// The folders that count, and those that do not, besides the built-in ones.
-pub struct Rules<'a> {
-    /// Those that the user includes.
-    pub include: &'a [Vec<u8>],
-    /// Those that the user excludes.
-    pub exclude: &'a [Vec<u8>],
-    /// Those in which MPI keeps its own files, which it names as they are given here.
-    pub runtime: &'a [Vec<u8>],
-}
-
 /// A shard's way to the tree.
 #[derive(Clone, Copy)]
 pub struct Names<'a> {
@@ -120,55 +91,6 @@ pub struct Names<'a> {
 }
 
 impl<'a> Names<'a> {
-    /// Makes the root, and a node for each rule. The user's come last, and so win a tie.
-    pub fn plant(self, rules: &Rules<'_>) -> Option<()> {
-        let Rules { include, exclude, runtime } = *rules;
-        let header = self.arena.header();
-        header.root.set(self.slab.take(self.arena, 0)?.0);
-        let (at, excluded) = self.slab.take::<Node>(self.arena, 0)?;
-        excluded.flags.set(rule::EXCLUDED);
-        header.excluded.set(at);
-
-        let mut rules = Vec::new();
-        rules.extend(SYSTEM_FOLDERS.map(|path| (path.as_bytes(), rule::EXCLUDED, Origin::BuiltIn)));
-        rules.extend(DATA_FOLDERS.map(|path| (path.as_bytes(), 0, Origin::BuiltIn)));
-        rules.extend(
-            exclude.iter().chain(runtime).map(|path| (&path[..], rule::EXCLUDED, Origin::User)),
-        );
-        rules.extend(include.iter().map(|path| (&path[..], 0, Origin::User)));
-        let alias = rule::EXCLUDED | rule::ALIAS;
-        rules.extend(ALIASES.map(|path| (path.as_bytes(), alias, Origin::Kernel)));
-        let plant = |path: &[u8]| self.node(self.walk(self.root()?, path, Grow::Always));
-        // Outer rules first, since a node takes its parent's flags when it is made.
-        let depths: Vec<_> = rules.iter().map(|it| components(it.0).count()).collect();
-        for depth in 0..=*depths.iter().max()? {
-            for (&(path, flags, origin), _) in rules.iter().zip(&depths).filter(|it| *it.1 == depth)
-            {
-                let node = plant(path)?;
-                node.flags.set(flags);
-                node.set_origin(origin);
-            }
-        }
-        let shm = plant(b"/dev/shm")?;
-        shm.flags.set(shm.flags.get() | rule::SHARED_MEMORY);
-        [plant(b"/dev")?, shm].iter().for_each(|node| node.set_fixed());
-        [plant(b"/proc")?, plant(b"/sys")?].iter().for_each(|node| node.set_origin(Origin::Kernel));
-
-        // A rule that is given by a link's name holds for the true name too.
-        for (count, rules) in header.rules.iter().zip([include, exclude]) {
-            count.set(rules.len().min(u16::MAX.into()) as u16);
-        }
-        let mut buffer = Vec::new();
-        for path in exclude.iter().chain(include) {
-            buffer.resize(2 * libc::PATH_MAX as usize, 0);
-            let (start, grow, trust) = (self.root()?, Grow::Always, Trust::Untried);
-            let from = libc::AT_FDCWD;
-            let question = Question { from, start, has_moved: false, path, file: 0, grow, trust };
-            self.links().ask(&question, &mut buffer);
-        }
-        Some(())
-    }
-
     /// The place `/`.
     #[inline]
     pub fn root(self) -> Option<Place> {
@@ -210,36 +132,6 @@ impl<'a> Names<'a> {
             };
         }
         place
-    }
-
-    /// The place in this segment of `place` in `theirs`, the segment of a parent process.
-    pub fn adopt(self, theirs: &Arena, place: Place) -> Option<Place> {
-        if theirs.header().excluded.get()? == place.node() {
-            return self.excluded();
-        }
-        let up = |&at: &Ref<Node>| theirs.get(at)?.parent.get();
-        let ancestors = || core::iter::successors(Some(place.node()), up);
-        let mut ours = self.root()?;
-        let counts = !theirs.get(place.node())?.is_excluded();
-        for height in (0..ancestors().count() - 1).rev() {
-            let at = ancestors().nth(height)?;
-            // A link that the parent has followed may have brought in a part of an excluded folder.
-            let is_wanted = counts && self.rules(ours) & rule::EXCLUDED != 0;
-            let grow = if is_wanted { Grow::Always } else { Grow::IfRoom };
-            ours = self.step(ours, name_of(theirs, at)?, grow, height == 0 && place.below() == 0);
-            if self.node(ours).is_some_and(Node::is_excluded) && !theirs.get(at)?.is_excluded() {
-                links::lift(self, ours);
-            }
-        }
-        ours = ours.down(place.below());
-        if let Some(node) = self.node(ours).filter(|node| node.block.get() == 0) {
-            let original = theirs.get(place.node())?;
-            node.kind.set(node.kind.get().max(original.kind.get()));
-            node.block.set(original.block.get());
-            let lustre = original.flags.get() & (rule::LOOK_WANTED | rule::DEVICE);
-            node.flags.set(node.flags.get() & !rule::DEVICE | lustre);
-        }
-        Some(ours)
     }
 
     /// The place called `name` beside one that has a node. It is excluded if that one is.

@@ -21,9 +21,11 @@ pub mod hint;
 pub mod ids;
 pub mod isolated;
 pub mod kernel;
+pub mod kernel_totals;
 pub mod memory;
 #[cfg(feature = "models")]
 pub mod model;
+pub mod peek;
 mod procfs;
 pub mod registry;
 pub mod seccomp;

@@ -6,6 +6,7 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::arch;
+
 #[cfg(not(feature = "models"))]
 use super::arch::thread_block;
 #[cfg(feature = "models")]

@@ -69,6 +69,6 @@ impl JobStats {
 
     /// Sets the dump beside a log.
     pub fn compare(&self, profile: &Profile, analysis: &Analysis) -> Comparison<'_> {
-        Comparison::of(&self.dump, &self.ids, profile, analysis)
+        self.dump.compare(&self.ids, profile, analysis)
     }
 }

@@ -15,10 +15,9 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use libc::Elf64_Phdr;
 use recorder::process::unseen;
-use sys::gate;
 use sys::kernel::fs::{self, Mode, OFlags};
 use sys::kernel::io;
-use sys::memory;
+use sys::{gate, memory};
 
 use super::{Strings, exit_now};
 

@@ -20,7 +20,6 @@ pub fn close<R: Outcome>(fd: c_int, layer: Layer, real: impl FnOnce() -> R) -> R
     if rarely(fd == 2) {
         process::before_stderr_closes();
     }
-    super::request::uring::closing(fd);
     let Some((call, account)) = Routine::on(fd, layer).and_then(|call| call.closing(fd)) else {
         rare();
         let call = Closing::begin(fd, layer);

@@ -6,12 +6,10 @@ use alloc::vec::Vec;
 use core::ffi::c_long;
 
 use logfile::Layer;
-use sys::ids;
+use sys::peek::{self, Reader};
 use sys::seccomp::{self, Filter, Instruction, Outlook};
-use sys::seccomp_env;
-use sys::{dir, isolated};
+use sys::{dir, ids, isolated, seccomp_env};
 
-use super::request::peek::{self, Reader};
 use super::{Call, path};
 use crate::process::{self, confined};
 use crate::shard::Shard;

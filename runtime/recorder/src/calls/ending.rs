@@ -1,6 +1,5 @@
 //! Calls that end an image, or that leave a hook for good.
 
-use super::request::settle_all;
 use super::reuse;
 use crate::descriptors::headroom::Headroom;
 use crate::process::{self, end};
@@ -9,7 +8,6 @@ use crate::shard::{self, Shard};
 /// To be called last before the process exits.
 pub fn exiting() {
     reuse::ending();
-    settle_all();
     end::end(false, || Headroom::make(true), shard::calls_in_flight);
 }
 
@@ -17,7 +15,6 @@ pub fn exiting() {
 /// fails. This may be the job's last process, and its next image may not be profiled, so the counts
 /// are first sent on their way. One that `is_retry` leaves them in the spool, which costs little.
 pub fn leaving<R>(is_retry: bool, real: impl FnOnce() -> R) -> R {
-    settle_all();
     process::share_all();
     let abandoned = if is_retry {
         end::step_aside();

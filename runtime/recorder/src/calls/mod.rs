@@ -5,17 +5,16 @@
 //! cancelled in it, or a signal handler may jump out of it or fork in it. There is no lock, no
 //! allocator, and no large buffer on the stack.
 
+pub mod ahead;
 mod array;
 mod call;
 mod close;
 pub mod confine;
-pub mod cufile;
-pub mod deferred;
 pub mod device;
 mod ending;
 pub mod exec;
 mod fileless;
-pub mod foreign;
+mod foreign;
 pub mod handle;
 mod lustre;
 pub mod meta;
@@ -25,7 +24,6 @@ pub mod request;
 mod reuse;
 pub mod stream;
 pub mod transfer;
-pub mod usrbio;
 
 use core::ffi::c_int;
 

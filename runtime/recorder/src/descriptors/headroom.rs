@@ -2,10 +2,9 @@
 
 use core::ffi::c_int;
 
-use sys::attributes;
-use sys::gate;
 use sys::kernel::fs::{self, FileType, Mode, OFlags};
 use sys::kernel::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sys::{attributes, gate};
 
 /// The most descriptors that ending holds at once.
 const NEEDED: usize = 12;

@@ -15,11 +15,11 @@ use logfile::Rank;
 use once_cell::race::OnceBox;
 use secrets::Secrets;
 use segment::layout::{Header, flag};
-use segment::names::Rules;
+use segment::rules::Rules;
 use sys::clock::{self, Anchor};
+use sys::kernel_totals::KernelTotals;
 use sys::{isolated, thread};
 
-use super::kernel::KernelTotals;
 use super::means::Means;
 use super::root::move_root_to_wiped_page;
 

@@ -17,13 +17,11 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use delivery::spool::{Member, Outcome, Scope, recover};
 use sys::dir::{self, Dir, File};
-use sys::gate;
-use sys::ids;
 use sys::kernel::fs::{self, OFlags};
 use sys::kernel::mm::{self, MapFlags};
 use sys::kernel::process::getppid;
 use sys::time::{self, ClockId};
-use sys::{isolated, memory, seccomp, thread};
+use sys::{gate, ids, isolated, memory, seccomp, thread};
 
 use super::Context;
 use super::means::Means;

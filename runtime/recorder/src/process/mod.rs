@@ -14,7 +14,6 @@ mod gap;
 mod guest;
 mod handover;
 mod joining;
-mod kernel;
 mod late;
 mod leaving;
 mod means;
@@ -36,7 +35,6 @@ pub use end::{has_other_threads, is_futile_retry, note_failed_exec, outlives_oth
 pub use gap::admit_gap;
 pub use guest::{is_guest, vfork_parent, vforking};
 pub use handover::{Ending, Handover, begin_membership_check};
-pub use kernel::KernelTotals;
 pub(crate) use late::note_late_call;
 pub use means::Means;
 pub use notice::{before_stderr_closes, report_panic};

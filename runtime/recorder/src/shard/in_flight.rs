@@ -9,8 +9,7 @@ use segment::arena::Slab;
 use segment::layout::{Note, rule};
 use segment::names::{Names, Place};
 use sys::clock::{Anchor, Ticks};
-use sys::ids;
-use sys::thread;
+use sys::{ids, thread};
 
 use super::{Busy, Shard};
 use crate::process::end::InFlight;

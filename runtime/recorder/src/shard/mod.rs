@@ -25,10 +25,8 @@ use segment::trace::{Subject, Tracer};
 use sys::atomic::compiler_fence;
 use sys::clock::Ticks;
 use sys::hint::{rarely, usually};
-use sys::ids;
-use sys::signal_stack;
 use sys::slot::Slot;
-use sys::{arch, memory, thread};
+use sys::{arch, ids, memory, signal_stack, thread};
 
 use crate::process::{self, Process};
 pub use binding::{Binding, Bindings, Bound, Entry, Held, LastStream, Way};

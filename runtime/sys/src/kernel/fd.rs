@@ -2,11 +2,10 @@
 
 use core::mem::ManuallyDrop;
 
+pub use rustix::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use rustix::io::Result;
 
 use crate::thread;
-
-pub use rustix::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 /// An open file of the library's own. The isolated stack knows of it, and closes it if its owner is lost.
 #[derive(Debug)]

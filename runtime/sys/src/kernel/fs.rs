@@ -5,17 +5,17 @@ use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
+pub use rustix::fs::{
+    Access, AtFlags, CWD, FallocateFlags, FileType, FlockOperation, Mode, OFlags, RenameFlags,
+    ResolveFlags, SeekFrom, Stat, StatFs, Statx, StatxAttributes, StatxFlags, Timespec, Timestamps,
+    UTIME_NOW, major, makedev, minor,
+};
 use rustix::path::Arg;
 
 use super::call::filled;
 use super::fd::{AsFd, OwnedFd, raw};
 use super::io::{Errno, Result};
 use crate::seccomp;
-pub use rustix::fs::{
-    Access, AtFlags, CWD, FallocateFlags, FileType, FlockOperation, Mode, OFlags, RenameFlags,
-    ResolveFlags, SeekFrom, Stat, StatFs, Statx, StatxAttributes, StatxFlags, Timespec, Timestamps,
-    UTIME_NOW, major, makedev, minor,
-};
 
 /// Declares calls that return nothing, by their arguments as the kernel takes them.
 macro_rules! plain {

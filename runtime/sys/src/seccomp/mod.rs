@@ -13,9 +13,8 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-pub use bpf::Instruction;
-
 use super::{arch, thread};
+pub use bpf::Instruction;
 
 /// Stands for a descriptor that the library has yet to open, in a question about a call.
 pub const SOME_FD: usize = 61;

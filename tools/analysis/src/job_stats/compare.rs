@@ -8,7 +8,6 @@ use logfile::{Job, Profile, WallTime};
 use super::dump::{Dump, Entry, Kind, Overlap, Target, Usage};
 use super::ids::{self, Found};
 use super::ours::{self, Call, Ours, Served};
-use super::remarks;
 use crate::{Analysis, TargetLoad};
 
 /// The servers' view of one job.
@@ -79,9 +78,13 @@ pub struct Row<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    /// Finds a log's job, by the starts of its `ids` if any are given, and the jobs that used the
-    /// same targets.
-    pub fn of(dump: &'a Dump, ids: &[Vec<u8>], profile: &Profile, analysis: &Analysis) -> Self {
+    /// The figures of both sides, with no remark but on how the job was found.
+    pub(super) fn of(
+        dump: &'a Dump,
+        ids: &[Vec<u8>],
+        profile: &Profile,
+        analysis: &Analysis,
+    ) -> Self {
         let Found { is_ours, remark } = super::ids::find(&dump.ids, &profile.job, ids);
         let own_usage = |target: &Target| {
             let mut entries = own(target, &is_ours).peekable();
@@ -139,7 +142,7 @@ impl<'a> Comparison<'a> {
         let mut ids: Vec<_> = ids.map(|(id, _)| &id[..]).collect();
         ids.sort_unstable();
         let (absence, doubt) = if ids.is_empty() { (remark, None) } else { (None, remark) };
-        let mut comparison = Comparison {
+        Comparison {
             ids,
             ours,
             theirs: targets.iter().filter_map(|of| of.theirs).sum(),
@@ -147,13 +150,11 @@ impl<'a> Comparison<'a> {
             targets,
             mounts,
             absence,
-            remarks: Vec::new(),
+            remarks: Vec::from_iter(doubt),
             dump,
             job: profile.job.clone(),
             is_ours,
-        };
-        comparison.remarks = doubt.into_iter().chain(remarks::of(&comparison, analysis)).collect();
-        comparison
+        }
     }
 
     /// The servers' count of one kind of call, if the dump has a target that would count it.

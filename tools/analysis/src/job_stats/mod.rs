@@ -14,7 +14,25 @@ mod parser;
 mod remarks;
 mod syntax;
 
+use logfile::Profile;
+
+use crate::Analysis;
 pub use compare::{Comparison, Neighbour, Row, SharedTarget};
 pub use dump::{Dump, Kind, Overlap, Usage};
 pub use ours::CALLS;
 pub use parser::Parser;
+
+impl Dump {
+    /// Finds a log's job, by the starts of its `ids` if any are given, and the jobs that used the
+    /// same targets.
+    pub fn compare(
+        &self,
+        ids: &[Vec<u8>],
+        profile: &Profile,
+        analysis: &Analysis,
+    ) -> Comparison<'_> {
+        let mut comparison = Comparison::of(self, ids, profile, analysis);
+        comparison.remarks.extend(remarks::of(&comparison, analysis));
+        comparison
+    }
+}

@@ -12,7 +12,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use delivery::spool::{self, Spool};
-use recorder::process::KernelTotals;
+use sys::kernel_totals::KernelTotals;
 
 use crate::session::{Session, preload};
 use crate::srun::helper_step::HelperStep;

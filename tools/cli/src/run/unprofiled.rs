@@ -11,11 +11,11 @@ use std::{env, fs};
 use base::console;
 use delivery::log_folder;
 use delivery::spool::Label;
+use job::program::{Caller, Program};
 use job::settings::{Environment, Settings};
 use job::{Destination, Partial};
 use logfile::{Counter, Counters, Gap, KilledProcess, Layer, Profile, WallTime};
-use recorder::calls::exec::Program;
-use recorder::process::KernelTotals;
+use sys::kernel_totals::KernelTotals;
 
 use crate::child;
 
@@ -26,7 +26,7 @@ const STAND_IN: &str = "iolens_stand_in";
 /// arguments does and then becomes it. So there is a job, and the program's children are all in it.
 pub fn command(program: &OsStr) -> Command {
     let name = CString::new(program.as_bytes()).unwrap_or_default();
-    if !Program::Named(name.as_ptr()).inspect(None).is_some_and(|it| it.is_unprofiled) {
+    if !Program::Named(name.as_ptr()).inspect(Caller::OUTSIDE).is_some_and(|it| it.is_unprofiled) {
         return Command::new(program);
     }
     let mut command = Command::new("/proc/self/exe");

@@ -11,7 +11,7 @@ mod watched;
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -19,9 +19,9 @@ use anyhow::Result;
 use base::console;
 use delivery::log_folder::{Failure, Occasion};
 use delivery::spool::{self, Outcome, Scope, Spool, Watch};
+use job::settings::{Environment, Settings};
 
 use crate::{recover, stop};
-use job::settings::{Environment, Settings};
 use lifeline::Lifeline;
 use source::Source;
 use watched::Watched;
@@ -77,7 +77,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let settings = Settings::read(&Environment::current());
     let root = env::var_os("IOLENS_SYSTEM_ROOT").filter(|root| !root.is_empty()).map(PathBuf::from);
     let root = args.root.clone().or(root).unwrap_or("/".into());
-    let (spools, (sources, succeeded)) = (Spool::candidates(&settings), source::open(&root));
+    let (spools, (sources, succeeded)) = (Spool::candidates(&settings), open_sources(&root));
     let (save_every, jobs) = (Duration::from_secs(args.save_every.into()), BTreeMap::new());
     let mut helper =
         Helper { settings, spools, run: args.run, save_every, sources, jobs, succeeded };
@@ -215,4 +215,11 @@ impl Helper {
             self.succeeded = false;
         }
     }
+}
+
+/// The sources of the node whose `/proc` and `/sys` lie in `root`, and whether all could be opened.
+fn open_sources(root: &Path) -> (Vec<Box<dyn Source>>, bool) {
+    let gpus = gpu::open().inspect_err(|error| console::warn(format_args!("{error:#}")));
+    let are_all_open = gpus.is_ok();
+    (gpus.ok().flatten().into_iter().chain([node::open(root)]).collect(), are_all_open)
 }

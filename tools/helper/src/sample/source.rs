@@ -1,12 +1,7 @@
-//! What the helper samples. To add a source, implement [`Source`] and list it in [`open`].
+//! What the helper samples. To add a source, implement [`Source`] and list it in `open_sources`.
 
-use std::path::Path;
-
-use base::console;
 use delivery::spool::LiveProcess;
 use logfile::{Profile, WallTime};
-
-use super::{gpu, node};
 
 /// A job with running processes, in one round.
 pub struct Turn {
@@ -31,11 +26,4 @@ pub trait Source {
     fn take(&mut self, key: u64, profile: &mut Profile) -> bool;
     /// Drops all that it knows of a job.
     fn forget(&mut self, key: u64);
-}
-
-/// The sources of the node whose `/proc` and `/sys` lie in `root`, and whether all could be opened.
-pub fn open(root: &Path) -> (Vec<Box<dyn Source>>, bool) {
-    let gpus = gpu::open().inspect_err(|error| console::warn(format_args!("{error:#}")));
-    let are_all_open = gpus.is_ok();
-    (gpus.ok().flatten().into_iter().chain([node::open(root)]).collect(), are_all_open)
 }

@@ -6,9 +6,8 @@ use core::ffi::{CStr, c_char};
 use core::ops::Range;
 
 use sys::memory::Mapping;
-use sys::seccomp_env;
+use sys::{peek, seccomp_env};
 
-use crate::calls::request::peek;
 use crate::process::{self, Context};
 
 /// A null-terminated array of C strings.
@@ -187,20 +186,5 @@ pub fn passing_filters<R>(entries: Strings, start: impl FnOnce(Strings) -> R) ->
     match lacking {
         Some((filters, variables)) => variables.with(filters, start),
         None => start(entries),
-    }
-}
-
-/// The value of this process's `PATH`.
-///
-/// # Safety
-/// No thread may change the environment while it is in use, as with `getenv`.
-pub unsafe fn search_path<'a>() -> Option<&'a [u8]> {
-    let entries = Some(super::current_environment()).filter(|entries| !entries.is_null())?;
-    // SAFETY: `environ` is a null-terminated array of C strings.
-    unsafe {
-        let entries = (0..).map(|index| *entries.add(index)).take_while(|entry| !entry.is_null());
-        entries
-            .map(|entry| CStr::from_ptr(entry))
-            .find_map(|it| it.to_bytes().strip_prefix(b"PATH="))
     }
 }

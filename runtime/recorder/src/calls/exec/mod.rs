@@ -1,19 +1,17 @@
 //! Calls that start a program. They foresee whether it will load the library, so that the log can
 //! say if it does not. A `vfork` child or a signal handler may make them.
 
-mod elf;
 mod environment;
-mod program;
 
 use core::ffi::c_int;
 
+use job::program::{Caller, Program, Prospect};
 use sys::seccomp_env;
 
 use super::ending;
 use crate::process::{self, Context, confined, successor, unseen};
 pub use environment::Strings;
 use environment::{Variables, passing_filters};
-pub use program::{Program, Prospect};
 
 fn context() -> Option<&'static Context> {
     process::context().filter(|context| context.takes_part)
@@ -24,7 +22,11 @@ fn foresee(context: &Context, program: Program, variables: &Variables) -> Option
     if variables.drop_library(context) {
         return Some(Prospect { is_unprofiled: true, ..program.find()? });
     }
-    program.inspect(context.joined().map(|member| member.state))
+    program.inspect(Caller {
+        job: context.joined().map(|member| member.state),
+        root: context.origin.job.root,
+        is_vforked: || process::vfork_parent().is_some(),
+    })
 }
 
 /// Follows `real`, which replaces the image with `program` and returns only if it fails. It is

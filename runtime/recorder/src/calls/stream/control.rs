@@ -92,15 +92,20 @@ pub unsafe fn seek(stream: *mut FILE, target: Option<u64>, real: impl FnOnce() -
     result
 }
 
-/// Counts `real`, which closes the stream.
+/// Counts `real`, which closes the stream. `announce` is first told of its descriptor.
 ///
 /// # Safety
 /// The stream must be null or open.
-pub unsafe fn close<R: Outcome>(stream: *mut FILE, real: impl FnOnce() -> R) -> R {
+pub unsafe fn close<R: Outcome>(
+    stream: *mut FILE,
+    announce: impl FnOnce(c_int),
+    real: impl FnOnce() -> R,
+) -> R {
     // SAFETY: the caller's promise.
     let Some((_, fd)) = (unsafe { File::of(stream) }) else { return real() };
     // SAFETY: as above.
     unsafe { settle_finally(stream) };
     closing(fd);
+    announce(fd);
     open::close(fd, Layer::STDIO, real)
 }

@@ -4,11 +4,13 @@ use core::ffi::c_int;
 
 use logfile::Counter;
 use logfile::Direction::{Read, Write};
+use recorder::calls::open::forget;
+use recorder::calls::request::{Request, Target, Work};
+use sys::peek;
 
 use super::abi::*;
-use super::files::{Slots, Target};
-use crate::calls::request::{Buffers, Request, Work, peek};
-use crate::descriptors::forget;
+use super::files::Slots;
+use crate::buffers::Buffers;
 
 /// What else a request's completion means, beside a count on its file.
 #[derive(Clone, Copy)]

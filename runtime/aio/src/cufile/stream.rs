@@ -12,10 +12,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use logfile::Direction;
 use segment::tally::MEMORY_ALIGNMENT;
 use sys::clock::Ticks;
+use sys::peek::{Raw, peek};
 use sys::registry::{Entry, Registry};
 
 use super::{Carrier, End, Handle, Request, Transfer};
-use crate::calls::request::peek::{Raw, peek};
 
 /// A stream.
 #[derive(Clone, Copy, PartialEq, Eq)]

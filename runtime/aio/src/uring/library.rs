@@ -6,14 +6,16 @@
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
+use recorder::calls::open::forget;
+use recorder::process;
+use sys::peek;
+
 use super::abi::FEAT_EXT_ARG;
 pub use super::abi::Library;
 use super::memory::{Shape, View};
 use super::ring::Ring;
 use super::{Name, RINGS};
-use crate::calls::request::peek;
-use crate::calls::request::queues::Held;
-use crate::{descriptors, process};
+use crate::queues::Held;
 
 unsafe fn name(library: *const Library) -> Name {
     // SAFETY: every liburing's struct starts with this field.
@@ -81,7 +83,7 @@ pub unsafe fn created(library: *const Library, result: c_int) -> c_int {
             return result;
         }
         name.vacate();
-        adopt(name, library).inspect(|ring| descriptors::forget(ring.fd.load(Relaxed)));
+        adopt(name, library).inspect(|ring| forget(ring.fd.load(Relaxed)));
     }
     result
 }

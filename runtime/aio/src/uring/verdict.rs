@@ -5,9 +5,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::Counter;
-
-use crate::calls;
-use crate::process;
+use recorder::{calls, process};
 
 const CLEAR: usize = 0;
 const UNSEEN: usize = 1;

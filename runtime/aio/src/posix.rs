@@ -6,11 +6,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicU64, fence};
 
 use logfile::{Counter, Direction};
+use recorder::calls::request::{Request, Work};
+use recorder::calls::transfer::{Position, is_aligned};
+use sys::peek::{Raw, peek};
 use sys::registry::{Entry, Registry};
-
-use super::peek::{Raw, peek};
-use super::{Request, Work};
-use crate::calls::transfer::{Position, is_aligned};
 
 /// A `struct aiocb`, as both glibc and musl lay it out.
 #[derive(Clone, Copy)]

@@ -9,11 +9,10 @@ use core::ops::Deref;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use recorder::calls::request::this_process;
 use sys::memory::Zeroed;
 use sys::registry::Registry;
 use sys::sparse::Sparse;
-
-use super::this_process;
 
 /// A slot's state has its holders in the low bits, then this bit, then its generation.
 const LIVE: u64 = 1 << 31;

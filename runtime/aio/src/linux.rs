@@ -9,13 +9,14 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use logfile::Counter;
 use logfile::Direction::{Read, Write};
+use recorder::calls::request::{Request, Work};
+use recorder::{calls, process};
+use sys::peek::{self, Raw, Reader};
 use sys::{memory, thread};
 
+use super::buffers::Buffers;
 use super::notes::{Note, Notes};
-use super::peek::{self, Raw, Reader};
 use super::queues::{Held, Queues};
-use super::{Buffers, Request, Work};
-use crate::{calls, process};
 
 pub(super) const PREAD: u16 = 0;
 pub(super) const PWRITE: u16 = 1;

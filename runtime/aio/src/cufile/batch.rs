@@ -2,11 +2,11 @@
 //! at once, and whoever takes the note out counts it. Its time runs until the job collects it.
 
 use logfile::Counter;
+use recorder::calls;
 use sys::clock::Ticks;
 use sys::registry::{Entry, Registry};
 
 use super::{Carrier, End, Handle, Request, Transfer};
-use crate::calls;
 
 #[derive(Clone, Copy)]
 struct Note {

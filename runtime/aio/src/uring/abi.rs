@@ -1,6 +1,6 @@
 //! What is needed of `linux/io_uring.h` and `liburing.h`.
 
-use crate::calls::request::peek::Raw;
+use sys::peek::Raw;
 
 /// Declares constants, and lists them for the test that compares them with the header.
 macro_rules! constants {
@@ -176,12 +176,12 @@ pub struct LibraryCq {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Library {
-    pub(in crate::calls::request) sq: LibrarySq,
-    pub(in crate::calls::request) cq: LibraryCq,
-    pub(in crate::calls::request) flags: u32,
-    pub(in crate::calls::request) ring_fd: i32,
-    pub(in crate::calls::request) features: u32,
-    pub(in crate::calls::request) enter_ring_fd: i32,
+    pub(crate) sq: LibrarySq,
+    pub(crate) cq: LibraryCq,
+    pub(crate) flags: u32,
+    pub(crate) ring_fd: i32,
+    pub(crate) features: u32,
+    pub(crate) enter_ring_fd: i32,
     pad: [u32; 2],
 }
 

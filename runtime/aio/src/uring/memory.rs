@@ -5,10 +5,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use sys::kernel::mm::{self, MapFlags, ProtFlags};
-use sys::memory;
+use sys::{memory, peek};
 
 use super::abi::*;
-use crate::calls::request::peek;
 
 /// Where things lie in a ring's mappings.
 #[derive(Clone, Copy, Default)]

@@ -8,12 +8,12 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::fence;
 
 use logfile::{Counter, Layer};
+use recorder::calls;
+use recorder::calls::handle::File;
 use sys::clock::Ticks;
 use sys::registry::{Entry, Registry};
 
 use super::deferred::{Carrier, End, Request, Transfer, forget_cursors};
-use super::handle::File;
-use crate::calls;
 
 /// The registered files by descriptor, and by 3FS's copy of it, each with the first of the two.
 static FILES: Registry<(File, c_int)> = Registry::new();

@@ -3,8 +3,7 @@
 
 use core::mem::MaybeUninit;
 
-use sys::gate;
-use sys::{isolated, seccomp};
+use crate::{gate, isolated, seccomp};
 
 const PAGE: usize = 4096;
 
@@ -104,7 +103,7 @@ fn copy<T: Raw>(address: usize) -> Option<Option<T>> {
         ([value.as_mut_ptr() as usize, size_of::<T>()], [address, size_of::<T>()]);
     let (local, remote) = (local.as_ptr() as usize, remote.as_ptr() as usize);
     // The id of any thread names the process, and the first thread may have ended.
-    let arguments = [sys::ids::tid() as usize, local, 1, remote, 1, 0];
+    let arguments = [crate::ids::tid() as usize, local, 1, remote, 1, 0];
     // SAFETY: each pair is an `iovec`, and the value is used only if all its bytes were written.
     unsafe {
         match gate::syscall(libc::SYS_process_vm_readv, arguments) {
@@ -144,17 +143,17 @@ fn through_pipe<T: Raw>(address: usize) -> Option<Option<T>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use sys::memory;
+    use crate::memory;
 
     #[test]
     fn a_pipe_copies_what_is_there_and_fails_on_what_is_only_half_there() {
-        let start = memory::map(2 * sys::arch::LARGEST_PAGE).unwrap().as_ptr();
-        let edge = start.wrapping_add(sys::arch::LARGEST_PAGE);
+        let start = memory::map(2 * crate::arch::LARGEST_PAGE).unwrap().as_ptr();
+        let edge = start.wrapping_add(crate::arch::LARGEST_PAGE);
         // SAFETY: the pages are this test's own.
         unsafe {
             edge.cast::<u64>().sub(1).write(7);
             assert_eq!(
-                gate::syscall(libc::SYS_mprotect, [edge.addr(), sys::arch::LARGEST_PAGE, 0]),
+                gate::syscall(libc::SYS_mprotect, [edge.addr(), crate::arch::LARGEST_PAGE, 0]),
                 0
             );
         }

@@ -4,23 +4,21 @@
 //! once for each job and node, unless it turns out to be unprofiled. They are asked of a server only
 //! where the kernel's totals would not show an unprofiled program.
 
+mod elf;
+
 use alloc::format;
 use core::ffi::{CStr, c_char, c_int};
 use core::panic::AssertUnwindSafe;
 use core::sync::atomic::Ordering::Relaxed;
 
-use job::JobState;
 use sys::attributes::{self, Attributes, Storage};
-use sys::isolated;
 use sys::kernel::fd::{AsFd, AsRawFd, BorrowedFd};
 use sys::kernel::fs::{self, AtFlags, FileType, Mode, OFlags};
 use sys::kernel::io::{self, Errno};
 use sys::kernel::process::getegid;
+use sys::{isolated, peek};
 
-use super::elf;
-use super::environment::search_path;
-use crate::calls::request::peek;
-use crate::process;
+use crate::JobState;
 
 /// Holds the longest `#!` line, and the program headers of any usual ELF file.
 const HEAD: usize = 1024;
@@ -45,6 +43,22 @@ pub struct Prospect {
     pub identity: u64,
     /// Whether it is known not to load the library.
     pub is_unprofiled: bool,
+}
+
+/// The process that is about to run a program.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    /// The state of its job, which remembers the programs that are profiled.
+    pub job: Option<&'a JobState>,
+    /// The id of its job's root.
+    pub root: u32,
+    /// Asks whether it is a `vfork` child, and so has no locks on files.
+    pub is_vforked: fn() -> bool,
+}
+
+impl Caller<'_> {
+    /// A process that is in no job.
+    pub const OUTSIDE: Self = Caller { job: None, root: 0, is_vforked: || false };
 }
 
 /// A file that may be run.
@@ -74,23 +88,25 @@ impl Program {
     }
 
     /// Its identity alone; none if running it is bound to fail.
-    pub(super) fn find(self) -> Option<Prospect> {
+    pub fn find(self) -> Option<Prospect> {
         self.first(&|file| Some(Prospect { identity: file.identity(), is_unprofiled: false }))
     }
 
-    /// What it is; none if running it is bound to fail. The `job` remembers those that are profiled.
-    pub fn inspect(self, job: Option<&JobState>) -> Option<Prospect> {
+    /// What it is; none if running it is bound to fail.
+    pub fn inspect(self, caller: Caller<'_>) -> Option<Prospect> {
+        let Caller { job, root, is_vforked } = caller;
         self.first(&|file| {
             let identity = file.identity();
             let known = job.map(|job| &job.programs[identity as usize % job.programs.len()]);
             let is_known = known.is_some_and(|known| known.load(Relaxed) == identity);
             let storage = file.status.and_then(|status| status.storage);
             let is_far = job.is_some() && storage.is_some_and(|it| it != Storage::Local);
-            if is_far && process::context().is_some_and(|it| it.origin.job.root != sys::pid()) {
+            if is_far && root != sys::pid() {
                 return Some(Prospect { identity, is_unprofiled: false });
             }
             let is_unprofiled = !is_known
-                && isolated::run(|| file.is_unprofiled(SCRIPTS)).unwrap_or(Some(false))?;
+                && isolated::run(|| file.is_unprofiled(SCRIPTS, is_vforked))
+                    .unwrap_or(Some(false))?;
             known.filter(|_| !is_unprofiled).inspect(|known| known.store(identity, Relaxed));
             Some(Prospect { identity, is_unprofiled })
         })
@@ -129,9 +145,9 @@ fn search(name: &CStr, judge: &dyn Fn(Candidate<'_>) -> Option<Prospect>) -> Opt
     folders.split(|&byte| byte == b':').find_map(|folder| {
         let slash: &[u8] = if folder.is_empty() { b"" } else { b"/" };
         let mut len = 0;
-        for piece in [folder, slash, name.to_bytes_with_nul()] {
-            buffer.get_mut(len..len + piece.len())?.copy_from_slice(piece);
-            len += piece.len();
+        for part in [folder, slash, name.to_bytes_with_nul()] {
+            buffer.get_mut(len..len + part.len())?.copy_from_slice(part);
+            len += part.len();
         }
         judge(Candidate::at(fs::CWD, CStr::from_bytes_until_nul(&buffer).ok()?)?)
     })
@@ -171,10 +187,10 @@ impl<'a> Candidate<'a> {
 
     /// Whether it is known to be so; none if it is a script whose interpreter is missing. For the
     /// isolated stack.
-    fn is_unprofiled(&self, scripts: u32) -> Option<bool> {
+    fn is_unprofiled(&self, scripts: u32, is_vforked: fn() -> bool) -> Option<bool> {
         let mut buffer = [0; HEAD];
         let Some(status) = self.status else { return Some(false) };
-        let lacks_loader = self.reading(&status, |file| {
+        let lacks_loader = self.reading(&status, is_vforked, |file| {
             let len = io::pread(file, &mut buffer[..HEAD - 1], 0).ok()?;
             elf::runs_without_library(file, &buffer[..len])
         });
@@ -187,7 +203,7 @@ impl<'a> Candidate<'a> {
             if interpreter.is_empty() || scripts == 0 {
                 return Some(false);
             }
-            return Candidate::at(fs::CWD, interpreter)?.is_unprofiled(scripts - 1);
+            return Candidate::at(fs::CWD, interpreter)?.is_unprofiled(scripts - 1, is_vforked);
         }
         // The loader ignores `LD_PRELOAD` in a program that gains rights.
         let has = |bits: u32| status.mode & bits == bits;
@@ -202,6 +218,7 @@ impl<'a> Candidate<'a> {
     fn reading<T>(
         &self,
         status: &Attributes,
+        is_vforked: fn() -> bool,
         read: impl FnOnce(BorrowedFd<'_>) -> Option<T>,
     ) -> Option<T> {
         let is_same = |of: Attributes| (of.device, of.inode) == (status.device, status.inode);
@@ -211,7 +228,7 @@ impl<'a> Candidate<'a> {
                 && !fs::fcntl_getfl(fd).is_ok_and(|flags| flags.contains(OFlags::PATH))
         };
         // A child inherits no locks.
-        let open = process::vfork_parent().is_none().then(sys::open_descriptors);
+        let open = (!is_vforked()).then(sys::open_descriptors);
         if let Some(own) = open.into_iter().flatten().filter_map(sys::borrow).find(may_hold_lock) {
             return read(own);
         }
@@ -225,4 +242,13 @@ impl<'a> Candidate<'a> {
         };
         read(file.ok()?.as_fd())
     }
+}
+
+/// The value of this process's `PATH`.
+///
+/// # Safety
+/// No thread may change the environment while it is in use, as with `getenv`.
+unsafe fn search_path<'a>() -> Option<&'a [u8]> {
+    // SAFETY: the entries are C strings, and the rest is the caller's promise.
+    unsafe { sys::entries().find_map(|it| CStr::from_ptr(it).to_bytes().strip_prefix(b"PATH=")) }
 }

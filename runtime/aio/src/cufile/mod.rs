@@ -5,13 +5,13 @@ pub mod stream;
 
 use core::ffi::c_int;
 
+use recorder::calls::handle::{Effect, File};
 use sys::attributes::identity;
 use sys::clock::Span;
 use sys::registry::Registry;
 
 use super::deferred::{Carrier, Request, forget_cursors};
 pub use super::deferred::{End, Transfer};
-use super::handle::{Effect, File};
 
 /// The registered files by handle.
 static HANDLES: Registry<Handle> = Registry::new();

@@ -8,7 +8,8 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::Counter;
-use sys::dir;
+
+use crate::dir;
 
 const FIELDS: [(&str, Counter); 6] = [
     ("rchar", Counter::KernelBytesRead),

@@ -4,6 +4,7 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize};
 
+use recorder::calls::request::Request;
 use sys::attributes;
 
 use super::abi::*;
@@ -11,9 +12,8 @@ use super::files::Slots;
 use super::memory::{Bases, Shape, View};
 use super::operation::{Decoder, Operation, Sequel};
 use super::verdict::Verdict;
-use crate::calls::request::Request;
-use crate::calls::request::notes::{Note, Notes, precedes};
-use crate::calls::request::queues::Held;
+use crate::notes::{Note, Notes, precedes};
+use crate::queues::Held;
 
 /// A request that reports only failure is taken to have succeeded once at least this many, and more
 /// than the completion queue holds, have been submitted after it.
@@ -256,8 +256,7 @@ impl Held<Ring> {
             .of(self.id)
             .filter(|entry| entry.note().silent && precedes(entry.note().serial, end));
         for note in old.filter_map(|entry| entry.take()) {
-            let request =
-                note.request.map(|request| Request { call: request.call.started(), ..request });
+            let request = note.request.map(Request::restarted);
             self.count_success(&Note { request, ..note });
         }
     }

@@ -15,14 +15,15 @@ mod verdict;
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
+use recorder::calls::open::forget;
+use recorder::process;
+use sys::peek::{self, Reader};
 use sys::thread;
 
 use self::abi::*;
 use self::memory::Shape;
 use self::ring::{CLOSES, Ring, inode};
-use super::peek::{self, Reader};
 use super::queues::{Held, Queues};
-use crate::{descriptors, process};
 
 static RINGS: Queues<Ring> = Queues::new();
 
@@ -95,7 +96,7 @@ pub fn created(result: c_int, params: usize) {
         return;
     };
     let name = Name::given(result, params.flags & SETUP_REGISTERED_FD_ONLY != 0);
-    descriptors::forget(name.fd());
+    forget(name.fd());
     name.vacate();
     let ring = RINGS.add(name.key(), Ring::new(name.fd(), Shape::of(&params), [0; 3]));
     if let Some(ring) = ring.filter(|_| params.flags & SETUP_NO_MMAP != 0) {
@@ -133,7 +134,7 @@ fn locate(ring: &Held<Ring>, offset: u64, address: usize) {
 
 /// To be called before the job closes `fd`.
 #[inline]
-pub(in crate::calls) fn closing(fd: c_int) {
+pub fn closing(fd: c_int) {
     #[cold]
     fn follow(fd: c_int) {
         CLOSES.fetch_add(1, Relaxed);

@@ -2,12 +2,11 @@
 //! and 3FS's.
 
 use logfile::{Counter, Direction};
+use recorder::calls::handle::{Access, Deposit, Effect, File};
+use recorder::calls::request::this_process;
 use sys::clock::{self, Span, Ticks};
 use sys::registry::Registry;
 use sys::thread;
-
-use super::handle::{Access, Deposit, Effect, File};
-use crate::process;
 
 /// By registration: a thread, a direction, and the last byte that it asked for. As with `pread`, a
 /// transfer is compared with the one before it of the same thread.
@@ -113,8 +112,4 @@ impl Request {
             Carrier::Ring => {}
         }
     }
-}
-
-pub(super) fn this_process() -> u32 {
-    process::running().map_or_else(sys::pid, |process| process.pid)
 }

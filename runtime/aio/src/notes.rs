@@ -8,9 +8,9 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use recorder::calls::request::Request;
 use sys::registry::{Entry, Registry};
 
-use super::Request;
 use super::crowd::Crowd;
 
 /// How many notes are kept by one tag.
