@@ -33,7 +33,7 @@ RUST_TESTS := test --locked --release --config tests/cargo.toml --workspace --ex
 MODELS := --features iolens-recorder/models --test models
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo examples test test-models test-release test-suites test-gpu endurance lint bench bench-gpu scale clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-models test-release test-frameworks test-suites test-gpu endurance lint bench bench-gpu scale clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -116,6 +116,10 @@ test-release: all ## Test cold installs, aarch64, 120 steps on NFS, 20,000 simul
 	$(CARGO) test --locked --release -p iolens --test report
 	$(CARGO) test --locked --release -p iolens-delivery --lib log_folder::simulation -- --ignored
 	$(VENV)/pytest -m release $(PYTEST_ARGS)
+
+test-frameworks: all ## Test on real PyTorch, JAX, TensorFlow and Hugging Face (slow; needs micromamba)
+	@scripts/setup.sh test frameworks
+	$(VENV)/pytest -m frameworks $(PYTEST_ARGS)
 
 test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; needs micromamba)
 	python3 tests/suites/cpython.py $(SUITE_ARGS)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Provides what the given make targets need: scripts/setup.sh demo|examples|test|endurance|lint|bench|dist|release...
+# Provides what the given make targets need: scripts/setup.sh demo|examples|test|endurance|lint|bench|dist|release|frameworks...
 #
 # Debian packages are installed when this runs as root or sudo asks for no password; otherwise they
 # are named. Python and conda-forge packages go into .venv. With nothing missing it prints and
@@ -53,7 +53,7 @@ survey() {
             require python3 have python3
             require_mpi
             ;;
-        dist) require python3 have python3 ;;
+        dist | frameworks) require python3 have python3 ;;
         release)
             require gcc-aarch64-linux-gnu have aarch64-linux-gnu-gcc
             require libc6-dev-arm64-cross have_header stdio.h aarch64-linux-gnu-gcc
@@ -116,7 +116,7 @@ survey() {
             want e2fsprogs have_daemon mkfs.ext4
             ;;
         *)
-            say "unknown target '$goal'; the targets are demo, examples, test, endurance, lint, bench, dist and release"
+            say "unknown target '$goal'; the targets are demo, examples, test, endurance, lint, bench, dist, release and frameworks"
             exit 2
             ;;
         esac
@@ -246,6 +246,16 @@ provide_conda_environments() {
     provide_conda mpich5 mpich=5.0.1=h6f9170e_1
 }
 
+provide_frameworks() {
+    local prefix=.venv/conda/frameworks wanted=tests/requirements-frameworks.txt
+    if [[ -n ${FRAMEWORKS_PYTHON:-} ]]; then return; fi
+    provide_conda frameworks python=3.12 pytorch-cpu=2.14.1 pip
+    if [[ ! -f $prefix/.installed ]] || cmp -s $wanted $prefix/requirements.txt; then return; fi
+    say "installing the frameworks into $prefix"
+    $prefix/bin/pip install --quiet --requirement $wanted
+    cp $wanted $prefix/requirements.txt
+}
+
 # glibc 2.17 with its loader, and a libgcc_s that runs on it.
 provide_old_glibc() {
     local platform
@@ -277,3 +287,4 @@ if [[ " $* " == *" test "* ]]; then provide_nfs; fi
 if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi
 if [[ " $* " == *" dist "* ]] && have micromamba; then provide_old_glibc; fi
 if [[ " $* " == *" release "* ]]; then provide_cross_rust; fi
+if [[ " $* " == *" frameworks "* ]]; then provide_frameworks; fi
