@@ -14,8 +14,8 @@ use crate::container::{self, Block, Tag};
 use crate::profile as tags;
 use crate::table::Rows;
 use crate::{
-    DeviceRecord, Error, GpuSamples, Layout, NodeSamples, Owner, Profile, RankProfile, Record, Row,
-    Rpcs, Selections, Table, TableBuilder, Trace,
+    DeviceRecord, Error, GpuSamples, Layout, NodeSamples, Owner, Profile, RankPhases, RankProfile,
+    Record, Row, Rpcs, Selections, Table, TableBuilder, Trace,
 };
 
 /// A piece is closed once it has this many bytes.
@@ -93,6 +93,7 @@ impl KWayMerge {
             gpus,
             nodes,
             rpcs,
+            phases,
             layouts,
             selections,
             traces,
@@ -111,6 +112,7 @@ impl KWayMerge {
         all.add_stage(tags::GPUS, gpus, if_equal(GpuSamples::merge));
         all.add_stage(tags::NODES, nodes, if_equal(NodeSamples::merge));
         all.add_stage(tags::RPCS, rpcs, if_equal(Rpcs::merge));
+        all.add_stage(tags::PHASES, phases, if_equal(RankPhases::merge));
         all.add_stage(tags::LAYOUTS, layouts, if_equal(Layout::merge));
         all.add_stage(tags::SELECTIONS, selections, if_equal(Selections::merge));
         all.add_stage(tags::TRACES, traces, if_equal(Trace::merge));

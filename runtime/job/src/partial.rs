@@ -89,6 +89,7 @@ impl Partial {
         self.owed
             || has_data
             || !self.profile.devices.is_empty()
+            || self.profile.phases.iter().any(|rank| rank.has_marks())
             || self.profile.losses.unfinished.iter().any(|call| !call.file.is_empty())
             || self.profile.unseen_bytes() != (0, 0)
     }

@@ -60,6 +60,15 @@ impl Profile {
         mask(&mut self.selections, secrets, |row| &mut row.name, Selections::merge);
         mask(&mut self.traces, secrets, |row| &mut row.name, Trace::merge);
     }
+
+    /// Masks the names of its phases, and of the files that they and its lines name.
+    pub fn mask_phases(&mut self) {
+        let masked = take(&mut self.phases).into_rows().map(|mut rank| {
+            rank.mask(&self.secrets);
+            rank
+        });
+        self.phases = masked.collect();
+    }
 }
 
 fn mask<R: Row>(

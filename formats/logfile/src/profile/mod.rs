@@ -14,9 +14,9 @@ use self::masking::Screen;
 use crate::container::{self, Block, Tag};
 use crate::{
     Allowance, Counter, Counters, DeviceRecord, Error, Gap, GpuSamples, Job, Kind, Layer, Layout,
-    Losses, NameSet, NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankProfile, Record,
-    Resolution, Rpcs, Selections, TRACE_BUDGET, Table, TableBuilder, Timeline, Trace, budget,
-    compare_paths, rank, trace, wire,
+    Losses, NameSet, NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankPhases, RankProfile,
+    Record, Resolution, Rpcs, Selections, TRACE_BUDGET, Table, TableBuilder, Timeline, Trace,
+    WallTime, budget, compare_paths, rank, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -30,6 +30,7 @@ pub(crate) const DEVICES: Tag = *b"DEVS";
 pub(crate) const GPUS: Tag = *b"GPUS";
 pub(crate) const NODES: Tag = *b"NODE";
 pub(crate) const RPCS: Tag = *b"RPCS";
+pub(crate) const PHASES: Tag = *b"PHAS";
 pub(crate) const LAYOUTS: Tag = *b"LOVS";
 pub(crate) const SELECTIONS: Tag = *b"H5SL";
 pub(crate) const TRACES: Tag = *b"TRCE";
@@ -60,6 +61,8 @@ pub struct Profile {
     pub nodes: Table<NodeSamples>,
     /// The requests that its nodes sent to Lustre's targets.
     pub rpcs: Table<Rpcs>,
+    /// The phases of its ranks, and the lines of its code at which they were seen.
+    pub phases: Table<RankPhases>,
     /// The layouts of its files on Lustre, by name.
     pub layouts: Table<Layout>,
     /// The shapes in which its arrays were read and written, by name.
@@ -107,6 +110,7 @@ impl Profile {
         self.gpus.merge(other.gpus, GpuSamples::merge);
         self.nodes.merge(other.nodes, NodeSamples::merge);
         self.rpcs.merge(other.rpcs, Rpcs::merge);
+        self.phases.merge(other.phases, RankPhases::merge);
         self.layouts.merge(other.layouts, Layout::merge);
         self.selections.merge(other.selections, Selections::merge);
         self.traces.merge(other.traces, Trace::merge);
@@ -159,7 +163,24 @@ impl Profile {
         let world = self.job.ranks;
         if world >= rank::MANY {
             self.ranks = take(&mut self.ranks).into_rows().map(|of| of.coarsened(world)).collect();
+            self.phases =
+                take(&mut self.phases).into_rows().map(|of| of.coarsened(world)).collect();
         }
+    }
+
+    /// Takes note that its processes lived `until` then, and so stayed in the phases that they had
+    /// not ended.
+    pub fn prolong(&mut self, until: WallTime) {
+        self.job.end = self.job.end.max(until);
+        let prolonged = take(&mut self.phases).into_rows().map(|mut rank| {
+            for phase in rank.phases.values_mut() {
+                if let Some(since) = phase.open_since.take() {
+                    phase.extend(since, until);
+                }
+            }
+            rank
+        });
+        self.phases = prolonged.collect();
     }
 
     /// Takes out all that is not in a table. The job stays too.
@@ -326,6 +347,7 @@ impl Profile {
             .chain(self.gpus.sections(GPUS))
             .chain(self.nodes.sections(NODES))
             .chain(self.rpcs.sections(RPCS))
+            .chain(self.phases.sections(PHASES))
             .chain(self.layouts.sections(LAYOUTS))
             .chain(self.selections.sections(SELECTIONS))
             .chain(self.traces.sections(TRACES))
@@ -398,11 +420,15 @@ impl Profile {
         profile.gpus = Table::from_blocks(blocks(GPUS), &mut screen.allowance)?;
         profile.nodes = Table::from_blocks(blocks(NODES), &mut screen.allowance)?;
         profile.rpcs = Table::from_blocks(blocks(RPCS), &mut screen.allowance)?;
+        profile.phases = Table::from_blocks(blocks(PHASES), &mut screen.allowance)?;
         profile.layouts = screen.table(blocks(LAYOUTS))?;
         profile.selections = screen.table(blocks(SELECTIONS))?;
         profile.traces = screen.table(blocks(TRACES))?;
         if screen.has_found {
             profile.mask_tables();
+        }
+        if secrets.is_some() {
+            profile.mask_phases();
         }
         Ok(profile)
     }

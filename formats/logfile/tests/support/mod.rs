@@ -111,12 +111,24 @@ fn other_rows() -> impl Strategy<Value = Profile> {
         };
         let (events, layer) = (events.into_iter().map(event).collect(), Layer::POSIX);
         let trace = Trace { name: name.into(), layer, rank: Rank(0), pid: 1, thread: 1, events };
+        let place = logfile::CodeLine { file: name.into(), number: small as u32 };
+        let (time, line) = (series.clone(), place.clone());
+        let phase = logfile::Phase { count: small, time, place, ..<_>::default() };
+        let sample = logfile::Sample { phase: vec![], doing: logfile::Doing(small as u8), line };
+        let sampled = logfile::SampledTime { time: small, file: name.into(), ..<_>::default() };
+        let phases = logfile::RankPhases {
+            rank: Rank(small as u32),
+            phases: [((logfile::PhaseSource::MARKED, name.into()), phase)].into(),
+            lines: [(sample, sampled)].into(),
+            ..<_>::default()
+        };
         let meters = [((Meter(small as u8), name.into()), series.clone())].into();
         let node =
             NodeSamples { host: small.to_string(), covered: series, meters, ..<_>::default() };
         Profile {
             layouts: [Layout { name: name.into(), components }].into_iter().collect(),
             selections: [Selections::new(name, vec![(shape, 2)])].into_iter().collect(),
+            phases: [phases].into_iter().collect(),
             traces: [trace].into_iter().collect(),
             nodes: [node].into_iter().collect(),
             rpcs: [Rpcs { target: format!("{name:?}"), count: small, ..<_>::default() }]
@@ -136,6 +148,7 @@ pub fn delivery() -> impl Strategy<Value = Profile> {
             traces: other.traces,
             nodes: other.nodes,
             rpcs: other.rpcs,
+            phases: other.phases,
             devices: devices.into_iter().collect(),
             gpus: gpus.into_iter().collect(),
             ..profile

@@ -198,9 +198,9 @@ pub(crate) fn join_late_save(destination: &Destination, key: u64) {
 
 /// What a job's log gets of a part that is not worth one: its samples, if it has any.
 fn samples_of(part: Partial) -> Option<Partial> {
-    let Profile { job, parts, gpus, nodes, rpcs, .. } = part.profile;
-    let has_samples = !gpus.is_empty() || !nodes.is_empty();
-    let profile = Profile { job, parts, gpus, nodes, rpcs, ..Profile::default() };
+    let Profile { job, parts, gpus, nodes, rpcs, phases, .. } = part.profile;
+    let has_samples = !gpus.is_empty() || !nodes.is_empty() || !phases.is_empty();
+    let profile = Profile { job, parts, gpus, nodes, rpcs, phases, ..Profile::default() };
     has_samples.then_some(Partial { profile, owed: true, ..part })
 }
 

@@ -80,7 +80,7 @@ pub(super) fn so_far(folder: &Dir, secrets: &Secrets) -> Result<Vec<Partial>> {
             };
             calls.retain(|call| seen.since(call.start) > STUCK);
             partials.extend(decode(view, Reader::Onlooker, secrets).map(|mut partial| {
-                partial.profile.job.end = partial.profile.job.end.max(seen);
+                partial.profile.prolong(seen);
                 partial.profile.losses.merge(Losses { killed: Vec::new(), unfinished: calls });
                 partial
             }));

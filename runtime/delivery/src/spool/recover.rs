@@ -135,7 +135,7 @@ fn deliver(spool: &Spool, stagings: Vec<Staging>, ended: Option<WallTime>) -> Ve
         }
     }
     for partial in partials.iter_mut().filter(|partial| !partial.profile.losses.killed.is_empty()) {
-        partial.profile.job.end = partial.profile.job.end.max(ended.unwrap_or_default());
+        ended.inspect(|&ended| partial.profile.prolong(ended));
     }
     match log_folder::deliver(partials, true) {
         Ok(delivery) => {

@@ -103,7 +103,7 @@ impl Watch {
         more: Profile,
         settings: &Settings,
     ) -> core::result::Result<(), Failure> {
-        let partial = Partial {
+        let mut partial = Partial {
             profile: Profile { job: seen.job.clone(), ..more },
             destination: seen.destination.clone(),
             // A job on several nodes always gets a log, but it may come of another node, and later.
@@ -112,6 +112,8 @@ impl Watch {
         };
         let member = Member::join(&self.spool, self.key, seen.job.identity.run, settings);
         let stored = member.and_then(|member| {
+            partial.profile.secrets = member.state.secrets();
+            partial.profile.mask_phases();
             let stored = store(&member, seen.job.command.rank, partial);
             member.release();
             stored
