@@ -107,6 +107,7 @@ survey() {
             want pkg-config have pkg-config
             want libhdf5-dev pkg-config --silence-errors --exists hdf5-serial
             want libhdf5-openmpi-dev pkg-config --silence-errors --exists hdf5-openmpi
+            want libpnetcdf-dev pkg-config --silence-errors --exists pnetcdf
             want libucx-dev have_header ucm/api/ucm.h
             want libjemalloc2 have_library libjemalloc.so.2
             want slurmctld have_daemon slurmctld

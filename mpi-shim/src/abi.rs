@@ -95,6 +95,7 @@ pub struct Abi {
     /// `MPI_STATUS_IGNORE`.
     pub no_status: usize,
     no_info: Handle,
+    no_datatype: Handle,
     /// Its access modes, in the order of [`MODES`].
     modes: [c_int; 9],
     /// The bits of a word that a handle other than a file's has.
@@ -123,7 +124,7 @@ impl Library {
     }
 
     #[cold]
-    fn recognise(loaded: &Loaded) -> Option<Library> {
+    pub fn recognise(loaded: &Loaded) -> Option<Library> {
         // The sign must be in the library that takes the calls. One that translates them for an MPI
         // that it has loaded has handles of its own.
         let (mpi, has) = (Mpi::of(loaded), |name| loaded.find_own(name).is_some());
@@ -155,6 +156,7 @@ impl Abi {
         own: 0x102,
         byte: 0x247,
         no_info: 0x130,
+        no_datatype: 0x200,
         errors_return: 0x143,
         no_status: 0,
         modes: [2, 16, 256, 32, 4, 128, 8, 1, 64],
@@ -166,6 +168,7 @@ impl Abi {
         own: 0x4400_0001,
         byte: 0x4c00_010d,
         no_info: 0x1c00_0000,
+        no_datatype: 0x0c00_0000,
         errors_return: 0x5400_0001,
         no_status: 1,
         modes: MODES,
@@ -179,6 +182,7 @@ impl Abi {
             own: address(c"ompi_mpi_comm_self")?,
             byte: address(c"ompi_mpi_byte")?,
             no_info: address(c"ompi_mpi_info_null")?,
+            no_datatype: address(c"ompi_mpi_datatype_null")?,
             errors_return: address(c"ompi_mpi_errors_return")?,
             no_status: 0,
             modes: MODES,
@@ -200,6 +204,11 @@ impl Abi {
     /// Whether an `MPI_Info` is not `MPI_INFO_NULL`.
     pub fn is_info(&self, info: Handle) -> bool {
         info & self.mask != self.no_info
+    }
+
+    /// Whether an `MPI_Datatype` is not `MPI_DATATYPE_NULL`.
+    pub fn is_datatype(&self, datatype: Handle) -> bool {
+        datatype & self.mask != self.no_datatype
     }
 }
 

@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod abi;
+mod datatypes;
 mod file;
 mod session;
 mod transfer;
@@ -18,6 +19,7 @@ mod view;
 
 use sys::{keeping_errno, thread};
 
+pub use datatypes::Datatypes;
 pub use file::{FILE_ROUTES, without_driver};
 pub use session::SESSION_ROUTES;
 pub use transfer::{END_ROUTES, TRANSFER_ROUTES};

@@ -16,6 +16,7 @@ mod arch;
 mod binding;
 mod hdf5;
 mod opencl;
+mod pnetcdf;
 mod posix;
 mod process;
 mod runtime;

@@ -7,7 +7,9 @@ from typing import Any
 from darshan.backend import cffi_backend as backend
 
 # Each module, and what its counters' names start with.
-PREFIXES = {"POSIX": "POSIX_", "MPI-IO": "MPIIO_", "STDIO": "STDIO_", "H5F": "H5F_", "H5D": "H5D_"}
+PREFIXES = {"POSIX": "POSIX_", "MPI-IO": "MPIIO_"} | {
+    module: f"{module}_" for module in ("STDIO", "H5F", "H5D", "PNETCDF_FILE", "PNETCDF_VAR")
+}
 # The rank of a record that all ranks share.
 ALL_RANKS = -1
 # The integer counters whose values depend on which call or rank took longest.

@@ -10,7 +10,17 @@ from typing import Any
 
 from darshan.backend import cffi_backend as backend
 
-ROW_MODULES = ("POSIX", "MPI-IO", "H5F", "H5D", "LUSTRE", "STDIO", "HEATMAP")
+ROW_MODULES = (
+    "POSIX",
+    "MPI-IO",
+    "H5F",
+    "H5D",
+    "PNETCDF_FILE",
+    "PNETCDF_VAR",
+    "LUSTRE",
+    "STDIO",
+    "HEATMAP",
+)
 _ffi, _util = backend.ffi, backend.libdutil
 # The size of darshan-parser's buffer for a record.
 _BUFFER = 81920

@@ -19,6 +19,8 @@ const COMMON: usize = 4;
 #[derive(Clone, Copy)]
 enum Field {
     Counter(Counter),
+    /// A counter, less the parts of it that Darshan counts apart.
+    Rest(Counter, &'static [Counter]),
     /// The offset of the last byte of an extent.
     LastByte(Direction),
     RenamedFrom,
@@ -45,7 +47,10 @@ enum Field {
 }
 
 impl Field {
-    fn of(name: &str) -> Field {
+    fn of(name: &str, module: &FileModule) -> Field {
+        if let Some(&(_, counter)) = module.renamed.iter().find(|(field, _)| *field == name) {
+            return Field::Counter(counter);
+        }
         match name {
             "MAX_BYTE_READ" => Field::LastByte(Direction::Read),
             "MAX_BYTE_WRITTEN" => Field::LastByte(Direction::Write),
@@ -59,32 +64,38 @@ impl Field {
             "F_SLOWEST_RANK_TIME" => Field::RankTime(1),
             "F_VARIANCE_RANK_TIME" => Field::Variance(0),
             "F_VARIANCE_RANK_BYTES" => Field::Variance(1),
-            _ => (Field::common(name).or_else(|| Field::counter(name)))
+            _ => (Field::common(name, module).or_else(|| Field::counter(name, module)))
                 .expect("each counter of a module has a place in the model"),
         }
     }
 
     /// Reads a name such as `ACCESS2_COUNT`.
-    fn common(name: &str) -> Option<Field> {
+    fn common(name: &str, module: &FileModule) -> Option<Field> {
         let (head, part) = name.split_once('_')?;
         let (list, place) = head.split_at_checked("ACCESS".len())?;
         let (of_strides, place) = (list == "STRIDE", place.parse::<usize>().ok()? - 1);
         Some(match part == list || part == "COUNT" {
             true => Field::Common { of_strides, place, is_count: part == "COUNT" },
             false => {
-                // Darshan numbers them backwards: `D5` is the first dimension.
                 let (what, number) = part.split_once("_D")?;
-                let dimension = Shape::DIMENSIONS.checked_sub(number.parse().ok()?)?;
+                let number: usize = number.parse().ok()?;
+                let dimension = match module.numbers_dimensions_backwards {
+                    true => Shape::DIMENSIONS - number,
+                    false => number - 1,
+                };
                 Field::Shape { of_strides: what == "STRIDE", place, dimension }
             }
         })
     }
 
-    fn counter(name: &str) -> Option<Field> {
+    fn counter(name: &str, module: &FileModule) -> Option<Field> {
         // MPI-IO's histogram has POSIX's names with this in the middle.
         let name = name.replace("_AGG_", "_");
         let counter = Counter::ALL.iter().find(|counter| counter.darshan_name() == Some(&name));
-        counter.copied().map(Field::Counter)
+        counter.map(|&counter| match module.sums.iter().find(|(all, _)| *all == counter) {
+            Some((_, parts)) => Field::Rest(counter, parts),
+            None => Field::Counter(counter),
+        })
     }
 
     /// The bits of the value. Integer zero and float zero have the same.
@@ -105,6 +116,10 @@ impl Field {
                 (rule, nanos) if rule.is_duration() => seconds(nanos).to_bits(),
                 (_, count) => integer(count),
             },
+            (Field::Rest(all, parts), _) => {
+                let parts = parts.iter().map(|&part| record.counters[part]);
+                integer(parts.fold(record.counters[all], u64::saturating_sub))
+            }
             (Field::LastByte(way), _) => integer(record.counters[extent(way)].saturating_sub(1)),
             (Field::RenamedFrom, _) => id_of(&record.renamed_from),
             (Field::File, _) => id_of(file_of_array(&record.name)),
@@ -154,14 +169,15 @@ pub struct Codec {
 
 impl Codec {
     pub fn new(module: &'static FileModule, version: u32) -> Codec {
-        let fields = module.fields().map(|name| (Field::of(name), module.has(name, version)));
+        let fields =
+            module.fields().map(|name| (Field::of(name, module), module.has(name, version)));
         let has_offsets = module.place("MAX_BYTE_READ").is_some();
         Codec { module, fields: fields.collect(), has_offsets }
     }
 
     /// Whether the record is of this module, and counts a call that the module has a counter for.
     pub fn takes(&self, record: &Record) -> bool {
-        let counted = |&(field, _): &(Field, bool)| matches!(field, Field::Counter(c) if c.rule() == Rule::Sum && record.counters[c] > 0);
+        let counted = |&(field, _): &(Field, bool)| matches!(field, Field::Counter(c) | Field::Rest(c, _) if c.rule() == Rule::Sum && record.counters[c] > 0);
         // A pool may hold both files and arrays, and only the arrays' module has room for its bytes.
         let of_arrays = (record.layer.kind_of_arrays())
             .is_some_and(|kind| record.kind == kind || record.kind.is_pooled());
@@ -213,6 +229,7 @@ impl Codec {
                         _ => known(bits),
                     }
                 }
+                Field::Rest(all, _) => counters[all] = known(bits),
                 Field::LastByte(way) => counters[extent(way)] = known(bits),
                 Field::RenamedFrom => renamed_from = bits,
                 Field::File | Field::Shape { .. } => {}
@@ -249,6 +266,7 @@ impl Codec {
         for &(all, parts) in self.module.sums {
             parts.iter().for_each(|&part| counters.add(all, counters[part]));
         }
+        (self.module.derive)(counters);
     }
 }
 

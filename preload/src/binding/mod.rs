@@ -20,12 +20,13 @@ use sys::keeping_errno;
 use crate::process::Strings;
 
 /// The tables of routes, each with the layer that the user may ask to skip.
-const TABLES: [(Option<Layer>, &Table); 18] = [
+const TABLES: &[(Option<Layer>, &Table)] = &[
     (Some(Layer::CUDA), &cuda_shim::DRIVER),
     (Some(Layer::CUDA_RUNTIME), &cuda_shim::RUNTIME),
     (Some(Layer::CUFILE), &cuda_shim::CUFILE),
     (Some(Layer::OPENCL), &crate::opencl::ROUTES),
     (Some(Layer::HDF5), &crate::hdf5::ROUTES),
+    (Some(Layer::PNETCDF), &crate::pnetcdf::ROUTES),
     (Some(Layer::USRBIO), &crate::usrbio::ROUTES),
     (Some(Layer::MPIIO), &mpi_shim::FILE_ROUTES),
     (Some(Layer::MPIIO), &mpi_shim::TRANSFER_ROUTES),

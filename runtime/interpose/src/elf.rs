@@ -338,6 +338,18 @@ impl Object {
 
     /// The text of each name in its hash table, which has all that it defines.
     pub fn defined_names(&self) -> impl Iterator<Item = *const c_char> {
+        self.defined_symbols().map(|symbol| self.string(symbol.st_name))
+    }
+
+    /// The names that it defines at `address`.
+    pub fn names_at(&self, address: NonNull<c_void>) -> impl Iterator<Item = Name<'_>> {
+        let offset = address.addr().get().wrapping_sub(self.base) as u64;
+        let there = self.defined_symbols().filter(move |symbol| symbol.st_value == offset);
+        // SAFETY: a symbol's name is a C string in the object's table.
+        there.map(|symbol| unsafe { Name::at(self.string(symbol.st_name)) })
+    }
+
+    fn defined_symbols(&self) -> impl Iterator<Item = &Elf64_Sym> {
         let first = if self.gnu_hash.is_null() { 1 } else { self.imported_symbols() };
         // SAFETY: the GNU table's last chain ends at the last symbol, whose link is odd.
         let end = unsafe { self.gnu_hash.cast::<[u32; 4]>().as_ref() }.map_or(
@@ -357,7 +369,7 @@ impl Object {
                 }
             },
         );
-        (first..end).map(|index| self.string(self.symbol(index).st_name))
+        (first..end).map(|index| self.symbol(index))
     }
 
     fn hash_table(&self) -> Option<*const u32> {

@@ -33,10 +33,15 @@ pub struct Table {
     pub(crate) is_library: fn(&Object) -> bool,
     /// The [`Initial`] of each name.
     pub(crate) initials: u64,
+    /// Further names, with the [`Initial`] that they share.
+    family: Option<(Initial, Family)>,
 }
 
+/// Gives the route of a name that it knows by its spelling.
+type Family = fn(Name<'_>) -> Option<&'static Route>;
+
 /// A hash of a name's first three bytes. It rules out nearly all of a program's names.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Initial(u32);
 
 impl Initial {
@@ -74,7 +79,7 @@ impl Table {
             initials |= unsafe { Initial::of(route.name.as_ptr()) }.bit();
             rest = others;
         }
-        Table { routes, is_library: |_| true, initials }
+        Table { routes, is_library: |_| true, initials, family: None }
     }
 
     /// The same, for the objects that `is_library` alone. Others may have unrelated functions of
@@ -83,9 +88,22 @@ impl Table {
         Table { is_library, ..self }
     }
 
+    /// The same, with the further names that `family` knows. Each row costs every process two
+    /// relocations, and these names cost none. They must start with the same three bytes as the first
+    /// row's name, and only a library that defines a row's name may define them.
+    pub const fn with_family(self, family: Family) -> Table {
+        // SAFETY: a name is a C string.
+        let initial = unsafe { Initial::of(self.routes[0].name.as_ptr()) };
+        Table { family: Some((initial, family)), ..self }
+    }
+
     /// The route of a name.
     pub fn route(&self, name: Name<'_>) -> Option<&'static Route> {
-        self.routes.iter().find(|route| route.name == name)
+        self.routes.iter().find(|route| route.name == name).or_else(|| {
+            // SAFETY: a name is a C string.
+            let initial = unsafe { Initial::of(name.as_ptr()) };
+            self.family.filter(|&(shared, _)| shared == initial)?.1(name)
+        })
     }
 
     pub(crate) fn may_have(&self, initial: Initial) -> bool {

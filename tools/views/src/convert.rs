@@ -39,7 +39,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     output::replace(&output, &[&log.path], |file| {
         base::threads::in_pool(|| darshan::write_as(&log.profile, origin, args.log_version, file))
     })?;
-    warn_of_layers_left_out(&log.profile);
+    warn_of_layers_left_out(&log.profile, args.log_version);
     warn_of_modules_left_out(&origin.map(Origin::skipped).unwrap_or_default());
     if darshan::lacks_calls(&log.profile) {
         console::warn(format_args!(
@@ -55,12 +55,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Names the layers that the job used and that Darshan has no module for.
-pub(crate) fn warn_of_layers_left_out(profile: &Profile) {
+/// Names the layers that the job used and that `format` has no modules for.
+pub(crate) fn warn_of_layers_left_out(profile: &Profile, format: Format) {
     let devices = profile.devices.iter().map(|record| record.layer);
     let mut layers: BTreeSet<Layer> = profile.totals().into_keys().chain(devices).collect();
     layers.remove(&Layer::PROCESS);
-    layers.retain(|&layer| layer.declaration().darshan.is_empty());
+    layers.retain(|&layer| !format.holds(layer));
     if !layers.is_empty() {
         let layers = layers.into_iter().map(text::title).collect::<Vec<_>>().join(", ");
         console::warn(format_args!("left out, since Darshan's format cannot hold them: {layers}"));

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use base::console;
 use base::logs::{self, Log, LogArg};
+use darshan::layout::Format;
 use darshan::parse::{Listing, Parts};
 
 use crate::convert;
@@ -34,7 +35,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     } else {
         let (log, mut converted) = (Log::decode(&path, &bytes)?, Cursor::new(Vec::new()));
         base::threads::in_pool(|| darshan::write(&log.profile, &mut converted))?;
-        convert::warn_of_layers_left_out(&log.profile);
+        convert::warn_of_layers_left_out(&log.profile, Format::V3_41);
         converted.into_inner()
     };
     let listing = Listing::of(&bytes).map_err(|error| logs::invalid(&path, error))?;

@@ -156,6 +156,9 @@ impl<'a> Archive<'a> {
         // For each word of a record, its place among the fields.
         let present = of.fields().enumerate().filter(|(_, field)| of.has(field, version));
         let mut places: Vec<_> = present.map(|(at, _)| Some(at)).collect();
+        let halved = of.joined.filter(|&(since, _)| version < since).and_then(|it| of.place(it.1));
+        let second_half = places.iter().position(|&at| at == halved).map(|first| first + 1);
+        second_half.inspect(|&index| places.insert(index, halved));
         let streams = layout::POSIX_1_STREAMS;
         if of.module == POSIX.module && version == 1 {
             places.splice(streams.start..streams.start, streams.clone().map(|_| None));
@@ -165,6 +168,9 @@ impl<'a> Archive<'a> {
             for (index, place) in places.iter().enumerate() {
                 let word = stream.word()?;
                 match place {
+                    Some(at) if Some(index) == second_half => {
+                        record.values[*at] = record.values[*at].wrapping_add(word);
+                    }
                     Some(at) => record.values[*at] = word,
                     None => record.is_mixed |= index == streams.start && word.cast_signed() > 0,
                 }

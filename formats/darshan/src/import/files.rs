@@ -13,13 +13,15 @@ use crate::layout::FILE_MODULES;
 use crate::records::Codec;
 use crate::units::known;
 
-const _: () = {
-    let mut at = 0;
+/// The words that have a bit for each field of any module.
+const WORDS: usize = {
+    let (mut most, mut at) = (0, 0);
     while at < FILE_MODULES.len() {
         let fields = FILE_MODULES[at].integers.len() + FILE_MODULES[at].floats.len();
-        assert!(fields <= 128, "`Row::present` has a bit for each field");
+        most = if fields > most { fields } else { most };
         at += 1;
     }
+    most.div_ceil(64)
 };
 
 struct Row {
@@ -28,7 +30,7 @@ struct Row {
     /// Its index among the codecs.
     codec: u8,
     /// A bit for each field that is not zero.
-    present: [u64; 2],
+    present: [u64; WORDS],
     /// Where those fields' values begin.
     at: usize,
 }
@@ -58,7 +60,7 @@ impl Files {
                     files.mixed += 1;
                     continue;
                 }
-                let (values, at, mut present) = (entry.body.values, files.values.len(), [0; 2]);
+                let (values, at, mut present) = (entry.body.values, files.values.len(), [0; WORDS]);
                 for (place, &value) in values.iter().enumerate().filter(|(_, value)| **value != 0) {
                     present[place / 64] |= 1 << (place % 64);
                     files.values.push(value);
@@ -85,11 +87,12 @@ impl Files {
     }
 
     fn decode(&self, row: &Row, job: &Job) -> (Record, u64) {
-        let mut present = u128::from(row.present[0]) | u128::from(row.present[1]) << 64;
-        let places = iter::from_fn(|| {
-            let place = (present != 0).then(|| present.trailing_zeros() as usize)?;
-            present &= present - 1;
-            Some(place)
+        let places = row.present.into_iter().enumerate().flat_map(|(word, mut bits)| {
+            iter::from_fn(move || {
+                let bit = (bits != 0).then(|| bits.trailing_zeros() as usize)?;
+                bits &= bits - 1;
+                Some(word * 64 + bit)
+            })
         });
         let values = places.zip(self.values[row.at..].iter().copied());
         self.codecs[usize::from(row.codec)].decode(row.rank, values, job)

@@ -51,5 +51,6 @@ pub const H5D: FileModule = FileModule {
     ],
     floats: USUAL_FLOATS,
     added: &[(2, &["FILE_REC_ID"])],
+    numbers_dimensions_backwards: true,
     ..FileModule::named("H5D", 2)
 };

@@ -6,6 +6,7 @@
 mod hdf5;
 mod module;
 mod mpiio;
+mod pnetcdf;
 mod posix;
 mod stdio;
 
@@ -17,7 +18,8 @@ pub use posix::{POSIX, POSIX_1_STREAMS};
 pub use stdio::STDIO;
 
 /// The modules of file records, by id. Each layer's are mapped in a file of this folder.
-pub const FILE_MODULES: &[&FileModule] = &[&POSIX, &MPIIO, &hdf5::H5F, &hdf5::H5D, &STDIO];
+pub const FILE_MODULES: &[&FileModule] =
+    &[&POSIX, &MPIIO, &hdf5::H5F, &hdf5::H5D, &pnetcdf::FILE, &pnetcdf::VAR, &STDIO];
 /// Those that have a heat map.
 pub const HEATMAP_MODULES: [&FileModule; 3] = [&POSIX, &MPIIO, &STDIO];
 
@@ -115,6 +117,13 @@ impl Format {
             None if !self.is_wide() && [hdf5::H5D.module, LUSTRE].contains(&newest) => 1,
             None => newest.version,
         }
+    }
+
+    /// Whether it has a place for each of a layer's modules, and the layer has any.
+    pub fn holds(self, layer: Layer) -> bool {
+        let has_place = |name: &&str| self.module_ids().any(|id| id == id_of(name));
+        let modules = layer.declaration().darshan;
+        !modules.is_empty() && modules.iter().all(has_place)
     }
 
     /// The [`Module::id`] of each place in the header.

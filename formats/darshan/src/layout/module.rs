@@ -1,6 +1,6 @@
 //! What a module is, and how one of file records is mapped to a layer.
 
-use logfile::{Counter, Kind, Layer};
+use logfile::{Counter, Counters, Kind, Layer};
 
 /// A module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,8 +57,18 @@ pub struct FileModule {
     pub floats: &'static [&'static str],
     /// The counters that each version added.
     pub added: &'static [(u32, &'static [&'static str])],
-    /// Counters of the model that Darshan has only in parts, each with those parts.
+    /// A counter that the versions before this one have as two, side by side, which add up to it.
+    pub joined: Option<(u32, &'static str)>,
+    /// Its counters that are not the model's counter of the same Darshan name.
+    pub renamed: &'static [(&'static str, Counter)],
+    /// Counters of the model, each with the parts that Darshan counts apart from it.
     pub sums: &'static [(Counter, &'static [Counter])],
+    /// Fills in what else follows from its counters, once they have been read.
+    pub derive: fn(&mut Counters),
+    /// Whether `D5` in the name of a length or a stride is the first dimension, and not the fifth.
+    pub numbers_dimensions_backwards: bool,
+    /// For `parse`, the families of counters that are its own, each with its meaning.
+    pub legend: &'static [(&'static str, &'static str)],
 }
 
 impl FileModule {
@@ -82,7 +92,12 @@ impl FileModule {
             integers: &[],
             floats: &[],
             added: &[],
+            joined: None,
+            renamed: &[],
             sums: &[],
+            derive: |_| {},
+            numbers_dimensions_backwards: false,
+            legend: &[],
         }
     }
 

@@ -37,8 +37,8 @@ const FAMILIES: &[(&str, &str, &str)] = &[
     ("ACCESS1_ACCESS", "SIZE_*", "accesses by size"),
     ("ACCESS1_ACCESS", "ACCESS*", "the four commonest sizes, and how often each came"),
     ("STRIDE1_STRIDE", "STRIDE*", "the same for the gaps between accesses"),
-    ("DATATYPE_SIZE", "DATASPACE_*, DATATYPE_SIZE, CHUNK_SIZE_*", "the dataset's shape"),
-    ("FILE_REC_ID", "FILE_REC_ID", "the record id of the dataset's file"),
+    ("DATASPACE_NDIMS", "DATASPACE_*, DATATYPE_SIZE, CHUNK_SIZE_*", "the dataset's shape"),
+    ("DATASPACE_NDIMS", "FILE_REC_ID", "the record id of the dataset's file"),
     ("F_META_TIME", "F_*_TIMESTAMP", "seconds from the job's start to the first call's start, or the last one's end"),
     ("F_META_TIME", "F_*_TIME", "seconds in calls"),
     ("F_MAX_READ_TIME", "F_MAX_*_TIME, MAX_*_TIME_SIZE", "the slowest call's seconds and bytes"),
@@ -61,7 +61,9 @@ pub fn write(
             b"#   HEATMAP_*_BIN_*: bytes moved in each span of HEATMAP_F_BIN_WIDTH_SECONDS.\n"
         });
     };
-    for (_, family, meaning) in FAMILIES.iter().filter(|(field, ..)| of.place(field).is_some()) {
+    let usual = FAMILIES.iter().filter(|(field, ..)| of.place(field).is_some());
+    let usual = usual.map(|&(_, family, meaning)| (family, meaning));
+    for (family, meaning) in usual.chain(of.legend.iter().copied()) {
         writeln!(out, "#   {title}_{family}: {meaning}.")?;
     }
     let lacking: Vec<_> = of.fields().filter(|field| !of.has(field, module.version)).collect();

@@ -50,7 +50,8 @@ pub fn write_as(
     out: &mut (impl Write + Seek),
 ) -> io::Result<()> {
     let codec = |of: &&'static FileModule| Codec::new(of, format.released_version(of.module));
-    let codecs: Vec<_> = FILE_MODULES.iter().map(codec).collect();
+    let codecs: Vec<_> =
+        FILE_MODULES.iter().filter(|of| format.holds(of.layer)).map(codec).collect();
     let survey = Survey::of(profile, &codecs);
     // An estimate must not pass for a measurement, and Darshan 3.2 has no heat maps.
     let is_measured = |layer| {

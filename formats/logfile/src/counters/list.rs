@@ -232,7 +232,7 @@ counters! {
     NonblockingReads "nonblocking_reads" Sum "NB_READS",
     /// Non-blocking writes.
     NonblockingWrites "nonblocking_writes" Sum "NB_WRITES",
-    /// `MPI_File_sync` calls.
+    /// `MPI_File_sync` or `ncmpi_sync` calls.
     Syncs "syncs" Sum "SYNCS",
     /// Calls that passed hints.
     Hints "hints" Sum "HINTS",
@@ -277,7 +277,7 @@ counters! {
     /// Their bytes. How long those took is not seen, so no time goes with them.
     StreamBytes "stream_bytes" Sum,
     /// cuFile, USRBIO: reads and writes whose result was never seen, and which count as they were requested.
-    /// HDF5: those whose size could not be told, and which count with no bytes.
+    /// HDF5, PnetCDF: those whose size could not be told, and which count with no bytes.
     UnconfirmedTransfers "unconfirmed_transfers" Sum,
     /// Their bytes.
     UnconfirmedBytes "unconfirmed_bytes" Sum,
@@ -311,11 +311,11 @@ counters! {
     UsesCollective "uses_collective" Max "USE_MPIIO_COLLECTIVE",
     /// HDF5: 1 if the dataset was opened by a deprecated function.
     UsesDeprecated "uses_deprecated" Max "USE_DEPRECATED",
-    /// HDF5: the dataset's number of dimensions.
+    /// The number of dimensions of an HDF5 dataset or a PnetCDF variable.
     Dimensions "dimensions" Max "DATASPACE_NDIMS",
-    /// HDF5: its number of elements.
+    /// Its number of elements; of a record variable, those of one record.
     Elements "elements" Max "DATASPACE_NPOINTS",
-    /// HDF5: the bytes of an element.
+    /// The bytes of an element.
     ElementSize "element_size" Max "DATATYPE_SIZE",
     /// HDF5: a chunk's elements along the last dimension.
     Chunk1 "chunk_1" Max "CHUNK_SIZE_D1",
@@ -358,4 +358,91 @@ counters! {
     FailedProcesses "failed_processes" Sum,
     /// Set in a Darshan log that was converted from an incomplete log.
     IncompleteSources "incomplete_sources" Max,
+    /// PnetCDF: those of `opens` that made the file.
+    Creates "creates" Sum "CREATES",
+    /// PnetCDF: returns to define mode.
+    Redefinitions "redefinitions" Sum "REDEFS" call "redefinition",
+    /// PnetCDF: independent waits for non-blocking requests.
+    IndependentWaits "independent_waits" Sum "INDEP_WAITS",
+    /// PnetCDF: collective waits.
+    CollectiveWaits "collective_waits" Sum "COLL_WAITS",
+    /// PnetCDF: waits that failed.
+    FailedWaits "failed_waits" Sum "WAIT_FAILURES",
+    /// The part of the read and write time that all those waits took.
+    WaitTime "wait_time" Duration "F_WAIT_TIME",
+    /// Start of the first wait.
+    FirstWait "first_wait" First "F_WAIT_START_TIMESTAMP",
+    /// End of the last wait.
+    LastWait "last_wait" Last "F_WAIT_END_TIMESTAMP",
+    /// PnetCDF's own count of the bytes that it had read from a file when that was closed, its
+    /// header included.
+    LibraryBytesRead "library_bytes_read" Sum,
+    /// The same for the bytes written.
+    LibraryBytesWritten "library_bytes_written" Sum,
+    /// PnetCDF: calls of `ncmpi_put_var`, with any type.
+    PutVar "put_var" Sum "PUT_VAR",
+    /// PnetCDF: calls of `ncmpi_put_var1`, with any type.
+    PutVar1 "put_var1" Sum "PUT_VAR1",
+    /// PnetCDF: calls of `ncmpi_put_vara`, with any type.
+    PutVara "put_vara" Sum "PUT_VARA",
+    /// PnetCDF: calls of `ncmpi_put_vars`, with any type.
+    PutVars "put_vars" Sum "PUT_VARS",
+    /// PnetCDF: calls of `ncmpi_put_varm`, with any type.
+    PutVarm "put_varm" Sum "PUT_VARM",
+    /// PnetCDF: calls of `ncmpi_put_varn`, with any type.
+    PutVarn "put_varn" Sum "PUT_VARN",
+    /// PnetCDF: calls of `ncmpi_put_vard`, with any type.
+    PutVard "put_vard" Sum "PUT_VARD",
+    /// PnetCDF: calls of `ncmpi_get_var`, with any type.
+    GetVar "get_var" Sum "GET_VAR",
+    /// PnetCDF: calls of `ncmpi_get_var1`, with any type.
+    GetVar1 "get_var1" Sum "GET_VAR1",
+    /// PnetCDF: calls of `ncmpi_get_vara`, with any type.
+    GetVara "get_vara" Sum "GET_VARA",
+    /// PnetCDF: calls of `ncmpi_get_vars`, with any type.
+    GetVars "get_vars" Sum "GET_VARS",
+    /// PnetCDF: calls of `ncmpi_get_varm`, with any type.
+    GetVarm "get_varm" Sum "GET_VARM",
+    /// PnetCDF: calls of `ncmpi_get_varn`, with any type.
+    GetVarn "get_varn" Sum "GET_VARN",
+    /// PnetCDF: calls of `ncmpi_get_vard`, with any type.
+    GetVard "get_vard" Sum "GET_VARD",
+    /// PnetCDF: calls of `ncmpi_iput_var`, with any type.
+    IputVar "iput_var" Sum "IPUT_VAR",
+    /// PnetCDF: calls of `ncmpi_iput_var1`, with any type.
+    IputVar1 "iput_var1" Sum "IPUT_VAR1",
+    /// PnetCDF: calls of `ncmpi_iput_vara`, with any type.
+    IputVara "iput_vara" Sum "IPUT_VARA",
+    /// PnetCDF: calls of `ncmpi_iput_vars`, with any type.
+    IputVars "iput_vars" Sum "IPUT_VARS",
+    /// PnetCDF: calls of `ncmpi_iput_varm`, with any type.
+    IputVarm "iput_varm" Sum "IPUT_VARM",
+    /// PnetCDF: calls of `ncmpi_iput_varn`, with any type.
+    IputVarn "iput_varn" Sum "IPUT_VARN",
+    /// PnetCDF: calls of `ncmpi_iget_var`, with any type.
+    IgetVar "iget_var" Sum "IGET_VAR",
+    /// PnetCDF: calls of `ncmpi_iget_var1`, with any type.
+    IgetVar1 "iget_var1" Sum "IGET_VAR1",
+    /// PnetCDF: calls of `ncmpi_iget_vara`, with any type.
+    IgetVara "iget_vara" Sum "IGET_VARA",
+    /// PnetCDF: calls of `ncmpi_iget_vars`, with any type.
+    IgetVars "iget_vars" Sum "IGET_VARS",
+    /// PnetCDF: calls of `ncmpi_iget_varm`, with any type.
+    IgetVarm "iget_varm" Sum "IGET_VARM",
+    /// PnetCDF: calls of `ncmpi_iget_varn`, with any type.
+    IgetVarn "iget_varn" Sum "IGET_VARN",
+    /// PnetCDF: calls of `ncmpi_bput_var`, with any type.
+    BputVar "bput_var" Sum "BPUT_VAR",
+    /// PnetCDF: calls of `ncmpi_bput_var1`, with any type.
+    BputVar1 "bput_var1" Sum "BPUT_VAR1",
+    /// PnetCDF: calls of `ncmpi_bput_vara`, with any type.
+    BputVara "bput_vara" Sum "BPUT_VARA",
+    /// PnetCDF: calls of `ncmpi_bput_vars`, with any type.
+    BputVars "bput_vars" Sum "BPUT_VARS",
+    /// PnetCDF: calls of `ncmpi_bput_varm`, with any type.
+    BputVarm "bput_varm" Sum "BPUT_VARM",
+    /// PnetCDF: calls of `ncmpi_bput_varn`, with any type.
+    BputVarn "bput_varn" Sum "BPUT_VARN",
+    /// PnetCDF: 1 if the variable grows along the unlimited dimension.
+    IsRecordVariable "is_record_variable" Max "IS_RECORD_VAR",
 }

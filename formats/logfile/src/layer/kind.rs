@@ -17,6 +17,8 @@ open_set! {
         FILE = 4 "file",
         /// An HDF5 dataset, named by its file, a colon and its path in that.
         DATASET = 5 "dataset",
+        /// A PnetCDF variable, named by its file, a colon and its name in that.
+        VARIABLE = 6 "variable",
         /// Files at or below the named folder that have no record of their own.
         POOL = 128 "pool",
         /// All excluded files together, under the empty name. They are not in the ranks' totals.

@@ -118,6 +118,27 @@ layers! {
         }),
         small_calls_advice: Some(BATCH_ADVICE),
     }
+    /// PnetCDF's calls on files and variables.
+    PNETCDF = 6 "pnetcdf" {
+        title: "PnetCDF",
+        beneath: Beneath::Layer(Layer::MPIIO),
+        counters: &[
+            BASICS, SLOWEST, SIZES, FailedReads.through(FailedOther), &[Switches],
+            IndependentReads.through(CollectiveWrites), NonblockingReads.through(Syncs),
+            Creates.through(BputVarn),
+        ],
+        operations: &[&[Creates], IndependentWaits.through(FailedWaits), PutVar.through(BputVarn)],
+        arrays: Some(Arrays { kind: Kind::VARIABLE, plural: "variables" }),
+        small_calls_advice: Some(
+            "{Verb} larger subarrays in each call, or post non-blocking requests and let one \
+             ncmpi_wait_all join them."
+        ),
+        collective_advice: Some(
+            "Stay in PnetCDF's collective mode: leave out ncmpi_begin_indep_data, and use the \
+             functions that end in _all, such as ncmpi_put_vara_all and ncmpi_wait_all."
+        ),
+        darshan: &["PNETCDF_FILE", "PNETCDF_VAR"],
+    }
 
     /// CUDA's copies and waits, each once, by whichever interface they came.
     CUDA = 128 "cuda" {

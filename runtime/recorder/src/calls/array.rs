@@ -1,7 +1,7 @@
 //! The named arrays within files, such as HDF5's datasets. One is named `FILE:NAME`, so in the tree
 //! of names it stands beside its file. If `NAME` is a path, `FILE:` stands there as a folder.
 
-use logfile::{Counter, Kind, Shape};
+use logfile::{Counter, Kind, Rule, Shape};
 use segment::names::{Grow, name_of};
 use segment::{shapes, tally};
 
@@ -36,13 +36,16 @@ impl File {
         Some(File { process: shard.process, place, ..self })
     }
 
-    /// Raises counters that keep their highest value.
+    /// Offers values to counters that keep their highest value, or their earliest moment.
     pub fn describe(self, facts: &[(Counter, u64)]) {
         self.update(|_, _, account| {
             let tally::Writer { arena, slab, tally } = account.writer;
             for &(counter, value) in facts.iter().filter(|fact| fact.1 != 0) {
                 let cell = tally::extra(arena, slab, &tally.extras, counter as u32)?;
-                cell.set(cell.get().max(value));
+                cell.set(match (counter.rule(), cell.get()) {
+                    (Rule::First, earlier @ 1..) => earlier.min(value),
+                    (_, known) => known.max(value),
+                });
             }
             Some(())
         });
