@@ -253,15 +253,18 @@ def test_a_decoder_made_from_the_manual_agrees_with_export(job, any_mpi):
     ours = {(row.rank, LAYERS[layer]): (row, layer) for row in rows for layer in row.totals}
     assert ours.keys() == theirs.keys()
     names = counter_names()
+    starts = {it["rank"]: it["start_s"] for it in job.summary()["ranks"]}
     for key, (row, layer) in ours.items():
         expected = theirs[key]
         assert row.hosts == [expected["hosts"]]
-        assert row.start == moment(expected["start_s"])
+        # The first rank's start is rounded down to before the job's, and is shown as 0.
+        assert max(row.start, origin) == moment(expected["start_s"])
+        assert float(expected["start_s"]) == starts[row.rank]
         assert row.end == moment(expected["end_s"])
         for number, name in names.items():
             value = row.totals[layer].get(number, 0)
             if name.startswith(("first_", "last_")):
-                assert value == moment(expected[f"{name}_s"]), name
+                assert (value and max(value, origin)) == moment(expected[f"{name}_s"]), name
             elif name.endswith("_time"):
                 assert value == nanoseconds(expected[f"{name}_s"]), name
             else:

@@ -40,6 +40,9 @@ pub trait Value {
 
 /// A duration, which is given in seconds. A [`WallTime`] is given in seconds since the job's start.
 pub struct Seconds(pub Nanos);
+/// When a rank did something, in seconds since the job's start. A large job's log rounds that down,
+/// which must not put it before the start. Only a time bin may begin earlier.
+pub struct Moment(pub WallTime);
 /// A moment on the calendar.
 pub struct Date(pub WallTime);
 
@@ -67,6 +70,7 @@ values! {
     Layer => Text |layer, _| text::key(layer),
     Seconds => Float |time, _| seconds(time.0),
     WallTime => Float |time, job| seconds(time.since(job.start)) - seconds(job.start.since(time)),
+    Moment => Float |time, job| seconds(time.0.since(job.start)),
     Date => Date |date, _| (date.0.0 / 1000) as i64,
 }
 
@@ -128,7 +132,9 @@ impl<R: 'static> Columns<R> {
             let (rule, in_seconds) = (counter.rule(), format!("{}_s", counter.name()));
             let value = move |row: &R| of(row)[counter];
             if rule.is_moment() {
-                let moment = move |row: &R| Some(value(row)).filter(|&at| at != 0).map(WallTime);
+                let moment = move |row: &R| {
+                    Some(value(row)).filter(|&at| at != 0).map(|at| Moment(WallTime(at)))
+                };
                 columns.column(&in_seconds, moment)
             } else if rule.is_duration() {
                 columns.column(&in_seconds, move |row| Seconds(value(row)))

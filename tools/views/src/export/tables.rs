@@ -13,7 +13,7 @@ use logfile::{
 };
 
 use super::node::{SampledBin, sampled_bins};
-use super::schema::{Columns, Date, Emit, Seconds, Table, name};
+use super::schema::{Columns, Date, Emit, Moment, Seconds, Table, name};
 
 /// A table's name, and what declares it.
 pub type Entry = (&'static str, fn() -> Table);
@@ -101,8 +101,8 @@ fn ranks() -> Table {
     Columns::<(RankProfile, Layer, Counters)>::new()
         .column("rank", |(of, ..)| of.rank)
         .column("hosts", |(of, ..)| joined(&of.hosts))
-        .column("start_s", |(of, ..)| of.start)
-        .column("end_s", |(of, ..)| of.end)
+        .column("start_s", |(of, ..)| Moment(of.start))
+        .column("end_s", |(of, ..)| Moment(of.end))
         .column("layer", |(_, layer, _)| *layer)
         .counters(|(.., totals)| totals)
         .rows(|log, emit| {
