@@ -27,11 +27,11 @@ def mode(path):
     return path.stat().st_mode & 0o7777
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
 def test_library_and_command_read_the_file_as_people_type_it(site, encoding):
     job = site.job
     lines = [
-        "# Our site's settings",
+        "# Our site\u2019s settings",
         "",
         '  export iolens_log_dir = "~/my logs/$USER"   # per user',
         f"IOLENS_SPOOL_DIR='{job.spool}'",

@@ -125,7 +125,9 @@ def test_a_dump_reads_the_same_however_it_was_saved(job, servers):
         "no indent": re.sub(r"(?m)^ +", "", text).rstrip(),
         "CR": text.replace("\n", "\r"),
         "UTF-16": text.replace("\n", "\r\n").encode("utf-16"),
-        "UTF-16BE": text.encode("utf-16-be"),
+        "UTF-16BE": f"\ufeff{text}".encode("utf-16-be"),
+        "comments": text.replace("\n", "  # as of today\n"),
+        "colours": text.replace("job_id", "\x1b[01;31m\x1b[Kjob_id\x1b[m\x1b[K"),
         "gzip": gzip.compress(text.encode()),
     }
     for form in ("prompt, CRLF, BOM", "script"):
@@ -189,6 +191,7 @@ def test_a_wrong_line_is_named(job, servers):
     assert "saved is empty" in refusal("")
     assert "only an error, on line 2" in refusal("$ lctl\nerror: get_param: No such file\n")
     assert "too long" in refusal("x" * 100_000)
+    assert "UTF-16 without" in refusal("".join(lines).encode("utf-16-le").decode())
     assert "gone does not exist" in refusal("", "gone")
     assert "Is a directory" in refusal("", ".")
     assert "may be cut short" in " ".join(view(job, before + line)["notes"])

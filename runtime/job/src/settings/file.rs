@@ -103,13 +103,17 @@ impl File {
 
     /// Reads a file's contents.
     pub fn parse(bytes: &[u8]) -> File {
-        let text = plain(bytes);
-        if bytes.len() > LIMIT || text.contains(&0) || text.starts_with(b"{\\rtf") {
+        if bytes.len() > LIMIT || bytes.starts_with(b"{\\rtf") {
             return File::unusable("is not plain text of at most 64 KiB".into());
         }
+        if bytes.contains(&0) {
+            return File::unusable("has NUL bytes, as UTF-16 does; save it as UTF-8".into());
+        }
         let mut file = File::default();
-        for (line, text) in (1..).zip(text.split(|&byte| byte == b'\n')) {
-            match parse_line(line, text.trim_ascii()) {
+        let text = String::from_utf8_lossy(bytes);
+        for (line, text) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
+            let text: String = text.chars().filter_map(as_typed).collect();
+            match parse_line(line, text.as_bytes().trim_ascii()) {
                 Ok(entry) => file.entries.extend(entry),
                 Err(fault) => file.faults.push((line, fault)),
             }
@@ -118,40 +122,15 @@ impl File {
     }
 }
 
-/// The text in UTF-8, without what editors and pasting from a web page add.
-fn plain(bytes: &[u8]) -> Vec<u8> {
-    const STAND_INS: [(&str, &str); 11] = [
-        ("\r\n", "\n"),
-        ("\r", "\n"),
-        ("\u{feff}", ""),
-        ("\u{200b}", ""),
-        ("\u{1a}", ""),
-        ("\u{a0}", " "),
-        ("\u{202f}", " "),
-        ("\u{201c}", "\""),
-        ("\u{201d}", "\""),
-        ("\u{2018}", "'"),
-        ("\u{2019}", "'"),
-    ];
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().copied().map(unit);
-        char::decode_utf16(units).map(|c| c.unwrap_or('\0')).collect::<String>().into_bytes()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..0x80, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..0x80, ..] => utf16(u16::from_be_bytes),
-        _ => bytes.to_vec(),
-    };
-    let (mut plain, mut rest) = (Vec::with_capacity(text.len()), &text[..]);
-    while let [byte, ..] = rest {
-        let is_usual = matches!(byte, b' '..=b'~' | b'\n');
-        let fits = |(odd, _): &&(&str, &str)| rest.starts_with(odd.as_bytes());
-        let found = if is_usual { None } else { STAND_INS.iter().find(fits) };
-        let (len, kept) = found.map_or((1, &rest[..1]), |(odd, new)| (odd.len(), new.as_bytes()));
-        plain.extend(kept);
-        rest = &rest[len..];
+/// What a character stands for that an editor, or pasting from a web page, has put in.
+fn as_typed(character: char) -> Option<char> {
+    match character {
+        '\u{feff}' | '\u{200b}' | '\u{1a}' => None,
+        '\u{a0}' | '\u{202f}' => Some(' '),
+        '\u{201c}' | '\u{201d}' => Some('"'),
+        '\u{2018}' | '\u{2019}' => Some('\''),
+        other => Some(other),
     }
-    plain
 }
 
 fn is_comment(text: &[u8]) -> bool {
@@ -178,6 +157,9 @@ fn parse_line(line: usize, text: &[u8]) -> Result<Option<Entry>, String> {
         name.insert_str(0, "IOLENS_");
     }
     let (value, literal) = unquote(value).map_err(|fault| format!("{typed} {fault}"))?;
+    if value.windows(3).any(|bytes| bytes == "\u{fffd}".as_bytes()) {
+        return Err(format!("{typed} has bytes that are not UTF-8; save the file as UTF-8"));
+    }
     Ok(Some(Entry { line, name, typed, value, literal }))
 }
 
@@ -263,11 +245,18 @@ mod tests {
         let expected = ([(4, "IOLENS_LOG_DIR".into(), "/\u{e9}".into())].into(), [].into());
         for (mark, end) in [("", "\n"), ("\u{feff}", "\r\n"), ("", "\r")] {
             let text = format!("{mark}{}", text.replace('\n', end));
-            let wide = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
-            let forms: [Vec<u8>; 3] =
-                [text.clone().into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)];
-            forms.iter().for_each(|bytes| assert_eq!(read(bytes), expected, "{bytes:?}"));
+            assert_eq!(read(text.as_bytes()), expected, "{text:?}");
         }
+    }
+
+    #[test]
+    fn another_encoding_is_named_where_it_matters() {
+        let latin = File::parse(b"# caf\xe9\nIOLENS_MEMORY=1g # caf\xe9\nIOLENS_LOG_DIR=/caf\xe9");
+        assert_eq!(latin.entries.iter().map(|it| &it.value[..]).collect::<Vec<_>>(), [b"1g"]);
+        assert!(matches!(&latin.faults[..], [(3, why)] if why.contains("not UTF-8")));
+        let units = "\u{feff}IOLENS_MEMORY=1g".encode_utf16();
+        let wide = File::parse(&units.flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+        assert!(matches!(&wide.faults[..], [(0, why)] if why.contains("UTF-16")));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The servers' view of a job: what Lustre's `job_stats` say of it, and of the jobs beside it
 //! (`docs/lustre.md`).
 //!
-//! [`lines`] undoes what terminals and editors did to a file, [`syntax`] tells what one line is,
+//! [`lines`] reads a saved file as text, [`syntax`] tells what one line is,
 //! and [`parser`] gathers the lines into a [`Dump`], whose size follows its entries and not its
 //! text. A [`Comparison`] sets a dump beside one log.
 

@@ -92,8 +92,8 @@ impl Parser {
         while let Some(line) = lines.next().with_context(unreadable)? {
             number += 1;
             let here = || Place { number, text: line.text.into() };
-            if line.is_too_long {
-                bail!("{name}, line {number}: it is far too long for the output of {COMMAND}");
+            if let Some(why) = line.fault {
+                bail!("{name}, line {number}: {why}; save the output of {COMMAND} as UTF-8 text");
             }
             self.take_line(&mut file, line.text, line.is_whole, &here)
                 .map_err(|(place, why)| wrong(place.unwrap_or_else(here), why))?;

@@ -57,7 +57,7 @@ pub fn parse(text: &[u8]) -> Result<(&[u8], Line<'_>), &'static str> {
 }
 
 pub fn line(text: &[u8]) -> Result<Line<'_>, &'static str> {
-    let text = text.trim_ascii();
+    let text = without_comment(text).trim_ascii();
     if let Some((key, value)) = split(text, b':') {
         // Lustre 2.15.0 has the blanks before the colon.
         let (key, value) = (key.trim_ascii_end(), value.trim_ascii_start());
@@ -85,6 +85,17 @@ pub fn line(text: &[u8]) -> Result<Line<'_>, &'static str> {
         }
         None => Ok(Line::Other),
     }
+}
+
+/// The text up to a `#` that follows a blank, outside quotes. Older releases do not quote an id such
+/// as `Worker #1.1000`, so a `#` before a digit starts no comment.
+fn without_comment(text: &[u8]) -> &[u8] {
+    let starts_comment = |&at: &usize| {
+        text[..at].ends_with(b" ")
+            && !text.get(at + 1).is_some_and(u8::is_ascii_digit)
+            && text[..at].iter().filter(|&&byte| byte == b'"').count() % 2 == 0
+    };
+    &text[..memchr::memchr_iter(b'#', text).find(starts_comment).unwrap_or(text.len())]
 }
 
 /// For a line that is [`Line::Other`].
@@ -202,4 +213,24 @@ fn counter<'a>(name: &'a [u8], value: &'a [u8]) -> Result<Counter<'a>, &'static 
         }
     }
     Ok(Counter { name, samples: samples.ok_or("it has no samples")?, unit, sum })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comment_is_no_part_of_an_id() {
+        for (value, id) in [
+            ("4711 # the slow run", "4711"),
+            ("4711  #mine", "4711"),
+            ("\"a # b\" # quoted", "a # b"),
+            ("Thread#a.1000", "Thread#a.1000"),
+            ("Worker #1.1000", "Worker #1.1000"),
+        ] {
+            let text = format!("- job_id: {value}");
+            let found = line(text.as_bytes());
+            assert!(matches!(found, Ok(Line::Job(found)) if found == id.as_bytes()), "{value}");
+        }
+    }
 }
