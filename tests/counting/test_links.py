@@ -186,7 +186,7 @@ def run_with_empty(job, folder, code):
     job.run([*mounted, *profiled(job), *python(code)], preload=False)
 
 
-@pytest.mark.parametrize("folder", ["/var/cache", "/opt", "/run", "/usr/src"])
+@pytest.mark.parametrize("folder", ["/var/cache", "/var/log", "/opt", "/run", "/usr/src"])
 def test_data_behind_a_link_into_a_system_folder_counts(job, folder):
     code = "path.exists('scratch/d/f'); mkdir('scratch/d')\n" + write("scratch/d/f", "scratch/g")
     code += f"put(create('{folder}/g'), 1); f = create('scratch/d/f')\n"
@@ -201,27 +201,27 @@ def test_data_behind_a_link_into_a_system_folder_counts(job, folder):
     [
         "chdir('scratch'); put(create('f'), 1)",
         "put(create('f', dir_fd=open('scratch', O_RDONLY)), 1)",
-        "close(create('/opt/f')); symlink('/opt/f', 'one'); put(create('one'), 1)",
+        "close(create('/usr/src/f')); symlink('/usr/src/f', 'one'); put(create('one'), 1)",
         "symlink('scratch', 'outer'); put(create('outer/f'), 1)",
-        "symlink('.', '/opt/self'); symlink('/opt/self', 'outer'); put(create('outer/f'), 1)",
+        "symlink('.', '/usr/src/self'); symlink('/usr/src/self', 'outer'); put(create('outer/f'), 1)",
     ],
 )
 def test_every_way_through_such_a_link_counts(job, code):
-    run_with_empty(job, "/opt", code)
-    assert counted(job, "writes") == {"/opt/f": (1,)}
+    run_with_empty(job, "/usr/src", code)
+    assert counted(job, "writes") == {"/usr/src/f": (1,)}
 
 
 def test_a_link_may_lead_through_a_system_folder_and_out_again(job):
-    code = f"symlink('{job.data}/other', '/opt/back'); symlink('/opt/back', 'via')\n"
-    run_with_empty(job, "/opt", code + write("via/f"))
+    code = f"symlink('{job.data}/other', '/usr/src/back'); symlink('/usr/src/back', 'via')\n"
+    run_with_empty(job, "/usr/src", code + write("via/f"))
     assert counted(job, "writes") == {"other/f": (1,)}
 
 
-@pytest.mark.parametrize("rule", ["/opt", "/opt/d", "scratch", "scratch/d"])
+@pytest.mark.parametrize("rule", ["/usr/src", "/usr/src/d", "scratch", "scratch/d"])
 def test_the_users_exclusion_holds_behind_such_a_link(job, rule):
     job.env["IOLENS_EXCLUDE"] = str(job.data / rule)
-    code = "mkdir('scratch/d'); symlink('/opt', 'second')\n"
-    run_with_empty(job, "/opt", code + write("scratch/d/f", "second/d/f", "a"))
+    code = "mkdir('scratch/d'); symlink('/usr/src', 'second')\n"
+    run_with_empty(job, "/usr/src", code + write("scratch/d/f", "second/d/f", "a"))
     assert counted(job, "writes") == {"a": (1,)}
 
 

@@ -10,6 +10,7 @@ extern crate alloc;
 extern crate std;
 
 pub mod arena;
+mod built_in;
 #[forbid(unsafe_code)]
 pub mod decode;
 #[forbid(unsafe_code)]

@@ -5,26 +5,8 @@
 use core::num::NonZeroU64;
 
 use super::arena::{Arena, Slab};
-use super::layout::{Node, Ref, U8, rule};
-
-/// How MPI, OpenMP, NCCL, 3FS, PyTorch, Python and libc begin the names of their shared memory in `/dev/shm`.
-const RUNTIME_MEMORY: [&str; 15] = [
-    "__KMP_REGISTERED_LIB_",
-    "hf3fs-iov-",
-    "mpich_shar_tmp",
-    "mpich_shm_",
-    "nccl-",
-    "open_mpi.",
-    "osc_rdma.",
-    "osc_sm.",
-    "psm2_shm",
-    "psm_",
-    "pym-",
-    "sem.",
-    "sm_segment.",
-    "ucx_shm_posix_",
-    "vader_segment.",
-];
+use super::built_in;
+use super::layout::{Node, Origin, Ref, U8, rule};
 
 /// A file or folder: a node, or something that many levels below it that has no node, because it is
 /// excluded or because the budget is spent.
@@ -155,11 +137,18 @@ impl<'a> Names<'a> {
             let (mut link, mut route) = (&folder.children, hash);
             loop {
                 let Some(at) = link.get() else {
-                    if folder.flags.get() & rule::SHARED_MEMORY != 0 && is_runtime_memory(name) {
+                    if folder.flags.get() & rule::SHARED_MEMORY != 0
+                        && built_in::is_runtime_memory(name)
+                    {
                         return self.excluded();
                     }
-                    let make = || self.make(place.node(), name, hash, grow, is_last);
-                    let new = *fresh.insert(fresh.or_else(make)?);
+                    let is_software =
+                        built_in::is_software(name) && self.holds_software(place, name);
+                    let make = || self.make(place.node(), (name, hash), grow, is_last, is_software);
+                    let Some(new) = fresh.or_else(make) else {
+                        return self.excluded().filter(|_| is_software);
+                    };
+                    fresh = Some(new);
                     if link.claim(new) {
                         return Some(Place::at(new));
                     }
@@ -175,14 +164,38 @@ impl<'a> Names<'a> {
         child.unwrap_or(place.down(1))
     }
 
+    /// The node of `place`, or the nearest above it, and then its folders.
+    pub(crate) fn lineage(self, place: Place) -> impl Iterator<Item = &'a Node> {
+        let up = move |node: &&'a Node| self.arena.follow(&node.parent);
+        core::iter::successors(self.arena.get(place.node()), up)
+    }
+
+    /// The node whose rule decides about `place`, after how many nodes up that is.
+    pub(crate) fn ruler(self, place: Place) -> Option<(usize, &'a Node)> {
+        self.lineage(place).enumerate().find(|(_, node)| node.origin() != Origin::Inherited)
+    }
+
+    /// Whether a software's `name` means that in `folder`. It does in the mixed folders, which are
+    /// those at the top that a built-in rule includes. `/var/lib` holds no libraries.
+    #[cold]
+    fn holds_software(self, folder: Place, name: &[u8]) -> bool {
+        self.ruler(folder).is_some_and(|(height, top)| {
+            let is_var = height == 0 && name_of(self.arena, folder.node()) == Some(b"var");
+            top.origin() == Origin::BuiltIn
+                && top.flags.get() & rule::EXCLUDED == 0
+                && top.parent.get().map(Place::at) == self.root()
+                && !(is_var && name == b"lib")
+        })
+    }
+
     #[cold]
     fn make(
         self,
         folder: Ref<Node>,
-        name: &[u8],
-        hash: u32,
+        (name, hash): (&[u8], u32),
         grow: Grow,
         is_last: bool,
+        is_software: bool,
     ) -> Option<Ref<Node>> {
         let flags = self.arena.get(folder)?.flags.get() & rule::INHERITED;
         let room = self.arena.room();
@@ -196,7 +209,10 @@ impl<'a> Names<'a> {
         cells[size_of::<Node>()..].iter().zip(name).for_each(|(cell, &byte)| cell.set(byte));
         node.len.set(len);
         node.hash.set((hash >> 24) as u8);
-        node.flags.set(flags);
+        node.flags.set(if is_software { flags | rule::EXCLUDED } else { flags });
+        if is_software {
+            node.set_origin(Origin::BuiltIn);
+        }
         node.parent.set(folder);
         Some(at)
     }
@@ -205,14 +221,6 @@ impl<'a> Names<'a> {
 /// The names in a path, without `.`.
 pub fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/').filter(|component| !matches!(component, [] | [b'.']))
-}
-
-fn is_runtime_memory(name: &[u8]) -> bool {
-    // PyTorch's are `torch_PID_…`; `torch_cache` would be the user's.
-    let is_tensor = name
-        .strip_prefix(b"torch_")
-        .is_some_and(|rest| rest.first().is_some_and(u8::is_ascii_digit));
-    is_tensor || RUNTIME_MEMORY.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 /// A node's own component.

@@ -2,27 +2,10 @@
 
 use alloc::vec::Vec;
 
-use crate::layout::{Node, rule};
-use crate::links::{Origin, Question, Trust};
-use crate::names::{Grow, Names, components};
-
-/// Folders whose files are the system's, not the job's.
-const SYSTEM_FOLDERS: [&str; 14] = [
-    "/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/proc", "/run",
-    "/sbin", "/sys", "/usr", "/var",
-];
-/// Folders inside those that do hold jobs' data. On image-based systems `/home` leads to `/var/home`.
-const DATA_FOLDERS: [&str; 3] = ["/var/home", "/var/tmp", "/var/opt/cray/dws/mounts"];
-/// Names that lead to some other file.
-const ALIASES: [&str; 7] = [
-    "/dev/fd",
-    "/dev/stdin",
-    "/dev/stdout",
-    "/dev/stderr",
-    "/proc/self/cwd",
-    "/proc/self/fd",
-    "/proc/self/root",
-];
+use crate::built_in::{ALIASES, DATA_FOLDERS, MIXED_FOLDERS, SYSTEM_FOLDERS, paths};
+use crate::layout::{Node, Origin, rule};
+use crate::links::{Question, Trust};
+use crate::names::{Grow, Names, Place, components};
 
 /// The folders that count, and those that do not, besides the built-in ones.
 pub struct Rules<'a> {
@@ -45,23 +28,27 @@ impl Names<'_> {
         header.excluded.set(at);
 
         let mut rules = Vec::new();
-        rules.extend(SYSTEM_FOLDERS.map(|path| (path.as_bytes(), rule::EXCLUDED, Origin::BuiltIn)));
-        rules.extend(DATA_FOLDERS.map(|path| (path.as_bytes(), 0, Origin::BuiltIn)));
+        rules.extend(paths(SYSTEM_FOLDERS).map(|path| (path, rule::EXCLUDED, Origin::BuiltIn)));
+        let counted = paths(MIXED_FOLDERS).chain(paths(DATA_FOLDERS));
+        rules.extend(counted.map(|path| (path, 0, Origin::BuiltIn)));
         rules.extend(
             exclude.iter().chain(runtime).map(|path| (&path[..], rule::EXCLUDED, Origin::User)),
         );
         rules.extend(include.iter().map(|path| (&path[..], 0, Origin::User)));
         let alias = rule::EXCLUDED | rule::ALIAS;
-        rules.extend(ALIASES.map(|path| (path.as_bytes(), alias, Origin::Kernel)));
+        rules.extend(paths(ALIASES).map(|path| (path, alias, Origin::Kernel)));
         let plant = |path: &[u8]| self.node(self.walk(self.root()?, path, Grow::Always));
         // Outer rules first, since a node takes its parent's flags when it is made.
         let depths: Vec<_> = rules.iter().map(|it| components(it.0).count()).collect();
         for depth in 0..=*depths.iter().max()? {
             for (&(path, flags, origin), _) in rules.iter().zip(&depths).filter(|it| *it.1 == depth)
             {
-                let node = plant(path)?;
-                node.flags.set(flags);
-                node.set_origin(origin);
+                let place = self.walk(self.root()?, path, Grow::Always);
+                if origin != Origin::BuiltIn || !self.is_ruled_by_user(place, flags) {
+                    let node = self.node(place)?;
+                    node.flags.set(flags);
+                    node.set_origin(origin);
+                }
             }
         }
         let shm = plant(b"/dev/shm")?;
@@ -82,5 +69,12 @@ impl Names<'_> {
             self.links().ask(&question, &mut buffer);
         }
         Some(())
+    }
+
+    /// Whether a rule of the user's replaces a built-in one with `flags` at `place`. A rule on `/`
+    /// brings in no system folder.
+    fn is_ruled_by_user(self, place: Place, flags: u8) -> bool {
+        let rule = self.lineage(place).find(|node| node.origin() == Origin::User);
+        rule.is_some_and(|node| node.parent.get().is_some() || node.is_excluded() && flags == 0)
     }
 }

@@ -389,6 +389,23 @@ pub const SHAPES: u32 = u32::MAX - 1;
 /// The [`Extra::counter`] whose value is a [`Text`] of the file's `Component`s, in postcard.
 pub const LAYOUT: u32 = u32::MAX - 2;
 
+/// Where a node's rule is from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// From its folder.
+    Inherited,
+    /// From the built-in lists, or from a link that makes an exception to them.
+    BuiltIn,
+    /// From the settings.
+    User,
+    /// It is one of the kernel's own, and is never asked about. Nor is anything below it, unless it
+    /// is known to be no link.
+    Kernel,
+}
+
+/// The field of [`Node::way`] that holds its [`Origin`].
+pub(crate) const ORIGIN: u16 = 0b11 << 5;
+
 impl AnchorCell {
     /// Its value.
     pub fn get(&self) -> Anchor {
@@ -442,6 +459,19 @@ impl Note {
 }
 
 impl Node {
+    /// Where its rule is from.
+    #[inline]
+    pub(crate) fn origin(&self) -> Origin {
+        use Origin::*;
+        [Inherited, BuiltIn, User, Kernel]
+            [usize::from((self.way.get() & ORIGIN) >> ORIGIN.trailing_zeros())]
+    }
+
+    /// Says where its rule is from.
+    pub(crate) fn set_origin(&self, origin: Origin) {
+        self.way.set(self.way.get() & !ORIGIN | (origin as u16) << ORIGIN.trailing_zeros());
+    }
+
     /// Whether it has [`rule::LOOK_WANTED`].
     #[inline]
     pub fn wants_look(&self) -> bool {

@@ -1,14 +1,14 @@
 //! When a name turns out to be a link, the rules given by that name go to its target, and so do the
 //! counts that were kept under it while it was taken for a folder. A link whose own name counts
-//! also lifts the built-in exclusion from its target, since sites keep data in `/var` and `/opt`.
+//! also lifts the built-in exclusion from its target, since a site may keep data anywhere.
 
 use alloc::vec::Vec;
 use core::panic::AssertUnwindSafe;
 
 use sys::isolated;
 
-use super::{Origin, Standing, TARGET};
-use crate::layout::{Node, Ref, rule};
+use super::{Standing, TARGET};
+use crate::layout::{Node, Origin, Ref, rule};
 use crate::names::{Grow, Names, Place, name_of};
 
 /// The system's libraries and programs, which stay excluded whatever links lead to them.
@@ -74,7 +74,7 @@ pub(super) fn graft(names: Names<'_>, link: Place, target: Place) -> Option<Plac
 #[cold]
 pub(crate) fn lift(names: Names<'_>, place: Place) -> Option<()> {
     let (root, top) = (names.root()?, names.node(place)?);
-    let lies_in = |place, top| lineage(names, place).any(|node| core::ptr::eq(node, top));
+    let lies_in = |place, top| names.lineage(place).any(|node| core::ptr::eq(node, top));
     for path in SOFTWARE.map(str::as_bytes) {
         let folder = names.walk(root, path, Grow::Never);
         if names.node(folder).is_some_and(|folder| lies_in(place, folder)) {
@@ -90,27 +90,16 @@ pub(crate) fn lift(names: Names<'_>, place: Place) -> Option<()> {
     isolated::run(AssertUnwindSafe(|| impose(names, place, false, Origin::BuiltIn)))?
 }
 
-/// The node of `place`, or the nearest above it, and then its folders.
-fn lineage<'a>(names: Names<'a>, place: Place) -> impl Iterator<Item = &'a Node> {
-    let up = move |node: &&'a Node| names.arena.follow(&node.parent);
-    core::iter::successors(names.arena.get(place.node()), up)
-}
-
-/// The node whose rule decides about `place`, after how many nodes up that is.
-fn ruler<'a>(names: Names<'a>, place: Place) -> Option<(usize, &'a Node)> {
-    lineage(names, place).enumerate().find(|(_, node)| node.origin() != Origin::Inherited)
-}
-
 /// Whether it is a built-in rule that excludes `place`.
 pub(super) fn is_in_system_folder(names: Names<'_>, place: Place) -> bool {
     names.rules(place) & rule::EXCLUDED != 0
-        && ruler(names, place).is_some_and(|(_, node)| node.origin() == Origin::BuiltIn)
+        && names.ruler(place).is_some_and(|(_, node)| node.origin() == Origin::BuiltIn)
 }
 
 /// How many levels up the rule is that decides about `place`. The built-in exceptions to the
 /// exclusions are no rule.
 fn distance_to_rule(names: Names<'_>, place: Place) -> Option<usize> {
-    let (height, node) = ruler(names, place)?;
+    let (height, node) = names.ruler(place)?;
     (node.is_excluded() || node.origin() == Origin::User)
         .then_some(height + usize::from(place.below()))
 }
@@ -166,7 +155,10 @@ fn carry(names: Names<'_>, link: Place, target: Place, with_records: bool) -> Op
         let grow = if has_rule { Grow::Always } else { Grow::IfRoom };
         let twin =
             way.iter().rev().fold(target, |place, name| names.step(place, name, grow, false));
-        if has_rule {
+        // A built-in rule gives way to one that the true name has of its own.
+        let gives_way = node.origin() == Origin::BuiltIn
+            && names.node(twin).is_some_and(|twin| twin.origin() != Origin::Inherited);
+        if has_rule && !gives_way {
             impose(names, twin, node.is_excluded(), Origin::User);
         }
         if with_records {

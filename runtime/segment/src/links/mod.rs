@@ -15,7 +15,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use sys::attributes::Storage;
 use sys::isolated;
 
-use super::layout::{EXAMINED, Node, Ref, rule};
+use super::layout::{EXAMINED, Node, ORIGIN, Origin, Ref, rule};
 use super::names::{Grow, Names, Place, components};
 pub use ask::{Question, Trust, is_cached_file};
 pub(super) use graft::lift;
@@ -23,10 +23,9 @@ pub(super) use graft::lift;
 /// The name of the child in which a link keeps its target. No file can have it.
 const TARGET: &[u8] = b"/";
 
-/// The fields of [`Node::way`].
+/// The fields of [`Node::way`], besides [`ORIGIN`].
 const STANDING: u16 = 0b111;
 const STORAGE: u16 = 0b11 << 3;
-const ORIGIN: u16 = 0b11 << 5;
 /// The low bits of the epoch in which the standing was found.
 const STAMP: u16 = !0 << 7;
 
@@ -52,20 +51,6 @@ pub enum Standing {
     Link,
 }
 
-/// Where a node's rule is from.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
-    /// From its folder.
-    Inherited,
-    /// From the built-in lists, or from a link that makes an exception to them.
-    BuiltIn,
-    /// From the settings.
-    User,
-    /// It is one of the kernel's own, and is never asked about. Nor is anything below it, unless it
-    /// is [`Standing::Plain`].
-    Kernel,
-}
-
 impl Node {
     fn field(&self, mask: u16) -> u16 {
         (self.way.get() & mask) >> mask.trailing_zeros()
@@ -85,16 +70,6 @@ impl Node {
     fn storage(&self) -> Option<Storage> {
         [None, Some(Storage::Local), Some(Storage::Locking), Some(Storage::Remote)]
             [self.field(STORAGE) as usize]
-    }
-
-    fn origin(&self) -> Origin {
-        use Origin::*;
-        [Inherited, BuiltIn, User, Kernel][self.field(ORIGIN) as usize]
-    }
-
-    /// Says where its rule is from.
-    pub fn set_origin(&self, origin: Origin) {
-        self.set_field(ORIGIN, origin as u16);
     }
 
     /// Makes it a folder of the kernel's own that is known to be no link.
