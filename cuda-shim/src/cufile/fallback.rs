@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use aio::cufile::Handle;
 use interpose::{Intercepted, Loaded, Name};
 use logfile::Counter;
-use sys::peek::{Raw, peek};
+use sys::peek::peek;
 use sys::registry::Registry;
 
 type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize) -> isize;
@@ -88,13 +88,6 @@ unsafe extern "C" fn transfer<const INDEX: usize>(
     result
 }
 
-/// The first words of the kernel's structures.
-#[derive(Clone, Copy)]
-struct Words<const N: usize>([u64; N]);
-
-// SAFETY: it consists of integers.
-unsafe impl<const N: usize> Raw for Words<N> {}
-
 /// cuFile reaches Linux AIO through `syscall`.
 unsafe extern "C" fn syscall(
     number: usize,
@@ -105,13 +98,13 @@ unsafe extern "C" fn syscall(
     e: usize,
     f: usize,
 ) -> isize {
-    let block = |index: usize| peek(c.wrapping_add(index * 8)).map(|Words([block])| block);
+    let block = |index: usize| peek::<u64>(c.wrapping_add(index * 8));
     if number as i64 == libc::SYS_io_submit {
         for block in (0..b).map_while(block) {
             // A refused request has left its note.
             IN_FLIGHT.remove(block);
             // The descriptor is the upper half of an `iocb`'s third word.
-            let fd = peek(block as usize).map(|Words([_, _, word])| (word >> 32) as c_int);
+            let fd = peek::<[u64; 3]>(block as usize).map(|[_, _, word]| (word >> 32) as c_int);
             fd.and_then(Handle::beneath).map(|handle| IN_FLIGHT.insert(block, handle));
         }
     }

@@ -1,6 +1,6 @@
 //! cuFile's structures and constants. A test compares them with the headers of CUDA 12 and 13.
 
-use sys::peek::Raw;
+use zerocopy::FromBytes;
 
 /// `CU_FILE_HANDLE_TYPE_OPAQUE_FD`.
 pub const OPAQUE_FD: u32 = 1;
@@ -17,7 +17,7 @@ pub const COMPLETE: u32 = 0x10;
 
 /// `CUfileDescr_t`.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 pub struct Description {
     pub kind: u32,
     /// A descriptor is in its lower half.
@@ -27,7 +27,7 @@ pub struct Description {
 
 /// `CUfileIOParams_t`.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 pub struct Parameters {
     pub mode: u32,
     pub buffer: usize,
@@ -55,8 +55,3 @@ pub struct Part {
     pub base: usize,
     pub len: usize,
 }
-
-// SAFETY: it consists of integers.
-unsafe impl Raw for Description {}
-// SAFETY: it consists of integers.
-unsafe impl Raw for Parameters {}

@@ -12,7 +12,7 @@ use logfile::{Activity, Layer, Operation};
 use recorder::calls::device::{Device, Event, Fate};
 use recorder::calls::handle::Timed;
 use recorder::process;
-use sys::peek::{Raw, peek};
+use sys::peek::peek;
 use sys::{keeping_errno, thread};
 
 use self::copy::Size::{Bytes, Region};
@@ -70,12 +70,6 @@ fn once(call: &Intercepted<'_>, counted: impl FnOnce() -> usize) -> usize {
     thread.in_device.set(before);
     result
 }
-
-#[derive(Clone, Copy)]
-struct Address(usize);
-
-// SAFETY: it is an integer.
-unsafe impl Raw for Address {}
 
 /// Makes the real call, and counts the event that `describe` makes of its result.
 #[inline]
@@ -140,7 +134,7 @@ fn free_later(call: &Intercepted<'_>) -> usize {
     once(call, || {
         let nth = |index: usize| peek(call.words[2].wrapping_add(index * size_of::<usize>()));
         let addresses = (0..call.words[1] as u32 as usize).map_while(nth);
-        addresses.for_each(|Address(address)| memory::freed(address));
+        addresses.for_each(memory::freed);
         call.real()
     })
 }

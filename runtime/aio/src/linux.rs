@@ -11,8 +11,9 @@ use logfile::Counter;
 use logfile::Direction::{Read, Write};
 use recorder::calls::request::{Request, Work};
 use recorder::{calls, process};
-use sys::peek::{self, Raw, Reader};
+use sys::peek::{self, Reader};
 use sys::{memory, thread};
+use zerocopy::FromBytes;
 
 use super::buffers::Buffers;
 use super::notes::{Note, Notes};
@@ -28,7 +29,7 @@ pub(super) const PWRITEV: u16 = 8;
 const RING_MAGIC: u32 = 0xa10a_10a1;
 
 /// A `struct iocb`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub(super) struct Block {
     pub data: u64,
@@ -44,7 +45,7 @@ pub(super) struct Block {
 }
 
 /// A `struct io_event`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub(super) struct Event {
     pub data: u64,
@@ -55,7 +56,7 @@ pub(super) struct Event {
 
 /// The kernel's `struct aio_ring`, which the events follow. No header has it, but libaio and fio
 /// rely on it too.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 struct Header {
     id: u32,
@@ -67,13 +68,6 @@ struct Header {
     incompatible_features: u32,
     len: u32,
 }
-
-// SAFETY: it consists of integers.
-unsafe impl Raw for Block {}
-// SAFETY: as above.
-unsafe impl Raw for Event {}
-// SAFETY: as above.
-unsafe impl Raw for Header {}
 
 struct Context {
     address: usize,

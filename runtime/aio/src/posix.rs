@@ -8,11 +8,12 @@ use core::sync::atomic::{AtomicU64, fence};
 use logfile::{Counter, Direction};
 use recorder::calls::request::{Request, Work};
 use recorder::calls::transfer::{Position, is_aligned};
-use sys::peek::{Raw, peek};
+use sys::peek::peek;
 use sys::registry::{Entry, Registry};
+use zerocopy::FromBytes;
 
 /// A `struct aiocb`, as both glibc and musl lay it out.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct Block {
     pub(super) fd: c_int,
@@ -25,9 +26,6 @@ pub struct Block {
     pub(super) result: isize,
     pub(super) offset: i64,
 }
-
-// SAFETY: it consists of integers.
-unsafe impl Raw for Block {}
 
 /// What a control block is submitted for.
 #[derive(Clone, Copy)]

@@ -10,9 +10,9 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use recorder::calls::request::this_process;
-use sys::memory::Zeroed;
 use sys::registry::Registry;
 use sys::sparse::Sparse;
+use zerocopy::FromZeros;
 
 /// A slot's state has its holders in the low bits, then this bit, then its generation.
 const LIVE: u64 = 1 << 31;
@@ -21,13 +21,12 @@ const GENERATION: u32 = 32;
 /// How many milliseconds to wait for holders. A signal handler's own thread may be one.
 const PATIENCE: usize = 2000;
 
+#[derive(FromZeros)]
 struct Slot<T> {
     state: AtomicU64,
     value: UnsafeCell<MaybeUninit<T>>,
 }
 
-// SAFETY: zeros are a free slot.
-unsafe impl<T> Zeroed for Slot<T> {}
 // SAFETY: `value` is written only by the sole holder of a slot that is not live.
 unsafe impl<T: Sync> Sync for Slot<T> {}
 

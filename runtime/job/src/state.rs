@@ -5,23 +5,23 @@ use alloc::string::String;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
-use crossbeam_utils::CachePadded;
 use secrets::{Digest, Secrets};
 use sys::dir::{self, Errno};
 use sys::{isolated, kernel};
+use zerocopy::FromBytes;
 
 use crate::settings::Settings;
 
 /// No memory limit that a job could run under gives it a smaller budget than this.
 const LEAST_BUDGET: u64 = 256 << 10;
 /// How many secrets a job's processes can tell each other of.
-pub const SHARED_SECRETS: usize = 256;
+const SHARED_SECRETS: usize = 256;
 /// How many processes a job knows to be between two images.
-pub const AWAITED: usize = 32;
+const AWAITED: usize = 32;
 
 /// What a job's processes on one node share. It starts as zeros.
 #[repr(C)]
-#[derive(Default)]
+#[derive(Default, FromBytes)]
 pub struct JobState {
     /// The tag of the `iolens run` that the job runs under.
     pub run: AtomicU64,
@@ -70,7 +70,7 @@ pub struct JobState {
     /// exports a token may use it in a name, and only its children see the variable.
     pub secrets: [[AtomicU64; 32]; SHARED_SECRETS / 32],
     /// What tells of changed links. Every call on a path reads it, so it has cache lines to itself.
-    pub links: CachePadded<LinkNews>,
+    pub links: LinkNews,
 }
 
 impl JobState {
@@ -152,8 +152,8 @@ impl JobState {
 }
 
 /// What tells a job's processes on one node of changed links.
-#[repr(C)]
-#[derive(Default)]
+#[repr(C, align(128))]
+#[derive(Default, FromBytes)]
 pub struct LinkNews {
     /// How often a process has made, removed or renamed what may be a link.
     pub changes: AtomicU32,
@@ -164,7 +164,7 @@ pub struct LinkNews {
 
 /// A node's roll.
 #[repr(C)]
-#[derive(Default)]
+#[derive(Default, FromBytes)]
 pub struct RankCounts {
     /// Profiled ranks that have entered `MPI_Init`.
     pub present: AtomicU32,

@@ -1,7 +1,7 @@
 //! A direct way to the names that a process meets again, once it knows very many. A walk down a
 //! large folder's trie then misses the cache at each of its ten steps, and this does so twice.
 
-use sys::memory::{Lazy, Zeroed};
+use sys::memory::Lazy;
 
 use super::layout::{Link, Node};
 use super::names::{Grow, Names, Place};
@@ -16,9 +16,6 @@ const FROM_CHUNKS: usize = if cfg!(feature = "models") { 1 } else { 64 };
 /// thread may replace it, and a reader checks the node itself.
 #[derive(Default)]
 pub struct NameIndex(Lazy<[Link<Node>; SLOTS]>);
-
-// SAFETY: zero is the empty link.
-unsafe impl Zeroed for Link<Node> {}
 
 impl NameIndex {
     /// As [`Names::step`] for a path's last component, in the one segment that this index is of.

@@ -2,6 +2,7 @@
 //! stack, and only what follows from one call is kept. The second call gives the flow its full size.
 
 use logfile::Direction;
+use zerocopy::FromZeros;
 
 use super::arena::Arena;
 use super::layout::{Effort, Flow, Ref, SINGLE, Single, U64};
@@ -11,7 +12,7 @@ impl<'a> Writer<'a> {
     /// Has `count` count one call in a direction that has no [`Writer::busy_flow`].
     #[inline]
     pub fn count_early(&self, direction: Direction, count: impl FnOnce(&Flow)) {
-        let draft = Flow::blank();
+        let draft = Flow::new_zeroed();
         let is_first = self.tally.flows[direction as usize].get().is_none();
         let Some(flow) = (if is_first { Some(&draft) } else { self.flow(direction) }) else {
             return;
@@ -26,7 +27,7 @@ impl<'a> Writer<'a> {
     #[cold]
     pub(super) fn widen(&self, direction: Direction) -> Option<&'a Flow> {
         let single = self.tally.flows[direction as usize].get().and_then(|at| read(self.arena, at));
-        self.keep(direction, &single.unwrap_or_else(Flow::blank))
+        self.keep(direction, &single.unwrap_or_else(Flow::new_zeroed))
     }
 
     fn keep(&self, direction: Direction, draft: &Flow) -> Option<&'a Flow> {
@@ -64,7 +65,7 @@ pub fn read(arena: &Arena, at: Ref<Effort>) -> Option<Flow> {
 }
 
 fn expand(word: u64, start: u64, size: u32, extent: u32) -> Flow {
-    let (flow, ticks, size) = (Flow::blank(), u64::from(word as u32), u64::from(size));
+    let (flow, ticks, size) = (Flow::new_zeroed(), u64::from(word as u32), u64::from(size));
     flow.effort.time.set(ticks);
     flow.effort.active[0].set(start);
     flow.effort.active[1].set(start.wrapping_add(ticks));
@@ -77,11 +78,6 @@ fn expand(word: u64, start: u64, size: u32, extent: u32) -> Flow {
 }
 
 impl Flow {
-    fn blank() -> Flow {
-        // SAFETY: any bytes are a `Plain` value.
-        unsafe { core::mem::zeroed() }
-    }
-
     /// All of it, for a flow that no other thread can reach.
     fn words(&self) -> &[U64; size_of::<Flow>() / 8] {
         // SAFETY: it consists of atomic integers without padding, and is aligned as a `U64`.

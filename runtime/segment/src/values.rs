@@ -18,7 +18,7 @@ type Slot = [U64; 2];
 
 /// The slot in which a table last counted exactly. A caller that keeps it finds a repeated value
 /// with one comparison.
-#[derive(Default)]
+#[derive(Default, zerocopy::FromZeros)]
 pub struct LastSlot<'a>(Cell<Option<&'a Slot>>);
 
 impl LastSlot<'_> {

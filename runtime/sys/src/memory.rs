@@ -5,8 +5,10 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
+use zerocopy::FromZeros;
+
 use super::arch::LARGEST_PAGE;
-use super::atomic::{AtomicPtr, AtomicU32};
+use super::atomic::AtomicPtr;
 use super::kernel::io::Errno;
 use super::thread;
 use crate::kernel::mm::{self, MapFlags, ProtFlags};
@@ -14,18 +16,15 @@ use crate::kernel::mm::{self, MapFlags, ProtFlags};
 /// Reading and writing.
 pub const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// A type of which all zeros is a value.
+/// A type of which all zeros is a value. Derive `FromZeros` for it, unless a field's type is another
+/// crate's and lacks that.
 ///
 /// # Safety
-/// That must be so, and its alignment must not exceed a page.
+/// That must be so.
 pub unsafe trait Zeroed {}
 
-// SAFETY: an array of zeros is an array of zeroed elements.
-unsafe impl<T: Zeroed, const N: usize> Zeroed for [T; N] {}
-// SAFETY: zero is a number.
-unsafe impl Zeroed for AtomicU32 {}
-// SAFETY: zero is the null pointer.
-unsafe impl<T> Zeroed for AtomicPtr<T> {}
+// SAFETY: that is what `FromZeros` says.
+unsafe impl<T: FromZeros> Zeroed for T {}
 
 /// Maps `len` bytes of zeros.
 pub fn map(len: usize) -> Option<NonNull<u8>> {
@@ -157,16 +156,15 @@ pub unsafe fn swap_for_zeros(address: *mut u8, len: usize) -> Option<NonNull<u8>
 
 /// Maps `count` zeroed values that are never freed.
 pub fn forever<T: Zeroed>(count: usize) -> Option<&'static [T]> {
+    const { assert!(align_of::<T>() <= 4096) };
     let address = map(size_of::<T>().checked_mul(count)?)?;
     // SAFETY: the mapping is new, large enough, page-aligned and zeroed.
     Some(unsafe { core::slice::from_raw_parts(address.as_ptr().cast(), count) })
 }
 
 /// A zeroed `T` that is mapped at its first use and never freed.
+#[derive(FromZeros)]
 pub struct Lazy<T>(AtomicPtr<T>);
-
-// SAFETY: zero is the null pointer, which stands for "not yet mapped".
-unsafe impl<T> Zeroed for Lazy<T> {}
 
 impl<T: Zeroed + Sync> Lazy<T> {
     /// One that is not mapped yet.
@@ -190,6 +188,7 @@ impl<T: Zeroed + Sync> Lazy<T> {
 
     #[cold]
     fn make(&self) -> Option<&'static T> {
+        const { assert!(align_of::<T>() <= 4096) };
         let fresh = map(size_of::<T>())?.as_ptr();
         if self.0.compare_exchange(ptr::null_mut(), fresh.cast(), AcqRel, Acquire).is_err() {
             // SAFETY: another thread was quicker, and nobody has seen this mapping.

@@ -3,26 +3,11 @@
 
 use core::mem::MaybeUninit;
 
+use zerocopy::FromBytes;
+
 use crate::{gate, isolated, seccomp};
 
 const PAGE: usize = 4096;
-
-/// A type of which any bytes are a value.
-///
-/// # Safety
-/// That must be so.
-pub unsafe trait Raw: Copy {}
-
-// SAFETY: any bytes are an integer.
-unsafe impl Raw for u8 {}
-// SAFETY: as above.
-unsafe impl Raw for i32 {}
-// SAFETY: as above.
-unsafe impl Raw for u32 {}
-// SAFETY: as above.
-unsafe impl Raw for u64 {}
-// SAFETY: an array has no bytes but its elements'.
-unsafe impl<T: Raw, const N: usize> Raw for [T; N] {}
 
 /// Whether the page of `address` can be read; none if a filter forbids every way to find out.
 /// `rt_sigprocmask` copies its set in before it refuses a bad command, and is about the cheapest call.
@@ -57,7 +42,7 @@ impl Reader {
     }
 
     /// The value at `address`, which is no larger than a page, if it can be read.
-    pub fn get<T: Raw>(&mut self, address: usize) -> Option<T> {
+    pub fn get<T: FromBytes>(&mut self, address: usize) -> Option<T> {
         for byte in [address, address.checked_add(size_of::<T>() - 1)?] {
             if self.page != Some(byte / PAGE) {
                 let is_there = if self.is_wary { probe(byte)? } else { is_readable(byte) };
@@ -69,13 +54,13 @@ impl Reader {
     }
 
     /// The values from `address` on, as far as they can be read.
-    pub fn array<T: Raw>(mut self, address: usize) -> impl Iterator<Item = T> {
+    pub fn array<T: FromBytes>(mut self, address: usize) -> impl Iterator<Item = T> {
         (0..).map_while(move |index| self.get(address.checked_add(index * size_of::<T>())?))
     }
 }
 
 /// As [`Reader::get`], for one value.
-pub fn read<T: Raw>(address: usize) -> Option<T> {
+pub fn read<T: FromBytes>(address: usize) -> Option<T> {
     Reader::default().get(address)
 }
 
@@ -91,13 +76,13 @@ pub unsafe fn path<'a>(address: usize) -> Option<&'a core::ffi::CStr> {
 }
 
 /// The value at `address`, which another thread may be unmapping. The kernel copies it.
-pub fn peek<T: Raw>(address: usize) -> Option<T> {
+pub fn peek<T: FromBytes>(address: usize) -> Option<T> {
     copy(address).flatten()
 }
 
 /// The same; the outer none if the kernel cannot be asked.
 #[inline(never)]
-fn copy<T: Raw>(address: usize) -> Option<Option<T>> {
+fn copy<T: FromBytes>(address: usize) -> Option<Option<T>> {
     let mut value = MaybeUninit::<T>::uninit();
     let (local, remote) =
         ([value.as_mut_ptr() as usize, size_of::<T>()], [address, size_of::<T>()]);
@@ -116,7 +101,7 @@ fn copy<T: Raw>(address: usize) -> Option<Option<T>> {
 
 /// The same where a sandbox forbids `process_vm_readv`.
 #[cold]
-fn through_pipe<T: Raw>(address: usize) -> Option<Option<T>> {
+fn through_pipe<T: FromBytes>(address: usize) -> Option<Option<T>> {
     let (mut ends, mut value) = ([0i32; 2], MaybeUninit::<T>::uninit());
     let (flags, len) = ((libc::O_CLOEXEC | libc::O_NONBLOCK) as usize, size_of::<T>());
     // A handler that never returned would leave the pipe open.

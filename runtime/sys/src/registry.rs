@@ -5,8 +5,10 @@ use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use zerocopy::FromZeros;
+
 use super::atomic::{AtomicU32, AtomicU64, fence};
-use super::memory::{Lazy, Zeroed};
+use super::memory::Lazy;
 use super::sparse::Sparse;
 
 const BUCKETS: usize = 1024;
@@ -17,6 +19,7 @@ const FULL: u32 = 2;
 /// A state is one of the three above, plus this for each value that the node has held.
 const STAGES: u32 = 4;
 
+#[derive(FromZeros)]
 struct Node<V> {
     /// The index of the bucket's next node, plus one. It never changes once the node is linked.
     next: AtomicU32,
@@ -26,8 +29,6 @@ struct Node<V> {
     value: UnsafeCell<MaybeUninit<V>>,
 }
 
-// SAFETY: zeros are a free node that links to nothing.
-unsafe impl<V> Zeroed for Node<V> {}
 // SAFETY: `state` guards `value`.
 unsafe impl<V: Send> Sync for Node<V> {}
 

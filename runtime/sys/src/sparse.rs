@@ -8,12 +8,17 @@ const LEAF: usize = 64;
 const BRANCH: usize = 8192;
 const TRUNK: usize = (1 << 31) / LEAF / BRANCH;
 
-type Branch<T> = Lazy<[Lazy<[T; LEAF]>; BRANCH]>;
+struct Leaf<T>([T; LEAF]);
+
+// SAFETY: an array of zeros is an array of zeroed elements.
+unsafe impl<T: Zeroed> Zeroed for Leaf<T> {}
+
+type Branch<T> = Lazy<[Lazy<Leaf<T>>; BRANCH]>;
 
 /// Zeroed values, indexed from 0 to `i32::MAX`. The first leaf and the first branch hang here
 /// directly, since most processes need no more, and every page that one touches costs it time.
 pub struct Sparse<T> {
-    leaf: Lazy<[T; LEAF]>,
+    leaf: Lazy<Leaf<T>>,
     branch: Branch<T>,
     trunk: Lazy<[Branch<T>; TRUNK]>,
 }
@@ -32,7 +37,7 @@ impl<T: Zeroed + Sync + 'static> Sparse<T> {
             at @ ..BRANCH => &self.branch.get()?[at],
             at => &self.trunk.get()?.get(at / BRANCH)?.get()?[at % BRANCH],
         };
-        Some(&leaf.get()?[index % LEAF])
+        Some(&leaf.get()?.0[index % LEAF])
     }
 
     /// The value at `index`, unless there is no memory for it.
@@ -50,7 +55,7 @@ impl<T: Zeroed + Sync + 'static> Sparse<T> {
             at @ ..BRANCH => &self.branch.force()?[at],
             at => &self.trunk.force()?.get(at / BRANCH)?.force()?[at % BRANCH],
         };
-        Some(&leaf.force()?[index % LEAF])
+        Some(&leaf.force()?.0[index % LEAF])
     }
 }
 

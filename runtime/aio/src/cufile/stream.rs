@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use logfile::Direction;
 use segment::tally::MEMORY_ALIGNMENT;
 use sys::clock::Ticks;
-use sys::peek::{Raw, peek};
+use sys::peek::peek;
 use sys::registry::{Entry, Registry};
 
 use super::{Carrier, End, Handle, Request, Transfer};
@@ -47,12 +47,6 @@ struct Note {
     inputs: [u64; 3],
 }
 
-#[derive(Clone, Copy)]
-struct Word(u64);
-
-// SAFETY: any eight bytes are a `u64`.
-unsafe impl Raw for Word {}
-
 /// The requests in flight, by the address of their result.
 static NOTES: Registry<Note> = Registry::new();
 static IN_FLIGHT: AtomicUsize = AtomicUsize::new(0);
@@ -63,10 +57,6 @@ pub fn any() -> bool {
     IN_FLIGHT.load(Relaxed) != 0
 }
 
-fn word(address: usize) -> Option<u64> {
-    peek(address).map(|Word(word)| word)
-}
-
 fn is_aligned(buffer: usize, offset: u64) -> bool {
     buffer.wrapping_add(offset as usize).is_multiple_of(MEMORY_ALIGNMENT)
 }
@@ -75,7 +65,7 @@ fn is_aligned(buffer: usize, offset: u64) -> bool {
 pub fn enqueued(handle: Handle, direction: Direction, queue: Queue, arguments: Arguments) {
     // Its result will take the place of that of an earlier request.
     NOTES.entries(arguments.result as u64).for_each(give_up);
-    let inputs = arguments.inputs.map(|address| word(address).unwrap_or(0));
+    let inputs = arguments.inputs.map(|address| peek::<u64>(address).unwrap_or(0));
     let [within, offset, size] = inputs;
     let transfer = Transfer { direction, offset, aligned: is_aligned(arguments.buffer, within) };
     let request = handle.request(transfer, size, Carrier::Stream);
@@ -114,10 +104,10 @@ impl Note {
     fn outcome(self) -> Option<(Request, End)> {
         let Note { mut request, arguments, inputs, .. } = self;
         let input = |index: usize| match arguments.fixed >> index & 1 {
-            0 => word(arguments.inputs[index]),
+            0 => peek::<u64>(arguments.inputs[index]),
             _ => Some(inputs[index]),
         };
-        let result = word(arguments.result)?;
+        let result = peek::<u64>(arguments.result)?;
         if (result as i64) < 0 {
             // An error is -1 or the negative of a small code.
             return i16::try_from(result as i64).is_ok().then_some((request, End::Failed));

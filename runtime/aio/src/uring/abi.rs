@@ -1,6 +1,6 @@
 //! What is needed of `linux/io_uring.h` and `liburing.h`.
 
-use sys::peek::Raw;
+use zerocopy::FromBytes;
 
 /// Declares constants, and lists them for the test that compares them with the header.
 macro_rules! constants {
@@ -74,7 +74,7 @@ pub struct Cqe {
 }
 
 /// A `struct io_sqring_offsets`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct SqOffsets {
     pub head: u32,
@@ -89,7 +89,7 @@ pub struct SqOffsets {
 }
 
 /// A `struct io_cqring_offsets`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct CqOffsets {
     pub head: u32,
@@ -104,7 +104,7 @@ pub struct CqOffsets {
 }
 
 /// A `struct io_uring_params`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct Params {
     pub sq_entries: u32,
@@ -118,7 +118,7 @@ pub struct Params {
 }
 
 /// A `struct io_uring_rsrc_update`, with which `io_uring_rsrc_update2` starts too.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct Update {
     pub offset: u32,
@@ -127,7 +127,7 @@ pub struct Update {
 }
 
 /// A `struct io_uring_rsrc_register`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct Table {
     pub nr: u32,
@@ -138,7 +138,7 @@ pub struct Table {
 }
 
 /// liburing 2's `struct io_uring_sq`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct LibrarySq {
     pub khead: usize,
@@ -157,7 +157,7 @@ pub struct LibrarySq {
 }
 
 /// liburing 2's `struct io_uring_cq`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct LibraryCq {
     pub khead: usize,
@@ -173,7 +173,7 @@ pub struct LibraryCq {
 }
 
 /// liburing 2's `struct io_uring`. Earlier ones agree with it only up to `sq.ring_ptr`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, FromBytes)]
 #[repr(C)]
 pub struct Library {
     pub(crate) sq: LibrarySq,
@@ -184,12 +184,3 @@ pub struct Library {
     pub(crate) enter_ring_fd: i32,
     pad: [u32; 2],
 }
-
-// SAFETY: it consists of integers.
-unsafe impl Raw for Params {}
-// SAFETY: as above.
-unsafe impl Raw for Update {}
-// SAFETY: as above.
-unsafe impl Raw for Table {}
-// SAFETY: as above.
-unsafe impl Raw for Library {}

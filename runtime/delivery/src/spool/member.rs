@@ -12,7 +12,6 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use job::JobState;
 use job::settings::Settings;
-use job::state::{AWAITED, SHARED_SECRETS};
 use logfile::Rank;
 use secrets::Secrets;
 use sys::dir::{self, Dir, Errno, File, Locked, Result};
@@ -60,29 +59,18 @@ impl StateCopy {
     fn of(state: &File) -> StateCopy {
         let mut bytes = [0; size_of::<JobState>()];
         let _ = io::pread(state, &mut bytes, 0);
-        let word = |offset: usize| {
-            bytes
-                .get(offset..)
-                .and_then(<[u8]>::first_chunk)
-                .map_or(0, |word| u64::from_ne_bytes(*word))
-        };
-        let half = |offset: usize| {
-            let half = bytes.get(offset..).and_then(<[u8]>::first_chunk);
-            half.map_or(0, |half| u32::from_ne_bytes(*half))
-        };
-        let digests =
-            (core::mem::offset_of!(JobState, secrets)..).step_by(8).take(SHARED_SECRETS).map(word);
-        let awaited = (core::mem::offset_of!(JobState, awaited)..).step_by(4).take(AWAITED);
+        let state: JobState = zerocopy::transmute!(bytes);
+        let awaited = state.awaited.iter().map(|pid| pid.load(Relaxed));
         StateCopy {
-            awaited: awaited.map(half).filter(|&pid| pid != 0).collect(),
-            unwatched_root: half(core::mem::offset_of!(JobState, unwatched_root)),
-            awaited_since: half(core::mem::offset_of!(JobState, awaited_since)),
-            secrets: digests.take_while(|&digest| digest != 0).collect(),
-            reduced: half(core::mem::offset_of!(JobState, reduced)),
-            saved: half(core::mem::offset_of!(JobState, saved)),
-            run: word(core::mem::offset_of!(JobState, run)),
-            closing_id: word(core::mem::offset_of!(JobState, closing_id)),
-            lost: word(core::mem::offset_of!(JobState, lost)),
+            run: state.run.load(Relaxed),
+            closing_id: state.closing_id.load(Relaxed),
+            lost: state.lost.load(Relaxed),
+            reduced: state.reduced.load(Relaxed),
+            saved: state.saved.load(Relaxed),
+            secrets: state.secrets(),
+            awaited: awaited.filter(|&pid| pid != 0).collect(),
+            awaited_since: state.awaited_since.load(Relaxed),
+            unwatched_root: state.unwatched_root.load(Relaxed),
         }
     }
 

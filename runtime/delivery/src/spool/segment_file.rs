@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 use core::mem::offset_of;
+use core::sync::atomic::Ordering::Relaxed;
 
 use secrets::Secrets;
 use segment::arena::{self, Arena};
@@ -27,14 +28,13 @@ pub(super) struct Peek {
 pub(super) fn peek(file: &File) -> Result<Peek> {
     let mut bytes = [0; size_of::<Header>()];
     io::pread(file, &mut bytes, 0)?;
-    let word =
-        |at: usize| u32::from_ne_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
+    let header: Header = zerocopy::transmute!(bytes);
     Ok(Peek {
-        magic: u64::from(word(0)) | u64::from(word(4)) << 32,
-        state: word(offset_of!(Header, state)),
-        flags: word(offset_of!(Header, flags)),
-        pid: word(offset_of!(Header, pid)),
-        chunks: word(offset_of!(Header, shared_chunks)) as usize,
+        magic: header.magic.load(Relaxed),
+        state: header.state.get(),
+        flags: header.flags.load(Relaxed),
+        pid: header.pid.get(),
+        chunks: header.shared_chunks.load(Relaxed) as usize,
     })
 }
 

@@ -46,7 +46,8 @@ pub struct Descriptor {
     room: CachePadded<OpenFile>,
 }
 
-// SAFETY: it consists of atomics, and zeros mean an unknown descriptor and a free room.
+// SAFETY: it consists of atomics, and zeros mean an unknown descriptor and a free room. `CachePadded`
+// only aligns them, but keeps `FromZeros` from being derived.
 unsafe impl Zeroed for Descriptor {}
 
 /// What a descriptor is, below a serial number that changes whenever it does.

@@ -7,6 +7,7 @@ use logfile::Direction;
 use sys::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use sys::kernel::mm;
 use sys::memory;
+use zerocopy::FromZeros;
 
 use super::counts::Process;
 use super::stage::Stage;
@@ -20,6 +21,7 @@ pub fn share_all() {
 }
 
 /// What a forked child must not inherit. It lies in a page that the kernel wipes at a fork.
+#[derive(FromZeros)]
 pub(super) struct Root {
     pub(super) process: AtomicPtr<Process>,
     pub(super) stage: Stage,
@@ -43,6 +45,7 @@ pub(super) struct Root {
 }
 
 /// What the threads of a process share about its end. It starts as zeros.
+#[derive(FromZeros)]
 pub(super) struct Ending {
     /// The segment that takes no new calls, but still counts those that had begun.
     pub(super) draining: AtomicPtr<Process>,
@@ -56,10 +59,7 @@ pub(super) struct Ending {
     pub(super) failed_programs: AtomicU64,
 }
 
-// SAFETY: it consists of atomics.
-unsafe impl memory::Zeroed for Root {}
-
-// SAFETY: as above.
+// SAFETY: it is `FromZeros`.
 static UNWIPED: Root = unsafe { core::mem::zeroed() };
 static ROOT: AtomicPtr<Root> = AtomicPtr::new(ptr::from_ref(&UNWIPED).cast_mut());
 

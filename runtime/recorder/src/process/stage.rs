@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use segment::layout::state;
 use sys::atomic::{AtomicU32, AtomicUsize};
 use sys::{isolated, thread, wait_for};
+use zerocopy::FromZeros;
 
 /// The longest that one thread is held up by another, in milliseconds.
 pub(super) const PATIENCE: u32 = 5000;
@@ -20,6 +21,7 @@ const OVER: u32 = 3;
 ///
 /// A starting thread writes `starting` and reads `now`, and a closing one does the reverse. Only
 /// `SeqCst` makes sure that one sees the other, and none of this is on the hot path.
+#[derive(FromZeros)]
 pub struct Stage {
     now: AtomicU32,
     /// The address of the thread that last began to close.

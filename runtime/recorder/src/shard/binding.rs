@@ -15,8 +15,9 @@ use segment::names::Place;
 use segment::tally::Writer;
 use segment::values::LastSlot;
 use sys::hint::usually;
-use sys::memory::{self, Zeroed};
+use sys::memory::{self};
 use sys::{clock, thread};
+use zerocopy::FromZeros;
 
 use super::{Account, Busy};
 use crate::descriptors::{Cursor, Descriptor, Learnt, OpenFile, Tag};
@@ -75,6 +76,7 @@ pub struct Bound {
 }
 
 /// A binding's reads, or its writes.
+#[derive(FromZeros)]
 pub struct Way {
     /// The record's part for the direction, once that has its full size; or null.
     flow: Cell<*const ()>,
@@ -95,6 +97,7 @@ impl Way {
 }
 
 /// One descriptor in one layer. What the usual call reads comes first.
+#[derive(FromZeros)]
 #[repr(C)]
 pub struct Binding {
     /// The descriptor again, if its calls are routine: the binding is whole and its alone, the file
@@ -110,9 +113,6 @@ pub struct Binding {
     fd: Cell<c_int>,
     own_cursor: Cursor,
 }
-
-// SAFETY: zeros are an empty binding.
-unsafe impl Zeroed for Binding {}
 
 impl Binding {
     /// The descriptor's tag when it was bound.
@@ -301,8 +301,7 @@ impl Default for Bindings {
         Bindings {
             tables: [const { Cell::new(ptr::dangling()) }; 2],
             len: Cell::new(0),
-            // SAFETY: zeros are an empty binding.
-            spare: unsafe { core::mem::zeroed() },
+            spare: FromZeros::new_zeroed(),
         }
     }
 }

@@ -2,17 +2,15 @@
 
 use sys::atomic::AtomicU64;
 use sys::atomic::Ordering::Relaxed;
-use sys::memory::Zeroed;
 use sys::model::race;
 use sys::registry::Registry;
 use sys::sparse::Sparse;
+use zerocopy::FromZeros;
 
 use crate::check;
 
+#[derive(FromZeros)]
 struct Count(AtomicU64);
-
-// SAFETY: it is one atomic integer.
-unsafe impl Zeroed for Count {}
 
 static MAP: Registry<u64> = Registry::new();
 

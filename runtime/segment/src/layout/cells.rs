@@ -6,18 +6,20 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use sys::hint::usually;
+use zerocopy::FromBytes;
 
 /// A type that may be laid over any bytes of a segment.
 ///
 /// # Safety
-/// It must consist of atomic integers alone, and need no more than 8-byte alignment.
-pub unsafe trait Plain: Sync + 'static {}
+/// Its integers must all be atomic, since other processes write them, and it must need no more than
+/// 8-byte alignment.
+pub unsafe trait Plain: FromBytes + Sync + 'static {}
 
 macro_rules! cells {
     ($($name:ident $atomic:ident $int:ident,)*) => {$(
         /// A relaxed integer. Its updates are not atomic: it has one writer at a time.
         #[repr(transparent)]
-        #[derive(Default)]
+        #[derive(Default, FromBytes)]
         pub struct $name(pub $atomic);
 
         impl $name {
@@ -94,6 +96,7 @@ impl<T> PartialEq for Ref<T> {
 }
 
 /// A [`Ref`], or none. Each store to it is a release, which pairs with the load in [`Link::get`].
+#[derive(FromBytes)]
 #[repr(transparent)]
 pub struct Link<T>(AtomicU32, PhantomData<fn() -> T>);
 

@@ -31,6 +31,7 @@ pub const METRICS: usize = 4;
 macro_rules! plain {
     ($($(#[$meta:meta])* pub struct $name:ident { $($body:tt)* })*) => {$(
         $(#[$meta])*
+        #[derive(zerocopy::FromBytes)]
         #[repr(C)]
         pub struct $name { $($body)* }
         // SAFETY: each field below is an atomic integer, or is made of them.

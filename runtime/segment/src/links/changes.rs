@@ -19,7 +19,7 @@ impl Names<'_> {
     fn link_news(self) -> &'static LinkNews {
         static OWN: LinkNews =
             LinkNews { changes: AtomicU32::new(0), followed: [const { AtomicU64::new(0) }; _] };
-        self.arena.job().map_or(&OWN, |job| &*job.links)
+        self.arena.job().map_or(&OWN, |job| &job.links)
     }
 
     #[inline(always)]

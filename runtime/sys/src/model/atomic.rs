@@ -26,8 +26,9 @@ fn in_order<T>(order: Ordering, access: impl FnOnce() -> T) -> T {
 }
 
 macro_rules! atomic {
-    ($name:ident $(<$t:ident>)?, $value:ty, $to_bits:expr, $from_bits:expr) => {
+    ($name:ident $(<$t:ident>)?, $zerocopy:ident, $value:ty, $to_bits:expr, $from_bits:expr) => {
         /// As `core`'s.
+        #[derive(zerocopy::$zerocopy)]
         #[repr(transparent)]
         pub struct $name$(<$t>)?(real::$name$(<$t>)?);
 
@@ -117,7 +118,7 @@ macro_rules! atomic {
 
 macro_rules! integers {
     ($($name:ident $int:ident,)*) => {$(
-        atomic!($name, $int, |value: $int| value as u64, |bits: u64| bits as $int);
+        atomic!($name, FromBytes, $int, |value: $int| value as u64, |bits: u64| bits as $int);
 
         #[allow(missing_docs)]
         impl $name {
@@ -157,7 +158,11 @@ integers! {
     AtomicUsize usize,
 }
 
-atomic!(AtomicBool, bool, u64::from, |bits: u64| bits != 0);
-atomic!(AtomicPtr<T>, *mut T, |value: *mut T| value.expose_provenance() as u64, |bits: u64| {
-    ptr::with_exposed_provenance_mut(bits as usize)
-});
+atomic!(AtomicBool, FromZeros, bool, u64::from, |bits: u64| bits != 0);
+atomic!(
+    AtomicPtr<T>,
+    FromZeros,
+    *mut T,
+    |value: *mut T| value.expose_provenance() as u64,
+    |bits: u64| { ptr::with_exposed_provenance_mut(bits as usize) }
+);
