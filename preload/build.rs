@@ -18,9 +18,18 @@ const IMPORTS: [(&str, &str); 4] = [
     ("GLIBC_2.16", "getauxval"),
 ];
 const VARIABLES: [&str; 4] = ["environ", "stderr", "stdin", "stdout"];
-/// Parts of the names of large variables that only MPI, accelerators and queues of requests use.
-const RARE_VARIABLES: [&str; 6] =
-    ["mpi_shim", "cuda_shim", "opencl", "TARGETS", "WAITING", "NOTES"];
+/// Parts of the names of large variables that only MPI, accelerators, queues of requests and plugins use.
+const RARE_VARIABLES: [&str; 9] = [
+    "mpi_shim",
+    "cuda_shim",
+    "opencl",
+    "TARGETS",
+    "WAITING",
+    "NOTES",
+    "LOANS",
+    "LATER_KEYS",
+    "lookup*KINDS",
+];
 
 fn main() {
     let source = "src/variadic.c";

@@ -4,7 +4,6 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ffi::c_int;
 use core::ptr;
 
-use sys::gate;
 use sys::heap::Heap;
 
 #[global_allocator]
@@ -50,19 +49,6 @@ provide! {
     "__memcpy_chk" => move_checked,
     "__memmove_chk" => move_checked,
     "__memset_chk" => set_checked,
-    // libc's own would not heed the job's seccomp filters.
-    "mincore" => mincore,
-    "sched_yield" => sched_yield,
-}
-
-unsafe extern "C" fn mincore(start: usize, len: usize, answers: usize) -> c_int {
-    // SAFETY: the contract of `mincore`.
-    unsafe { gate::syscall(libc::SYS_mincore, [start, len, answers]) }.max(-1) as c_int
-}
-
-extern "C" fn sched_yield() -> c_int {
-    // SAFETY: it takes no argument.
-    unsafe { gate::syscall(libc::SYS_sched_yield, []) }.max(-1) as c_int
 }
 
 unsafe extern "C" fn move_checked(

@@ -251,6 +251,14 @@ meanings! { |real|
         exit_now();
         real()
     },
+    SYS_wait4(which: pid_t, _status: usize, options: c_int) => {
+        confined::awaiting_children(which == -1, options);
+        real()
+    },
+    SYS_waitid(kind: idtype_t, _which: id_t, _info: usize, options: c_int) => {
+        confined::awaiting_children(kind == P_ALL, options);
+        real()
+    },
     SYS_prctl(option: c_int, mode: usize, program: usize) => confine::prctl(option, mode, program, real),
     SYS_seccomp(operation: u32, flags: u32, program: usize) => confine::seccomp(operation, flags, program, real),
 

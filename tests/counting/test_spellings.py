@@ -151,7 +151,8 @@ def test_each_of_glibcs_variants_of_a_hooked_call_is_hooked(exports):
 
 def test_the_library_exports_nothing_but_hooks(exports):
     ours, glibcs = exports
-    # Those that some releases of glibc lack or keep elsewhere, musl's, and the call from `_init`.
-    others = r"dl|__isoc23_|pidfd_|posix_close$|posix_getdents$|__gmon_start__$"
+    # Those that some releases of glibc lack or keep elsewhere, musl's, the call from `_init`, and
+    # the function by which the library takes the loader's lock.
+    others = r"dl|__isoc23_|pidfd_|posix_close$|posix_getdents$|__gmon_start__$|__iolens_locked$"
     assert [name for name in ours - glibcs if not re.match(others, name)] == []
     assert ours.isdisjoint({"malloc", "calloc", "free", "memcpy", "error", "warn"})

@@ -62,7 +62,7 @@ pub static ROUTES: Table = routes! {
     "fchdir" => |call| int(call, SYS_fchdir),
     "fopen" "fopen64" "fdopen" "freopen" "freopen64" "tmpfile" "tmpfile64" "opendir" "fdopendir"
         "preadv2" "preadv64v2" "pwritev2" "pwritev64v2" => |call| {
-        (super::PLAN.admit_gap)();
+        (super::HOST.admit_gap)();
         call.real_in_registers()
     },
 };

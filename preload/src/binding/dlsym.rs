@@ -7,12 +7,15 @@
 use core::cell::Cell;
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, Release};
 
-use interpose::{Answer, Lookup, Name, Plan, Real, detour, may_be_ours, real};
+use interpose::{
+    Answer, Lookup, Name, Plan, Real, catch_up, detour, is_behind, may_be_ours, quick_answer, real,
+};
 use libc::{RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
 use sys::keeping_errno;
 
-use super::loader::{catch_up, may_be_behind};
 use super::{onwards, start_under_musl};
 
 type Address = Option<NonNull<c_void>>;
@@ -28,53 +31,70 @@ detour! {
     dlvsym => versioned,
 }
 
+static DLSYM: Real = Real::new(c"dlsym");
+static DLVSYM: Real = Real::new(c"dlvsym");
+/// The real `dlsym`, once a look-up has been answered. Its store releases the tables that this has filled.
+static READY: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
+/// The function that is to answer a look-up, with the arguments that it is to have. For a name that is
+/// plainly none of ours, this needs no frame.
 unsafe extern "C" fn plain(arguments: &mut [usize; 3], caller: usize) -> *mut c_void {
-    static REAL: Real = Real::new(c"dlsym");
+    let (real, name) = (READY.load(Acquire), ptr::with_exposed_provenance::<c_char>(arguments[1]));
     // SAFETY: these are the arguments of that function.
-    unsafe { choose(onwards(&REAL), arguments, false, caller) }
+    unsafe {
+        if is_behind() || real.is_null() || name.is_null() {
+            decide(arguments, caller, &DLSYM)
+        } else if may_be_ours(name) {
+            likely(arguments, caller, real)
+        } else {
+            real
+        }
+    }
 }
 
 unsafe extern "C" fn versioned(arguments: &mut [usize; 3], caller: usize) -> *mut c_void {
-    static REAL: Real = Real::new(c"dlvsym");
     // SAFETY: these are the arguments of that function.
-    unsafe { choose(onwards(&REAL), arguments, true, caller) }
+    unsafe { decide(arguments, caller, &DLVSYM) }
 }
 
-/// The function that is to answer a look-up, with the arguments that it is to have.
-///
+/// Has the look-up return `answer`.
+fn give(arguments: &mut [usize; 3], answer: usize) -> *mut c_void {
+    extern "C" fn first(answer: usize) -> usize {
+        answer
+    }
+    arguments[0] = answer;
+    first as *mut c_void
+}
+
 /// # Safety
-/// The arguments must be valid for `real`.
-#[inline(always)]
-unsafe fn choose(
-    real: *mut c_void,
+/// The arguments must be valid for `real`, which is `dlsym`.
+#[inline(never)]
+unsafe extern "C" fn likely(
     arguments: &mut [usize; 3],
-    has_version: bool,
     caller: usize,
+    real: *mut c_void,
 ) -> *mut c_void {
-    let name = ptr::with_exposed_provenance::<c_char>(arguments[1]);
+    let (handle, name) = (ptr::with_exposed_provenance_mut(arguments[0]), arguments[1]);
     // SAFETY: the caller's promise.
     unsafe {
-        let is_plain = |plan| !may_be_behind() && !name.is_null() && !may_be_ours(plan, name);
-        if Plan::current().is_some_and(is_plain) {
-            real
-        } else {
-            decide(real, arguments, has_version, caller)
+        let ask = || core::mem::transmute::<*mut c_void, Find>(real)(handle, name, 0);
+        match quick_answer(handle, ptr::with_exposed_provenance(name), caller, ask) {
+            Some(Answer::Found(stub)) => give(arguments, stub.as_ptr().expose_provenance()),
+            Some(_) => real,
+            None => decide(arguments, caller, &DLSYM),
         }
     }
 }
 
 /// # Safety
-/// As for [`choose`].
+/// The arguments must be valid for `function`.
 #[inline(never)]
-unsafe fn decide(
-    real: *mut c_void,
+unsafe extern "C" fn decide(
     arguments: &mut [usize; 3],
-    has_version: bool,
     caller: usize,
+    function: &'static Real,
 ) -> *mut c_void {
-    extern "C" fn give(answer: usize) -> usize {
-        answer
-    }
+    let (real, has_version) = (onwards(function), ptr::eq(function, &DLVSYM));
     // Sanitizers look libc's functions up before any constructor, when nothing else can run yet.
     start_under_musl();
     let [handle, name, version] = *arguments;
@@ -88,9 +108,7 @@ unsafe fn decide(
             version: (has_version && version != 0).then(|| text(version)),
             caller,
         };
-        if may_be_behind() {
-            catch_up(lookup.map());
-        }
+        catch_up(plan, lookup.map());
         let find = core::mem::transmute::<*mut c_void, Find>(real);
         // This is no tail call, so the real function takes this library for its caller.
         let is_cleared = Cell::new(false);
@@ -112,9 +130,10 @@ unsafe fn decide(
             }
         }
     });
-    let Some(answer) = answer else { return real };
-    arguments[0] = answer;
-    give as *mut c_void
+    if !has_version {
+        READY.store(real, Release);
+    }
+    answer.map_or(real, |answer| give(arguments, answer))
 }
 
 /// Gives `dlerror` something to say of a name that nothing after this library defines.

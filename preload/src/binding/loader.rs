@@ -4,53 +4,19 @@
 //! return. Instead, each object's `_init` calls `__gmon_start__`, if anything defines that, after it
 //! is relocated and before its constructors run. musl's objects do not, nor those that were linked
 //! without the usual start files, and a program that was built for `gprof` defines the name itself.
-//! Such objects are redirected at the next `dlsym` or `dlopen`.
+//! Such objects are redirected at the next `dlsym`, `dlopen` or `dlclose`.
 
 use core::ffi::{c_char, c_int, c_void};
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use interpose::{LinkMap, Loader, Name, Occasion, Real, detour, hook, real};
+use interpose::{Loader, Name, Real, detour, hook, real};
 use libc::Dl_info;
-use sys::{keeping_errno, thread};
+use sys::keeping_errno;
 
 use super::{onwards, start, start_under_musl};
 use crate::process::Strings;
 
-/// Set once this process has called `dlmopen`. It publishes nothing else.
-static HAS_NAMESPACES: AtomicBool = AtomicBool::new(false);
-
-/// The threads that have called `dlopen`, and since then neither `dlsym` nor `__gmon_start__`, which
-/// would show that their objects are loaded. Relaxed: a handle reaches another thread by the job's own ordering.
-static OPENERS: AtomicUsize = AtomicUsize::new(0);
-
 unsafe extern "C" {
     static environ: Strings;
-}
-
-/// Whether a look-up may be the first in an object that has not announced itself.
-#[inline(always)]
-pub(super) fn may_be_behind() -> bool {
-    OPENERS.load(Relaxed) != 0 || HAS_NAMESPACES.load(Relaxed)
-}
-
-fn note_scanned() {
-    if thread::current().has_opened.replace(false) {
-        OPENERS.fetch_sub(1, Relaxed);
-    }
-}
-
-/// Redirects such objects, before a look-up that names the library of `map`, or none.
-///
-/// # Safety
-/// `map` must be an open handle.
-#[cold]
-pub(super) unsafe fn catch_up(map: Option<&LinkMap>) {
-    interpose::redirect_new(Occasion::Using);
-    note_scanned();
-    // SAFETY: the caller's promise.
-    map.filter(|_| HAS_NAMESPACES.load(Relaxed))
-        .inspect(|map| unsafe { interpose::redirect_namespace(map) });
 }
 
 #[used]
@@ -63,10 +29,7 @@ static DESTRUCTOR: extern "C" fn() = destruct;
 
 /// It runs before those of the libraries that were loaded later.
 extern "C" fn destruct() {
-    if OPENERS.load(Relaxed) != 0 {
-        keeping_errno(|| interpose::redirect_new(Occasion::Ending));
-    }
-    interpose::ending();
+    keeping_errno(interpose::ending);
 }
 
 /// Only glibc passes the program's arguments.
@@ -75,42 +38,39 @@ extern "C" fn construct(_: c_int, arguments: Strings) {
 }
 
 /// `_init` leaves its own second and third arguments in their registers.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __gmon_start__(_: usize, arguments: Strings, environment: Strings) {
+extern "C" fn announce(
+    &mut [_, arguments, environment]: &mut [usize; 3],
+    caller: usize,
+) -> *mut c_void {
     static NEXT: Real = Real::new(c"__gmon_start__");
+    let [arguments, environment] = [arguments, environment].map(core::ptr::with_exposed_provenance);
     // SAFETY: only the pointer is read. It is null until libc's own constructor has run.
     let current = unsafe { environ };
     if !current.is_null() && !start(Some(arguments).filter(|_| environment == current)) {
-        keeping_errno(|| interpose::redirect_new(Occasion::Loading));
-        note_scanned();
+        keeping_errno(|| interpose::announced(caller));
     }
-    if let Some(next) = NEXT.get() {
-        // SAFETY: another tool has defined it, for the same calls.
-        unsafe { core::mem::transmute::<core::ptr::NonNull<c_void>, extern "C" fn()>(next)() };
-    }
+    // Another tool may have defined it, for the same calls.
+    onwards(&NEXT)
 }
 
-fn opening(real: &'static Real) -> *mut c_void {
+fn opening(real: &'static Real, is_for_namespace: bool) -> *mut c_void {
     start_under_musl();
-    keeping_errno(interpose::opening);
-    if !thread::current().has_opened.replace(true) {
-        OPENERS.fetch_add(1, Relaxed);
-    }
+    keeping_errno(|| interpose::opening(is_for_namespace));
     onwards(real)
 }
 
 extern "C" fn open(_: &mut [usize; 3], _: usize) -> *mut c_void {
     static REAL: Real = Real::new(c"dlopen");
-    opening(&REAL)
+    opening(&REAL, false)
 }
 
 extern "C" fn open_in_namespace(_: &mut [usize; 3], _: usize) -> *mut c_void {
     static REAL: Real = Real::new(c"dlmopen");
-    HAS_NAMESPACES.store(true, Relaxed);
-    opening(&REAL)
+    opening(&REAL, true)
 }
 
 detour! {
+    __gmon_start__ => announce,
     dlopen => open,
     dlmopen => open_in_namespace,
 }

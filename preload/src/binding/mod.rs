@@ -4,6 +4,7 @@ mod ahead;
 mod direct;
 mod dlsym;
 mod loader;
+mod lock;
 mod sanitizer;
 
 use core::ffi::c_void;
@@ -11,7 +12,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use interpose::{Occasion, Plan, Real, Table};
+use interpose::{Host, Index, Occasion, Plan, Real, Table};
 use logfile::{Gap, Layer};
 use recorder::process;
 use sys::gate;
@@ -42,8 +43,8 @@ const TABLES: &[(Option<Layer>, &Table)] = &[
     (None, &crate::process::SPAWNS),
 ];
 
-static PLAN: Plan = Plan {
-    tables: &{
+static ROUTES: Index = Index::new(
+    &const {
         let (mut tables, mut place) = ([TABLES[0].1; TABLES.len()], 0);
         while place < TABLES.len() {
             tables[place] = TABLES[place].1;
@@ -51,10 +52,16 @@ static PLAN: Plan = Plan {
         }
         tables
     },
-    direct: &direct::ROUTES,
+);
+
+static HOST: Host = Host {
     admit_gap: || keeping_errno(|| process::admit_gap(Gap::UnhookedLibrary)),
+    wait_for: |millis, is_done| sys::wait_for(millis, is_done),
     protect,
+    with_loader_lock: lock::with_loader_lock,
 };
+
+static PLAN: Plan = Plan { routes: &ROUTES, direct: &direct::ROUTES, host: &HOST };
 
 unsafe fn protect(start: *mut c_void, len: usize, is_writable: bool) -> bool {
     let access = libc::PROT_READ | if is_writable { libc::PROT_WRITE } else { 0 };

@@ -28,7 +28,7 @@ real! {
     fn on_exit_call = __cxa_atexit(handler: Handler, argument: *mut c_void, object: *mut c_void) -> c_int;
     fn on_quick_exit_call = __cxa_at_quick_exit(handler: Handler, object: *mut c_void) -> c_int;
     fn musl_at_quick_exit = at_quick_exit(handler: Handler) -> c_int;
-    fn __register_atfork(before: Handler, parent: Option<Handler>, child: Handler, object: *mut c_void) -> c_int;
+    fn __register_atfork(before: Option<Handler>, parent: Option<Handler>, child: Handler, object: *mut c_void) -> c_int;
     fn pthread_atfork(before: Handler, parent: Option<Handler>, child: Handler) -> c_int;
 }
 
@@ -54,15 +54,14 @@ pub fn join(arguments: Option<Strings>) -> bool {
         crate::stdio::recognise_libc();
         arguments.inspect(|&arguments| job::keep_arguments(arguments));
         if is_glibc() {
-            let parent = Some(interpose::in_parent as Handler);
-            __register_atfork(interpose::before_fork, parent, interpose::in_child, ptr::null_mut());
+            __register_atfork(None, None, interpose::in_child, ptr::null_mut());
         }
         let takes_part = process::initialise();
         if takes_part {
             arm();
             go::adapt(arguments);
             if is_glibc() {
-                __register_atfork(before_fork, None, in_child, ptr::null_mut());
+                __register_atfork(Some(before_fork), None, in_child, ptr::null_mut());
             } else {
                 pthread_atfork(before_fork, None, in_child);
             }

@@ -23,6 +23,7 @@ type Body = Option<unsafe extern "C" fn(usize) -> c_int>;
 /// # Safety
 /// `task` must be the exposed address of the body and its argument.
 unsafe extern "C" fn cloned(task: usize) -> c_int {
+    interpose::in_child();
     process::forked();
     // SAFETY: the child has a copy of the hook's frame, and the body is the job's for this argument.
     let status = unsafe {
@@ -89,6 +90,7 @@ hook! {
         before_fork();
         let pid = real();
         if pid == 0 {
+            interpose::in_child();
             process::forked();
         }
         pid

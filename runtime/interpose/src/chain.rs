@@ -6,8 +6,10 @@
 use core::ffi::{CStr, c_char, c_void};
 use core::iter::successors;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+
+use libc::{Elf64_Ehdr, Elf64_Phdr};
 
 use crate::elf::{Definition, Name, Object, Version};
 
@@ -21,11 +23,14 @@ pub struct LinkMap {
     previous: AtomicPtr<LinkMap>,
 }
 
-/// The start of `struct r_debug`.
+/// A `struct r_debug`.
 #[repr(C)]
 struct Debug {
     version: i32,
     first: Option<&'static LinkMap>,
+    breakpoint: usize,
+    state: AtomicU32,
+    loaders_base: usize,
 }
 
 crate::weak! {
@@ -35,12 +40,65 @@ crate::weak! {
 
 unsafe extern "C" {
     // The linker's marks in this library.
-    static __ehdr_start: u8;
+    static __ehdr_start: Elf64_Ehdr;
     static _etext: u8;
     static _DYNAMIC: u8;
 }
 
+/// No release of glibc has a link map of fewer words.
+pub const WORDS: usize = 132;
+
+/// The number of words before `l_phdr` in glibc's link maps. That is private, but has always been
+/// followed by `l_entry` and `l_phnum`, and this library knows its own.
+fn place_of_headers() -> Option<usize> {
+    // Relaxed: every search gives the same.
+    static PLACE: AtomicUsize = AtomicUsize::new(0);
+    if PLACE.load(Relaxed) == 0 {
+        let map = lasting().find(|map| is_our_map(map)).filter(|_| is_glibc())?;
+        // SAFETY: the linker has put the file's header there.
+        let Elf64_Ehdr { e_phoff, e_phnum, .. } = unsafe { __ehdr_start };
+        let first = (&raw const __ehdr_start).addr() + e_phoff as usize;
+        let is_it = |&at: &usize| map.word(at) == first && map.word(at + 2) as u16 == e_phnum;
+        PLACE.store((0..WORDS - 2).find(is_it)?, Relaxed);
+    }
+    Some(PLACE.load(Relaxed))
+}
+
 impl LinkMap {
+    /// One of the first [`WORDS`] of a link map of glibc's.
+    pub(crate) fn word(&self, at: usize) -> usize {
+        let words = ptr::with_exposed_provenance::<usize>(ptr::from_ref(self).expose_provenance());
+        // SAFETY: the word lies within the link map.
+        unsafe { words.add(at.min(WORDS - 1)).read_volatile() }
+    }
+
+    /// Its object's program headers, which last as long as the object, if this is glibc.
+    pub(crate) fn headers(&self) -> Option<&'static [Elf64_Phdr]> {
+        let place = place_of_headers()?;
+        let first = NonNull::new(ptr::with_exposed_provenance_mut(self.word(place)))?;
+        // SAFETY: these are what `dl_iterate_phdr` would give.
+        Some(unsafe {
+            core::slice::from_raw_parts(first.as_ptr(), (self.word(place + 2) as u16).into())
+        })
+    }
+
+    /// What tells it from the link maps that have been at its address before.
+    pub(crate) fn key(&self) -> usize {
+        ptr::from_ref(self).addr().rotate_left(32) ^ self.dynamic
+    }
+
+    /// The word that is zero while it is the last.
+    pub(crate) fn link(&self) -> &AtomicUsize {
+        // SAFETY: both types are one atomic word.
+        unsafe { &*ptr::from_ref(&self.next).cast() }
+    }
+
+    /// Whether its object may have `address`. The object itself is not read.
+    pub(crate) fn may_have(&self, address: usize) -> bool {
+        // The base of one that lies below the address that it was linked for has wrapped around.
+        address >= self.base || self.dynamic < self.base
+    }
+
     /// Its object.
     pub fn object(&self) -> Object {
         // SAFETY: a link map lasts as long as its object.
@@ -92,6 +150,32 @@ impl LinkMap {
 /// Whether the C library is glibc.
 pub fn is_glibc() -> bool {
     glibcs_list().is_some()
+}
+
+/// Whether glibc is unmapping objects that are still listed. A forked child may find it so for good.
+pub fn is_unmapping() -> bool {
+    const RT_DELETE: u32 = 2;
+    glibcs_list().is_some_and(|list| list.state.load(Relaxed) == RT_DELETE)
+}
+
+/// glibc's count of the objects in the program's namespace. It is private, but has always been the
+/// second word of `_rtld_global`, after the program's link map. The caller holds the loader's lock,
+/// and must allow for a word that never equals the count.
+pub fn count_of_objects() -> Option<&'static AtomicUsize> {
+    // Relaxed: every search gives the same.
+    static COUNT: AtomicPtr<AtomicUsize> = AtomicPtr::new(ptr::null_mut());
+    // SAFETY: nothing is unloaded meanwhile, and the variable has many words and is never freed.
+    unsafe {
+        COUNT.load(Relaxed).as_ref().or_else(|| {
+            let (base, program) = (glibcs_list()?.loaders_base, program()?);
+            let loader = program.onwards().find(|map| map.base == base)?.object();
+            let all = loader.find(const { Name::new(c"_rtld_global") }, Version::Default)?;
+            let [first, count] = all.address.cast::<[AtomicUsize; 2]>().as_ref();
+            (first.load(Relaxed) == ptr::from_ref(program).addr()).then_some(())?;
+            COUNT.store(ptr::from_ref(count).cast_mut(), Relaxed);
+            Some(count)
+        })
+    }
 }
 
 /// The program's link map.

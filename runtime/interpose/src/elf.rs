@@ -17,17 +17,21 @@ const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
+const DT_INIT: usize = 12;
 const DT_SONAME: usize = 14;
 const DT_JMPREL: usize = 23;
 const DT_INIT_ARRAYSZ: usize = 27;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
+const DT_FLAGS_1: usize = 0x6fff_fffb;
 const DT_VERDEF: usize = 0x6fff_fffc;
 const DT_VERNEED: usize = 0x6fff_fffe;
 
+const DF_1_NODELETE: usize = 8;
 const STB_LOCAL: u8 = 0;
 const STB_WEAK: u8 = 2;
+const STB_GNU_UNIQUE: u8 = 10;
 const STT_NOTYPE: u8 = 0;
 const STT_FUNC: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
@@ -69,6 +73,15 @@ impl<'a> Name<'a> {
     /// Its text, without the NUL.
     pub const fn to_bytes(self) -> &'a [u8] {
         self.text
+    }
+
+    /// Its text, with the NUL.
+    pub(crate) const fn to_c_str(self) -> &'a CStr {
+        // SAFETY: the text is that of a C string.
+        unsafe {
+            let bytes = core::slice::from_raw_parts(self.text.as_ptr(), self.text.len() + 1);
+            CStr::from_bytes_with_nul_unchecked(bytes)
+        }
     }
 
     /// Its text as a C string.
@@ -205,6 +218,17 @@ impl Object {
     pub fn has_constructors(&self) -> bool {
         let given = usize::from(self.imports(const { Name::new(c"__cxa_finalize") }));
         self.entry(DT_INIT_ARRAYSZ).is_some_and(|size| size / size_of::<usize>() > given)
+    }
+
+    /// Whether it has an `_init`, or another function in its place.
+    pub fn has_init(&self) -> bool {
+        self.entry(DT_INIT).is_some()
+    }
+
+    /// Whether it asks to stay loaded, or has one of the symbols of C++ for which glibc keeps it.
+    pub fn is_never_unloaded(&self) -> bool {
+        self.entry(DT_FLAGS_1).is_some_and(|flags| flags & DF_1_NODELETE != 0)
+            || self.slots().any(|slot| self.symbol(slot.symbol).st_info >> 4 == STB_GNU_UNIQUE)
     }
 
     /// Whether it defines `name`, in any version.
@@ -404,13 +428,18 @@ impl Object {
 
     /// Its slots.
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        self.all_slots().filter(|slot| slot.symbol != 0)
+    }
+
+    /// Those, and the ones for its own indirect functions, which name no symbol.
+    pub fn all_slots(&self) -> impl Iterator<Item = Slot> {
         let slot = |relocation: &Elf64_Rela| Slot {
             address: self.base.wrapping_add(relocation.r_offset as usize),
             kind: relocation.r_info as u32,
             addend: relocation.r_addend as isize,
             symbol: (relocation.r_info >> 32) as usize,
         };
-        self.relocations().into_iter().flatten().map(slot).filter(|slot| slot.symbol != 0)
+        self.relocations().into_iter().flatten().map(slot)
     }
 
     /// Calls `visit` with the index of each of its definitions of `name`.

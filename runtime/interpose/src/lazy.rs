@@ -1,17 +1,18 @@
 //! Slots that the loader binds at their first call. What is loaded until then may change its answer,
 //! so each gets a stub that does the loader's work at that call, and then redirects the slot.
 
-use core::ffi::{c_char, c_void};
+use core::ffi::c_void;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use crate::arch::{asm_bind, keeping_vectors, relocation, stubs};
-use crate::chain::{self, LinkMap};
+use crate::chain::LinkMap;
 use crate::elf::Slot;
-use crate::loaded::while_loaded;
+use crate::loans;
 use crate::plan::{Binding, Choice, Plan};
 use crate::scope::Scope;
+use crate::unloading::while_loaded;
 
 const STUBS: usize = 4096;
 
@@ -26,10 +27,6 @@ struct Waiting {
     map: AtomicPtr<LinkMap>,
     /// What the slot held: the way to the loader.
     entry: AtomicPtr<c_void>,
-    /// The library that it was bound to, if its object does not need that one and so may outlast it.
-    lender: AtomicPtr<LinkMap>,
-    /// The handle that keeps the lender loaded, once anything has been closed.
-    handle: AtomicPtr<c_void>,
 }
 
 // SAFETY: it consists of atomics.
@@ -55,7 +52,7 @@ impl Waiting {
 
 /// A stub for a slot that holds `entry`; none once they have run out.
 pub fn stub_for(map: &LinkMap, slot: Slot, entry: *mut c_void) -> Option<NonNull<c_void>> {
-    let is_free = |it: &Waiting| it.slot.load(Relaxed) == 0 && it.handle.load(Relaxed).is_null();
+    let is_free = |it: &Waiting| it.slot.load(Relaxed) == 0;
     let number = (FIRST_FREE.load(Relaxed)..STUBS).find(|&at| is_free(&WAITING[at]))?;
     FIRST_FREE.store(number + 1, Relaxed);
     USED.fetch_max(number + 1, Relaxed);
@@ -75,35 +72,10 @@ fn in_use() -> impl Iterator<Item = (usize, &'static Waiting)> {
 pub fn free_where(is_gone: impl Fn(usize) -> bool) {
     for (number, waiting) in in_use() {
         if Some(waiting.slot.load(Relaxed)).is_some_and(|slot| slot != 0 && is_gone(slot)) {
-            waiting.lender.store(ptr::null_mut(), Relaxed);
             waiting.slot.store(0, Relaxed);
             FIRST_FREE.fetch_min(number, Relaxed);
         }
     }
-}
-
-/// Keeps each lender loaded, by the handle that `open` gives for its path. Had the loader bound the
-/// slot, it would have noted that dependency itself.
-pub fn keep_lenders(open: impl Fn(*const c_char) -> *mut c_void) {
-    for (_, waiting) in in_use().filter(|(_, waiting)| !waiting.lender.load(Relaxed).is_null()) {
-        let path = while_loaded(|_| {
-            let lender = waiting.lender.swap(ptr::null_mut(), Relaxed).cast_const();
-            // SAFETY: nothing is unloaded meanwhile. The lender is used only if it is still listed.
-            unsafe { chain::program()?.onwards() }
-                .find(|&map| ptr::eq(map, lender))
-                .map(LinkMap::path)
-        });
-        path.inspect(|&path| waiting.handle.store(open(path), Relaxed));
-    }
-}
-
-/// Takes the handle of a lender whose borrower is gone.
-pub fn take_spare_handle() -> Option<NonNull<c_void>> {
-    let mut free = in_use().filter(|(_, waiting)| waiting.slot.load(Relaxed) == 0);
-    free.find_map(|(_, it)| {
-        NonNull::new(it.handle.load(Relaxed))
-            .and_then(|_| NonNull::new(it.handle.swap(ptr::null_mut(), Relaxed)))
-    })
 }
 
 /// Passes on a call that came with its stub's number. The function may be an unrelated one of the
@@ -115,7 +87,8 @@ unsafe extern "C" fn enter() {
 
 extern "C" fn choose(number: usize) -> *mut c_void {
     let waiting = &WAITING[number % STUBS];
-    // What nothing defines, the loader fails to find in its own words.
+    // What nothing defines, the loader fails to find in its own words. It also binds what cannot
+    // be looked up now.
     keeping_vectors(|| bind(number, waiting)).map_or(waiting.entry.load(Relaxed), NonNull::as_ptr)
 }
 
@@ -125,16 +98,14 @@ fn bind(number: usize, waiting: &Waiting) -> Option<NonNull<c_void>> {
     let (map, slot, plan) = (unsafe { waiting.map() }, waiting.slot(), Plan::current()?);
     let caller = map.object();
     let name = caller.name_of(slot);
-    let (address, choice) = while_loaded(|_| {
+    let (address, choice) = while_loaded(|| {
         // SAFETY: nothing is unloaded meanwhile.
         let scope = unsafe { Scope::of(map) }?;
         let found = scope.find(name, caller.version_of(slot))?;
         let (address, definer) = (found.definition.address, &found.object);
-        let is_kept = found.map.is_of(&caller)
-            || caller.needs(definer)
-            || chain::lasting().any(|map| map.is_of(definer));
-        if !is_kept && waiting.handle.load(Relaxed).is_null() {
-            waiting.lender.store(ptr::from_ref(found.map).cast_mut(), Relaxed);
+        if !loans::note(map, found.map) {
+            (plan.host.admit_gap)();
+            return None;
         }
         let binding = Binding { name, address, definer, caller: Some(&caller), is_foreign: false };
         Some((address, plan.choose(&binding)))
@@ -143,7 +114,7 @@ fn bind(number: usize, waiting: &Waiting) -> Option<NonNull<c_void>> {
         Choice::Use(stand_in) => stand_in,
         Choice::Keep => address,
         Choice::Miss => {
-            (plan.admit_gap)();
+            (plan.host.admit_gap)();
             address
         }
     };

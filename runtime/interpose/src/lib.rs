@@ -15,9 +15,11 @@ extern crate alloc;
 mod arch;
 mod chain;
 mod elf;
-mod fork;
+mod host;
+mod index;
 mod lazy;
 mod loaded;
+mod loans;
 mod lookup;
 mod next;
 mod plan;
@@ -27,20 +29,25 @@ mod scan;
 mod scope;
 mod slots;
 mod stub;
+mod unloading;
 
 use core::ffi::CStr;
 use core::ptr;
 
 pub use chain::{LinkMap, find_in_libc, is_glibc, is_ours, lasting, own_path};
 pub use elf::{Name, Object};
-pub use fork::{before_fork, in_child, in_parent};
+pub use host::Host;
+pub use index::Index;
 pub use loaded::{Loaded, Step, object_at};
-pub use lookup::{Answer, Lookup, may_be_ours, original};
-pub use next::{Real, find_next, find_real_to_keep, is_relayed};
+pub use lookup::{Answer, Lookup, may_be_ours, original, quick_answer};
+pub use next::{Real, find_in_libdl, find_next, find_real_to_keep, is_relayed};
 pub use plan::Plan;
-pub use redirect::{Loader, closing, ending, opening, redirect_namespace, redirect_new};
+pub use redirect::{
+    Loader, announced, catch_up, closing, ending, is_behind, opening, redirect_new,
+};
 pub use route::{Intercepted, Route, Table, Words};
 pub use scan::{Occasion, stand_in_within};
+pub use unloading::in_child;
 
 #[doc(hidden)]
 pub const fn c_name(name: &'static str) -> &'static CStr {

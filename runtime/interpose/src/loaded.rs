@@ -1,20 +1,29 @@
-//! All loaded objects, with their segments, as `dl_iterate_phdr` gives them.
+//! All loaded objects, with their segments.
 //!
-//! glibc unloads nothing while that call is in progress, and musl never does. Its lock is not the
-//! one that `dlopen` holds over constructors, so a thread that one of those waits for may take it.
+//! glibc's `dl_iterate_phdr` holds a lock while it calls back, for which the job's own threads may
+//! wait, and which a forked child may find held for good. So its link maps are read instead. Those
+//! that came with the program stay; the others are read [`while_loaded`], and only as far as they
+//! have been scanned, since a `dlopen` that fails removes what it has added at the end.
+//!
+//! musl holds no lock while it calls back, and unloads nothing.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use libc::{Elf64_Ehdr, Elf64_Phdr, dl_phdr_info};
+use libc::{Elf64_Phdr, dl_phdr_info};
 
 use crate::arch::relocation;
 use crate::chain::{self, LinkMap, is_ours};
 use crate::elf::{Definition, Name, Object, Version};
-use crate::fork::apart_from_forks;
+use crate::unloading::while_loaded;
+
+/// The number of objects that came with the program, and of those that were relocated at the last scan.
+/// Relaxed: a thread learns of an object by the job's own ordering, after its scan.
+static FIRST: AtomicUsize = AtomicUsize::new(0);
+static READY: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// A loaded object, with its segments.
 #[derive(Clone, Copy)]
@@ -25,36 +34,19 @@ pub struct Loaded {
     headers: &'static [Elf64_Phdr],
     /// Empty for the program.
     path: *const c_char,
-}
-
-/// How many objects the process has loaded and unloaded in its life.
-#[derive(Clone, Copy, Default)]
-pub struct Changes {
-    /// Those loaded, in any namespace.
-    pub loads: usize,
-    /// It changes whenever one is unloaded.
-    pub unloads: usize,
+    /// Its link map, if this is glibc.
+    pub(crate) map: Option<&'static LinkMap>,
+    /// What tells it from the objects that have been in its place before.
+    pub(crate) key: usize,
 }
 
 impl Loaded {
-    /// The object of a link map in another namespace, which `dl_iterate_phdr` does not visit.
+    /// The object of one of glibc's link maps, in any namespace. It must stay loaded while this is used.
     pub(crate) fn of_map(map: &LinkMap) -> Option<Loaded> {
-        let object = map.object();
-        let header: *const Elf64_Ehdr = ptr::with_exposed_provenance(object.base);
-        // SAFETY: a library's header lies at its base, unless it was linked for a fixed address.
-        // The kernel says whether anything is there, and the check below whether it is this one.
-        let headers = unsafe {
-            (libc::mincore(header.cast_mut().cast(), 1, &mut 0) == 0).then_some(())?;
-            let header = header.as_ref().filter(|header| header.e_ident.starts_with(b"\x7fELF"))?;
-            let first = ptr::with_exposed_provenance(object.base + header.e_phoff as usize);
-            (header.e_phoff as usize == size_of::<Elf64_Ehdr>()).then_some(())?;
-            core::slice::from_raw_parts(first, header.e_phnum.into())
-        };
-        let loaded = Loaded { object, headers, path: map.path() };
-        loaded
-            .segments(libc::PT_DYNAMIC)
-            .any(|(at, _)| at.start == object.dynamic)
-            .then_some(loaded)
+        let (object, headers) = (map.object(), map.headers()?);
+        // SAFETY: it lasts as long as the headers.
+        let kept = unsafe { ptr::from_ref(map).as_ref() };
+        Some(Loaded { object, headers, path: map.path(), map: kept, key: map.key() })
     }
 
     /// The addresses and flags of its segments of one type.
@@ -110,118 +102,162 @@ fn segments(
 /// What `dl_iterate_phdr` calls for each object.
 pub type Step = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_int;
 
-/// Calls `visit` with the record of each object until it returns true.
-fn iterate(visit: &mut dyn FnMut(&dl_phdr_info) -> bool) {
+/// An object in the loader's list. Nothing of glibc's object itself has been read yet.
+#[derive(Clone, Copy)]
+enum Listed<'a> {
+    Map(&'a LinkMap),
+    Record(&'a dl_phdr_info),
+}
+
+impl Listed<'_> {
+    fn key(self) -> usize {
+        match self {
+            Listed::Map(map) => map.key(),
+            Listed::Record(info) => info.dlpi_phdr.addr(),
+        }
+    }
+
+    fn loaded(self) -> Option<Loaded> {
+        let info = match self {
+            Listed::Map(map) => return Loaded::of_map(map),
+            Listed::Record(info) => info,
+        };
+        // SAFETY: the loader gives a loaded object's program headers and their number.
+        unsafe {
+            let headers = core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            let base = info.dlpi_addr as usize;
+            let object =
+                Object::new(base, segments(headers, base, libc::PT_DYNAMIC).next()?.0.start);
+            Some(Loaded { object, headers, path: info.dlpi_name, map: None, key: self.key() })
+        }
+    }
+
+    /// Its object, if that has `address`.
+    fn at(self, address: usize) -> Option<Loaded> {
+        let is_elsewhere = matches!(self, Listed::Map(map) if !map.may_have(address));
+        (!is_elsewhere).then(|| self.loaded())?.filter(|loaded| loaded.has(address))
+    }
+}
+
+/// Calls `visit` with the objects of the program's namespace at these `places`, while it returns true.
+/// Tells whether it always did. None up to the last may be unloaded meanwhile.
+fn each(places: Range<usize>, visit: &mut dyn FnMut(Listed<'_>) -> bool) -> bool {
+    match chain::program().filter(|program| program.headers().is_some()) {
+        // SAFETY: the caller's promise.
+        Some(program) => unsafe { program.onwards() }
+            .take(places.end)
+            .skip(places.start)
+            .all(|map| visit(Listed::Map(map))),
+        None => each_record(places, visit),
+    }
+}
+
+/// The same by `dl_iterate_phdr`.
+#[inline(never)]
+fn each_record(places: Range<usize>, visit: &mut dyn FnMut(Listed<'_>) -> bool) -> bool {
     type Visit<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> bool;
     type Iterate = unsafe extern "C" fn(Step, *mut c_void) -> c_int;
     unsafe extern "C" fn step(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid record, and the pointer that it was given below.
-        unsafe { (*visit.cast::<Visit<'_>>())(&*info).into() }
+        unsafe { (!(*visit.cast::<Visit<'_>>())(&*info)).into() }
     }
-    // Relaxed: the address is all that is published, and every search gives the same one.
-    static ITERATE: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-    let known = NonNull::new(ITERATE.load(Relaxed));
+    let mut counted = 0..;
+    let mut visit: Visit<'_> = &mut |info| {
+        let listed = Listed::Record(info);
+        listed.loaded().is_none()
+            || !counted.next().is_some_and(|place| places.contains(&place))
+            || visit(listed)
+    };
     // A sanitizer's stand-in may not be ready to run.
-    if let Some(real) =
-        known.or_else(|| chain::find_in_libc(const { Name::new(c"dl_iterate_phdr") }))
-    {
-        ITERATE.store(real.as_ptr(), Relaxed);
-        apart_from_forks(|note_held| {
-            let mut noting: Visit<'_> = &mut |info| {
-                note_held(true);
-                let is_done = visit(info);
-                note_held(false);
-                is_done
-            };
-            // SAFETY: it is that function. `step` takes the closure for what it is, during the call.
-            unsafe {
-                core::mem::transmute::<NonNull<c_void>, Iterate>(real)(
-                    step,
-                    (&raw mut noting).cast(),
-                )
-            };
-        });
+    let real = chain::find_in_libc(const { Name::new(c"dl_iterate_phdr") });
+    // SAFETY: it is that function. `step` takes the closure for what it is, during the call.
+    real.is_none_or(|real| unsafe {
+        core::mem::transmute::<NonNull<c_void>, Iterate>(real)(step, (&raw mut visit).cast()) == 0
+    })
+}
+
+/// Calls `visit` with each object's key, while it returns true. The caller holds the loader's lock.
+pub(crate) fn each_key(visit: &mut dyn FnMut(usize) -> bool) {
+    each(0..usize::MAX, &mut |listed| visit(listed.key()));
+}
+
+/// Calls `visit` with each object but the first `skipped`, while it returns true, and tells whether
+/// it always did. The caller holds the loader's lock.
+pub(crate) fn each_from(skipped: usize, visit: &mut dyn FnMut(&Loaded) -> bool) -> bool {
+    each(skipped..usize::MAX, &mut |listed| listed.loaded().is_none_or(|loaded| visit(&loaded)))
+}
+
+/// Notes how many objects are relocated.
+pub(crate) fn note_count(count: usize) {
+    if READY.swap(count, Relaxed) == usize::MAX {
+        FIRST.store(count, Relaxed);
     }
 }
 
-/// Runs `work` while no object can be unloaded.
-pub(crate) fn while_loaded<T>(work: impl FnOnce(Changes) -> Option<T>) -> Option<T> {
-    let (mut work, mut result) = (Some(work), None);
-    iterate(&mut |info| {
-        // musl counts calls of `dlopen`, not objects.
-        let loads = if chain::is_glibc() { info.dlpi_adds as usize } else { count() };
-        let changes = Changes { loads, unloads: info.dlpi_subs as usize };
-        result = work.take().and_then(|work| work(changes));
-        true
-    });
-    result
+/// Notes that the object at `place` has been unloaded. A constructor may have opened it before the
+/// first scan.
+pub(crate) fn note_unloading(place: usize) {
+    FIRST.fetch_min(place, Relaxed);
 }
 
-/// The number of objects in the program's namespace.
-pub(crate) fn count() -> usize {
-    let mut count = 0;
-    iterate(&mut |_| {
-        count += 1;
-        false
-    });
-    count
+/// Whether `address` is in an object that came with the program.
+pub(crate) fn came_with_program(address: usize) -> bool {
+    !each(0..FIRST.load(Relaxed), &mut |listed| listed.at(address).is_none())
 }
 
-/// Calls `visit` with each object that `is_wanted`, by its record, until that gives something.
-fn search<T>(
-    mut is_wanted: impl FnMut(&[Elf64_Phdr], usize) -> bool,
-    mut visit: impl FnMut(Loaded) -> Option<T>,
-) -> Option<T> {
+/// The first thing that `visit` gives for an object at one of these `places`.
+fn search<T>(places: Range<usize>, mut visit: impl FnMut(Listed<'_>) -> Option<T>) -> Option<T> {
     let mut found = None;
-    iterate(&mut |info| {
-        // SAFETY: the loader gives the object's program headers and their number.
-        let headers =
-            unsafe { core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        let base = info.dlpi_addr as usize;
-        if is_wanted(headers, base)
-            && let Some((dynamic, _)) = segments(headers, base, libc::PT_DYNAMIC).next()
-        {
-            // SAFETY: the object is loaded while it is visited.
-            let object = unsafe { Object::new(base, dynamic.start) };
-            found = visit(Loaded { object, headers, path: info.dlpi_name });
-        }
-        found.is_some()
+    search_until(places, &mut |listed| {
+        found = visit(listed);
+        found.is_none()
     });
     found
 }
 
-/// Calls `visit` with each object of the program's namespace but the first `skipped`, until it
-/// gives something.
-pub(crate) fn find_from<T>(skipped: usize, visit: impl FnMut(Loaded) -> Option<T>) -> Option<T> {
-    let mut places = 0..;
-    search(|_, _| places.next().is_some_and(|place| place >= skipped), visit)
+fn search_until(places: Range<usize>, visit: &mut dyn FnMut(Listed<'_>) -> bool) {
+    let first = FIRST.load(Relaxed).max(places.start).min(places.end);
+    if (first == places.start || each(places.start..first, visit)) && first < places.end {
+        while_loaded(|| Some(each(first..places.end, visit)));
+    }
 }
 
-fn holds(headers: &[Elf64_Phdr], base: usize, address: usize) -> bool {
-    segments(headers, base, libc::PT_LOAD).any(|(range, _)| range.contains(&address))
+/// Calls `visit` with each relocated object of the program's namespace but the first `skipped`, until
+/// it gives something.
+pub(crate) fn find_from<T>(
+    skipped: usize,
+    mut visit: impl FnMut(Loaded) -> Option<T>,
+) -> Option<T> {
+    search(skipped..READY.load(Relaxed), |listed| visit(listed.loaded()?))
+}
+
+/// The object of a link map, if that is still listed in the program's namespace.
+pub(crate) fn with_map(map: *const LinkMap) -> Option<Loaded> {
+    search(0..READY.load(Relaxed), |listed| {
+        matches!(listed, Listed::Map(it) if ptr::eq(it, map)).then(|| listed.loaded())?
+    })
 }
 
 /// The object of the program's namespace that has `address`.
 ///
 /// # Safety
-/// It must stay loaded while the result is used, as one does whose code is running.
+/// It must stay loaded while the result is used, as one does whose code is running. If there may be
+/// none, the caller must hold the loader's lock.
 pub unsafe fn object_at(address: usize) -> Option<Loaded> {
-    search(|headers, base| holds(headers, base, address), Some)
+    search(0..usize::MAX, |listed| listed.at(address))
 }
 
 /// The first definition of `name` after the object that has `address`, other than this library's.
 /// Unlike `RTLD_NEXT`, it also finds one in an object that was loaded with `RTLD_LOCAL`.
 pub(crate) fn find_after(name: Name<'_>, address: usize) -> Option<(Object, Definition)> {
     let mut is_past = false;
-    search(
-        |headers, base| {
-            let was_past = is_past;
-            is_past |= holds(headers, base, address);
-            was_past
-        },
-        |Loaded { object, .. }| {
-            let found = object.find(name, Version::Default)?;
-            (!is_ours(found.address.addr().get())).then_some((object, found))
-        },
-    )
+    search(0..READY.load(Relaxed), |listed| {
+        if !is_past {
+            is_past = listed.at(address).is_some();
+            return None;
+        }
+        let object = listed.loaded()?.object;
+        let found = object.find(name, Version::Default)?;
+        (!is_ours(found.address.addr().get())).then_some((object, found))
+    })
 }

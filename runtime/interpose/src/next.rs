@@ -6,7 +6,8 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use crate::elf::{Definition, Name, Object};
+use crate::elf::{Definition, Name, Object, Version};
+use crate::loaded::Loaded;
 use crate::{chain, loaded};
 
 /// The next definition of `name` after this library's own, in any loaded object.
@@ -19,17 +20,22 @@ pub fn find_next(name: &CStr) -> Option<NonNull<c_void>> {
     Some(definition(Name::new(name))?.1.address)
 }
 
-/// What an exported name stands in for, if any loaded object defines it.
-fn find_real(name: &CStr) -> Option<NonNull<c_void>> {
-    Some(real_definition(Name::new(name))?.1.address)
+/// The C library's own function for the loader, whoever else stands in for it. Before glibc 2.34 it
+/// lies in `libdl`.
+pub fn find_in_libdl(name: Name<'_>) -> Option<NonNull<c_void>> {
+    let in_part = |Loaded { object, .. }| {
+        Some(object.find(name, Version::Default).filter(|_| object.is_named(LIBDL))?.address)
+    };
+    chain::find_in_libc(name).or_else(|| loaded::find_from(0, in_part))
 }
 
-/// The same, and whether that may be kept, because its object stays loaded.
+const LIBDL: Name<'static> = Name::new(c"libdl.so.2");
+
+/// What an exported name stands in for, and whether that may be kept, because its object stays loaded.
 #[inline(never)]
 pub fn find_real_to_keep(name: &CStr) -> Option<(NonNull<c_void>, bool)> {
     let (object, found) = real_definition(Name::new(name))?;
-    let stays = chain::lasting().any(|map| map.is_of(&object))
-        || object.is_named(const { Name::new(c"libdl.so.2") });
+    let stays = chain::lasting().any(|map| map.is_of(&object)) || object.is_named(LIBDL);
     Some((found.address, stays))
 }
 
@@ -89,15 +95,17 @@ impl Real {
     #[cold]
     #[inline(never)]
     fn find(&'static self) -> Option<NonNull<c_void>> {
-        if !self.is_listed.swap(true, Relaxed) {
+        let misses = self.misses.load(Relaxed);
+        let is_due = misses & misses.wrapping_sub(1) == 0;
+        let found = is_due.then(|| find_real_to_keep(self.name)).flatten();
+        if !found.is_some_and(|(_, stays)| stays) && !self.is_listed.swap(true, Relaxed) {
             // Release pairs with the loads in `forget_all`.
             let _ = IN_USE.fetch_update(Release, Relaxed, |first| {
                 self.next.store(first, Relaxed);
                 Some(ptr::from_ref(self).cast_mut())
             });
         }
-        let misses = self.misses.load(Relaxed);
-        let found = (misses & misses.wrapping_sub(1) == 0).then(|| find_real(self.name)).flatten();
+        let found = found.map(|(address, _)| address);
         match found {
             Some(address) => self.address.store(address.as_ptr(), Relaxed),
             None => self.misses.store(misses.wrapping_add(1), Relaxed),

@@ -1,26 +1,26 @@
 //! What a caller is to have in place of the function that the loader gave it.
 
-use core::ffi::c_void;
+use core::ffi::{CStr, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use crate::chain;
 use crate::elf::{Name, Object, Version};
+use crate::host::Host;
+use crate::index::Index;
 use crate::next::real_definition;
-use crate::route::{Initial, Route, Table};
+use crate::route::{Route, Table};
 
 /// All that the library stands in for, besides its exports.
 pub struct Plan {
-    /// The libraries' routes. There are at most 32.
-    pub tables: &'static [&'static Table],
+    /// The libraries' routes.
+    pub routes: &'static Index,
     /// Routes of the C library's functions, for callers that the exported hooks cannot serve: they
     /// have a C library of their own, or have gone past another preload which the hooks would call.
     pub direct: &'static Table,
-    /// Notes that some calls cannot be seen.
-    pub admit_gap: fn(),
-    /// Changes the protection of a page, and tells whether it could.
-    pub protect: unsafe fn(page: *mut c_void, len: usize, is_writable: bool) -> bool,
+    /// What the rest of the library does for it.
+    pub host: &'static Host,
 }
 
 static PLAN: AtomicPtr<Plan> = AtomicPtr::new(ptr::null_mut());
@@ -51,8 +51,9 @@ pub(crate) struct Binding<'a> {
 impl Plan {
     /// Puts it into effect, with the tables that `is_wanted` by their places.
     pub fn adopt(&'static self, is_wanted: impl Fn(usize) -> bool) {
-        let bits = (0..self.tables.len()).map(|place| u32::from(is_wanted(place)) << place);
+        let bits = (0..self.routes.tables.len()).map(|place| u32::from(is_wanted(place)) << place);
         IN_USE.store(bits.sum(), Relaxed);
+        self.host.adopt();
         // Pairs with the load in `current`.
         PLAN.store(ptr::from_ref(self).cast_mut(), Release);
     }
@@ -71,21 +72,19 @@ impl Plan {
 
     pub(crate) fn tables(&self) -> impl Iterator<Item = &'static Table> {
         let in_use = IN_USE.load(Relaxed);
-        let all = self.tables.iter().enumerate();
+        let all = self.routes.tables.iter().enumerate();
         all.filter(move |(place, _)| in_use >> place & 1 != 0).map(|(_, &table)| table)
     }
 
     /// The route of a name, and its table.
+    #[inline(never)]
     pub(crate) fn route(&self, name: Name<'_>) -> Option<(&Table, &'static Route)> {
-        // SAFETY: a name is a C string.
-        let initial = unsafe { Initial::of(name.as_ptr()) };
-        let mut likely = self.tables().filter(|table| table.may_have(initial));
-        likely.find_map(|table| Some((table, table.route(name)?)))
+        self.route_of(name.to_c_str())
     }
 
-    /// The [`Initial`]s of all routes.
-    pub(crate) fn initials(&self) -> u64 {
-        self.tables().fold(0, |all, table| all | table.initials)
+    #[inline(always)]
+    pub(crate) fn route_of(&self, name: &CStr) -> Option<(&Table, &'static Route)> {
+        self.routes.find(name, IN_USE.load(Relaxed))
     }
 
     pub(crate) fn choose(&self, binding: &Binding<'_>) -> Choice {

@@ -1,111 +1,181 @@
 //! When the loaded objects are scanned, and what is forgotten as they are unloaded.
+//!
+//! Under glibc all of this happens under the loader's lock, which orders it. Under musl, two threads
+//! that scan at once write the same.
 
 use core::ffi::{c_char, c_int, c_void};
-use core::ptr::{self, NonNull};
+use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use crate::chain::{self, LinkMap};
-use crate::fork::HAS_OPENED;
-use crate::loaded::{self, Changes, Loaded, object_at, while_loaded};
+use crate::loaded::{self, Loaded, object_at};
 use crate::next::Real;
 use crate::plan::Plan;
-use crate::scan::{Occasion, foreign_maps, note_namesakes, redirect};
-use crate::{lazy, stub};
+use crate::scan::{Occasion, foreign_maps, is_relocated, note_namesakes, redirect};
+use crate::unloading::without_readers;
+use crate::{lazy, loans, stub};
 
-/// How often a scan gives way to other threads' loading. Their constructors' turn covers the rest.
-const ATTEMPTS: u32 = 16;
+/// The keys of the objects that have been scanned, in the loader's order, and their number. Those
+/// that do not fit are scanned each time. The first are apart, so that a short process maps no more.
+static FIRST_KEYS: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; 16];
+static LATER_KEYS: [AtomicUsize; 1 << 14] = [const { AtomicUsize::new(0) }; 1 << 14];
+static SCANNED: AtomicUsize = AtomicUsize::new(0);
 
-/// The loader's count of loads at the last scan before constructors, and at the last of any kind. One
-/// of the second kind may be made from within the loader, and so see objects too soon.
-static SCANNED: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
-/// Its count of unloads when stubs were last freed.
-static SWEPT: AtomicUsize = AtomicUsize::new(0);
+/// A word of the loader's that changes as objects come and go, and its value at the last scan.
+static WATCHED: AtomicPtr<AtomicUsize> = AtomicPtr::new(ptr::from_ref(&UNEQUAL).cast_mut());
+static SEEN: AtomicUsize = AtomicUsize::new(0);
+/// What is watched while every look-up must ask for a scan.
+static UNEQUAL: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Set once the process has called `dlopen` or `dlmopen`, and once it has called the second.
+static HAS_OPENED: AtomicBool = AtomicBool::new(false);
+static HAS_NAMESPACES: AtomicBool = AtomicBool::new(false);
 /// Set once destructors have begun to run at exit.
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
-/// To be called before `dlopen`.
-pub fn opening() {
-    redirect_new(Occasion::Using);
-    HAS_OPENED.store(true, Relaxed);
+/// Whether there may be objects that have not been scanned, as there are until the library has started.
+#[inline(always)]
+pub fn is_behind() -> bool {
+    // SAFETY: it is a static, or a word of the loader's that is never freed.
+    unsafe { &*WATCHED.load(Acquire) }.load(Relaxed) != SEEN.load(Acquire)
 }
 
 /// Redirects the objects that have been loaded since the last time.
 pub fn redirect_new(occasion: Occasion) {
-    let may_be_new = occasion == Occasion::Loading || HAS_OPENED.load(Relaxed);
-    let Some(plan) = Plan::current().filter(|_| may_be_new) else { return };
-    let scanned = &SCANNED[usize::from(occasion != Occasion::Loading)..];
-    let is_missing = when_relocated(&scanned[0], |changes| {
-        sweep(changes);
-        let new = changes.loads.wrapping_sub(scanned[0].load(Relaxed));
-        let mut is_missing = false;
-        let old = loaded::count().saturating_sub(new);
-        // The program's own libraries are all global, in the order in which the hooks look.
-        if new != changes.loads {
-            loaded::find_from(old, |loaded| note_namesakes(&loaded.object).then_some(()));
-        }
-        loaded::find_from(old, |loaded| {
-            // SAFETY: nothing is unloaded meanwhile.
-            let map = chain::is_glibc().then(|| unsafe { chain::map_of(&loaded.object) }).flatten();
-            is_missing |= !redirect(plan, &loaded, map, false, occasion);
-            None::<()>
+    let Some(plan) = Plan::current().filter(|_| is_behind()) else { return };
+    if HAS_OPENED.load(Relaxed) {
+        plan.host.locked(|| scan(plan, occasion));
+    } else if occasion == Occasion::Loading {
+        scan(plan, occasion);
+    }
+}
+
+/// To be called from the `_init` that has `address`.
+pub fn announced(address: usize) {
+    let Some(plan) = Plan::current().filter(|_| is_behind()) else { return };
+    // Any other `_init` runs under the loader's lock. Taking that again would clear `dlerror`, which
+    // may itself be loading a module of `iconv`.
+    if loaded::came_with_program(address) {
+        redirect_new(Occasion::Loading);
+    } else {
+        scan(plan, Occasion::Loading);
+    }
+}
+
+/// To be called before `dlopen`, or before `dlmopen` if it `is_for_namespace`.
+pub fn opening(is_for_namespace: bool) {
+    redirect_new(Occasion::Using);
+    HAS_OPENED.store(true, Relaxed);
+    if is_for_namespace {
+        HAS_NAMESPACES.store(true, Relaxed);
+        Plan::current().map(|plan| plan.host.locked(|| scan(plan, Occasion::Using)));
+    }
+}
+
+/// To be called before a look-up in the library of `handle`, or in none.
+///
+/// # Safety
+/// `handle` must be one that glibc's loader has given, and still open.
+pub unsafe fn catch_up(plan: &Plan, handle: Option<&LinkMap>) {
+    redirect_new(Occasion::Using);
+    if let Some(handle) = handle.filter(|_| HAS_NAMESPACES.load(Relaxed) && plan.is_active()) {
+        // SAFETY: the caller's promise.
+        plan.host.locked(|| unsafe { scan_namespace(plan, handle) });
+    }
+}
+
+fn key(place: usize) -> Option<&'static AtomicUsize> {
+    FIRST_KEYS.get(place).or_else(|| LATER_KEYS.get(place - FIRST_KEYS.len()))
+}
+
+/// Forgets the objects that are gone, and returns the number of those that are left.
+fn prune() -> usize {
+    let (known, mut next, mut kept, mut unmoved) = (SCANNED.load(Relaxed), 0, 0, 0);
+    loaded::each_key(&mut |listed| {
+        let is_it = |&place: &usize| key(place).is_some_and(|key| key.load(Relaxed) == listed);
+        let found = (next..known).find(is_it).inspect(|&place| {
+            key(kept).inspect(|key| key.store(listed, Relaxed));
+            unmoved += usize::from(place == kept);
+            (next, kept) = (place + 1, kept + 1);
         });
-        // Release: a thread that finds nothing new sees the slots as they now are.
-        scanned.iter().for_each(|count| count.store(changes.loads, Release));
-        is_missing
+        found.is_some()
     });
-    if is_missing == Some(true) {
-        (plan.admit_gap)();
+    if kept != known {
+        SCANNED.store(kept, Relaxed);
+        loaded::note_unloading(unmoved);
+        sweep();
+    }
+    kept
+}
+
+#[inline(never)]
+fn scan(plan: &Plan, occasion: Occasion) {
+    // The job's `free` may have led here from within `dlclose`.
+    if chain::is_unmapping() {
+        return;
+    }
+    let old = prune();
+    // So may its `malloc`, or the resolver of an indirect function, from within `dlopen`.
+    let mut count = old;
+    let is_whole = loaded::each_from(old, &mut |loaded| {
+        let is_ready = occasion != Occasion::Using || is_relocated(loaded);
+        count += usize::from(is_ready);
+        is_ready
+    });
+    loaded::note_count(count);
+    // The program's own libraries are all global, in the order in which the hooks look.
+    if old != 0 {
+        loaded::find_from(old, |loaded| note_namesakes(&loaded.object).then_some(()));
+    }
+    let (mut place, mut is_missing, mut last) = (old, false, None);
+    loaded::find_from(old, |loaded| {
+        is_missing |= !redirect(plan, &loaded, false, occasion);
+        key(place).inspect(|key| key.store(loaded.key, Relaxed));
+        (place, last) = (place + 1, Some(loaded.object));
+        None::<()>
+    });
+    SCANNED.store(place.min(FIRST_KEYS.len() + LATER_KEYS.len()), Relaxed);
+    let watched = if chain::is_glibc() {
+        let is_all = is_whole && !HAS_NAMESPACES.load(Relaxed);
+        Some(chain::count_of_objects().filter(|_| is_all).map_or((&UNEQUAL, 0), |it| (it, place)))
+    } else {
+        // SAFETY: musl unloads nothing.
+        last.and_then(|last| Some((unsafe { chain::map_of(&last) }?.link(), 0)))
+    };
+    if let Some((word, value)) = watched {
+        // Release: a thread that is not behind sees the slots as they now are.
+        SEEN.store(value, Release);
+        WATCHED.store(ptr::from_ref(word).cast_mut(), Release);
+    }
+    if is_missing {
+        (plan.host.admit_gap)();
     }
 }
 
 /// Redirects the objects in the namespace of `handle`, if `dlmopen` has made that.
 ///
 /// # Safety
-/// `handle` must be one that glibc's loader has given, and still open.
-pub unsafe fn redirect_namespace(handle: &LinkMap) {
-    /// The last handle whose namespace was scanned, and the count of loads by then.
-    static LAST: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
-    let Some(plan) = Plan::current().filter(|plan| plan.is_active()) else { return };
-    if LAST[0].swap(ptr::from_ref(handle).addr(), Relaxed) != ptr::from_ref(handle).addr() {
-        LAST[1].store(0, Relaxed);
-    }
-    let is_missing = when_relocated(&LAST[1], |changes| {
-        LAST[1].store(changes.loads, Release);
-        // SAFETY: nothing is unloaded meanwhile.
-        let maps = unsafe { foreign_maps(handle) }.into_iter().flatten();
-        let redirect = |map| {
-            Loaded::of_map(map)
-                .is_some_and(|it| redirect(plan, &it, Some(map), true, Occasion::Using))
+/// As for [`catch_up`].
+unsafe fn scan_namespace(plan: &Plan, handle: &LinkMap) {
+    // SAFETY: nothing is unloaded meanwhile.
+    let maps = || unsafe { foreign_maps(handle) }.into_iter().flatten();
+    let sum = maps().fold(0, |sum: usize, map| sum.rotate_left(7) ^ map.key());
+    if sum != 0 && LAST_NAMESPACE.swap(sum, Relaxed) != sum {
+        let redirect = |map: &LinkMap| match Loaded::of_map(map) {
+            Some(loaded) => redirect(plan, &loaded, true, Occasion::Using),
+            // The loader stands in for itself, and is one of the program's objects.
+            // SAFETY: as above.
+            None => unsafe { chain::map_of(&map.object()) }.is_some(),
         };
-        maps.filter(|map| !redirect(map)).count() > 0
-    });
-    if is_missing == Some(true) {
-        (plan.admit_gap)();
+        if maps().filter(|map| !redirect(map)).count() > 0 {
+            (plan.host.admit_gap)();
+        }
     }
 }
 
-/// Runs `scan` while all objects are relocated and none is unloaded, unless the count of loads is
-/// still `seen`.
-fn when_relocated<T>(seen: &AtomicUsize, scan: impl Fn(Changes) -> T) -> Option<T> {
-    static DLADDR: Real = Real::new(c"dladdr");
-    for _ in 0..ATTEMPTS {
-        let loads = while_loaded(|now| Some(now.loads)).filter(|&now| now != seen.load(Acquire))?;
-        // glibc lists an object before it is relocated. This call waits for the loader's lock, as the
-        // `dlopen` or `dlsym` that led here does too, and changes nothing.
-        if HAS_OPENED.load(Relaxed)
-            && let Some(dladdr) = DLADDR.get()
-        {
-            type Function = unsafe extern "C" fn(usize, *mut [usize; 4]) -> c_int;
-            // SAFETY: any address may be asked about, and the answer has four words.
-            unsafe { core::mem::transmute::<NonNull<c_void>, Function>(dladdr)(0, &mut [0; 4]) };
-        }
-        if let Some(result) = while_loaded(|now| (now.loads == loads).then(|| scan(now))) {
-            return Some(result);
-        }
-    }
-    None
-}
+/// A hash of the objects in the namespace that was scanned last, unless anything has been closed since.
+static LAST_NAMESPACE: AtomicUsize = AtomicUsize::new(0);
 
 /// The real `dlopen`, with the flags that load nothing, and the real `dlclose`.
 pub struct Loader {
@@ -118,6 +188,7 @@ pub struct Loader {
 /// To be called when destructors begin to run at exit. Nothing is unloaded from then on, and opening
 /// a library again would run its constructors again.
 pub fn ending() {
+    redirect_new(Occasion::Ending);
     IS_ENDING.store(true, Relaxed);
 }
 
@@ -127,41 +198,40 @@ pub fn ending() {
 /// As for `dlclose`.
 pub unsafe fn closing(loader: &Loader, handle: *mut c_void) -> c_int {
     // SAFETY: the caller's promise. The other handles are this library's own, for the loader's paths.
-    unsafe {
-        if Plan::current().is_none() || IS_ENDING.load(Relaxed) {
-            return (loader.close)(handle);
-        }
-        let close = |handle| {
-            lazy::keep_lenders(|path| (loader.reopen)(path));
-            let result = (loader.close)(handle);
-            while_loaded(|changes| {
-                sweep(changes);
-                None::<()>
-            });
-            result
-        };
-        let result = close(handle);
-        while result == 0
-            && let Some(spare) = lazy::take_spare_handle()
-        {
+    let (close, reopen) = unsafe { (|it| (loader.close)(it), |path| (loader.reopen)(path)) };
+    let settle = |plan| {
+        scan(plan, Occasion::Using);
+        while let Some(spare) = loans::settle(reopen) {
             close(spare.as_ptr());
+            scan(plan, Occasion::Using);
         }
-        result
+    };
+    let is_closed = |plan: &'static Plan| {
+        without_readers(plan.host, || {
+            settle(plan);
+            let is_closed = close(handle) == 0;
+            LAST_NAMESPACE.store(0, Relaxed);
+            settle(plan);
+            is_closed
+        })
+    };
+    match Plan::current().filter(|_| chain::is_glibc() && !IS_ENDING.load(Relaxed)) {
+        Some(plan) if plan.host.locked(|| is_closed(plan)) == Some(true) => 0,
+        // A call that has failed is made again, which leaves its reason for `dlerror`.
+        _ => close(handle),
     }
 }
 
-fn sweep(changes: Changes) {
-    if SWEPT.swap(changes.unloads, Relaxed) != changes.unloads {
-        // Neighbouring stubs are mostly of one object.
-        let last = core::cell::Cell::new(None::<Loaded>);
-        let is_gone = |address| {
-            let known = last.get().filter(|last| last.has(address));
-            // SAFETY: nothing is unloaded meanwhile.
-            last.set(known.or_else(|| unsafe { object_at(address) }));
-            last.get().is_none()
-        };
-        stub::free_where(is_gone);
-        lazy::free_where(is_gone);
-        Real::forget_all();
-    }
+fn sweep() {
+    // Neighbouring stubs are mostly of one object.
+    let last = core::cell::Cell::new(None::<Loaded>);
+    let is_gone = |address| {
+        let known = last.get().filter(|last| last.has(address));
+        // SAFETY: nothing is unloaded meanwhile.
+        last.set(known.or_else(|| unsafe { object_at(address) }));
+        last.get().is_none()
+    };
+    stub::free_where(is_gone);
+    lazy::free_where(is_gone);
+    Real::forget_all();
 }

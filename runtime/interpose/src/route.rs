@@ -12,6 +12,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::elf::{Name, Object};
 use crate::loaded::{Loaded, object_at};
+use crate::unloading::if_all_seen;
 
 /// A call's arguments. Those that the function does not take mean nothing, and nor do the upper
 /// bits of an `int`.
@@ -31,10 +32,8 @@ pub struct Table {
     pub routes: &'static [Route],
     /// Whether an object that defines one of the names is that library.
     pub(crate) is_library: fn(&Object) -> bool,
-    /// The [`Initial`] of each name.
-    pub(crate) initials: u64,
     /// Further names, with the [`Initial`] that they share.
-    family: Option<(Initial, Family)>,
+    pub(crate) family: Option<(Initial, Family)>,
 }
 
 /// Gives the route of a name that it knows by its spelling.
@@ -59,27 +58,47 @@ impl Initial {
         Initial(sum)
     }
 
-    /// Its bit in a word.
-    pub const fn bit(self) -> u64 {
-        1 << (self.0 % 64)
+    /// Its place among [`INITIALS`].
+    #[inline(always)]
+    pub const fn place(self) -> usize {
+        self.0 as usize % INITIALS
+    }
+}
+
+/// The number of values that an [`Initial`] has.
+pub(crate) const INITIALS: usize = 4096;
+
+/// A set of [`Initial`]s.
+pub(crate) struct Initials([u64; INITIALS / 64]);
+
+impl Initials {
+    pub const NONE: Initials = Initials([0; _]);
+
+    pub const fn add(&mut self, initial: Initial) {
+        self.0[initial.place() / 64] |= 1 << (initial.place() % 64);
     }
 
-    /// Its word among 64.
-    pub const fn word(self) -> usize {
-        self.0 as usize / 64 % 64
+    /// The place of each.
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().enumerate().flat_map(|(at, &word)| {
+            let rests =
+                core::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests
+                .take_while(|&rest| rest != 0)
+                .map(move |rest| 64 * at + rest.trailing_zeros() as usize)
+        })
+    }
+
+    #[inline(always)]
+    pub fn has(&self, initial: Initial) -> bool {
+        self.0[initial.place() / 64] >> (initial.place() % 64) & 1 != 0
     }
 }
 
 impl Table {
     /// The table of these routes, whatever object defines their functions.
     pub const fn new(routes: &'static [Route]) -> Table {
-        let (mut initials, mut rest) = (0, routes);
-        while let [route, others @ ..] = rest {
-            // SAFETY: a name is a C string.
-            initials |= unsafe { Initial::of(route.name.as_ptr()) }.bit();
-            rest = others;
-        }
-        Table { routes, is_library: |_| true, initials, family: None }
+        Table { routes, is_library: |_| true, family: None }
     }
 
     /// The same, for the objects that `is_library` alone. Others may have unrelated functions of
@@ -99,15 +118,15 @@ impl Table {
 
     /// The route of a name.
     pub fn route(&self, name: Name<'_>) -> Option<&'static Route> {
-        self.routes.iter().find(|route| route.name == name).or_else(|| {
-            // SAFETY: a name is a C string.
-            let initial = unsafe { Initial::of(name.as_ptr()) };
-            self.family.filter(|&(shared, _)| shared == initial)?.1(name)
-        })
+        let row = self.routes.iter().find(|route| route.name == name);
+        row.or_else(|| self.route_in_family(name.to_c_str()))
     }
 
-    pub(crate) fn may_have(&self, initial: Initial) -> bool {
-        self.initials & initial.bit() != 0
+    #[inline]
+    pub(crate) fn route_in_family(&self, name: &CStr) -> Option<&'static Route> {
+        // SAFETY: it is a C string.
+        let initial = unsafe { Initial::of(name.as_ptr()) };
+        self.family.filter(|&(shared, _)| shared == initial)?.1(Name::new(name))
     }
 }
 
@@ -194,7 +213,7 @@ impl Intercepted<'_> {
             learn: impl FnOnce(Loaded) -> Option<T>,
         ) -> Option<&'static T> {
             // SAFETY: the job is calling into that object.
-            let learnt = learn(unsafe { object_at(call.address.addr().get()) }?)?;
+            let learnt = if_all_seen(|| learn(unsafe { object_at(call.address.addr().get()) }?))?;
             let mut home = Vec::new();
             home.try_reserve_exact(1).ok()?;
             home.push(learnt);

@@ -9,16 +9,17 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::arch::relocation::{ABSOLUTE, COPY, GLOB_DAT, JUMP_SLOT};
+use crate::arch::relocation::{ABSOLUTE, COPY, GLOB_DAT, INDIRECT, JUMP_SLOT};
 use crate::chain::{self, LinkMap, is_ours};
 use crate::elf::{Name, Object, Slot, Version};
 use crate::lazy;
-use crate::loaded::{Loaded, object_at, while_loaded};
+use crate::loaded::{Loaded, object_at};
 use crate::next::real_definition;
 use crate::plan::{Binding, Choice, Plan};
 use crate::route::Initial;
 use crate::scope::Scope;
 use crate::slots::Writer;
+use crate::unloading::while_loaded;
 
 /// With more slots than this, asking an object for each route is quicker than reading their names.
 const MANY_SLOTS: usize = 1024;
@@ -62,10 +63,29 @@ pub(crate) fn is_lacked(name: Name<'_>) -> bool {
     chain::is_glibc() && name != ANNOUNCEMENT && chain::next_lasting(name).is_none()
 }
 
-/// Whether an object will call this library's `__gmon_start__` once it is relocated.
-fn announces_itself(object: &Object) -> bool {
-    let is_taken = || chain::program().is_some_and(|map| map.object().defines(ANNOUNCEMENT));
-    chain::is_glibc() && object.imports(ANNOUNCEMENT) && !is_taken()
+/// Whether an object that has not announced itself has run another function in place of the usual `_init`.
+fn has_other_init(object: &Object) -> bool {
+    let is_taken = |map: &LinkMap| !chain::is_our_map(map) && map.object().defines(ANNOUNCEMENT);
+    chain::is_glibc() && object.has_init() && !chain::lasting().any(is_taken)
+}
+
+/// Whether the loader has written all of an object's slots. glibc lists it before that.
+pub(crate) fn is_relocated(loaded: &Loaded) -> bool {
+    let object = &loaded.object;
+    let is_unwritten = |slot: Slot| {
+        // The object's own code may have changed any other.
+        let is_loaders = matches!(slot.kind, GLOB_DAT | JUMP_SLOT | INDIRECT)
+            || slot.kind == ABSOLUTE
+                && loaded.segments(libc::PT_GNU_RELRO).any(|(all, _)| all.contains(&slot.address));
+        // SAFETY: the object is loaded.
+        let cell = is_loaders.then(|| unsafe { slot.cell() }).flatten();
+        cell.map(|cell| cell.load(Relaxed).addr()).is_some_and(|held| match held {
+            0 => !object.is_weak(slot),
+            // The linker has left an address of the object's there, without its base.
+            _ => !loaded.has(held) && loaded.has(object.base.wrapping_add(held)),
+        })
+    };
+    !chain::is_glibc() || !object.all_slots().any(is_unwritten)
 }
 
 /// The link maps in the namespace of `map`, unless that is the program's.
@@ -93,18 +113,10 @@ struct Scan<'a> {
 }
 
 /// Redirects an object, and tells whether all its calls are seen. Nothing may be unloaded meanwhile.
-pub(crate) fn redirect(
-    plan: &Plan,
-    loaded: &Loaded,
-    map: Option<&LinkMap>,
-    is_foreign: bool,
-    occasion: Occasion,
-) -> bool {
-    let (object, ours) = (&loaded.object, chain::ours());
-    // A resolver of an indirect function may call `dlsym` while its object is still being relocated.
-    let is_for_later = occasion != Occasion::Loading && !is_foreign && announces_itself(object);
+pub(crate) fn redirect(plan: &Plan, loaded: &Loaded, is_foreign: bool, occasion: Occasion) -> bool {
+    let (object, map, ours) = (&loaded.object, loaded.map, chain::ours());
     let is_libc = if is_foreign { chain::is_part_of_libc(object) } else { chain::is_libc(object) };
-    if is_for_later || is_libc || object.dynamic == ours.dynamic {
+    if is_libc || object.dynamic == ours.dynamic {
         return true;
     }
     // SAFETY: the caller's promise.
@@ -121,7 +133,7 @@ pub(crate) fn redirect(
     let named = if has_own || is_program { usize::MAX } else { object.imported_symbols() };
 
     let has_namesakes = !is_foreign && HAS_NAMESAKES.load(Relaxed);
-    let (writer, initials) = (Writer::new(loaded, plan), plan.initials());
+    let writer = Writer::new(loaded, plan);
     let mut scan =
         Scan { plan, loaded, map, scope, is_foreign, writer, is_changed: false, is_missing: false };
     for slot in object.slots() {
@@ -139,7 +151,7 @@ pub(crate) fn redirect(
             scan.give_back(slot, held, &ours);
         } else if slot.symbol < named && slot.addend == 0 && !held.is_null() {
             // SAFETY: a name is a C string.
-            let is_likely = unsafe { Initial::of(object.text_of(slot)) }.bit() & initials != 0;
+            let is_likely = plan.routes.initials.has(unsafe { Initial::of(object.text_of(slot)) });
             let has_route = is_likely && plan.route(object.name_of(slot)).is_some();
             if has_route || is_apart && ours.defines(object.name_of(slot)) {
                 scan.follow(slot, held, has_route);
@@ -148,7 +160,9 @@ pub(crate) fn redirect(
     }
     let is_late = match occasion {
         Occasion::Loading => false,
-        Occasion::Using => scan.is_changed && object.has_constructors(),
+        Occasion::Using => {
+            scan.is_changed && (object.has_constructors() || !is_foreign && has_other_init(object))
+        }
         Occasion::Ending => scan.is_changed,
     };
     !(scan.is_missing || is_late)
@@ -284,13 +298,13 @@ pub unsafe fn stand_in_within(
     stand_in: impl Fn(Name<'_>, NonNull<c_void>) -> Option<NonNull<c_void>>,
 ) -> Option<()> {
     let object = &library.object;
-    while_loaded(|_| {
+    while_loaded(|| {
         let mut writer = Writer::new(library, Plan::current()?);
         for slot in object.slots().filter(|slot| matches!(slot.kind, GLOB_DAT | JUMP_SLOT)) {
             let name = object.name_of(slot);
             // SAFETY: the library is loaded, and nothing is unloaded meanwhile.
             let (held, unbound) = unsafe {
-                let scope = || Scope::of(chain::map_of(object)?);
+                let scope = || Scope::of(library.map?);
                 let find = move || Some(scope()?.find(name, Version::Default)?.definition.address);
                 (slot.cell()?.load(Relaxed), find)
             };

@@ -16,7 +16,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
-use crate::chain::{self, LinkMap};
+use crate::chain::{self, LinkMap, WORDS};
 use crate::elf::{Definition, Name, Object, Version};
 
 /// A `struct r_scope_elem`: the global objects, or those that one `dlopen` asked for.
@@ -43,16 +43,13 @@ pub struct Found<'a> {
 /// The number of words before `l_scope`.
 fn place() -> Option<usize> {
     const SHORT: usize = 4;
-    /// No release has a link map of fewer words.
-    const WORDS: usize = 132;
     // Relaxed: every search gives the same.
     static PLACE: AtomicUsize = AtomicUsize::new(0);
     if PLACE.load(Relaxed) == 0 {
-        let words = ptr::from_ref(chain::program().filter(|_| chain::is_glibc())?).cast::<usize>();
-        // SAFETY: the words lie within the link map.
-        let word = |at: usize| unsafe { words.add(at).read_volatile() };
-        let points_back = |at: usize| word(at) == words.wrapping_add(at - 1 - SHORT).addr();
-        let found = (SHORT + 1..WORDS).find(|&at| word(at - 1) == SHORT && points_back(at))?;
+        let map = chain::program().filter(|_| chain::is_glibc())?;
+        let words = ptr::from_ref(map).cast::<usize>();
+        let points_back = |at: usize| map.word(at) == words.wrapping_add(at - 1 - SHORT).addr();
+        let found = (SHORT + 1..WORDS).find(|&at| map.word(at - 1) == SHORT && points_back(at))?;
         PLACE.store(found, Relaxed);
     }
     Some(PLACE.load(Relaxed))
@@ -109,6 +106,22 @@ impl<'a> Scope<'a> {
     /// Whether anything comes before the global objects, and so before this library.
     pub fn is_apart(self) -> bool {
         self.lists().next().is_some_and(|first| !Scope::is_global(first))
+    }
+
+    /// The lists of the handles that keep its object loaded. Each starts with the library that was opened.
+    fn groups(self) -> impl Iterator<Item = &'a List> {
+        self.lists().filter(|list| !Scope::is_global(list))
+    }
+
+    /// Whether its object is kept loaded by handles, and each of them keeps `other` too.
+    pub fn is_always_with(self, other: &LinkMap) -> bool {
+        let has_other = |list: &List| list.maps().any(|map| ptr::eq(map, other));
+        self.groups().next().is_some() && self.groups().all(has_other)
+    }
+
+    /// Whether a handle to `other` keeps its object loaded.
+    pub fn is_opened_with(self, other: &LinkMap) -> bool {
+        self.groups().any(|list| list.maps().next().is_some_and(|map| ptr::eq(map, other)))
     }
 
     /// The definition that the loader would bind an import to.

@@ -7,12 +7,11 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use crate::elf::Slot;
-use crate::fork::wait_until;
 use crate::loaded::Loaded;
 use crate::plan::Plan;
 
-/// Held while a page is writable, or another thread might protect it again too soon. Under glibc,
-/// the lock of `dl_iterate_phdr` already sees to that.
+/// Held while a page is writable, or another thread might protect it again too soon. A forked child
+/// may find it held for good, so the wait for it has a bound.
 static IS_UNSEALED: AtomicBool = AtomicBool::new(false);
 
 impl Slot {
@@ -67,7 +66,7 @@ impl<'a> Writer<'a> {
             return true;
         };
         if self.open.is_none() {
-            wait_until(|| !IS_UNSEALED.swap(true, Acquire));
+            (self.plan.host.wait_for)(1000, &|| !IS_UNSEALED.swap(true, Acquire));
             if !self.protect(&sealed, true) {
                 IS_UNSEALED.store(false, Release);
                 return false;
@@ -80,7 +79,7 @@ impl<'a> Writer<'a> {
     fn protect(&self, pages: &Range<usize>, is_writable: bool) -> bool {
         let start = ptr::with_exposed_provenance_mut(pages.start);
         // SAFETY: the pages are the object's, and get back the protection that they had.
-        unsafe { (self.plan.protect)(start, pages.len(), is_writable) }
+        unsafe { (self.plan.host.protect)(start, pages.len(), is_writable) }
     }
 }
 

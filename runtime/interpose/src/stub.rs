@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicUsize};
 
 use crate::arch::{STUB_SIZE, asm_enter, stubs};
 use crate::chain::is_ours;
@@ -29,6 +29,9 @@ static TARGETS: [Target; STUBS] = unsafe { core::mem::zeroed() };
 /// The number of stubs from the first that covers all in use.
 static USED: AtomicUsize = AtomicUsize::new(0);
 
+/// By a hash of a function's address, the number of the stub that was last found for it.
+static HINTED_TARGETS: [AtomicU16; STUBS] = [const { AtomicU16::new(0) }; STUBS];
+
 fn in_use() -> impl Iterator<Item = (usize, &'static Target)> {
     TARGETS.iter().take(USED.load(Relaxed)).enumerate()
 }
@@ -38,7 +41,7 @@ impl Route {
     /// have run out, it is that function itself, and the gap is admitted.
     pub fn wrap(&'static self, address: NonNull<c_void>) -> NonNull<c_void> {
         self.try_wrap(address).unwrap_or_else(|| {
-            crate::Plan::current().inspect(|plan| (plan.admit_gap)());
+            crate::Plan::current().inspect(|plan| (plan.host.admit_gap)());
             address
         })
     }
@@ -64,16 +67,26 @@ impl Route {
     }
 
     /// The stub that it already has for the function at `address`.
+    #[inline(always)]
     pub(crate) fn stub_of(&self, address: NonNull<c_void>) -> Option<NonNull<c_void>> {
         NonNull::new(code_of(self.number_of(address)?))
     }
 
+    #[inline(always)]
     fn number_of(&self, address: NonNull<c_void>) -> Option<usize> {
-        let is_mine = |(_, target): &(_, &Target)| {
+        let is_mine = |target: &Target| {
             ptr::eq(target.route.load(Acquire), self)
                 && target.address.load(Relaxed) == address.as_ptr()
         };
-        in_use().find(is_mine).map(|(number, _)| number)
+        let hint =
+            &HINTED_TARGETS[(address.addr().get() / 16 + ptr::from_ref(self).addr() / 8) % STUBS];
+        let hinted = usize::from(hint.load(Relaxed)) % STUBS;
+        if is_mine(&TARGETS[hinted]) {
+            return Some(hinted);
+        }
+        let (number, _) = in_use().find(|(_, target)| is_mine(target))?;
+        hint.store(number as u16, Relaxed);
+        Some(number)
     }
 
     fn number_for(&'static self, address: NonNull<c_void>) -> Option<usize> {
@@ -84,7 +97,8 @@ impl Route {
                     .compare_exchange(ptr::null_mut(), address.as_ptr(), Acquire, Relaxed)
                     .is_ok()
         };
-        self.number_of(address).or_else(|| {
+        // A short process has no stubs yet, and need not map the hints.
+        (USED.load(Relaxed) != 0).then(|| self.number_of(address)).flatten().or_else(|| {
             let number = TARGETS.iter().position(claim)?;
             USED.fetch_max(number + 1, Relaxed);
             // Pairs with the loads in `number_of` and `dispatch`.

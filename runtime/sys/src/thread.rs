@@ -36,8 +36,8 @@ pub struct Thread {
     pub in_runtime: Cell<bool>,
     /// Inside an MPI hook, an address in its frame, so that a call that passes two hooks counts once.
     pub in_mpi: Cell<usize>,
-    /// Set from its `dlopen` until the objects that this has loaded are redirected.
-    pub has_opened: Cell<bool>,
+    /// What it is about to run under the loader's lock.
+    pub locked_work: Cell<Option<NonNull<()>>>,
     /// Bits of the CUDA and OpenCL hooks that the thread is inside, for the same purpose.
     pub in_device: Cell<u8>,
     /// What CUDA's driver has said of a copy, for the hook of the runtime call that made it.

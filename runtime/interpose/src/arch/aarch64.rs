@@ -7,6 +7,7 @@ pub mod relocation {
     pub const COPY: u32 = 1024;
     pub const GLOB_DAT: u32 = 1025;
     pub const JUMP_SLOT: u32 = 1026;
+    pub const INDIRECT: u32 = 1032;
 }
 
 /// What the resolver of an indirect function is told of the processor.

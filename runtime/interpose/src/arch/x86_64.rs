@@ -9,6 +9,7 @@ pub mod relocation {
     pub const COPY: u32 = 5;
     pub const GLOB_DAT: u32 = 6;
     pub const JUMP_SLOT: u32 = 7;
+    pub const INDIRECT: u32 = 37;
 }
 
 /// What the resolver of an indirect function is told of the processor. Here it asks for itself.

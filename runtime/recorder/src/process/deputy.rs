@@ -205,10 +205,52 @@ pub(super) fn dismiss(context: &Context) -> Option<()> {
     // A forked child has its parent's post.
     let is_own = post.owner.load(SeqCst) == sys::pid();
     let child = Some(post.child.load(SeqCst)).filter(|&child| child != 0 && is_own)?;
+    // The kernel raises `SIGCHLD` for any child that is older than its parent's image.
+    let will_signal = POST.load(Relaxed).is_null() && !is_sigchld_pending();
     post.word.compare_exchange(WAITING, DISMISSED, SeqCst, SeqCst).ok()?;
     reap(child);
     post.child.store(0, SeqCst);
+    will_signal.then(|| take_back_sigchld(child));
     Some(())
+}
+
+/// The kernel's set of signals that has `SIGCHLD` alone.
+const SIGCHLD_ALONE: u64 = 1 << (libc::SIGCHLD - 1);
+
+fn is_sigchld_pending() -> bool {
+    let mut pending = 0u64;
+    // SAFETY: it stores one set.
+    unsafe { gate::syscall(libc::SYS_rt_sigpending, [(&raw mut pending) as usize, 8]) };
+    pending & SIGCHLD_ALONE != 0
+}
+
+/// Takes the `SIGCHLD` that `child` has raised, and that this thread holds back. One of the job's own
+/// children may have raised it at the same time, and then it is raised again.
+fn take_back_sigchld(child: u32) {
+    const ANY_NEWS: i32 =
+        libc::WEXITED | libc::WSTOPPED | libc::WCONTINUED | libc::WNOHANG | libc::WNOWAIT;
+    let (set, at_once, again) =
+        (SIGCHLD_ALONE, [0u64; 2], [ids::pid() as usize, libc::SIGCHLD as usize]);
+    // SAFETY: zeros are a `siginfo_t`, which each call fills in, and the others are a set and a `timespec`.
+    unsafe {
+        let [mut taken, mut news]: [libc::siginfo_t; 2] = core::mem::zeroed();
+        let take = [
+            (&raw const set) as usize,
+            (&raw mut taken) as usize,
+            (&raw const at_once) as usize,
+            8,
+        ];
+        let look = [libc::P_ALL as usize, 0, (&raw mut news) as usize, ANY_NEWS as usize, 0];
+        if seccomp::allows(libc::SYS_kill, again)
+            && seccomp::allows(libc::SYS_waitid, look)
+            && gate::syscall(libc::SYS_rt_sigtimedwait, take) > 0
+        {
+            gate::syscall(libc::SYS_waitid, look);
+            if taken.si_pid() as u32 != child || news.si_pid() != 0 {
+                gate::syscall(libc::SYS_kill, again);
+            }
+        }
+    }
 }
 
 /// Has this process's deputy deliver now, and waits for that. For the isolated stack.
@@ -241,7 +283,7 @@ impl Deputy {
             ..0 => return,
             _ => exit(),
         }
-        let mut waited = 0;
+        let (mut waited, mut is_over) = (0, false);
         loop {
             if self.word.load(SeqCst) == DISMISSED {
                 // The job's next confined process may start another.
@@ -251,9 +293,10 @@ impl Deputy {
             }
             if self.word.compare_exchange(SUMMONED, DELIVERING, SeqCst, SeqCst).is_ok() {
                 // A process that cannot let go of its job still gets a log of what has ended.
-                let is_over = self.deliver(self.context.origin.job.ranks == 1);
+                is_over = self.deliver(self.context.origin.job.ranks == 1);
                 self.word.store(DONE, SeqCst);
-                if is_over {
+                // A child outlasts its parent, which would hear of its end after an `exec`.
+                if is_over && !is_child {
                     return;
                 }
             }
@@ -262,6 +305,9 @@ impl Deputy {
             if nap(pidfd as i32, micros) || pidfd < 0 && ids::has_ended(self.pid, self.pid) {
                 break;
             }
+        }
+        if is_over {
+            return;
         }
         let _ = self.member.folder().and_then(|job| job.remove(&word_name(self.pid)));
         waited = 0;
