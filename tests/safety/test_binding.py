@@ -124,6 +124,49 @@ def test_a_library_that_only_came_with_its_caller_outlasts_their_group(job):
     assert output(job, host(), *script, "call", 1, "work") == "1 1 gone "
 
 
+@pytest.mark.parametrize("how", ["lazy", "global"])
+def test_a_lender_that_needs_its_borrower_is_unloaded_with_it(job, how):
+    lender = runtime(1, user())
+    script = ("open", how, lender, "call", 0, "work", "close", 0, "loaded", lender, "loaded", user())
+    assert output(job, host(), *script) == "1 0 0 "
+    assert (runtime_calls(job), gaps(job)) == (1, [])
+
+
+@pytest.mark.parametrize("holder", ["handle", "library"])
+def test_such_a_lender_stays_while_anything_else_holds_the_borrower(job, holder):
+    lender = runtime(1, user())
+    other = user() if holder == "handle" else runtime(2, "-DcudaDeviceSynchronize=other", user())
+    script = ("open", "lazy", lender, "call", 0, "work", "open", "lazy", other, "close", 0)
+    assert output(job, host(), *script, "loaded", lender, "call", 1, "work") == "1 1 1 "
+    assert runtime_calls(job) == 2
+
+
+def test_a_library_that_was_found_by_default_goes_with_its_finder(job):
+    lender = runtime(1)
+    script = ("open", "global", lender, "open", "lazy", user(), "call", 1, "by_default")
+    script += ("close", 0, "loaded", lender, "close", 1, "loaded", lender)
+    assert output(job, host(), *script) == "1 1 0 "
+    assert runtime_calls(job) == 1
+
+
+@pytest.mark.parametrize(
+    ("thread", "counted", "admitted"), [(0, 1, []), (1, 0, ["unhooked_libraries"])]
+)
+def test_a_first_call_returns_while_a_destructor_runs(job, thread, counted, admitted):
+    plugin = user(f"-DLATE={thread}", runtime(1))
+    assert output(job, host(), "open", "lazy", plugin, "close", 0) == "1 "
+    assert (runtime_calls(job), gaps(job)) == (counted, admitted)
+
+
+@pytest.mark.parametrize("where", ["here", "fork", "_Fork", "clone"])
+@pytest.mark.parametrize("scene", ["exported", "routed", "plain", "reopen", "close", "aio"])
+def test_nothing_waits_for_a_thread_that_is_in_dl_iterate_phdr(job, scene, where):
+    argv = [built("held", "held.c", "-lrt"), where, scene, user(runtime(1))]
+    job.run(argv, env=DISABLED)
+    job.run(argv)
+    assert (runtime_calls(job), gaps(job)) == (1, [])
+
+
 @pytest.mark.parametrize("scene", ["close", "fork", "fibre"])
 def test_threads_forks_and_fibres_are_unharmed(job, scene):
     job.run([built("threads", "threads.c"), scene, runtime(1), user(), user(name="libother.so")])
@@ -157,6 +200,13 @@ def test_a_library_that_lies_below_the_address_it_was_linked_for_is_read(job):
     assert runtime_calls(job) == 1
 
 
+@on_x86
+@pytest.mark.parametrize("path", ["libnothere.so", "libc.so.6"])
+def test_a_dlopen_that_loads_nothing_makes_no_look_up_dearer(job, path):
+    before, after = map(int, job.run([built("steps", "steps.c"), path]).stdout.split())
+    assert after == before > 0
+
+
 def test_dlvsym_finds_no_version_that_is_not_there(job):
     plugin = user(runtime(1, "-DNOISY"))
     assert output(job, host(), "open", "lazy", plugin, "call", 0, "by_unknown_version") == "0 gone "
@@ -175,6 +225,14 @@ def test_a_library_that_does_not_announce_itself_is_counted(job, kind):
     program = host(*(["-pg"] if kind == "gprof" else []), **options)
     assert output(job, program, "open", "lazy", plugin, "call", 0, "work") == "1 "
     assert (runtime_calls(job), gaps(job)) == (1, [])
+
+
+@pytest.mark.parametrize("calls", [0, 1])
+def test_a_library_with_an_init_of_its_own_is_counted_from_its_first_use(job, calls):
+    script = ("open", "global", runtime(1), "open", "now", user("-Wl,-init,other_init"))
+    assert output(job, host(), *script, *("call", 1, "work") * calls) == "1 " * calls
+    # That function has run unseen.
+    assert (runtime_calls(job), gaps(job)) == (calls, ["unhooked_libraries"])
 
 
 def test_calls_that_came_before_such_a_library_was_seen_are_admitted(job):

@@ -62,6 +62,14 @@ def test_nor_does_a_subreapers(job, endings, then):
     assert_whole(job, {"a": (1, 5)})
 
 
+@pytest.mark.parametrize("then", [[], ["exec"]], ids=["same-image", "next-image"])
+@pytest.mark.parametrize("way", ["libc", "wait4", "waitid"])
+def test_a_subreaper_hears_nothing_of_the_deputys_end(job, endings, way, then):
+    job.run([endings, "childless_subreaper", way, *then])
+    job.iolens("recover")
+    assert_whole(job, {"a": (1, 5)})
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a namespace")
 def test_nor_that_of_the_first_process_of_a_namespace(job, endings):
     first = [need("unshare"), "--pid", "--fork", "--mount-proc", "env", f"LD_PRELOAD={library()}"]

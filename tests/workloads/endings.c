@@ -106,6 +106,30 @@ SCENARIO(all_children) {
     scenario_reap_all();
 }
 
+static volatile int sigchlds;
+
+static void count_sigchld(int signal) { sigchlds++; }
+
+/* no_child libc|wait4|waitid: a wait for all children finds none, and raises no signal. */
+SCENARIO(no_child) {
+    siginfo_t info;
+    signal(SIGCHLD, count_sigchld);
+    alarm(20);
+    if (word_is("libc")) CHECK(waitpid(-1, NULL, __WALL) == -1);
+    if (word_is("wait4")) CHECK(syscall(SYS_wait4, -1, NULL, __WALL, NULL) == -1);
+    if (word_is("waitid")) CHECK(syscall(SYS_waitid, P_ALL, 0, &info, WEXITED | __WALL, NULL) == -1);
+    CHECK(errno == ECHILD && sigchlds == 0);
+}
+
+/* childless_subreaper libc|wait4|waitid [exec] */
+SCENARIO(childless_subreaper) {
+    append("a", 5);
+    CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
+    deny((void *)SYS_symlinkat);
+    if (words[1]) execl(program, program, "no_child", words[0], NULL);
+    scenario_no_child();
+}
+
 SCENARIO(large) {
     size_t size = 96 << 20;
     char *mapped = malloc(size), *heap = sbrk(size);

@@ -2,6 +2,7 @@
  *   open HOW PATH      HOW holds any of: now, global, deep, apart (a namespace of its own)
  *   call N NAME        prints what that function of the Nth library returns
  *   close N
+ *   loaded PATH        prints whether that library is loaded
  *   cycle COUNT PATH   loads, calls `work` and unloads, each time at another address */
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -23,6 +24,11 @@ static int call(void *library, const char *name) {
     return function();
 }
 
+static int is_loaded(const char *path) {
+    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    return library && dlclose(library) == 0;
+}
+
 int main(int argc, char **argv) {
     CHECK(argc > 1);
     void *libraries[8], **next = libraries;
@@ -31,6 +37,7 @@ int main(int argc, char **argv) {
         if (!strcmp(*argv, "open")) CHECK((*next++ = load(argv[1], argv[2])));
         else if (!strcmp(*argv, "call")) printf("%d ", call(libraries[atoi(argv[1])], argv[2]));
         else if (!strcmp(*argv, "close")) CHECK(dlclose(libraries[atoi(argv-- [1])]) == 0);
+        else if (!strcmp(*argv, "loaded")) printf("%d ", is_loaded(argv-- [1]));
         else
             for (int left = atoi(argv[1]); left; left--) {
                 void *library = load("lazy", argv[2]);

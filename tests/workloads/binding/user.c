@@ -62,3 +62,17 @@ __attribute__((constructor)) static void wait_for_first_call(void) {
     pthread_join(thread, NULL);
 }
 #endif
+
+#ifdef LATE
+static void *in_thread(void *unused) { return printf("%d ", work()), unused; }
+
+/* `dlclose` is in progress meanwhile. With LATE=1, another thread makes the first call. */
+__attribute__((destructor)) static void make_first_call(void) {
+    pthread_t thread;
+    if (LATE) pthread_create(&thread, NULL, in_thread, NULL), pthread_join(thread, NULL);
+    else in_thread(NULL);
+}
+#endif
+
+/* For `-Wl,-init`. */
+void other_init(void) {}
