@@ -16,6 +16,7 @@ use interpose::{
 use libc::{RTLD_LAZY, RTLD_NEXT, RTLD_NOLOAD};
 use sys::keeping_errno;
 
+use super::lock::with_loader_lock;
 use super::{onwards, start_under_musl};
 
 type Address = Option<NonNull<c_void>>;
@@ -117,7 +118,13 @@ unsafe extern "C" fn decide(
             is_cleared.set(found.is_some());
             found
         };
-        match lookup.answer(plan, ask) {
+        // Before glibc 2.34, the text of an error that is left under the lock is never freed.
+        let ask_quietly = |handle| {
+            let found = ask(handle);
+            (found.is_none() && interpose::is_glibc()).then(|| with_loader_lock(&mut || {}));
+            found
+        };
+        match lookup.answer(plan, ask_quietly) {
             Answer::Real => None,
             Answer::Found(address) => {
                 // A look-up that succeeds leaves no error behind.

@@ -19,45 +19,35 @@ pub struct Index {
     cells: [u16; CELLS],
 }
 
-/// The eight bytes at `at`, or the last eight, or all if there are fewer.
+/// A name's last eight bytes, or all if it has fewer. With its whole words, that covers all of it.
 #[inline(always)]
-const fn word(text: &[u8], at: usize) -> u64 {
-    if let Some(word) = text.split_at(at).1.first_chunk() {
-        return u64::from_le_bytes(*word);
-    }
+const fn tail(text: &[u8]) -> u64 {
     match (text.last_chunk(), text.first_chunk(), text.last_chunk()) {
         (Some(word), ..) => u64::from_le_bytes(*word),
         (_, Some(low), Some(high)) => {
             u32::from_le_bytes(*low) as u64 | (u32::from_le_bytes(*high) as u64) << 32
         }
         _ if text.is_empty() => 0,
-        _ => {
-            u64::from_le_bytes([text[0], text[text.len() / 2], text[text.len() - 1], 0, 0, 0, 0, 0])
-        }
+        _ => u32::from_le_bytes([text[0], text[text.len() / 2], text[text.len() - 1], 0]) as u64,
     }
 }
 
 #[inline(always)]
-const fn first_cell(text: &[u8]) -> usize {
-    let (mut hash, mut at) = (text.len() as u64, 0);
-    while at < text.len() {
-        hash = (hash.rotate_left(23) ^ word(text, at)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        at += 8;
+const fn first_cell(mut text: &[u8]) -> usize {
+    let mut hash = tail(text);
+    while let Some((word, rest)) = text.split_first_chunk() {
+        (hash, text) = (hash.rotate_left(23).wrapping_add(u64::from_le_bytes(*word)), rest);
     }
-    (hash >> (64 - CELLS.ilog2())) as usize
+    (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CELLS.ilog2())) as usize
 }
 
 /// As `==`, but without a call of `memcmp`, which another preload may be looking up.
 #[inline(always)]
 fn is_same(one: &[u8], other: &[u8]) -> bool {
-    let mut at = 0;
-    if one.len() != other.len() {
-        return false;
-    }
-    while at < one.len() && word(one, at) == word(other, at) {
-        at += 8;
-    }
-    at >= one.len()
+    let mut words = one.as_chunks().0.iter().zip(other.as_chunks().0);
+    one.len() == other.len()
+        && tail(one) == tail(other)
+        && words.all(|(one, other)| u64::from_ne_bytes(*one) == u64::from_ne_bytes(*other))
 }
 
 impl Index {

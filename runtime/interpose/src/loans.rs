@@ -57,9 +57,10 @@ pub fn note(borrower: &LinkMap, lender: &LinkMap) -> bool {
 pub fn settle(open: impl Fn(*const c_char) -> *mut c_void) -> Option<NonNull<c_void>> {
     let mut spare = None;
     for loan in in_use() {
-        let both = loaded::with_map(loan.borrower.load(Relaxed))
-            .zip(loaded::with_map(loan.lender.load(Relaxed)));
-        let handle = NonNull::new(loan.handle.load(Relaxed));
+        let lender = loaded::with_map(loan.lender.load(Relaxed));
+        let both = loaded::with_map(loan.borrower.load(Relaxed)).zip(lender);
+        // A handle that was taken while its library's destructors were due has not kept it.
+        let handle = lender.and(NonNull::new(loan.handle.load(Relaxed)));
         match both.filter(|(borrower, lender)| !goes_with(borrower, lender)) {
             Some(_) if handle.is_some() => {}
             Some((_, lender)) => {

@@ -52,7 +52,7 @@ impl Initial {
         // SAFETY: no byte past the NUL is read.
         while at < 3 && unsafe { *text.add(at) } != 0 {
             // SAFETY: as above.
-            sum = sum * 31 + unsafe { *text.add(at) } as u8 as u32;
+            sum = sum * 16 + unsafe { *text.add(at) } as u8 as u32;
             at += 1;
         }
         Initial(sum)

@@ -65,8 +65,10 @@ pub(crate) fn is_lacked(name: Name<'_>) -> bool {
 
 /// Whether an object that has not announced itself has run another function in place of the usual `_init`.
 fn has_other_init(object: &Object) -> bool {
-    let is_taken = |map: &LinkMap| !chain::is_our_map(map) && map.object().defines(ANNOUNCEMENT);
-    chain::is_glibc() && object.has_init() && !chain::lasting().any(is_taken)
+    let mut before_us = chain::lasting().take_while(|map| !chain::is_our_map(map));
+    chain::is_glibc()
+        && object.has_init()
+        && !before_us.any(|map| map.object().defines(ANNOUNCEMENT))
 }
 
 /// Whether the loader has written all of an object's slots. glibc lists it before that.
