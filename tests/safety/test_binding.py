@@ -127,7 +127,20 @@ def test_a_library_that_only_came_with_its_caller_outlasts_their_group(job):
 @pytest.mark.parametrize("how", ["lazy", "global"])
 def test_a_lender_that_needs_its_borrower_is_unloaded_with_it(job, how):
     lender = runtime(1, user())
-    script = ("open", how, lender, "call", 0, "work", "close", 0, "loaded", lender, "loaded", user())
+    script = (
+        "open",
+        how,
+        lender,
+        "call",
+        0,
+        "work",
+        "close",
+        0,
+        "loaded",
+        lender,
+        "loaded",
+        user(),
+    )
     assert output(job, host(), *script) == "1 0 0 "
     assert (runtime_calls(job), gaps(job)) == (1, [])
 

@@ -108,7 +108,7 @@ SCENARIO(all_children) {
 
 static volatile int sigchlds;
 
-static void count_sigchld(int signal) { sigchlds++; }
+static void count_sigchld(int number) { sigchlds += number == SIGCHLD; }
 
 /* no_child libc|wait4|waitid: a wait for all children finds none, and raises no signal. */
 SCENARIO(no_child) {

@@ -114,8 +114,6 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use core::ffi::CStr;
-
     use crate::routes;
 
     static ONE: Table =

@@ -20,11 +20,13 @@ static long count(void) {
     return steps;
 }
 
-static void *probe(void *path) { return dlopen(path, RTLD_LAZY); }
+static void *probe(void *path) { return path ? dlopen(path, RTLD_LAZY) : NULL; }
 
 int main(int argc, char **argv) {
     pthread_t thread;
     signal(SIGTRAP, step);
+    /* libc's locks are cheaper until the first thread starts. */
+    CHECK(pthread_create(&thread, NULL, probe, NULL) == 0 && pthread_join(thread, NULL) == 0);
     long before = count();
     CHECK(pthread_create(&thread, NULL, probe, argv[1]) == 0 && pthread_join(thread, NULL) == 0);
     printf("%ld %ld\n", before, count());
