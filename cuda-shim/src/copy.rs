@@ -121,8 +121,8 @@ fn counting(
     result
 }
 
-/// Counts a call that makes `count` copies. `nth` is asked for each once the call has succeeded, and
-/// `failed` is what is known of one if it has not.
+/// Counts a call that makes `count` copies. `nth` is asked for each once the call has succeeded,
+/// and `failed` is what is known of one if it has not.
 fn copies(
     call: &Intercepted<'_>,
     layer: Layer,

@@ -18,7 +18,8 @@ pub struct Memory {
     pub array: usize,
 }
 
-/// One end of a `CUDA_MEMCPY2D` (2 and 1) or of a `CUDA_MEMCPY3D` or `CUDA_MEMCPY3D_PEER` (4 and 3).
+/// One end of a `CUDA_MEMCPY2D` (2 and 1) or of a `CUDA_MEMCPY3D` or `CUDA_MEMCPY3D_PEER` (4 and
+/// 3).
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Region<const BEFORE: usize, const AFTER: usize> {

@@ -134,7 +134,8 @@ pub fn device(number: Option<u16>) -> Device {
         [const { (AtomicBool::new(false), [AtomicU64::new(0), AtomicU64::new(0)]) }; 64];
     #[cold]
     fn learn(number: u16, (asked, halves): &(AtomicBool, [AtomicU64; 2])) {
-        // The first version gives the whole GPU's UUID for a slice of it, which is what NVML samples.
+        // The first version gives the whole GPU's UUID for a slice of it, which is what NVML
+        // samples.
         static QUERIES: [Query; 2] =
             [Query::new(c"cuDeviceGetUuid"), Query::new(c"cuDeviceGetUuid_v2")];
         let mut uuid = [[0u8; 8]; 2];

@@ -1,4 +1,5 @@
-//! The functions of the runtime, where that is a shared library. Its set-up is counted at the driver.
+//! The functions of the runtime, where that is a shared library. Its set-up is counted at the
+//! driver.
 
 use interpose::{Intercepted, Table, Words, routes};
 use logfile::Layer;

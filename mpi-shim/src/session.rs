@@ -156,8 +156,8 @@ impl Session {
         let (handover, profile) = Handover::begin(id).unzip();
         let open = |head| Some(handover.as_ref()?.open_log(head));
         let log = tree.reduce_into(profile.flatten(), RECORD_BUDGET, open)?;
-        let publisher = handover.as_ref().filter(|_| rank == 0);
-        let ending = publisher.map_or(Ending::Abandoned, |handover| handover.close_log(log));
+        let writer = handover.as_ref().filter(|_| rank == 0);
+        let ending = writer.map_or(Ending::Abandoned, |handover| handover.close_log(log));
         let told = tree.announce([ending as u8])?;
         let ending =
             [Ending::Written, Ending::Refused].into_iter().find(|&ending| told == [ending as u8]);

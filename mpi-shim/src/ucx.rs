@@ -1,6 +1,6 @@
-//! MPICH over UCX's TCP transport often hangs in `MPI_Finalize` once its ranks have communicated: one
-//! rank waits for a flush that another, already in the last barrier, will never answer. So there the
-//! library sends no message.
+//! MPICH over UCX's TCP transport often hangs in `MPI_Finalize` once its ranks have communicated:
+//! one rank waits for a flush that another, already in the last barrier, will never answer. So
+//! there the library sends no message.
 
 use job::settings::Environment;
 use sys::dir::Dir;

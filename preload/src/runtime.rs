@@ -93,13 +93,13 @@ unsafe extern "C" fn free(memory: *mut u8) {
     }
 }
 
-/// Only the isolated stack allocates, so that is where a panic can come from: it ends the work in hand,
+/// Only work on the isolated stack allocates, so that is where a panic can come from: it ends the work in hand,
 /// whose data then stays in the spool.
 #[cfg(feature = "freestanding")]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     recorder::process::report_panic(info);
-    // SAFETY: the isolated stack's tasks share nothing but atomics and files with the rest.
+    // SAFETY: the tasks on the isolated stack share nothing but atomics and files with the rest.
     unsafe {
         sys::isolated::abandon();
         libc::abort()

@@ -1,5 +1,5 @@
-//! 3FS's USRBIO interface, as `hf3fs_usrbio.h` declares it. Its reads and writes go through rings in
-//! shared memory, and so pass no other hook.
+//! 3FS's USRBIO interface, as `hf3fs_usrbio.h` declares it. Its reads and writes go through rings
+//! in shared memory, and so pass no other hook.
 
 use core::ffi::c_int;
 use core::ptr::with_exposed_provenance as pointer;

@@ -96,8 +96,8 @@ def print_folder_calls(setup: Setup, ranks: int) -> None:
     calls = folder_calls.counted(trace, logs)
     changes = sum(n for (_, call), n in calls.items() if call.startswith(("mk", "unl", "sym")))
     print(
-        f"Roll call of {nodes} nodes: {calls.total() / nodes:.1f} calls on the log folder for each"
-        f", {changes / nodes:.1f} of them mkdir, unlink or symlink"
+        f"Membership check of {nodes} nodes: {calls.total() / nodes:.1f} calls on the log folder"
+        f" for each, {changes / nodes:.1f} of them mkdir, unlink or symlink"
     )
     shutil.rmtree(logs)
 

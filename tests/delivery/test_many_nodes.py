@@ -126,7 +126,7 @@ def test_recover_on_one_of_many_nodes_leaves_the_log_alone(job, step_of):
 def test_a_node_of_many_survives_a_kill_at_every_step(job, step_of):
     step = step_of(1000)
     step.run(0)
-    # Two processes, so that a parcel can be half removed.
+    # Two processes, so that a staging folder can be half removed.
     with step.running(1) as first, step.running(1) as second:
         first.kill()
         second.kill()

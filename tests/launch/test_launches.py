@@ -193,7 +193,7 @@ def test_one_rank_of_a_node_asks_the_log_folder_for_the_launch_id(job):
     launcher = [*need_mpi("mpich").launcher(6), *hosts]
     job.run(["strace", "-fo", trace, "-esymlinkat", *launcher, *ranks], preload=False)
     assert_logs(job, own_files("own", range(6)))
-    assert trace.read_text().count('"seat.') == 2
+    assert trace.read_text().count('"position.') == 2
 
 
 def test_ranks_that_lack_the_schedulers_variables_are_in_their_launchs_log(job, every_mpi):

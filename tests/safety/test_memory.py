@@ -29,7 +29,7 @@ def test_past_the_budget_files_pool_and_the_totals_stay_exact(job):
 def test_two_hundred_epochs_of_workers_use_no_more_spool_than_two(job, ending):
     two = spool_at_the_end(job, "epochs", 2, ending)
     empty(job)
-    # Which of the last workers are folded by then is a matter of timing.
+    # Which of the last workers are compacted by then is a matter of timing.
     last_workers = 8 * 32 * KIB
     assert spool_at_the_end(job, "epochs", 200, ending) <= two + last_workers
     assert writes(job) == {f"f{index}": (200, 2000) for index in range(20)}
@@ -56,7 +56,7 @@ def workers_killed_at(job, call, nth):
 
 
 @pytest.mark.parametrize(
-    ("call", "nth"), [("ftruncate", 1), ("renameat", 2)], ids=["start", "fold"]
+    ("call", "nth"), [("ftruncate", 1), ("renameat", 2)], ids=["start", "compact"]
 )
 def test_workers_that_are_killed_half_way_use_up_neither_spool_nor_budget(job, call, nth):
     with workers_killed_at(job, call, nth) as process:

@@ -100,7 +100,7 @@ def test_a_mount_is_masked(job):
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_a_secret_that_a_script_exports_is_masked_in_all_its_processes(job, shell):
-    # The early ones have been folded by the time that any process has the variable.
+    # The early ones have been compacted by the time that any process has the variable.
     early = 'for n in $(seq 20); do (echo 1 >>"early-$(cat ../token)"); done'
     late = f'{EXPORT}; echo 22 >"own-$MY_TOKEN"; env -i true; true'
     job.run([shell, "-c", f"{early}; {late}"])

@@ -104,7 +104,7 @@ def growth(samples: list[Sample]) -> Iterator[tuple[str, bool]]:
         after = min(one.figures[subject, unit] for one in late)
         peak = max(one.figures[subject, unit] for one in samples)
         slack = (SPOOL_SLACK if subject == "spool" else SLACK)[unit]
-        # The spool has both residents' series, and those of the folded visitors.
+        # The spool has both residents' series, and those of the compacted visitors.
         series = 3 if subject == "spool" else 1
         limit = before + slack + (math.ceil(series * bins) if unit.endswith("KiB") else 0)
         yield f"{subject}, {unit}: {before} to {after} (limit {limit}, peak {peak})", after <= limit

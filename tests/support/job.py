@@ -97,7 +97,7 @@ class Job:
         return sorted(path for path in self.spool.rglob("*") if not path.is_dir())
 
     def assert_tidy(self) -> None:
-        """There is one log, and no other file in the log folder or the spool but tickets."""
+        """There is one log, and no other file in the log folder or the spool but id links."""
         files = set(self.logs.rglob("*")) - set(self.logs.glob(".launches-*/*"))
         assert [path for path in files if not path.is_dir()] == [self.log()]
         assert self.spool_files() == []

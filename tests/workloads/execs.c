@@ -122,7 +122,7 @@ SCENARIO(await) {
     if (word_is("waitid")) CHECK(waitid(P_ALL, 0, &info, WEXITED) == 0 && info.si_status == 3);
 }
 
-/* Each child folds the counts of those before it, which have ended and are not yet waited for. */
+/* Each child compacts the counts of those before it, which have ended and are not yet waited for. */
 SCENARIO(await_late) {
     for (int children = 0; children < 40; children++) {
         int ends[2];

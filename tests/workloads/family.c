@@ -216,7 +216,7 @@ SCENARIO(stuck) {
     fsync(fd);
 }
 
-/* A worker that ends normally, and so folds, after one that was killed. */
+/* A worker that ends normally, and so compacts, after one that was killed. */
 SCENARIO(relay) {
     append("a", 1);
     for (int i = 0; i < 2; i++) {

@@ -1,5 +1,5 @@
-//! Sharing amounts out among time bins, with nothing lost to rounding. Darshan's bins start with the
-//! job and ours are aligned to the wall clock, so both directions need it.
+//! Sharing amounts out among time bins, with nothing lost to rounding. Darshan's bins start with
+//! the job and ours are aligned to the wall clock, so both directions need it.
 
 use logfile::{Job, Nanos, WallTime, bin_width};
 

@@ -1,7 +1,7 @@
 //! All that iolens knows of Darshan's binary format, and the conversion both ways.
 //!
-//! `decode` takes a log apart, for `import` to make a profile of and for [`parse`] to print. `write`
-//! makes a log of a profile. The other modules hold what both directions need.
+//! `decode` takes a log apart, for `import` to make a profile of and for [`parse`] to print.
+//! `write` makes a log of a profile. The other modules hold what both directions need.
 
 #![forbid(unsafe_code)]
 

@@ -178,7 +178,8 @@ impl Codec {
     /// Whether the record is of this module, and counts a call that the module has a counter for.
     pub fn takes(&self, record: &Record) -> bool {
         let counted = |&(field, _): &(Field, bool)| matches!(field, Field::Counter(c) | Field::Rest(c, _) if c.rule() == Rule::Sum && record.counters[c] > 0);
-        // A pool may hold both files and arrays, and only the arrays' module has room for its bytes.
+        // A pool may hold both files and arrays, and only the arrays' module has room for its
+        // bytes.
         let of_arrays = (record.layer.kind_of_arrays())
             .is_some_and(|kind| record.kind == kind || record.kind.is_pooled());
         record.layer == self.module.layer

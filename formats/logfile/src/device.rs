@@ -64,7 +64,8 @@ open_set! {
         FAILURES = 10 "failures",
         /// The time of those, and of the captured ones.
         FRUITLESS_TIME = 11 "fruitless_time",
-        /// Copies that were captured into a graph. They did not run then, and are in no other count.
+        /// Copies that were captured into a graph. They did not run then, and are in no other
+        /// count.
         CAPTURED_CALLS = 12 "captured_calls",
         /// Their bytes.
         CAPTURED_BYTES = 13 "captured_bytes",

@@ -41,8 +41,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Takes in another sight of the same file. Components get their targets as the file grows, so
-    /// the sight with the most is the latest.
+    /// Takes in another reading of the same file's layout. Components get their targets as the file
+    /// grows, so the reading with the most is the latest.
     pub fn merge(&mut self, other: &Layout) {
         let stripes = |of: &Layout| of.components.iter().map(|c| c.targets.len()).sum::<usize>();
         if (stripes(other), &other.components) > (stripes(self), &self.components) {

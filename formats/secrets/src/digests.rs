@@ -7,8 +7,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::scan::Scan;
 
-/// One value, never zero. From the lowest bit: a hash of its last [`TAIL`] bytes, its length, whether
-/// it counts only as a whole word, and a hash of all of it.
+/// One value, never zero. From the lowest bit: a hash of its last [`TAIL`] bytes, its length,
+/// whether it counts only as a whole word, and a hash of all of it.
 pub type Digest = u64;
 
 const TAIL: usize = 4;

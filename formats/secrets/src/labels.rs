@@ -26,7 +26,8 @@ const DOUBTFUL_WORDS: &str = "auth authentication bearer cookies creds key otp p
     secrets sessionid sig signature totp";
 /// The words that seldom do.
 const UNLIKELY_WORDS: &str = "keys tokens session pin hmac";
-/// Those of all three that only count as words of their own. The others may end one, as in `PGPASSWORD`.
+/// Those of all three that only count as words of their own. The others may end one, as in
+/// `PGPASSWORD`.
 const SEPARATE: &str = "bearer cookie cookies jwt otp pat pin psk sas sig totp";
 static STARTS: Starts = Starts::of(&[SECRET_WORDS, DOUBTFUL_WORDS, UNLIKELY_WORDS]);
 
@@ -35,7 +36,8 @@ const SECRET_KINDS: &str = "access account admin api app auth aws azure basic cl
     decrypt decryption deploy encrypt encryption hf hmac http key licence license master mysql \
     openai pg private proxy redis require root secret shared signing smtp ssh storage store \
     subscription user wandb";
-/// Before `key`, `token` or `pass`, these say that it is one of data, of a model or of an algorithm.
+/// Before `key`, `token` or `pass`, these say that it is one of data, of a model or of an
+/// algorithm.
 const ORDINARY_KINDS: &str = "audio backward band bos by cache checkpoint class cls column com \
     compiler config content data dataset default dict don end eod eos eot feature first foreign \
     forward group high hoc host hot id idempotency image index initializer input instance item \

@@ -5,7 +5,8 @@
 //! text, and all spans are then replaced at once.
 //!
 //! This crate runs at the start of every profiled process and on every name of a log. So ordinary
-//! text takes one pass and allocates nothing, and no table holds a pointer for the loader to fill in.
+//! text takes one pass and allocates nothing, and no table holds a pointer for the loader to fill
+//! in.
 
 #![no_std]
 #![forbid(unsafe_code)]

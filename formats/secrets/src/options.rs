@@ -1,7 +1,7 @@
 //! Secrets that are words of a command of their own: `--password X`, `-u user:X`, `sshpass -p X`.
 //!
-//! A short option means what its program says, and the program may follow any wrapper, or stand in a
-//! script. So each word that names a known program counts as the start of its command.
+//! A short option means what its program says, and the program may follow any wrapper, or stand in
+//! a script. So each word that names a known program counts as the start of its command.
 
 use core::ops::Range;
 

@@ -1,4 +1,5 @@
-//! Tokens that are known by their form. Random text alone is not masked, since hashes look the same.
+//! Tokens that are known by their form. Random text alone is not masked, since hashes look the
+//! same.
 
 use crate::scan::{Scan, Syntax};
 use crate::starts::Starts;

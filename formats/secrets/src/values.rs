@@ -27,8 +27,8 @@ pub fn is_secret(value: &[u8], label: Label) -> bool {
     }
 }
 
-/// Whether it has a word in which capitals, small letters and digits are mixed as in no name. Hashes
-/// have one case only.
+/// Whether it has a word in which capitals, small letters and digits are mixed as in no name.
+/// Hashes have one case only.
 pub fn is_scrambled(value: &[u8]) -> bool {
     value.split(|byte| !byte.is_ascii_alphanumeric()).any(|word| {
         let is_turn = |pair: &&[u8]| pair[0].is_ascii_digit() && pair[1].is_ascii_alphabetic();

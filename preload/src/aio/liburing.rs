@@ -1,5 +1,5 @@
-//! liburing, and the functions that only liburing-ffi exports. Where several share a hook, it passes
-//! on as many words as the longest takes.
+//! liburing, and the functions that only liburing-ffi exports. Where several share a hook, it
+//! passes on as many words as the longest takes.
 
 use core::ffi::{c_int, c_uint};
 

@@ -8,8 +8,8 @@ use logfile::Direction::{Read, Write};
 
 type List = *const *const Block;
 
-/// The routes of its functions, which are in librt before glibc 2.34. A tool that stands in for some
-/// is seen where it calls the real ones.
+/// The routes of its functions, which are in librt before glibc 2.34. A tool that stands in for
+/// some is seen where it calls the real ones.
 pub static ROUTES: Table =
     FUNCTIONS.only_in(|object| object.defines_all(&[c"aio_cancel", c"aio_fsync"]));
 

@@ -1,4 +1,5 @@
-//! What differs between processors in the hooks. Each has a file, and both files define the same names.
+//! What differs between processors in the hooks. Each has a file, and both files define the same
+//! names.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]

@@ -1,6 +1,6 @@
-//! A file system in a preload that comes before this library. The calls on its files never reach the
-//! exported hooks, and all others do. So its callers are redirected, and a call is counted here only
-//! if it is on a file whose open the hooks did not see.
+//! A file system in a preload that comes before this library. The calls on its files never reach
+//! the exported hooks, and all others do. So its callers are redirected, and a call is counted here
+//! only if it is on a file whose open the hooks did not see.
 
 use core::ffi::{CStr, c_char, c_int, c_long};
 

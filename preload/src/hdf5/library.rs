@@ -1,8 +1,9 @@
 //! One of the process's HDF5 libraries, and the questions that are put to it.
 //!
-//! Questions are put only after a call of the program's own has succeeded, so the ids are known to be
-//! good and the error stack has nothing that the program is about to read. Each id that a question
-//! makes is closed again. None reads from the file or is collective, bar the size of a raw chunk.
+//! Questions are put only after a call of the program's own has succeeded, so the ids are known to
+//! be good and the error stack has nothing that the program is about to read. Each id that a
+//! question makes is closed again. None reads from the file or is collective, bar the size of a raw
+//! chunk.
 
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_int, c_uint};
@@ -16,7 +17,8 @@ pub type Id = i64;
 
 /// `H5P_DEFAULT`, `H5E_DEFAULT` and `H5S_ALL`.
 const DEFAULT: Id = 0;
-/// The highest value that stands in for a dataspace. It says that the transfer list has the selection.
+/// The highest value that stands in for a dataspace. It says that the transfer list has the
+/// selection.
 pub const H5S_PLIST: Id = 2;
 const MAX_RANK: usize = 32;
 const H5I_DATASET: c_int = 5;
@@ -182,7 +184,8 @@ impl Library {
         name(self.functions.H5Fget_name, id, take)
     }
 
-    /// Hands `take` an object's path. For one that was not opened by a path, HDF5 would search the file.
+    /// Hands `take` an object's path. For one that was not opened by a path, HDF5 would search the
+    /// file.
     pub fn path<T>(&self, id: Id, take: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         name(self.functions.H5Iget_name, id, take)
     }
@@ -223,8 +226,8 @@ impl Library {
         (dimensions.max(0) as u64, call!(of.H5Sget_simple_extent_npoints, space).max(0) as u64)
     }
 
-    /// Those of a dataset as it is now. It must not be virtual: the question would make it grow with
-    /// its sources, and the program's next read of all of it would overrun its buffer.
+    /// Those of a dataset as it is now. It must not be virtual: the question would make it grow
+    /// with its sources, and the program's next read of all of it would overrun its buffer.
     pub fn extent(&self, dataset: Id) -> (u64, u64) {
         let of = &self.functions;
         self.part([of.H5Dget_space, of.H5Sclose], dataset, |space| self.measure(space))
@@ -248,8 +251,8 @@ impl Library {
         Description { element_size, dimensions, elements, chunk, is_virtual }
     }
 
-    /// Before 1.10.3, a raw chunk goes through `H5Dwrite` or `H5Dread`, as told by the transfer list.
-    /// This gives its bytes, which only a write tells.
+    /// Before 1.10.3, a raw chunk goes through `H5Dwrite` or `H5Dread`, as told by the transfer
+    /// list. This gives its bytes, which only a write tells.
     pub fn raw_chunk(&self, list: Id) -> Option<Option<u64>> {
         (self.version < [1, 10, 3] && list != DEFAULT).then_some(())?;
         let get = |name: &CStr| {
@@ -296,7 +299,8 @@ impl Library {
         Some((Counter::RegularSelections, Some(shape)))
     }
 
-    /// The stored bytes of the chunk that was just read, at the coordinates that `offset` points at.
+    /// The stored bytes of the chunk that was just read, at the coordinates that `offset` points
+    /// at.
     pub fn chunk_size(&self, dataset: Id, offset: usize) -> u64 {
         let mut size = 0u64;
         let ask = |function| self.quietly(|| call!(function, dataset, offset, &raw mut size));

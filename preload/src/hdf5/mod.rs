@@ -19,7 +19,8 @@ use self::metadata::{
 };
 use self::transfers::{read_chunk, transfer, transfer_many, write_chunk};
 
-/// The routes of HDF5's functions. A tool that stands in for some is seen where it calls the real ones.
+/// The routes of HDF5's functions. A tool that stands in for some is seen where it calls the real
+/// ones.
 pub static ROUTES: Table = FUNCTIONS.only_in(|object| object.defines_all(&[c"H5Iis_valid"]));
 
 const FUNCTIONS: Table = routes! {

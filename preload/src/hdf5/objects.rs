@@ -15,8 +15,8 @@ use super::library::{Description, Id, Library};
 const UNNAMED: &[u8] = b"/<unnamed>";
 
 static OBJECTS: Registry<Object> = Registry::new();
-/// The open files by a hash of the name that they were opened by, each with its key. That name is all
-/// that HDF5 tells of a dataset's file, and the working folder may have changed since.
+/// The open files by a hash of the name that they were opened by, each with its key. That name is
+/// all that HDF5 tells of a dataset's file, and the working folder may have changed since.
 static BY_NAME: Registry<(u64, File)> = Registry::new();
 
 /// How many more ids may be added before those that HDF5 has closed by itself are looked for.

@@ -66,7 +66,8 @@ pub fn transfer_many(call: &Intercepted<'_>, first: usize, direction: Direction)
             Ticks(done.span.start.0 + part as u64)
         };
         for n in 0..count {
-            // SAFETY: the call has read `count` ids from each array. These functions have wide ones.
+            // SAFETY: the call has read `count` ids from each array. These functions have wide
+            // ones.
             let [id, memory, file] =
                 [1, 3, 4].map(|array| unsafe { pointer::<Id>(done.words[array]).add(n).read() });
             let span = Span { start: edge(n), end: edge(n + 1) };

@@ -1,7 +1,7 @@
 //! The commands that move data. Each has its queue as its first argument.
 //!
-//! A map counts as a copy to the host, and the end of a map for writing as a copy back. A device that
-//! shares the host's memory may need neither.
+//! A map counts as a copy to the host, and the end of a map for writing as a copy back. A device
+//! that shares the host's memory may need neither.
 
 use interpose::Intercepted;
 use logfile::{Activity, Operation};

@@ -1,7 +1,7 @@
 //! The job's SVM and USM allocations, to be found by any address in them.
 //!
-//! An allocation is filed under the block in which it starts, among blocks of the least power of two
-//! that holds it. So for each such size, an address has two blocks to look in.
+//! An allocation is filed under the block in which it starts, among blocks of the least power of
+//! two that holds it. So for each such size, an address has two blocks to look in.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;

@@ -43,7 +43,8 @@ pub struct Function {
     pub form: Form,
     /// The counter of its independent, collective or non-blocking calls.
     pub mode: Counter,
-    /// The counter of its verb and form. `mput` and `mget`, which take lists of variables, have none.
+    /// The counter of its verb and form. `mput` and `mget`, which take lists of variables, have
+    /// none.
     pub spelling: Option<Counter>,
     /// Whether a count and an MPI datatype follow its buffer.
     pub is_flexible: bool,

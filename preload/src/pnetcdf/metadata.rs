@@ -43,7 +43,8 @@ pub fn open(call: &Intercepted<'_>, created: &[Counter]) -> usize {
 pub fn close(call: &Intercepted<'_>) -> usize {
     let Some(file) = file_of(call) else { return call.real() };
     let [read, written] = keeping_errno(|| file.library.moved(file.id));
-    // The id is free even if the call fails, and another thread may have it before the call returns.
+    // The id is free even if the call fails, and another thread may have it before the call
+    // returns.
     file.forget();
     timed(call, Operation::CLOSE, Some(file.record), |done| {
         file.record

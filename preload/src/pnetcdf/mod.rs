@@ -17,7 +17,8 @@ use logfile::Counter::{
 use self::function::Function;
 use self::metadata::{close, on_file, open, open_variable, rename_variable, wait};
 
-/// The routes of PnetCDF's functions. A tool that stands in for some is seen where it calls the real ones.
+/// The routes of PnetCDF's functions. A tool that stands in for some is seen where it calls the
+/// real ones.
 pub static ROUTES: Table = FUNCTIONS.only_in(library::is_pnetcdf).with_family(|name| {
     // A row for each of these 810 functions would cost every process ten pages of relocations.
     static TRANSFER: interpose::Route = route!("ncmpi_put_var", transfers::transfer);

@@ -20,7 +20,8 @@ pub unsafe fn stating<R: Outcome>(
     buffer: Stat,
     real: impl FnOnce() -> R,
 ) -> R {
-    // SAFETY: the buffer is read once the kernel has filled it in; the rest is the caller's promise.
+    // SAFETY: the buffer is read once the kernel has filled it in; the rest is the caller's
+    // promise.
     unsafe {
         let facts = || {
             Some(buffer.read_unaligned())

@@ -41,8 +41,8 @@ unsafe fn streams(is_there: fn(*mut FILE) -> bool) -> impl Iterator<Item = *mut 
     unsafe { streams_after(None, is_there) }
 }
 
-/// The same, from the one after `at` on. A link is read only when it is needed, since a visit to one
-/// stream may close the next.
+/// The same, from the one after `at` on. A link is read only when it is needed, since a visit to
+/// one stream may close the next.
 unsafe fn streams_after(
     mut at: Option<*mut FILE>,
     is_there: fn(*mut FILE) -> bool,
@@ -110,7 +110,8 @@ pub fn settle_before_end() {
     };
     if has_streams_to_settle() {
         // SAFETY: a stream is only read, as atomics, and no pointer but the link is followed. One
-        // that another thread closes just then is memory that `malloc` has and the kernel vouched for.
+        // that another thread closes just then is memory that `malloc` has and the kernel vouched
+        // for.
         unsafe { streams(is_mapped).take(MOST_STREAMS).for_each(|it| stream::settle_at_exit(it)) };
     }
 }

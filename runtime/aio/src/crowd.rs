@@ -1,5 +1,5 @@
-//! What is known at a glance of the many requests that share a tag. Tags whose hashes meet share a
-//! crowd, which makes it mixed: slower to search, but no less exact.
+//! What is known, without a search, of the many requests that share a tag. Tags whose hashes meet
+//! share a crowd, which makes it mixed: slower to search, but no less exact.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicU32, AtomicU64};

@@ -3,8 +3,9 @@
 //! A completion carries only the tag that the job gave its request, and tags need not differ. So
 //! every request is noted, counted or not, and among equal tags the result decides.
 //!
-//! A tag's first few notes are kept by the tag. The rest are its crowd, and are kept by their serials.
-//! A completion tries the front of the crowd, and reads all of it only if that does not settle it.
+//! A tag's first few notes are kept by the tag. The rest are its crowd, and are kept by their
+//! serials. A completion tries the front of the crowd, and reads all of it only if that does not
+//! settle it.
 
 use core::sync::atomic::Ordering::Relaxed;
 

@@ -1,7 +1,7 @@
 //! 3FS's USRBIO requests, from their preparation until the job collects them.
 //!
-//! A request is known by its ring and its slot there, and the slot only once it has been prepared. By
-//! then another thread may have collected it, so a result that finds no note waits for one.
+//! A request is known by its ring and its slot there, and the slot only once it has been prepared.
+//! By then another thread may have collected it, so a result that finds no note waits for one.
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::SeqCst;
@@ -17,7 +17,8 @@ use super::deferred::{Carrier, End, Request, Transfer, forget_cursors};
 
 /// The registered files by descriptor, and by 3FS's copy of it, each with the first of the two.
 static FILES: Registry<(File, c_int)> = Registry::new();
-/// The requests in flight, with their rings. That of a file which is not counted only takes its result.
+/// The requests in flight, with their rings. That of a file which is not counted only takes its
+/// result.
 static NOTES: Registry<(usize, Option<Request>)> = Registry::new();
 /// Results that came before their notes, with their rings.
 static EARLY: Registry<(usize, End)> = Registry::new();

@@ -39,8 +39,8 @@ impl Agent {
         Agent::with_pid(peer.pid as u32)
     }
 
-    /// The nearest ancestor that was started without `variable`, and so has set it. A rank's wrapper
-    /// need not be profiled, so the parent may not be the one.
+    /// The nearest ancestor that was started without `variable`, and so has set it. A rank's
+    /// wrapper need not be profiled, so the parent may not be the one.
     pub fn that_set(variable: &str) -> Option<Agent> {
         Agent::ancestors().find(|process| process.value(variable).is_none())
     }

@@ -32,7 +32,8 @@ pub fn scheduler(env: &Environment) -> Option<Scheduler> {
             job_id += &format!("[{index}]");
         }
         let of_slurm = |variable| env.number(variable).filter(|_| name == "slurm");
-        // `mpirun` starts its daemons on other nodes as a step, and its own node's ranks outside it.
+        // `mpirun` starts its daemons on other nodes as a step, and its own node's ranks outside
+        // it.
         let signs = ["OMPI_COMM_WORLD_RANK", "HYDI_CONTROL_FD", INTEL_MPI_ID];
         let under_mpirun = signs.iter().any(|sign| env.get(sign).is_some());
         Some(Scheduler {
@@ -257,7 +258,8 @@ impl Launch {
         LAUNCHERS[self.launcher].local_size.iter().find_map(|name| env.number(name))
     }
 
-    /// About how many nodes it has, if that is told. Each is taken to have as many ranks as this one.
+    /// About how many nodes it has, if that is told. Each is taken to have as many ranks as this
+    /// one.
     pub fn nodes(&self, env: &Environment) -> Option<u32> {
         let here = self.local_size(env).filter(|&here| here > 0);
         let told = || env.number("FLUX_JOB_NNODES").or(env.number("SLURM_STEP_NUM_NODES"));

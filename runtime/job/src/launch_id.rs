@@ -1,12 +1,14 @@
 //! Telling apart launches that have the same name: a port, a process id and an id that the user
 //! chose all come round again.
 //!
-//! Such a launch has a *id link*, a link in the [`LaunchLinks`] that holds the launch's id and the time.
-//! A name's id links are numbered. A node takes the last one, unless that is too old or another has
-//! sat in this node's *slot* with it; then it makes the next.
+//! Such a launch has an *id link*: a symbolic link in the [`LaunchLinks`] that holds the launch's
+//! id and the time. A name's id links are numbered. A node takes the last one, unless that is too
+//! old or another process has used it at this node's *position* in the launch. It then makes the
+//! next.
 //!
-//! `torchrun` starts its workers in rounds, each with an id link. An agent that was in an earlier round
-//! puts the id that it has into the new id link, and an agent that joins learns it from there.
+//! `torchrun` starts its workers in rounds, each with an id link. An agent that was in an earlier
+//! round puts the id that it has into the new id link, and an agent that joins learns it from
+//! there.
 
 use alloc::format;
 
@@ -17,13 +19,13 @@ use sys::dir::{Errno, Result};
 use super::launch_links::LaunchLinks;
 use super::{Destination, hash};
 
-/// How often a node may lose the making of an id link to one that is not for it.
+/// How often a node may lose the race to make an id link, to another launch.
 const ATTEMPTS: u64 = 64;
-/// Names share so many rows of slots, so that slots do not pile up.
+/// Names share so many rows of positions, so that positions do not pile up.
 const ROWS: u64 = 64;
 /// The start of a process is known to within this.
 const TICK: Nanos = NANOS_PER_SECOND / 50;
-/// An agent that may be joining looks so often, so many microseconds apart, for the others' id link.
+/// How often a joining agent looks for the others' id link, and how many microseconds apart.
 const LOOKS: u32 = 10;
 const NAP: u64 = 50_000;
 
@@ -32,9 +34,9 @@ const NAP: u64 = 50_000;
 pub struct Claim {
     /// What all nodes that start together have in common, besides the name.
     pub round: u64,
-    /// What no other of them has.
-    pub slot: u32,
-    /// The process that has the slot.
+    /// This node's position in the launch, which no other of them has.
+    pub position: u32,
+    /// The process that has the position.
     pub holder: u64,
     /// When that started.
     pub began: WallTime,
@@ -47,7 +49,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// What the ranks have in common that one id link serves on a node.
+    /// What is common to the ranks on a node that share one id link.
     pub fn signature(&self, name: u64) -> u64 {
         hash(&(name, self.round, self.holder, self.restarts))
     }
@@ -56,15 +58,17 @@ impl Claim {
     pub fn take(&self, destination: &Destination, name: u64) -> Result<u64> {
         let launch_links = LaunchLinks::open(destination)?;
         let (series, agent) = (hash(&(name, self.round)), format!("agent.{:016x}", self.holder));
-        let (slot, used) =
-            (format!("slot.{}.{}", series % ROWS, self.slot), format!("{name:016x}.used"));
+        let (position, used) =
+            (format!("position.{}.{}", series % ROWS, self.position), format!("{name:016x}.used"));
         let link = |number: u64| format!("{series:016x}.{number}");
         let known = if self.restarts.is_some() { launch_links.numbers(&agent)? } else { None };
         let known = known.and_then(|[of, id]| (of == name).then_some(id));
-        let sat = launch_links.numbers(&slot)?;
+        let last_use = launch_links.numbers(&position)?;
         let is_mine = |&[id, time]: &[u64; 2]| {
-            let is_taken = sat.is_some_and(|[with, holder]| with == id && holder != self.holder);
-            // Workers start only once all agents have, so no other launch has made an id link since.
+            let is_taken =
+                last_use.is_some_and(|[with, holder]| with == id && holder != self.holder);
+            // Workers start only once all agents have, so no other launch has made an id link
+            // since.
             let is_since = self.restarts.is_some() && time > self.began.0 + TICK;
             is_since || !is_taken && time.saturating_add(self.spread) >= self.began.0
         };
@@ -97,9 +101,9 @@ impl Claim {
             };
         };
         // The launch has its id by now, whatever becomes of these.
-        if sat != Some([id, self.holder]) {
-            launch_links.remove(&slot);
-            let _ = launch_links.offer(&slot, format!("{id} {}", self.holder).as_bytes());
+        if last_use != Some([id, self.holder]) {
+            launch_links.remove(&position);
+            let _ = launch_links.offer(&position, format!("{id} {}", self.holder).as_bytes());
         }
         if self.restarts.is_some() && known.is_none() {
             let _ = launch_links.offer(&agent, format!("{name} {id}").as_bytes());

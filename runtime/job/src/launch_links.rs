@@ -1,9 +1,9 @@
 //! The links by which a job's nodes agree on what no launcher tells them: which launch they are of,
 //! which dated folder has its log, and which of them are profiled.
 //!
-//! They lie in `.launches-UID`, above any dated folder. Each is found by its name, and only one node
-//! can make it. A cached "no such file" does no harm, since the making then fails at the server.
-//! All of this may hang, and so is for [`deadline::run`](sys::deadline::run).
+//! They lie in `.launches-UID`, above any dated folder. Each is found by its name, and only one
+//! node can make it. A cached "no such file" does no harm, since the making then fails at the
+//! server. All of this may hang, and so is for [`deadline::run`](sys::deadline::run).
 
 use alloc::format;
 use alloc::string::String;

@@ -64,13 +64,13 @@ impl Name {
         Name { began: Some(agent.start()), ..Name::unique(agent.identity()) }
     }
 
-    /// One that may be reused, where `agent` has the same `slot` in each launch.
-    fn reused(launch: &Launch, text: Vec<u8>, agent: Option<&Agent>, slot: u32) -> Name {
+    /// One that may be reused, where `agent` has the same `position` in each launch.
+    fn reused(launch: &Launch, text: Vec<u8>, agent: Option<&Agent>, position: u32) -> Name {
         let began = agent.map_or_else(sys::clock::wall, Agent::start);
         let holder = hash(&agent.map(Agent::identity));
         let (round, spread) =
             (if launch.is_sized { launch.ranks.into() } else { 0 }, AGENTS_SPREAD);
-        let claim = Claim { round, slot, holder, began, spread, ..Claim::default() };
+        let claim = Claim { round, position, holder, began, spread, ..Claim::default() };
         Name { claim: Some(claim), ..Name::unique(text) }
     }
 
@@ -128,7 +128,8 @@ impl Name {
         let (is_elastic, is_alone) = (bounds().next() != bounds().next_back(), launch.one_node);
         launch.one_node &= !is_elastic;
 
-        // With an agent for each task of `srun` or `mpirun`, the workers are what that launch is for.
+        // With an agent for each task of `srun` or `mpirun`, the workers are what that launch is
+        // for.
         let agents = env.number("GROUP_WORLD_SIZE");
         let is_carrier =
             |outer: &Launch| outer.ranks > 1 && (is_elastic || agents == Some(outer.ranks));
@@ -137,7 +138,7 @@ impl Name {
             (_, Some(agent)) if launch.one_node => Name::after(agent),
             _ if id.len() >= RANDOM_ID => Name::within_job(id),
             _ => {
-                let slot = launch.rank.0.saturating_sub(env.number("LOCAL_RANK").unwrap_or(0));
+                let position = launch.rank.0.saturating_sub(env.number("LOCAL_RANK").unwrap_or(0));
                 let round = hash(&values(env, &["MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE"]));
                 let restarts = env.number("TORCHELASTIC_RESTART_COUNT");
                 // A script that imitates the agent may go on to another run.
@@ -146,7 +147,7 @@ impl Name {
                 // Without an id the rendezvous is static, and takes no new nodes.
                 let may_be_joining = id != b"none" && !is_alone && agent.is_some();
                 let name = match &agent {
-                    Some(agent) => Name::reused(launch, id, Some(agent), slot),
+                    Some(agent) => Name::reused(launch, id, Some(agent), position),
                     None => Name::by_rank(launch, id, AGENTS_SPREAD),
                 };
                 let claim = name.claim.map(|it| Claim { round, restarts, may_be_joining, ..it });

@@ -36,7 +36,6 @@ use logfile::{Command, Identity, Rank, Scheduler, WallTime};
 use secrets::Digest;
 use serde::{Deserialize, Serialize};
 use sys::deadline;
-use sys::dir::{self, Dir};
 
 use crate::settings::packed::{decode, encode};
 use crate::settings::{Environment, Settings};
@@ -76,13 +75,6 @@ pub struct Destination {
     pub nodes: u32,
     /// Set while the folder has the date of one process, not of the job. See [`Destination::settled`].
     pub provisional: bool,
-}
-
-impl Destination {
-    /// Opens the log folder, making it if need be.
-    pub fn make_folder(&self) -> dir::Result<Dir> {
-        Dir::make_for(&self.folder, &self.terms.sharing)
-    }
 }
 
 /// What a root hands down.

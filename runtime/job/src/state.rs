@@ -1,4 +1,4 @@
-//! What a job's processes on one node share: its memory budget, its roll, and a few flags.
+//! What a job's processes on one node share: its memory budget, its counts of MPI ranks, and a few flags.
 
 use alloc::format;
 use alloc::string::String;
@@ -162,7 +162,7 @@ pub struct LinkNews {
     pub followed: [AtomicU64; 15],
 }
 
-/// A node's roll.
+/// A node's MPI ranks, for the membership check.
 #[repr(C)]
 #[derive(Default, FromBytes)]
 pub struct RankCounts {

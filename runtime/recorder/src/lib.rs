@@ -2,7 +2,8 @@
 //!
 //! - [`calls`] is what hooks call. It finds the file in the table of `descriptors`, and counts in
 //!   the thread's `shard`, whose records lie in the process's [`segment`].
-//! - [`process`] starts all that for the process's [`job`], and at its end hands it to [`delivery`].
+//! - [`process`] starts all that for the process's [`job`], and at its end hands it to
+//!   [`delivery`].
 //!
 //! It runs inside other people's programs, so it uses neither `std` nor their `malloc`.
 

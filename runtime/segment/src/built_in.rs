@@ -21,7 +21,8 @@ pub(crate) const DATA_FOLDERS: &str =
 pub(crate) const ALIASES: &str =
     "/dev/fd /dev/stdin /dev/stdout /dev/stderr /proc/self/cwd /proc/self/fd /proc/self/root";
 
-/// How MPI, OpenMP, NCCL, 3FS, PyTorch, Python and libc begin the names of their shared memory in `/dev/shm`.
+/// How MPI, OpenMP, NCCL, 3FS, PyTorch, Python and libc begin the names of their shared memory in
+/// `/dev/shm`.
 const RUNTIME_MEMORY: [&str; 15] = [
     "__KMP_REGISTERED_LIB_",
     "hf3fs-iov-",
@@ -45,7 +46,8 @@ pub(crate) fn paths<'a>(list: &'static str) -> impl Iterator<Item = &'a [u8]> {
     list.as_bytes().split(|&byte| byte == b' ')
 }
 
-/// Whether it is a name under which software is installed. `share` is not, since it often holds data.
+/// Whether it is a name under which software is installed. `share` is not, since it often holds
+/// data.
 #[inline]
 pub(crate) fn is_software(name: &[u8]) -> bool {
     matches!(

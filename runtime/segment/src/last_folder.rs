@@ -50,8 +50,8 @@ impl Default for LastFolder {
 }
 
 impl LastFolder {
-    /// The folder's text, if that started at `start` and still holds. An open can find out more than
-    /// was presumed, and so `is_sure`. For a shard's update, like all here.
+    /// The folder's text, if that started at `start` and still holds. An open can find out more
+    /// than was presumed, and so `is_sure`. For a shard's update, like all here.
     #[inline(always)]
     fn text_from(&self, start: Place, is_sure: bool) -> Option<&[u8]> {
         let known = self.start.get() & if is_sure { !0 } else { !PRESUMED };
@@ -85,7 +85,8 @@ impl LastFolder {
         Some((place, names.node(place)))
     }
 
-    /// Names in one folder differ mostly near their end, and hashing one word costs next to nothing.
+    /// Names in one folder differ mostly near their end, and hashing one word costs next to
+    /// nothing.
     #[inline(always)]
     fn slot(&self, path: &[u8]) -> &Cell<u64> {
         let word = match *path {
@@ -98,8 +99,8 @@ impl LastFolder {
         &self.recent[(word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize]
     }
 
-    /// Where the last folder's text led before its last name, and the rest of `folders`, if that goes
-    /// the same way. A shuffled data set comes from another class's folder each time.
+    /// Where the last folder's text led before its last name, and the rest of `folders`, if that
+    /// goes the same way. A shuffled data set comes from another class's folder each time.
     #[inline(always)]
     pub fn common_parent<'a>(
         &self,
@@ -157,8 +158,8 @@ fn step(
     Some(place)
 }
 
-/// A path's folders, with their last slash, and its last name. One that ends in a slash, `.` or `..`
-/// is all folders.
+/// A path's folders, with their last slash, and its last name. One that ends in a slash, `.` or
+/// `..` is all folders.
 #[inline(always)]
 pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
     let at = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);

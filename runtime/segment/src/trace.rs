@@ -1,7 +1,7 @@
 //! Traces in a segment: the encoding of events, and the shard's end of it.
 //!
-//! An event is a byte of flags and a few varints, each a step from the event before in its block, so
-//! a usual one takes about eight bytes. A block decodes alone, and belongs to one thread.
+//! An event is a byte of flags and a few varints, each a step from the event before in its block,
+//! so a usual one takes about eight bytes. A block decodes alone, and belongs to one thread.
 
 use core::cell::Cell;
 use core::num::NonZeroU64;
@@ -166,7 +166,7 @@ fn unzigzag(value: u64) -> u64 {
     value >> 1 ^ (value & 1).wrapping_neg()
 }
 
-/// A shard's place in its thread's trace.
+/// A shard's position in its thread's trace.
 #[derive(Default)]
 pub struct Tracer {
     /// None while an event is being written: if a signal handler jumps out of that, `coder` cannot

@@ -1,9 +1,10 @@
 //! What the kernel already holds about the job's files. `fstat` makes a network file system ask its
 //! servers, and Lustre every target of the file. Nothing here does.
 //!
-//! `statx` is told not to synchronise, and is asked for the type alone. The kernel fills in the other
-//! fields all the same, as it has cached them. Where there is no `statx`, as before Linux 4.11 or
-//! under an old container's filter, `ioctl`s stand in that the kernel answers for every file system.
+//! `statx` is told not to synchronise, and is asked for the type alone. The kernel fills in the
+//! other fields all the same, as it has cached them. Where there is no `statx`, as before Linux
+//! 4.11 or under an old container's filter, `ioctl`s stand in that the kernel answers for every
+//! file system.
 
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::AtomicBool;
@@ -29,8 +30,8 @@ pub enum Storage {
     Remote,
 }
 
-/// A file's attributes. Without `statx`, a file or folder has only its type and the block size of its
-/// file system, and zeros for the rest.
+/// A file's attributes. Without `statx`, a file or folder has only its type and the block size of
+/// its file system, and zeros for the rest.
 #[derive(Clone, Copy, Default)]
 pub struct Attributes {
     /// Its type and permissions.
@@ -108,7 +109,8 @@ fn statx(from: c_int, path: &CStr, flags: AtFlags) -> Result<Attributes> {
         error
     })?;
     let device = fs::makedev(stat.stx_dev_major, stat.stx_dev_minor);
-    // The flags of `chattr` that it supports tell a file system without the cost of the mount table.
+    // The flags of `chattr` that it supports tell a file system without the cost of the mount
+    // table.
     let storage = match stat.stx_attributes_mask {
         mask if mask.contains(StatxAttributes::NODUMP) => Storage::Local,
         mask if mask.contains(StatxAttributes::IMMUTABLE) => Storage::Locking,
@@ -188,7 +190,8 @@ fn nearest(guess: u64, low: u32) -> u64 {
     guess.checked_add_signed(distance.into()).unwrap_or(low.into())
 }
 
-/// What tells an open file from any other: its device and inode, or without `statx`, its name's hash.
+/// What tells an open file from any other: its device and inode, or without `statx`, its name's
+/// hash.
 pub fn identity(fd: c_int) -> Option<(u64, u64)> {
     #[inline(never)]
     fn by_name(fd: c_int) -> Option<(u64, u64)> {

@@ -102,8 +102,9 @@ fn heed(outlook: Outlook) {
     time::confine(!has_cycles && !outlook.allows(libc::SYS_clock_gettime, &question));
 }
 
-/// To be called on the isolated stack before this thread comes under `filter`. Strict mode takes the
-/// cycle counter away, and the thread's ticks are then estimated from the kernel's coarse clock.
+/// To be called on the isolated stack before this thread comes under `filter`. Strict mode takes
+/// the cycle counter away, and the thread's ticks are then estimated from the kernel's coarse
+/// clock.
 pub fn confine(filter: &'static Filter, first: Anchor) {
     if filter.is_strict() && uses_cycles() {
         ESTIMATE.get_or_init(|| Box::new(Scale::new(first, Anchor::now())));
@@ -151,8 +152,9 @@ impl Scale {
     pub fn new(first: Anchor, latest: Anchor) -> Scale {
         let ticks = latest.ticks.0.saturating_sub(first.ticks.0).max(1);
         let rate = (u128::from(latest.wall.since(first.wall)) << FRACTION) / u128::from(ticks);
-        // No counter runs outside these bounds. One that jumped, as when a checkpoint is restored on
-        // another node, spoils the times, and must not also make each call span millions of bins.
+        // No counter runs outside these bounds. One that jumped, as when a checkpoint is restored
+        // on another node, spoils the times, and must not also make each call span millions of
+        // bins.
         let rate = rate.clamp((1 << FRACTION) / 20, u128::from(arch::LONGEST_TICK) << FRACTION);
         Scale { latest, nanos_per_tick: rate as u64 }
     }

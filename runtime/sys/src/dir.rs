@@ -31,12 +31,7 @@ impl Dir {
         .map(Dir)
     }
 
-    /// As [`Dir::open`], making the folder and its parents if they are missing.
-    pub fn make(path: &[u8]) -> Result<Dir> {
-        Dir::make_for(path, &Sharing::default())
-    }
-
-    /// As [`Dir::make`], for folders that others use too.
+    /// As [`Dir::open`], making the folder and its parents, as `sharing` says, if they are missing.
     pub fn make_for(path: &[u8], sharing: &Sharing) -> Result<Dir> {
         match Dir::open(path) {
             Err(Errno::NOENT) => {}
@@ -72,7 +67,8 @@ impl Dir {
                 Err(Errno::ACCESS) => {
                     fs::chmodat(&self.0, name, Mode::RWXU).and_then(|()| self.enter(name))
                 }
-                // Only if need be: it clears the setgid bit, by which a log gets its folder's group.
+                // Only if need be: it clears the setgid bit, by which a log gets its folder's
+                // group.
                 Ok((folder, stat)) if stat.st_mode & 0o700 != 0o700 => {
                     let _ = fs::fchmod(&folder, Mode::RWXU);
                     Ok(folder)
@@ -85,8 +81,8 @@ impl Dir {
         }
     }
 
-    /// The owner and the mode that a private folder gets in here. With `root_squash`, and on CIFS or
-    /// FUSE, they may not be those that were asked for, and only making one shows which.
+    /// The owner and the mode that a private folder gets in here. With `root_squash`, and on CIFS
+    /// or FUSE, they may not be those that were asked for, and only making one shows which.
     pub fn private_rights(&self) -> Result<(u32, u32)> {
         let name = alloc::format!(".{:x}.probe", super::random());
         fs::mkdirat(&self.0, &name, Mode::RWXU)?;
@@ -185,11 +181,6 @@ impl<T: AsFd> Locked<T> {
     /// Locks `file` against all others, unless that would mean waiting.
     pub fn alone(file: T) -> Option<Self> {
         fs::flock(&file, FlockOperation::NonBlockingLockExclusive).ok().map(|()| Locked(file))
-    }
-
-    /// Locks `file` against [`Locked::alone`], unless that would mean waiting.
-    pub fn shared(file: T) -> Option<Self> {
-        fs::flock(&file, FlockOperation::NonBlockingLockShared).ok().map(|()| Locked(file))
     }
 }
 

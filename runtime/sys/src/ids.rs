@@ -25,7 +25,8 @@ pub fn remember_ids() {
     thread::current().last_id.set(tid());
 }
 
-/// To be called in the child of a fork. If it cannot ask for its id, it takes one that no process has.
+/// To be called in the child of a fork. If it cannot ask for its id, it takes one that no process
+/// has.
 pub fn forget_ids() {
     const BEYOND_PIDS: u32 = 1 << 30;
     if seccomp::is_used() {

@@ -67,9 +67,10 @@ unsafe fn close(descriptors: &Descriptors) {
     }
 }
 
-/// Runs `steps` on the job's stack, for work that goes in and out of the isolated stack and calls the
-/// job's libraries in between. The floating-point state is kept across all of it. A descriptor that
-/// one visit returns may be lost with a later one that is abandoned, and is then closed at the end.
+/// Runs `steps` on the job's stack, for work that goes in and out of the isolated stack and calls
+/// the job's libraries in between. The floating-point state is kept across all of it. A descriptor
+/// that one visit returns may be lost with a later one that is abandoned, and is then closed at the
+/// end.
 ///
 /// # Safety
 /// Nothing that owns a descriptor may outlive `steps`.
@@ -91,8 +92,8 @@ pub fn retract(signal: i32) {
     unsafe { gate::syscall(libc::SYS_rt_sigtimedwait, arguments) };
 }
 
-/// Runs `work` on the isolated stack. It gives nothing if the work could not start or was abandoned, and
-/// the memory that the work owned is then leaked.
+/// Runs `work` on the isolated stack. It gives nothing if the work could not start or was
+/// abandoned, and the memory that the work owned is then leaked.
 ///
 /// The work cannot borrow anything mutably, which abandoning it would leave half changed, or owning
 /// a descriptor that has been closed. What it changes is moved in, and comes back in its result.
@@ -139,8 +140,8 @@ pub fn run<T, F: FnOnce() -> T + UnwindSafe>(work: F) -> Option<T> {
     task.1
 }
 
-/// For a child that was forked on the isolated stack: its next [`run`] is a visit of its own, so that
-/// abandoning that does not lead back into the job's code.
+/// For a child that was forked on the isolated stack: its next [`run`] is a visit of its own, so
+/// that abandoning that does not lead back into the job's code.
 ///
 /// # Safety
 /// The child must never return from the work that forked it.
@@ -191,7 +192,7 @@ mod tests {
     fn abandoned_work_keeps_no_lock_that_it_took_or_was_given() {
         use crate::dir::{Dir, Locked};
         let path = std::format!("{}/iolens-test-{}", std::env::temp_dir().display(), crate::pid());
-        let lock = || Locked::alone(Dir::make(path.as_bytes()).unwrap());
+        let lock = || Locked::alone(Dir::make_for(path.as_bytes(), &<_>::default()).unwrap());
         // SAFETY: nothing outside refers to the folder.
         let give_up = |_locked: Locked<Dir>| unsafe { abandon() };
         run(|| give_up(lock().unwrap()));

@@ -18,7 +18,8 @@ pub fn threads() -> Vec<u32> {
     numbers_in(b"/proc/self/task").unwrap_or_default().0
 }
 
-/// This process's descriptors. Without `/proc`, they are looked for among the first thousand numbers.
+/// This process's descriptors. Without `/proc`, they are looked for among the first thousand
+/// numbers.
 pub fn open_descriptors() -> Vec<c_int> {
     let is_open = |&fd: &c_int| borrow(fd).is_some_and(|fd| kernel::fs::fcntl_getfl(fd).is_ok());
     match numbers_in(b"/proc/self/fd") {

@@ -86,8 +86,8 @@ fn export(choose: fn() -> u64) -> u64 {
         let set = choose();
         let entry = entry_of(set)?;
         let value = &entry.to_bytes()[VARIABLE.len() + 1..];
-        // SAFETY: the entries are C strings, and the array stays valid for its readers. A `setenv` on
-        // another thread in the same instant would lose one of the two changes, and no more.
+        // SAFETY: the entries are C strings, and the array stays valid for its readers. A `setenv`
+        // on another thread in the same instant would lose one of the two changes, and no more.
         unsafe {
             let is_ours = |it| {
                 CStr::from_ptr(it).to_bytes().starts_with(&entry.to_bytes()[..=VARIABLE.len()])

@@ -1,9 +1,9 @@
 //! Room for the hooks that a signal handler may reach on a small alternate stack, of which the
 //! kernel's own frame can take all but a few hundred bytes.
 //!
-//! The isolated stack will not do for a whole hook, whose real call must find the job's signal mask. So
-//! the hook moves to a larger stack, and that is the thread's alternate stack meanwhile: a nested
-//! signal would otherwise start again at the top of the job's.
+//! The isolated stack will not do for a whole hook, whose real call must find the job's signal
+//! mask. So the hook moves to a larger stack, and that is the thread's alternate stack meanwhile: a
+//! nested signal would otherwise start again at the top of the job's.
 
 use core::ptr;
 

@@ -77,7 +77,7 @@ static _Noreturn void visit(struct worker *worker, unsigned seed) {
     host->phase = STARTING;
     if (host->fate == DIES_STARTING) light_fuse();
     make_alarm();
-    /* They race for the first call, which makes the segment and folds those of the dead. */
+    /* They race for the first call, which makes the segment and compacts those of the dead. */
     pthread_t companion = pick(2) ? thread_of(accompany, (void *)pick(RAND_MAX)) : 0;
     work(1);
     host->phase = WORKING;

@@ -27,7 +27,8 @@ impl MountUse {
 /// A job's mounts, by their paths.
 pub struct Mounts<'a> {
     by_path: HashMap<&'a [u8], &'a Mount>,
-    /// The lengths of those paths, the longest first. Only starts of a name that long are looked up.
+    /// The lengths of those paths, the longest first. Only starts of a name that long are looked
+    /// up.
     lengths: Vec<usize>,
 }
 

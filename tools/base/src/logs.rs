@@ -88,7 +88,8 @@ impl Log {
         Ok(log)
     }
 
-    /// Names the likely cause if a log has one node's ranks alone, and lies where no other can write.
+    /// Names the likely cause if a log has one node's ranks alone, and lies where no other can
+    /// write.
     fn warn_if_folder_is_local(&self) {
         let Log { path, profile, .. } = self;
         let hosts: BTreeSet<_> = profile.parts.iter().map(|part| &part.host).collect();

@@ -53,7 +53,8 @@ pub fn supervise(mut command: Command) -> io::Result<(u32, ExitStatus)> {
         if let Some(status) = child.try_wait()? {
             return Ok((child.id(), status));
         }
-        // SAFETY: `info` is plain data, and the child has not been waited for, so its id is its own.
+        // SAFETY: `info` is plain data, and the child has not been waited for, so its id is its
+        // own.
         unsafe {
             let mut info: libc::siginfo_t = zeroed();
             let signal = libc::sigwaitinfo(&awaited, &mut info);

@@ -1,4 +1,5 @@
-//! `iolens completions` and `iolens man-pages`: help that is made from the command line's definition.
+//! `iolens completions` and `iolens man-pages`: help that is made from the command line's
+//! definition.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -20,7 +20,8 @@ const LAYERS: &[Layer] = Layer::OF_FILES;
 
 /// The page, which must be small enough, and its data.
 fn report(profile: Profile) -> (String, Value) {
-    let page = views::report::render(&Log { path: "job.iolens".into(), profile, origin: None });
+    let page =
+        views::report::render(&Log { path: "job.iolens".into(), profile, origin: None }, None);
     let page = page.unwrap();
     assert!(page.len() < MOST_BYTES, "{} bytes", page.len());
     let data = page.split_once(r#"id="data">"#).unwrap().1.split_once("</script>").unwrap().0;

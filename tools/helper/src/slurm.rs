@@ -1,4 +1,5 @@
-//! Asking Slurm, and steps of our own: one task on each node of a running Slurm job, beside the job's own steps.
+//! Asking Slurm, and steps of our own: one task on each node of a running Slurm job, beside the
+//! job's own steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;

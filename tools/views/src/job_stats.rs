@@ -16,7 +16,8 @@ use logfile::Profile;
 /// The options of every command that shows the servers' view.
 #[derive(clap::Args)]
 pub struct JobStatsArg {
-    /// Lustre's view too: the output of `lctl get_param '*.*.job_stats'`, or - for stdin; repeatable
+    /// Lustre's view too: the output of `lctl get_param '*.*.job_stats'`, or - for stdin;
+    /// repeatable
     #[arg(long = "job-stats", value_name = "FILE")]
     job_stats: Vec<PathBuf>,
     /// How the job's ids start in that output; repeatable [default: its scheduler id]

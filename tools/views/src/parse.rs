@@ -1,4 +1,5 @@
-//! `iolens parse`: a log as the rows of `darshan-parser`. One of ours is first converted, in memory.
+//! `iolens parse`: a log as the rows of `darshan-parser`. One of ours is first converted, in
+//! memory.
 
 use std::io::{self, Cursor, IsTerminal};
 use std::process::ExitCode;

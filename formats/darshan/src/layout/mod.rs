@@ -42,8 +42,6 @@ pub const ZLIB: u8 = 0;
 pub const BZIP2: u8 = 1;
 /// Its code for no compression.
 pub const UNCOMPRESSED: u8 = 2;
-/// How many modules the newest header has room for.
-pub const MAX_MODULES: usize = Format::V3_41.slots();
 /// The size of the newest header.
 pub const HEADER_SIZE: usize = Format::V3_41.header_size();
 /// The most bytes of the job's region: its numbers, the metadata, the command and the mounts.

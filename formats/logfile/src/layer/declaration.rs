@@ -16,8 +16,8 @@ pub struct Declaration {
     pub title: &'static str,
     /// Where its calls go.
     pub beneath: Beneath,
-    /// The counters that its totals show even at zero, which then means "none" and not "not counted".
-    /// Any other shows once it is not zero.
+    /// The counters that its totals show even at zero, which then means "none" and not "not
+    /// counted". Any other shows once it is not zero.
     pub counters: &'static [&'static [Counter]],
     /// Counters of its own that the report lists among its operations.
     pub operations: &'static [&'static [Counter]],
@@ -25,7 +25,8 @@ pub struct Declaration {
     pub is_always_listed: bool,
     /// Whether its hooks pass each transfer's offset and buffer, so that alignment is counted.
     pub follows_offsets: bool,
-    /// The named arrays within its files, if it reads and writes those and not the files themselves.
+    /// The named arrays within its files, if it reads and writes those and not the files
+    /// themselves.
     pub arrays: Option<Arrays>,
     /// The FUSE file system to which it is a faster way, if it is one.
     pub bypasses: Option<Bypass>,

@@ -13,8 +13,8 @@ use crate::table::Row;
 use crate::wire::{self, Context};
 use crate::{Counters, Error, Layer, Metric, Rank, Resolution, Series, Timeline, WallTime};
 
-/// From this many ranks on, their rows are most of a log, and most of a row is the noise in the last
-/// digits of its times.
+/// From this many ranks on, their rows are most of a log, and most of a row is the noise in the
+/// last digits of its times.
 pub(crate) const MANY: u32 = 32;
 /// The nanoseconds to which their moments are kept, which is finer than nodes' clocks agree.
 const MOMENT: u64 = 1 << 13;

@@ -30,7 +30,8 @@ const STACK: usize = 256 << 10;
 
 /// The end of that stack.
 static STACK_TOP: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
-/// Set by the first thread that exits. Any other waits for the end, so that the first status stands.
+/// Set by the first thread that exits. Any other waits for the end, so that the first status
+/// stands.
 static IS_EXITING: AtomicU32 = AtomicU32::new(0);
 /// Go's handlers must not run once the thread has left Go's stack.
 static ALL_SIGNALS: u64 = !0;
@@ -94,8 +95,8 @@ fn loaded_segments() -> impl Iterator<Item = (u32, Range<usize>)> + Clone {
 }
 
 /// The address of `runtime.exit` in `code`. A stripped program has no name for it, but its few
-/// instructions are the same from one release to the next. It lies a little after the entry point, so the
-/// search starts there and reads few pages.
+/// instructions are the same from one release to the next. It lies a little after the entry point,
+/// so the search starts there and reads few pages.
 fn find_exit(code: Range<usize>) -> Option<usize> {
     // SAFETY: it only reads the kernel's list.
     let entry = (unsafe { libc::getauxval(libc::AT_ENTRY) } as usize).clamp(code.start, code.end);
@@ -108,7 +109,8 @@ fn find_exit(code: Range<usize>) -> Option<usize> {
 }
 
 /// Changes the program's code as a debugger does, so that no page is ever both writable and
-/// executable, and the kernel sees to the instruction cache. Where that is forbidden, nothing changes.
+/// executable, and the kernel sees to the instruction cache. Where that is forbidden, nothing
+/// changes.
 fn overwrite(address: usize, bytes: &[u8]) {
     let memory = fs::open(c"/proc/self/mem", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
     let _ = memory.and_then(|memory| io::pwrite(memory, bytes, address as u64));

@@ -1,7 +1,8 @@
 //! Rings of liburing, which enters the kernel by an instruction of its own. Its calls name a ring
 //! by a struct that the job may move, so the ring is known by the memory that the struct points at.
 //!
-//! Each function here must be given the struct that liburing is given, and so has read or will read.
+//! Each function here must be given the struct that liburing is given, and so has read or will
+//! read.
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
@@ -180,8 +181,8 @@ pub unsafe fn waiting_until(
     }
 }
 
-/// Follows `real`, which fills slots from `first` on with the descriptors at `files`. It returns how
-/// many, or else `all` says so.
+/// Follows `real`, which fills slots from `first` on with the descriptors at `files`. It returns
+/// how many, or else `all` says so.
 ///
 /// # Safety
 /// See the module.

@@ -44,7 +44,8 @@ impl Shape {
         (flags & !KNOWN_SETUP == 0 && params.features & FEAT_SINGLE_MMAP != 0).then_some(shape)
     }
 
-    /// That of one of liburing's; none if it cannot be followed, or is not laid out as in liburing 2.
+    /// That of one of liburing's; none if it cannot be followed, or is not laid out as in liburing
+    /// 2.
     pub fn of_library(&Library { sq, cq, flags, .. }: &Library) -> Option<(Shape, Bases)> {
         let entries = |mask, entries| {
             let (mask, entries) = (peek::read::<u32>(mask)?, peek::read::<u32>(entries)?);

@@ -1,5 +1,6 @@
-//! Drives the library's own membership check, reduction and writing of the log with simulated ranks, checks
-//! the log, and prints what was measured as JSON (`docs/scale.md`). `make scale` runs it.
+//! Drives the library's own membership check, reduction and writing of the log with simulated
+//! ranks, checks the log, and prints what was measured as JSON (`docs/scale.md`). `make scale` runs
+//! it.
 
 mod heap;
 mod jobs;
@@ -108,7 +109,7 @@ fn check(job: Simulated, log: &Profile, expected: Sums, is_over_budget: bool) {
     }
 }
 
-/// Holds the membership check with a thread for each node, and returns the number of nodes.
+/// Runs the membership check with a thread for each node, and returns the number of nodes.
 fn membership(ranks: u32, folder: &Path) -> u32 {
     let (destination, nodes) = (destination(folder), ranks.div_ceil(RANKS_PER_NODE));
     let markers = Markers { destination: &destination, key: 1, program: 0 };

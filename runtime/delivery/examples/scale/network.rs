@@ -1,8 +1,8 @@
 //! Any number of ranks on one thread, each on a small stack of its own, and the messages between
 //! them. A rank runs until it must wait, as it would under MPI.
 //!
-//! Each has a clock, which goes by the processor time that it takes and jumps to the arrival of what
-//! it waits for. The latest clock is how long the job would take with a core for each rank.
+//! Each has a clock, which goes by the processor time that it takes and jumps to the arrival of
+//! what it waits for. The latest clock is how long the job would take with a core for each rank.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
@@ -86,7 +86,8 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
 /// Lets the other ranks run, until one makes this one ready.
 fn wait() {
     let [scheduler, rank] = CONTEXTS.get();
-    // SAFETY: both contexts live until `run` returns, and the scheduler's was saved as it came here.
+    // SAFETY: both contexts live until `run` returns, and the scheduler's was saved as it came
+    // here.
     unsafe { libc::swapcontext(rank, scheduler) };
 }
 

@@ -38,7 +38,7 @@ const PER_NODE: Nanos = 1_000_000;
 /// A node that has few of its ranks profiled guesses too many nodes, and must not hold the job up.
 const MOST_NODES: u32 = 20_000;
 
-/// A rank that has answered the membership check.
+/// A rank that has entered the membership check.
 #[derive(Clone, Copy)]
 pub struct Check {
     job: &'static JobRank,

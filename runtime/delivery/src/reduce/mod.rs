@@ -1,8 +1,8 @@
 //! The reduction of all ranks' profiles to one log, which no rank ever holds.
 //!
 //! A survey goes up the tree, and a plan comes down: which files merge their ranks, and what must
-//! go to meet the budgets. Each rank applies that to its own data. Then the tables stream up, merged
-//! on the way, and rank 0 hands them to a [`Sink`] piece by piece.
+//! go to meet the budgets. Each rank applies that to its own data. Then the tables stream up,
+//! merged on the way, and rank 0 hands them to a [`Sink`] piece by piece.
 
 mod survey;
 #[cfg(test)]
@@ -12,7 +12,7 @@ mod tree;
 use alloc::vec::Vec;
 use core::panic::UnwindSafe;
 
-use logfile::{KWayMerge, NameSet, Profile, RECORD_BUDGET, Record, container};
+use logfile::{KWayMerge, NameSet, Profile, Record};
 use sys::isolated;
 
 use survey::{Plan, Survey};
@@ -34,36 +34,7 @@ pub trait Sink: UnwindSafe {
     fn append(&mut self, sections: &[u8]);
 }
 
-/// A log that is put together in memory.
-pub struct Collected(Vec<u8>);
-
-impl Collected {
-    /// One that starts with `head`.
-    pub fn new(head: &Profile) -> Collected {
-        Collected(head.to_bytes())
-    }
-
-    /// What it holds.
-    pub fn profile(mut self) -> Option<Profile> {
-        let header = container::header(self.0.len() as u64);
-        self.0[..header.len()].copy_from_slice(&header);
-        Profile::from_bytes(&self.0).ok()
-    }
-}
-
-impl Sink for Collected {
-    fn append(&mut self, sections: &[u8]) {
-        self.0.extend_from_slice(sections);
-    }
-}
-
 impl<T: Transport> Tree<T> {
-    /// Merges all ranks' profiles. Rank 0 gets the result, or none if any rank had none.
-    pub fn reduce(&mut self, profile: Option<Profile>) -> Result<Option<Profile>, T::Error> {
-        let log = self.reduce_into(profile, RECORD_BUDGET, |head| Some(Collected::new(&head)))?;
-        Ok(isolated::run(|| log?.profile()).flatten())
-    }
-
     /// Merges all ranks' profiles, within `budget` records, into the sink that rank 0 makes with
     /// `open` of all that is in no table. It gets the full sink back, or none if any rank failed.
     pub fn reduce_into<S: Sink>(
@@ -134,8 +105,8 @@ impl<T: Transport> Tree<T> {
         self.broadcast(isolated::run(|| encode(union?)).flatten().unwrap_or_default())
     }
 
-    /// Gathers the survey, and gives all ranks the plan, unless one has failed. Rank 0 also gets the
-    /// job's `head`.
+    /// Gathers the survey, and gives all ranks the plan, unless one has failed. Rank 0 also gets
+    /// the job's `head`.
     fn agree(
         &mut self,
         survey: Option<Survey>,

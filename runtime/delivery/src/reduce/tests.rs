@@ -5,9 +5,34 @@ use std::format;
 use std::string::String;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use logfile::{Counter, Counters, Job, Kind, Layer, Metric, Rank, RankProfile, Resolution, Row};
+use logfile::{
+    Counter, Counters, Job, Kind, Layer, Metric, RECORD_BUDGET, Rank, RankProfile, Resolution, Row,
+};
 
 use super::*;
+
+/// A log that is put together in memory.
+struct Collected(Vec<u8>);
+
+impl Collected {
+    /// One that starts with `head`.
+    fn new(head: &Profile) -> Collected {
+        Collected(head.to_bytes())
+    }
+
+    /// What it holds.
+    fn profile(mut self) -> Option<Profile> {
+        let header = logfile::container::header(self.0.len() as u64);
+        self.0[..header.len()].copy_from_slice(&header);
+        Profile::from_bytes(&self.0).ok()
+    }
+}
+
+impl Sink for Collected {
+    fn append(&mut self, sections: &[u8]) {
+        self.0.extend_from_slice(sections);
+    }
+}
 
 struct Channels {
     to: Vec<Sender<Vec<u8>>>,
@@ -145,7 +170,8 @@ fn a_rank_that_fails_holds_nobody_up_and_rank_zero_learns_of_it() {
 
 #[test]
 fn a_message_without_memory_at_any_step_holds_nobody_up() {
-    // Rank 8 gets two surveys, the shared files, and two streams with their ends. Folding adds rounds.
+    // Rank 8 gets two surveys, the shared files, and two streams with their ends. Folding adds
+    // rounds.
     for (budget, messages) in [(RECORD_BUDGET, 7), (12, 10)] {
         for nth in 0..messages {
             let all = usual(11).into_iter().map(Some).collect();
@@ -191,7 +217,8 @@ fn files_of_several_ranks_fold_or_stay_whole() {
     assert!(whole > 700 && whole == log.records.len() - 1, "{whole}");
 }
 
-/// Each of three ranks has 1,000 files of its own. Rank 0 spends long on 50 more, and rank 1 a moment.
+/// Each of three ranks has 1,000 files of its own. Rank 0 spends long on 50 more, and rank 1 a
+/// moment.
 fn unevenly_shared() -> Vec<Profile> {
     let of = |rank: u32| {
         let own = (0..1000).map(|nth| (format!("/out/{rank}.{nth}"), 10 + nth));

@@ -1,5 +1,6 @@
-//! A folder of segments and compacted segments: finding those whose process has ended, reading them, and
-//! compacting them into few compacted segments, so that a job that keeps starting workers does not keep growing.
+//! A folder of segments and compacted segments: finding those whose process has ended, reading
+//! them, and compacting them into a few files, so that a job that keeps starting workers does not
+//! keep growing.
 
 use alloc::format;
 use alloc::string::String;
@@ -24,7 +25,7 @@ pub const SEGMENT: &str = ".segment";
 /// How it starts if a filter kept its process from locking it. Until it says that it has ended, or
 /// its job has, it is taken to be live.
 pub const UNLOCKED: &str = "unlocked-";
-pub(super) const COMPACTED: &str = ".piece";
+pub(super) const COMPACTED: &str = ".compacted";
 /// A compacted segment that is being written.
 const DRAFT: &str = ".draft";
 /// A compacted segment that is whole, while the files that it replaces may still be there.
@@ -53,9 +54,9 @@ pub(super) struct Source {
     pub size: u64,
 }
 
-/// The folder's compacted segments, and those of its segments whose process has ended, or all of them if the
-/// job is over, and so has no state. It first clears away what was killed half way through a compaction or
-/// a start. The folder must be locked.
+/// The folder's compacted segments, and those of its segments whose process has ended, or all of
+/// them if the job is over, and so has no state. It first clears away what was killed half way
+/// through a compaction or a start. The folder must be locked.
 pub(super) fn survey(folder: &Dir, job: Option<&JobState>) -> Result<Vec<Source>> {
     survey_among(folder, folder.list(|_| true)?, job, None)
 }
@@ -218,8 +219,8 @@ pub(super) fn store(
     commit(folder, Some(job), &fresh, replaced).map(|()| size)
 }
 
-/// Compacts a rank's ended processes into a compacted segment. If another process is doing that, it is left to
-/// that one; if it fails, the segments stay as they are.
+/// Compacts the segments of a rank's ended processes into one. If another process is doing that, it
+/// is left to that one; if it fails, the segments stay as they are.
 pub fn compact(folder: Dir, job: &JobState) {
     let Some(folder) = Locked::alone(folder) else { return };
     // Workers end together, so some will have found the lock taken during the first round.
@@ -281,8 +282,8 @@ fn absorb(
     mut taken: Vec<Source>,
     mut compacted: Vec<Source>,
 ) -> Result<()> {
-    // Only compacted segments that are not much larger are merged in, so that a small process never pays for
-    // rewriting a large job's data, and there are logarithmically few compacted segments.
+    // Only compacted segments that are not much larger are merged in, so that a small process never
+    // pays for rewriting a large job's data, and there are logarithmically few compacted segments.
     compacted.sort_unstable_by_key(|one| one.size);
     let mut size = new.size();
     let fits = |one: &&Source| {

@@ -1,5 +1,5 @@
-//! A node's copy of a launch's id link, so that one rank asks the log folder for all. It lies in the
-//! job's folder, whose name is the key, and goes with that.
+//! A node's copy of a launch's id link, so that one rank asks the log folder for all. It lies in
+//! the job's folder, whose name is the key, and goes with that.
 
 use alloc::format;
 

@@ -85,7 +85,8 @@ pub(super) fn so_far(folder: &Dir, secrets: &Secrets) -> Result<Vec<Partial>> {
                 partial
             }));
         }
-        // What a segment links to beyond the view is missed, and so is all that is linked from there.
+        // What a segment links to beyond the view is missed, and so is all that is linked from
+        // there.
         let has_grown = |(view, _): &(Arena, bool)| {
             arena::extent(view.header().shared_chunks.load(Relaxed) as usize) > view.size()
         };

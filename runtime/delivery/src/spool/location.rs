@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use job::settings::Settings;
-use job::state::{group_budget, machine_budget};
+use job::state::machine_budget;
 use sys::dir::{self, Dir, Errno, Result, Sharing};
 use sys::kernel::fs;
 
@@ -83,7 +83,8 @@ impl Spool {
     }
 
     /// Whether the batch script with `key` gets a log: if one of its commands here has been wanted,
-    /// as this one may be. An empty folder says so, which spares the others a look at the log folder.
+    /// as this one may be. An empty folder says so, which spares the others a look at the log
+    /// folder.
     pub fn gets_log(&self, key: u64, is_wanted: bool) -> bool {
         const MARK: &str = "logged-";
         /// Nothing says when a script has ended, but few schedulers let one run for a month.
@@ -104,12 +105,8 @@ impl Spool {
         is_wanted || is_marked
     }
 
-    /// A job's budget here, where the user names none.
-    pub fn default_budget(&self) -> u64 {
-        self.rough_budget().min(group_budget().unwrap_or(u64::MAX))
-    }
-
-    /// The same but for the job's own memory limit, which takes long to find.
+    /// A job's budget here, where the user names none. It leaves out the job's own memory limit,
+    /// which takes long to find.
     pub(super) fn rough_budget(&self) -> u64 {
         (capacity(&self.base).unwrap_or(u64::MAX) / 10).min(machine_budget())
     }

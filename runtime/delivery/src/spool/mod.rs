@@ -4,12 +4,12 @@
 //! iolens-UID/                 private to its user
 //!   KEY/                      a running job
 //!     state                   mapped, and so locked, by each of its processes
-//!     id link.LAUNCH           a link that says whose key this is, if that took an id link
+//!     launch_id.LAUNCH        a link that says whose key this is, if an id link gave the key
 //!     confined, deputy[.PID]  by which confined processes get another to deliver for them
 //!     RANK/NAME.segment       a process's counters
-//!     RANK/NAME.piece         ended processes, compacted together
-//!     NAME.segment, .piece    the same of rank 0
-//!   KEY.ID…/                  a staging folder: data that takes no more, on its way to the log as part ID
+//!     RANK/NAME.compacted     ended processes, compacted together
+//!     NAME.*                  the same of rank 0
+//!   KEY.ID…/                  a staging folder: finished data, bound for the log as part ID
 //!   logged-KEY/               a batch script that has a log, where the settings want none of some
 //! ```
 //!

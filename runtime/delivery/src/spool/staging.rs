@@ -1,4 +1,4 @@
-//! Staging folders: folders of data that takes no more, each bound for the log as one part.
+//! Staging folders. Each holds finished data, which is bound for the log as one part.
 //!
 //! The part's id is in the folder's name. The log lists its parts, so a staging folder that was delivered
 //! but not yet wholly removed is recognised, and not added again.

@@ -1,5 +1,6 @@
-//! Clearing away process trees that were killed. One that has no scheduler and no `iolens run`, such
-//! as the first command of `cat big | head`, has nobody to recover it but the trees that come later.
+//! Clearing away process trees that were killed. One that has no scheduler and no `iolens run`,
+//! such as the first command of `cat big | head`, has nobody to recover it but the trees that come
+//! later.
 
 use alloc::vec::Vec;
 
@@ -11,8 +12,8 @@ use sys::ids;
 use super::member::{self, StateCopy};
 use super::{Outcome, Scope, Spool, recover};
 
-/// How many of the spool's entries are listed, and how many jobs are looked at for a first dead one.
-/// So the cost does not grow with what is there.
+/// How many of the spool's entries are listed, and how many jobs are looked at for a first dead
+/// one. So the cost does not grow with what is there.
 const LISTED: usize = 64;
 const SAMPLE: usize = 4;
 /// So many dead trees are worth a visit to the log folder by a tree that has no log of its own.

@@ -135,18 +135,6 @@ impl Watch {
         recover(&self.spool, scope, settings)
     }
 
-    /// Deposits `more`, and then closes.
-    pub fn hand_over(
-        self,
-        seen: &LiveProcess,
-        more: Profile,
-        ended: WallTime,
-        settings: &Settings,
-    ) -> Vec<Outcome> {
-        let failure = self.deposit(seen, more, settings).err();
-        self.close(ended, settings).into_iter().chain(failure.map(Outcome::Failed)).collect()
-    }
-
     fn is_being_delivered(&self) -> bool {
         let Ok(user) = self.spool.open() else { return false };
         let is_ours = |name: &str| Label::parse(name).is_some_and(|label| label.key == self.key);

@@ -1,8 +1,8 @@
 //! The file that an `exec` will run, and whether the loader will put the library into it.
 //!
 //! That takes one lookup, which the kernel's own then finds cached. The file's first bytes are read
-//! once for each job and node, unless it turns out to be unprofiled. They are asked of a server only
-//! where the kernel's totals would not show an unprofiled program.
+//! once for each job and node, unless it turns out to be unprofiled. They are asked of a server
+//! only where the kernel's totals would not show an unprofiled program.
 
 mod elf;
 
@@ -213,8 +213,9 @@ impl<'a> Candidate<'a> {
         Some(gains_rights || lacks_loader == Some(true))
     }
 
-    /// Lends `read` a descriptor of it. Closing one would release the process's `fcntl` locks on the
-    /// file. A process that has any has the file open, so the job's own descriptor is used then.
+    /// Lends `read` a descriptor of it. Closing one would release the process's `fcntl` locks on
+    /// the file. A process that has any has the file open, so the job's own descriptor is used
+    /// then.
     fn reading<T>(
         &self,
         status: &Attributes,

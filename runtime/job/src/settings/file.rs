@@ -1,4 +1,5 @@
-//! The site's settings file, `PREFIX/etc/iolens.conf`: where it is, and its lines as people type them.
+//! The site's settings file, `PREFIX/etc/iolens.conf`: where it is, and its lines as people type
+//! them.
 //!
 //! Every process of a site comes here, so an absent file costs two system calls.
 

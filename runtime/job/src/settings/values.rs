@@ -74,7 +74,8 @@ fn times(number: &str, unit: u64) -> Option<u64> {
     (digits * u128::from(unit) / 10u128.checked_pow(fraction.len() as u32)?).try_into().ok()
 }
 
-/// A group's id, or none for `none`. `getgrnam` would load the site's directory service into the job.
+/// A group's id, or none for `none`. `getgrnam` would load the site's directory service into the
+/// job.
 pub(super) fn parse_group(value: &[u8]) -> Option<Option<u32>> {
     let number = |text| str::from_utf8(text).ok()?.parse().ok().filter(|&id| id != u32::MAX);
     if value.eq_ignore_ascii_case(b"none") {

@@ -13,11 +13,13 @@ use super::path::Facts;
 use crate::shard::Shard;
 use crate::{descriptors, process};
 
-/// What a descriptor is watched with if a preload before this library serves it. No file has that mark.
+/// What a descriptor is watched with if a preload before this library serves it. No file has that
+/// mark.
 const SERVED_AHEAD: u64 = 0;
 
-/// Follows `real`, an open by a preload that comes before this library, and counts it if that has not
-/// passed it on to the hooks. Its calls on names and streams are not seen, so the log is incomplete.
+/// Follows `real`, an open by a preload that comes before this library, and counts it if that has
+/// not passed it on to the hooks. Its calls on names and streams are not seen, so the log is
+/// incomplete.
 ///
 /// # Safety
 /// `real` must be given the request's path.

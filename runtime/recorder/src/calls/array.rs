@@ -9,7 +9,8 @@ use super::handle::File;
 use crate::shard::Shard;
 
 impl File {
-    /// The array with this name in this file. If the file has no record of its own, nor has the array.
+    /// The array with this name in this file. If the file has no record of its own, nor has the
+    /// array.
     pub fn array(self, name: &[u8]) -> Option<File> {
         let (kind, mut parts) = (self.layer.kind_of_arrays()?, name.split(|&byte| byte == b'/'));
         let first = parts.next()?;

@@ -1,6 +1,6 @@
-//! File systems that live in another preload, as those of DAOS and UnifyFS do. Their descriptors are
-//! numbers that the kernel does not know, or stand-ins such as a copy of `/dev/null`. The open's path
-//! names the file, and the descriptor table keeps its position, as for any other.
+//! File systems that live in another preload, as those of DAOS and UnifyFS do. Their descriptors
+//! are numbers that the kernel does not know, or stand-ins such as a copy of `/dev/null`. The
+//! open's path names the file, and the descriptor table keeps its position, as for any other.
 
 use core::ffi::c_int;
 use core::sync::atomic::AtomicI32;
@@ -65,8 +65,8 @@ pub(super) fn is_stranger(fd: c_int) -> bool {
         && descriptors::get(fd).is_none_or(|known| known.tag().is_unknown())
 }
 
-/// Notes that a call on such a number has moved bytes. A preload has done that, and nothing tells to
-/// which file.
+/// Notes that a call on such a number has moved bytes. A preload has done that, and nothing tells
+/// to which file.
 #[cold]
 #[inline(never)]
 pub(super) fn stranger_moved_bytes() {

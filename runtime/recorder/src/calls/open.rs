@@ -158,7 +158,8 @@ impl Busy {
         Some(Entry { place, account, block: block & !EXAMINED, wants_look: false })
     }
 
-    /// Notes a new descriptor, and binds it at once: its thread is likely to use it, and to close it.
+    /// Notes a new descriptor, and binds it at once: its thread is likely to use it, and to close
+    /// it.
     #[inline(always)]
     fn bind_new(&self, fd: c_int, layer: Layer, file: Opened, entry: Entry) {
         if let Some(learnt) = descriptors::opened(fd, Some(file)) {

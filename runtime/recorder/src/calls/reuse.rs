@@ -1,5 +1,5 @@
-//! Descriptors that inline system calls close and then reuse. No hook sees either, so the calls on the
-//! new file are counted under the old one.
+//! Descriptors that inline system calls close and then reuse. No hook sees either, so the calls on
+//! the new file are counted under the old one.
 //!
 //! Comparing inodes shows that, but takes a system call, which is too dear for every close. So the
 //! descriptors that are open when the image ends are checked, and a sample of those closed before.

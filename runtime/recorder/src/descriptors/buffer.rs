@@ -3,8 +3,8 @@
 //!
 //! The inlined `getc` and `putc` move those pointers without any call. So each hook first looks how
 //! far they have moved since the last one, and counts that too. This holds only while one thread
-//! has the stream to itself, since otherwise it may be another thread's hooked call that moved them.
-//! A thread that holds the lock by `flockfile` has it to itself, and keeps marks of its own.
+//! has the stream to itself, since otherwise it may be another thread's hooked call that moved
+//! them. A thread that holds the lock by `flockfile` has it to itself, and keeps marks of its own.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
@@ -232,8 +232,8 @@ impl Buffer {
         }
     }
 
-    /// Puts the marks aside if they are another stream's, and takes up those of `file`. Tells whether
-    /// it has any, or needs none.
+    /// Puts the marks aside if they are another stream's, and takes up those of `file`. Tells
+    /// whether it has any, or needs none.
     fn turn_to(&self, file: &File) -> bool {
         let (marks, aside) = (get(&self.marks), get(&self.aside));
         let is_aside = file.owns(aside);

@@ -1,4 +1,5 @@
-//! The head of glibc's `FILE`. It is part of glibc's ABI, since the inlined `getc` and `putc` use it.
+//! The head of glibc's `FILE`. It is part of glibc's ABI, since the inlined `getc` and `putc` use
+//! it.
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
@@ -156,7 +157,8 @@ impl File {
         fs::tell(sys::borrow(fd)?).ok()?.checked_add_signed(lead)
     }
 
-    /// The same with no system call, where glibc knows it. It takes nothing else to move the descriptor.
+    /// The same with no system call, where glibc knows it. It takes nothing else to move the
+    /// descriptor.
     pub fn known_position(&self) -> Option<u64> {
         u64::try_from(self.offset.load(Relaxed)).ok()?.checked_add_signed(self.lead())
     }

@@ -1,8 +1,8 @@
 //! A process whose seccomp filter forbids some of the library's system calls.
 //!
 //! Counting itself needs none. So before the filter takes hold, the process gets what it could not
-//! get later: a segment with room to grow, private memory, and segments for its children. At its end
-//! it only marks its segment as ended, and another process delivers that: the job's last,
+//! get later: a segment with room to grow, private memory, and segments for its children. At its
+//! end it only marks its segment as ended, and another process delivers that: the job's last,
 //! `iolens run`, or its [`deputy`].
 
 use core::sync::atomic::AtomicBool;

@@ -45,7 +45,7 @@ pub struct Context {
     /// The kernel's totals when they were last counted. Only a root or a launcher keeps them.
     pub(super) kernel: KernelTotals,
     /// Whether it is the one process of its job that speaks of problems at start.
-    pub(super) spokesman: bool,
+    pub(super) speaks_for_job: bool,
     pub(super) exports: Vec<(&'static str, String)>,
     /// The folders in which MPI keeps its own files.
     runtime_folders: Vec<Vec<u8>>,
@@ -139,7 +139,7 @@ impl Context {
             kernel: KernelTotals::start(
                 standing.takes_part && (job.root == sys::pid() || !standing.recorded),
             ),
-            spokesman: standing.recorded && standing.founder && job.rank == Rank(0),
+            speaks_for_job: standing.recorded && standing.founder && job.rank == Rank(0),
             exports: standing.exports,
             runtime_folders: job::session_folders(&env),
             stderr: sys::attributes::identity(2),

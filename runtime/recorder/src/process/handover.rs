@@ -1,8 +1,9 @@
 //! A rank's data on its way into a reduction.
 //!
-//! The data stays in the spool, in a staging folder that names the reduction, until the log is written. If
-//! the rank is killed first, `iolens recover` delivers the staging folder; if it is killed just after, the log lists the
-//! reduction, and the staging folder is known to be spent. Later calls go to a new segment.
+//! The data stays in the spool, in a staging folder that names the reduction, until the log is
+//! written. If the rank is killed first, `iolens recover` delivers the staging folder; if it is
+//! killed just after, the log lists the reduction, and the staging folder is known to be spent.
+//! Later calls go to a new segment.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -100,8 +101,8 @@ impl Handover {
         member.state.reduced.store(written.into(), Relaxed);
         // A segment that has no file cannot go back, and so stays lost unless the log has it.
         self.process.filter(|_| written).inspect(|process| process.delivered());
-        // A staging folder that still names the reduction is not counted twice, should that reach the log
-        // after all. The job's last process here tries again.
+        // A staging folder that still names the reduction is not counted twice, should that reach
+        // the log after all. The job's last process here tries again.
         let Some(staging) = self.staging.filter(|_| ending != Ending::Refused) else { return };
         // Without a log, the data goes back to the job. If it cannot, the job's log must not pass
         // for complete.

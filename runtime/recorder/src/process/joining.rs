@@ -31,7 +31,7 @@ impl Context {
             // A spool that has served once is tried again: the want may have been of descriptors.
             if !self.has_joined.load(Relaxed)
                 && !self.homeless.swap(true, Relaxed)
-                && let Some((spool, error)) = refusal.filter(|_| self.spokesman)
+                && let Some((spool, error)) = refusal.filter(|_| self.speaks_for_job)
             {
                 self.warn_of_no_spool(&spool, error);
             }

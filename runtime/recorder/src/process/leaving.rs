@@ -269,7 +269,7 @@ fn deliver_alone(context: &Context, process: &Process) {
     }
 }
 
-/// Publishes a part, or says why it cannot. `keeper` then holds the data.
+/// Delivers a part, or says why it cannot. `keeper` then holds the data.
 fn send(
     context: &Context,
     keeper: Option<&Member>,

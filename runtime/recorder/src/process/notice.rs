@@ -109,7 +109,7 @@ impl Context {
     pub(super) fn catch_up_on_troubles(&self, member: &Member, follows_root: bool) {
         let _ = FIRST_JOB.set(member.state);
         // The image or the command before may have closed the job, and left its data behind with a word.
-        let follows_command = self.spokesman && self.is_script();
+        let follows_command = self.speaks_for_job && self.is_script();
         if (follows_root || follows_command) && member.has_stranded_part() {
             SAID.store(true, Relaxed);
             deadline::expect_stall();
@@ -134,8 +134,8 @@ impl Context {
             Some(member) => {
                 member.state.warned.swap(1, Relaxed) == 0 && !member.has_stranded_part()
             }
-            // With no spool, the spokesman has named at its start what could be foreseen.
-            None if self.spokesman => self.origin.job.root == sys::pid(),
+            // With no spool, the process that speaks for the job has named at its start what could be foreseen.
+            None if self.speaks_for_job => self.origin.job.root == sys::pid(),
             None => {
                 self.origin.job.root == sys::pid()
                     && !matches!(failure, Failure::Folder(_, Errno::FBIG))
@@ -159,7 +159,7 @@ impl Context {
         // Each command of a batch script starts afresh, but they share a log.
         let has_been_said =
             || !job.launched && log_folder::has_log(&job.destination, job.identity.key);
-        if self.spokesman && !self.settings.warnings.is_empty() && !has_been_said() {
+        if self.speaks_for_job && !self.settings.warnings.is_empty() && !has_been_said() {
             self.settings.warnings.iter().for_each(|warning| self.say(warning));
         }
     }

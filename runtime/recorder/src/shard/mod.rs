@@ -1,4 +1,4 @@
-//! Shards. A shard is the right to write one set of counters, and it has one holder at a time, so
+//! A shard is one set of counters. It has one holder at a time, so
 //! counting needs no atomic instruction and shares no cache line.
 //!
 //! A thread takes a shard at its first call, and the shard passes to a new thread when that one has
@@ -275,7 +275,7 @@ impl Shard {
 }
 
 impl Busy {
-    /// The shard, beyond this update.
+    /// The shard itself, for use after this update.
     #[inline(always)]
     pub fn shard(&self) -> &'static Shard {
         self.0

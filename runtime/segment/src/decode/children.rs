@@ -36,7 +36,8 @@ impl Entry {
 }
 
 impl Walker<'_> {
-    /// A folder's children that hold anything, last name first. Each name is a real component, and stands once.
+    /// A folder's children that hold anything, last name first. Each name is a real component, and
+    /// stands once.
     pub(super) fn children(&self, folder: Ref<Node>) -> Vec<Ref<Node>> {
         let arena = self.arena;
         let first = arena.get(folder).and_then(|folder| folder.children.get());

@@ -1,5 +1,5 @@
-//! Turning a segment's blocks of events into a log's rows. That happens inside the job, so the events
-//! stay encoded while they are sorted by file.
+//! Turning a segment's blocks of events into a log's rows. That happens inside the job, so the
+//! events stay encoded while they are sorted by file.
 
 use alloc::collections::BTreeMap;
 use alloc::string::ToString;
@@ -13,8 +13,8 @@ use super::Walker;
 use crate::layout::U8;
 use crate::trace::{Coder, EVENT_ROOM, Step, Subject, Target};
 
-/// One thread's events on one subject. An untimed one has a single tick, unless that is where the one
-/// before it ended.
+/// One thread's events on one subject. An untimed one has a single tick, unless that is where the
+/// one before it ended.
 #[derive(Default)]
 struct Run {
     coder: Coder,

@@ -113,8 +113,8 @@ impl Text<'_> {
     }
 }
 
-/// Why `path` cannot be opened as a folder, by the kernel's cache alone. No descriptor is made: nobody
-/// may write a folder.
+/// Why `path` cannot be opened as a folder, by the kernel's cache alone. No descriptor is made:
+/// nobody may write a folder.
 fn refusal(from: c_int, path: &CStr, how: ResolveFlags) -> Option<Errno> {
     /// Set on a kernel before 5.12.
     static IS_UNSUPPORTED: AtomicBool = AtomicBool::new(false);
@@ -185,7 +185,8 @@ impl Question<'_> {
         }
     }
 
-    /// Whether the link that the path so far ends in, from `at` on, is on the file's own file system.
+    /// Whether the link that the path so far ends in, from `at` on, is on the file's own file
+    /// system.
     fn stays_on_device(&self, text: &mut Text<'_>, at: usize, folder: &Node) -> Option<bool> {
         if folder.device.get() == 0 {
             // The name is cut off for the length of the call.
@@ -241,7 +242,8 @@ impl Links<'_> {
             text.rest += text.bytes[text.rest..].iter().take_while(|&&byte| byte == b'/').count();
             while let Some(&(link, _)) = open[..depth].last().filter(|it| it.1 <= text.rest) {
                 depth -= 1;
-                // A system folder that is merely passed on the way to a link's target excludes nothing.
+                // A system folder that is merely passed on the way to a link's target excludes
+                // nothing.
                 if depth == 0 || !graft::is_in_system_folder(names, link) {
                     reached.place = self.point(link, reached.place)?;
                 }

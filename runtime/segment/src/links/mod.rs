@@ -256,8 +256,8 @@ impl<'a> Links<'a> {
         self.names.step(place, name, if is_wanted { Grow::Always } else { grow }, false)
     }
 
-    /// Follows `folders` further by what is known; none if the kernel has to be asked, which is also
-    /// so for a name whose standing is below `least`.
+    /// Follows `folders` further by what is known; none if the kernel has to be asked, which is
+    /// also so for a name whose standing is below `least`.
     #[inline(always)]
     pub fn follow(
         self,
@@ -330,8 +330,8 @@ impl<'a> Links<'a> {
         (!is_blind || self.names.rules(reached.place) & rule::EXCLUDED != 0).then_some(reached)
     }
 
-    /// Whether a path's text will lead to `place` for as long as no link changes. A place that has no
-    /// node may be given one, unless it is excluded.
+    /// Whether a path's text will lead to `place` for as long as no link changes. A place that has
+    /// no node may be given one, unless it is excluded.
     #[inline]
     pub fn is_lasting(self, place: Place) -> bool {
         place.below() == 0

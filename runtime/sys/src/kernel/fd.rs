@@ -7,7 +7,8 @@ use rustix::io::Result;
 
 use crate::thread;
 
-/// An open file of the library's own. The isolated stack knows of it, and closes it if its owner is lost.
+/// An open file of the library's own. One that is opened on the isolated stack is closed even if
+/// its owner is abandoned.
 #[derive(Debug)]
 pub struct OwnedFd(RawFd);
 

@@ -22,7 +22,8 @@ pub(crate) fn is_racing() -> bool {
 
 #[derive(Default)]
 struct Memory {
-    /// `loom` wants an atomic made before the threads that use it, and so before its address is known.
+    /// `loom` wants an atomic made before the threads that use it, and so before its address is
+    /// known.
     unused: Vec<AtomicU64>,
     twins: BTreeMap<usize, Twin>,
     /// The first bytes of the statics that were touched.

@@ -1,7 +1,8 @@
-//! Runs the library's own code under the model checker `loom`. Only `tests/models` is built with it.
+//! Runs the library's own code under the model checker `loom`. Only `tests/models` is built with
+//! it.
 //!
-//! A model sets its scene, lets threads [`race`], and looks at what they left. [`check`] repeats that
-//! for each interleaving of the threads' atomic operations, and each stale value that their
+//! A model sets its scene, lets threads [`race`], and looks at what they left. [`check`] repeats
+//! that for each interleaving of the threads' atomic operations, and each stale value that their
 //! orderings allow. Memory that is not atomic is not checked.
 
 pub mod atomic;

@@ -1,5 +1,5 @@
-//! The threads of a model. `loom` runs them all on one of the kernel's, so what the library knows of
-//! a thread comes from here.
+//! The threads of a model. `loom` runs them all on one of the kernel's, so what the library knows
+//! of a thread comes from here.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;

@@ -2,7 +2,8 @@
 
 use libc::*;
 
-/// A `struct sock_filter` as one word: from the bottom, the operation, the two jumps and the operand.
+/// A `struct sock_filter` as one word: from the bottom, the operation, the two jumps and the
+/// operand.
 pub type Instruction = u64;
 
 /// A `struct seccomp_data`, in the words that a program loads.

@@ -1,8 +1,8 @@
 //! The seccomp filters that the job has put itself under, and what they allow.
 //!
-//! A filter passes a hook on its way to the kernel, and a copy is kept here. Each system call of the
-//! library's is first run through the copies, and is not made unless the kernel would carry it out.
-//! The job's filters are never changed. Asking takes no lock and makes no system call.
+//! A filter passes a hook on its way to the kernel, and a copy is kept here. Each system call of
+//! the library's is first run through the copies, and is not made unless the kernel would carry it
+//! out. The job's filters are never changed. Asking takes no lock and makes no system call.
 
 mod bpf;
 

@@ -48,7 +48,7 @@ pub struct SharedTarget {
     pub theirs: Option<Usage>,
     /// What it did for the others, but for those known to lie before or after the job.
     pub others: Usage,
-    place: usize,
+    position: usize,
 }
 
 /// Another job, over some of the shared targets.
@@ -105,7 +105,7 @@ impl<'a> Comparison<'a> {
             }
         }
         let mounts = ours::pair(&served, analysis);
-        let shared = |(place, target): (usize, &Target)| {
+        let shared = |(position, target): (usize, &Target)| {
             let name = target.name.as_ref();
             let ours = name.filter(|name| name.kind == Kind::Object).and_then(|name| {
                 let key = (mounts.get(&name.file_system[..])?, name.index);
@@ -119,21 +119,21 @@ impl<'a> Comparison<'a> {
             };
             let rivals = target.entries.iter().filter(is_rival);
             (ours.is_some() || theirs.is_some()).then(|| SharedTarget {
-                label: target.label(place),
+                label: target.label(position),
                 kind: target.kind,
                 index: name.map(|name| name.index),
                 ours,
                 theirs,
                 others: rivals.map(|(_, entry)| entry.usage(target.kind)).sum(),
-                place,
+                position,
             })
         };
         let mut targets: Vec<_> = dump.targets.iter().enumerate().filter_map(shared).collect();
-        targets.sort_by_key(|of| &dump.targets[of.place].name);
+        targets.sort_by_key(|of| &dump.targets[of.position].name);
 
         // The log's side narrows to some mounts only if all of the servers' side lies on them.
         let mount_of = |of: &SharedTarget| {
-            let name = dump.targets[of.place].name.as_ref()?;
+            let name = dump.targets[of.position].name.as_ref()?;
             mounts.get(&name.file_system[..]).map(Vec::as_slice)
         };
         let compared: Option<BTreeSet<_>> = targets.iter().map(mount_of).collect();
@@ -171,7 +171,7 @@ impl<'a> Comparison<'a> {
 
     /// All the entries of a target.
     pub fn rows(&self, target: &SharedTarget) -> impl Iterator<Item = Row<'a>> {
-        let (dump, target) = (self.dump, &self.dump.targets[target.place]);
+        let (dump, target) = (self.dump, &self.dump.targets[target.position]);
         target.entries.iter().map(move |(&id, entry)| Row {
             id: &dump.ids[id],
             is_ours: self.is_ours[id],
@@ -196,7 +196,8 @@ impl<'a> Comparison<'a> {
                 if job.id != id {
                     job.id = ids::job_part(id);
                 }
-                job.targets += u64::from(last_target.replace(target.place) != Some(target.place));
+                job.targets +=
+                    u64::from(last_target.replace(target.position) != Some(target.position));
                 job.usage += usage;
                 job.overlap = job.overlap.and(overlap);
             }

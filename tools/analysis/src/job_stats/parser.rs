@@ -39,7 +39,7 @@ struct Stream {
     /// How many counters the target's previous entry had.
     usual_counters: u32,
     /// A line of unknown text, which is wrong if the same target goes on after it.
-    stray: Option<Place>,
+    stray: Option<Excerpt>,
 }
 
 impl Stream {
@@ -51,19 +51,19 @@ impl Stream {
 /// An entry that is being read.
 struct Open {
     id: usize,
-    place: Place,
+    excerpt: Excerpt,
     entry: Entry,
     /// A bit for each counter that has come.
     seen: u128,
 }
 
 #[derive(Clone)]
-struct Place {
+struct Excerpt {
     number: u64,
     text: Vec<u8>,
 }
 
-impl Place {
+impl Excerpt {
     fn quoted(&self) -> String {
         let text = text::shorten(&text::escape(self.text.trim_ascii()), 100, " ... ");
         format!("line {} (`{text}`)", self.number)
@@ -71,14 +71,14 @@ impl Place {
 }
 
 /// The line to blame, if it is not the current one, and what is wrong with it.
-type Fault = (Option<Place>, &'static str);
+type Fault = (Option<Excerpt>, &'static str);
 
 /// What one file has shown so far.
 #[derive(Default)]
 struct File {
     streams: BTreeMap<Vec<u8>, Stream>,
-    first_line: Option<Place>,
-    failure: Option<Place>,
+    first_line: Option<Excerpt>,
+    failure: Option<Excerpt>,
     failures: u64,
 }
 
@@ -86,39 +86,41 @@ impl Parser {
     /// Adds one file, which messages call `name`.
     pub fn read(&mut self, name: &str, input: impl Read) -> Result<()> {
         let unreadable = || format!("cannot read {name}");
-        let wrong = |place: Place, why: &str| anyhow!("{name}, {}: {why}", place.quoted());
+        let wrong = |excerpt: Excerpt, why: &str| anyhow!("{name}, {}: {why}", excerpt.quoted());
         let (mut lines, mut file) = (Lines::new(input).with_context(unreadable)?, File::default());
         let mut number = 0;
         while let Some(line) = lines.next().with_context(unreadable)? {
             number += 1;
-            let here = || Place { number, text: line.text.into() };
+            let here = || Excerpt { number, text: line.text.into() };
             if let Some(why) = line.fault {
                 bail!("{name}, line {number}: {why}; save the output of {COMMAND} as UTF-8 text");
             }
             self.take_line(&mut file, line.text, line.is_whole, &here)
-                .map_err(|(place, why)| wrong(place.unwrap_or_else(here), why))?;
+                .map_err(|(excerpt, why)| wrong(excerpt.unwrap_or_else(here), why))?;
         }
         if file.streams.is_empty() {
             self.barren.push(match (&file.failure, &file.first_line) {
-                (Some(place), _) => format!("{name} has only an error, on {}", place.quoted()),
-                (_, Some(place)) => format!("{name} has no job_stats from {} on", place.quoted()),
+                (Some(excerpt), _) => format!("{name} has only an error, on {}", excerpt.quoted()),
+                (_, Some(excerpt)) => {
+                    format!("{name} has no job_stats from {} on", excerpt.quoted())
+                }
                 _ => format!("{name} is empty"),
             });
-        } else if let Some(place) = &file.failure {
+        } else if let Some(excerpt) = &file.failure {
             self.dump.remarks.push(format!(
                 "Targets may be missing: {name} reports {}, starting on {}.",
                 counted(file.failures, "error"),
-                place.quoted()
+                excerpt.quoted()
             ));
         }
         for mut stream in file.streams.into_values() {
             if let Some(open) = stream.short_entry() {
                 self.dump.remarks.push(format!(
                     "{name} may be cut short: its last entry, on {}, lacks some counters.",
-                    open.place.quoted()
+                    open.excerpt.quoted()
                 ));
             }
-            self.close(&mut stream).map_err(|(place, why)| wrong(place, why))?;
+            self.close(&mut stream).map_err(|(excerpt, why)| wrong(excerpt, why))?;
         }
         Ok(())
     }
@@ -146,7 +148,7 @@ impl Parser {
             );
         }
         self.dump.ids = vec![Vec::new(); self.ids.len()];
-        self.ids.into_iter().for_each(|(id, place)| self.dump.ids[place] = id);
+        self.ids.into_iter().for_each(|(id, index)| self.dump.ids[index] = id);
         Ok(self.dump)
     }
 
@@ -155,7 +157,7 @@ impl Parser {
         file: &mut File,
         text: &[u8],
         is_whole: bool,
-        here: &dyn Fn() -> Place,
+        here: &dyn Fn() -> Excerpt,
     ) -> Result<(), Fault> {
         let (host, line) = syntax::parse(text).map_err(|why| (None, why))?;
         if matches!(line, Line::Other) {
@@ -171,12 +173,12 @@ impl Parser {
         &mut self,
         stream: &mut Stream,
         line: Line<'_>,
-        here: &dyn Fn() -> Place,
+        here: &dyn Fn() -> Excerpt,
     ) -> Result<(), Fault> {
         const NO_JOB: Fault = (None, "no `- job_id:` line comes before it");
-        let elsewhere = |(place, why)| (Some(place), why);
+        let elsewhere = |(excerpt, why)| (Some(excerpt), why);
         let stray = stream.stray.take();
-        // Text in the place of an entry's last counters is no title of the next server's.
+        // Text instead of an entry's last counters is no title of the next server's.
         if stray.is_some() && stream.short_entry().is_some() {
             return Err((stray, STRAY));
         }
@@ -213,7 +215,7 @@ impl Parser {
                 let next = self.ids.len();
                 let id = *self.ids.entry(id).or_insert(next);
                 stream.awaits_heading = false;
-                stream.open = Some(Open { id, place: here(), entry: Entry::default(), seen: 0 });
+                stream.open = Some(Open { id, excerpt: here(), entry: Entry::default(), seen: 0 });
             }
             Line::Stamp(key, stamp) => {
                 let entry = &mut stream.open.as_mut().ok_or(NO_JOB)?.entry;
@@ -242,23 +244,23 @@ impl Parser {
 
     fn target(&mut self, name: Option<Name>) -> usize {
         let next = self.dump.targets.len();
-        let place = name.clone().map_or(next, |name| *self.named.entry(name).or_insert(next));
-        if place == next {
+        let index = name.clone().map_or(next, |name| *self.named.entry(name).or_insert(next));
+        if index == next {
             let kind = name.as_ref().map_or(Kind::Object, |name| name.kind);
             self.dump.targets.push(Target { name, kind, entries: BTreeMap::new() });
         }
-        place
+        index
     }
 
     fn count(&mut self, open: &mut Open, counter: &Counter<'_>) -> Result<(), &'static str> {
         let &Counter { name, samples, unit, sum } = counter;
         let names = &mut self.dump.counters;
-        let place = names.iter().position(|known| known.as_bytes() == name).unwrap_or_else(|| {
+        let index = names.iter().position(|known| known.as_bytes() == name).unwrap_or_else(|| {
             names.push(text::escape(name));
             names.len() - 1
         });
         let bit =
-            1u128.checked_shl(place as u32).ok_or("no Lustre has so many kinds of counter")?;
+            1u128.checked_shl(index as u32).ok_or("no Lustre has so many kinds of counter")?;
         let seen = open.seen | bit;
         if replace(&mut open.seen, seen) == seen {
             return Err(TWICE);
@@ -281,23 +283,23 @@ impl Parser {
             }
             // These divide up the renames, which are counted already.
             _ if name != b"rename" && name.windows(6).any(|part| part == b"rename") => {}
-            _ => open.entry.operations.push((place as u8, samples)),
+            _ => open.entry.operations.push((index as u8, samples)),
         }
         Ok(())
     }
 
     /// Files the open entry. Counters only grow, so of two for one id the later stands for both.
-    fn close(&mut self, stream: &mut Stream) -> Result<(), (Place, &'static str)> {
-        let (Some(open), Some(place)) = (stream.open.take(), stream.target) else { return Ok(()) };
+    fn close(&mut self, stream: &mut Stream) -> Result<(), (Excerpt, &'static str)> {
+        let (Some(open), Some(index)) = (stream.open.take(), stream.target) else { return Ok(()) };
         if open.seen == 0 {
-            return Err((open.place, "no counters follow it, so the output was cut short"));
+            return Err((open.excerpt, "no counters follow it, so the output was cut short"));
         }
         stream.usual_counters = open.seen.count_ones();
-        let target = &mut self.dump.targets[place];
+        let target = &mut self.dump.targets[index];
         let age = |entry: &Entry| (entry.last, entry.usage(Kind::Object).weight());
         let known = target.entries.get(&open.id);
         if known.is_some() {
-            self.repeated.insert(place);
+            self.repeated.insert(index);
         }
         if known.is_none_or(|known| age(known) < age(&open.entry)) {
             target.entries.insert(open.id, open.entry);
@@ -312,7 +314,7 @@ impl File {
         host: &[u8],
         text: &[u8],
         is_whole: bool,
-        here: &dyn Fn() -> Place,
+        here: &dyn Fn() -> Excerpt,
     ) -> Result<(), Fault> {
         if self.first_line.is_none() && !text.is_empty() {
             self.first_line = Some(here());

@@ -87,8 +87,8 @@ pub fn line(text: &[u8]) -> Result<Line<'_>, &'static str> {
     }
 }
 
-/// The text up to a `#` that follows a blank, outside quotes. Older releases do not quote an id such
-/// as `Worker #1.1000`, so a `#` before a digit starts no comment.
+/// The text up to a `#` that follows a blank, outside quotes. Older releases do not quote an id
+/// such as `Worker #1.1000`, so a `#` before a digit starts no comment.
 fn without_comment(text: &[u8]) -> &[u8] {
     let starts_comment = |&at: &usize| {
         text[..at].ends_with(b" ")

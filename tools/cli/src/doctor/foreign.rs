@@ -1,4 +1,5 @@
-//! Loading NVIDIA's and MPI's libraries, and calling their functions, all of which take and return words.
+//! Loading NVIDIA's and MPI's libraries, and calling their functions, all of which take and return
+//! words.
 
 use std::ffi::{CString, c_void};
 

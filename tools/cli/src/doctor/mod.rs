@@ -1,4 +1,5 @@
-//! `iolens doctor`: probes whose calls are known, run under the library and compared with their logs.
+//! `iolens doctor`: probes whose calls are known, run under the library and compared with their
+//! logs.
 
 mod child;
 mod foreign;

@@ -1,7 +1,8 @@
 //! Unpacking the library that a command from `cargo install` carries.
 //!
 //! It goes beside the command, which the compute nodes see too. Each build has a folder of its own,
-//! so an upgrade takes nothing from a running job, and processes that race all write the same bytes.
+//! so an upgrade takes nothing from a running job, and processes that race all write the same
+//! bytes.
 
 use std::fs::{self, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -1,7 +1,7 @@
 //! Making `mpirun` start an [`agent`] on the other hosts.
 //!
-//! Open MPI starts its daemons by a command that a variable names, so that works from inside a script
-//! too. Hydra has no such thing, so there the agent goes before each program on its line.
+//! Open MPI starts its daemons by a command that a variable names, so that works from inside a
+//! script too. Hydra has no such thing, so there the agent goes before each program on its line.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;

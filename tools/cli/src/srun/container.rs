@@ -1,8 +1,9 @@
 //! What a pyxis container needs of the host.
 //!
 //! An image's own `LD_PRELOAD` silently wins over the job's, and nothing can be run in the image to
-//! join the two: it may have no shell, and another libc. So the library is also named in a file that
-//! is mounted as `/etc/ld.so.preload`, which glibc reads besides that variable, and musl ignores.
+//! join the two: it may have no shell, and another libc. So the library is also named in a file
+//! that is mounted as `/etc/ld.so.preload`, which glibc reads besides that variable, and musl
+//! ignores.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -87,8 +88,8 @@ fn target_of(mount: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(mount.split(|&b| b == b':').take(2).last().unwrap_or_default()))
 }
 
-/// A file that names the library. It is in the log folder, which all nodes see, and out of the reach
-/// of that folder's other users.
+/// A file that names the library. It is in the log folder, which all nodes see, and out of the
+/// reach of that folder's other users.
 fn preload_list(logs: &Path, library: &Path) -> Result<PathBuf> {
     let name = format!(".containers-{}", sys::uid());
     let folder = logs.join(&name);

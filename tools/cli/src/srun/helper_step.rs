@@ -177,8 +177,9 @@ fn await_end(folder: &Path) -> bool {
     true
 }
 
-/// If srun has started this process as a helper step's prolog, does that work and returns the status.
-/// Any but zero would end the step, and comes only of the prolog that this one stands in for.
+/// If srun has started this process as a helper step's prolog, does that work and returns the
+/// status. Any but zero would end the step, and comes only of the prolog that this one stands in
+/// for.
 pub fn as_prolog() -> Option<ExitCode> {
     let mut arguments = env::args_os();
     let own = PathBuf::from(arguments.next()?);

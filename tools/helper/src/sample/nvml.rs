@@ -11,7 +11,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
-/// Each query of PCIe traffic blocks for 20 ms. So a round asks one GPU, and none more often than this.
+/// Each query of PCIe traffic blocks for 20 ms. So a round asks one GPU, and none more often than
+/// this.
 const PCIE_PERIOD: Duration = Duration::from_secs(1);
 
 /// The values of one round, by the GPU's number.

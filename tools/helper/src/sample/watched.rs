@@ -57,7 +57,8 @@ impl Watched {
     }
 
     /// Whether it is over on this node. Unless the helper is in a `hurry`, a job gets a moment to
-    /// come back: it has no process between two images, and its last one may be about to deliver it.
+    /// come back: it has no process between two images, and its last one may be about to deliver
+    /// it.
     pub fn is_over(&mut self, hurry: bool) -> bool {
         let now = WallTime(self.since.0.0 + self.age().as_nanos() as Nanos);
         let status = self.watch.status();

@@ -1,5 +1,5 @@
-//! Asking the helpers on other hosts for a save, where no scheduler can reach them: by a file in the
-//! log folder, which they look for now and then.
+//! Asking the helpers on other hosts for a save, where no scheduler can reach them: by a file in
+//! the log folder, which they look for now and then.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

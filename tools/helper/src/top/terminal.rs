@@ -58,7 +58,8 @@ impl Terminal {
         out.write_all(&frame).and_then(|()| out.flush())
     }
 
-    /// Waits for a key or a signal. crossterm's reader of keys would spin on a terminal that hung up.
+    /// Waits for a key or a signal. crossterm's reader of keys would spin on a terminal that hung
+    /// up.
     pub fn wait(&self, time: Duration) -> io::Result<Wish> {
         let (input, mut key) = (io::stdin(), [0u8]);
         let time = Timespec::try_from(time).map_err(io::Error::other)?;

@@ -112,8 +112,8 @@ impl<W: Write> Packets<W> {
         self.last_id
     }
 
-    /// Adds a track after its siblings; with a `unit`, a counter's. The viewer shows siblings of the
-    /// same name as one track.
+    /// Adds a track after its siblings; with a `unit`, a counter's. The viewer shows siblings of
+    /// the same name as one track.
     pub fn track(
         &mut self,
         parent: Option<Track>,

@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let output = args.output.clone().unwrap_or_else(|| output::named_after(&log.path, "html"));
     let job_stats = args.job_stats.read()?;
     output::replace(&output, &[&log.path], |file| {
-        anyhow::Ok(file.write_all(page::render_with(&log, job_stats.as_ref())?.as_bytes())?)
+        anyhow::Ok(file.write_all(render(&log, job_stats.as_ref())?.as_bytes())?)
     })?;
     console::print(|out| writeln!(out, "{}", text::path(&output)))?;
     Ok(ExitCode::SUCCESS)

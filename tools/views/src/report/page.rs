@@ -58,13 +58,8 @@ impl Page {
     }
 }
 
-/// The page of a log.
-pub fn render(log: &Log) -> askama::Result<String> {
-    render_with(log, None)
-}
-
-/// The same, with the view of Lustre's servers.
-pub fn render_with(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String> {
+/// The page of a log, with the view of Lustre's servers if there is one.
+pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String> {
     let profile = &log.profile;
     let analysis = Analysis::of(profile);
     let (mut census, mut entries) = (Census::new(&profile.job), Entries::default());

@@ -44,7 +44,8 @@ pub fn replace<R>(
     });
     // Programs search `PATH` by trying each folder, and that must cost nothing.
     let Some((context, prospect, variables)) = foreseen else { return real(environment) };
-    // A `vfork` child has no counts of its own, and each step below would ask the kernel about that.
+    // A `vfork` child has no counts of its own, and each step below would ask the kernel about
+    // that.
     let is_guest = process::is_guest();
     if !is_guest {
         settle();

@@ -79,8 +79,9 @@ pub fn seek(fd: c_int, real: impl FnOnce() -> i64) -> i64 {
     position
 }
 
-/// Counts `real`, which makes `fd` share the blocks of another file. Once it has succeeded, `source`
-/// is asked for that file's descriptor, the offset, and the length, where zero means "to the end".
+/// Counts `real`, which makes `fd` share the blocks of another file. Once it has succeeded,
+/// `source` is asked for that file's descriptor, the offset, and the length, where zero means "to
+/// the end".
 pub fn clone(
     fd: c_int,
     source: impl FnOnce() -> (c_int, u64, u64),

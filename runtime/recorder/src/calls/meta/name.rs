@@ -144,8 +144,8 @@ impl Busy {
         }
     }
 
-    /// Whether what was just renamed to `path` is surely no folder. One question to the kernel's cache
-    /// is cheaper than having the job's other processes ask about all their folders again.
+    /// Whether what was just renamed to `path` is surely no folder. One question to the kernel's
+    /// cache is cheaper than having the job's other processes ask about all their folders again.
     ///
     /// # Safety
     /// The real call must have accepted `path`.
@@ -157,7 +157,8 @@ impl Busy {
             && is_cached_file(path.folder, unsafe { CStr::from_ptr(path.text) })
     }
 
-    /// Keeps what a `stat` of `path` has told that is news, and returns the place that it was about.
+    /// Keeps what a `stat` of `path` has told that is news, and returns the place that it was
+    /// about.
     ///
     /// # Safety
     /// The real call must have accepted `path`.

@@ -58,8 +58,8 @@ impl Busy {
     }
 }
 
-/// Asks the kernel which file a descriptor is, and returns that with its mark for [`reuse`]. The outer
-/// none: it is not open, or calls are not being counted. The inner none: it is no file.
+/// Asks the kernel which file a descriptor is, and returns that with its mark for [`reuse`]. The
+/// outer none: it is not open, or calls are not being counted. The inner none: it is no file.
 #[cold]
 pub(in crate::calls) fn identify(fd: c_int) -> Option<(Option<Opened>, u64)> {
     let found = attributes::of(fd);

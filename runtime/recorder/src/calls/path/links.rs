@@ -1,5 +1,6 @@
 //! The links on a path that the job has used. An open descriptor is the best witness: `/proc` gives
-//! its true name without a word to any server, and where that is the name asked for, no link was passed.
+//! its true name without a word to any server, and where that is the name asked for, no link was
+//! passed.
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
@@ -113,9 +114,9 @@ impl Busy {
             && folder.is_some_and(|folder| folder.device.get() == device_tag(facts.device))
     }
 
-    /// Where a path leads that ends at `place`, and that a call has followed to a file with `facts`.
-    /// The last name of the path may be a link too. The kernel is asked about it if it is a folder's,
-    /// or if the file is on another file system than the last one in its folder.
+    /// Where a path leads that ends at `place`, and that a call has followed to a file with
+    /// `facts`. The last name of the path may be a link too. The kernel is asked about it if it is
+    /// a folder's, or if the file is on another file system than the last one in its folder.
     #[cold]
     #[inline(never)]
     pub(in crate::calls) fn behind(
@@ -164,8 +165,9 @@ impl Busy {
         }
     }
 
-    /// Finds the links on the path to the new working folder, if a rule may have been given by one's
-    /// name, or one has led into an excluded folder. From here on the job names its files without them.
+    /// Finds the links on the path to the new working folder, if a rule may have been given by
+    /// one's name, or one has led into an excluded folder. From here on the job names its files
+    /// without them.
     pub(super) fn notice_rules_on_the_way(&self, start: Place, path: &[u8]) -> Option<Reached> {
         let (names, grow) = (self.names(), Grow::IfRoom);
         let is_excluded = |place| names.rules(place) & rule::EXCLUDED != 0;

@@ -90,7 +90,8 @@ pub(super) fn has_diverged() -> bool {
 }
 
 impl Busy {
-    /// The place of `text`, from `folder` if it is relative. Links are followed but for the last name.
+    /// The place of `text`, from `folder` if it is relative. Links are followed but for the last
+    /// name.
     #[inline(never)]
     pub(super) fn place_of(
         &self,

@@ -154,7 +154,8 @@ impl<'a> Begun<'a> {
         descriptors::get(self.fd).and_then(|d| d.tag().file()).is_none_or(|open| open.is_shared())
     }
 
-    /// The bytes by which the buffer's pointer has moved from `pointer`, through one refill at most.
+    /// The bytes by which the buffer's pointer has moved from `pointer`, through one refill at
+    /// most.
     fn moved_from(&self, pointer: usize) -> u64 {
         let now = self.file.pointers()[self.direction as usize];
         let within = now.checked_sub(pointer).map(|bytes| bytes as u64);

@@ -58,7 +58,8 @@ fn syncs(job: &Job, file: &File, record: &Record) -> Option<Claim> {
 
 fn frequent_sync(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     let groups = u64::from(job.profile.job.ranks) / party(job, &stake.worst.first()?.0);
-    // A few for each rank, or each group that syncs together, are how a job makes its results durable.
+    // A few for each rank, or each group that syncs together, are how a job makes its results
+    // durable.
     (stake.calls >= 10 + 2 * groups).then(|| {
         let sentence = format!(
             "{} syncs of {}, one for every {} written, each waited for the storage.",

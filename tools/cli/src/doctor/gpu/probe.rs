@@ -239,7 +239,8 @@ fn read_file(folder: &Path, on_device: usize) -> Result<()> {
     /// `CU_FILE_HANDLE_TYPE_OPAQUE_FD`.
     const BY_DESCRIPTOR: usize = 1;
     let cufile = Library::open(&["libcufile.so.0"])?;
-    // SAFETY: both are C strings. It is opened as libcufile opens it, and left to this process's end.
+    // SAFETY: both are C strings. It is opened as libcufile opens it, and left to this process's
+    // end.
     let modules = unsafe { libc::fopen(c"/proc/modules".as_ptr(), c"r".as_ptr()) };
     ensure!(
         !modules.is_null(),

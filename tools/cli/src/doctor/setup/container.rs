@@ -1,4 +1,5 @@
-//! Inside a container, whether logs outlive it; outside, whether enroot's containers get the library.
+//! Inside a container, whether logs outlive it; outside, whether enroot's containers get the
+//! library.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

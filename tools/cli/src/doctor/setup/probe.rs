@@ -1,5 +1,5 @@
-//! One run of the workload. It has a log folder and a spool of its own, but for the one that a check
-//! is about, so that each fault shows in one place.
+//! One run of the workload. It has a log folder and a spool of its own, but for the one that a
+//! check is about, so that each fault shows in one place.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -96,7 +96,8 @@ impl Probe<'_> {
         child::finish(command, self.folder.path(), self.probes.timeout)
     }
 
-    /// The workload's logs in its own log folder. A launcher that is a script may have left another.
+    /// The workload's logs in its own log folder. A launcher that is a script may have left
+    /// another.
     pub fn profiles(&self) -> Result<Vec<Profile>> {
         let logs: Result<Vec<_>> = logs::list(&self.logs())?.iter().map(|p| Log::read(p)).collect();
         let profiles = logs?.into_iter().map(|log| log.profile);

@@ -1,4 +1,5 @@
-//! The Lustre client's counters of requests: the `stats` file of each of its `osc` and `mdc` devices.
+//! The Lustre client's counters of requests: the `stats` file of each of its `osc` and `mdc`
+//! devices.
 
 use logfile::{Meter, Rpcs};
 

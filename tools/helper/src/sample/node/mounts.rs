@@ -1,5 +1,5 @@
-//! What the node has to be sampled: its mounts, by `/proc/self/mountinfo`, the disks under them, and
-//! its network adapters.
+//! What the node has to be sampled: its mounts, by `/proc/self/mountinfo`, the disks under them,
+//! and its network adapters.
 
 use std::collections::BTreeMap;
 
