@@ -35,6 +35,8 @@ mod segment_file;
 mod staging;
 #[forbid(unsafe_code)]
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use compact::{Own, SEGMENT, UNLOCKED, compact, compact_if_due, discard_if_idle};
