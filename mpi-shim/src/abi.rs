@@ -69,6 +69,8 @@ functions! {
     fn PMPI_Issend(buf: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle, request: *mut Handle);
     fn PMPI_Irecv(buf: *mut u8, count: c_int, of: Handle, from: c_int, tag: c_int, comm: Handle, request: *mut Handle);
     fn PMPI_Iprobe(from: c_int, tag: c_int, comm: Handle, found: *mut c_int, status: *mut Status);
+    fn PMPI_Cancel(request: *mut Handle);
+    fn PMPI_Comm_get_attr(comm: Handle, key: c_int, value: *mut *const c_int, found: *mut c_int);
     fn PMPI_Request_free(request: *mut Handle);
     fn PMPI_Get_library_version(text: *mut u8, len: *mut c_int);
     fn PMPI_Test(request: *mut Handle, done: *mut c_int, status: *mut Status);
@@ -94,6 +96,8 @@ pub struct Abi {
     pub errors_return: Handle,
     /// `MPI_STATUS_IGNORE`.
     pub no_status: usize,
+    /// `MPI_TAG_UB`.
+    pub highest_tag: c_int,
     no_info: Handle,
     no_datatype: Handle,
     /// Its access modes, in the order of [`MODES`].
@@ -155,6 +159,7 @@ impl Abi {
         world: 0x101,
         own: 0x102,
         byte: 0x247,
+        highest_tag: 501,
         no_info: 0x130,
         no_datatype: 0x200,
         errors_return: 0x143,
@@ -167,6 +172,7 @@ impl Abi {
         world: 0x4400_0000,
         own: 0x4400_0001,
         byte: 0x4c00_010d,
+        highest_tag: 0x6440_0001,
         no_info: 0x1c00_0000,
         no_datatype: 0x0c00_0000,
         errors_return: 0x5400_0001,
@@ -181,6 +187,7 @@ impl Abi {
             world: address(c"ompi_mpi_comm_world")?,
             own: address(c"ompi_mpi_comm_self")?,
             byte: address(c"ompi_mpi_byte")?,
+            highest_tag: 0,
             no_info: address(c"ompi_mpi_info_null")?,
             no_datatype: address(c"ompi_mpi_datatype_null")?,
             errors_return: address(c"ompi_mpi_errors_return")?,

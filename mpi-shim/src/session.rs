@@ -1,6 +1,7 @@
 //! `MPI_Init` and `MPI_Finalize`: the membership check, and the reduction that ends in the log.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::AcqRel;
@@ -14,7 +15,7 @@ use recorder::process::{self, Ending, Handover};
 use sys::{isolated, thread};
 
 use crate::abi::{Handle, Library, Mpi, SUCCESS, is_mpi};
-use crate::transport::{Failed, Messages, World};
+use crate::transport::{self, Failed, Messages, World};
 use crate::{keeping_errno, outermost, ucx};
 
 /// This process's part in the MPI job.
@@ -25,6 +26,8 @@ struct Session {
     ranks: u32,
     /// The way to the other ranks, if all are profiled.
     messages: Option<Messages>,
+    /// The receives that keep late words of the membership check from the job.
+    discards: Vec<Handle>,
     /// Whether MPI will call [`on_finalize`].
     called_back: bool,
     ended: AtomicBool,
@@ -120,19 +123,26 @@ fn begin(library: &'static Library, check: Option<Check>) -> Option<()> {
     let (own, all) = if is_singleton { (job.rank, job.ranks) } else { (Rank(rank), ranks) };
     context.set_world(own, all);
     let is_fragile = ranks > 1 && ucx::hangs_once_used(library, job.one_node);
+    let mut discards = Vec::new();
     let all_present = match check {
         Some(counts) if is_fragile || ranks == 1 => {
             counts.leave();
             false
         }
-        Some(counts) => counts.all_present(&World(library), rank, ranks),
+        Some(counts) => {
+            let world = World::new(library);
+            let all_present = counts.all_present(&world, rank, ranks);
+            discards = world.into_discards();
+            all_present
+        }
         None => false,
     };
     // The communicator is made now, while the job has no attributes for it to copy.
     let reduces = all_present || ranks == 1 && !is_singleton;
     let messages = reduces.then(|| Messages::open(library).ok()).flatten();
     let (pid, ended) = (sys::pid(), AtomicBool::new(false));
-    SESSION.set(Box::new(Session { library, pid, rank, ranks, messages, called_back, ended })).ok()
+    let session = Session { library, pid, rank, ranks, messages, discards, called_back, ended };
+    SESSION.set(Box::new(session)).ok()
 }
 
 extern "C" fn on_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
@@ -140,6 +150,8 @@ extern "C" fn on_finalize(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void) -
         .get()
         .filter(|session| session.pid == sys::pid() && !session.ended.swap(true, AcqRel))
     {
+        // SAFETY: a session ends once.
+        keeping_errno(|| unsafe { transport::cancel(session.library, &session.discards) });
         // What fails here stays in the spool, and MPI has already reported it.
         // SAFETY: the reduction keeps nothing.
         keeping_errno(|| unsafe { isolated::series(|| _ = session.reduce()) });

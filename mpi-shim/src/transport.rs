@@ -4,6 +4,7 @@
 //! last may be minutes away.
 
 use alloc::vec::Vec;
+use core::cell::RefCell;
 use core::ffi::c_int;
 use core::sync::atomic::AtomicU8;
 
@@ -18,11 +19,12 @@ const PIECE: usize = 256 << 10;
 const SPINS: u64 = 64;
 const LONGEST_NAP_MICROS: u64 = 1000;
 
-/// Where the pieces of such a message go. It takes no memory until then.
+/// Where the pieces of such a message go, and words that come too late. It takes no memory until then.
 static SINK: [AtomicU8; PIECE] = [const { AtomicU8::new(0) }; PIECE];
 
-/// A message on the job's communicator is the library's if it has this tag and this length.
-const WORD_TAG: c_int = 32_411;
+/// A message on the job's communicator is the library's if it has this length, and a tag this far below
+/// the highest. Jobs count their tags up from zero, and some use the very highest.
+const WORD_TAG_BELOW_HIGHEST: c_int = 356;
 const WORD_LEN: usize = 23;
 /// Each of them, at the place of its number. A send may outlast its caller.
 static WORDS: [[u8; WORD_LEN]; 3] = [[0; WORD_LEN], [1; WORD_LEN], [2; WORD_LEN]];
@@ -61,36 +63,97 @@ fn complete(mpi: &Mpi, start: impl FnOnce(*mut Handle) -> c_int) -> Result<(), F
 }
 
 /// `MPI_COMM_WORLD`, before `MPI_Init` has returned to the job.
-pub struct World(pub &'static Library);
+pub struct World {
+    library: &'static Library,
+    tag: c_int,
+    discards: RefCell<Vec<Handle>>,
+}
+
+impl World {
+    /// That of an MPI that has started.
+    pub fn new(library: &'static Library) -> World {
+        let (Library { abi, mpi }, mut highest, mut found) = (library, core::ptr::null(), 0);
+        // SAFETY: MPI is running, and hands out the address of a number that it keeps.
+        let highest = unsafe {
+            mpi.PMPI_Comm_get_attr(abi.world, abi.highest_tag, &mut highest, &mut found);
+            // No MPI has fewer.
+            if found == 0 { i16::MAX.into() } else { *highest }
+        };
+        World { library, tag: highest - WORD_TAG_BELOW_HIGHEST, discards: RefCell::default() }
+    }
+
+    /// The receives that wait for late words. They are older than any of the job's, and so are matched first.
+    pub fn into_discards(self) -> Vec<Handle> {
+        self.discards.into_inner()
+    }
+}
+
+/// Takes back the receives of [`World::into_discards`], as `MPI_Finalize` demands.
+///
+/// # Safety
+/// It must be done only once.
+pub unsafe fn cancel(Library { mpi, .. }: &Library, discards: &[Handle]) {
+    for mut request in discards.iter().copied() {
+        // SAFETY: the request is live until it is freed, and its buffer is static.
+        unsafe {
+            mpi.PMPI_Cancel(&mut request);
+            forget(mpi, request);
+        }
+    }
+}
+
+/// Lets a request end by itself.
+///
+/// # Safety
+/// It must be live, and its buffer static.
+unsafe fn forget(mpi: &Mpi, mut request: Handle) {
+    let mut done = 0;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if mpi.PMPI_Test(&mut request, &mut done, &mut Status::default()) == SUCCESS && done == 0 {
+            mpi.PMPI_Request_free(&mut request);
+        }
+    }
+}
 
 impl Line for World {
     fn tell(&self, to: u32, word: Word) {
-        let (Library { abi, mpi }, mut request, mut done) = (self.0, 0, 0);
+        let (Library { abi, mpi }, mut request) = (self.library, 0);
         let (buf, len, to) = (WORDS[word as usize].as_ptr(), WORD_LEN as c_int, to as c_int);
-        // SAFETY: the bytes are static, and the request is live until it is done or freed.
+        // SAFETY: the bytes are static.
         unsafe {
-            if mpi.PMPI_Isend(buf, len, abi.byte, to, WORD_TAG, abi.world, &mut request) == SUCCESS
-                && mpi.PMPI_Test(&mut request, &mut done, &mut Status::default()) == SUCCESS
-                && done == 0
+            if mpi.PMPI_Isend(buf, len, abi.byte, to, self.tag, abi.world, &mut request) == SUCCESS
             {
-                mpi.PMPI_Request_free(&mut request);
+                forget(mpi, request);
             }
         }
     }
 
+    fn discard(&self, from: u32) {
+        let (Library { abi, mpi }, mut discards, mut request) =
+            (self.library, self.discards.borrow_mut(), 0);
+        let (buf, len) =
+            (SINK[discards.len() * WORD_LEN..].as_ptr().cast_mut().cast(), WORD_LEN as c_int);
+        // SAFETY: the sink consists of cells, which nothing reads.
+        let result = unsafe {
+            mpi.PMPI_Irecv(buf, len, abi.byte, from as c_int, self.tag, abi.world, &mut request)
+        };
+        discards.extend(check(result).ok().map(|()| request));
+    }
+
     fn hear(&self, from: u32) -> Option<Word> {
-        let (Library { abi, mpi }, from) = (self.0, from as c_int);
+        let (Library { abi, mpi }, from) = (self.library, from as c_int);
         let (mut found, mut status, mut len, mut bytes) = (0, Status::default(), 0, [0; WORD_LEN]);
         // A rank without the library may be sending by now, so nothing is received unseen.
         // SAFETY: MPI is running, and fills in these locals.
         unsafe {
-            mpi.PMPI_Iprobe(from, WORD_TAG, abi.world, &mut found, &mut status);
+            mpi.PMPI_Iprobe(from, self.tag, abi.world, &mut found, &mut status);
             (found != 0).then(|| mpi.PMPI_Get_elements_x(&status, abi.byte, &mut len))?;
         }
         let (buf, len) = (bytes.as_mut_ptr(), (len == WORD_LEN as i64).then_some(len as c_int)?);
         // SAFETY: the bytes outlive the request.
         let receive = |request| unsafe {
-            mpi.PMPI_Irecv(buf, len, abi.byte, from, WORD_TAG, abi.world, request)
+            mpi.PMPI_Irecv(buf, len, abi.byte, from, self.tag, abi.world, request)
         };
         complete(mpi, receive).ok()?;
         [Word::Offer, Word::Yes, Word::No].into_iter().find(|&word| bytes == WORDS[word as usize])

@@ -1,6 +1,8 @@
 """A log is complete exactly when every rank ran to its end and every call is counted."""
 
+import fcntl
 import sys
+import time
 
 import pytest
 
@@ -119,6 +121,20 @@ def test_a_job_is_not_closed_by_a_child_while_its_root_is_between_two_images(job
     job.run(["sh", "again", 60], status=-9)
     job.iolens("recover")
     assert (verdict(job), gaps_of(job)) == ((False, 1), {})
+
+
+def test_a_process_joins_its_job_although_another_is_slow_to_let_go_of_the_lock(job):
+    script = {"SLURM_JOB_ID": "7"}
+    job.calls("open a; write 100; raise 9", env=script, status=-9)
+    (state,) = job.spool.glob("*/*/state")
+    with state.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        with job.start([job.build("calls"), "open b; write 10; raise 9"], env=script) as process:
+            time.sleep(1.5)
+            file.close()
+            assert process.wait().stderr == ""
+    job.iolens("recover")
+    assert writes(job) == {"a": (1, 100), "b": (1, 10)}
 
 
 @pytest.mark.parametrize(("work", "name"), [("/bin/true", "cp"), ("echo hi >first", "sh")])

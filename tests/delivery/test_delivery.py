@@ -11,7 +11,7 @@ import tarfile
 import pytest
 
 from support import tools
-from support.life import writes
+from support.life import assert_eight_operations_on_average, operations, writes
 
 WRITE = "open a; write 100; close"
 SCRIPT = {"SLURM_JOB_ID": "7"}
@@ -19,26 +19,16 @@ STEP = {**SCRIPT, "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_PROC
 RELEASED = tools.ROOT / "tests" / "data" / "released-parts.tar.gz"
 
 
-def operations(job, argv, env):
-    """The system calls on the log folder of a shell's command line, which `$PRELOAD` profiles."""
-    trace = job.root / "trace"
-    strace = [tools.need("strace"), "-fqqy", "-s0", "--seccomp-bpf", "-o", trace]
-    # Opening and closing a file are counted as one operation.
-    strace += ["--trace=%file,%statfs,%fstat,read,write,pread64,pwrite64,getdents64,fchmod,lseek"]
-    job.run(
-        [*strace, "sh", "-c", argv], preload=False, env={"PRELOAD": str(tools.library()), **env}
-    )
-    return [line for line in trace.read_text().splitlines() if str(job.logs) in line]
-
-
 def contents(folder):
     return {path: (path.lstat().st_mtime_ns, path.lstat().st_size) for path in folder.rglob("*")}
 
 
-def test_a_scripts_commands_make_few_operations(job):
+@pytest.mark.parametrize("group", ["none", "4321" if os.geteuid() == 0 else str(os.getegid())])
+def test_a_scripts_commands_make_few_operations(job, group):
     (job.data / "b").write_bytes(bytes(10))
     loop = "for n in $(seq 200); do LD_PRELOAD=$PRELOAD cp b c; done"
-    assert len(operations(job, loop, SCRIPT)) <= 8 * 200
+    made = operations(job, loop, {**SCRIPT, "IOLENS_LOG_GROUP": group})
+    assert_eight_operations_on_average(made, 200)
     assert job.summary()["layers"]["posix"]["bytes_written"] == 2000
     assert job.summary()["job"]["complete"]
     assert job.spool_files() == []
@@ -59,6 +49,50 @@ def test_a_job_never_lists_the_log_folder(job, env):
 def test_a_job_that_leaves_no_log_does_not_touch_the_folder(job, env, line):
     (job.data / "b").write_bytes(bytes(10))
     assert operations(job, f"LD_PRELOAD=$PRELOAD {line}", env) == []
+
+
+def test_a_step_on_several_nodes_that_starts_no_mpi_does_not_touch_the_folder(job):
+    (job.data / "b").write_bytes(bytes(10))
+    env = {**STEP, "SLURM_STEP_NUM_NODES": "2", "IOLENS_MPI_ONLY": "1"}
+    assert operations(job, "LD_PRELOAD=$PRELOAD cp b c", env) == []
+
+
+def test_nor_does_a_command_that_is_run_with_the_library_disabled(job):
+    assert operations(job, f"{tools.command()} run true", {"IOLENS_DISABLE": "1"}) == []
+
+
+def test_a_draft_is_synced_before_it_replaces_a_log_but_a_new_log_is_not(job):
+    def steps(env):
+        made = operations(job, f"LD_PRELOAD=$PRELOAD {job.build('calls')} '{WRITE}'", env)
+        words = {"sync": r"fdatasync\(", "log": r'rename.*\.iolens"', "part": r'unlink.*\.part"'}
+        return [step for it in made for step, word in words.items() if re.search(word, it)]
+
+    assert steps({}) == ["log"]
+    steps(STEP)
+    assert steps({**STEP, "SLURM_PROCID": "1"}) == ["sync", "log", "part"]
+
+
+def test_a_command_that_closes_standard_error_at_its_exit_visits_the_folder_once(job):
+    (job.data / "b").write_bytes(bytes(10))
+    made = operations(job, "LD_PRELOAD=$PRELOAD cat b", {})
+    assert len({line.split()[0] for line in made}) == 1
+
+
+def test_recover_ends_with_a_message_wherever_its_memory_runs_out(job):
+    many = "import os\nfor _ in range(20000):\n name = os.urandom(16).hex()\n"
+    many += " open(name, 'w').write('x'); os.unlink(name)"
+    for job_id in "12":
+        job.run([sys.executable, "-ISc", many], env={"SLURM_JOB_ID": job_id})
+        job.calls(WRITE, "raise 9", env={"SLURM_JOB_ID": job_id}, status=-9)
+    said = ""
+    for kilobytes in range(1500, 4000, 250):
+        argv = ["sh", "-c", f'ulimit -d {kilobytes}; exec "$0" recover', tools.command()]
+        result = job.run(argv, preload=False, may_warn=True, status=None)
+        assert result.status in (0, 1), str(result)
+        said += result.stderr
+    assert "The writer ran out of memory" in said
+    job.iolens("recover")
+    assert [job.files(log=log)["a"]["bytes_written"] for log in job.all_logs()] == [100, 100]
 
 
 def test_readers_see_waiting_parts_and_change_nothing(job):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -10,12 +11,13 @@ import pytest
 
 from support import tools
 from support.job import Job
-from support.life import writes
+from support.life import assert_eight_operations_on_average, operations, writes
 from support.mpi import need_mpi
 from support.process import wait_until
 from support.scenario import need_header
 
 WRITE = "open a; write 100; close"
+INODE_SERVER = Path("/usr/share/doc/libfuse3-dev/examples/passthrough_ll.c")
 HANGS = "does not answer"
 
 
@@ -36,6 +38,12 @@ class Server:
         return self.job.run(
             self.line(*argv, **variables), preload=False, may_warn=True, status=status
         )
+
+    def run_elsewhere(self, *argv, **variables):
+        """Runs a command on another node, which has the store itself at the folder's path."""
+        bind = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" "$1"; shift; exec "$@"']
+        line = self.line(*argv, **variables)[len(self.enter) :]
+        self.job.run([*bind, self.job.logs.parent, self.job.root / "mount", *line], preload=False)
 
     def iolens(self, *arguments, status=0):
         return self.run(tools.command(), *arguments, preload=False, status=status)
@@ -69,6 +77,12 @@ def server(job, request):
         if process.read_line() != "mounted":
             pytest.skip("FUSE cannot be mounted here")
         yield Server(job, process.pid)
+
+
+def as_rank(rank):
+    """The variables of one of a step's three ranks."""
+    step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 3, "SLURM_PROCID": rank}
+    return {name: str(value) for name, value in step.items()}
 
 
 def await_worker(pid):
@@ -105,6 +119,54 @@ def test_a_signal_ends_a_process_that_waits_and_its_worker_holds_nothing(job, se
     job.assert_tidy()
 
 
+@pytest.mark.parametrize("end", ["exit", "signal"])
+def test_a_stuck_worker_keeps_none_of_the_jobs_memory(job, server, end):
+    code = "import os; held = b'x' * (200 << 20); os.write(os.open('a', 65), b'x'); os._exit(0)"
+    line = server.line(sys.executable, "-ISc", code)
+    with server.hanging(), job.start(line, preload=False) as it:
+        worker = await_worker(it.pid)
+        status = Path(f"/proc/{worker}/status")
+        megabytes = lambda: int(re.findall(r"RssAnon:\s*(\d+)", status.read_text())[0]) >> 10  # noqa: E731
+        assert megabytes() >= 200
+        if end == "signal":
+            it.signal(signal.SIGTERM)
+        it.wait()
+        wait_until(lambda: megabytes() < 10)
+    server.iolens("recover")
+    assert writes(job) == {"a": (1, 1)}
+
+
+def test_a_stuck_worker_does_not_keep_the_job_from_changing_its_namespace(job, server):
+    # `setns` refuses a process that shares its working folder with another.
+    line = "echo x >a; exec env -u LD_PRELOAD nsenter --mount=/proc/self/ns/mnt echo entered"
+    with server.hanging():
+        assert server.run("sh", "-c", line).stdout == "entered\n"
+
+
+def test_recover_waits_for_a_folder_that_is_too_slow_for_a_job(job, server):
+    (job.data / "b").write_bytes(bytes(10))
+    (slow := job.logs.parent / "slow").touch()
+    # It closes standard error before the folder stalls.
+    (line,) = server.run("cp", "b", "c").warnings
+    assert HANGS in line
+    slow.touch()
+    server.iolens("recover")
+    assert job.summary()["layers"]["posix"]["bytes_written"] == 10
+
+
+def test_recover_keeps_data_if_it_cannot_learn_whether_its_job_has_a_log(job):
+    job.calls(WRITE, env={"SLURM_JOB_ID": "7"})
+    # By itself this command would get no log.
+    job.calls(WRITE, "raise 9", env={"SLURM_JOB_ID": "7", "IOLENS_MPI_ONLY": "1"}, status=-9)
+    aside = job.logs.rename(job.root / "aside")
+    job.logs.symlink_to(job.logs)
+    job.iolens("recover", status=1)
+    job.logs.unlink()
+    aside.rename(job.logs)
+    job.iolens("recover")
+    assert writes(job) == {"a": (2, 200)}
+
+
 def test_a_handler_runs_although_the_folder_hangs_before_an_exec(job, server):
     code = "import os, signal; signal.signal(15, lambda *_: 0); open('a', 'w').write('x'); "
     code += "os.execve('/bin/echo', ['echo', 'went on'], {})"
@@ -139,15 +201,7 @@ def test_doctor_names_a_folder_that_hangs(job, server):
 @pytest.mark.parametrize("server", ["squash", "cifs"], indirect=True)
 @pytest.mark.parametrize(
     "variables",
-    [
-        lambda _: {"SLURM_JOB_ID": 7},
-        lambda n: {
-            "SLURM_JOB_ID": 7,
-            "SLURM_STEP_ID": 0,
-            "SLURM_STEP_NUM_TASKS": 3,
-            "SLURM_PROCID": n,
-        },
-    ],
+    [lambda _: {"SLURM_JOB_ID": 7}, as_rank],
     ids=["script", "step"],
 )
 def test_a_server_that_changes_owner_and_mode_gets_one_whole_log(job, server, variables):
@@ -157,3 +211,46 @@ def test_a_server_that_changes_owner_and_mode_gets_one_whole_log(job, server, va
     assert server.iolens("recover").stderr == ""
     assert writes(job) == {"a": (3, 300)}
     assert not list(job.logs.glob(".*.parts"))
+
+
+@pytest.mark.parametrize("server", ["squash", "cifs"], indirect=True)
+def test_a_scripts_commands_make_few_operations_on_such_a_server(job, server):
+    (job.data / "b").write_bytes(bytes(10))
+    loop = "for n in $(seq 200); do LD_PRELOAD=$PRELOAD cp b c; done"
+    before = server.line(preload=False, SLURM_JOB_ID=7)
+    assert_eight_operations_on_average(operations(job, loop, {}, job.root / "mount", before), 200)
+    assert job.summary()["layers"]["posix"]["bytes_written"] == 2000
+
+
+@pytest.mark.parametrize("server", ["caching"], indirect=True)
+def test_a_node_that_has_cached_that_there_is_no_log_adds_to_it(job, server):
+    server.run_elsewhere(job.build("calls"), WRITE, **as_rank(0))
+    log = job.log()
+    aside = log.rename(job.root / "aside")
+    server.run("test", "-e", job.root / "mount/logs" / log.name, preload=False, status=1)
+    aside.rename(log)
+    server.run(job.build("calls"), WRITE, **as_rank(1))
+    assert writes(job) == {"a": (2, 200)}
+    job.assert_tidy()
+
+
+def test_a_node_that_has_cached_a_replaced_log_does_not_bring_it_back(job):
+    if os.geteuid() != 0 or not INODE_SERVER.exists() or not os.access("/dev/fuse", os.W_OK):
+        pytest.skip("it needs root, /dev/fuse and libfuse's examples")
+    program, mount = job.root / "server", job.root / "mount"
+    flags = ["-w", "-I/usr/include/fuse3", "-lfuse3"]
+    job.run([tools.need("cc"), INODE_SERVER, "-o", program, *flags], preload=False)
+    (job.root / "store/logs").mkdir(parents=True)
+    mount.mkdir()
+    job.logs = job.root / "store/logs"
+    options = f"source={job.logs.parent},timeout=60"
+    with job.start(
+        ["unshare", "--mount", program, "-f", "-o", options, mount], preload=False
+    ) as it:
+        wait_until(lambda: str(mount) in Path(f"/proc/{it.pid}/mounts").read_text())
+        server = Server(job, it.pid)
+        server.run(job.build("calls"), WRITE, **as_rank(0))
+        server.run_elsewhere(job.build("calls"), WRITE, **as_rank(1))
+        server.run(job.build("calls"), WRITE, **as_rank(2))
+    assert writes(job) == {"a": (3, 300)}
+    job.assert_tidy()

@@ -1,12 +1,14 @@
 """Ranks agree on whether to reduce, whatever their placement, their log folder and their MPI."""
 
 import os
+import time
 
 import pytest
 
+from support.clock import readings
 from support.mpi import need_mpi
-from support.nodes import on_nodes
-from support.tools import lacking, need
+from support.nodes import on_nodes, spool_of
+from support.tools import lacking, library, need
 
 SCRIPT = "open own.%r; write 10; close"
 
@@ -38,6 +40,43 @@ def test_a_folder_that_hangs_on_one_node_keeps_no_rank_in_mpi_init(job):
     argv[last:last] = ["unshare", "--mount", "sh", "-c", mount, job.logs]
     job.run(argv, preload=False, may_warn=True, status=3)
     assert len(list(job.data.glob("passed.*"))) == 3
+
+
+def test_ranks_that_wait_for_a_node_without_the_folder_do_not_count_that_as_io(job):
+    if os.geteuid() != 0:
+        lacking("a read-only mount needs root")
+    mpi = need_mpi("openmpi")
+    job.logs.mkdir()
+    command = [job.build("calls", mpi), "mpi_open shared; clock opened; mpi_close"]
+    argv = on_nodes(job, mpi, [0, 1], [command] * 2)
+    last = len(argv) - argv[::-1].index("env") - 1
+    mount = 'mount --bind -o ro "$0" "$0" && exec "$@"'
+    argv[last:last] = ["unshare", "--mount", "sh", "-c", mount, job.logs]
+    start = time.time()
+    held = readings(job.run(argv, preload=False, may_warn=True))["opened"].wall - start
+    job.iolens("recover", env={"IOLENS_SPOOL_DIR": str(spool_of(job, 1))})
+    shared = job.files("mpiio")["shared"]
+    # Rank 0 has waited for a marker for nearly all of that time.
+    assert (shared["opens"], 0 < shared["meta_time_s"] < held / 2) == (2, True)
+
+
+def test_an_answer_that_comes_too_late_does_not_reach_the_job(job):
+    mpi = need_mpi("openmpi")
+    late = job.build("late_init", flags=["-shared", "-fPIC"])
+    variables = [f"LD_PRELOAD={library()}:{late}", "LATE_RANK=1"]
+    job.run([*mpi.launcher(2), "env", *variables, job.build("wildcards", mpi)], preload=False)
+    assert job.summary()["job"]["complete"]
+
+
+def test_nor_does_an_offer_that_comes_too_late(job):
+    mpi = need_mpi("openmpi")
+    program = job.build("wildcards", mpi)
+    argv = on_nodes(job, mpi, [0, 1], [[program]] * 2)
+    # Rank 0 has found the other node when it is held up, as it waits for its second worker to end.
+    delay = ["-o/dev/null", "-etrace=wait4", "-einject=wait4:delay_exit=8s:when=2"]
+    argv[argv.index("env") : argv.index("env")] = [need("strace"), *delay]
+    job.run(argv, preload=False, may_warn=True)
+    assert job.summary()["job"]["complete"]
 
 
 @pytest.mark.parametrize(("transports", "markers"), [("self,sm", 2), ("self,tcp", 0)])

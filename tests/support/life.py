@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from support.job import Job
@@ -83,3 +84,27 @@ def run_after_mounting(job: Job, script: str, argv: Sequence[Argument], **option
         lacking("mount namespaces are not allowed")
     line = f'{script} && LD_PRELOAD="$0" exec "$@"'
     return job.run([*unshare, "sh", "-c", line, library(), *argv], preload=False, **options)
+
+
+def operations(
+    job: Job,
+    line: str,
+    env: Mapping[str, str],
+    folder: Path | None = None,
+    before: Sequence[Argument] = (),
+) -> list[str]:
+    """The system calls on the log folder of a shell's command line, which `$PRELOAD` profiles."""
+    trace = job.root / "trace"
+    strace: list[Argument] = [need("strace"), "-fqqy", "-s0", "--seccomp-bpf", "-o", trace]
+    # Opening and closing a file are counted as one operation.
+    calls = "read,write,pread64,pwrite64,getdents64,fchmod,fchown,fdatasync,lseek"
+    argv = [*before, *strace, f"--trace=%file,%statfs,%fstat,{calls}", "sh", "-c", line]
+    job.run(argv, preload=False, env={"PRELOAD": str(library()), **env})
+    made = (it for it in trace.read_text().splitlines() if " execve(" not in it)
+    return [it for it in made if str(folder or job.logs) in it]
+
+
+def assert_eight_operations_on_average(made: Sequence[str], commands: int) -> None:
+    """Chance picks one command in 64 to join, so each gets seven operations and a join gets 64."""
+    joins = sum("fdatasync(" in it for it in made)
+    assert len(made) <= 7 * commands + 64 * (joins + 1)

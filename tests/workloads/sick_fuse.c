@@ -1,11 +1,13 @@
 /* A file server that can hang, and that may change owners and modes as network file systems do.
  *
- *     sick_fuse STORE MOUNT plain | squash | cifs
+ *     sick_fuse STORE MOUNT plain | squash | cifs | caching
  *
  * MOUNT shows the files of STORE until standard input ends. While STORE/hang exists, it takes requests
  * and does not answer them, so that not even SIGKILL ends their callers. While STORE/hang-rename
  * exists, that is so of renames alone. With `squash` all is nobody's. With `cifs` all is also open to
- * all, and there are no links, nor a rename that refuses to replace.
+ * all, and there are no links, nor a rename that refuses to replace. With `caching` the kernel keeps for a
+ * minute what it has found under a name, or has not found. While STORE/slow exists, the next file takes 6 s
+ * to create.
  */
 #define FUSE_USE_VERSION 31
 #include <dirent.h>
@@ -22,7 +24,7 @@
 #include "check.h"
 
 enum { NOBODY = 65534 };
-static int squashes, is_cifs;
+static int squashes, is_cifs, caches;
 
 static void hang_while(const char *sign) {
     while (access(sign, F_OK) == 0) usleep(10000);
@@ -37,7 +39,7 @@ static const char *in_store(const char *path) {
 static int outcome(long result) { return result < 0 ? -errno : result; }
 
 static void *start(struct fuse_conn_info *, struct fuse_config *config) {
-    config->entry_timeout = config->attr_timeout = config->negative_timeout = 0;
+    config->entry_timeout = config->attr_timeout = config->negative_timeout = 60 * caches;
     return NULL;
 }
 
@@ -74,6 +76,7 @@ static int remove_folder(const char *path) { return outcome(rmdir(in_store(path)
 static int space(const char *path, struct statvfs *of) { return outcome(statvfs(in_store(path), of)); }
 
 static int create_file(const char *path, mode_t mode, struct fuse_file_info *file) {
+    if (file->flags & O_CREAT && unlink("slow") == 0) sleep(6);
     int fd = open(in_store(path), file->flags, mode);
     file->fh = fd;
     return fd < 0 ? -errno : 0;
@@ -109,7 +112,8 @@ static void *serve(void *server) {
 
 int main(int, char **argv) {
     is_cifs = strcmp(argv[3], "cifs") == 0;
-    squashes = strcmp(argv[3], "plain") != 0;
+    squashes = is_cifs || strcmp(argv[3], "squash") == 0;
+    caches = strcmp(argv[3], "caching") == 0;
     struct fuse_operations operations = {
         .init = start,        .getattr = attributes, .readlink = read_link,  .symlink = make_link,
         .rename = move,       .chmod = change_mode,  .mkdir = make_folder,   .unlink = remove_file,

@@ -8,8 +8,8 @@ mod wait;
 
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use interpose::{hook, is_glibc, real};
 use recorder::calls::open::share_all;
@@ -88,6 +88,19 @@ fn arm() {
     }
 }
 
+/// Has the recorder told of an exit before the handler runs that was just registered. A program
+/// registers the one that closes standard error early, and may have thousands of others.
+fn announce_exit() {
+    extern "C" fn begins() {
+        process::exit_begins();
+    }
+    static LEFT: AtomicU32 = AtomicU32::new(8);
+    if LEFT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
+        // SAFETY: the handler ignores its argument, and lasts as long as the process.
+        unsafe { on_exit_call(begins, ptr::null_mut(), ptr::null_mut()) };
+    }
+}
+
 extern "C" fn stop() {
     if ENDS_IN_DESTRUCTOR.load(Relaxed) {
         at_exit();
@@ -144,7 +157,9 @@ hook! {
     // Other libraries' constructors may come before this one's.
     fn __cxa_atexit(handler: *const c_void, argument: *mut c_void, object: *mut c_void) -> c_int {
         arm();
-        real(handler, argument, object)
+        let result = real(handler, argument, object);
+        announce_exit();
+        result
     }
 
     fn on_exit | __cxa_at_quick_exit (handler: *const c_void, argument: *mut c_void) -> c_int {

@@ -16,23 +16,23 @@ use super::dir::{Dir, Errno, Result};
 use super::kernel::fd::{AsFd, AsRawFd};
 use super::kernel::fs;
 use super::visit::Visit;
-use super::worker::{GIVEN_UP, Worker, end};
-use super::{arch, isolated, memory, seccomp, thread};
+use super::worker::{GIVEN_UP, SHARED, Worker, end};
+use super::{arch, isolated, memory, reclaimer, seccomp, thread};
 use crate::gate;
 
 /// How often the waiting thread looks at the worker and at its own signals, in milliseconds.
 const TICK: u32 = 50;
-/// How many ticks one system call may take.
-const PATIENCE: u32 = 5000 / TICK;
-/// The same once the file system is known to hang, or while a signal waits for its handler.
+/// How many ticks one system call may take once the file system is known to hang, or while a signal
+/// waits for its handler.
 const SHORT_PATIENCE: u32 = 1000 / TICK;
 /// How many ticks may pass between two system calls. Only a worker that was stopped takes as long.
 const LONGEST_PAUSE: u32 = 300_000 / TICK;
 
-const STACK: usize = 256 << 10;
-/// Valgrind runs no process that shares less than this.
-const SHARED: i32 = libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES;
+/// A worker's stack, with that of its reclaimer at the low end.
+const STACK: usize = (256 << 10) + reclaimer::STACK;
 
+/// How many ticks one system call may take otherwise.
+static PATIENCE: AtomicU32 = AtomicU32::new(5000 / TICK);
 /// The stack of an earlier worker, which has ended.
 static SPARE_STACK: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
 /// Set from a stall until some work gets done.
@@ -57,6 +57,11 @@ pub fn run<T, F: FnOnce() -> Result<T> + UnwindSafe>(work: F) -> Result<T> {
         }
     };
     isolated::run(isolated_work).unwrap_or(Err(Errno::CANCELED))
+}
+
+/// Lets one system call take so many `seconds`, in a process that no job waits for.
+pub fn set_patience(seconds: u32) {
+    PATIENCE.store(seconds * 1000 / TICK, Relaxed);
 }
 
 /// Notes that another process has waited in vain, so that this one waits less long.
@@ -98,8 +103,12 @@ type Task<T, F> = (Option<F>, Option<T>);
 /// Has a worker do the task. The work is left in it if none could begin.
 fn delegate<T, F: FnOnce() -> T>(task: &mut Task<T, F>) -> Result<()> {
     extern "C" fn enter<T, F: FnOnce() -> T>(task: *mut u8) -> ! {
-        // SAFETY: it takes no pointer.
-        unsafe { gate::syscall(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, 9]) };
+        // SAFETY: neither takes a pointer.
+        unsafe {
+            gate::syscall(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, 9]);
+            // A process that shares its working folder can neither `setns` nor gain privileges.
+            gate::syscall(libc::SYS_unshare, [libc::CLONE_FS as usize]);
+        }
         if drop_descriptors() {
             // SAFETY: `delegate` passes its task, and leaves it alone until this worker is past its
             // last use of it.
@@ -128,7 +137,7 @@ fn delegate<T, F: FnOnce() -> T>(task: &mut Task<T, F>) -> Result<()> {
         let (task, flag) = (ptr::from_mut(task).cast(), worker.is_alive.as_ptr());
         let signals = thread.open_signals.get();
         let pid = arch::clone(flags as usize, top.cast(), flag, enter::<T, F>, task);
-        if pid > 0 { worker.watch(pid as usize, signals) } else { Ok(()) }
+        if pid > 0 { worker.watch(pid as usize, signals, stack.as_ptr()) } else { Ok(()) }
     };
     thread.worker.set(ptr::null());
     thread.visit.set(outer.0);
@@ -169,16 +178,21 @@ fn drop_descriptors() -> bool {
 impl Worker {
     /// Waits for the worker `pid` to end, or gives it up. `signals` are those that the job has not
     /// blocked. Time is counted in ticks, so that a job which is suspended does not lose patience.
-    fn watch(&self, pid: usize, signals: u64) -> Result<()> {
+    ///
+    /// # Safety
+    /// `stack` must be the worker's, and stay mapped unless the outcome is `Ok`.
+    unsafe fn watch(&self, pid: usize, signals: u64, stack: *mut u8) -> Result<()> {
         let (mut seen, mut ticks, mut is_urgent) = (0, 0, IS_SUSPECT.load(Relaxed));
-        let mut outcome = Ok(());
+        let (mut outcome, mut reclaimer) = (Ok(()), None);
         while outcome.is_ok() && !self.ends_within_tick() {
+            // SAFETY: the caller's promise. A `vfork` child never waits for a worker.
+            reclaimer = reclaimer.or_else(|| unsafe { reclaimer::start(self, stack) });
             is_urgent |= let_signals_act(signals);
             let steps = self.steps.load(SeqCst);
             ticks = if core::mem::replace(&mut seen, steps) == steps { ticks + 1 } else { 1 };
             let patience = match (steps % 2 == 1, is_urgent) {
                 (false, _) => LONGEST_PAUSE,
-                (true, false) => PATIENCE,
+                (true, false) => PATIENCE.load(Relaxed),
                 (true, true) => SHORT_PATIENCE,
             };
             if ticks >= patience
@@ -190,13 +204,20 @@ impl Worker {
             }
         }
         // SAFETY: no status is asked for.
-        let reap = |how| unsafe { own_call(libc::SYS_wait4, [pid, 0, how as u32 as usize, 0]) };
+        let reap =
+            |pid, how| unsafe { own_call(libc::SYS_wait4, [pid, 0, how as u32 as usize, 0]) };
         // One that was killed in a call may have files open, whose closing can hang as well.
         if self.steps.load(SeqCst).is_multiple_of(2) {
-            reap(libc::__WCLONE);
+            reap(pid, libc::__WCLONE);
         } else {
             let nap = || nap(&AtomicU32::new(1), 5);
-            (0..20).take_while(|_| reap(libc::__WCLONE | libc::WNOHANG) == 0).for_each(|_| nap());
+            (0..20)
+                .take_while(|_| reap(pid, libc::__WCLONE | libc::WNOHANG) == 0)
+                .for_each(|_| nap());
+        }
+        if let Some(reclaimer) = reclaimer.filter(|_| self.is_alive.load(SeqCst) == 0) {
+            reclaimer::pass_on_end(self);
+            reap(reclaimer, libc::__WCLONE);
         }
         outcome
     }

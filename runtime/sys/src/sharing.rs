@@ -108,7 +108,7 @@ impl Sharing {
                 Err(Errno::INVAL) => Some(stat.st_gid) != process::getegid(),
                 outcome => outcome.is_ok(),
             };
-        if has_group {
+        if has_group && stat.st_mode & 0o777 != 0o640 {
             let _ = fs::fchmod(&file, Mode::from(0o640));
         }
     }

@@ -7,6 +7,8 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use super::arch;
 
+/// What a worker shares with its process at first. Valgrind runs no process that shares less.
+pub(super) const SHARED: i32 = libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES;
 /// In place of the count of steps, once the worker has been given up.
 pub(super) const GIVEN_UP: u32 = u32::MAX;
 

@@ -59,6 +59,10 @@ fn checked(memory: *mut u8) -> *mut u8 {
 #[cold]
 fn exhausted() -> ! {
     static IS_TOLD: AtomicBool = AtomicBool::new(false);
+    if sys::deadline::is_worker() {
+        // SAFETY: nothing outside a worker points into its frames. Whoever waits for it will speak.
+        unsafe { sys::isolated::abandon() };
+    }
     while IS_TOLD.swap(true, Relaxed) {
         std::thread::sleep(std::time::Duration::from_secs(1));
     }

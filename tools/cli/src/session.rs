@@ -155,7 +155,9 @@ impl Session {
     /// Prints each log's summary and path, or else, if one was `expected`, why there may be none.
     /// `amend` may first add to a log, and tells whether it did.
     pub fn report(&self, expected: bool, amend: impl Fn(&Path, &Profile) -> bool) {
-        if let Err(error) = self.try_report(expected && !self.settings.disable, amend) {
+        if !self.settings.disable
+            && let Err(error) = self.try_report(expected, amend)
+        {
             console::warn(format_args!("{error:#}"));
         }
     }

@@ -22,6 +22,9 @@ use crate::site_settings;
 /// have died; a daemon is not waited for.
 pub const GRACE: Duration = Duration::from_secs(2);
 
+/// How many seconds one call on the log folder may take. No job waits for this command.
+const PATIENCE: u32 = 60;
+
 /// Goes through each spool that this user's jobs may have used.
 pub fn sweep(settings: &Settings, scope: Scope) -> Vec<Outcome> {
     let spools = Spool::candidates(settings);
@@ -30,6 +33,7 @@ pub fn sweep(settings: &Settings, scope: Scope) -> Vec<Outcome> {
 
 /// Writes the logs, and prints their paths.
 pub fn run() -> Result<ExitCode> {
+    sys::deadline::set_patience(PATIENCE);
     let settings = Settings::read(&Environment::current());
     let (mut written, mut live, mut succeeded) = (Vec::new(), 0, true);
     let mut is_one_of_many = false;

@@ -62,7 +62,7 @@ pub fn make_log_folder(settings: &Settings) -> Result<PathBuf> {
 pub fn check_log_folder(settings: &Settings) -> Result<()> {
     let user = naming::user(&Environment::current());
     let folder = settings.log_folder(sys::clock::wall(), &user, "0");
-    let failure = log_folder::foresee(&Destination { folder, ..Destination::default() }, None);
+    let failure = log_folder::foresee(&Destination { folder, ..Destination::default() });
     failure.map_or(Ok(()), |failure| Err(anyhow!("{failure}")))
 }
 
@@ -71,7 +71,7 @@ pub fn check_that_log_folder_answers(settings: &Settings) -> Result<()> {
     let folder = fixed_log_folder(settings);
     let path = folder.as_os_str().as_bytes();
     let destination = Destination { folder: path.into(), ..Destination::default() };
-    match log_folder::foresee(&destination, None) {
+    match log_folder::foresee(&destination) {
         Some(Failure::Folder(_, error @ Errno::TIMEDOUT)) => {
             Err(anyhow!("cannot reach the logs in {}: {}", text::path(&folder), Reason(error)))
         }

@@ -1,18 +1,21 @@
 //! The operations that delivery asks of a log folder. All go by name, and each is one request to a
 //! file server where that can be, since a job's commands are many.
 
+use alloc::ffi::CString;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::cell::OnceCell;
+use core::cell::{Cell, OnceCell};
 
 use logfile::{NANOS_PER_SECOND, Profile, WallTime, container};
-use sys::dir::{self, Dir, Errno, File, Result, Sharing};
-use sys::kernel::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat};
+use sys::dir::{self, Dir, Errno, Result, Sharing};
+use sys::kernel::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, StatxFlags};
 
 /// `NONBLOCK`, so that a FIFO under one of our names cannot hold anybody up.
 const OWN_FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
 /// The rights of a group, and of all, to write.
 const OPEN: u32 = 0o022;
+/// The user that a server makes of those whom it squashes.
+const NOBODY: u32 = 65534;
 
 /// What hands over a file's bytes, piece by piece.
 pub(super) type Contents<'a> = &'a dyn Fn(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
@@ -28,8 +31,9 @@ pub(super) enum Entry {
     Foreign,
 }
 
-/// A log folder. Names are relative to it. A listing, or the answer that a name is not there, may
-/// come from a cache; whatever changes the folder is decided by its server.
+/// A log folder. Names are relative to it. Whatever changes the folder is decided by its server. All
+/// else may come from a cache: a listing, the answer that a name is not there, or a file that has
+/// since been replaced.
 pub(super) trait Folder {
     fn entry(&self, name: &str) -> Result<Entry>;
     /// At most about `limit` of the names in a folder.
@@ -37,14 +41,15 @@ pub(super) trait Folder {
     /// At most `limit` bytes of a file.
     fn read(&self, name: &str, limit: usize) -> Result<Vec<u8>>;
     fn read_link(&self, name: &str) -> Result<String>;
-    /// Makes what is next read from a folder at least as new as this call, as a listing does too.
-    fn refresh(&self, name: &str);
+    /// Tries to have `name` looked up anew. It fails with `Errno::STALE` if the name still leads to a
+    /// file that the server has replaced.
+    fn refresh(&self, name: &str) -> Result<()>;
     /// These three fail with `Errno::EXIST` if the name is taken. They make the log folder itself
     /// if that is missing.
     fn make_folder(&self, name: &str) -> Result<()>;
     fn create(&self, name: &str, contents: Contents<'_>) -> Result<()>;
     fn link(&self, name: &str, target: &str) -> Result<()>;
-    /// Writes into a file that exists.
+    /// Writes into a file that exists, and waits until all of that file is on disk.
     fn write(&self, name: &str, offset: u64, contents: Contents<'_>) -> Result<()>;
     /// It replaces a file or an empty folder.
     fn rename(&self, name: &str, new_name: &str) -> Result<()>;
@@ -64,12 +69,15 @@ pub(super) struct Mounted<'a> {
     is_readers: bool,
     /// The owner and the rights that the file system gives to what is private.
     private: OnceCell<Option<(u32, u32)>>,
+    /// Whether the job's hidden folder is known to pass the log group on to its parts.
+    passes_group: Cell<bool>,
 }
 
 impl<'a> Mounted<'a> {
     /// The folder at `path`, for one who writes in it.
     pub fn new(path: &'a [u8], sharing: &'a Sharing) -> Self {
-        Mounted { path, sharing, is_readers: false, private: OnceCell::new() }
+        let (private, passes_group) = Default::default();
+        Mounted { path, sharing, is_readers: false, private, passes_group }
     }
 
     /// The same for a reader, who trusts what has the owner of `model` and is no more open than that.
@@ -79,20 +87,26 @@ impl<'a> Mounted<'a> {
         Ok(Mounted { private: Some((stat.st_uid, stat.st_mode)).into(), ..folder })
     }
 
-    pub fn path_of(&self, name: &str) -> Vec<u8> {
+    fn path_of(&self, name: &str) -> Vec<u8> {
         [self.path, b"/", name.as_bytes()].concat()
     }
 
     /// `open` has its rights that would let others in.
     fn is_ours(&self, stat: &Stat, open: u32) -> bool {
-        (!self.is_readers && stat.st_uid == sys::uid() && open == 0)
+        // Where a server changes owners or modes, the log folder mostly shows how, without a probe.
+        let is_like_log_folder = || {
+            let is_like = |it: Stat| it.st_uid == stat.st_uid && open & !it.st_mode == 0;
+            [sys::uid(), NOBODY].contains(&stat.st_uid)
+                && fs::stat(self.path)
+                    .is_ok_and(|it| is_like(it) && it.st_mode & libc::S_ISVTX == 0)
+        };
+        (!self.is_readers && (stat.st_uid == sys::uid() && open == 0 || is_like_log_folder()))
             || (self.private.get_or_init(|| Dir::open(self.path).ok()?.private_rights().ok()))
                 .is_some_and(|(owner, mode)| stat.st_uid == owner && open & !mode == 0)
     }
 
-    fn new_file(&self, path: &[u8]) -> Result<File> {
-        let flags = OWN_FILE | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        fs::open(path, flags, Mode::RUSR | Mode::WUSR)
+    fn has_group(&self, stat: &Stat) -> bool {
+        Some(stat.st_gid) == self.sharing.group
     }
 
     /// Runs `make`, and again once the log folder itself is made, if `name` lies right in that.
@@ -116,6 +130,10 @@ impl Folder for Mounted<'_> {
                 Entry::File { modified: WallTime(seconds.saturating_add(stat.st_mtime_nsec as _)) }
             }
             FileType::Directory if self.is_ours(&stat, stat.st_mode & OPEN) => {
+                if name.ends_with(super::HIDDEN) {
+                    self.passes_group
+                        .set(self.has_group(&stat) && stat.st_mode & libc::S_ISGID != 0);
+                }
                 Entry::Folder { folders: stat.st_nlink.saturating_sub(2) as _ }
             }
             _ => Entry::Foreign,
@@ -161,23 +179,43 @@ impl Folder for Mounted<'_> {
         fs::readlink(self.path_of(name), Vec::new())?.into_string().map_err(|_| Errno::BADMSG)
     }
 
-    /// NFS asks its server whenever a folder is opened, and drops what it knows of a changed one.
-    fn refresh(&self, name: &str) {
-        let _ = Dir::open(&self.path_of(name));
+    fn refresh(&self, name: &str) -> Result<()> {
+        // NFS asks its server whenever a folder is opened, and drops what it knows of a changed one.
+        let _ = Dir::open(&self.path_of(name.rsplit_once('/').map_or("", |(folder, _)| folder)));
+        // FUSE looks a name up anew if it is to be made. No link to a folder ever is.
+        let path = CString::new(self.path_of(name)).map_err(|_| Errno::INVAL)?;
+        let _ = fs::linkat(CWD, c"/", CWD, &*path, AtFlags::empty());
+        let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC;
+        match fs::statx(CWD, &path, flags, StatxFlags::NLINK).map(|stat| stat.stx_nlink) {
+            Ok(0) | Err(Errno::STALE) => Err(Errno::STALE),
+            _ => Ok(()),
+        }
     }
 
     fn make_folder(&self, name: &str) -> Result<()> {
         let mode = if self.sharing.group.is_some() { 0o750 } else { 0o700 };
         self.making(name, |path| fs::mkdir(path, Mode::from(mode)))?;
         // It may be gone already, or on a file system that has no rights to give.
-        let _ = self.sharing.give_rights(&self.path_of(name), None);
+        let path = self.path_of(name);
+        let _ = self.sharing.give_rights(&path, None);
+        if self.sharing.group.is_some()
+            && name.ends_with(super::HIDDEN)
+            && let Ok(stat) = fs::lstat(&path[..])
+            && self.has_group(&stat)
+            && stat.st_mode & libc::S_ISGID == 0
+        {
+            let _ = fs::chmodat(CWD, &path[..], Mode::from(stat.st_mode) | Mode::SGID);
+        }
         Ok(())
     }
 
     fn create(&self, name: &str, contents: Contents<'_>) -> Result<()> {
-        let file = self.making(name, |path| self.new_file(path))?;
-        if !name.ends_with(super::PART) {
-            let _ = fs::fchmod(&file, Mode::RUSR | Mode::WUSR);
+        let (is_part, flags) = (name.ends_with(super::PART), OFlags::CREATE | OFlags::EXCL);
+        let mode = Mode::from(if is_part && self.passes_group.get() { 0o640 } else { 0o600 });
+        let file =
+            self.making(name, |path| fs::open(path, OWN_FILE | OFlags::WRONLY | flags, mode))?;
+        if !is_part {
+            let _ = fs::fchmod(&file, mode);
         }
         self.sharing.open_to_group(&file);
         dir::write_file(file, contents).map(drop).inspect_err(|_| _ = self.remove(name))
@@ -192,7 +230,10 @@ impl Folder for Mounted<'_> {
         contents(&mut |bytes| {
             dir::write_at(&file, bytes, offset).map(|()| offset += bytes.len() as u64)
         })?;
-        file.close()
+        match fs::fdatasync(&file) {
+            Ok(()) | Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => file.close(),
+            error => error,
+        }
     }
 
     fn rename(&self, name: &str, new_name: &str) -> Result<()> {

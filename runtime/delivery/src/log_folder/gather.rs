@@ -15,7 +15,7 @@ use sys::dir::{self, Errno};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::folder::{Folder, if_there, is_gone};
-use super::place::Place;
+use super::place::{ATTEMPTS, Place, stem};
 use super::saves::{Sum, Summands};
 use super::{NODE, PART, SUM, Setback};
 
@@ -23,8 +23,10 @@ use super::{NODE, PART, SUM, Setback};
 const HEADS: [usize; 4] = [4 << 10, 64 << 10, 1 << 20, usize::MAX];
 /// One who reads many parts gives a sign of life after this many.
 const PARTS_PER_SIGN: usize = 64;
+/// A log of up to this many bytes is rewritten by every join.
+const SMALL_LOG: u64 = 32 << 10;
 
-/// A log, of which at least the start has been read.
+/// A log, of which at least the start has been read. An empty one only holds the name.
 pub(super) struct Log {
     pub name: String,
     pub parts: BTreeSet<Part>,
@@ -33,12 +35,18 @@ pub(super) struct Log {
 }
 
 impl Log {
-    /// Reads as little of it as says which parts it has, or else the `whole`.
+    /// Reads as little of it as says which parts it has, or else the `whole`. It is never one that
+    /// had been replaced before this call.
     pub fn read(folder: &dyn Folder, name: &str, whole: bool) -> Result<Option<Log>, Setback> {
+        folder.refresh(name)?;
         let mut problem = logfile::Error::Foreign;
         for &length in &HEADS[if whole { HEADS.len() - 1 } else { 0 }..] {
             let Some(start) = if_there(folder.read(name, length))? else { return Ok(None) };
-            match Profile::parts_from_bytes(&start) {
+            match if start.is_empty() {
+                Ok(BTreeSet::new())
+            } else {
+                Profile::parts_from_bytes(&start)
+            } {
                 Ok(parts) => {
                     let size = container::declared_length(&start).unwrap_or(0);
                     return Ok(Some(Log { name: name.into(), parts, size, start }));
@@ -49,29 +57,27 @@ impl Log {
         Err(Setback::Log(name.into(), problem))
     }
 
-    /// The name of the sum that goes with this log, and with no later one.
-    pub fn sum_name(&self) -> String {
-        Log::sum_name_of(&self.parts)
+    /// The name of the sum that goes with this log, and with no later one. Only a large log has one.
+    pub fn sum_name(&self) -> Option<String> {
+        (self.size > SMALL_LOG).then(|| Log::sum_name_of(&self.parts))
     }
 
     pub fn sum_name_of(parts: &BTreeSet<Part>) -> String {
         let ids: Vec<u8> = parts.iter().flat_map(|part| part.id.to_le_bytes()).collect();
         format!("{:016x}{SUM}", xxh3_64(&ids))
     }
-
-    /// The number of nodes that it has parts of.
-    pub fn hosts(&self) -> usize {
-        self.parts.iter().map(|part| &part.host).collect::<BTreeSet<_>>().len()
-    }
 }
 
 /// What a job has in the log folder.
+#[derive(Default)]
 pub(super) struct Gathered {
     pub log: Option<Log>,
     /// The sum of the parts that the log lacks.
     pub waiting: Option<Partial>,
-    /// The bytes of the log's sum, and of the other files that `waiting` was made of.
-    pub sizes: [u64; 2],
+    /// The length of the log's sum, if one was found. It may be empty.
+    pub sum_size: Option<u64>,
+    /// The length of the other files that `waiting` was made of.
+    pub parts_size: u64,
     /// The ids of all parts in those two.
     pub ids: BTreeSet<u64>,
     /// The parts whose data is in them, by their names in the hidden folder.
@@ -101,21 +107,16 @@ impl Place<'_> {
         sign: &dyn Fn() -> dir::Result<()>,
     ) -> Result<Gathered, Setback> {
         let ids = log.iter().flat_map(|log| &log.parts).map(|part| part.id).collect();
-        let mut all = Gathered {
-            log,
-            waiting: None,
-            sizes: [0; 2],
-            ids,
-            spent: Vec::new(),
-            lacks_part: false,
-        };
-        let mut sum = None;
-        if let Some(name) = all.log.as_ref().map(|log| self.inside(&log.sum_name()))
-            && let Some(bytes) = if_there(self.folder.read(&name, usize::MAX))?
-        {
-            let profile = Profile::from_bytes(&bytes).map_err(|it| Setback::Log(name, it))?;
-            all.ids.extend(profile.parts.iter().map(|part| part.id));
-            (sum, all.sizes[0]) = (Some(self.partial(profile)), bytes.len() as u64);
+        let (mut all, mut sum) = (Gathered { log, ids, ..Gathered::default() }, None);
+        if let Some(name) = all.log.as_ref().and_then(Log::sum_name).map(|it| self.inside(&it)) {
+            self.folder.refresh(&name)?;
+            let bytes = if_there(self.folder.read(&name, usize::MAX))?;
+            all.sum_size = bytes.as_ref().map(|bytes| bytes.len() as u64);
+            if let Some(bytes) = bytes.filter(|bytes| !bytes.is_empty()) {
+                let profile = Profile::from_bytes(&bytes).map_err(|it| Setback::Log(name, it))?;
+                all.ids.extend(profile.parts.iter().map(|part| part.id));
+                sum = Some(self.partial(profile));
+            }
         }
         let mut failure = Ok(());
         let take = |(nth, name): (usize, &String)| {
@@ -150,7 +151,7 @@ impl Place<'_> {
             part.profile.parts.insert(Part { id, followed_by: None, ..label });
         }
         all.ids.extend(part.profile.parts.iter().map(|part| part.id));
-        all.sizes[1] += bytes.len() as u64;
+        all.parts_size += bytes.len() as u64;
         Ok(Some(part))
     }
 
@@ -161,7 +162,7 @@ impl Place<'_> {
     /// The log that has `all` in it, and those of the `saves` that nothing has replaced.
     pub fn total(&self, all: Gathered, saves: &[String]) -> Result<Option<Sum>, Setback> {
         let mut summands = Summands::default();
-        if let Some(Log { name, size, mut start, .. }) = all.log {
+        if let Some(Log { name, size, mut start, .. }) = all.log.filter(|log| log.size > 0) {
             if (start.len() as u64) < size {
                 start = self.folder.read(&name, usize::MAX)?;
             }
@@ -174,6 +175,20 @@ impl Place<'_> {
         Ok(summands.sum())
     }
 
+    /// The ids of the parts that have been delivered by now, and may have data from `host`: its own,
+    /// and reductions, which name no host. A save that misses one is only not used.
+    pub fn delivered(&self, host: &str) -> BTreeSet<u64> {
+        let own = if self.has_many_nodes() { stem(host) + NODE } else { ".".into() };
+        // These first, since they may move into the log meanwhile.
+        let waiting = self.folder.list(&self.inside(&own), usize::MAX).unwrap_or_default();
+        let read = |name: &str| Log::read(self.folder, name, false).ok().flatten();
+        let log = self.log_name().ok().flatten().and_then(|name| read(&name));
+        let sum = log.as_ref().and_then(|log| read(&self.inside(&log.sum_name()?)));
+        let may_overlap = |part: &&Part| part.host.is_empty() || part.host == host;
+        let joined = log.iter().chain(&sum).flat_map(|it| &it.parts).filter(may_overlap);
+        joined.map(|part| part.id).chain(waiting.iter().filter_map(|name| id_in(name))).collect()
+    }
+
     /// The job's log with all that waits beside it, for a reader, unless nothing does. It also tells
     /// whether some of that could not be read.
     pub fn view(&self) -> (Option<Sum>, bool) {
@@ -183,13 +198,12 @@ impl Place<'_> {
             };
             let (parts, saves) = (self.parts_among(&names)?, self.saves_if_over(&names));
             let read = |whole| {
-                self.folder.refresh("");
                 let name = self.log_name().ok().flatten();
                 name.map_or(Ok(None), |name| Log::read(self.folder, &name, whole))
             };
             let all = self.gather(read(true)?, &parts, &|| Ok(()))?;
             // The sum is gone once a newer log has it.
-            if all.sizes[0] == 0
+            if all.sum_size.unwrap_or(0) == 0
                 && read(false)?.map(|log| log.parts).as_ref()
                     != all.log.as_ref().map(|it| &it.parts)
             {
@@ -199,14 +213,14 @@ impl Place<'_> {
                 (all.lacks_part, all.waiting.is_some() || !saves.is_empty());
             Ok((if is_news { self.total(all, &saves)? } else { None }, lacks_part))
         };
-        let mut attempts = (0..super::place::ATTEMPTS).map(|_| attempt());
+        let mut attempts = (0..ATTEMPTS).map(|_| attempt());
         let is_final = |it: &_| !matches!(it, Err(Setback::System(error)) if is_gone(*error));
         attempts.find(is_final).and_then(Result::ok).unwrap_or((None, true))
     }
 }
 
 /// The id of the part with this name.
-pub(super) fn id_in(name: &str) -> Option<u64> {
+fn id_in(name: &str) -> Option<u64> {
     u64::from_str_radix(name.rsplit('/').next()?.strip_suffix(PART)?, 16).ok()
 }
 

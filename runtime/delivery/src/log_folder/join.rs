@@ -4,6 +4,9 @@
 //! its holder's draft in it, and is taken by renaming such a folder to `lock`, which the server
 //! refuses while another draft is in there. Renaming the draft over the log lets go of it in the same
 //! step. To break the lock is to remove the draft, so that its holder has nothing left to rename.
+//!
+//! The holder may not trust its cache. It has the server confirm that the log and the sum which it
+//! reads are the current ones, and it learns that one is missing only by making that name itself.
 
 use alloc::collections::BTreeSet;
 use alloc::format;
@@ -26,15 +29,13 @@ const POLL: u64 = 10_000;
 const SILENT_POLLS: [u32; 2] = [50, 500];
 /// A job waits no longer than this many in all, and then leaves its parts to the holder.
 const JOB_POLLS: u32 = 300;
-/// A log of up to this many bytes is rewritten by every join.
-const SMALL_LOG: u64 = 32 << 10;
 
 /// Who joins, and so what is joined and how long that may take.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Joiner {
+pub enum Joiner {
     /// One of a batch script's commands. It may leave a large log as it is, and write the sum.
     Command,
-    /// One of a job's few nodes.
+    /// Any other job's last process on a node.
     Node,
     /// One of many nodes, with no parts but its own.
     OneOfMany,
@@ -55,26 +56,18 @@ impl Place<'_> {
     /// Joins the parts with the names in `own`, and what else waits. It gives nothing if there is no
     /// log, or if the work is left to another who is joining.
     pub fn join(&self, joiner: Joiner, own: &[String]) -> Result<Option<Joined>, Setback> {
-        let (mut may_break, mut joined, mut rounds) = (true, None, 0);
+        let (mut may_break, mut joined) = (true, None);
         for _ in 0..ATTEMPTS {
             let Some(draft) = self.lock(joiner, &mut may_break)? else { break };
             let result = self.join_under(&draft, joiner, own);
             let _ = self.folder.remove(&draft);
             self.folder.prune(&self.inside(LOCK));
             match result {
-                // The lock was broken, or the last holder was still clearing up.
+                // The lock was broken, the last holder was still clearing up, or a cache was behind.
                 Err(Setback::System(error)) if is_gone(error) => continue,
                 other => joined = other?,
             }
-            // Those who found the lock taken have left their parts to this one.
-            rounds += 1;
-            let has_more = || {
-                let names = self.folder.list(&self.hidden, usize::MAX).unwrap_or_default();
-                self.parts_among(&names).is_ok_and(|parts| !parts.is_empty())
-            };
-            if joiner != Joiner::LastOfMany || rounds > 1 || !has_more() {
-                break;
-            }
+            break;
         }
         self.folder.prune(&self.hidden);
         Ok(joined)
@@ -136,50 +129,48 @@ impl Place<'_> {
         own: &[String],
     ) -> Result<Option<Joined>, Setback> {
         let is_narrow = joiner == Joiner::OneOfMany;
-        self.folder.refresh("");
-        // A listing also makes NFS look again at the names in that folder, such as the sum's.
-        let listed = self.folder.list(&self.hidden, if is_narrow { 1 } else { usize::MAX })?;
-        let names = if is_narrow { Vec::new() } else { listed };
-        let ending_in = |ending| names.iter().filter(move |name| name.ends_with(ending));
+        let mut names =
+            if is_narrow { Vec::new() } else { self.folder.list(&self.hidden, usize::MAX)? };
         let mut parts = self.parts_among(&names)?;
         parts.retain(|name| !own.contains(name));
         let parts = [own, &parts].concat();
-        let saves: Vec<String> = ending_in(CLAIMED).cloned().collect();
+        let saves: Vec<String> = ending_in(&names, CLAIMED).cloned().collect();
+        saves.iter().try_for_each(|save| self.folder.refresh(&self.inside(save)))?;
 
         let log = self.log_name()?.map_or(Ok(None), |it| Log::read(self.folder, &it, false))?;
         let mut name = log.as_ref().map(|log| log.name.clone());
-        let mut live_sum = log.as_ref().map(Log::sum_name);
+        let mut live_sum = log.as_ref().and_then(Log::sum_name);
         let has_reduction = log.iter().flat_map(|log| &log.parts).any(|it| it.host.is_empty());
         let sign =
             || self.folder.touch(draft).or_else(|it| if is_gone(it) { Err(it) } else { Ok(()) });
         let mut all = self.gather(log, &parts, &sign)?;
         let (spent, ids) = (core::mem::take(&mut all.spent), core::mem::take(&mut all.ids));
+        let has_news = all.waiting.is_some() || !saves.is_empty();
+        if let Some(sum) = live_sum.as_ref().filter(|_| has_news && all.sum_size.is_none()) {
+            self.make_empty(&self.inside(sum))?;
+            names.push(sum.clone());
+        }
 
         if let Some(sum_name) = live_sum.as_ref().filter(|_| joiner == Joiner::Command)
             && let Some(sum) = all.waiting.as_ref().filter(|_| saves.is_empty() && is_early(&all))
         {
             self.folder.write(draft, 0, &|sink| sum.emit(&[], &[], sink))?;
             self.folder.rename(draft, &self.inside(sum_name))?;
-        } else if (all.waiting.is_some() || !saves.is_empty())
-            && let Some(total) = self.total(all, &saves)?
-        {
+        } else if has_news && let Some(total) = self.total(all, &saves)? {
             name = Some(self.commit(draft, name, &total.profile.job, &|sink| total.emit(sink))?);
             live_sum = live_sum.filter(|old| *old == Log::sum_name_of(&total.profile.parts));
         }
 
         let is_dead = |sum: &&String| name.is_some() && Some(*sum) != live_sum.as_ref();
-        let dead_sums = ending_in(SUM).filter(is_dead);
-        // An earlier release left links to the log, and its drafts were files.
-        let is_stale = |name: &&String| name.starts_with("log") || name.ends_with(DRAFT);
-        for name in spent.iter().chain(&saves).chain(dead_sums).chain(names.iter().filter(is_stale))
-        {
+        let dead_sums = ending_in(&names, SUM).filter(is_dead);
+        for name in spent.iter().chain(&saves).chain(dead_sums).chain(ending_in(&names, DRAFT)) {
             let path = self.inside(name);
             if self.folder.remove(&path).is_err() && name.ends_with(DRAFT) && joiner == Joiner::Tool
             {
                 self.discard_folder(&path);
             }
         }
-        ending_in(NODE).for_each(|node| self.folder.prune(&self.inside(node)));
+        ending_in(&names, NODE).for_each(|node| self.folder.prune(&self.inside(node)));
         Ok(name.map(|name| Joined { name, ids, has_reduction }))
     }
 
@@ -195,21 +186,30 @@ impl Place<'_> {
         if let Some(name) = old {
             return self.folder.rename(draft, &name).map(|()| name);
         }
-        // A log is created without the lock, but not where the file system cannot refuse a rename.
-        match self.fix_name(job)? {
-            (_, true) => Err(Errno::NOENT),
-            (name, false) => match self.folder.rename_to_free(draft, &name) {
-                Err(Errno::EXIST | Errno::NOENT | Errno::STALE) => Err(Errno::NOENT),
-                Err(_) => self.folder.rename(draft, &name).map(|()| name),
-                Ok(()) => Ok(name),
-            },
+        let (name, _) = self.fix_name(job)?;
+        match self.folder.rename_to_free(draft, &name) {
+            Ok(()) => Ok(name),
+            Err(Errno::EXIST | Errno::NOENT | Errno::STALE) => Err(Errno::NOENT),
+            // Where the file system cannot refuse a rename, the next attempt replaces an empty log.
+            Err(_) => self.make_empty(&name).and(Err(Errno::NOENT)),
         }
+    }
+
+    /// Makes an empty file. It fails with `Errno::STALE` if only a cache had said that there is none.
+    fn make_empty(&self, name: &str) -> dir::Result<()> {
+        let made = self.folder.create(name, &|_| Ok(()));
+        made.map_err(|error| if error == Errno::EXIST { Errno::STALE } else { error })
     }
 }
 
 /// Whether it is too soon to rewrite the log. Each join rewrites the sum, so the work for each new
 /// byte is least if the log is rewritten once the sum has reached the root of this product.
 fn is_early(all: &Gathered) -> bool {
-    let ([sum, new], log) = (all.sizes, all.log.as_ref().map_or(0, |log| log.size));
-    log > SMALL_LOG && (sum + new).saturating_pow(2) < log.saturating_mul(2 * new)
+    let (sum, new) = (all.sum_size.unwrap_or(0), all.parts_size);
+    (sum + new).saturating_pow(2)
+        < all.log.as_ref().map_or(0, |log| log.size.saturating_mul(2 * new))
+}
+
+fn ending_in<'a>(names: &'a [String], ending: &'a str) -> impl Iterator<Item = &'a String> {
+    names.iter().filter(move |name| name.ends_with(ending))
 }

@@ -20,16 +20,15 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::panic::UnwindSafe;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
 
 use job::{Destination, Partial};
-use logfile::{NANOS_PER_SECOND, Profile, WallTime};
+use logfile::Profile;
+use sys::deadline;
 use sys::dir::{self, Errno, Reason, shown};
 use sys::kernel::fs::{self, Access};
-use sys::{clock, deadline};
 
-use folder::{Entry, Folder, Mounted};
+use folder::{Mounted, if_there};
+pub use join::Joiner;
 pub use leftovers::{Saves, View, has_data, join_leftovers, key_of_hidden, view};
 use place::Place;
 pub use saves::Occasion;
@@ -41,9 +40,6 @@ const PART: &str = ".part";
 const NODE: &str = ".node";
 const SUM: &str = ".sum";
 const DRAFT: &str = ".draft";
-
-/// When this process saw that its job has a hidden folder, which for a moment spares it asking.
-static HIDDEN_SEEN: AtomicU64 = AtomicU64::new(0);
 
 /// What became of a node's parts.
 #[derive(Debug)]
@@ -117,13 +113,7 @@ fn at_place<T>(
     let visit = || {
         let sharing = &destination.terms.sharing;
         let folder = &Mounted::new(&destination.folder, sharing);
-        let seen = WallTime(HIDDEN_SEEN.swap(0, Relaxed));
-        let place = match clock::wall().since(seen) < NANOS_PER_SECOND {
-            true => {
-                Place { folder, destination, key, hidden: hidden_folder(key), had_hidden: true }
-            }
-            false => Place::find(folder, destination, key)?,
-        };
+        let place = Place::find(folder, destination, key)?;
         // A dated folder that has the job's parts is the one that its processes have agreed on.
         if place.had_hidden || !destination.provisional {
             return Ok(work(&place).map_err(|setback| setback.in_folder(destination)));
@@ -135,9 +125,8 @@ fn at_place<T>(
     deadline::run(visit).map_err(|error| Setback::System(error).in_folder(destination))?
 }
 
-/// Sends this node's parts, which are of one job, to its log. A process of the job joins them only
-/// when that is due; the `iolens` command `joins_now`.
-pub fn deliver(mut parts: Vec<Partial>, joins_now: bool) -> Result<Delivery, Failure> {
+/// Sends this node's parts, which are of one job, to its log.
+pub fn deliver(mut parts: Vec<Partial>, sender: Joiner) -> Result<Delivery, Failure> {
     let is_worth_a_log = parts.iter().any(Partial::is_worth_a_log);
     if !is_worth_a_log {
         parts = parts.into_iter().filter_map(samples_of).collect();
@@ -145,26 +134,24 @@ pub fn deliver(mut parts: Vec<Partial>, joins_now: bool) -> Result<Delivery, Fai
     let is_wanted = is_worth_a_log && parts.iter().any(Partial::is_wanted);
     let Some(first) = parts.first_mut() else { return Ok(Delivery::Dropped) };
     let (destination, key) = (first.destination.clone(), first.profile.job.identity.key);
-    // Only samples, or what one of several nodes has, may belong in a log that other data has made.
-    // Of a batch script, a process has asked the spool.
+    // Samples, or what a kill left of a larger job, may belong in a log that other data has made. A
+    // job's own process has learnt that from the spool.
     let job = &first.profile.job;
-    let may_have_log = match routes::is_script(job) {
-        true => joins_now,
-        false => job.ranks > 1 && destination.nodes != 1,
-    };
-    if !is_wanted && !((may_have_log || !is_worth_a_log) && has_log(&destination, key)) {
+    let is_of_larger_job = job.identity.scheduler.is_some() || job.ranks > 1;
+    let may_have_log = !is_worth_a_log || sender == Joiner::Tool && is_of_larger_job;
+    if !is_wanted && !(may_have_log && has_log(&destination, key)?) {
         return Ok(Delivery::Dropped);
     }
     first.profile.job.mounts.extend(job::mounts());
-    at_place(&destination, key, |place| Ok(Delivery::of(place, place.deliver(&parts, joins_now)?)))
+    at_place(&destination, key, |place| Ok(Delivery::of(place, place.deliver(&parts, sender)?)))
 }
 
 /// Whether the job with `key` has a log by now, or parts that are waiting to become one.
-pub fn has_log(destination: &Destination, key: u64) -> bool {
-    let look = |place: &Place<'_>| {
-        Ok(place.had_hidden || place.log_name()?.is_some_and(|it| place.folder.entry(&it).is_ok()))
-    };
-    at_place(destination, key, look).unwrap_or(false)
+pub fn has_log(destination: &Destination, key: u64) -> Result<bool, Failure> {
+    at_place(destination, key, |place| {
+        let entry = |name: String| if_there(place.folder.entry(&name));
+        Ok(place.had_hidden || place.log_name()?.map_or(Ok(None), entry)?.is_some())
+    })
 }
 
 /// The ids of the job's delivered parts that may have data from `host`.
@@ -185,17 +172,6 @@ pub(crate) fn save(
     })
 }
 
-/// For a save that was left just after its node's last part, which then missed it.
-pub(crate) fn join_late_save(destination: &Destination, key: u64) {
-    let _ = at_place(destination, key, |place| {
-        if place.has_many_nodes() {
-            return Ok(None);
-        }
-        place.claim(&place.folder.list(&place.hidden, usize::MAX)?);
-        place.join(join::Joiner::Node, &[])
-    });
-}
-
 /// What a job's log gets of a part that is not worth one: its samples, if it has any.
 fn samples_of(part: Partial) -> Option<Partial> {
     let Profile { job, parts, gpus, nodes, rpcs, phases, .. } = part.profile;
@@ -205,8 +181,7 @@ fn samples_of(part: Partial) -> Option<Partial> {
 }
 
 /// What is bound to keep a log from being written, as far as that shows without making anything.
-/// Nothing is, if the job with `key` has parts there already.
-pub fn foresee(destination: &Destination, key: Option<u64>) -> Option<Failure> {
+pub fn foresee(destination: &Destination) -> Option<Failure> {
     let path = &destination.folder[..];
     let check = |folder: &[u8]| {
         let stat = fs::statfs(folder)?;
@@ -215,11 +190,6 @@ pub fn foresee(destination: &Destination, key: Option<u64>) -> Option<Failure> {
         if stat.f_blocks > 0 && free == 0 { Err(Errno::NOSPC) } else { Ok(()) }
     };
     let verdict = deadline::run(|| {
-        let folder = Mounted::new(path, &destination.terms.sharing);
-        if let Some(Ok(Entry::Folder { .. })) = key.map(|key| folder.entry(&hidden_folder(key))) {
-            HIDDEN_SEEN.store(clock::wall().0, Relaxed);
-            return Ok(());
-        }
         // A missing folder would be made in the nearest one that is there.
         let is_end = |&end: &usize| path.get(end).is_none_or(|&byte| byte == b'/');
         let ends = (1..=path.len()).rev().filter(is_end).chain([1]);

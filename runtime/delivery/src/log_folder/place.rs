@@ -67,7 +67,7 @@ impl<'a> Place<'a> {
             let is_there = self.had_hidden && attempt == 0;
             let made = if is_there { Ok(()) } else { make_own(self.folder, &self.hidden) };
             match made.and_then(|()| work()) {
-                Err(error) if is_gone(error) => self.folder.refresh(""),
+                Err(error) if is_gone(error) => _ = self.folder.refresh(&self.hidden),
                 other => return other,
             }
         }
@@ -171,11 +171,13 @@ impl<'a> Place<'a> {
     }
 
     fn linked_name(&self, link: &str) -> Result<Option<String>> {
-        self.folder.refresh(link.split('/').next().unwrap_or_default());
-        let target = if_there(self.folder.read_link(link)).or_else(|_| {
-            let text = if_there(self.folder.read(&format!("{link}/log"), 4096))?;
-            Ok::<_, Errno>(text.map(|text| String::from_utf8_lossy(&text).into()))
-        })?;
+        let again = || self.folder.refresh(link).and_then(|()| self.folder.read_link(link));
+        let first = self.folder.read_link(link);
+        let target =
+            if_there(if first == Err(Errno::NOENT) { again() } else { first }).or_else(|_| {
+                let text = if_there(self.folder.read(&format!("{link}/log"), 4096))?;
+                Ok::<_, Errno>(text.map(|text| String::from_utf8_lossy(&text).into()))
+            })?;
         Ok(target.filter(|name| !name.contains('/')))
     }
 

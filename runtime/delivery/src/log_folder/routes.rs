@@ -1,11 +1,12 @@
 //! Which route a node's data takes to the log, and when a job joins its own parts.
 
+use alloc::collections::BTreeSet;
 use alloc::string::String;
 use alloc::vec::Vec;
 
 use job::{FEW_NODES, Partial};
 use logfile::Job;
-use sys::dir::Result;
+use sys::dir;
 
 use super::Setback;
 use super::folder::Entry;
@@ -14,25 +15,16 @@ use super::join::Joiner;
 use super::place::Place;
 
 /// Of a batch script's commands, one in so many joins the parts of those before it.
-pub(super) const COMMANDS_PER_JOIN: u64 = 48;
+pub(super) const COMMANDS_PER_JOIN: u64 = 64;
 /// So does one with more records than this, which would otherwise be a small command's burden.
 const MANY_RECORDS: usize = 2000;
 
-/// Whether the job is a batch script, whose commands deliver one by one.
-pub(super) fn is_script(job: &Job) -> bool {
-    let has_no_step = job.identity.scheduler.as_ref().is_some_and(|it| it.step.is_none());
-    has_no_step && job.ranks <= 1 && !job.uses_mpi()
-}
-
 impl Place<'_> {
     /// Delivers a node's stamped `parts`. It returns the log's name if they are in the log, and none
-    /// if they wait beside it. With `joins_now`, that is only so among many nodes.
-    pub fn deliver(
-        &self,
-        parts: &[Partial],
-        joins_now: bool,
-    ) -> core::result::Result<Option<String>, Setback> {
+    /// if they wait beside it.
+    pub fn deliver(&self, parts: &[Partial], sender: Joiner) -> Result<Option<String>, Setback> {
         let Some(job) = parts.first().map(|part| &part.profile.job) else { return Ok(None) };
+        let joins_now = sender == Joiner::Tool;
         let labels = || parts.iter().flat_map(|part| &part.profile.parts);
         if let [part] = parts
             && !self.had_hidden
@@ -48,7 +40,7 @@ impl Place<'_> {
             let ids = labels().map(|label| label.id).chain(offers);
             ids.for_each(|id| _ = self.folder.remove(&self.draft(id)));
         }
-        let names = parts.iter().map(|part| self.leave(part)).collect::<Result<Vec<_>>>()?;
+        let names = parts.iter().map(|part| self.leave(part)).collect::<dir::Result<Vec<_>>>()?;
         if self.had_hidden && (joins_now || parts.iter().any(|part| part.owed)) {
             labels().for_each(|label| self.discard_saves(&label.host));
         }
@@ -62,14 +54,11 @@ impl Place<'_> {
         } else if self.destination.nodes == 0 && job.ranks as usize > FEW_NODES && self.shows_many()
         {
             if has_rank_0() { self.join(Joiner::OneOfMany, &names)? } else { None }
-        } else if joins_now {
-            self.join(Joiner::Tool, &names)?
-        } else if !is_script(job) {
-            self.join(Joiner::Node, &names)?
-        } else if labels().any(|label| (label.id / 2).is_multiple_of(COMMANDS_PER_JOIN))
+        } else if sender != Joiner::Command
+            || labels().any(|label| (label.id / 2).is_multiple_of(COMMANDS_PER_JOIN))
             || parts.iter().any(|part| part.profile.records.len() > MANY_RECORDS)
         {
-            self.join(Joiner::Command, &names)?
+            self.join(sender, &names)?
         } else {
             None
         };
@@ -77,7 +66,7 @@ impl Place<'_> {
     }
 
     /// Makes a part the log, unless there is one.
-    fn create(&self, Partial { profile, .. }: &Partial) -> Result<Option<String>> {
+    fn create(&self, Partial { profile, .. }: &Partial) -> dir::Result<Option<String>> {
         let (name, is_there) = self.fix_name(&profile.job)?;
         let Some(label) = profile.parts.first().filter(|_| !is_there) else { return Ok(None) };
         let (draft, mut settled) = (self.draft(label.id), None);
@@ -97,7 +86,7 @@ impl Place<'_> {
         &self,
         names: &[String],
         has_rank_0: bool,
-    ) -> core::result::Result<Option<String>, Setback> {
+    ) -> Result<Option<String>, Setback> {
         let mut joined = if has_rank_0 { self.join(Joiner::OneOfMany, names)? } else { None };
         let nodes = self.destination.nodes.into();
         if joined.as_ref().is_some_and(|joined| joined.has_reduction) {
@@ -114,8 +103,9 @@ impl Place<'_> {
     /// Whether a job whose launcher does not say has turned out to have many nodes.
     fn shows_many(&self) -> bool {
         let log = || Log::read(self.folder, &self.log_name().ok()??, false).ok()?;
+        let hosts = |log: &Log| log.parts.iter().map(|it| &it.host).collect::<BTreeSet<_>>().len();
         self.folder.list(&self.hidden, 3 * FEW_NODES).is_ok_and(|it| it.len() >= 3 * FEW_NODES)
-            || log().is_some_and(|log| log.hosts() > FEW_NODES)
+            || log().is_some_and(|log| hosts(&log) > FEW_NODES)
     }
 
     /// Makes the `draft` of the reduction `id` the log, or a part of it. It returns the log's name
@@ -125,7 +115,7 @@ impl Place<'_> {
         draft: &str,
         id: u64,
         job: &Job,
-    ) -> core::result::Result<Option<String>, Setback> {
+    ) -> Result<Option<String>, Setback> {
         let (name, is_there) = self.fix_name(job)?;
         let mut name = Some(name);
         if is_there || self.folder.rename_to_free(draft, name.as_deref().unwrap_or("")).is_err() {

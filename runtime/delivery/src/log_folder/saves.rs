@@ -15,10 +15,9 @@ use logfile::container::{self, Block, Tag};
 use logfile::{NANOS_PER_SECOND, Part, Profile, WallTime};
 use sys::{clock, dir};
 
+use super::DRAFT;
 use super::folder::Entry;
-use super::gather::{Log, id_in};
 use super::place::{Place, stem};
-use super::{DRAFT, NODE};
 
 /// The section that makes a part a save.
 const SAVE: Tag = *b"SAVE";
@@ -61,20 +60,6 @@ pub(super) fn is_save(name: &str) -> bool {
 }
 
 impl Place<'_> {
-    /// The ids of the parts that have been delivered by now, and may have data from `host`: its own,
-    /// and reductions, which name no host. A save that misses one is only not used.
-    pub fn delivered(&self, host: &str) -> BTreeSet<u64> {
-        let own = if self.has_many_nodes() { stem(host) + NODE } else { ".".into() };
-        // These first, since they may move into the log meanwhile.
-        let waiting = self.folder.list(&self.inside(&own), usize::MAX).unwrap_or_default();
-        let read = |name: &str| Log::read(self.folder, name, false).ok().flatten();
-        let log = self.log_name().ok().flatten().and_then(|name| read(&name));
-        let sum = log.as_ref().and_then(|log| read(&self.inside(&log.sum_name())));
-        let may_overlap = |part: &&Part| part.host.is_empty() || part.host == host;
-        let joined = log.iter().chain(&sum).flat_map(|it| &it.parts).filter(may_overlap);
-        joined.map(|part| part.id).chain(waiting.iter().filter_map(|name| id_in(name))).collect()
-    }
-
     /// Leaves a stamped partial profile as its node's save. It has nothing of the parts with the ids in `apart`.
     pub fn save(
         &self,

@@ -1,5 +1,5 @@
-//! The protocol in a simulated log folder. A seed decides whose step comes next, whose listings are
-//! out of date, who is delayed, and who is killed or given up, at any step.
+//! The protocol in a simulated log folder. A seed decides whose step comes next, whose listings and
+//! names are out of date, who is delayed, and who is killed or given up, at any step.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -36,7 +36,8 @@ struct World {
     entries: BTreeMap<String, (u64, Kind)>,
     made: u64,
     listings: BTreeMap<(usize, String), Vec<String>>,
-    absent: BTreeSet<(usize, String)>,
+    /// What each client last found under a name.
+    cached: BTreeMap<(usize, String), Option<(u64, Kind)>>,
     has_no_links: bool,
     /// One step in so many ends in a kill, if any does.
     steps_per_kill: u64,
@@ -54,6 +55,7 @@ struct World {
     kills: u64,
     sums: u64,
     broken_locks: u64,
+    stale_files: u64,
 }
 
 impl World {
@@ -81,7 +83,7 @@ impl World {
 
     fn add(&mut self, name: &str, kind: Kind) -> Result<u64> {
         self.check_parent(name)?;
-        self.absent.retain(|(actor, it)| (*actor, &it[..]) != (self.turn, name));
+        self.forget(name);
         if self.entries.contains_key(name) {
             return Err(Errno::EXIST);
         }
@@ -95,16 +97,24 @@ impl World {
         if is_there { Ok(()) } else { Err(Errno::NOENT) }
     }
 
-    /// A client remembers that a name was not there.
+    /// A client mostly remembers what it found: nothing, or a file that has been replaced since.
     fn look_up(&mut self, name: &str) -> Result<(u64, Kind)> {
-        let asked = (self.turn, String::from(name));
-        let found = self.entries.get(name).filter(|_| !self.absent.contains(&asked)).cloned();
-        found.ok_or(Errno::NOENT).inspect_err(|_| _ = self.absent.insert(asked))
+        let (asked, current) = ((self.turn, String::from(name)), self.entries.get(name).cloned());
+        let has_expired = self.is_calm || self.below(8) == 0;
+        let found = match (self.cached.get(&asked).filter(|_| !has_expired), &current) {
+            (Some(None), _) => None,
+            (Some(Some(old @ (number, Kind::File(_)))), Some(new)) if *number != new.0 => {
+                self.stale_files += 1;
+                Some(old.clone())
+            }
+            _ => current,
+        };
+        self.cached.insert(asked, found.clone());
+        found.ok_or(Errno::NOENT)
     }
 
-    fn forget_absences(&mut self, folder: &str) {
-        let is_inside = |name: &str| name.rsplit_once('/').map_or("", |(it, _)| it) == folder;
-        self.absent.retain(|(actor, name)| *actor != self.turn || !is_inside(name));
+    fn forget(&mut self, name: &str) {
+        self.cached.remove(&(self.turn, name.into()));
     }
 
     fn rename(&mut self, name: &str, new_name: &str) -> Result<()> {
@@ -119,7 +129,7 @@ impl World {
             let entry = self.entries.remove(&format!("{name}{rest}")).unwrap();
             self.entries.insert(format!("{new_name}{rest}"), entry);
         }
-        self.absent.remove(&(self.turn, new_name.into()));
+        self.forget(new_name);
         Ok(())
     }
 }
@@ -211,7 +221,6 @@ impl Folder for Actor<'_> {
     fn list(&self, name: &str, limit: usize) -> Result<Vec<String>> {
         self.step(|world| {
             world.entries.get(name).ok_or(Errno::NOENT)?;
-            world.forget_absences(name);
             let (mut names, asked) = (world.inside(name), (self.number, String::from(name)));
             let earlier = world.listings.insert(asked, names.clone());
             match if world.is_calm { 2 } else { world.below(4) } {
@@ -240,8 +249,17 @@ impl Folder for Actor<'_> {
         })
     }
 
-    fn refresh(&self, name: &str) {
-        self.step(|world| world.forget_absences(name));
+    /// Half of the attempts to drop a cached name have no effect.
+    fn refresh(&self, name: &str) -> Result<()> {
+        self.step(|world| {
+            if world.below(2) == 0 {
+                world.forget(name);
+            }
+            match world.look_up(name) {
+                Ok((number, _)) if world.entries[name].0 != number => Err(Errno::STALE),
+                _ => Ok(()),
+            }
+        })
     }
 
     fn make_folder(&self, name: &str) -> Result<()> {
@@ -354,7 +372,8 @@ impl Job {
     /// What a node's last process does. It returns the nodes that may then empty their spools.
     fn end(self, place: &Place<'_>, node: usize) -> Vec<usize> {
         if self != Job::Reduction {
-            return place.deliver(&[self.part(node)], false).map_or(vec![], |_| vec![node]);
+            let sender = if self == Job::Script { Joiner::Command } else { Joiner::Node };
+            return place.deliver(&[self.part(node)], sender).map_or(vec![], |_| vec![node]);
         } else if node > 0 {
             return vec![];
         }
@@ -381,6 +400,7 @@ impl Simulation {
     fn logs(&self) -> Vec<Profile> {
         let world = self.world();
         let logs = world.entries.iter().filter(|(name, _)| name.ends_with(".iolens"));
+        let logs = logs.filter(|(_, (_, kind))| *kind != Kind::File(Vec::new()));
         let read = |(_, (_, kind)): (_, &(_, Kind))| match kind {
             Kind::File(bytes) => Profile::from_bytes(bytes).unwrap(),
             _ => unreachable!(),
@@ -399,7 +419,10 @@ impl Simulation {
         let outcome = catch_unwind(AssertUnwindSafe(|| match number / NODES {
             0 => {
                 let delay = self.world().below(if job == Job::Script { 200 } else { 30 });
-                drop(actor.wait(delay * node as u64));
+                // An earlier process on the node has filled its cache.
+                drop(actor.wait(delay * node as u64 / 2));
+                place().view();
+                drop(actor.wait(delay * node as u64 / 2));
                 let delivered = job.end(&place(), node);
                 let World { acknowledged, recovered, .. } = &mut *self.world();
                 acknowledged.extend(delivered.iter().filter(|node| !recovered.contains(node)));
@@ -408,7 +431,7 @@ impl Simulation {
                 while !is_over(&actor.wait(20)) {}
                 let is_left = !self.world().acknowledged.contains(&node);
                 self.world().recovered.insert(node);
-                if is_left && place().deliver(&[job.part(node)], true).is_ok() {
+                if is_left && place().deliver(&[job.part(node)], Joiner::Tool).is_ok() {
                     self.world().acknowledged.insert(node);
                 }
             }
@@ -433,13 +456,10 @@ impl Simulation {
         let (actor, destination) =
             (Actor { simulation: self, number: 99, is_mortal: false }, job.destination());
         (self.world().is_calm, self.world().turn) = (true, 99);
-        let place = || {
-            self.world().absent.clear();
-            Place::find(&actor, &destination, KEY).unwrap()
-        };
+        let place = || Place::find(&actor, &destination, KEY).unwrap();
         let acknowledged = self.world().acknowledged.clone();
         for node in (0..NODES).filter(|node| !acknowledged.contains(node)) {
-            place().deliver(&[job.part(node)], true).unwrap();
+            place().deliver(&[job.part(node)], Joiner::Tool).unwrap();
         }
         let seen = place().view().0.map(|total| total.profile).or_else(|| self.logs().pop());
         assert_eq!(seen.as_ref().map(writes), Some(0x11111), "a reader's total");
@@ -454,9 +474,10 @@ impl Simulation {
     }
 }
 
-/// Runs `job` under so many seeds, and returns how many kills, sums and broken locks there were.
-fn simulate(job: Job, seeds: u64) -> [u64; 3] {
-    let mut seen = [0; 3];
+/// Runs `job` under so many seeds, and returns how many kills, sums, broken locks and look-ups of a
+/// replaced file there were.
+fn simulate(job: Job, seeds: u64) -> [u64; 4] {
+    let mut seen = [0; 4];
     for seed in 0..seeds {
         let simulation = Simulation::default();
         *simulation.world() = World {
@@ -475,7 +496,8 @@ fn simulate(job: Job, seeds: u64) -> [u64; 3] {
         };
         assert!(catch_unwind(AssertUnwindSafe(run)).is_ok(), "{job:?} fails with seed {seed}");
         let world = simulation.world();
-        seen = [seen[0] + world.kills, seen[1] + world.sums, seen[2] + world.broken_locks];
+        let counts = [world.kills, world.sums, world.broken_locks, world.stale_files];
+        seen = core::array::from_fn(|at| seen[at] + counts[at]);
     }
     seen
 }
@@ -489,7 +511,8 @@ fn a_batch_scripts_commands_are_each_counted_once() {
 #[test]
 fn nodes_are_each_counted_once() {
     for job in [Job::FewNodes, Job::ManyNodes] {
-        assert!(simulate(job, 150)[0] > 100);
+        let [kills, _, _, stale_files] = simulate(job, 150);
+        assert!(kills > 100 && stale_files > 0);
     }
 }
 

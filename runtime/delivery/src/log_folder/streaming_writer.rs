@@ -64,7 +64,8 @@ impl<'a> StreamingWriter<'a> {
                 0 => place.folder.create(&draft, &|sink| sink(&bytes))?,
                 _ => place.folder.write(&draft, offset, &|sink| sink(&bytes))?,
             }
-            if is_last && offset > 0 {
+            // This also syncs it, which a short job on one node is spared.
+            if is_last && (offset > 0 || job.ranks > 1 && destination.nodes != 1) {
                 place.folder.write(&draft, 0, &|sink| sink(&header))?;
             }
             let name = if is_last { place.deliver_reduction(&draft, *id, job)? } else { None };

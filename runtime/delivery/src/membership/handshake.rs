@@ -2,6 +2,7 @@
 //!
 //! It is "yes" only if every rank has answered, and so is waiting for it. A rank waits with no
 //! deadline only for that outcome, from a parent that has made the offer and has deadlines itself.
+//! A rank that stops waiting has each word discarded that may still come, since the job must never see one.
 
 use logfile::{NANOS_PER_SECOND, Nanos};
 use sys::clock::since_boot;
@@ -30,6 +31,8 @@ pub trait Line {
     fn tell(&self, to: u32, word: Word);
     /// The next word, if one has come.
     fn hear(&self, from: u32) -> Option<Word>;
+    /// Sees to it that the next word, should one come, is taken and thrown away.
+    fn discard(&self, from: u32);
     /// The time.
     fn now(&self) -> Nanos {
         since_boot()
@@ -50,24 +53,33 @@ fn listen(hear: impl Fn() -> Option<Word>, gives_up: impl Fn() -> bool) -> Optio
     None
 }
 
-/// Takes part as `rank`. Any but a rank 0 that `offers` waits for the offer until it `gives_up`.
+/// Takes part as `rank`. Any but a rank 0 that `offers` waits for the offer until it `gives_up`, and
+/// then says whether one `may_be_offered` yet.
 pub fn hold(
     line: &impl Line,
     rank: u32,
     ranks: u32,
     offers: bool,
     gives_up: impl Fn() -> bool,
+    may_be_offered: impl Fn() -> bool,
 ) -> bool {
     let place = Place { rank, ranks };
     let parent = place.parent();
     if !offers && listen(|| line.hear(parent?), gives_up) != Some(Word::Offer) {
+        if let Some(parent) = parent.filter(|_| may_be_offered()) {
+            // The offer, and the outcome.
+            (0..2).for_each(|_| line.discard(parent));
+        }
         return false;
     }
     place.children().rev().for_each(|child| line.tell(child, Word::Offer));
     let levels = place.children().count().div_ceil(7) as u64;
     let until = line.now() + levels * ANSWERING;
-    let is_ready =
-        |&child: &u32| listen(|| line.hear(child), || line.now() > until) == Some(Word::Yes);
+    let is_ready = |&child: &u32| {
+        let answer = listen(|| line.hear(child), || line.now() > until);
+        answer.is_none().then(|| line.discard(child));
+        answer == Some(Word::Yes)
+    };
     // Every answer is taken, so that none is left for the job to find.
     let all = place.children().filter(|child| !is_ready(child)).count() == 0;
     let mut outcome = if all { Word::Yes } else { Word::No };
@@ -87,7 +99,8 @@ mod tests {
 
     use super::*;
 
-    type Mail = Mutex<BTreeMap<(u32, u32), VecDeque<Word>>>;
+    /// The words on their way from one rank to another, and how many of them are to be discarded.
+    type Mail = Mutex<BTreeMap<(u32, u32), (VecDeque<Word>, usize)>>;
 
     /// One rank's end. Its clock runs `haste` times too fast.
     struct End<'a> {
@@ -98,11 +111,15 @@ mod tests {
 
     impl Line for End<'_> {
         fn tell(&self, to: u32, word: Word) {
-            self.mail.lock().unwrap().entry((self.rank, to)).or_default().push_back(word);
+            self.mail.lock().unwrap().entry((self.rank, to)).or_default().0.push_back(word);
         }
 
         fn hear(&self, from: u32) -> Option<Word> {
-            self.mail.lock().unwrap().get_mut(&(from, self.rank))?.pop_front()
+            self.mail.lock().unwrap().get_mut(&(from, self.rank))?.0.pop_front()
+        }
+
+        fn discard(&self, from: u32) {
+            self.mail.lock().unwrap().entry((from, self.rank)).or_default().1 += 1;
         }
 
         fn now(&self) -> Nanos {
@@ -118,13 +135,14 @@ mod tests {
                 scope.spawn(move || {
                     let end = End { mail, rank, haste };
                     let until = end.now() + ANSWERING;
-                    hold(&end, rank, 20, rank == 0, || end.now() > until)
+                    hold(&end, rank, 20, rank == 0, || end.now() > until, || true)
                 })
             };
             let threads: Vec<_> = (0..20).filter(|&rank| Some(rank) != absent).map(start).collect();
             threads.into_iter().map(|thread| thread.join().unwrap()).collect()
         });
-        (verdicts, mail.lock().unwrap().values().map(VecDeque::len).sum())
+        let left = |(words, discarded): &(VecDeque<_>, _)| words.len().saturating_sub(*discarded);
+        (verdicts, mail.lock().unwrap().values().map(left).sum())
     }
 
     #[test]
@@ -140,9 +158,10 @@ mod tests {
     }
 
     #[test]
-    fn ranks_agree_whichever_of_them_run_out_of_time() {
+    fn ranks_agree_and_leave_no_message_whichever_of_them_run_out_of_time() {
         for haste in (1..40).map(|step| step * 100) {
-            let (verdicts, _) = verdicts(None, haste);
+            let (verdicts, left) = verdicts(None, haste);
+            assert_eq!(left, 0);
             assert!(verdicts.iter().all(|&one| one == verdicts[0]));
         }
     }

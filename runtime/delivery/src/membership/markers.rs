@@ -14,7 +14,7 @@ use sys::clock;
 use sys::dir::{Errno, Result};
 
 /// Rank 0 makes no offer to a node that will stop listening sooner than this.
-const MARGIN: Nanos = 3 * NANOS_PER_SECOND / 2;
+pub(super) const MARGIN: Nanos = 3 * NANOS_PER_SECOND / 2;
 /// The longest pause between two looks, in microseconds.
 const LONGEST_NAP: u64 = 100_000;
 /// The types of ext4, XFS, Btrfs, ZFS, tmpfs and overlayfs.

@@ -13,6 +13,7 @@ mod handshake;
 mod markers;
 
 use alloc::format;
+use core::cell::Cell;
 use core::sync::atomic::Ordering::SeqCst;
 
 use job::{JobRank, RankCounts};
@@ -101,17 +102,21 @@ impl Check {
                 .err()
                 .unwrap_or(verdict)
         };
-        // No offer can come without the marker. Rank 0 needs none of its own node, but so learns of
-        // a folder that no node can write in, and the job goes on at once.
+        // No offer can come without the marker, and rank 0 leaves one only to learn of that. A job goes
+        // on at once if the server refuses all nodes alike. Otherwise all wait, or those that went
+        // ahead would seem to lose that time in their first collective I/O.
         let mark = || {
             let (node, lasts) = (self.node(), until.saturating_sub(since_boot()));
             let left = deadline::run(|| markers.leave(node, lasts));
-            if left.is_err_and(|error| error != Errno::TIMEDOUT) {
+            if let Err(Errno::NOSPC | Errno::DQUOT | Errno::NOTSUP | Errno::NOSYS | Errno::PERM) =
+                left
+            {
                 decide(REFUSED);
             }
             left.is_ok().then_some(node.lowest)
         };
-        let marked = (is_last && !is_local).then(mark).flatten();
+        let marked = Cell::new((is_last && !is_local).then(mark).flatten());
+        let withdraw = || marked.take().map(|lowest| deadline::run(|| markers.withdraw(lowest)));
         let is_short = || present() != ranks && since_boot() > opened + LOCAL_PATIENCE;
         let is_offering = || {
             while is_local && present() < ranks && !is_short() {
@@ -124,14 +129,15 @@ impl Check {
         // Beside rank 0, the shared word says whether an offer is on its way after all.
         let gives_up = || {
             let now = since_boot();
+            // Rank 0 has stopped looking, so a slow folder can use the time that is left.
+            (now + markers::MARGIN > until).then(withdraw);
             (now > until || is_local && is_short() || self.has_given_up())
                 && (decide(REFUSED) == REFUSED || now > until + 4 * PATIENCE)
         };
         let is_offered = rank == 0 && is_offering();
-        let all = handshake::hold(line, rank, ranks, is_offered, gives_up);
-        if let Some(lowest) = marked {
-            let _ = deadline::run(|| markers.withdraw(lowest));
-        }
+        let may_be_offered = || !is_local || !self.has_given_up();
+        let all = handshake::hold(line, rank, ranks, is_offered, gives_up, may_be_offered);
+        withdraw();
         all
     }
 

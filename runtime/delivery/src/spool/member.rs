@@ -25,8 +25,9 @@ use super::{Label, Spool, Staging};
 pub(super) const STATE: &str = "state";
 const STATE_SIZE: usize = 4096;
 const _: () = assert!(size_of::<JobState>() <= STATE_SIZE);
-/// How often a process tries to join a job that another is closing just then.
-const ATTEMPTS: u32 = 200;
+/// How often a process tries to join a job that another is closing just then. That takes 5 s in all,
+/// since on a crowded node the other may have lost its core, and one that cannot join is lost to a kill.
+const ATTEMPTS: u32 = 700;
 /// The longest that a program is given to load, in seconds.
 const LOADING: u64 = 60;
 
@@ -36,7 +37,7 @@ pub(super) struct StateCopy {
     pub run: u64,
     pub closing_id: u64,
     pub lost: u64,
-    reduced: u32,
+    pub reduced: u32,
     saved: u32,
     pub secrets: Secrets,
     /// The processes whose next image has not joined.
@@ -88,12 +89,12 @@ impl StateCopy {
     }
 }
 
-/// Notes in the `job`'s folder that its data is being saved, and returns its state. `Errno::NOENT`
-/// means that it was closed too soon to learn of that.
-pub(super) fn mark_saved(user: &Dir, key: u64, job: &Dir) -> Result<File> {
+/// Notes in the `job`'s folder that its data is being saved. `Errno::NOENT` means that it was
+/// closed too soon to learn of that.
+pub(super) fn mark_saved(user: &Dir, key: u64, job: &Dir) -> Result<()> {
     let (state, mark) = (job.file(STATE, OFlags::RDWR)?, StateCopy::at(job).reduced + 1);
     io::pwrite(&state, &mark.to_ne_bytes(), core::mem::offset_of!(JobState, saved) as u64)?;
-    check_current(user, key, &state).map(|()| state).map_err(|_| Errno::NOENT)
+    check_current(user, key, &state).map_err(|_| Errno::NOENT)
 }
 
 /// A process's hold on its job.

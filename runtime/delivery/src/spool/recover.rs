@@ -9,7 +9,7 @@ use sys::dir::{Dir, Errno, Locked};
 
 use super::member::{self, StateCopy};
 use super::{Label, Member, Spool, Staging};
-use crate::log_folder::{self, Delivery, Failure};
+use crate::log_folder::{self, Delivery, Failure, Joiner};
 
 /// Which jobs to recover.
 #[derive(Clone, Copy, Debug, Default)]
@@ -137,7 +137,7 @@ fn deliver(spool: &Spool, stagings: Vec<Staging>, ended: Option<WallTime>) -> Ve
     for partial in partials.iter_mut().filter(|partial| !partial.profile.losses.killed.is_empty()) {
         ended.inspect(|&ended| partial.profile.prolong(ended));
     }
-    match log_folder::deliver(partials, true) {
+    match log_folder::deliver(partials, Joiner::Tool) {
         Ok(delivery) => {
             opened.into_iter().for_each(|staging| staging.remove(spool));
             match delivery {

@@ -41,20 +41,16 @@ pub fn save(
             return Err(Errno::NOENT);
         }
         partial.profile.job.mounts.extend(job::mounts());
-        let state = member::mark_saved(&user, key, &job)?;
-        Ok((partial, apart, user, state))
+        member::mark_saved(&user, key, &job)?;
+        Ok((partial, apart))
     });
-    let (partial, apart, user, state) = match taken {
+    let (partial, apart) = match taken {
         Ok(taken) => taken,
         // There is nothing to save, or the job has ended meanwhile.
         Err(Errno::NOENT) => return Ok(None),
         Err(error) => return Err(Failure::Spool(spool.path(), error)),
     };
     let destination = log_folder::save(&partial, &apart, occasion)?;
-    // The job's last part may have come and gone, and would then have missed this file.
-    if member::check_current(&user, key, &state).is_err() {
-        log_folder::join_late_save(&destination, key);
-    }
     Ok(Some((partial.profile.job, destination)))
 }
 

@@ -214,6 +214,10 @@ impl Staging {
                     partial.add_to_processes([(counter, unseen)].into_iter().collect());
                 }
                 partial.owed |= state_copy.has_save();
+                // What follows a reduction belongs in its log, whatever the settings make of it alone.
+                if state_copy.reduced > 0 {
+                    partial.destination.terms.waive();
+                }
                 self.label.stamp(partial)
             })),
         }

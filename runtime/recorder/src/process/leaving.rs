@@ -5,10 +5,10 @@ use alloc::format;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 
-use delivery::log_folder::{self, Delivery, Failure};
+use delivery::log_folder::{self, Delivery, Failure, Joiner};
 use delivery::spool::{self, Label, Member, Own, Partial, Scope, Staging};
 use job::settings::Settings;
-use logfile::{Counter, Gap};
+use logfile::{Counter, Gap, Job};
 use segment::arena::Slab;
 use segment::decode::{Reader, decode};
 use segment::layout::{flag, state};
@@ -275,8 +275,12 @@ fn send(
     keeper: Option<&Member>,
     partial: Result<Option<Partial>, Failure>,
 ) -> Result<(), Failure> {
-    let sent =
-        partial.and_then(|partial| log_folder::deliver(partial.into_iter().collect(), false));
+    let sent = partial.and_then(|partial| {
+        let is_serial = |job: &Job| job.ranks <= 1 && !job.uses_mpi();
+        let is_command = context.is_script() && partial.iter().all(|it| is_serial(&it.profile.job));
+        let sender = if is_command { Joiner::Command } else { Joiner::Node };
+        log_folder::deliver(partial.into_iter().collect(), sender)
+    });
     announce(context, keeper, sent).map(drop)
 }
 

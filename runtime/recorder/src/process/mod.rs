@@ -37,7 +37,7 @@ pub use guest::{is_guest, vfork_parent, vforking};
 pub use handover::{Ending, Handover, begin_membership_check};
 pub(crate) use late::note_late_call;
 pub use means::Means;
-pub use notice::{before_stderr_closes, report_panic};
+pub use notice::{before_stderr_closes, exit_begins, report_panic};
 use root::root;
 pub(crate) use root::{SHARES, keep_other};
 pub use root::{forked, is_current, running, share_all};

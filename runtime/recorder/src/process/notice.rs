@@ -1,8 +1,8 @@
 //! The library's few words on standard error. A job on a node gets one line about its troubles.
 
 use alloc::format;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use delivery::log_folder::{self, Failure};
 use delivery::spool::{JobState, Member, Spool};
@@ -10,6 +10,7 @@ use job::{Destination, Partial};
 use once_cell::race::OnceRef;
 use segment::decode::{Reader, decode_counts};
 use sys::dir::{Errno, Reason, shown};
+use sys::kernel::fd::AsRawFd;
 use sys::kernel::fs;
 use sys::kernel::io::{self, IoSlice};
 use sys::{deadline, isolated};
@@ -19,6 +20,11 @@ use super::{Context, context, running};
 
 /// Set once this process has told of a trouble.
 static SAID: AtomicBool = AtomicBool::new(false);
+
+/// Set once the program's exit handlers are running.
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+/// The descriptor of standard error, or of the copy that was made when an exit handler closed it.
+static STDERR: AtomicI32 = AtomicI32::new(2);
 
 /// The job's state, also while the process is leaving it.
 static FIRST_JOB: OnceRef<'static, JobState> = OnceRef::new();
@@ -46,10 +52,21 @@ pub fn report_panic(info: &core::panic::PanicInfo<'_>) {
     }
 }
 
-/// Many programs close standard error just before they exit. If the log is bound to fail, or to
-/// stay private, this is the last chance to say so.
+/// To be called before the program's exit handlers run.
+pub fn exit_begins() {
+    IS_EXITING.store(true, Relaxed);
+}
+
+/// Many programs close standard error in an exit handler, and a copy then serves until they end. At any
+/// other time a copy would keep a reader waiting, so this is the last chance to say that the log is
+/// bound to fail, or to stay private.
 pub fn before_stderr_closes() {
     let (Some(context), Some(process)) = (context(), running()) else { return };
+    if IS_EXITING.load(Relaxed)
+        && let Some(Ok(copy)) = sys::borrow(2).map(|fd| io::fcntl_dupfd_cloexec(fd, 3))
+    {
+        return STDERR.store(core::mem::ManuallyDrop::new(copy).as_raw_fd(), Relaxed);
+    }
     let job = &context.origin.job;
     if job.root != sys::pid() || job.rank.0 != 0 {
         return;
@@ -67,8 +84,7 @@ pub fn before_stderr_closes() {
         }
         let Destination { folder, terms, .. } = &job.destination;
         let stays_private = || deadline::run(|| Ok(terms.sharing.is_bound_to_fail(folder)));
-        match log_folder::foresee(&job.destination, context.is_script().then_some(job.identity.key))
-        {
+        match log_folder::foresee(&job.destination) {
             Some(failure) => context.complain(context.joined(), &failure),
             None if terms.sharing.group.is_some() && stays_private() == Ok(true) => {
                 context.say_that_log_is_private()
@@ -86,9 +102,10 @@ impl Context {
         if Means::NOW.are_short() {
             return;
         }
+        let fd = STDERR.load(Relaxed);
         let unchanged =
-            |_: &_| self.stderr.is_some() && sys::attributes::identity(2) == self.stderr;
-        let Some(stderr) = sys::borrow(2).filter(unchanged) else { return };
+            |_: &_| self.stderr.is_some() && sys::attributes::identity(fd) == self.stderr;
+        let Some(stderr) = sys::borrow(fd).filter(unchanged) else { return };
         let line = ["iolens: ", message, "\n"].map(|text| IoSlice::new(text.as_bytes()));
         match io::writev(stderr, &line) {
             Err(Errno::PIPE) => isolated::retract(libc::SIGPIPE),
@@ -139,7 +156,7 @@ impl Context {
             None => {
                 self.origin.job.root == sys::pid()
                     && !matches!(failure, Failure::Folder(_, Errno::FBIG))
-                    && log_folder::foresee(&self.origin.job.destination, None).is_none()
+                    && log_folder::foresee(&self.origin.job.destination).is_none()
             }
         };
         // `iolens run` will try again, and speak then. Another user is not expected to reach the folder.
@@ -157,8 +174,10 @@ impl Context {
     pub(super) fn warn_of_settings(&self) {
         let job = &self.origin.job;
         // Each command of a batch script starts afresh, but they share a log.
-        let has_been_said =
-            || !job.launched && log_folder::has_log(&job.destination, job.identity.key);
+        let has_been_said = || {
+            !job.launched
+                && log_folder::has_log(&job.destination, job.identity.key).unwrap_or(false)
+        };
         if self.speaks_for_job && !self.settings.warnings.is_empty() && !has_been_said() {
             self.settings.warnings.iter().for_each(|warning| self.say(warning));
         }
@@ -189,7 +208,7 @@ impl Context {
     /// Says that the job has no spool, and what follows from that.
     pub(super) fn warn_of_no_spool(&self, spool: &Spool, error: Errno) {
         let trouble = format!("cannot use the spool {}: {}", spool.path(), Reason(error));
-        match log_folder::foresee(&self.origin.job.destination, None) {
+        match log_folder::foresee(&self.origin.job.destination) {
             Some(failure) => self.say_once(&format!("{trouble}; and {failure}")),
             None if error == Errno::FBIG => {
                 self.say_once(&format!("{trouble}; the log may be too large as well"))

@@ -44,6 +44,7 @@ plain! {
     fallocate(fd: impl AsFd, flags: FallocateFlags, offset: u64, len: u64) =
         libc::SYS_fallocate, raw(&fd), flags.bits(), offset, len;
     flock(fd: impl AsFd, how: FlockOperation) = libc::SYS_flock, raw(&fd), how as u32;
+    fdatasync(fd: impl AsFd) = libc::SYS_fdatasync, raw(&fd);
     ftruncate(fd: impl AsFd, len: u64) = libc::SYS_ftruncate, raw(&fd), len;
     mkdirat(folder: impl AsFd, path: impl Arg, mode: Mode) [path] =
         libc::SYS_mkdirat, raw(&folder), path.as_ptr(), mode.bits();

@@ -65,7 +65,7 @@ impl Ending {
     /// its end. Tells whether it did.
     pub fn amend(&self, path: &Path, profile: &Profile, settings: &Settings) -> bool {
         let Some(partial) = self.missing_from(path, profile, settings) else { return false };
-        log_folder::deliver(vec![partial], true).map_err(console::warn).is_ok()
+        log_folder::deliver(vec![partial], log_folder::Joiner::Tool).map_err(console::warn).is_ok()
     }
 
     fn missing_from(&self, path: &Path, profile: &Profile, settings: &Settings) -> Option<Partial> {
