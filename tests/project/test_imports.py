@@ -115,7 +115,8 @@ def test_a_name_is_followed_to_the_file_that_defines_it(tmp_path):
 
 def test_the_library_makes_system_calls_only_where_filters_are_heeded():
     """`kernel` takes only types from rustix, and `time.rs` the vDSO's clock. A worker and the
-    thread that waits for it ask the filters themselves."""
+    thread that waits for it ask the filters themselves, and no reclaimer starts under one."""
     paths = files_with(r"\brustix::|\benter_kernel\b", set(CRATES) - WITH_STD)
     found = {path.removeprefix("runtime/sys/src/").split("/")[0] for path in paths}
-    assert found == {"arch", "deadline.rs", "gate.rs", "kernel", "time.rs", "worker.rs"}
+    workers = {"deadline.rs", "reclaimer.rs", "worker.rs"}
+    assert found == {"arch", "gate.rs", "kernel", "time.rs", *workers}

@@ -10,6 +10,13 @@ use logfile::{NANOS_PER_SECOND, Profile, WallTime, container};
 use sys::dir::{self, Dir, Errno, Result, Sharing};
 use sys::kernel::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, StatxFlags};
 
+/// How names end; see `place`.
+pub(super) const HIDDEN: &str = ".parts";
+pub(super) const PART: &str = ".part";
+pub(super) const NODE: &str = ".node";
+pub(super) const SUM: &str = ".sum";
+pub(super) const DRAFT: &str = ".draft";
+
 /// `NONBLOCK`, so that a FIFO under one of our names cannot hold anybody up.
 const OWN_FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
 /// The rights of a group, and of all, to write.
@@ -130,7 +137,7 @@ impl Folder for Mounted<'_> {
                 Entry::File { modified: WallTime(seconds.saturating_add(stat.st_mtime_nsec as _)) }
             }
             FileType::Directory if self.is_ours(&stat, stat.st_mode & OPEN) => {
-                if name.ends_with(super::HIDDEN) {
+                if name.ends_with(HIDDEN) {
                     self.passes_group
                         .set(self.has_group(&stat) && stat.st_mode & libc::S_ISGID != 0);
                 }
@@ -154,7 +161,7 @@ impl Folder for Mounted<'_> {
         let open = || fs::open(&path[..], OWN_FILE, Mode::empty());
         let file = match open() {
             // A part is left with the rights that its maker's umask allowed.
-            Err(Errno::ACCESS) if !self.is_readers && name.ends_with(super::PART) => {
+            Err(Errno::ACCESS) if !self.is_readers && name.ends_with(PART) => {
                 fs::chmodat(CWD, &path[..], Mode::RUSR).and_then(|()| open())
             }
             other => other,
@@ -199,7 +206,7 @@ impl Folder for Mounted<'_> {
         let path = self.path_of(name);
         let _ = self.sharing.give_rights(&path, None);
         if self.sharing.group.is_some()
-            && name.ends_with(super::HIDDEN)
+            && name.ends_with(HIDDEN)
             && let Ok(stat) = fs::lstat(&path[..])
             && self.has_group(&stat)
             && stat.st_mode & libc::S_ISGID == 0
@@ -210,7 +217,7 @@ impl Folder for Mounted<'_> {
     }
 
     fn create(&self, name: &str, contents: Contents<'_>) -> Result<()> {
-        let (is_part, flags) = (name.ends_with(super::PART), OFlags::CREATE | OFlags::EXCL);
+        let (is_part, flags) = (name.ends_with(PART), OFlags::CREATE | OFlags::EXCL);
         let mode = Mode::from(if is_part && self.passes_group.get() { 0o640 } else { 0o600 });
         let file =
             self.making(name, |path| fs::open(path, OWN_FILE | OFlags::WRONLY | flags, mode))?;

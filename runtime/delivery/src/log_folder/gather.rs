@@ -14,10 +14,10 @@ use logfile::{Part, Profile, container};
 use sys::dir::{self, Errno};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::folder::{Folder, if_there, is_gone};
+use super::failure::Setback;
+use super::folder::{Folder, NODE, PART, SUM, if_there, is_gone};
 use super::place::{ATTEMPTS, Place, stem};
 use super::saves::{Sum, Summands};
-use super::{NODE, PART, SUM, Setback};
 
 /// One of these many first bytes of a file hold its job and its parts.
 const HEADS: [usize; 4] = [4 << 10, 64 << 10, 1 << 20, usize::MAX];

@@ -16,11 +16,11 @@ use alloc::vec::Vec;
 use logfile::Job;
 use sys::dir::{self, Errno};
 
-use super::folder::{Contents, if_there, is_gone};
+use super::failure::Setback;
+use super::folder::{Contents, DRAFT, NODE, SUM, if_there, is_gone};
 use super::gather::{Gathered, Log};
 use super::place::{ATTEMPTS, Place};
 use super::saves::CLAIMED;
-use super::{DRAFT, NODE, SUM, Setback};
 
 const LOCK: &str = "lock";
 /// How long a wait for the lock sleeps at a time, in microseconds.

@@ -10,11 +10,11 @@ use logfile::{Job, Profile};
 use sys::deadline;
 use sys::dir::{Errno, Sharing};
 
-use super::folder::{Entry, Folder, Mounted};
+use super::failure::{Failure, Setback};
+use super::folder::{Entry, Folder, HIDDEN, Mounted, NODE, PART, SUM};
 use super::join::Joiner;
-use super::place::Place;
+use super::place::{Place, hidden_folder};
 use super::saves::is_save;
-use super::{Failure, HIDDEN, NODE, PART, SUM, Setback, hidden_folder};
 
 /// Which saves a join takes into the log.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -20,8 +20,7 @@ use logfile::Job;
 use sys::dir::{Errno, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::folder::{Entry, Folder, if_there, is_gone};
-use super::{DRAFT, HIDDEN, NODE, PART, hidden_folder};
+use super::folder::{DRAFT, Entry, Folder, HIDDEN, NODE, PART, if_there, is_gone};
 
 /// How many names are tried where other users have taken the first.
 const SPARE_NAMES: u32 = 1000;
@@ -37,6 +36,11 @@ pub(super) struct Place<'a> {
     pub hidden: String,
     /// Whether that was there at first.
     pub had_hidden: bool,
+}
+
+/// The name of a job's hidden folder in the log folder.
+pub fn hidden_folder(key: u64) -> String {
+    format!(".{key:016x}{HIDDEN}")
 }
 
 /// How the names of a host's own entries start.

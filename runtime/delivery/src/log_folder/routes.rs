@@ -8,7 +8,7 @@ use job::{FEW_NODES, Partial};
 use logfile::Job;
 use sys::dir;
 
-use super::Setback;
+use super::failure::Setback;
 use super::folder::Entry;
 use super::gather::Log;
 use super::join::Joiner;

@@ -15,8 +15,7 @@ use logfile::container::{self, Block, Tag};
 use logfile::{NANOS_PER_SECOND, Part, Profile, WallTime};
 use sys::{clock, dir};
 
-use super::DRAFT;
-use super::folder::Entry;
+use super::folder::{DRAFT, Entry};
 use super::place::{Place, stem};
 
 /// The section that makes a part a save.

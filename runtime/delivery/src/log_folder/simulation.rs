@@ -12,10 +12,9 @@ use logfile::{Counter, Layer, Part, Profile, Rank, RankProfile, Scheduler, WallT
 use sys::dir::{Errno, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::folder::{Contents, Entry, Folder};
+use super::folder::{Contents, Entry, Folder, PART, SUM};
 use super::join::Joiner;
 use super::place::Place;
-use super::{PART, SUM};
 
 const KEY: u64 = 7;
 const NODES: usize = 5;

@@ -6,7 +6,8 @@ use job::Destination;
 use logfile::{Job, Part, Profile, container};
 use sys::dir::Errno;
 
-use super::{Delivery, Failure, at_place};
+use super::failure::Failure;
+use super::visits::{Delivery, at_place};
 use crate::reduce::Sink;
 
 /// So many bytes are collected for one visit to the log folder.

@@ -17,12 +17,10 @@ use sys::kernel::fs::OFlags;
 use sys::wait_for;
 
 use super::member::STATE;
-use super::segment_file::{self, Peek};
+use super::segment_file::{self, Peek, SEGMENT};
 use super::{JobState, Partial};
 
-/// How the name of a segment ends.
-pub const SEGMENT: &str = ".segment";
-/// How it starts if a filter kept its process from locking it. Until it says that it has ended, or
+/// How the name of a segment starts if a filter kept its process from locking it. Until it says that it has ended, or
 /// its job has, it is taken to be live.
 pub const UNLOCKED: &str = "unlocked-";
 pub(super) const COMPACTED: &str = ".compacted";

@@ -20,7 +20,7 @@ use sys::kernel::io;
 use sys::kernel::mm::{self, MapFlags};
 use sys::memory;
 
-use super::{Label, Spool, Staging};
+use super::Spool;
 
 pub(super) const STATE: &str = "state";
 const STATE_SIZE: usize = 4096;
@@ -57,7 +57,7 @@ impl StateCopy {
         state.map(|state| StateCopy::of(&state).secrets).unwrap_or_default()
     }
 
-    fn of(state: &File) -> StateCopy {
+    pub fn of(state: &File) -> StateCopy {
         let mut bytes = [0; size_of::<JobState>()];
         let _ = io::pread(state, &mut bytes, 0);
         let state: JobState = zerocopy::transmute!(bytes);
@@ -77,7 +77,7 @@ impl StateCopy {
 
     /// Whether a process is between two images, and so holds no lock. Its id may be another
     /// namespace's, or its next image may not load the library after all, so that has a limit.
-    fn awaits_image(&self) -> bool {
+    pub fn awaits_image(&self) -> bool {
         let now = || sys::time::wall().0 / logfile::NANOS_PER_SECOND;
         self.awaited.iter().any(|&pid| !sys::ids::has_ended(pid, pid))
             && now().abs_diff(self.awaited_since.into()) < LOADING
@@ -159,24 +159,10 @@ impl Member {
         if rank == Rank(0) { Ok(job) } else { job.make_private(&rank_name(rank)) }
     }
 
-    /// Whether the spool has a staging folder of this job that nobody is delivering.
-    pub fn has_stranded_part(&self) -> bool {
-        let Ok(user) = self.spool.open() else { return false };
-        let is_ours = |name: &str| Label::parse(name).is_some_and(|label| label.key == self.key);
-        let is_idle = |name: &String| user.enter(name).ok().and_then(Locked::alone).is_some();
-        user.list(is_ours).is_ok_and(|names| names.iter().any(is_idle))
-    }
-
     /// Lets go of the job.
     pub fn release(&self) {
         // SAFETY: the mapping is this member's, and zeros are a `JobState`.
         unsafe { memory::blank(ptr::from_ref(self.state).cast_mut().cast(), STATE_SIZE) };
-    }
-
-    /// Lets go of the job, and returns all its data on this node if no other process is left.
-    pub fn leave(&self) -> Option<Staging> {
-        self.release();
-        seal(&self.spool.open().ok()?, self.key).ok()
     }
 }
 
@@ -208,7 +194,7 @@ pub(super) fn job_name(key: u64) -> String {
 
 /// Opens the job's state through the user's folder, so that a job which is closed meanwhile is
 /// missed and not written into.
-fn open_state(user: &Dir, key: u64) -> Result<File> {
+pub(super) fn open_state(user: &Dir, key: u64) -> Result<File> {
     let path = format!("{}/{STATE}", job_name(key));
     let open = || user.file(&path, OFlags::RDWR);
     match open() {
@@ -233,8 +219,11 @@ fn lock_state(spool: &Spool, key: u64) -> Result<File> {
     check_current(&user, key, &state)?;
     if let Err(error) = reserve(&state) {
         // If nobody else has joined, the folder would stay behind for good.
-        drop(state);
-        seal(&user, key).map(|staging| staging.remove_if_empty(spool)).ok();
+        if let Some(_alone) = Locked::alone(&state)
+            && check_current(&user, key, &state).is_ok()
+        {
+            let _ = user.remove(&format!("{}/{STATE}", job_name(key)));
+        }
         user.prune(&job_name(key));
         spool.prune();
         return Err(error);
@@ -254,18 +243,4 @@ fn reserve(state: &File) -> Result<()> {
         Err(Errno::NOTSUP) => io::pwrite(state, &[0], size - 1).map(drop),
         other => other,
     }
-}
-
-/// Turns a job that has no process left into a staging folder. `Errno::AGAIN` means that it has one.
-pub(super) fn seal(user: &Dir, key: u64) -> Result<Staging> {
-    let state = Locked::alone(open_state(user, key)?).ok_or(Errno::AGAIN)?;
-    check_current(user, key, &state)?;
-    let folder = Locked::alone(user.enter(&job_name(key))?).ok_or(Errno::AGAIN)?;
-    let state_copy =
-        Some(StateCopy::of(&state)).filter(|it| !it.awaits_image()).ok_or(Errno::AGAIN)?;
-    let id = Some(state_copy.closing_id).filter(|&id| id != 0).unwrap_or_else(sys::random);
-    let label = Label { key, id, followed_by: None, offered_to: None };
-    user.rename(&job_name(key), user, &label.name())?;
-    // Only now can no save be noted in it unseen.
-    Ok(Staging { label, folder, state_copy: Some(StateCopy::of(&state)) })
 }

@@ -39,7 +39,7 @@ mod sweep;
 mod tests;
 mod watch;
 
-pub use compact::{Own, SEGMENT, UNLOCKED, compact, compact_if_due, discard_if_idle};
+pub use compact::{Own, UNLOCKED, compact, compact_if_due, discard_if_idle};
 pub use job::{JobState, Partial};
 pub use launch_id::shared_key;
 pub use live_view::{LiveView, Running, live_view};
@@ -48,7 +48,7 @@ pub use member::Member;
 pub use recover::{Outcome, Scope, note_exit, recover};
 pub use save::save;
 pub use segment::decode::LiveProcess;
-pub use segment_file::{mark_exited, with_checksum};
+pub use segment_file::{SEGMENT, mark_exited, with_checksum};
 pub use staging::{Label, Staging};
 pub use sweep::sweep;
 pub use watch::{JobStatus, Watch, open_jobs};

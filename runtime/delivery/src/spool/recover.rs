@@ -7,7 +7,8 @@ use job::settings::Settings;
 use logfile::WallTime;
 use sys::dir::{Dir, Errno, Locked};
 
-use super::member::{self, StateCopy};
+use super::member::StateCopy;
+use super::staging::seal;
 use super::{Label, Member, Spool, Staging};
 use crate::log_folder::{self, Delivery, Failure, Joiner};
 
@@ -104,7 +105,7 @@ fn claim(user: &Dir, key: u64, name: &str) -> Result<Staging, Errno> {
             folder: Locked::alone(user.enter(name)?).ok_or(Errno::AGAIN)?,
             state_copy: None,
         }),
-        None => member::seal(user, key),
+        None => seal(user, key),
     }
 }
 

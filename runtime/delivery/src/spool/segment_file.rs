@@ -14,7 +14,10 @@ use sys::kernel::fs::OFlags;
 use sys::kernel::io;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Partial, SEGMENT};
+use super::Partial;
+
+/// How the name of a segment ends.
+pub const SEGMENT: &str = ".segment";
 
 /// What a segment's header says.
 pub(super) struct Peek {

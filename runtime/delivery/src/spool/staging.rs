@@ -12,7 +12,7 @@ use logfile::{Gap, Part, Rank};
 use sys::dir::{Dir, Errno, Locked, Result};
 
 use super::compact::{self, Own, Source};
-use super::member::{STATE, StateCopy, job_name, rank_name, rank_names};
+use super::member::{STATE, StateCopy, check_current, job_name, open_state, rank_name, rank_names};
 use super::{Member, Partial, Spool};
 
 /// What a staging folder's name says.
@@ -223,13 +223,6 @@ impl Staging {
         }
     }
 
-    /// Removes it if it has nothing but a job's state.
-    pub(super) fn remove_if_empty(self, spool: &Spool) {
-        if self.folder.list(|name| name != STATE).is_ok_and(|names| names.is_empty()) {
-            self.remove(spool);
-        }
-    }
-
     /// Removes it, once the log has its data.
     pub fn remove(self, spool: &Spool) {
         // Left alone by a kill, its count of lost processes would pass for news.
@@ -254,4 +247,34 @@ fn move_back(folder: &Dir, member: &Member, target: &Dir) -> Result<()> {
         member.state.charge_stored(source.size);
     }
     Ok(())
+}
+
+impl Member {
+    /// Whether the spool has a staging folder of this job that nobody is delivering.
+    pub fn has_stranded_part(&self) -> bool {
+        let Ok(user) = self.spool.open() else { return false };
+        let is_ours = |name: &str| Label::parse(name).is_some_and(|label| label.key == self.key);
+        let is_idle = |name: &String| user.enter(name).ok().and_then(Locked::alone).is_some();
+        user.list(is_ours).is_ok_and(|names| names.iter().any(is_idle))
+    }
+
+    /// Lets go of the job, and returns all its data on this node if no other process is left.
+    pub fn leave(&self) -> Option<Staging> {
+        self.release();
+        seal(&self.spool.open().ok()?, self.key).ok()
+    }
+}
+
+/// Turns a job that has no process left into a staging folder. `Errno::AGAIN` means that it has one.
+pub(super) fn seal(user: &Dir, key: u64) -> Result<Staging> {
+    let state = Locked::alone(open_state(user, key)?).ok_or(Errno::AGAIN)?;
+    check_current(user, key, &state)?;
+    let folder = Locked::alone(user.enter(&job_name(key))?).ok_or(Errno::AGAIN)?;
+    let state_copy =
+        Some(StateCopy::of(&state)).filter(|it| !it.awaits_image()).ok_or(Errno::AGAIN)?;
+    let id = Some(state_copy.closing_id).filter(|&id| id != 0).unwrap_or_else(sys::random);
+    let label = Label { key, id, followed_by: None, offered_to: None };
+    user.rename(&job_name(key), user, &label.name())?;
+    // Only now can no save be noted in it unseen.
+    Ok(Staging { label, folder, state_copy: Some(StateCopy::of(&state)) })
 }

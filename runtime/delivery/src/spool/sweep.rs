@@ -10,7 +10,7 @@ use sys::dir::Dir;
 use sys::ids;
 
 use super::member::{self, StateCopy};
-use super::{Outcome, Scope, Spool, recover};
+use super::{Outcome, Scope, Spool, recover, staging};
 
 /// How many of the spool's entries are listed, and how many jobs are looked at for a first dead
 /// one. So the cost does not grow with what is there.
@@ -44,7 +44,7 @@ pub fn sweep(spool: &Spool, settings: &Settings, has_logged: bool) -> Option<()>
     };
     // After a failure the rest are left to `iolens recover`, or each later tree would wait too.
     let failed = keys.iter().position(fails)?;
-    keys[failed + 1..].iter().for_each(|&key| drop(member::seal(&user, key)));
+    keys[failed + 1..].iter().for_each(|&key| drop(staging::seal(&user, key)));
     Some(())
 }
 

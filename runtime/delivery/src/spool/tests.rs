@@ -70,7 +70,7 @@ fn many_ended_processes_become_one_file_which_the_budget_knows_of() {
     let member = node.join();
     let folder = member.folder().unwrap();
     (1..=100).for_each(|writes| compact::add(&folder, member.state, partial(0, writes)).unwrap());
-    let [name] = &compacted(&folder)[..] else { panic!("{:?}", compacted(&folder)) };
+    let [name] = &compacted(&folder)[..] else { std::panic!("{:?}", compacted(&folder)) };
     assert_eq!(member.state.usage().0, folder.size(name).unwrap());
     assert_eq!(writes(&data_of(&member.leave().unwrap())), 5050);
 }
