@@ -15,6 +15,8 @@ extern crate std;
 
 pub mod calls;
 mod descriptors;
+#[cfg(test)]
+mod fixture;
 pub mod process;
 mod shard;
 

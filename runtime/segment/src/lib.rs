@@ -15,6 +15,8 @@ mod built_in;
 pub mod decode;
 #[forbid(unsafe_code)]
 pub mod device;
+#[cfg(test)]
+mod fixture;
 mod inherited;
 pub mod last_folder;
 pub mod layout;

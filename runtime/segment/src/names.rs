@@ -228,3 +228,71 @@ pub fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub fn name_of(arena: &Arena, at: Ref<Node>) -> Option<&[u8]> {
     Some(arena.with_bytes(at, |node| node.len.get().into())?.1)
 }
+
+#[cfg(test)]
+mod tests {
+    use alloc::format;
+    use alloc::vec::Vec;
+
+    use super::*;
+    use crate::fixture::Fixture;
+
+    #[test]
+    fn every_spelling_of_a_path_leads_to_one_place() {
+        let segment = Fixture::new();
+        let place = segment.place("/data/a/b");
+        for path in
+            ["//data/./a//b/", "/data/c/../a/b", "/../data/a/b", "/usr/x/y/../../../data/a/b"]
+        {
+            assert!(segment.place(path) == place, "{path}");
+        }
+        assert!(segment.names.parent(place) == segment.place("/data/a"));
+    }
+
+    #[test]
+    fn each_of_many_names_in_a_folder_keeps_its_own_node() {
+        let segment = Fixture::new();
+        let places: Vec<_> = (0..5000).map(|n| segment.place(&format!("/data/{n}"))).collect();
+        for (n, place) in places.into_iter().enumerate() {
+            assert!(segment.place(&format!("/data/{n}")) == place);
+            assert_eq!(
+                name_of(segment.names.arena, place.node()).unwrap(),
+                format!("{n}").as_bytes()
+            );
+        }
+    }
+
+    #[test]
+    fn the_rule_that_is_nearest_to_a_file_decides() {
+        let segment = Fixture::with_rules(&["/none/cache/keep"], &["/none/cache"]);
+        for (path, is_excluded) in [
+            ("/none/a", false),
+            ("/none/cache/a", true),
+            ("/none/cache2/a", false),
+            ("/none/cache/keep/a", false),
+            ("/usr/lib/a", true),
+            ("/dev/shm/torch_12_3", true),
+            ("/dev/shm/torch_cache", false),
+        ] {
+            let rules = segment.names.rules(segment.place(path));
+            assert_eq!(rules & rule::EXCLUDED != 0, is_excluded, "{path}");
+        }
+    }
+
+    #[test]
+    fn past_the_budget_a_new_name_lies_below_its_nearest_known_folder() {
+        let segment = Fixture::new();
+        let known = segment.place("/data/a");
+        segment.spend_budget();
+        assert!(segment.place("/data/a") == known);
+        assert!(segment.place("/data/new/b") == segment.place("/data").down(2));
+    }
+
+    #[test]
+    fn a_child_finds_its_parents_file_under_the_same_name() {
+        let (parent, child) = (Fixture::new(), Fixture::new());
+        child.place("/elsewhere");
+        let adopted = child.names.adopt(parent.names.arena, parent.place("/data/a/b"));
+        assert!(adopted == Some(child.place("/data/a/b")));
+    }
+}

@@ -378,3 +378,86 @@ pub fn extras<'a>(
 pub fn attachment<T>(arena: &Arena, tally: &Tally, id: u32) -> Option<Ref<T>> {
     Ref::new(extras(arena, &tally.extras).find(|extra| extra.0 == id)?.1 as u32)
 }
+
+#[cfg(test)]
+mod tests {
+    use logfile::Counter::*;
+    use logfile::Direction::{Read, Write};
+
+    use super::*;
+    use crate::fixture::{Fixture, START, span};
+
+    fn transfer(writer: Writer<'_>, direction: Direction, bytes: u64, span: Span) -> u64 {
+        writer.transferred(writer.flow(direction).unwrap(), direction, bytes, span)
+    }
+
+    #[test]
+    fn calls_bytes_times_and_the_slowest_call_follow_from_the_transfers() {
+        let segment = Fixture::new();
+        let writer = segment.writer(1, "/data/a");
+        transfer(writer, Write, 100, span(10, 20));
+        transfer(writer, Write, 5000, span(30, 70));
+        transfer(writer, Read, 7, span(80, 81));
+        transfer(writer, Write, 100, span(90, 95));
+        let counters = segment.record().counters;
+        assert_eq!(
+            [Writes, BytesWritten, Reads, BytesRead].map(|it| counters[it]),
+            [3, 5200, 1, 7]
+        );
+        assert_eq!([WriteTime, SlowestWriteTime].map(|it| counters[it]), [110, 80]);
+        assert_eq!([SlowestWriteSize, Switches].map(|it| counters[it]), [5000, 2]);
+        assert_eq!([FirstWrite, LastWrite].map(|it| counters[it] - START), [20, 190]);
+    }
+
+    #[test]
+    fn time_that_two_calls_overlap_counts_once() {
+        let segment = Fixture::new();
+        let writer = segment.writer(1, "/data/a");
+        let added =
+            [span(10, 50), span(30, 60), span(100, 110)].map(|it| transfer(writer, Read, 1, it));
+        assert_eq!((added, segment.record().counters[ReadTime]), ([40, 10, 10], 120));
+    }
+
+    #[test]
+    fn totals_stay_exact_when_the_sizes_outgrow_their_tables() {
+        let segment = Fixture::new();
+        let writer = segment.writer(1, "/data/a");
+        (1..=1000).chain([1 << 33]).for_each(|size| _ = transfer(writer, Write, size, span(1, 1)));
+        let record = segment.record();
+        assert_eq!(
+            [Writes, BytesWritten].map(|it| record.counters[it]),
+            [1001, 500_500 + (1 << 33)]
+        );
+        let histogram = Counter::histogram(Write).iter().map(|&bucket| record.counters[bucket]);
+        assert!(histogram.eq([100, 900, 0, 0, 0, 0, 0, 0, 0, 1]));
+        assert!(record.sizes.is_approximate());
+    }
+
+    #[test]
+    fn a_small_counter_that_is_full_goes_on_elsewhere() {
+        let segment = Fixture::new();
+        let writer = segment.writer(1, "/data/a");
+        (0..70_000).for_each(|_| writer.add(Opens, 1));
+        let flow = writer.flow(Read).unwrap();
+        flow.patterns[Pattern::Consecutive as usize].set(u32::MAX - 1);
+        (0..3).for_each(|_| writer.pattern(flow, Read, Pattern::Consecutive));
+        let (counters, many) = (segment.record().counters, u64::from(u32::MAX) + 2);
+        let found = [Opens, ConsecutiveReads, SequentialReads].map(|it| counters[it]);
+        assert_eq!(found, [70_000, many, many]);
+    }
+
+    #[test]
+    fn each_shard_has_its_own_record_and_the_reader_adds_them() {
+        let segment = Fixture::new();
+        let [first, second, again] = [1, 2, 1].map(|shard| segment.writer(shard, "/data/a"));
+        assert!(
+            core::ptr::eq(first.tally, again.tally) && !core::ptr::eq(first.tally, second.tally)
+        );
+        transfer(first, Write, 10, span(5, 6));
+        transfer(second, Write, 10, span(1, 2));
+        transfer(second, Write, 3, span(3, 4));
+        let record = segment.record();
+        assert_eq!([Writes, FirstWrite].map(|it| record.counters[it]), [3, START + 2]);
+        assert_eq!(record.sizes.ranked(), [(10, 2), (3, 1)]);
+    }
+}

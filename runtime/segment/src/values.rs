@@ -114,3 +114,53 @@ pub fn read(arena: &Arena, table: &Link<Values>, mut visit: impl FnMut(u64, u64,
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use alloc::collections::BTreeMap;
+
+    use zerocopy::FromZeros;
+
+    use super::*;
+    use crate::fixture::Fixture;
+
+    /// The values that were counted exactly, and the others, each with its count.
+    fn counted(
+        segment: &Fixture,
+        values: impl IntoIterator<Item = u64>,
+    ) -> [BTreeMap<u64, u64>; 2] {
+        let (arena, slab) = (segment.names.arena, segment.names.slab);
+        let (table, last) = (Link::new_zeroed(), LastSlot::default());
+        for value in values {
+            _ = last.count(value) || count(arena, slab, &table, value, &last);
+        }
+        let mut found = [BTreeMap::new(), BTreeMap::new()];
+        read(arena, &table, |value, n, is_exact| {
+            _ = found[usize::from(!is_exact)].insert(value, n)
+        });
+        found
+    }
+
+    #[test]
+    fn as_many_values_as_a_log_keeps_are_counted_exactly() {
+        let values = 0..CommonValues::CAPACITY as u64;
+        let each_as_often = values.clone().flat_map(|n| (0..=n).map(move |_| n * 4096));
+        let expected = values.map(|n| (n * 4096, n + 1)).collect();
+        assert_eq!(counted(&Fixture::new(), each_as_often), [expected, BTreeMap::new()]);
+    }
+
+    #[test]
+    fn a_value_that_turns_common_late_shows_with_no_more_than_its_count() {
+        let [exact, guessed] = counted(&Fixture::new(), (1..=100).chain([4096; 1000]));
+        assert!(exact.iter().all(|(&value, &count)| value <= 100 && count == 1));
+        // It first has to displace one value that came once.
+        assert!((999..=1000).contains(&guessed[&4096]));
+    }
+
+    #[test]
+    fn no_table_is_made_past_the_budget() {
+        let segment = Fixture::new();
+        segment.spend_budget();
+        assert!(counted(&segment, [1, 1, 2]).iter().all(BTreeMap::is_empty));
+    }
+}

@@ -19,8 +19,8 @@ use crate::shard::{Account, Busy, Shard};
 #[derive(Clone, Copy)]
 pub struct File {
     pub(super) layer: Layer,
-    pub(super) process: &'static Process,
-    pub(super) place: Place,
+    pub(crate) process: &'static Process,
+    pub(crate) place: Place,
 }
 
 impl PartialEq for File {
@@ -210,4 +210,44 @@ impl File {
 fn metadata(shard: &Busy, account: Account, span: Span, counters: &[Counter]) {
     counters.iter().for_each(|&counter| account.writer.add(counter, 1));
     shard.spend(account, span);
+}
+
+#[cfg(test)]
+mod tests {
+    use logfile::Counter::*;
+    use logfile::Metric;
+    use sys::clock;
+
+    use super::*;
+    use crate::fixture;
+
+    #[test]
+    fn a_transfer_is_consecutive_strided_or_backward_by_the_one_before_it() {
+        let (file, mut previous) = (fixture::file(Layer::POSIX, "/none/pattern"), 0);
+        // The first counts as neither, as in Darshan. Two follow on, three skip, and one goes back.
+        for offset in [0, 1024, 2048, 4096, 6144, 8192, 512] {
+            let access = Access { direction: Direction::Read, offset, previous, aligned: true };
+            file.accessed(Span::since(clock::now()), access, 1024);
+            previous = offset + 1023;
+        }
+        let record =
+            fixture::profile().records.iter().find(|it| it.name == b"/none/pattern").unwrap();
+        let counters = [Reads, ConsecutiveReads, SequentialReads, FileUnaligned, ReadExtent];
+        assert_eq!(counters.map(|it| record.counters[it]), [7, 2, 5, 4, 9216]);
+        assert_eq!(record.strides.ranked(), [(1024, 3)]);
+    }
+
+    #[test]
+    fn a_long_call_is_shared_out_over_its_time_bins_and_loses_no_byte() {
+        let (file, start) = (fixture::file(Layer::MPIIO, "/none/long"), clock::now());
+        sys::sleep(250_000);
+        file.count(
+            Span::since(start),
+            Effect::Transferred(Direction::Write, 1_000_003, None, None),
+        );
+        let timeline = fixture::profile().timeline;
+        let series = timeline.get(Layer::MPIIO, Metric::BYTES_WRITTEN).unwrap();
+        assert_eq!(series.total(), 1_000_003);
+        assert!(series.bins().filter(|&(_, bytes)| bytes > 0).count() > 1);
+    }
 }

@@ -415,3 +415,59 @@ fn room_after(fd: c_int) -> Option<(u32, &'static OpenFile)> {
         .map_while(|index| Some((index, &*TABLE.force(index as usize)?.room)))
         .find(|(_, file)| file.take())
 }
+
+#[cfg(test)]
+mod tests {
+    use logfile::Layer;
+
+    use super::*;
+    use crate::fixture;
+
+    /// Notes an open of `path` as `fd`, which no real descriptor has, and returns its place.
+    fn open(fd: c_int, path: &str) -> Option<u64> {
+        let crate::calls::handle::File { process, place, .. } = fixture::file(Layer::POSIX, path);
+        opened(fd, Some(Opened { process, place, appends: false, is_new: true }));
+        Some(place.bits())
+    }
+
+    fn file(fd: c_int) -> Option<&'static OpenFile> {
+        get(fd)?.tag().file()
+    }
+
+    fn name(fd: c_int) -> Option<u64> {
+        Some(file(fd)?.name()?.1.bits())
+    }
+
+    #[test]
+    fn a_copy_keeps_its_file_and_position_when_the_original_number_is_reused() {
+        let old = open(5000, "/none/old");
+        duplicated(5000, 5001);
+        file(5000).unwrap().position.store(77, Relaxed);
+        let tag = get(5000).unwrap().tag();
+        closing(5000);
+        let new = open(5000, "/none/new");
+        assert_eq!([5000, 5001].map(name), [new, old]);
+        assert_eq!([5000, 5001].map(|fd| file(fd).unwrap().position.load(Relaxed)), [0, 77]);
+        assert_ne!(get(5000).unwrap().tag(), tag);
+    }
+
+    #[test]
+    fn a_range_is_forgotten_to_both_its_ends_and_no_further() {
+        let numbers = [1 << 29, (1 << 29) + 1, (1 << 29) + 700, (1 << 29) + 701];
+        let [place, ..] = numbers.map(|fd| open(fd, "/none/range"));
+        forget_range(numbers[1] as u32, numbers[2] as u32);
+        assert_eq!(numbers.map(name), [place, None, None, place]);
+    }
+
+    #[test]
+    fn appending_changes_the_tag_of_each_of_a_files_descriptors() {
+        open(6000, "/none/appended");
+        duplicated(6000, 6001);
+        open(6002, "/none/appended");
+        let tags = || [6000, 6001, 6002].map(|fd| get(fd).unwrap().tag());
+        let before = tags();
+        set_appends(6001, true);
+        assert_eq!([0, 1, 2].map(|nth| tags()[nth] != before[nth]), [true, true, false]);
+        assert!(!file(6000).unwrap().knows_position());
+    }
+}

@@ -338,3 +338,94 @@ impl<'a> Walker<'a> {
         timeline
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use logfile::{Kind, bin_width};
+
+    use super::*;
+    use crate::fixture::{Fixture, START, span};
+    use crate::layout::Page;
+    use crate::trace::{Step, Subject, Tracer};
+
+    #[test]
+    fn excluded_files_share_a_record_and_files_past_the_budget_share_their_folders() {
+        let segment = Fixture::new();
+        let stat = |path| segment.writer(1, path).add(Counter::Stats, 1);
+        ["/data/a", "/usr/lib/b", "/etc/c"].into_iter().for_each(stat);
+        segment.spend_budget();
+        ["/data/a", "/data/d", "/data/e", "/data/f/g"].into_iter().for_each(stat);
+        let records = segment.profile(Reader::Owner).records.into_rows();
+        let found: Vec<_> =
+            records.map(|it| (it.counters[Counter::Stats], it.name, it.kind)).collect();
+        let [(2, _, Kind::EXCLUDED), (3, pool, Kind::POOL), (2, file, _)] = &found[..] else {
+            panic!("{found:?}")
+        };
+        assert_eq!([&pool[..], file], [&b"/data"[..], b"/data/a"]);
+    }
+
+    #[test]
+    fn only_an_open_segment_whose_process_is_gone_counts_as_killed() {
+        let segment = Fixture::new();
+        let killed = |reader| segment.profile(reader).losses.killed.len();
+        assert_eq!(killed(Reader::Survivor), 0);
+        segment.names.arena.header().state.set(state::RUNNING);
+        assert_eq!([Reader::Survivor, Reader::Onlooker].map(killed), [1, 0]);
+    }
+
+    #[test]
+    fn a_list_that_was_damaged_into_a_circle_is_read_to_an_end() {
+        let segment = Fixture::new();
+        let arena = segment.names.arena;
+        let (at, page) = segment.names.slab.take::<Page>(arena, 0).unwrap();
+        page.next.set(at);
+        arena.header().pages.set(at);
+        segment.writer(1, "/data/a").add(Counter::Stats, 4);
+        assert_eq!(segment.record().counters[Counter::Stats], 4);
+    }
+
+    #[test]
+    fn pages_become_series_of_bytes_and_of_nanoseconds() {
+        let segment = Fixture::new();
+        let (arena, width) = (segment.names.arena, bin_width(0));
+        for metric in [Metric::BYTES_READ, Metric::BUSY] {
+            let (at, page) = segment.names.slab.take::<Page>(arena, 0).unwrap();
+            page.channel.set(u32::from(Layer::STDIO.0) << 8 | u32::from(metric.0));
+            page.first.set((START / width) << 8);
+            page.amounts[0].set(5);
+            page.amounts[3].set(7);
+            arena.header().pages.push(at, &page.next);
+        }
+        let timeline = segment.profile(Reader::Owner).timeline;
+        for (metric, factor) in [(Metric::BYTES_READ, 1), (Metric::BUSY, 2)] {
+            let bins = timeline.get(Layer::STDIO, metric).unwrap().bins().filter(|bin| bin.1 > 0);
+            let bins: Vec<_> = bins.map(|(start, amount)| (start.0 - START, amount)).collect();
+            assert_eq!(bins, [(0, 5 * factor), (3 * width, 7 * factor)]);
+        }
+    }
+
+    #[test]
+    fn a_trace_over_many_blocks_has_each_files_events_in_order() {
+        let (segment, tracer) = (Fixture::new(), Tracer::default());
+        let paths = ["/data/even", "/data/odd"];
+        let expected = |n: u64| (START + 20 * n, 6, Some(n * 100), n + 1);
+        for n in 0..2000 {
+            let step = Step {
+                subject: Subject::file(Layer::POSIX, segment.place(paths[n as usize % 2])),
+                metric: Metric::BYTES_WRITTEN,
+                offset: Some(n * 100),
+                length: n + 1,
+                span: Some(span(10 * n, 10 * n + 3)),
+            };
+            tracer.append(segment.names.arena, step).unwrap();
+        }
+        let traces = segment.profile(Reader::Owner).traces;
+        for (first, path) in (0..).zip(paths) {
+            let events =
+                traces.iter().filter(|it| it.name == path.as_bytes()).flat_map(|it| it.events);
+            let found: Vec<_> =
+                events.map(|it| (it.start.0, it.duration, it.offset, it.length)).collect();
+            assert_eq!(found, (first..2000).step_by(2).map(expected).collect::<Vec<_>>());
+        }
+    }
+}
