@@ -115,6 +115,8 @@ survey() {
             want slurm-client have srun
             want iproute2 have_daemon ip
             want e2fsprogs have_daemon mkfs.ext4
+            want curl have curl
+            want openssl have openssl
             ;;
         *)
             say "unknown target '$goal'; the targets are demo, examples, test, endurance, lint, bench, dist, release and frameworks"

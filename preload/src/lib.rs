@@ -15,6 +15,7 @@ mod aio;
 mod arch;
 mod binding;
 mod hdf5;
+mod network;
 mod opencl;
 mod pnetcdf;
 mod posix;

@@ -5,7 +5,9 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::iter;
 
-use crate::{Kind, Layer, NameSet, Owner, Rank, Record, Row, Spread, Table, compare_paths};
+use crate::{
+    Kind, Layer, NameSet, OTHER_PEERS, Owner, Rank, Record, Row, Spread, Table, compare_paths,
+};
 
 /// The most records that a merge leaves.
 pub const RECORD_BUDGET: usize = 1_500_000;
@@ -97,7 +99,8 @@ pub fn prune<R: Row>(
 }
 
 fn can_fold(record: &Record) -> bool {
-    record.kind != Kind::EXCLUDED && (record.kind, &record.name[..]) != (Kind::POOL, b"/")
+    let is_last_pool = record.kind == Kind::POOL && matches!(&record.name[..], b"/" | OTHER_PEERS);
+    record.kind != Kind::EXCLUDED && !is_last_pool
 }
 
 /// For each record that can fold, the most time that its file took in any layer, and whether it is
@@ -197,7 +200,11 @@ struct Pools(BTreeMap<(Vec<u8>, Layer), Record>);
 impl Pools {
     fn add(&mut self, record: &Record) {
         let slash = record.name.iter().rposition(|&byte| byte == b'/').unwrap_or(0);
-        let folder = if slash == 0 { &b"/"[..] } else { &record.name[..slash] };
+        let folder = match slash {
+            _ if record.layer == Layer::NETWORK => OTHER_PEERS,
+            0 => b"/",
+            _ => &record.name[..slash],
+        };
         let pool = self.0.entry((folder.to_vec(), record.layer)).or_insert_with(|| {
             let owner = Owner::Many(Spread::unknown());
             Record { owner, ..Record::new(folder, Kind::POOL, record.layer, Rank(0)) }

@@ -53,7 +53,7 @@ pub use node::{Level, Meter, NodeSamples, Rpcs};
 pub use phase::{CodeLine, Doing, Phase, PhaseSource, RankPhases, Sample, SampledTime, Unread};
 pub use profile::Profile;
 pub use rank::RankProfile;
-pub use record::{Owner, Record, compare_paths};
+pub use record::{OTHER_PEERS, Owner, Record, compare_paths};
 pub use sample::{Gauge, GpuSamples, Readings};
 pub use selection::{Selections, Shape};
 pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width, is_stall};

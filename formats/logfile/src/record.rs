@@ -7,6 +7,9 @@ use crate::table::Row;
 use crate::wire::{self, Context};
 use crate::{Allowance, CommonValues, Counters, Error, Kind, Layer, Rank, Spread};
 
+/// The name of the pool of peers that have no record of their own. It sorts before any host's.
+pub const OTHER_PEERS: &[u8] = b"*";
+
 /// Whose calls a record counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owner {

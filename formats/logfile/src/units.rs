@@ -105,6 +105,10 @@ open_set! {
         COPY = 7 "copy",
         /// The start of a device's driver or context.
         SETUP = 8 "setup",
+        /// The making of a connection.
+        CONNECT = 9 "connect",
+        /// The look-up of a host's name.
+        LOOK_UP = 10 "lookup",
     }
 }
 

@@ -39,4 +39,11 @@ macro_rules! asm_syscall {
     };
 }
 
-pub(crate) use asm_syscall;
+/// Jumps to `{}`, with the return address as its sixth argument.
+macro_rules! asm_with_caller {
+    () => {
+        "mov r9, [rsp]; jmp {}"
+    };
+}
+
+pub(crate) use {asm_syscall, asm_with_caller};

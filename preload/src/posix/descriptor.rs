@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_uint, c_ulong};
 
 use interpose::hook;
-use libc::{msghdr, off_t, ssize_t};
+use libc::off_t;
 use logfile::{Counter, Layer};
 use recorder::calls::Outcome;
 use recorder::calls::meta::{self, on_descriptor};
@@ -68,24 +68,6 @@ pub unsafe fn fresh_pair(result: c_int, pair: *mut c_int) -> c_int {
         unsafe { pair.cast::<[c_int; 2]>().read_unaligned() }.into_iter().for_each(forget);
     }
     result
-}
-
-/// The descriptors in a message that the kernel has accepted.
-unsafe fn each_passed(message: *const msghdr, mut visit: impl FnMut(c_int)) {
-    // SAFETY: the kernel has read or written the control data, which these macros walk.
-    unsafe {
-        let mut header = libc::CMSG_FIRSTHDR(message);
-        while let Some(control) = header.as_ref() {
-            if (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
-                let count = control.cmsg_len.saturating_sub(libc::CMSG_LEN(0) as usize)
-                    / size_of::<c_int>();
-                (0..count).for_each(|at| {
-                    visit(libc::CMSG_DATA(header).cast::<c_int>().add(at).read_unaligned())
-                });
-            }
-            header = libc::CMSG_NXTHDR(message, header);
-        }
-    }
 }
 
 hook! {
@@ -158,27 +140,11 @@ hook! {
     }
 
     // None takes more than four integers or pointers, and those that it does not take are ignored.
-    fn socket | accept | accept4 | eventfd | signalfd | timerfd_create | inotify_init | inotify_init1
+    fn socket | eventfd | signalfd | timerfd_create | inotify_init | inotify_init1
         | epoll_create | epoll_create1 | memfd_create | shm_open | posix_openpt | getpt | mq_open | __mq_open_2
         | open_by_handle_at | pidfd_open | pidfd_getfd | open_tree | fsopen | fspick | fsmount | fanotify_init
         (a: usize, b: usize, c: usize, d: usize) -> c_int
     {
         fresh(real(a, b, c, d))
-    }
-
-    fn sendmsg(socket: c_int, message: *const msghdr, flags: c_int) -> ssize_t {
-        let result = real(socket, message, flags);
-        if result >= 0 {
-            each_passed(message, |_| record::share_all());
-        }
-        result
-    }
-
-    fn recvmsg(socket: c_int, message: *mut msghdr, flags: c_int) -> ssize_t {
-        let result = real(socket, message, flags);
-        if result >= 0 {
-            each_passed(message, forget);
-        }
-        result
     }
 }

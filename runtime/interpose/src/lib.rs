@@ -38,7 +38,7 @@ pub use chain::{LinkMap, find_in_libc, is_glibc, is_ours, lasting, own_path};
 pub use elf::{Name, Object};
 pub use host::Host;
 pub use index::Index;
-pub use loaded::{Loaded, Step, object_at};
+pub use loaded::{Loaded, Step, object_at, path_of_code};
 pub use lookup::{Answer, Lookup, may_be_ours, original, quick_answer};
 pub use next::{Real, find_in_libdl, find_next, find_real_to_keep, is_relayed};
 pub use plan::Plan;

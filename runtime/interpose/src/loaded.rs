@@ -247,6 +247,14 @@ pub unsafe fn object_at(address: usize) -> Option<Loaded> {
     search(0..usize::MAX, |listed| listed.at(address))
 }
 
+/// The path of the library that has `address`. Code that was made at run time has none.
+///
+/// # Safety
+/// That library must stay loaded while the result is used.
+pub unsafe fn path_of_code(address: usize) -> Option<&'static CStr> {
+    search(0..READY.load(Relaxed), |listed| listed.at(address))?.path()
+}
+
 /// The first definition of `name` after the object that has `address`, other than this library's.
 /// Unlike `RTLD_NEXT`, it also finds one in an object that was loaded with `RTLD_LOCAL`.
 pub(crate) fn find_after(name: Name<'_>, address: usize) -> Option<(Object, Definition)> {

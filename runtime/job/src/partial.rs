@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use logfile::container::{self, Block, Tag};
-use logfile::{Counter, Counters, Gap, Kind, Layer, Profile, RankProfile, Record};
+use logfile::{Counter, Counters, Gap, Kind, Layer, Profile, RankProfile, Record, UnfinishedCall};
 use secrets::Secrets;
 use sys::dir::{self, File, Result};
 
@@ -20,6 +20,9 @@ const NODES: Tag = *b"NNOD";
 const PROVISIONAL: Tag = *b"PROV";
 /// A shell makes about this many look-ups along `PATH` before it has done anything.
 const INCIDENTAL_CALLS: u64 = 32;
+/// With so many bytes, a job that used only the network is moving data, and is not `ssh` or the `curl`
+/// of a prolog.
+const NETWORK_BYTES: u64 = 64 << 20;
 
 /// A profile, and what must be known to deliver it.
 #[derive(Clone, Debug)]
@@ -79,7 +82,11 @@ impl Partial {
     /// Whether it is so for another reason than that calls went unseen.
     pub fn has_calls(&self) -> bool {
         // That mostly settles it, with no record to unpack.
-        let moved_bytes = |rank: RankProfile| rank.totals.values().any(|of| of.bytes() > 0);
+        let moved_bytes = |rank: RankProfile| {
+            rank.totals.iter().any(|(&layer, of)| layer != Layer::NETWORK && of.bytes() > 0)
+        };
+        let is_on_file =
+            |call: &UnfinishedCall| call.layer != Layer::NETWORK && !call.file.is_empty();
         let mut incidental = 0;
         let has_data = self.profile.ranks.iter().take(1).any(moved_bytes)
             || self.profile.records.iter().any(|record| {
@@ -90,8 +97,16 @@ impl Partial {
             || has_data
             || !self.profile.devices.is_empty()
             || self.profile.phases.iter().any(|rank| rank.has_marks())
-            || self.profile.losses.unfinished.iter().any(|call| !call.file.is_empty())
+            || self.profile.losses.unfinished.iter().any(is_on_file)
+            || self.has_network_data()
             || self.profile.unseen_bytes() != (0, 0)
+    }
+
+    /// Whether its use of the network is plainly of interest, even if it touched no file.
+    fn has_network_data(&self) -> bool {
+        let is_asked_for = self.profile.job.identity.run != 0;
+        let totals = self.profile.totals().remove(&Layer::NETWORK);
+        totals.is_some_and(|totals| is_asked_for || totals.bytes() >= NETWORK_BYTES)
     }
 
     /// Whether the settings ask for a log of such a job.
@@ -174,6 +189,7 @@ fn incidental_calls(record: &Record) -> Option<u64> {
         matches!(counter, Stats | Accesses | MetaTime | MemoryAlignment | FileAlignment)
     });
     match record.kind {
+        _ if record.layer == Layer::NETWORK => Some(0),
         Kind::EXCLUDED => Some(0),
         Kind::MISSING => Some(counters[Counter::FailedLookups] + counters[Counter::FailedOther]),
         Kind::DIRECTORY if only_looked_at => Some(looks),

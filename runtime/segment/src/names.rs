@@ -84,6 +84,15 @@ impl<'a> Names<'a> {
         Some(Place::at(self.arena.header().excluded.get()?).down(1))
     }
 
+    /// The place whose children are the peers on the network. It is made if need be.
+    pub fn peers(self) -> Option<Place> {
+        let link = &self.arena.header().peers;
+        if link.get().is_none() {
+            link.claim(self.slab.take(self.arena, 0)?.0);
+        }
+        link.get().map(Place::at)
+    }
+
     /// The node of a place that has one of its own.
     #[inline]
     pub fn node(self, place: Place) -> Option<&'a Node> {

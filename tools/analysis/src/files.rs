@@ -30,7 +30,7 @@ impl Cost {
     /// The cost of these layers together. Of those with one base, the one with the most time stands
     /// for their time, and the one with the most bytes for their bytes. Different bases add up.
     pub fn of<'a>(layers: impl IntoIterator<Item = (Layer, &'a Counters)>) -> Cost {
-        let mut bases = [None::<[Cost; 2]>; Layer::OF_FILES.len()];
+        let mut bases = [None::<[Cost; 2]>; Layer::WITH_RECORDS.len()];
         for (layer, counters) in layers.into_iter().filter(|(layer, _)| layer.is_of_files()) {
             let cost = Cost::of_layer(counters);
             let [slowest, fullest] = bases[layer.base().place()].get_or_insert_default();
@@ -163,6 +163,11 @@ impl File {
 
 /// The profile's files in the order of their names, one in memory at a time.
 pub fn files(profile: &Profile) -> impl Iterator<Item = File> {
+    files_and_peers(profile).filter(|file| file.layer(Layer::NETWORK).is_none())
+}
+
+/// The same, and then its peers on the network.
+pub(crate) fn files_and_peers(profile: &Profile) -> impl Iterator<Item = File> {
     let mut records = profile.records.iter().peekable();
     let mut layouts = profile.layouts.iter().peekable();
     iter::from_fn(move || {

@@ -25,6 +25,8 @@ pub struct LayerUse {
     pub directories: u64,
     /// Distinct arrays within files.
     pub arrays: u64,
+    /// Distinct peers on the network.
+    pub peers: u64,
     /// The bytes read and written beyond each file's highest offset, and so more than once.
     pub repeated: [u64; 2],
     /// Over the ranks that used the layer.
@@ -85,6 +87,7 @@ impl LayerUse {
                 }
             }
             Kind::DIRECTORY => self.directories += 1,
+            Kind::PEER => self.peers += 1,
             kind if kind.is_array() => self.arrays += 1,
             _ => {}
         }

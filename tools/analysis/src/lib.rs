@@ -13,6 +13,7 @@ pub mod job_stats;
 mod layers;
 mod metadata;
 mod mounts;
+mod network;
 mod node;
 mod ranks;
 mod stalls;
@@ -23,7 +24,7 @@ mod transfers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use logfile::{Counter, Counters, Kind, Layer, Mount, Nanos, Profile, RankProfile, Rule};
+use logfile::{Counter, Counters, Kind, Layer, Mount, Nanos, Profile, RankProfile, Record, Rule};
 
 pub use cache::{Cache, has_kernel_totals};
 pub use files::{Cost, File, files};
@@ -33,6 +34,7 @@ pub use idle::{Idle, regroup};
 pub use layers::{LayerUse, always_listed, is_approximate};
 pub use metadata::{metadata_calls, name_calls};
 pub use mounts::{MountUse, Mounts};
+pub use network::{Peer, bytes_per_round_trip, latency};
 pub use node::{NodeUse, Requests, RpcUse};
 pub use ranks::{Balance, RankUse};
 pub use stalls::{Stall, stalled_time, stalls};
@@ -69,6 +71,8 @@ pub struct Analysis {
     pub arrays: Vec<File>,
     /// The same for folders, each with all that lies below it.
     pub folders: Vec<Folder>,
+    /// The same for peers on the network.
+    pub peers: Vec<Peer>,
     /// The load on each Lustre target that holds a file of the job, in the targets' order.
     pub targets: Vec<TargetLoad>,
     /// Copies to, from and within devices.
@@ -116,8 +120,13 @@ impl Analysis {
         let mut folders = Folders::new(COSTLIEST);
         let mut targets = targets::Targets::new(profile);
         let (mounts, mut by_mount) = (Mounts::of(&profile.job), BTreeMap::<_, MountUse>::new());
-        for file in files(profile) {
+        let mut peers = Top::new(COSTLIEST);
+        for file in files::files_and_peers(profile) {
             analysis.add_file(&file);
+            if let Some(Record { counters, .. }) = file.layer(Layer::NETWORK) {
+                peers.offer((counters.io_time(), counters.bytes()), || file.into());
+                continue;
+            }
             let cost = file.cost();
             let weight = (cost.time(), cost.bytes());
             match file.kind {
@@ -135,6 +144,7 @@ impl Analysis {
         }
         (analysis.files, analysis.arrays) = (costliest.finish(), arrays.finish());
         (analysis.folders, analysis.targets) = (folders.finish(), targets.finish());
+        analysis.peers = peers.finish();
         analysis.mounts = by_mount.into_iter().map(|(mount, of)| (mount.clone(), of)).collect();
         analysis.cache = Cache::of(profile, &analysis);
         analysis
@@ -143,6 +153,11 @@ impl Analysis {
     /// The layers that the job used.
     pub fn used_layers(&self) -> impl Iterator<Item = (Layer, &LayerUse)> {
         self.layers.iter().map(|(&layer, of)| (layer, of)).filter(|(_, of)| of.spread.is_some())
+    }
+
+    /// Those of them that are of files.
+    pub fn used_file_layers(&self) -> impl Iterator<Item = (Layer, &LayerUse)> {
+        self.used_layers().filter(|(layer, _)| *layer != Layer::NETWORK)
     }
 
     /// All ranks' time and bytes, with what passed through several layers counted once.
@@ -192,7 +207,7 @@ impl Analysis {
             }
             self.layers.entry(record.layer).or_default().add_file(record);
             self.approximate += u64::from(is_approximate(record));
-            if record.kind == Kind::POOL {
+            if record.kind == Kind::POOL && record.layer != Layer::NETWORK {
                 match only_failures(&record.counters) {
                     Some(calls) => {
                         self.pooled_failures = self.pooled_failures.saturating_add(calls)

@@ -89,7 +89,8 @@ impl Interval {
 fn time_series(rank: &RankProfile) -> impl Iterator<Item = (Layer, Metric, &Series)> {
     let metrics = [Metric::BUSY, Metric::WRITERS_BUSY, Metric::WORKER_TIME];
     (rank.timeline.0.iter().map(|(&(layer, metric), series)| (layer, metric, series)))
-        .filter(move |(layer, metric, _)| metrics.contains(metric) && !layer.is_of_devices())
+        .filter(|(layer, ..)| layer.is_of_files() || *layer == Layer::PROCESS)
+        .filter(move |(_, metric, _)| metrics.contains(metric))
 }
 
 /// The width of the widest bins among the rank's series of time.
@@ -110,7 +111,7 @@ pub(super) fn intervals(rank: &RankProfile, width: Nanos) -> impl Iterator<Item 
         let first = cursors.iter_mut().filter_map(|(.., bins)| Some(bins.peek()?.0.0)).min()?;
         let start = first - first % width;
         // For each metric, and each base, the most of the layers that lie on it.
-        let [mut in_calls, mut writing, mut workers] = [[0.0_f64; Layer::OF_FILES.len()]; 3];
+        let [mut in_calls, mut writing, mut workers] = [[0.0_f64; Layer::WITH_RECORDS.len()]; 3];
         for (base, metric, bins) in &mut cursors {
             let within = iter::from_fn(|| bins.next_if(|(at, _)| at.0 - start < width));
             let amount: f64 = within.map(|(_, amount)| amount as f64).sum();

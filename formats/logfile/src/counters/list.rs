@@ -445,4 +445,14 @@ counters! {
     BputVarn "bput_varn" Sum "BPUT_VARN",
     /// PnetCDF: 1 if the variable grows along the unlimited dimension.
     IsRecordVariable "is_record_variable" Max "IS_RECORD_VAR",
+    /// Network: connections that were made.
+    Connections "connections" Sum,
+    /// Network: look-ups of a name that found an address.
+    Lookups "lookups" Sum,
+    /// Network: the part of the metadata time that look-ups took, failed ones included.
+    LookupTime "lookup_time" Duration,
+    /// Network: the times that data came after something had been sent.
+    RoundTrips "round_trips" Sum,
+    /// Network: the time from the last send of each to its first receive. Those of one thread may overlap.
+    RoundTripTime "round_trip_time" Duration,
 }

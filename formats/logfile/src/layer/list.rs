@@ -139,6 +139,12 @@ layers! {
         ),
         darshan: &["PNETCDF_FILE", "PNETCDF_VAR"],
     }
+    /// TCP connections that the job made, and its look-ups of names. Its records are of peers.
+    NETWORK = 7 "network" {
+        title: "Network",
+        counters: &[Connections.through(RoundTripTime), FAILURES],
+        operations: &[&[Connections, Lookups, RoundTrips]],
+    }
 
     /// CUDA's copies and waits, each once, by whichever interface they came.
     CUDA = 128 "cuda" {

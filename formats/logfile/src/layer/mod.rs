@@ -29,10 +29,19 @@ const _: () = {
 };
 
 impl Layer {
-    /// The declared layers of files, and then those of devices, each at its [`Layer::place`].
+    /// The declared layers with records, and then those of devices, each at its [`Layer::place`].
     pub const OF_CALLS: &[Layer] = Layer::below(Layer::PROCESS.0);
-    /// The declared layers of files, each at the index of its number. They have records.
-    pub const OF_FILES: &[Layer] = Layer::below(FIRST_OF_DEVICES);
+    /// The declared layers of files and the network, each at the index of its number. They have records.
+    pub const WITH_RECORDS: &[Layer] = Layer::below(FIRST_OF_DEVICES);
+    /// The declared layers of files.
+    pub const OF_FILES: &[Layer] = &{
+        let (mut layers, mut at) = ([Layer::POSIX; Layer::WITH_RECORDS.len() - 1], 0);
+        while at < layers.len() {
+            layers[at] = Layer::WITH_RECORDS[at + (at >= Layer::NETWORK.0 as usize) as usize];
+            at += 1;
+        }
+        layers
+    };
 
     const fn below(limit: u8) -> &'static [Layer] {
         let mut count = 0;
@@ -46,7 +55,7 @@ impl Layer {
     #[inline(always)]
     pub const fn place(self) -> usize {
         match self.0.checked_sub(FIRST_OF_DEVICES) {
-            Some(nth) => Layer::OF_FILES.len() + nth as usize,
+            Some(nth) => Layer::WITH_RECORDS.len() + nth as usize,
             None => self.0 as usize,
         }
     }
@@ -58,21 +67,21 @@ impl Layer {
 
     /// Whether its calls are on files.
     pub const fn is_of_files(self) -> bool {
-        self.0 < FIRST_OF_DEVICES
+        self.0 < FIRST_OF_DEVICES && self.0 != Layer::NETWORK.0
     }
 
     /// Whether its calls are on accelerators.
     pub const fn is_of_devices(self) -> bool {
-        !self.is_of_files() && self.0 != Layer::PROCESS.0
+        self.0 >= FIRST_OF_DEVICES && self.0 != Layer::PROCESS.0
     }
 
     /// As [`Declaration::follows_offsets`]. The library asks this, and so links no declaration.
     #[inline]
     pub fn follows_offsets(self) -> bool {
-        const ANSWERS: [bool; Layer::OF_FILES.len()] = {
+        const ANSWERS: [bool; Layer::WITH_RECORDS.len()] = {
             let (mut answers, mut at) = ([false; _], 0);
-            while at < Layer::OF_FILES.len() {
-                answers[at] = Layer::OF_FILES[at].declaration().follows_offsets;
+            while at < Layer::WITH_RECORDS.len() {
+                answers[at] = Layer::WITH_RECORDS[at].declaration().follows_offsets;
                 at += 1;
             }
             answers
@@ -83,10 +92,10 @@ impl Layer {
     /// The kind of its [`Arrays`], if it has any. The library asks this too.
     #[inline]
     pub fn kind_of_arrays(self) -> Option<Kind> {
-        const KINDS: [Option<Kind>; Layer::OF_FILES.len()] = {
+        const KINDS: [Option<Kind>; Layer::WITH_RECORDS.len()] = {
             let (mut kinds, mut at) = ([None; _], 0);
-            while at < Layer::OF_FILES.len() {
-                if let Some(arrays) = &Layer::OF_FILES[at].declaration().arrays {
+            while at < Layer::WITH_RECORDS.len() {
+                if let Some(arrays) = &Layer::WITH_RECORDS[at].declaration().arrays {
                     kinds[at] = Some(arrays.kind);
                 }
                 at += 1;

@@ -18,6 +18,7 @@ mod foreign;
 pub mod handle;
 mod lustre;
 pub mod meta;
+pub mod network;
 pub mod open;
 pub mod path;
 pub mod request;

@@ -15,6 +15,7 @@ use sys::kernel::io::Errno;
 
 use super::call::Known;
 use super::fileless::BULK;
+use super::network::Exchange;
 use super::{Call, Routine, foreign};
 use crate::calls;
 use crate::descriptors::OpenFile;
@@ -80,6 +81,7 @@ fn transfer_of(
         match call {
             Unusual::Counted(call) => call.transferred(direction, position, result, aligned),
             Unusual::Other => calls::count_other(direction, result.max(0) as u64),
+            Unusual::Socket(call) => count_socket(call, direction, result, call.span()),
             Unusual::Stranger if result > 0 => foreign::stranger_moved_bytes(),
             _ => {}
         }
@@ -105,6 +107,8 @@ fn transfer_of(
 #[repr(u8)]
 enum Unusual {
     Counted(Call),
+    /// A connection to a peer.
+    Socket(Exchange),
     /// A pipe or the like.
     Other,
     /// A number that neither a hook nor the kernel knows.
@@ -115,7 +119,7 @@ enum Unusual {
 #[inline(never)]
 fn begin_unusual(fd: c_int, direction: Direction, piped: usize) -> Unusual {
     match Call::known(fd, Layer::POSIX) {
-        Some((shard, binding)) if binding.place().is_none() => {
+        Some((shard, binding)) if binding.place().is_none() && binding.tag().peer().is_none() => {
             shard.log.is_piping.set((piped as u64 >= BULK).into());
             Unusual::Other
         }
@@ -126,6 +130,10 @@ fn begin_unusual(fd: c_int, direction: Direction, piped: usize) -> Unusual {
 /// Apart from [`begin_unusual`], which thus saves no registers for a pipe.
 #[inline(never)]
 fn begin_any(fd: c_int, direction: Direction, piped: usize, known: Known) -> Unusual {
+    if let Some(call) = Exchange::begin(fd, direction) {
+        calls::note_piping(piped as u64);
+        return Unusual::Socket(call);
+    }
     match Call::begin_with(known, fd, Layer::POSIX, direction.into()) {
         Some(call) => Unusual::Counted(call),
         None if foreign::is_stranger(fd) => Unusual::Stranger,
@@ -136,9 +144,17 @@ fn begin_any(fd: c_int, direction: Direction, piped: usize, known: Known) -> Unu
     }
 }
 
+/// The kernel's totals have what `read` and `write` move on a socket, though not what `recv` and `send` do.
+#[cold]
+#[inline(never)]
+fn count_socket(call: Exchange, direction: Direction, result: isize, span: Span) {
+    call.count(direction, result, span, false);
+    calls::count_other(direction, result.max(0) as u64);
+}
+
 /// Counts `real`, which moves bytes from one descriptor to another inside the kernel, as a read of
 /// the one and a write of the other. `positions` is asked with the bytes moved once it has
-/// succeeded. If both are files, each is charged half of the time.
+/// succeeded. If both are files or connections, each is charged half of the time.
 pub fn copy(
     [from, to]: [c_int; 2],
     positions: impl FnOnce(i64) -> [Position; 2],
@@ -150,22 +166,26 @@ pub fn copy(
         Some(source) => sink.map(|sink| sink.along_with(source)),
         None => sink.and_then(|_| Call::begin(to, Layer::POSIX, Direction::Write.into())),
     };
+    let sockets = [Exchange::begin(from, Direction::Read), Exchange::begin(to, Direction::Write)];
     let result = real();
-    let span = source.or(sink).map(|call| call.span());
+    let [file, socket] =
+        [source.or(sink).map(|it| it.span()), sockets[0].or(sockets[1]).map(|it| it.span())];
     let positions = if result < 0 { [Position::Current; 2] } else { positions(result as i64) };
-    for ((direction, call), position) in
-        Direction::BOTH.into_iter().zip([source, sink]).zip(positions)
-    {
-        match call.zip(span) {
-            Some((call, mut span)) => {
-                if source.is_some() && sink.is_some() {
-                    let middle = sys::clock::Ticks(span.start.0 + span.ticks() / 2);
-                    *direction.pick(&mut span.end, &mut span.start) = middle;
-                }
-                call.count(direction, position, result, true, span);
+    let is_shared = [source, sink].iter().flatten().count() + sockets.iter().flatten().count() > 1;
+    let ends = [source, sink].into_iter().zip(sockets).zip(positions);
+    for (direction, ((call, exchange), position)) in Direction::BOTH.into_iter().zip(ends) {
+        let span = file.or(socket).map(|mut span| {
+            let middle = sys::clock::Ticks(span.start.0 + span.ticks() / 2);
+            if is_shared {
+                *direction.pick(&mut span.end, &mut span.start) = middle;
             }
-            None if result > 0 => calls::count_other(direction, result as u64),
-            None => {}
+            span
+        });
+        match (call, exchange, span) {
+            (Some(call), _, Some(span)) => call.count(direction, position, result, true, span),
+            (_, Some(call), Some(span)) => count_socket(call, direction, result, span),
+            _ if result > 0 => calls::count_other(direction, result as u64),
+            _ => {}
         }
     }
     result

@@ -57,6 +57,8 @@ pub struct Tag(pub u64);
 const UNKNOWN: u32 = 0;
 const IGNORED: u32 = 1;
 const FIRST_FILE: u32 = 2;
+/// From here on a tag is of a connection, and has its peer's number. No room has so high an index.
+const FIRST_PEER: u32 = 0xf000_0000;
 
 impl Tag {
     /// Whether nothing is known of the descriptor.
@@ -68,6 +70,12 @@ impl Tag {
     #[inline]
     pub fn file(self) -> Option<&'static OpenFile> {
         Some(&TABLE.get((self.0 as u32).checked_sub(FIRST_FILE)? as usize)?.room)
+    }
+
+    /// The number of its peer, if it is a connection.
+    #[inline]
+    pub fn peer(self) -> Option<u32> {
+        (self.0 as u32).checked_sub(FIRST_PEER)
     }
 
     fn succeeded_by(self, what: u32) -> Tag {
@@ -308,6 +316,13 @@ pub fn opened(fd: c_int, file: Option<Opened>) -> Option<Learnt> {
         tag = descriptor.tag();
     }
     descriptor.learn(fd, tag, file)
+}
+
+/// Notes that a socket leads to the peer with this number, and returns its tag.
+pub fn connected(fd: c_int, peer: u32) -> Option<Tag> {
+    let descriptor = may_change().then(|| force(fd))??;
+    descriptor.replace(FIRST_PEER + peer);
+    Some(descriptor.tag())
 }
 
 /// Notes that `new` is a copy of `old`.

@@ -49,6 +49,8 @@ pub struct Context {
     pub(super) exports: Vec<(&'static str, String)>,
     /// The folders in which MPI keeps its own files.
     runtime_folders: Vec<Vec<u8>>,
+    /// The port at which the job's ranks meet, if the environment names one.
+    pub(crate) rendezvous_port: Option<u16>,
     /// The device and inode of standard error at start.
     pub(super) stderr: Option<(u64, u64)>,
     pub(super) member: AtomicPtr<Member>,
@@ -113,6 +115,12 @@ pub fn note_variable(name: &[u8], value: &[u8]) {
     }
 }
 
+/// The port of PyTorch's store, or of JAX's coordinator.
+fn rendezvous_port(env: &Environment) -> Option<u16> {
+    let address = env.text("MASTER_PORT").or_else(|| env.text("JAX_COORDINATOR_ADDRESS"))?;
+    address.rsplit(':').next()?.parse().ok()
+}
+
 impl Context {
     fn read() -> Context {
         move_root_to_wiped_page();
@@ -142,6 +150,7 @@ impl Context {
             speaks_for_job: standing.recorded && standing.founder && job.rank == Rank(0),
             exports: standing.exports,
             runtime_folders: job::session_folders(&env),
+            rendezvous_port: rendezvous_port(&env),
             stderr: sys::attributes::identity(2),
             member: AtomicPtr::default(),
             homeless: AtomicBool::new(false),

@@ -86,6 +86,7 @@ impl Shard {
     #[inline]
     pub fn abandon_calls() {
         let shard = thread::current().shard.get().map(Shard::at).filter(|shard| shard.is_current());
+        shard.inspect(|shard| shard.log.note(Layer::NETWORK).clear());
         let is_clear = |note: &Note| note.depth.get() == 0 && note.start.get() == 0;
         if let Some(shard) = shard.filter(|it| !LAYERS.iter().all(|&at| is_clear(it.log.note(at))))
         {

@@ -6,6 +6,7 @@
 
 mod binding;
 mod in_flight;
+mod network;
 mod timing;
 mod tracing;
 mod workers;
@@ -60,6 +61,7 @@ pub struct Shard {
     scratch: *mut [u8; SCRATCH],
     work: workers::Work,
     given_up: in_flight::GivenUp,
+    pub(crate) network: network::Network,
 }
 
 /// A shard in which an update is in progress. It is never held across a real call.
@@ -232,6 +234,7 @@ impl Shard {
                 scratch: memory.add(1).cast().as_ptr(),
                 work: workers::Work::default(),
                 given_up: Default::default(),
+                network: Default::default(),
             });
             memory.as_ref()
         };

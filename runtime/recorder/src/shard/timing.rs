@@ -3,7 +3,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Direction, Metric, Resolution, WallTime, bin_width, is_stall};
+use logfile::{Direction, Layer, Metric, Resolution, WallTime, bin_width, is_stall};
 use segment::arena::Arena;
 use segment::layout::{DeviceTally, METRICS, PAGE_BINS, Page, U64};
 use sys::clock::{Anchor, Scale, Span, Ticks};
@@ -95,9 +95,10 @@ impl Busy {
         let layer = self.log.rows().iter().position(|other| core::ptr::eq(other, row));
         let Some(layer) = layer else { return };
         let moved = |way| if metric == way { bytes } else { 0 };
-        let is_writer =
-            self.work.is_writer(moved(Metric::BYTES_READ), moved(Metric::BYTES_WRITTEN));
-        if !is_writer {
+        let is_on_file = Layer(layer as u8).is_of_files();
+        let is_writer = is_on_file
+            && self.work.is_writer(moved(Metric::BYTES_READ), moved(Metric::BYTES_WRITTEN));
+        if is_on_file && !is_writer {
             self.begin_check(scale.wall(span.end), scale.nanos(ticks));
         }
         let busy_from = Ticks(span.end.0.saturating_sub(ticks));

@@ -47,13 +47,13 @@ impl Work {
 impl Busy {
     /// Looks at the bin that the shard is about to leave, and returns its ticks of loading.
     pub(super) fn review_bin(&self) -> u64 {
-        let rows = self.log.rows();
+        let rows = || Layer::OF_FILES.iter().map(|it| (it.place(), &self.log.rows()[it.place()]));
         let of = |row: &[U64; METRICS], metric: Metric| row[usize::from(metric.0)].get();
-        let most = |metric| rows.iter().map(|row| of(row, metric)).max().unwrap_or(0);
+        let most = |metric| rows().map(|(_, row)| of(row, metric)).max().unwrap_or(0);
         if !self.work.is_writer(most(Metric::BYTES_READ), most(Metric::BYTES_WRITTEN)) {
             return most(Metric::BUSY);
         }
-        for (layer, row) in rows.iter().enumerate() {
+        for (layer, row) in rows() {
             self.post_writing(layer, self.log.bin.get(), of(row, Metric::BUSY));
         }
         0

@@ -27,12 +27,14 @@ pub fn was_harmless(
         }
         call => call.is_some() || note.unreturned() > 0,
     };
+    // A wait for a peer has no effect.
+    let mut notes = shards.iter().flat_map(|shard| Layer::OF_CALLS.iter().zip(&shard.notes));
     // A command whose reader has had enough has come to its natural end.
     let mut piping = shards.iter().map(|shard| &shard.is_piping).chain([&header.is_piping]);
     let lost_its_reader = !job.launched && piping.any(|note| note.get() != 0);
     (job.root != header.pid.get() || lost_its_reader)
         && header.flags.load(Relaxed) & (flag::MPI | flag::REQUESTS) == 0
         && header.inlined_streams.load(Relaxed) == 0
-        && !shards.iter().flat_map(|shard| &shard.notes).any(hides_call)
+        && !notes.any(|(&layer, note)| layer != Layer::NETWORK && hides_call(note))
         && totals.values().all(|layer| layer[Counter::PendingTransfers] == 0)
 }

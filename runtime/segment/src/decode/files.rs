@@ -5,7 +5,9 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::hint::black_box;
 
-use logfile::{Counter, Counters, Kind, Layer, Layout, Rank, Record, Selections, TableBuilder};
+use logfile::{
+    Counter, Counters, Kind, Layer, Layout, OTHER_PEERS, Rank, Record, Selections, TableBuilder,
+};
 use secrets::Secrets;
 use sys::clock::Scale;
 
@@ -68,6 +70,7 @@ pub(super) fn read(walker: &Walker<'_>, scale: Scale, rank: Rank, secrets: &Secr
             folders.push((path.len(), walker.children(at)));
         }
     }
+    decoder.decode_peers(secrets);
     decoder.files
 }
 
@@ -93,6 +96,18 @@ struct FileDecoder<'a> {
 }
 
 impl FileDecoder<'_> {
+    /// Adds the peers. Their names have no slash, and so follow all paths.
+    fn decode_peers(&mut self, secrets: &Secrets) -> Option<()> {
+        let (arena, all) = (self.walker.arena, self.walker.arena.header().peers.get()?);
+        self.decode(arena.get(all)?, OTHER_PEERS);
+        for at in self.walker.children(all).into_iter().rev() {
+            let name = name_of(arena, at).filter(|&name| name > OTHER_PEERS)?;
+            self.files.has_secret |= secrets.is_in_name(name, 0);
+            self.decode(arena.get(at)?, name);
+        }
+        Some(())
+    }
+
     /// Joins the shards' records of one name.
     fn decode(&mut self, node: &Node, name: &[u8]) {
         let (arena, mut layout, mut shapes) = (self.walker.arena, Layout::default(), Vec::new());
@@ -102,6 +117,7 @@ impl FileDecoder<'_> {
             let kind = match node.kind.get() {
                 _ if name.is_empty() || node.flags.get() & rule::EXCLUDED != 0 => Kind::EXCLUDED,
                 _ if pooled => Kind::POOL,
+                _ if layer == Layer::NETWORK => Kind::PEER,
                 SPECIAL.. => Kind::UNEXAMINED,
                 kind => Kind(kind),
             };

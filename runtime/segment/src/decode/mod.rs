@@ -294,7 +294,9 @@ impl<'a> Walker<'a> {
             .zip(&shard.notes)
             .filter_map(|(layer, note)| Some((layer, note.call()?)));
         let calls = notes.map(|(layer, (start, place, operation))| {
-            let file = Place::from_bits(place).map(|at| self.place(at)).unwrap_or_default();
+            let peer = |at: Place| name_of(self.arena, at.node()).unwrap_or_default().into();
+            let name = |at| if layer == Layer::NETWORK { peer(at) } else { self.place(at) };
+            let file = Place::from_bits(place).map(name).unwrap_or_default();
             UnfinishedCall { start: scale.wall(start), rank, pid, layer, operation, file }
         });
         calls.collect()

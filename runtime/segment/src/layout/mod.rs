@@ -23,7 +23,7 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
     | (Layer::OF_CALLS.len() as u64) << 56
     | (cfg!(target_arch = "aarch64") as u64) << 63;
 /// The layout's version.
-pub const VERSION: u64 = 5;
+pub const VERSION: u64 = 6;
 
 /// The number of metrics in a layer's time series, rounded up to a power of two.
 pub const METRICS: usize = 4;
@@ -133,6 +133,8 @@ plain! {
         pub inlined_streams: AtomicU32,
         /// As in [`ShardLog`], for the threads that have no shard.
         pub is_piping: U32,
+        /// The holder of the peers' names, once there are any.
+        pub peers: Link<Node>,
     }
 
     /// An [`Anchor`].
@@ -312,7 +314,7 @@ plain! {
         /// The time bin that `amounts` belong to: its number above a byte for its level.
         pub bin: U64,
         /// Per layer and metric, what is not yet in a page. The last row takes excluded files'.
-        pub amounts: [[U64; METRICS]; Layer::OF_FILES.len() + 1],
+        pub amounts: [[U64; METRICS]; Layer::WITH_RECORDS.len() + 1],
         /// Bytes read from and written to things that are not files.
         pub other: [U64; 2],
         /// The shard's records of accelerators.
@@ -432,7 +434,7 @@ impl ShardLog {
     /// The layers' rows of `amounts`, each at the index of its number.
     #[inline(always)]
     pub fn rows(&self) -> &[[U64; METRICS]] {
-        &self.amounts[..Layer::OF_FILES.len()]
+        &self.amounts[..Layer::WITH_RECORDS.len()]
     }
 }
 

@@ -12,6 +12,7 @@ pub mod fd;
 pub mod fs;
 pub mod io;
 pub mod mm;
+pub mod net;
 pub mod process;
 
 pub use rustix::path;

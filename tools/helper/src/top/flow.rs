@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use analysis::{Cost, Transfers, metadata_calls};
-use logfile::{Counters, Figure, Layer, Profile, Rank, Rule};
+use logfile::{Counter, Counters, Figure, Layer, Profile, Rank, Rule};
 
 /// Totals so far, and amounts a second since the last look. A call that passed through several
 /// layers counts once.
@@ -17,6 +17,8 @@ pub struct Flow {
     pub metadata: f64,
     /// Bytes copied to, from and within devices.
     pub copied: f64,
+    /// Bytes received from peers on the network, and sent to them.
+    pub network: [f64; 2],
 }
 
 impl Flow {
@@ -34,7 +36,10 @@ impl Flow {
         let cost = Cost::of(grown.iter().map(|(layer, counters)| (*layer, counters)));
         let lowest = grown.iter().filter(|(layer, _)| layer.reaches_kernel());
         let metadata: f64 = lowest.map(|(_, of)| metadata_calls(of) as f64).sum();
+        let network = grown.iter().find(|(layer, _)| *layer == Layer::NETWORK);
+        let rate = |bytes| network.map_or(0.0, |(_, of)| of[bytes] as f64 / seconds);
         Flow {
+            network: [Counter::BytesRead, Counter::BytesWritten].map(rate),
             total: Cost::of(layers.into_iter().map(|(layer, _, new)| (layer, new))),
             read: cost.bytes_read as f64 / seconds,
             written: cost.bytes_written as f64 / seconds,
@@ -63,11 +68,14 @@ impl Flow {
         self.calls += other.calls;
         self.metadata += other.metadata;
         self.copied += other.copied;
+        self.network = [0, 1].map(|way| self.network[way] + other.network[way]);
     }
 
     /// Its bytes and its calls a second, by which the busiest come first.
     pub fn activity(&self) -> (u64, u64) {
-        let rates = [self.read + self.written + self.copied, self.calls + self.metadata];
+        let [received, sent] = self.network;
+        let rates =
+            [self.read + self.written + self.copied + received + sent, self.calls + self.metadata];
         rates.map(|rate| rate.ceil() as u64).into()
     }
 }

@@ -177,7 +177,7 @@ fn add_files(files: &mut Files, old: &Table<Record>, new: &Table<Record>, second
         let before = old.next_if(|old| old.order(&record).is_eq()).map(|old| old.counters);
         let flow = Flow::of([(record.layer, before.as_ref(), &record.counters)], seconds);
         if flow.activity() != (0, 0) {
-            if record.kind.is_pooled() {
+            if record.kind.is_pooled() && record.layer != Layer::NETWORK {
                 record.name.extend(b"/...");
             }
             files.entry((record.name, record.layer)).or_default().add(&flow);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use base::logs::id_with_step;
+use logfile::Layer;
 use serde_json::{Value, json};
 use text::Align::{self, Left, Right};
 use text::{bytes, count, duration, key, seconds, title, to_unicode};
@@ -49,7 +50,7 @@ fn id(view: &JobView) -> String {
     text::escape(id_with_step(&view.job).as_bytes())
 }
 
-/// A list with the figures of a flow in each row, those of devices only if any was busy.
+/// A list with the figures of a flow in each row, those of devices and of the network only if any was busy.
 fn of_flows(
     (before, after): (&[Column], &[Column]),
     mut rows: Vec<(Vec<String>, &Flow, Vec<String>)>,
@@ -57,12 +58,17 @@ fn of_flows(
     rows.sort_by_key(|(_, flow, _)| Reverse(flow.activity()));
     let devices = usize::from(rows.iter().any(|(_, flow, _)| flow.copied > 0.0));
     let figures = FIGURES.map(|title| (title, Right));
-    let columns = [before, &figures, &[("Copied/s", Right)][..devices], after].concat();
+    let ways = 2 * usize::from(rows.iter().any(|(_, flow, _)| flow.network != [0.0; 2]));
+    let network = [("Received/s", Right), ("Sent/s", Right)];
+    let columns =
+        [before, &figures, &[("Copied/s", Right)][..devices], &network[..ways], after].concat();
     let rows = rows.into_iter().map(|(before, of, after)| {
         let rates = [of.read, of.written].map(|rate| bytes(rate as u64));
         let calls = [of.calls, of.metadata].map(|rate| count(rate.ceil() as u64));
         let totals = [of.total.bytes_read, of.total.bytes_written].map(bytes);
-        [&before[..], &rates, &calls, &totals, &[bytes(of.copied as u64)][..devices], &after]
+        let (copied, network) =
+            ([bytes(of.copied as u64)], of.network.map(|rate| bytes(rate as u64)));
+        [&before[..], &rates, &calls, &totals, &copied[..devices], &network[..ways], &after]
             .concat()
     });
     List { columns, rows: rows.collect() }
@@ -94,7 +100,9 @@ fn of_files(jobs: &[JobView]) -> List {
     let rows = jobs.iter().flat_map(|view| {
         view.files.iter().map(move |(name, _, flow)| (vec![id(view)], flow, vec![file_name(name)]))
     });
-    of_flows((&[("Job", Left)], &[("Busiest files", Left)]), rows.collect())
+    let has_peers = jobs.iter().flat_map(|view| &view.files).any(|of| of.1 == Layer::NETWORK);
+    let title = if has_peers { "Busiest files and peers" } else { "Busiest files" };
+    of_flows((&[("Job", Left)], &[(title, Left)]), rows.collect())
 }
 
 fn of_calls(jobs: &[JobView]) -> List {
@@ -124,6 +132,8 @@ fn with_flow(mut object: Value, flow: &Flow) -> Value {
     object["calls_per_second"] = flow.calls.into();
     object["metadata_calls_per_second"] = flow.metadata.into();
     object["bytes_copied_per_second"] = flow.copied.into();
+    object["bytes_received_per_second"] = flow.network[0].into();
+    object["bytes_sent_per_second"] = flow.network[1].into();
     object
 }
 

@@ -25,8 +25,7 @@ pub struct Heat {
 
 fn mapped(rank: &RankProfile) -> impl Iterator<Item = (Channel, &Series)> {
     let is_mapped = |(layer, metric): Channel| {
-        let is_of_files = Layer::OF_FILES.contains(&layer);
-        is_of_files && METRICS.iter().any(|&(mapped, _)| mapped == metric)
+        Layer::WITH_RECORDS.contains(&layer) && METRICS.iter().any(|&(mapped, _)| mapped == metric)
     };
     (rank.timeline.0.iter().map(|(&channel, series)| (channel, series)))
         .filter(move |&(channel, series)| is_mapped(channel) && series.total() > 0)

@@ -54,7 +54,7 @@ pub struct Panels {
 /// A row for each layer.
 pub fn totals(analysis: &Analysis) -> Table {
     use Counter::*;
-    let rows = analysis.used_layers().map(|(layer, of)| {
+    let rows = analysis.used_file_layers().map(|(layer, of)| {
         let rate = of.throughput(layer).map_or("–".into(), |rate| bytes(rate as u64) + "/s");
         let calls = [Reads, Writes].map(|counter| count(of.totals[counter]));
         let moved = [BytesRead, BytesWritten].map(|counter| bytes(of.totals[counter]));

@@ -2,8 +2,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use analysis::Analysis;
 use analysis::findings::{Finding, findings, with_servers};
+use analysis::{Analysis, COSTLIEST};
 use askama::Template;
 use base::logs::Log;
 use darshan::{Origin, TimelineSource};
@@ -42,6 +42,7 @@ struct Page {
     totals: Table,
     layers: Vec<Panels>,
     devices: Vec<(Table, Vec<String>)>,
+    peers: Option<Table>,
     targets: Option<Figure>,
     servers: Vec<(Table, Vec<String>)>,
     node: Vec<(&'static str, String)>,
@@ -102,6 +103,7 @@ pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String>
             .into_iter()
             .map(table_and_remarks)
             .collect(),
+        peers: summary::network_block(&analysis, COSTLIEST - 1).map(|of| table_and_remarks(of).0),
         targets,
         servers: blocks.map(table_and_remarks).collect(),
         node: summary::node_lines(&analysis),

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use analysis::findings::{Finding, findings, with_servers};
-use analysis::{Analysis, LayerUse, always_listed, is_approximate};
+use analysis::{Analysis, LayerUse, Peer, always_listed, is_approximate};
 use base::logs::Log;
 use logfile::{
     Counter, Counters, Job, Layer, Owner, Profile, RankCost, RankProfile, Record, Spread, WallTime,
@@ -57,8 +57,12 @@ fn write_list(
 fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
     let profile = &log.profile;
     let start = profile.job.start;
-    let layers: Object =
+    let mut layers: Object =
         analysis.layers.iter().map(|(&l, of)| (key(l), layer(l, of, start).into())).collect();
+    if let Some(network) = layers.get_mut(Layer::NETWORK.name()) {
+        network["peer_count"] = analysis.layers[&Layer::NETWORK].peers.into();
+        network["peers"] = analysis.peers.iter().map(|of| peer(of, start)).collect();
+    }
     let none = Counters::default();
     let excluded: Object = (always_listed().chain(analysis.excluded.keys().copied()))
         .map(|l| (key(l), totals(l, analysis.excluded.get(&l).unwrap_or(&none), start).into()))
@@ -158,6 +162,15 @@ fn layer(layer: Layer, of: &LayerUse, start: WallTime) -> Object {
     object.insert("fastest".into(), of.spread.as_ref().map(|of| cost(of.fastest)).into());
     object.insert("slowest".into(), of.spread.as_ref().map(|of| cost(of.slowest)).into());
     object
+}
+
+fn peer(peer: &Peer, start: WallTime) -> Value {
+    let mut object = Object::new();
+    object.insert("name".into(), to_unicode(&peer.name).into());
+    object.insert("ranks".into(), (peer.ranks > 0).then_some(peer.ranks).into());
+    object.insert("time_s".into(), seconds(peer.counters.io_time()).into());
+    object.extend(totals(Layer::NETWORK, &peer.counters, start));
+    object.into()
 }
 
 fn rank(rank: &RankProfile, waited: u64, start: WallTime) -> Value {

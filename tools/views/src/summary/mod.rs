@@ -3,6 +3,7 @@
 mod figures;
 mod gpu;
 mod json;
+mod network;
 mod node;
 mod notes;
 mod overview;
@@ -19,6 +20,7 @@ use base::logs::LogArg;
 use logfile::Profile;
 
 use crate::job_stats::JobStatsArg;
+pub use network::block as network_block;
 pub use node::lines as node_lines;
 pub use notes::notes;
 

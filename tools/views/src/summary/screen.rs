@@ -10,7 +10,7 @@ use logfile::{Counter, Counters, Direction, Kind, Layer, Owner, Profile, Record}
 use text::Align::{self, Left, Right};
 use text::{Columns, LINE_WIDTH, bytes, count, counted, duration, local_time, percent, title};
 
-use super::{Block, gpu, notes, overview, servers, transfers};
+use super::{Block, gpu, network, notes, overview, servers, transfers};
 use crate::diagnose;
 use crate::job_stats::JobStats;
 
@@ -18,6 +18,7 @@ const COMMAND_WIDTH: usize = LINE_WIDTH - 9;
 const NAME_WIDTH: usize = 60;
 const SIZES_WIDTH: usize = 48;
 const GPUS_SHOWN: usize = 4;
+const PEERS_SHOWN: usize = 3;
 const FILES_SHOWN: usize = 5;
 /// Of folders, and of arrays.
 const OTHERS_SHOWN: usize = 2;
@@ -35,6 +36,7 @@ pub fn render(profile: &Profile, origin: Option<&Origin>, job_stats: Option<&Job
         overview::render(analysis),
         sizes(analysis),
         costliest(analysis),
+        network::block(analysis, PEERS_SHOWN).map(Block::render),
         transfers::block(&analysis.transfers).map(Block::render),
         analysis.gpu.as_ref().map(|of| gpu::block(of, GPUS_SHOWN).render()),
         job_stats.map(|of| servers::render(&of.compare(profile, analysis))),
@@ -91,11 +93,15 @@ fn around_figures<'a>(
 }
 
 fn layers(analysis: &Analysis) -> String {
-    if analysis.used_layers().next().is_none() {
-        return format!("No I/O was counted outside the excluded folders.\n{}", excluded(analysis));
+    if analysis.used_file_layers().next().is_none() {
+        let what = if analysis.peers.is_empty() { "I/O" } else { "file I/O" };
+        return format!(
+            "No {what} was counted outside the excluded folders.\n{}",
+            excluded(analysis)
+        );
     }
     let columns = around_figures(&[("Layer", Left), ("Files", Right)], ("Throughput", Right));
-    let rows = analysis.used_layers().map(|(layer, of)| {
+    let rows = analysis.used_file_layers().map(|(layer, of)| {
         let rate = of.throughput(layer).map_or("-".into(), |rate| bytes(rate as u64) + "/s");
         [vec![title(layer), count(of.files)], figures(&of.totals), vec![rate]].concat()
     });
@@ -126,7 +132,7 @@ fn sizes(analysis: &Analysis) -> Option<String> {
         (all > 0.0 || !commonest.is_empty())
             .then(|| [&[title(layer)][..], &shares, &[commonest]].concat())
     };
-    let rows: Vec<_> = analysis.used_layers().filter_map(row).collect();
+    let rows: Vec<_> = analysis.used_file_layers().filter_map(row).collect();
     let columns = [
         &[("Calls", Left)][..],
         &CLASSES.map(|(title, _)| (title, Right)),
@@ -178,6 +184,7 @@ fn label(record: &Record) -> String {
     let name = text::escape(&record.name);
     match record.kind {
         Kind::EXCLUDED => "(excluded files)".into(),
+        Kind::POOL if record.layer == Layer::NETWORK => "(pooled peers)".into(),
         Kind::POOL => name + " (pooled files)",
         Kind::DIRECTORY => name + " (folder)",
         kind if kind.is_array() => format!("{name} ({})", kind.name()),

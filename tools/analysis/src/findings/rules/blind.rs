@@ -1,7 +1,8 @@
 //! Calls that hung, and I/O that no hook saw.
 
 use logfile::{
-    Counter, Direction, Layer, NANOS_PER_SECOND, Nanos, UnfinishedCall, WallTime, is_stall,
+    Counter, Direction, Layer, NANOS_PER_SECOND, Nanos, Operation, UnfinishedCall, WallTime,
+    is_stall,
 };
 use serde_json::json;
 use text::{bytes, count, counted, duration, local_time, seconds, title};
@@ -16,6 +17,9 @@ use crate::{File, Stall, metadata_calls};
 const STALLS_TOLD: usize = 5;
 /// Unseen bytes are taken to move at this many a second, unless seen ones tell better.
 const USUAL_RATE: f64 = (1u64 << 30) as f64;
+
+const PEER_ADVICE: &str = "Check that the node can reach that peer and that the peer is up, and give \
+                           the client a timeout and retries.";
 
 pub const STUCK_IO: Rule = Rule { code: "stuck-io", claim: stalls, conclude: stuck_io };
 
@@ -119,8 +123,16 @@ fn unfinished(job: &Job) -> Option<Draft> {
     let (calls, end) = (&job.profile.losses.unfinished, job.profile.job.end);
     let oldest = calls.iter().min_by_key(|call| call.start)?;
     let what = |call: &UnfinishedCall| {
-        let file =
-            if call.file.is_empty() { String::new() } else { format!(" of {}", name(&call.file)) };
+        let link = match (call.layer, call.operation) {
+            (Layer::NETWORK, Operation::READ) => "from",
+            (Layer::NETWORK, Operation::WRITE | Operation::CONNECT) => "to",
+            _ => "of",
+        };
+        let file = if call.file.is_empty() {
+            String::new()
+        } else {
+            format!(" {link} {}", name(&call.file))
+        };
         format!("{} {}{file} on rank {}", title(call.layer), call.operation.name(), call.rank)
     };
     let time = end.since(oldest.start);
@@ -140,7 +152,8 @@ fn unfinished(job: &Job) -> Option<Draft> {
         format!("{}, in process {}, began {since} into the run.", what(call), call.pid)
     };
     let all = job.analysis.processes[Counter::UnfinishedCalls].max(calls.len() as u64);
-    let mut draft = Draft::new(time, sentence, STUCK_ADVICE)
+    let advice = if oldest.layer == Layer::NETWORK { PEER_ADVICE } else { STUCK_ADVICE };
+    let mut draft = Draft::new(time, sentence, advice)
         .figure("calls", all)
         .lines(calls.iter().take(3).map(line))
         .lines((all > 3).then(|| format!("In all, {} had not returned.", counted(all, "call"))));
