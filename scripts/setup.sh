@@ -252,7 +252,7 @@ provide_conda_environments() {
 provide_frameworks() {
     local prefix=.venv/conda/frameworks wanted=tests/requirements-frameworks.txt
     if [[ -n ${FRAMEWORKS_PYTHON:-} ]]; then return; fi
-    provide_conda frameworks python=3.12 pytorch-cpu=2.14.1 pip
+    provide_conda frameworks python=3.12 pytorch-cpu=2.13.0 pip
     if [[ ! -f $prefix/.installed ]] || cmp -s $wanted $prefix/requirements.txt; then return; fi
     say "installing the frameworks into $prefix"
     $prefix/bin/pip install --quiet --requirement $wanted

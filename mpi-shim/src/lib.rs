@@ -16,6 +16,7 @@ mod transfer;
 mod transport;
 mod ucx;
 mod view;
+mod waits;
 
 use sys::{keeping_errno, thread};
 
@@ -23,6 +24,7 @@ pub use datatypes::Datatypes;
 pub use file::{FILE_ROUTES, without_driver};
 pub use session::SESSION_ROUTES;
 pub use transfer::{END_ROUTES, TRANSFER_ROUTES};
+pub use waits::WAIT_ROUTES;
 
 /// Runs `count` unless this call is inside another MPI hook: an MPI may call `PMPI_X` for
 /// `MPI_X`, and MPI-IO calls its own entry points.

@@ -11,11 +11,10 @@ use core::iter::{Once, once};
 use core::mem::take;
 
 use crate::container::{self, Block, Tag};
-use crate::profile as tags;
 use crate::table::Rows;
 use crate::{
     DeviceRecord, Error, GpuSamples, Layout, NodeSamples, Owner, Profile, RankPhases, RankProfile,
-    Record, Row, Rpcs, Selections, Table, TableBuilder, Trace,
+    Record, Row, Rpcs, Selections, Table, TableBuilder, ThreadTimes, Trace, profile as tags,
 };
 
 /// A piece is closed once it has this many bytes.
@@ -92,6 +91,7 @@ impl KWayMerge {
             devices,
             gpus,
             nodes,
+            threads,
             rpcs,
             phases,
             layouts,
@@ -111,6 +111,7 @@ impl KWayMerge {
         all.add_stage(tags::DEVICES, devices, if_equal(DeviceRecord::merge));
         all.add_stage(tags::GPUS, gpus, if_equal(GpuSamples::merge));
         all.add_stage(tags::NODES, nodes, if_equal(NodeSamples::merge));
+        all.add_stage(tags::THREADS, threads, if_equal(ThreadTimes::merge));
         all.add_stage(tags::RPCS, rpcs, if_equal(Rpcs::merge));
         all.add_stage(tags::PHASES, phases, if_equal(RankPhases::merge));
         all.add_stage(tags::LAYOUTS, layouts, if_equal(Layout::merge));

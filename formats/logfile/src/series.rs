@@ -166,14 +166,22 @@ impl Series {
 
     /// Shares `amount` out evenly over the time from `from` until `until`. The total stays exact.
     pub fn spread(&mut self, from: WallTime, until: WallTime, amount: u64, resolution: Resolution) {
-        let (level, length, mut given) = (self.level, until.since(from).max(1), 0);
-        let (width, end) = (bin_width(level), from.0.saturating_add(length));
-        for bin in (from.0 / width..end.div_ceil(width)).filter(|_| amount != 0) {
-            let elapsed = end.min((bin + 1).saturating_mul(width)) - from.0;
-            let due = (u128::from(amount) * u128::from(elapsed) / u128::from(length)) as u64;
-            self.add(level, bin, due - given, resolution);
-            given = due;
-        }
+        let level = self.level;
+        shares(level, from, until, amount)
+            .for_each(|(bin, due)| self.add(level, bin, due, resolution));
+    }
+
+    /// What `combine` makes of its and `other`'s amounts in each bin, at the wider of their widths.
+    pub fn combined(&self, other: &Series, combine: fn(u64, u64) -> u64) -> Series {
+        let mut both = self.clone();
+        both.merge(other, Resolution::Job);
+        let [ours, theirs] = [self, other].map(|series| {
+            let mut aligned = Series { bins: alloc::vec![0; both.bins.len()], ..both };
+            aligned.merge(series, Resolution::Job);
+            aligned.bins
+        });
+        both.bins.iter_mut().zip(ours).zip(theirs).for_each(|((bin, a), b)| *bin = combine(a, b));
+        both
     }
 
     /// Adds all of `other`.
@@ -227,6 +235,22 @@ impl Series {
             *slot = slot.saturating_add(amount);
         }
     }
+}
+
+/// The bins of `level` from `from` until `until`, each with its even share of `amount`.
+pub fn shares(
+    level: u8,
+    from: WallTime,
+    until: WallTime,
+    amount: u64,
+) -> impl Iterator<Item = (u64, u64)> {
+    let (width, length, mut given) = (bin_width(level), until.since(from).max(1), 0);
+    let end = from.0.saturating_add(length);
+    (from.0 / width..end.div_ceil(width)).take_while(move |_| amount != 0).map(move |bin| {
+        let elapsed = end.min((bin + 1).saturating_mul(width)) - from.0;
+        let due = (u128::from(amount) * u128::from(elapsed) / u128::from(length)) as u64;
+        (bin, due - core::mem::replace(&mut given, due))
+    })
 }
 
 fn is_in_range(level: u8, bin: u64) -> bool {

@@ -33,6 +33,7 @@ const TABLES: &[(Option<Layer>, &Table)] = &[
     (Some(Layer::MPIIO), &mpi_shim::TRANSFER_ROUTES),
     (Some(Layer::MPIIO), &mpi_shim::END_ROUTES),
     (None, &mpi_shim::SESSION_ROUTES),
+    (None, &mpi_shim::WAIT_ROUTES),
     (None, &ahead::ROUTES),
     (None, &crate::aio::libaio::ROUTES),
     (None, &crate::aio::liburing::ROUTES),

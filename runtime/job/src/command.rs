@@ -99,6 +99,17 @@ pub fn role(arguments: &[Vec<u8>]) -> Role {
     }
 }
 
+/// Whether the process with these arguments is a worker of a pool that starts a new Python for each.
+pub fn is_worker(arguments: &[Vec<u8>]) -> bool {
+    const STARTS: [&[u8]; 4] = [
+        b"from multiprocessing.",
+        b"from multiprocess.",
+        b"import sys; from multiprocess",
+        b"joblib.externals.loky.",
+    ];
+    arguments.iter().skip(2).take(8).any(|word| STARTS.iter().any(|start| word.starts_with(start)))
+}
+
 /// Whether this process has loaded an MPI library.
 pub fn links_mpi() -> bool {
     let maps = dir::read_system_file("/proc/self/maps", 1 << 20);

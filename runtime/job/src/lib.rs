@@ -40,6 +40,7 @@ use sys::deadline;
 use crate::settings::packed::{decode, encode};
 use crate::settings::{Environment, Settings};
 use command::Role;
+pub use command::is_worker;
 pub use command::keep_arguments;
 pub use handing::{Handing, JOB_PREFIX, names_library};
 use launch::{Launch, Naming};

@@ -24,10 +24,14 @@ pub mod layout;
 pub mod links;
 pub mod name_index;
 pub mod names;
+#[forbid(unsafe_code)]
+pub mod pages;
 pub mod rules;
 #[forbid(unsafe_code)]
 pub mod shapes;
 mod single;
+#[forbid(unsafe_code)]
+pub mod spent;
 #[forbid(unsafe_code)]
 pub mod tally;
 #[forbid(unsafe_code)]

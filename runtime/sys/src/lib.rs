@@ -44,7 +44,7 @@ mod worker;
 
 pub use environment::{entries, environ, environment, export};
 pub use errno::{errno, keeping_errno, set_errno};
-pub use ids::{forget_ids, pid, random, remember_ids, uid};
+pub use ids::{forget_ids, pid, random, remember_ids, tid, uid};
 pub use kernel::fd::borrow;
 pub use procfs::{host, open_descriptors, threads};
 pub use time::{sleep, wait_for};

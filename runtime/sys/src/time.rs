@@ -20,6 +20,15 @@ pub fn since_boot() -> Nanos {
     read(ClockId::Boottime)
 }
 
+/// The time by any of the kernel's clocks, such as another process's; none if there is no such clock.
+pub fn of_clock(id: i32) -> Option<Nanos> {
+    let mut time = [0u64; 2];
+    // SAFETY: the pair is a `timespec`.
+    let result =
+        unsafe { gate::syscall(libc::SYS_clock_gettime, [id as usize, (&raw mut time) as usize]) };
+    (result == 0).then(|| time[0] * NANOS_PER_SECOND + time[1])
+}
+
 /// Set where the vDSO may hand the question on to the kernel, and a filter forbids that.
 static IS_COARSE: AtomicBool = AtomicBool::new(false);
 /// The monotonic clock before the latest filter. A coarse clock lags, and must not go back past it.

@@ -43,6 +43,16 @@ impl Cost {
         })
     }
 
+    /// The part of such a cost's time that was not the lead thread's.
+    pub fn of_workers<'a>(layers: impl IntoIterator<Item = (Layer, &'a Counters)>) -> Nanos {
+        let mut bases = [0; Layer::OF_CALLS.len()];
+        for (layer, counters) in layers.into_iter().filter(|(layer, _)| layer.is_of_files()) {
+            let most = &mut bases[layer.base().place()];
+            *most = counters[Counter::WorkersTime].max(*most);
+        }
+        bases.into_iter().fold(0, Nanos::saturating_add)
+    }
+
     fn of_layer(counters: &Counters) -> Cost {
         Cost {
             read_time: counters[Counter::ReadTime],

@@ -51,7 +51,8 @@ impl GpuUse {
             return None;
         }
         let (mut uses, mut unsampled) = (Vec::new(), BTreeSet::new());
-        for rank in profile.ranks.iter() {
+        for of_rank in super::time::ranks(profile) {
+            let rank = &of_rank.rank;
             unsampled.extend(rank.hosts.iter().filter(|host| !sampled.contains(host)).cloned());
             for gpu in by_rank.get(&rank.rank).into_iter().flatten() {
                 let mean = |gauge| gpu.gauges.get(&gauge).and_then(Readings::mean);
@@ -60,7 +61,7 @@ impl GpuUse {
                     host: gpu.host.clone(),
                     index: gpu.index,
                     uuid: gpu.uuid.clone(),
-                    time: gpu.gauges.get(&Gauge::UTILIZATION).map(|of| Idle::of(&rank, of)),
+                    time: gpu.gauges.get(&Gauge::UTILIZATION).map(|of| Idle::of(&of_rank, of)),
                     memory_peak: gpu.gauges.get(&Gauge::MEMORY).map(|memory| memory.peak),
                     memory_mean: mean(Gauge::MEMORY),
                     pcie: [Gauge::PCIE_RECEIVED, Gauge::PCIE_SENT].map(mean),

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod blind;
 mod cache;
 mod files;
 pub mod findings;
@@ -19,12 +20,13 @@ mod ranks;
 mod stalls;
 mod striping;
 mod targets;
+pub mod time;
 mod top;
 mod transfers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use logfile::{Counter, Counters, Kind, Layer, Mount, Nanos, Profile, RankProfile, Record, Rule};
+use logfile::{Counter, Counters, Kind, Layer, Mount, Nanos, Profile, Rank, Record, Rule};
 
 pub use cache::{Cache, has_kernel_totals};
 pub use files::{Cost, File, files};
@@ -109,7 +111,7 @@ impl Analysis {
             rpcs: RpcUse::of(profile),
             ..Analysis::default()
         };
-        profile.ranks.iter().for_each(|rank| analysis.add_rank(rank));
+        time::ranks(profile).for_each(|rank| analysis.add_rank(rank));
         analysis.missing = profile.missing_among(analysis.ranks.iter().map(|of| of.rank));
         analysis.is_complete = profile.is_complete_given(&analysis.processes, &analysis.missing);
         let totals = analysis.layers.iter().map(|(&layer, of)| (layer, of.totals.clone()));
@@ -187,9 +189,16 @@ impl Analysis {
         self.ranks.iter().map(|rank| rank.waited).max().unwrap_or(0)
     }
 
-    fn add_rank(&mut self, mut rank: RankProfile) {
-        self.hosts.append(&mut rank.hosts);
+    /// The rank that lost most, and its account; none for a log that has no accounts.
+    pub fn time(&self) -> Option<(Rank, time::Account)> {
+        let accounts = self.ranks.iter().rev().filter_map(|of| Some((of.rank, of.time?)));
+        accounts.max_by_key(|(_, account)| account.losses() + account.unobserved)
+    }
+
+    fn add_rank(&mut self, rank: time::RankTime) {
         self.ranks.push(RankUse::of(&rank, self.run_time));
+        let mut rank = rank.rank;
+        self.hosts.append(&mut rank.hosts);
         for (&layer, totals) in &rank.totals {
             if layer == Layer::PROCESS {
                 self.processes.merge(totals);

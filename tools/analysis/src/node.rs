@@ -43,6 +43,12 @@ impl NodeUse {
         (all.hosts > 0).then_some(all)
     }
 
+    /// The mean number of a node's cores that were idle, if that could be read.
+    pub fn idle_cores(&self) -> Option<f64> {
+        let idle = self.total(Meter::CPU)?.saturating_sub(self.total(Meter::CPU_BUSY)?);
+        Some(idle as f64 / self.covered.total().max(1) as f64)
+    }
+
     /// How far a meter went, if it could be read.
     pub fn total(&self, meter: Meter) -> Option<u64> {
         self.meters.get(&meter).map(Series::total)

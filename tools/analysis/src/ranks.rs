@@ -5,6 +5,7 @@ use std::iter;
 use logfile::{Layer, Metric, Nanos, Rank, RankProfile, Series};
 
 use super::Cost;
+use super::time::{Account, Part, RankTime};
 
 /// One rank's I/O.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,10 +16,17 @@ pub struct RankUse {
     pub cost: Cost,
     /// The wall-clock time that it would save if its I/O took none.
     pub waited: Nanos,
+    /// The part of its time in calls that was its workers', and the part of `waited` that was for that.
+    pub of_workers: (Nanos, Nanos),
+    /// Where its time went, if the log says.
+    pub time: Option<Account>,
 }
 
 impl RankUse {
-    pub(super) fn of(rank: &RankProfile, run_time: Nanos) -> RankUse {
+    pub(super) fn of(
+        RankTime { rank, stretches, in_files }: &RankTime,
+        run_time: Nanos,
+    ) -> RankUse {
         let cost = Cost::of(rank.totals.iter().map(|(&layer, totals)| (layer, totals)));
         let (mut in_calls, mut waited) = (0.0, 0.0);
         for interval in intervals(rank, narrowest_interval(rank)) {
@@ -28,11 +36,26 @@ impl RankUse {
         // Without a series of time in calls, as in Darshan's logs, threads cannot be told apart.
         let overlap = if in_calls > 0.0 { waited / in_calls } else { 1.0 };
         let waited = (cost.time() as f64 * overlap).round() as Nanos;
-        RankUse {
-            rank: rank.rank,
-            cost,
-            waited: waited.min(rank.end.since(rank.start)).min(run_time),
+        let most = rank.end.since(rank.start).min(run_time);
+        let estimate =
+            RankUse { rank: rank.rank, cost, waited: waited.min(most), ..Self::default() };
+        if stretches.is_empty() {
+            return estimate;
         }
+        let account = Account::of(stretches);
+        let of_workers = Cost::of_workers(rank.totals.iter().map(|(&layer, of)| (layer, of)));
+        // The account's bins are rounded, so it only tells whether several programs shared the time.
+        let shared = account.parts[Part::Files] as f64 / (*in_files).max(1) as f64;
+        let own = cost.time().saturating_sub(of_workers) as f64;
+        let own = (if shared < 0.9 { own * shared } else { own } as Nanos).min(most);
+        // Where few samples say what it waited for, that may have been its workers' calls.
+        let unobserved =
+            if account.sampled < account.total / 4 * 3 { account.unobserved } else { 0 };
+        let unobserved = estimate.waited.saturating_sub(own).min(unobserved);
+        let for_workers = account.lost_through_workers(Part::Files) + unobserved;
+        let for_workers = for_workers.min(of_workers).min(most - own);
+        let of_workers = (of_workers, for_workers);
+        RankUse { waited: own + for_workers, of_workers, time: Some(account), ..estimate }
     }
 }
 

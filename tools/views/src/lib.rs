@@ -12,3 +12,4 @@ pub mod jobs;
 pub mod parse;
 pub mod report;
 pub mod summary;
+mod time;

@@ -455,4 +455,6 @@ counters! {
     RoundTrips "round_trips" Sum,
     /// Network: the time from the last send of each to its first receive. Those of one thread may overlap.
     RoundTripTime "round_trip_time" Duration,
+    /// The part of the time in calls that was not the lead thread's.
+    WorkersTime "workers_time" Duration,
 }

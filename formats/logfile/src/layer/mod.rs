@@ -5,10 +5,9 @@ mod declaration;
 mod kind;
 mod list;
 
+use crate::{Counter, Spent};
 pub use declaration::{Arrays, Beneath, Bypass, Declaration, Layer};
 pub use kind::Kind;
-
-use crate::Counter;
 
 /// The number of the first layer of devices. Layers of files are numbered from zero.
 const FIRST_OF_DEVICES: u8 = 128;
@@ -121,7 +120,30 @@ impl Layer {
     /// The lowest layer that its calls may pass. Layers with one base see the same calls, so their
     /// figures are never added. Those of different bases are.
     pub fn base(self) -> Layer {
-        self.stack().last().unwrap_or(self)
+        // The library asks this, and so links no declaration.
+        const BASES: [Layer; Layer::OF_CALLS.len()] = {
+            let (mut bases, mut at) = ([Layer::POSIX; _], 0);
+            while at < Layer::OF_CALLS.len() {
+                let layer = Layer::OF_CALLS[at];
+                bases[at] = if let Some(it) = layer.beneath() { bases[it.place()] } else { layer };
+                at += 1;
+            }
+            bases
+        };
+        match self {
+            Layer::PROCESS => self,
+            _ if self.is_known() => BASES[self.place()],
+            _ => Layer::POSIX,
+        }
+    }
+
+    /// What the time in its calls is spent on.
+    pub fn spends(self) -> Spent {
+        match self {
+            _ if self.is_of_files() => Spent::FILES,
+            _ if self.is_of_devices() => Spent::GPU,
+            _ => Spent::NETWORK,
+        }
     }
 
     /// Whether its calls are the kernel's own reads, writes and metadata calls.

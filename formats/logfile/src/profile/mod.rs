@@ -15,8 +15,8 @@ use crate::container::{self, Block, Tag};
 use crate::{
     Allowance, Counter, Counters, DeviceRecord, Error, Gap, GpuSamples, Job, Kind, Layer, Layout,
     Losses, NameSet, NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankPhases, RankProfile,
-    Record, Resolution, Rpcs, Selections, TRACE_BUDGET, Table, TableBuilder, Timeline, Trace,
-    WallTime, budget, compare_paths, rank, trace, wire,
+    Record, Resolution, Rpcs, Selections, TRACE_BUDGET, Table, TableBuilder, ThreadTimes, Timeline,
+    Trace, WallTime, budget, compare_paths, rank, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -29,6 +29,7 @@ pub(crate) const RECORDS: Tag = *b"FILE";
 pub(crate) const DEVICES: Tag = *b"DEVS";
 pub(crate) const GPUS: Tag = *b"GPUS";
 pub(crate) const NODES: Tag = *b"NODE";
+pub(crate) const THREADS: Tag = *b"THRD";
 pub(crate) const RPCS: Tag = *b"RPCS";
 pub(crate) const PHASES: Tag = *b"PHAS";
 pub(crate) const LAYOUTS: Tag = *b"LOVS";
@@ -59,6 +60,8 @@ pub struct Profile {
     pub gpus: Table<GpuSamples>,
     /// The samples of its nodes.
     pub nodes: Table<NodeSamples>,
+    /// What each rank's threads spent their time on.
+    pub threads: Table<ThreadTimes>,
     /// The requests that its nodes sent to Lustre's targets.
     pub rpcs: Table<Rpcs>,
     /// The phases of its ranks, and the lines of its code at which they were seen.
@@ -109,6 +112,7 @@ impl Profile {
         self.devices.merge(other.devices, DeviceRecord::merge);
         self.gpus.merge(other.gpus, GpuSamples::merge);
         self.nodes.merge(other.nodes, NodeSamples::merge);
+        self.threads.merge(other.threads, ThreadTimes::merge);
         self.rpcs.merge(other.rpcs, Rpcs::merge);
         self.phases.merge(other.phases, RankPhases::merge);
         self.layouts.merge(other.layouts, Layout::merge);
@@ -162,6 +166,8 @@ impl Profile {
     pub fn fit_ranks(&mut self) {
         let world = self.job.ranks;
         if world >= rank::MANY {
+            let (threads, span) = (take(&mut self.threads).into_rows(), self.job.run_time());
+            self.threads = threads.map(|of| of.coarsened(world, span)).collect();
             self.ranks = take(&mut self.ranks).into_rows().map(|of| of.coarsened(world)).collect();
             self.phases =
                 take(&mut self.phases).into_rows().map(|of| of.coarsened(world)).collect();
@@ -346,6 +352,7 @@ impl Profile {
             .chain(self.devices.sections(DEVICES))
             .chain(self.gpus.sections(GPUS))
             .chain(self.nodes.sections(NODES))
+            .chain(self.threads.sections(THREADS))
             .chain(self.rpcs.sections(RPCS))
             .chain(self.phases.sections(PHASES))
             .chain(self.layouts.sections(LAYOUTS))
@@ -419,6 +426,7 @@ impl Profile {
         profile.devices = Table::from_blocks(blocks(DEVICES), &mut screen.allowance)?;
         profile.gpus = Table::from_blocks(blocks(GPUS), &mut screen.allowance)?;
         profile.nodes = Table::from_blocks(blocks(NODES), &mut screen.allowance)?;
+        profile.threads = Table::from_blocks(blocks(THREADS), &mut screen.allowance)?;
         profile.rpcs = Table::from_blocks(blocks(RPCS), &mut screen.allowance)?;
         profile.phases = Table::from_blocks(blocks(PHASES), &mut screen.allowance)?;
         profile.layouts = screen.table(blocks(LAYOUTS))?;

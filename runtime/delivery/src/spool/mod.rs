@@ -28,6 +28,8 @@ mod member;
 #[forbid(unsafe_code)]
 mod recover;
 #[forbid(unsafe_code)]
+mod running;
+#[forbid(unsafe_code)]
 mod save;
 #[forbid(unsafe_code)]
 mod segment_file;

@@ -8,18 +8,15 @@ use alloc::vec::Vec;
 
 use job::settings::Settings;
 use logfile::{Profile, Rank, WallTime};
-use secrets::Secrets;
-use segment::decode::{LiveProcess, describe};
-use segment::layout::{MAGIC, state};
-use sys::dir::{Dir, Errno, File, Locked, Result};
+use segment::decode::LiveProcess;
+use sys::dir::{Errno, File, Locked, Result};
 use sys::kernel::fd::{AsFd, AsRawFd};
 use sys::kernel::fs::OFlags;
 use sys::wait_for;
 
-use super::member::{STATE, StateCopy, check_current, job_name, rank_names};
-use super::{
-    Label, Member, Outcome, Partial, SEGMENT, Scope, Spool, compact, recover, segment_file,
-};
+use super::member::{STATE, StateCopy, check_current, job_name};
+use super::running::Processes;
+use super::{Label, Member, Outcome, Partial, Scope, Spool, compact, recover};
 use crate::log_folder::{Failure, Occasion};
 
 /// The keys of the jobs that are open in a spool.
@@ -34,6 +31,7 @@ pub struct Watch {
     key: u64,
     /// Under a record lock, which is apart from the members' locks.
     state: File,
+    processes: Processes,
 }
 
 /// How a watched job is.
@@ -66,7 +64,12 @@ impl Watch {
             return None;
         }
         let state = job.file(STATE, OFlags::RDWR).ok()?;
-        (!is_taken(&state)).then(|| Watch { spool: spool.clone(), key, state })
+        (!is_taken(&state)).then(|| Watch {
+            spool: spool.clone(),
+            key,
+            state,
+            processes: Processes::default(),
+        })
     }
 
     /// How the job is.
@@ -79,20 +82,9 @@ impl Watch {
     }
 
     /// The job's processes that are running and counting.
-    pub fn processes(&self) -> Vec<LiveProcess> {
-        let mut seen = Vec::new();
-        let Ok(job) = self.spool.open().and_then(|user| user.enter(&job_name(self.key))) else {
-            return seen;
-        };
-        let secrets = StateCopy::at(&job).secrets;
-        for rank in rank_names(&job).unwrap_or_default() {
-            let Ok(folder) = job.enter(&rank) else { continue };
-            let names = folder.list(|name| name.ends_with(SEGMENT)).unwrap_or_default();
-            seen.extend(
-                names.iter().filter_map(|name| describe_if_running(&folder, name, &secrets)),
-            );
-        }
-        seen
+    pub fn processes(&mut self) -> Vec<LiveProcess> {
+        let job = self.spool.open().and_then(|user| user.enter(&job_name(self.key)));
+        job.map(|job| self.processes.look(&job)).unwrap_or_default()
     }
 
     /// Puts `more` with the data of the process that was `seen`. Whoever saves or delivers the job
@@ -141,16 +133,6 @@ impl Watch {
         let is_held = |name: &String| user.enter(name).is_ok_and(|it| Locked::alone(it).is_none());
         user.list(is_ours).is_ok_and(|names| names.iter().any(is_held))
     }
-}
-
-fn describe_if_running(folder: &Dir, name: &str, secrets: &Secrets) -> Option<LiveProcess> {
-    let file = folder.file(name, OFlags::RDONLY).ok()?;
-    let header = segment_file::peek(&file).ok()?;
-    // Without its magic it is being made, and trying its lock would keep its maker out.
-    if header.magic != MAGIC || header.state == state::ENDED || Locked::alone(&file).is_some() {
-        return None;
-    }
-    describe(&segment_file::sound_view(&file, header.chunks)?, secrets)
 }
 
 fn store(member: &Member, rank: Rank, partial: Partial) -> Result<()> {

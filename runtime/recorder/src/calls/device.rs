@@ -82,6 +82,9 @@ impl Event {
     /// may be called while a shard is being updated.
     pub fn count(&self, layer: Layer, span: Span) -> Option<()> {
         let shard = Shard::update()?;
+        if self.activity == Activity::SETUP {
+            crate::process::take_lead();
+        }
         let key = device::key(layer, self.device.number, self.activity);
         let tally =
             device::find(shard.arena(), shard.slab(), &shard.log.devices, key, self.device.uuid);
@@ -143,6 +146,6 @@ impl Event {
                 None => {}
             }
         }
-        shard.chart_copy(tally, span.end, if ran { self.bytes } else { 0 });
+        shard.chart_copy(tally, span, if ran { self.bytes } else { 0 });
     }
 }

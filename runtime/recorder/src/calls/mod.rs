@@ -21,6 +21,7 @@ pub mod meta;
 pub mod network;
 pub mod open;
 pub mod path;
+mod peers;
 pub mod request;
 mod reuse;
 pub mod stream;
@@ -33,6 +34,7 @@ pub use call::{Call, is_in_call};
 pub use ending::{exiting, jumping, leaving};
 use fileless::note_piping;
 pub use fileless::{count, count_other};
+pub use peers::wait_for_peers;
 
 /// What a libc function returns.
 pub trait Outcome: Copy {

@@ -135,6 +135,9 @@ impl Context {
             (standing.recorded, standing.takes_part) = (false, false);
             standing.exports.clear();
         }
+        if standing.recorded && !job::is_worker(&standing.origin.command.arguments) {
+            super::lead::begin(standing.origin.command.pid, first_anchor.wall);
+        }
         let job = &standing.origin.job;
         Context {
             recorded: standing.recorded,

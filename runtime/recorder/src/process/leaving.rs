@@ -87,7 +87,9 @@ fn add_totals(context: &Context, process: &Process, measures: bool, mut other: [
     process.add(&slab, Gap::ConfinedProcess.counter(), sys::seccomp::take_blinded().into());
     process.add(&slab, Counter::OtherBytesRead, other[0]);
     process.add(&slab, Counter::OtherBytesWritten, other[1]);
-    process.arena.header().last_anchor.set(Anchor::now());
+    let now = Anchor::now();
+    super::lead::finish(process, &slab, now.wall);
+    process.arena.header().last_anchor.set(now);
 }
 
 /// Retires the segment and leaves the job, which goes on in another image if `replacing`. Unless

@@ -26,6 +26,7 @@ pub(super) struct Root {
     pub(super) process: AtomicPtr<Process>,
     pub(super) stage: Stage,
     pub(super) ending: Ending,
+    pub(super) lead: Lead,
     /// Set once making a segment has failed.
     pub(super) broken: AtomicBool,
     /// Set once this process has had a segment.
@@ -42,6 +43,21 @@ pub(super) struct Root {
     pub(super) has_logged: AtomicBool,
     /// Bytes of pipes and the like, from threads that had no shard to count them in.
     pub(super) other: [AtomicU64; 2],
+}
+
+/// The process's lead thread. A forked child has none, and so is a worker.
+#[derive(FromZeros)]
+pub(super) struct Lead {
+    /// Its id, or zero.
+    pub(super) thread: AtomicU32,
+    /// Whether it has started a GPU or MPI.
+    pub(super) is_driver: AtomicBool,
+    /// Its time in the program's code and in the kernel's, as far as that is posted or not its to post.
+    pub(super) posted: [AtomicU64; 2],
+    /// The moment that this reaches to.
+    pub(super) posted_until: AtomicU64,
+    /// Its time in the queue for a core, as far as that is posted.
+    pub(super) queued: AtomicU64,
 }
 
 /// What the threads of a process share about its end. It starts as zeros.

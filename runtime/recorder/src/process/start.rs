@@ -98,6 +98,7 @@ impl Process {
         header.first_anchor.set(context.first_anchor);
         header.last_anchor.set(anchor);
         context.describe_world(header);
+        super::lead::describe(header);
         let names = Names { arena: &arena, slab: &Slab::default() };
         names.plant(&context.rules())?;
         let working_folder = working_folder(names);

@@ -51,6 +51,7 @@ impl Context {
     pub fn set_world(&self, rank: Rank, ranks: u32) {
         self.world.store(u64::from(rank.0) << 32 | u64::from(ranks), Relaxed);
         self.mpi_pid.store(sys::pid(), Relaxed);
+        super::lead::take_lead();
         if let Some(process) = super::current() {
             self.describe_world(process.arena.header());
         }

@@ -7,6 +7,7 @@
 mod binding;
 mod in_flight;
 mod network;
+mod spent;
 mod timing;
 mod tracing;
 mod workers;
@@ -186,6 +187,7 @@ impl Shard {
                 return Some(shard);
             }
             let nested = shard.nested.get().or_else(|| Shard::make(process, 0))?;
+            nested.log.thread.set(shard.log.thread.get());
             shard.nested.set(Some(nested));
             shard = nested;
         }
@@ -205,6 +207,8 @@ impl Shard {
         let shard = Shard::at(process.shards.inherit(process.pid, tid)?);
         shard.take_back_resumed();
         shard.log.notes.iter().for_each(Note::clear);
+        shard.log.peers_since.set(0);
+        shard.log.thread.set(tid);
         let nested = core::iter::successors(Some(shard), |shard| shard.nested.get());
         nested.for_each(|shard| shard.tracer.hand_over());
         Some(shard)
@@ -238,6 +242,8 @@ impl Shard {
             });
             memory.as_ref()
         };
+        log.thread.set(tid);
+        log.number.set(shard.id);
         arena.header().shards.push(at, &log.next);
         // SAFETY: the slot is the shard's first field.
         unsafe { process.shards.add(memory.cast()) };

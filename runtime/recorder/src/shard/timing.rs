@@ -3,15 +3,12 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Direction, Layer, Metric, Resolution, WallTime, bin_width, is_stall};
-use segment::arena::Arena;
-use segment::layout::{DeviceTally, METRICS, PAGE_BINS, Page, U64};
+use logfile::{Role, Spent, Direction, Layer, Metric, Resolution, WallTime, bin_width, is_stall};
+use segment::{pages, spent};
+use segment::layout::{DeviceTally, METRICS, U64};
 use sys::clock::{Anchor, Scale, Span, Ticks};
 
 use super::{Account, Busy};
-
-/// How many pages that start no later a shard looks at before it makes a second for the same bins.
-const RECENT_PAGES: usize = 24;
 
 pub(super) fn channel(layer: usize, metric: usize) -> u32 {
     (layer << 8 | metric) as u32
@@ -25,30 +22,20 @@ impl Account {
     }
 }
 
-/// The page of `channel` that starts with bin `first`. A shard that has been idle posts to old bins,
-/// and so passes over all later pages.
-fn find_page(arena: &Arena, channel: u32, first: u64) -> Option<&Page> {
-    let start = |first: u64| (first >> 8) << first as u8;
-    core::iter::successors(arena.follow(&arena.header().pages), |page| arena.follow(&page.next))
-        .filter(|page| start(page.first.get()) <= start(first))
-        .take(RECENT_PAGES)
-        .find(|page| (page.channel.get(), page.first.get()) == (channel, first))
-}
-
 impl Busy {
-    /// Adds the bytes of a copy that returned at `end` to its record's series.
+    /// Adds the bytes of a copy to its record's series.
     #[inline(always)]
-    pub fn chart_copy(&self, tally: &DeviceTally, end: Ticks, bytes: u64) {
-        if end >= self.window.get().1 || tally.bin.get() != self.log.bin.get() {
-            self.turn_bin(tally, end);
+    pub fn chart_copy(&self, tally: &DeviceTally, span: Span, bytes: u64) {
+        if span.end >= self.window.get().1 || tally.bin.get() != self.log.bin.get() {
+            self.turn_bin(tally, span);
         }
         tally.unposted.add(bytes);
     }
 
     #[cold]
     #[inline(never)]
-    fn turn_bin(&self, tally: &DeviceTally, now: Ticks) {
-        self.move_window(now);
+    fn turn_bin(&self, tally: &DeviceTally, span: Span) {
+        self.move_window(span, Some(Spent::GPU));
         self.post(tally.key.get(), tally.bin.get(), tally.unposted.0.swap(0, Relaxed));
         tally.bin.set(self.log.bin.get());
     }
@@ -74,6 +61,14 @@ impl Busy {
         }
     }
 
+    /// To be called for a call that has been added to one of the shard's running sums.
+    #[inline(always)]
+    pub(crate) fn chart_sum(&self, span: Span, spent: Spent) {
+        if span.end >= self.window.get().1 {
+            self.move_window(span, Some(spent));
+        }
+    }
+
     #[inline(always)]
     fn is_in_window(&self, span: Span) -> bool {
         let (from, until) = self.window.get();
@@ -91,15 +86,18 @@ impl Busy {
         metric: Metric,
         bytes: u64,
     ) {
-        let (scale, level, current) = self.move_window(span.end);
         let layer = self.log.rows().iter().position(|other| core::ptr::eq(other, row));
-        let Some(layer) = layer else { return };
+        let Some(layer) = layer else {
+            row[usize::from(Metric::BUSY.0)].add(ticks);
+            return self.chart_sum(span, Spent::FILES);
+        };
+        let (scale, level, current) = self.move_window(span, None);
         let moved = |way| if metric == way { bytes } else { 0 };
         let is_on_file = Layer(layer as u8).is_of_files();
         let is_writer = is_on_file
             && self.work.is_writer(moved(Metric::BYTES_READ), moved(Metric::BYTES_WRITTEN));
         if is_on_file && !is_writer {
-            self.begin_check(scale.wall(span.end), scale.nanos(ticks));
+            self.post_loading(scale.wall(span.end), scale.nanos(ticks));
         }
         let busy_from = Ticks(span.end.0.saturating_sub(ticks));
         for (metric, amount, start) in
@@ -112,7 +110,7 @@ impl Busy {
                 let due = (u128::from(amount) * u128::from(elapsed)
                     / u128::from(end - start).max(1)) as u64;
                 let bin = bin << 8 | u64::from(level);
-                self.post(channel(layer, metric.0.into()), bin, due - given);
+                self.post_metric(layer, metric.0.into(), bin, due - given);
                 if is_writer && metric == Metric::BUSY {
                     self.post_writing(layer, bin, due - given);
                 }
@@ -134,8 +132,12 @@ impl Busy {
         }
     }
 
-    /// Makes the bin of `now` the current one, and returns the scale, its level and its number.
-    fn move_window(&self, now: Ticks) -> (Scale, u8, u64) {
+    /// Makes the bin in which a `call` ended the current one, and returns the scale, its level and its
+    /// number. The call was `spent` on one of the running sums, or else on a counted file or peer.
+    #[cold]
+    #[inline(never)]
+    fn move_window(&self, call: Span, spent: Option<Spent>) -> (Scale, u8, u64) {
+        let now = call.end;
         let (log, first, anchor) =
             (self.log, self.arena().header().first_anchor.get(), Anchor::now());
         log.anchors[log.turn.get() as usize % 2].set(anchor);
@@ -148,11 +150,11 @@ impl Busy {
         let level = (0..32).find(fits).unwrap_or(32);
         let bin = scale.wall(now).0 / bin_width(level);
         if log.bin.get() != bin << 8 | u64::from(level) {
-            self.work.set_age(age);
-            self.begin_check(scale.wall(now), scale.nanos(self.review_bin()));
+            self.post_spent(&scale, self.work.set_age(age), call, spent);
+            self.post_loading(scale.wall(now), scale.nanos(self.review_bin()));
             for (layer, row) in log.rows().iter().enumerate() {
                 for (metric, amount) in row.iter().enumerate() {
-                    self.post(channel(layer, metric), log.bin.get(), amount.0.swap(0, Relaxed));
+                    self.post_metric(layer, metric, log.bin.get(), amount.0.swap(0, Relaxed));
                 }
             }
             log.bin.set(bin << 8 | u64::from(level));
@@ -164,42 +166,18 @@ impl Busy {
         (scale, level, bin)
     }
 
-    /// Adds to a bin in the process's pages.
-    pub(super) fn post(&self, channel: u32, bin: u64, amount: u64) -> Option<()> {
-        if amount == 0 {
-            return None;
+    /// Adds to a bin of a layer's series. A worker's busy time is marked as such.
+    fn post_metric(&self, layer: usize, metric: usize, bin: u64, amount: u64) {
+        self.post(channel(layer, metric), bin, amount);
+        if metric == Metric::BUSY.0.into() && self.log.role(self.arena()) == Role::WORKERS {
+            self.post(spent::workers_channel(layer), self.work.widened(bin), amount);
+        } else if metric == Metric::BYTES_READ.0.into() && amount != 0 {
+            self.log.had_read.set(1);
         }
-        let (arena, index) = (self.arena(), (bin >> 8) % PAGE_BINS as u64);
-        let first = bin - (index << 8);
-        let page = find_page(arena, channel, first).or_else(|| {
-            let (at, page) = self.slab().take::<Page>(arena, 0)?;
-            page.channel.set(channel);
-            page.first.set(first);
-            arena.header().pages.push(at, &page.next);
-            Some(page)
-        })?;
-        page.amounts[index as usize].0.fetch_add(amount, Relaxed);
-        Some(())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use segment::arena::Slab;
-
-    #[test]
-    fn an_old_bin_finds_its_page_behind_any_number_of_later_ones() {
-        let arena = Arena::private(alloc::boxed::Box::leak(Default::default())).unwrap();
-        let slab = Slab::default();
-        let pages = || (0..100u64).flat_map(|n| (0..9).map(move |channel| (channel, n << 13)));
-        for (channel, first) in pages() {
-            assert!(find_page(&arena, channel, first).is_none());
-            let (at, page) = slab.take::<Page>(&arena, 0).unwrap();
-            page.channel.set(channel);
-            page.first.set(first);
-            arena.header().pages.push(at, &page.next);
-        }
-        assert!(pages().all(|(channel, first)| find_page(&arena, channel, first).is_some()));
+    /// Adds to a bin in the process's pages.
+    pub(super) fn post(&self, channel: u32, bin: u64, amount: u64) {
+        pages::post(self.arena(), self.slab(), channel, bin, amount);
     }
 }

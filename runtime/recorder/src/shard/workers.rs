@@ -5,7 +5,7 @@
 
 use core::cell::Cell;
 
-use logfile::{Layer, Metric, Nanos, Resolution, WallTime, bin_width};
+use logfile::{Layer, Metric, Nanos, WallTime, bin_width};
 use segment::layout::{METRICS, U64};
 
 use super::Busy;
@@ -29,9 +29,16 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub(super) fn set_age(&self, age: Nanos) {
-        let fits = |&level: &u8| age / bin_width(level) < Resolution::Rank.capacity(level);
-        self.level.set((0..32).find(fits).unwrap_or(32));
+    /// Takes note of the process's age, and returns the level for that.
+    pub(super) fn set_age(&self, age: Nanos) -> u8 {
+        self.level.set(segment::spent::level_at(age));
+        self.level.get()
+    }
+
+    /// The bin of that level that holds `bin`.
+    pub(super) fn widened(&self, bin: u64) -> u64 {
+        let level = self.level.get().max(bin as u8);
+        (bin >> 8 >> (level - bin as u8)) << 8 | u64::from(level)
     }
 
     /// Takes note of bytes moved, and tells whether the shard is now a writer's. A sync or a close
@@ -61,13 +68,11 @@ impl Busy {
 
     /// Marks `ticks` of a bin's busy time as a writer's.
     pub(super) fn post_writing(&self, layer: usize, bin: u64, ticks: u64) {
-        let level = self.work.level.get().max(bin as u8);
-        let wider = (bin >> 8 >> (level - bin as u8)) << 8 | u64::from(level);
-        self.post(channel(layer, Metric::WRITERS_BUSY.0.into()), wider, ticks);
+        self.post(channel(layer, Metric::WRITERS_BUSY.0.into()), self.work.widened(bin), ticks);
     }
 
     /// Posts the shard's time as a worker up to `now`, given that it has spent `busy` more on loading.
-    pub(super) fn begin_check(&self, now: WallTime, busy: Nanos) {
+    pub(super) fn post_loading(&self, now: WallTime, busy: Nanos) {
         if busy == 0 {
             return;
         }

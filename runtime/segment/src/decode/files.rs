@@ -33,8 +33,14 @@ pub(super) struct Files {
 }
 
 /// Depth first, with each folder sorted: the order of a log, without holding all names at once.
-pub(super) fn read(walker: &Walker<'_>, scale: Scale, rank: Rank, secrets: &Secrets) -> Files {
-    let (arena, reader) = (walker.arena, record::Reader::new(walker.arena, scale));
+pub(super) fn read(
+    walker: &Walker<'_>,
+    scale: Scale,
+    rank: Rank,
+    leads: &[u32],
+    secrets: &Secrets,
+) -> Files {
+    let (arena, reader) = (walker.arena, record::Reader::new(walker.arena, scale, leads));
     let mut decoder =
         FileDecoder { walker, rank, reader, drafts: Vec::new(), files: Files::default() };
     if arena.has_chunks(MANY_CHUNKS) {

@@ -9,6 +9,7 @@ mod traces;
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
+use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Acquire;
@@ -16,7 +17,7 @@ use core::sync::atomic::Ordering::Acquire;
 use job::{Destination, JobRank, Origin, Partial};
 use logfile::{
     Counter, Counters, DeviceRecord, Job, KilledProcess, Layer, Losses, Metric, Profile,
-    RANK_LIMIT, Rank, RankProfile, Resolution, Timeline, UnfinishedCall, WallTime,
+    RANK_LIMIT, Rank, RankProfile, Resolution, Role, Spent, Timeline, UnfinishedCall, WallTime,
 };
 use secrets::Secrets;
 use sys::clock::{Anchor, Scale};
@@ -25,7 +26,7 @@ use self::files::Files;
 use super::arena::Arena;
 use super::layout::{Link, Node, Plain, Ref, ShardLog, flag, state};
 use super::names::{Place, name_of};
-use super::{device, tally};
+use super::{device, spent, tally};
 
 /// What a pool's offsets are measured against: its files may have any block size.
 pub const POOL_BLOCK: u32 = 4096;
@@ -76,18 +77,21 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
     let flags = header.flags.load(Acquire);
     let (rank, pid) = (Rank(header.world[0].get()), header.pid.get());
 
-    // No sound segment has more objects than this, and none is visited more than twice.
-    let walker = Walker { arena, steps: Cell::new(arena.size() / 8) };
+    let walker = Walker::new(arena);
     let shards: Vec<&ShardLog> = walker.list(&header.shards, |shard| &shard.next).collect();
     let anchors = shards.iter().flat_map(|shard| &shard.anchors).chain([&header.last_anchor]);
     let latest = anchors.map(|anchor| anchor.get()).max()?;
     let scale = Scale::new(header.first_anchor.get(), latest);
 
+    let leads = shards.iter().filter(|shard| shard.role(arena) == Role::LEAD);
+    let leads: Vec<u32> = leads.map(|shard| shard.number.get()).collect();
     let Files { mut totals, records, selections, layouts, has_secret } =
-        files::read(&walker, scale, rank, &secrets);
+        files::read(&walker, scale, rank, &leads, &secrets);
     let visible = origin.visible_devices.as_deref();
     let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
-    let timeline = walker.timeline(&scale, &shards, &mut devices);
+    let mut times = spent::Reading::default();
+    let timeline = walker.timeline(&scale, &shards, &mut devices, &mut times);
+    shards.iter().for_each(|shard| times.add_unposted(arena, shard, &scale));
     let devices = devices.finish();
 
     let mut process: Counters = tally::extras(arena, &header.counters)
@@ -129,6 +133,7 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
     let mut of_rank =
         RankProfile { rank, hosts: [origin.host].into(), start, end, totals, ..<_>::default() };
     of_rank.timeline.merge(&timeline, Resolution::Rank);
+    let times = times.finish(&of_rank, &timeline);
 
     let command = logfile::Command { without_mpi: flags & flag::MPI == 0, rank, ..origin.command };
     // One damaged segment must not make the whole job's log unreadable.
@@ -144,6 +149,7 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
         ranks,
         records: records.finish(),
         devices,
+        threads: times.into_iter().collect(),
         layouts: layouts.finish(),
         selections: selections.finish(),
         traces: if with_traces { traces::read(&walker, &scale, rank, pid) } else { <_>::default() },
@@ -183,30 +189,79 @@ pub struct LiveProcess {
     pub visible_devices: Option<String>,
     /// What it has done with accelerators so far.
     pub devices: Vec<DeviceRecord>,
+    /// Its id, in its own PID namespace.
+    pub pid: u32,
+    /// The id of its lead thread, unless it is a worker.
+    pub lead: Option<u32>,
+    /// Whether that thread has started a GPU or MPI.
+    pub is_driver: bool,
+    /// The inode of its segment.
+    pub inode: u64,
+    /// Its segment, for as long as the onlooker keeps that mapped.
+    pub segment: Weak<Arena>,
 }
 
 /// Looks at a running process's segment. It reads no file's record, so it is quick.
-pub fn describe(arena: &Arena, secrets: &Secrets) -> Option<LiveProcess> {
-    let (header, origin) = (arena.header(), origin_of(arena)?);
-    let (rank, start) = (Rank(header.world[0].get()), WallTime(header.start.get()));
-    let walker = Walker { arena, steps: Cell::new(arena.size() / 8) };
-    let scale = Scale::new(header.first_anchor.get(), header.last_anchor.get());
-    let visible = origin.visible_devices.as_deref();
-    let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
-    for shard in walker.list(&header.shards, |shard| &shard.next) {
-        walker.list(&shard.devices, |tally| &tally.next).for_each(|of| devices.add(of, &scale));
-    }
-    let devices = devices.records.into_values().collect();
-    let Origin {
-        job: JobRank { identity, destination, ranks, one_node, .. },
-        host,
-        visible_devices,
-        ..
-    } = origin;
-    let command = logfile::Command { without_mpi: true, rank, ..origin.command };
+pub fn describe(arena: &Arc<Arena>, secrets: &Secrets) -> Option<LiveProcess> {
+    let Origin { job: rank, host, visible_devices, command, .. } = origin_of(arena)?;
+    let JobRank { identity, destination, ranks, one_node, .. } = rank;
+    let (start, pid) = (WallTime(arena.header().start.get()), arena.header().pid.get());
+    let command = logfile::Command { without_mpi: true, ..command };
     let mut job = Job { identity, command, ranks: 1, start, end: start, ..<_>::default() };
     job.mask(&mut secrets.clone());
-    Some(LiveProcess { job, destination, ranks, one_node, host, visible_devices, devices })
+    let (devices, lead, is_driver, inode, segment) = Default::default();
+    let mut process = LiveProcess {
+        job,
+        destination,
+        ranks,
+        one_node,
+        host,
+        visible_devices,
+        devices,
+        pid,
+        lead,
+        is_driver,
+        inode,
+        segment,
+    };
+    process.refresh(arena);
+    Some(process)
+}
+
+impl LiveProcess {
+    /// Reads anew what changes as the process runs.
+    pub fn refresh(&mut self, arena: &Arc<Arena>) {
+        let header = arena.header();
+        let (rank, walker) = (Rank(header.world[0].get()), Walker::new(arena));
+        let scale = Scale::new(header.first_anchor.get(), header.last_anchor.get());
+        let visible = self.visible_devices.as_deref();
+        let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
+        for shard in walker.list(&header.shards, |shard| &shard.next) {
+            walker.list(&shard.devices, |tally| &tally.next).for_each(|of| devices.add(of, &scale));
+        }
+        self.devices = devices.records.into_values().collect();
+        self.job.command.rank = rank;
+        self.lead = Some(header.lead.get()).filter(|&tid| tid != 0);
+        self.is_driver = header.flags.load(Acquire) & flag::DRIVER != 0;
+        self.segment = Arc::downgrade(arena);
+    }
+
+    fn of_thread<T>(&self, tid: u32, ask: impl Fn(&ShardLog) -> Option<T>) -> Option<T> {
+        let arena = self.segment.upgrade()?;
+        let walker = Walker::new(&arena);
+        let shards = walker.list(&arena.header().shards, |shard| &shard.next);
+        shards.filter(|shard| shard.thread.get() == tid).find_map(ask)
+    }
+
+    /// The kind of counted call that a thread is in just now, with a number that tells it from the next.
+    pub fn call_of(&self, tid: u32) -> Option<(Spent, u64)> {
+        self.of_thread(tid, ShardLog::call).map(|(spent, start)| (spent, start.0))
+    }
+
+    /// Whether a thread has read from any counted file or peer.
+    pub fn has_read(&self, tid: u32) -> bool {
+        self.of_thread(tid, |shard| shard.has_read().then_some(())).is_some()
+    }
 }
 
 /// The calls that a running process is in, with their starts by the clock that read `now`.
@@ -214,7 +269,7 @@ pub fn describe(arena: &Arena, secrets: &Secrets) -> Option<LiveProcess> {
 /// The process's own anchors may be close together and long past, so its rate serves only where its
 /// ticks are not the onlooker's, as in a container that hides the clock source.
 pub fn calls_in_progress(arena: &Arena, now: Anchor, secrets: &Secrets) -> Vec<UnfinishedCall> {
-    let (header, walker) = (arena.header(), Walker { arena, steps: Cell::new(arena.size() / 8) });
+    let (header, walker) = (arena.header(), Walker::new(arena));
     let shards: Vec<&ShardLog> = walker.list(&header.shards, |shard| &shard.next).collect();
     let anchors = shards.iter().flat_map(|shard| &shard.anchors).map(|anchor| anchor.get());
     let (first, latest) =
@@ -249,6 +304,11 @@ struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
+    fn new(arena: &'a Arena) -> Self {
+        // No sound segment has more objects than this, and none is visited more than twice.
+        Walker { arena, steps: Cell::new(arena.size() / 8) }
+    }
+
     fn visit<T: Plain>(&self, at: Ref<T>) -> Option<&'a T> {
         self.steps.set(self.steps.get().checked_sub(1)?);
         self.arena.get(at)
@@ -308,6 +368,7 @@ impl<'a> Walker<'a> {
         scale: &Scale,
         shards: &[&ShardLog],
         devices: &mut device::Reading<'_>,
+        times: &mut spent::Reading,
     ) -> Timeline {
         let copies = shards.iter().flat_map(|shard| self.list(&shard.devices, |tally| &tally.next));
         let copies: Vec<_> = copies.inspect(|tally| devices.add(tally, scale)).collect();
@@ -316,7 +377,7 @@ impl<'a> Walker<'a> {
             let [metric, layer, ..] = channel.to_le_bytes();
             if channel & device::MARK != 0 {
                 devices.chart(channel, bin, amount, &mut timeline);
-            } else if amount != 0 {
+            } else if amount != 0 && !times.take(channel, bin, amount, scale) {
                 let in_ticks = matches!(Metric(metric), Metric::BUSY | Metric::WRITERS_BUSY);
                 let amount = if in_ticks { scale.nanos(amount) } else { amount };
                 let series = timeline.0.entry((Layer(layer), Metric(metric))).or_default();

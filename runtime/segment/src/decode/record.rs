@@ -14,6 +14,8 @@ use crate::{single, values};
 pub(super) struct Reader<'a> {
     arena: &'a Arena,
     scale: Scale,
+    /// The numbers of the lead thread's shards.
+    leads: &'a [u32],
     /// One shard's counters, where another shard has the same record.
     further: Counters,
     /// Sizes and strides, each with a count.
@@ -21,13 +23,13 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(arena: &'a Arena, scale: Scale) -> Self {
-        Reader { arena, scale, further: Counters::default(), common: <_>::default() }
+    pub fn new(arena: &'a Arena, scale: Scale, leads: &'a [u32]) -> Self {
+        Reader { arena, scale, leads, further: Counters::default(), common: <_>::default() }
     }
 
     /// Adds what `tally` counted to `record`, and returns the node that it was renamed from.
     pub fn read(&mut self, tally: &Tally, record: &mut Record) -> Option<Ref<Node>> {
-        let Reader { arena, scale, further, common } = self;
+        let Reader { arena, scale, leads, further, common } = self;
         let is_first = record.counters.is_empty();
         let counters = if is_first { &mut record.counters } else { &mut *further };
         let renamed_from = read_tally(arena, tally, counters);
@@ -35,6 +37,9 @@ impl<'a> Reader<'a> {
             read_flow(arena, tally, record.layer, direction, counters, common);
         }
         counters.convert_times(|at| scale.wall(Ticks(at)).0, |ticks| scale.nanos(ticks).max(1));
+        if !leads.contains(&tally.shard()) {
+            counters.add(Counter::WorkersTime, counters.io_time());
+        }
         if !is_first {
             record.counters.merge(further);
             further.clear();

@@ -61,6 +61,8 @@ pub mod flag {
     pub const SEQUEL: u32 = 8;
     /// The process made asynchronous requests, which may be in flight with no note here.
     pub const REQUESTS: u32 = 16;
+    /// Its lead thread has started a GPU or MPI.
+    pub const DRIVER: u32 = 1 << 8;
 }
 
 /// Bits of [`Node::flags`].
@@ -93,6 +95,8 @@ plain! {
         pub shared_chunks: AtomicU32,
         /// The process id.
         pub pid: U32,
+        /// The id of its lead thread, or zero in a worker process.
+        pub lead: U32,
         /// The rank and the number of ranks, which MPI may correct.
         pub world: [U32; 2],
         /// The process's `Origin`, in postcard.
@@ -321,6 +325,18 @@ plain! {
         pub devices: Link<DeviceTally>,
         /// Events that its traces had no room for.
         pub dropped_events: U64,
+        /// The id of its thread.
+        pub thread: U32,
+        /// Its part of a [`Tally::key`].
+        pub number: U32,
+        /// Ticks of waiting for other ranks.
+        pub peers_time: U64,
+        /// The start of such a wait that is in progress, or zero.
+        pub peers_since: U64,
+        /// How much of each of its running sums is in a page.
+        pub posted: [U64; 3],
+        /// Set once a bin that it has left had bytes read.
+        pub had_read: U8,
     }
 
     /// Events of one thread; their bytes follow it.
@@ -493,6 +509,11 @@ impl Tally {
     #[inline]
     pub fn key_of(shard: u32, pooled: bool, layer: Layer) -> u32 {
         shard << 9 | u32::from(pooled) << 8 | u32::from(layer.0)
+    }
+
+    /// The number of its shard.
+    pub fn shard(&self) -> u32 {
+        self.key.get() >> 9
     }
 
     /// Whether it is a pool, and its layer.

@@ -94,6 +94,17 @@ pub fn nanosleep(seconds: u64, nanos: u64) -> Result<()> {
     .map(drop)
 }
 
+/// The nanoseconds for which this thread has run the program's code, and the kernel's.
+pub fn thread_cpu_time() -> Option<[u64; 2]> {
+    // SAFETY: see the module.
+    let usage: libc::rusage =
+        unsafe { filled(|it| call!(SYS_getrusage, libc::RUSAGE_THREAD, it)) }.ok()?;
+    Some(
+        [usage.ru_utime, usage.ru_stime]
+            .map(|it| (it.tv_sec * 1_000_000 + it.tv_usec) as u64 * 1000),
+    )
+}
+
 pub fn uname() -> Result<libc::utsname> {
     // SAFETY: see the module.
     unsafe { filled(|names| call!(SYS_uname, names)) }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use logfile::{Direction, Kind, Layer, Nanos, Rank, Record};
+use logfile::{Counter, Direction, Kind, Layer, Nanos, Rank, Record};
 
 use crate::{Analysis, COSTLIEST, Cost, File, Folder, Folders, RankUse, Top};
 
@@ -94,17 +94,24 @@ pub struct Stake {
     /// The files and the folders with the largest claims.
     pub worst: Vec<(File, Claim)>,
     pub folders: Vec<Folder>,
-    /// The time that falls on every rank, and what falls on single ranks besides.
-    each: f64,
-    by_rank: BTreeMap<Rank, f64>,
+    /// The time that falls on every rank, and what falls on single ranks besides: each that of
+    /// the lead thread, and that of workers.
+    each: [f64; 2],
+    by_rank: BTreeMap<Rank, [f64; 2]>,
 }
 
 impl Stake {
-    /// The wall-clock time that a rank loses. Its threads overlap as much here as in all its I/O.
+    /// The wall-clock time that a rank loses. It waits for as much of its workers' time here as in all
+    /// its I/O.
     pub fn loss(&self, rank: &RankUse) -> Nanos {
-        let time = self.each + self.by_rank.get(&rank.rank).unwrap_or(&0.0);
-        let share = time / rank.cost.time().max(1) as f64;
-        (share.min(1.0) * rank.waited as f64).round() as Nanos
+        let own = self.by_rank.get(&rank.rank).unwrap_or(&[0.0; 2]);
+        let [lead, workers] = [0, 1].map(|role| self.each[role] + own[role]);
+        let lost = |time: f64, (all, waited): (Nanos, Nanos)| {
+            (time / all.max(1) as f64).min(1.0) * waited as f64
+        };
+        let (spent, waited) = rank.of_workers;
+        let of_lead = (rank.cost.time().saturating_sub(spent), rank.waited - waited);
+        (lost(lead, of_lead) + lost(workers, rank.of_workers)).round() as Nanos
     }
 
     /// The mean of that over the ranks.
@@ -118,8 +125,14 @@ impl Stake {
         let Some(record) = file.layer(claim.layer) else { return };
         let mut merged = record.counters.io_time();
         let scale = claim.time() / merged.max(1) as f64;
+        let of_workers =
+            (record.counters[Counter::WorkersTime] as f64 / merged.max(1) as f64).min(1.0);
+        let add = |[lead, workers]: &mut [f64; 2], time: f64| {
+            *lead += scale * time * (1.0 - of_workers);
+            *workers += scale * time * of_workers;
+        };
         for &(_, rank, time) in file.times.iter().filter(|(layer, ..)| *layer == claim.layer) {
-            *self.by_rank.entry(rank).or_default() += scale * time as f64;
+            add(self.by_rank.entry(rank).or_default(), time as f64);
             merged = merged.saturating_sub(time);
         }
         if merged > 0 {
@@ -128,8 +141,8 @@ impl Stake {
             let mean = merged as f64 / f64::from(world.max(1));
             let most = (slowest.time.min(merged) as f64).max(mean);
             let other = (merged as f64 - most) / f64::from(world.max(2) - 1);
-            self.each += scale * other;
-            *self.by_rank.entry(slowest.rank).or_default() += scale * (most - other);
+            add(&mut self.each, other);
+            add(self.by_rank.entry(slowest.rank).or_default(), most - other);
         }
     }
 }
@@ -179,7 +192,7 @@ pub fn enter(tallies: &mut [Tally], claims: &[Option<Claim>], file: &File, world
         // In whole nanoseconds, as the folders have it, so that one that holds all has 100%.
         let time = claim.time().floor();
         stake.files = stake.files.saturating_add(match file.kind {
-            Kind::POOL => file.most(logfile::Counter::Opens).max(1),
+            Kind::POOL => file.most(Counter::Opens).max(1),
             _ => 1,
         });
         stake.calls = stake.calls.saturating_add(claim.calls);

@@ -7,6 +7,7 @@ mod lifeline;
 mod node;
 mod nvml;
 mod source;
+mod threads;
 mod watched;
 
 use std::collections::BTreeMap;
@@ -221,5 +222,6 @@ impl Helper {
 fn open_sources(root: &Path) -> (Vec<Box<dyn Source>>, bool) {
     let gpus = gpu::open().inspect_err(|error| console::warn(format_args!("{error:#}")));
     let are_all_open = gpus.is_ok();
-    (gpus.ok().flatten().into_iter().chain([node::open(root)]).collect(), are_all_open)
+    let sources = [gpus.ok().flatten(), Some(node::open(root)), threads::open()];
+    (sources.into_iter().flatten().collect(), are_all_open)
 }

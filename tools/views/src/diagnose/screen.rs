@@ -28,6 +28,7 @@ pub fn render(log: &Log, analysis: &Analysis, findings: &[Finding]) -> String {
 pub fn brief(analysis: &Analysis, findings: &[Finding]) -> String {
     const SHOWN: usize = 3;
     let mut out = match findings.len() {
+        0 if analysis.blind_spot().is_some() => "Findings: none in what was seen.\n".into(),
         0 => "Findings: none.\n".into(),
         1..=SHOWN => "Findings (`iolens diagnose` has evidence and advice)\n".into(),
         all => format!("Findings (`iolens diagnose` has all {all}, with evidence and advice)\n"),
@@ -62,7 +63,9 @@ fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {
         0 => "no time in I/O was counted".into(),
         _ => format!("{who}waited {} for I/O ({share})", duration(waited)),
     };
+    let blind = analysis.blind_spot();
     let outcome = match findings.iter().map(|finding| finding.severity).max() {
+        _ if blind.is_some() => "",
         None if waited > analysis.run_time / 4 => {
             " No fault explains that time: to shorten it, move less data or overlap I/O with \
              computing."
@@ -71,5 +74,12 @@ fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {
         Some(Severity::Note) => " Nothing that was found calls for a warning.",
         Some(_) => "",
     };
-    format!("The job ran for {run_time}, and {spent}.{outcome}")
+    let account = analysis.time().filter(|(_, of)| of.total > 0).map(|(rank, account)| {
+        let whose =
+            if who.is_empty() { "Its time".into() } else { format!("The time of rank {rank}") };
+        format!(" {whose}: {}.", crate::time::shares(account.parts))
+    });
+    let (account, blind) =
+        (account.unwrap_or_default(), blind.map_or(String::new(), |it| format!(" {it}")));
+    format!("The job ran for {run_time}, and {spent}.{account}{outcome}{blind}")
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use analysis::time::Part;
 use analysis::{GpuOfRank, GpuUse, Idle};
 use serde_json::{Value, json};
 use text::Align::{Left, Right};
@@ -9,6 +10,7 @@ use text::{bytes, count, duration, percent, seconds, some_of};
 
 use super::Block;
 use super::figures::joined;
+use crate::time;
 
 pub fn json(gpu: &GpuUse) -> Value {
     let entry = |of: &GpuOfRank| {
@@ -49,6 +51,11 @@ pub fn block(gpu: &GpuUse, most_rows: usize) -> Block {
         remarks.push(format!(
             "{subject} idle for {idle} of the time, and I/O accounts for up to {owed} of that{verdict}."
         ));
+        if all.meanwhile.sum(&Part::ALL) > 0 {
+            let whose = if gpu.uses.len() == 1 { "its rank's" } else { "their ranks'" };
+            remarks
+                .push(format!("Meanwhile {whose} time went to: {}.", time::shares(all.meanwhile)));
+        }
     }
     if !gpu.unsampled.is_empty() {
         let hosts = some_of(gpu.unsampled.iter().map(|host| text::escape(host.as_bytes())));
@@ -62,6 +69,7 @@ fn time_fields(time: Option<Idle>) -> Value {
         "sampled_s": time.map(|time| seconds(time.sampled)),
         "idle_s": time.map(|time| seconds(time.idle)),
         "idle_owed_to_io_s": time.map(|time| seconds(time.owed)),
+        "idle_during": time.map(|time| time::fields(time.meanwhile.iter())),
         "starved_by_io": time.map(Idle::is_starved),
     })
 }

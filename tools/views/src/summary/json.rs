@@ -3,17 +3,16 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
+use analysis::{RankUse, Analysis, LayerUse, Peer, always_listed, is_approximate};
 use analysis::findings::{Finding, findings, with_servers};
-use analysis::{Analysis, LayerUse, Peer, always_listed, is_approximate};
 use base::logs::Log;
-use logfile::{
-    Counter, Counters, Job, Layer, Owner, Profile, RankCost, RankProfile, Record, Spread, WallTime,
-};
+use logfile::{Counter, Counters, Job, Layer, Owner, Profile, RankCost, RankProfile, Record, Spread, WallTime};
 use serde_json::{Map, Value, json};
 use text::{key, seconds, to_unicode};
 
 use super::{figures, gpu, node, servers, transfers};
 use crate::job_stats::JobStats;
+use crate::time;
 
 type Object = Map<String, Value>;
 
@@ -32,7 +31,7 @@ pub fn write(
     let missing = analysis.missing.iter().flat_map(|&(first, last)| first..=last);
     write_list(out, "missing_ranks", missing.map(Value::from))?;
     let ranks = profile.ranks.iter().zip(&analysis.ranks);
-    write_list(out, "ranks", ranks.map(|(of, used)| rank(&of, used.waited, start)))?;
+    write_list(out, "ranks", ranks.map(|(of, used)| rank(&of, used, start)))?;
     write_list(out, "devices", profile.devices.iter().map(|of| transfers::device(of, start)))?;
     if with_files {
         write_list(out, "files", profile.records.iter().map(|of| record(&of, start)))?;
@@ -89,6 +88,10 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
     let mut head = json!({
         "log": to_unicode(log.path.as_os_str().as_bytes()),
         "job": job(profile, analysis),
+        "time": analysis.time().map(|(rank, account)| {
+            figures::joined([json!({"rank": rank.0}), time::json(&account).into()])
+        }),
+        "blind_spot": analysis.blind_spot(),
         "layers": layers,
         "transfers": transfers::json(&analysis.transfers),
         "excluded": excluded,
@@ -173,7 +176,7 @@ fn peer(peer: &Peer, start: WallTime) -> Value {
     object.into()
 }
 
-fn rank(rank: &RankProfile, waited: u64, start: WallTime) -> Value {
+fn rank(rank: &RankProfile, used: &RankUse, start: WallTime) -> Value {
     let none = Counters::default();
     let of = |layer: Layer| rank.totals.get(&layer).unwrap_or(&none);
     let brief = |layer| fields(of(layer), start, |counter| ALWAYS.contains(&counter));
@@ -184,7 +187,8 @@ fn rank(rank: &RankProfile, waited: u64, start: WallTime) -> Value {
         "hosts": rank.hosts,
         "start_s": seconds(rank.start.since(start)),
         "end_s": seconds(rank.end.since(start)),
-        "waited_s": seconds(waited),
+        "waited_s": seconds(used.waited),
+        "time": used.time.as_ref().map(time::json),
         "layers": layers.map(|layer| (key(layer), brief(layer).into())).collect::<Object>(),
         "processes": fields(of(Layer::PROCESS), start, |_| false),
     })

@@ -32,6 +32,7 @@ pub fn render(profile: &Profile, origin: Option<&Origin>, job_stats: Option<&Job
     let analysis = &Analysis::of(profile);
     let sections = [
         Some(job(profile, analysis, origin)),
+        crate::time::render(analysis),
         Some(layers(analysis)),
         overview::render(analysis),
         sizes(analysis),

@@ -4,6 +4,7 @@ mod blind;
 mod calls;
 mod draft;
 mod gpu;
+mod loader;
 mod lustre;
 mod metadata;
 mod model;
@@ -41,6 +42,7 @@ pub const RULES: &[Rule] = &[
     gpu::PAGEABLE_TRANSFERS,
     metadata::METADATA_BOUND,
     parallel::RANK_IMBALANCE,
+    loader::LOADER_CPU,
     gpu::GPU_STARVED,
 ];
 
@@ -49,7 +51,7 @@ const LEAST_SHARE: f64 = 0.01;
 const LEAST_TIME: Nanos = 2_000_000;
 
 const MILD: &str =
-    "Its severity is lower than its share, since this form of it often does no harm.";
+    "It is rated lower than its share of the run, since this pattern is often harmless.";
 
 /// The faults that FUSE's cost for a call makes worse.
 const WORSE_THROUGH_FUSE: [Rule; 3] =

@@ -1,0 +1,92 @@
+//! Workers that cannot compute their input as fast as the rank takes it.
+
+use logfile::{Nanos, Phase};
+use text::{counted, duration, percent, seconds};
+
+use super::draft::Draft;
+use super::{Found, Job, Rule};
+use crate::findings::tally::Stake;
+use crate::time::{Account, Part};
+
+/// A lead thread that ran in fewer stretches of its waiting did not take results one after another.
+/// It has handed all its work to a pool, which is no fault.
+const STEPS: u32 = 5;
+
+pub const LOADER_CPU: Rule = Rule { code: "loader-cpu", claim: |_, _| None, conclude: loader_cpu };
+
+/// The waiting that is owed to the workers' computing. A worker in the queue for a core would be
+/// computing. Where they mostly do something else, that is the cause to name.
+fn stake(account: &Account) -> Nanos {
+    let computing = [Part::Compute, Part::CpuQueue];
+    let own = account.workers.sum(&computing);
+    let saved = computing.map(|part| account.lost_through_workers(part)).iter().sum::<Nanos>();
+    let is_main_cause = Part::IO.iter().all(|&part| account.workers[part] <= own);
+    if is_main_cause { saved.min(account.parts[Part::Workers]) } else { 0 }
+}
+
+fn loader_cpu(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
+    let analysis = job.analysis;
+    let has_gpu = analysis.gpu.is_some() || !job.profile.devices.is_empty();
+    let accounts = analysis.ranks.iter().filter_map(|of| Some((of.rank, of.time?)));
+    let stepping = accounts.filter(|(_, account)| has_gpu || account.loaders.steps >= STEPS);
+    let (rank, account) = stepping.rev().max_by_key(|(_, account)| stake(account))?;
+    let (time, waited, loaders) = (stake(&account), account.parts[Part::Workers], account.loaders);
+    let mean = |hundredths: u32| f64::from(hundredths) / 100.0;
+    let workers = mean(loaders.count).round().max(1.0) as u64;
+
+    // Ranks and other jobs on the node take cores too.
+    let mut idle = (mean(loaders.cores) - mean(loaders.used_cores)).max(0.0);
+    if let Some(of_node) = analysis.node.as_ref().and_then(|node| node.idle_cores()) {
+        idle = idle.min(of_node * analysis.hosts.len() as f64 / analysis.ranks.len() as f64);
+    }
+    let idle = idle.round() as u64;
+    // The workers deliver a step's input in the time of the step and of the wait.
+    let needed = (workers as f64 / (1.0 - mean(loaders.waiting)).max(0.01)).ceil() as u64;
+    let needed = needed.max(workers + 1);
+    let cheaper = "make each sample cheaper: decode and resize it once beforehand, or on the GPU \
+                   (DALI, torchvision's decode_jpeg)";
+    let advice = match idle {
+        0 => format!("No core was free for more workers. Give the rank more cores, or {cheaper}."),
+        _ if workers + idle >= needed => format!(
+            "Use {needed} workers or more (num_workers in PyTorch, num_parallel_calls in tf.data). \
+             Python threads do not compute side by side, so use processes."
+        ),
+        _ => format!(
+            "Use the idle cores, with {} workers (num_workers in PyTorch, num_parallel_calls in \
+             tf.data). That is still too few, so also {cheaper}.",
+            workers + idle
+        ),
+    };
+    let who = if analysis.ranks.len() > 1 { format!("Rank {rank}") } else { "The job".into() };
+    let is_crowded = account.workers[Part::CpuQueue] > waited / 10;
+    let doing = if is_crowded { "computing or waiting for a core" } else { "computing" };
+    let sentence = format!(
+        "{who} waited {} for its {}, which spent {} of that time {doing}, not reading.",
+        duration(waited),
+        if workers == 1 { "worker".into() } else { counted(workers, "worker") },
+        percent(account.workers.sum(&[Part::Compute, Part::CpuQueue]) as f64, waited as f64),
+    );
+    let cores = counted(mean(loaders.cores).round() as u64, "core");
+    let queued = account.workers[Part::CpuQueue];
+    let mut draft = Draft::new(time, sentence, advice)
+        .figure("waited_s", seconds(waited))
+        .figure("workers", workers)
+        .figure("idle_cores", idle)
+        .figure("workers_needed", needed)
+        .lines([format!(
+            "{idle} of its {cores} stood idle, and about {needed} workers would keep up."
+        )])
+        .lines(is_crowded.then(|| {
+            format!(
+                "The workers waited for a core for {} of it.",
+                percent(queued as f64, waited as f64)
+            )
+        }));
+    draft.evidence.ranks.push(rank);
+    // With all cores at work and nothing that is known to starve, the workers may be the job's purpose.
+    let is_input =
+        job.profile.phases.iter().any(|of| of.rank == rank && of.named(Phase::INPUT).is_some());
+    let works_itself = account.parts[Part::Compute] + account.asleep > account.total / 10;
+    draft.firm = if has_gpu || is_input || idle > 0 || works_itself { 1.0 } else { 0.0 };
+    Some(draft)
+}

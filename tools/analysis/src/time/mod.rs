@@ -1,0 +1,43 @@
+//! The time account (`docs/time.md`): each rank's run time, split into parts that sum to the whole.
+
+mod account;
+mod grid;
+mod lead;
+mod part;
+mod stretch;
+#[cfg(test)]
+mod tests;
+
+use logfile::{Profile, RankProfile, Role, Spent};
+
+pub use account::{Account, Loaders};
+pub use part::{Part, Parts};
+pub use stretch::Stretch;
+
+/// A rank with its account over time.
+pub struct RankTime {
+    /// The rank's row.
+    pub rank: RankProfile,
+    /// The stretches of its life, in order. A Darshan log has none, nor has one of a release that
+    /// kept no threads' times.
+    pub stretches: Vec<Stretch>,
+    /// Its lead threads' time in file calls. Several programs may have had theirs side by side.
+    pub in_files: u64,
+}
+
+/// Each rank that was heard from, in order.
+pub fn ranks(profile: &Profile) -> impl Iterator<Item = RankTime> {
+    let (mut threads, mut phases) =
+        (profile.threads.iter().peekable(), profile.phases.iter().peekable());
+    profile.ranks.iter().map(move |rank| {
+        while threads.next_if(|of| of.rank < rank.rank).is_some() {}
+        while phases.next_if(|of| of.rank < rank.rank).is_some() {}
+        let Some(times) = threads.next_if(|of| of.rank == rank.rank) else {
+            return RankTime { rank, stretches: Vec::new(), in_files: 0 };
+        };
+        let stretches =
+            stretch::stretches(&rank, &times, phases.peek().filter(|of| of.rank == rank.rank));
+        let in_files = times.series.get(&(Role::LEAD, Spent::FILES)).map_or(0, |of| of.total());
+        RankTime { rank, stretches, in_files }
+    })
+}

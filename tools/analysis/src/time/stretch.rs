@@ -1,0 +1,108 @@
+//! The account over time: each bin's parts, with the lead thread's waiting put down to its cause.
+
+use logfile::{Phase, RankPhases, RankProfile, Role, Spent, ThreadTimes, WallTime};
+
+use super::grid::Grid;
+use super::lead::{self, CALLS};
+use super::part::{Part, Parts};
+
+/// Loaders hold the lead thread up if each is at work for this share of its waiting, or more.
+const SATURATED: f64 = 0.75;
+
+/// A stretch of a rank's life. All times are nanoseconds.
+#[derive(Clone, Debug, Default)]
+pub struct Stretch {
+    /// When it begins.
+    pub start: WallTime,
+    /// Its length.
+    pub lived: f64,
+    /// What the lead thread did. The parts sum to its length.
+    pub parts: Parts<f64>,
+    /// The waiting for workers, by what those did meanwhile.
+    pub workers: Parts<f64>,
+    /// How much of that waiting would go if one part of the workers' time did. Since the workers
+    /// also work while the lead thread does, these may add up to more than all of it.
+    pub savings: Parts<f64>,
+    /// The part of `Other` in which the lead thread slept for a set time.
+    pub asleep: f64,
+    /// The time that the helper's samples cover.
+    pub sampled: f64,
+    /// The time of the workers that load data, added up, and of the cores that the rank may use.
+    pub loaders: f64,
+    /// See `loaders`.
+    pub cores: f64,
+    /// All threads' time on a core.
+    pub cpu: f64,
+    /// Whether the lead thread ran in it at all.
+    pub has_run: bool,
+}
+
+/// A rank's account over time.
+pub fn stretches(
+    rank: &RankProfile,
+    times: &ThreadTimes,
+    phases: Option<&RankPhases>,
+) -> Vec<Stretch> {
+    let grid = Grid::of(rank, times);
+    let row = |role, spent| grid.row(times.series.get(&(role, spent)));
+    let of_workers = |spent| row(Role::WORKERS, spent);
+    let calls = Spent::CALLS.map(|of| grid.larger(&of_workers(of), &of_workers(of.as_sampled())));
+    let own = [
+        (Part::Compute, Spent::RUNNING),
+        (Part::CpuQueue, Spent::QUEUED),
+        (Part::PageFaults, Spent::FAULTING),
+        (Part::Other, Spent::SLEEPING),
+    ]
+    .map(|(part, spent)| (part, of_workers(spent)));
+    let (assisting, loaders) = (of_workers(Spent::ASSISTING), of_workers(Spent::SAMPLED));
+    let (cores, running) = (row(Role::LEAD, Spent::CORES), row(Role::LEAD, Spent::RUNNING));
+    let input = grid.row(phases.and_then(|of| of.named(Phase::INPUT)).map(|phase| &phase.time));
+
+    let leads = lead::of(&grid, times).into_iter().enumerate();
+    let stretches = leads.map(|(bin, lead)| {
+        let (lived, mut parts) = (grid.lived[bin], lead.parts);
+        let mut loading = Parts::<f64>::default();
+        CALLS.iter().zip(&calls).for_each(|(&part, row)| loading[part] = row[bin]);
+        own.iter().for_each(|(part, row)| loading[*part] = row[bin]);
+        let cpu = running[bin] + loading[Part::Compute] + assisting[bin];
+        // Threads that wait for the GPU or for other ranks do that on the lead thread's behalf.
+        let mut helping = Parts::<f64>::default();
+        helping[Part::Compute] = assisting[bin];
+        for part in [Part::Gpu, Part::Peers] {
+            helping[part] = std::mem::take(&mut loading[part]);
+        }
+
+        let waiting = std::mem::take(&mut parts[Part::Workers]);
+        let mut count = (loaders[bin] / lived.max(1.0)).max(1.0);
+        let for_input = input[bin].min(waiting);
+        let for_loaders = if loading.total() / count >= SATURATED * waiting {
+            waiting
+        } else if for_input > waiting / 2.0 {
+            loading[Part::Compute] += std::mem::take(&mut helping[Part::Compute]);
+            count = count.max(loading.total() / lived.max(1.0));
+            waiting.min(loading.total() / SATURATED)
+        } else {
+            (waiting - helping.total()).clamp(0.0, loading.total())
+        };
+        parts.add(&helping.scaled_to(helping.total().min(waiting - for_loaders)), 1.0);
+        let workers = loading.scaled_to(for_loaders);
+        parts[Part::Workers] = workers.total();
+        parts[Part::Other] = (lived - parts.total()).max(0.0);
+        Stretch {
+            start: grid.start_of(bin),
+            lived,
+            parts,
+            workers,
+            savings: Parts::of(|part| {
+                (loading[part] / count).clamp(workers[part].min(for_loaders), for_loaders)
+            }),
+            asleep: lead.asleep,
+            sampled: lead.sampled,
+            loaders: count * lived,
+            cores: cores[bin],
+            cpu,
+            has_run: lead.has_run,
+        }
+    });
+    stretches.collect()
+}

@@ -1,0 +1,67 @@
+//! The time account, on the screen and as JSON.
+
+use analysis::Analysis;
+use analysis::time::{Account, Part, Parts};
+use logfile::Nanos;
+use serde_json::{Map, Value};
+use text::{duration, percent, seconds, wrap};
+
+/// A part with less than one in so many of the time is left off the screen.
+const LEAST: u64 = 200;
+
+/// The parts that are worth showing, the largest first.
+fn largest(parts: Parts<Nanos>) -> Vec<(Part, Nanos)> {
+    let least = parts.sum(&Part::ALL) / LEAST;
+    let mut shown: Vec<_> = parts.iter().filter(|&(_, time)| time > least).collect();
+    shown.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
+    shown
+}
+
+/// Such as `computing 80%, file calls 20%`.
+pub fn shares(parts: Parts<Nanos>) -> String {
+    let total = parts.sum(&Part::ALL) as f64;
+    let share =
+        |(part, time): (Part, Nanos)| format!("{} {}", part.title(), percent(time as f64, total));
+    largest(parts).into_iter().map(share).collect::<Vec<_>>().join(", ")
+}
+
+/// The account of the rank that lost most, and what the log cannot explain.
+pub fn render(analysis: &Analysis) -> Option<String> {
+    let account =
+        analysis.time().filter(|(_, account)| account.total > 0).map(|(rank, account)| {
+            let mut out = match analysis.ranks.len() {
+                1 => "Where the time went\n".into(),
+                _ => format!("Where the time went on rank {rank}, which lost most\n"),
+            };
+            for (part, time) in largest(account.parts) {
+                let what = match part {
+                    Part::Workers => format!("{}: {}", part.title(), shares(account.workers)),
+                    Part::Other if account.asleep > time / 2 => "other, mostly asleep".into(),
+                    _ => part.title().into(),
+                };
+                let share = percent(time as f64, account.total as f64);
+                out += &wrap(&format!("{share:>6}  {:>8}  ", duration(time)), &what);
+            }
+            out
+        });
+    let blind = analysis.blind_spot().map(|sentence| wrap("", &sentence));
+    account.into_iter().chain(blind).reduce(|all, more| all + &more)
+}
+
+/// Each part's seconds, by its name.
+pub fn fields(parts: impl Iterator<Item = (Part, Nanos)>) -> Map<String, Value> {
+    parts.map(|(part, time)| (format!("{}_s", part.key()), seconds(time).into())).collect()
+}
+
+/// An account's parts, with those of its workers.
+pub fn json(account: &Account) -> Map<String, Value> {
+    let mut object = fields(account.parts.iter());
+    let of_workers = account
+        .workers
+        .iter()
+        .filter(|of| !matches!(of.0, Part::Workers | Part::Gpu | Part::Peers));
+    object.insert("workers".into(), fields(of_workers).into());
+    object.insert("unexplained_s".into(), seconds(account.unexplained()).into());
+    object.insert("sampled_s".into(), seconds(account.sampled).into());
+    object
+}
