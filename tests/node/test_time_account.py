@@ -15,7 +15,7 @@ PARTS = [f"{part}_s" for part in [*PARTS, "other"]]
 
 
 def loop(job, scene, steps=25):
-    return [job.build("training_loop", flags=("-pthread",)), scene, str(steps)]
+    return [job.build("training_loop"), scene, str(steps)]
 
 
 def largest(parts, among=PARTS):

@@ -6,7 +6,6 @@
  *   slow-reads                      the worker's small reads take longer than a step
  *   outside                         the input comes from standard input, and there is no worker
  */
-#define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>

@@ -8,7 +8,7 @@ mod stretch;
 #[cfg(test)]
 mod tests;
 
-use logfile::{Profile, RankProfile, Role, Spent};
+use logfile::{Layer, Counter, WallTime, Profile, RankProfile, Role, Spent};
 
 pub use account::{Account, Loaders};
 pub use part::{Part, Parts};
@@ -29,12 +29,20 @@ pub struct RankTime {
 pub fn ranks(profile: &Profile) -> impl Iterator<Item = RankTime> {
     let (mut threads, mut phases) =
         (profile.threads.iter().peekable(), profile.phases.iter().peekable());
-    profile.ranks.iter().map(move |rank| {
+    profile.ranks.iter().map(move |mut rank| {
         while threads.next_if(|of| of.rank < rank.rank).is_some() {}
         while phases.next_if(|of| of.rank < rank.rank).is_some() {}
         let Some(times) = threads.next_if(|of| of.rank == rank.rank) else {
             return RankTime { rank, stretches: Vec::new(), in_files: 0 };
         };
+        // A killed process's own data ends with its last call, which may be long before its death.
+        let sampled = times.series.get(&(Role::LEAD, Spent::SAMPLED));
+        if let Some((start, time)) = sampled.and_then(|of| of.bins().last())
+            && rank.totals.get(&Layer::PROCESS).is_some_and(|of| of[Counter::KilledProcesses] > 0)
+        {
+            let seen = WallTime(start.0.max(rank.start.0).saturating_add(time));
+            rank.end = rank.end.max(seen.min(profile.job.end));
+        }
         let stretches =
             stretch::stretches(&rank, &times, phases.peek().filter(|of| of.rank == rank.rank));
         let in_files = times.series.get(&(Role::LEAD, Spent::FILES)).map_or(0, |of| of.total());

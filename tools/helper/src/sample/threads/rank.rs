@@ -14,8 +14,8 @@ use super::thread::Step;
 #[derive(Default)]
 pub struct RankSampler {
     processes: BTreeMap<u32, Process>,
-    /// The inodes of segments whose process is not where their id says, as in another PID namespace.
-    strangers: BTreeSet<u64>,
+    /// The segments whose process is not where their id says, as in another PID namespace.
+    strangers: BTreeSet<(u64, WallTime)>,
     cores: u32,
     seen: Option<WallTime>,
     pub times: ThreadTimes,
@@ -25,10 +25,12 @@ impl RankSampler {
     /// Takes note of a process that has a segment, and tells whether that is new to this rank.
     pub fn learn(&mut self, live: &LiveProcess, now: WallTime) -> bool {
         let known = self.processes.get(&live.pid).and_then(|process| process.live.as_ref());
-        let is_new = known.is_none_or(|known| known.inode != live.inode);
+        // An inode's number is soon used again.
+        let id = |live: &LiveProcess| (live.inode, live.job.start);
+        let is_new = known.is_none_or(|known| id(known) != id(live));
         if is_new {
-            if self.strangers.contains(&live.inode) || !procfs::maps_inode(live.pid, live.inode) {
-                self.strangers.insert(live.inode);
+            if self.strangers.contains(&id(live)) || !procfs::maps_inode(live.pid, live.inode) {
+                self.strangers.insert(id(live));
                 return false;
             }
             self.add(live.pid, now);
