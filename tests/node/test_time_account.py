@@ -92,7 +92,9 @@ def test_a_wait_for_a_program_outside_the_job_is_called_unexplained(job):
 
 
 def test_a_plain_preload_tells_computing_from_file_calls(job):
-    spin = "import time\nopen('out', 'w').write('x')\nwhile time.thread_time() < 0.6: sum(range(999))"
+    spin = (
+        "import time\nopen('out', 'w').write('x')\nwhile time.thread_time() < 0.6: sum(range(999))"
+    )
     job.run([tools.PYTHON_BIN / "python", "-S", "-c", spin])
     time = checked(job)["time"]
     assert largest(time) == "compute_s"

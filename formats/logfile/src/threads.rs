@@ -97,6 +97,11 @@ impl ThreadTimes {
         self.series.entry((role, spent)).or_default()
     }
 
+    /// Whether any of it is the helper's.
+    pub fn is_sampled(&self) -> bool {
+        self.series.contains_key(&(Role::LEAD, Spent::SAMPLED))
+    }
+
     /// Adds more of the same rank.
     pub fn merge(&mut self, other: &ThreadTimes) {
         for (&(role, spent), series) in &other.series {

@@ -107,7 +107,10 @@ pub(crate) fn save(
 /// What a job's log gets of a part that is not worth one: its samples, if it has any.
 fn samples_of(part: Partial) -> Option<Partial> {
     let Profile { job, parts, gpus, nodes, threads, rpcs, phases, .. } = part.profile;
-    let has_samples = threads.iter().any(|of| of.is_sampled()) || !gpus.is_empty() || !nodes.is_empty() || !phases.is_empty();
+    let has_samples = threads.iter().any(|of| of.is_sampled())
+        || !gpus.is_empty()
+        || !nodes.is_empty()
+        || !phases.is_empty();
     let profile = Profile { job, parts, gpus, nodes, threads, rpcs, phases, ..Profile::default() };
     has_samples.then_some(Partial { profile, owed: true, ..part })
 }

@@ -8,7 +8,7 @@ mod stretch;
 #[cfg(test)]
 mod tests;
 
-use logfile::{Layer, Counter, WallTime, Profile, RankProfile, Role, Spent};
+use logfile::{Counter, Layer, Profile, RankProfile, Role, Spent, WallTime};
 
 pub use account::{Account, Loaders};
 pub use part::{Part, Parts};

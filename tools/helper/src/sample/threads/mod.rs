@@ -24,6 +24,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A job needs no more samples than this over its life, unless they would be a tenth of a second apart.
 const SAMPLES: u32 = 8192;
+/// The samples of a shorter job are not worth a second visit to its log.
+const SHORTEST_JOB: Duration = Duration::from_millis(300);
 /// One sample in so many looks for new processes.
 const LOOK_EVERY: u32 = 8;
 
@@ -116,7 +118,8 @@ impl Source for Threads {
 
     fn take(&mut self, key: u64, profile: &mut Profile) -> bool {
         let mut jobs = self.0.jobs();
-        let ranks = jobs.get_mut(&key).into_iter().flat_map(|job| &mut job.ranks);
+        let job = jobs.get_mut(&key).filter(|job| job.since.1.elapsed() > SHORTEST_JOB);
+        let ranks = job.into_iter().flat_map(|job| &mut job.ranks);
         let rows = ranks.map(|(&rank, sampler)| ThreadTimes { rank, ..take(&mut sampler.times) });
         profile.threads = rows.filter(|row| !row.series.is_empty()).collect();
         !profile.threads.is_empty()
