@@ -3,9 +3,9 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Role, Spent, Direction, Layer, Metric, Resolution, WallTime, bin_width, is_stall};
-use segment::{pages, spent};
+use logfile::{Direction, Layer, Metric, Resolution, Role, Spent, WallTime, bin_width, is_stall};
 use segment::layout::{DeviceTally, METRICS, U64};
+use segment::{pages, spent};
 use sys::clock::{Anchor, Scale, Span, Ticks};
 
 use super::{Account, Busy};

@@ -3,10 +3,12 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use analysis::{RankUse, Analysis, LayerUse, Peer, always_listed, is_approximate};
 use analysis::findings::{Finding, findings, with_servers};
+use analysis::{Analysis, LayerUse, Peer, RankUse, always_listed, is_approximate};
 use base::logs::Log;
-use logfile::{Counter, Counters, Job, Layer, Owner, Profile, RankCost, RankProfile, Record, Spread, WallTime};
+use logfile::{
+    Counter, Counters, Job, Layer, Owner, Profile, RankCost, RankProfile, Record, Spread, WallTime,
+};
 use serde_json::{Map, Value, json};
 use text::{key, seconds, to_unicode};
 
