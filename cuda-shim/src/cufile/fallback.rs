@@ -1,8 +1,8 @@
 //! Seeing cuFile fall back to POSIX.
 //!
 //! It does so on the job's threads and its own, on the job's descriptors and its own, while the job
-//! may be reading the same file. What sets its calls apart is only that libcufile makes them. So its
-//! imports, and nobody else's, are bound to the functions here, which pass each call on.
+//! may be reading the same file. What sets its calls apart is only that libcufile makes them. So
+//! its imports, and nobody else's, are bound to the functions here, which pass each call on.
 
 use core::ffi::{CStr, c_int, c_void};
 use core::ptr::{self, NonNull};
@@ -40,7 +40,8 @@ pub fn watch(call: &Intercepted<'_>) {
     let learn = |library: Loaded| {
         let name =
             library.path().and_then(|path| path.to_bytes().rsplit(|&byte| byte == b'/').next());
-        // Where cuFile is linked into something larger, not all of that object's calls are cuFile's.
+        // Where cuFile is linked into something larger, not all of that object's calls are
+        // cuFile's.
         if name.is_some_and(|name| name.starts_with(b"libcufile")) {
             // SAFETY: the stand-ins pass their calls on.
             unsafe { interpose::stand_in_within(&library, stand_in) };

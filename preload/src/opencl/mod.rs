@@ -55,8 +55,8 @@ pub static ROUTES: Table = routes! {
     "clSharedMemAllocINTEL" => |call| allocate(call, 3, Memory::Shared),
 };
 
-/// Hands the real call to `counted`, unless it is one that the ICD loader or an implementation makes
-/// on behalf of another.
+/// Hands the real call to `counted`, unless it is one that the ICD loader or an implementation
+/// makes on behalf of another.
 #[inline]
 fn once(call: &Intercepted<'_>, counted: impl FnOnce() -> usize) -> usize {
     let thread = thread::current();

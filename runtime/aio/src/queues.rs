@@ -1,7 +1,8 @@
 //! What is kept of the kernel's queues (AIO contexts and rings), by the names that the job has for
 //! them. A hook holds a queue while it reads the queue's memory, and never across a real call. The
-//! hook that ends a queue waits for the holders, so the memory is not unmapped under them. It cannot
-//! wait for ever, and must see to it that a holder who stays too long finds zeros in its place.
+//! hook that ends a queue waits for the holders, so the memory is not unmapped under them. It
+//! cannot wait for ever, and must see to it that a holder who stays too long finds zeros in its
+//! place.
 
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;

@@ -1,5 +1,6 @@
 //! A file's first read or write. Many files never get a second, so it is counted in a flow on the
-//! stack, and only what follows from one call is kept. The second call gives the flow its full size.
+//! stack, and only what follows from one call is kept. The second call gives the flow its full
+//! size.
 
 use logfile::Direction;
 use zerocopy::FromZeros;

@@ -16,8 +16,8 @@ use crate::kernel::mm::{self, MapFlags, ProtFlags};
 /// Reading and writing.
 pub const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// A type of which all zeros is a value. Derive `FromZeros` for it, unless a field's type is another
-/// crate's and lacks that.
+/// A type of which all zeros is a value. Derive `FromZeros` for it, unless a field's type is
+/// another crate's and lacks that.
 ///
 /// # Safety
 /// That must be so.

@@ -10,7 +10,8 @@ use crate::{gate, isolated, seccomp};
 const PAGE: usize = 4096;
 
 /// Whether the page of `address` can be read; none if a filter forbids every way to find out.
-/// `rt_sigprocmask` copies its set in before it refuses a bad command, and is about the cheapest call.
+/// `rt_sigprocmask` copies its set in before it refuses a bad command, and is about the cheapest
+/// call.
 fn probe(address: usize) -> Option<bool> {
     let arguments = [usize::MAX, address & !(PAGE - 1), 0, size_of::<u64>()];
     // SAFETY: with that command the call changes nothing.

@@ -10,7 +10,7 @@ use logfile::{NANOS_PER_SECOND, Profile, WallTime, container};
 use sys::dir::{self, Dir, Errno, Result, Sharing};
 use sys::kernel::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat, StatxFlags};
 
-/// How names end; see `place`.
+/// How names end; see `address`.
 pub(super) const HIDDEN: &str = ".parts";
 pub(super) const PART: &str = ".part";
 pub(super) const NODE: &str = ".node";

@@ -14,9 +14,9 @@ use logfile::{Part, Profile, container};
 use sys::dir::{self, Errno};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::address::{ATTEMPTS, Address, stem};
 use super::failure::Setback;
 use super::folder::{Folder, NODE, PART, SUM, if_there, is_gone};
-use super::place::{ATTEMPTS, Place, stem};
 use super::saves::{Sum, Summands};
 
 /// One of these many first bytes of a file hold its job and its parts.
@@ -86,7 +86,7 @@ pub(super) struct Gathered {
     pub lacks_part: bool,
 }
 
-impl Place<'_> {
+impl Address<'_> {
     /// The parts among the `names` in the hidden folder, with those in nodes' folders.
     pub fn parts_among(&self, names: &[String]) -> dir::Result<Vec<String>> {
         let mut all = names.to_vec();

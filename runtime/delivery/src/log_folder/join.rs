@@ -16,10 +16,10 @@ use alloc::vec::Vec;
 use logfile::Job;
 use sys::dir::{self, Errno};
 
+use super::address::{ATTEMPTS, Address};
 use super::failure::Setback;
 use super::folder::{Contents, DRAFT, NODE, SUM, if_there, is_gone};
 use super::gather::{Gathered, Log};
-use super::place::{ATTEMPTS, Place};
 use super::saves::CLAIMED;
 
 const LOCK: &str = "lock";
@@ -52,7 +52,7 @@ pub(super) struct Joined {
     pub has_reduction: bool,
 }
 
-impl Place<'_> {
+impl Address<'_> {
     /// Joins the parts with the names in `own`, and what else waits. It gives nothing if there is no
     /// log, or if the work is left to another who is joining.
     pub fn join(&self, joiner: Joiner, own: &[String]) -> Result<Option<Joined>, Setback> {

@@ -10,10 +10,10 @@ use logfile::{Job, Profile};
 use sys::deadline;
 use sys::dir::{Errno, Sharing};
 
+use super::address::{Address, hidden_folder};
 use super::failure::{Failure, Setback};
 use super::folder::{Entry, Folder, HIDDEN, Mounted, NODE, PART, SUM};
 use super::join::Joiner;
-use super::place::{Place, hidden_folder};
 use super::saves::is_save;
 
 /// Which saves a join takes into the log.
@@ -53,9 +53,11 @@ pub fn join_leftovers(
         }
         let join = |(&key, logs): (&u64, &Vec<&str>)| {
             let is_ours = |name: &&str| matches!(folder.entry(name), Ok(Entry::File { .. }));
-            let (place, log) =
-                (Place::find(&folder, &anywhere, key)?, logs.iter().copied().filter(is_ours).min());
-            Ok(join_one(&place, log, saves, &wanted)?.then_some(key))
+            let (address, log) = (
+                Address::find(&folder, &anywhere, key)?,
+                logs.iter().copied().filter(is_ours).min(),
+            );
+            Ok(join_one(&address, log, saves, &wanted)?.then_some(key))
         };
         Ok(jobs.iter().map(join).collect::<Vec<Result<_, Setback>>>())
     };
@@ -66,33 +68,34 @@ pub fn join_leftovers(
 
 /// Tells whether the job was wanted. What it has left says how its log is to be written.
 fn join_one(
-    place: &Place<'_>,
+    address: &Address<'_>,
     log: Option<&str>,
     saves: Saves,
     wanted: &dyn Fn(&Job) -> bool,
 ) -> Result<bool, Setback> {
-    let Ok(names) = place.folder.list(&place.hidden, usize::MAX) else { return Ok(false) };
-    let read =
-        |name: &String| Partial::read(&place.folder.read(&place.inside(name), usize::MAX).ok()?);
+    let Ok(names) = address.folder.list(&address.hidden, usize::MAX) else { return Ok(false) };
+    let read = |name: &String| {
+        Partial::read(&address.folder.read(&address.inside(name), usize::MAX).ok()?)
+    };
     let labelled = |name: &&String| is_save(name) || name.ends_with(SUM);
     let any = names.iter().filter(labelled).find_map(read).or_else(|| {
-        names.chunks(1).find_map(|name| place.parts_among(name).ok()?.iter().find_map(read))
+        names.chunks(1).find_map(|name| address.parts_among(name).ok()?.iter().find_map(read))
     });
     let (job, destination) = any.map(|(it, _)| (it.profile.job, it.destination)).unzip();
-    let of_log = || Profile::job_from_bytes(&place.folder.read(log?, 1 << 20).ok()?).ok();
+    let of_log = || Profile::job_from_bytes(&address.folder.read(log?, 1 << 20).ok()?).ok();
     if !wanted(&job.or_else(of_log).unwrap_or_default()) {
         return Ok(false);
     }
-    let path = place.destination.folder.clone();
+    let path = address.destination.folder.clone();
     let mut destination = Destination { folder: path, ..destination.unwrap_or_default() };
     // A log of an earlier release has no link.
     if let Some(log) = log.filter(|_| destination.name.is_none()) {
-        destination.name = Some(place.propose(log)?);
+        destination.name = Some(address.propose(log)?);
     }
     let folder = Mounted::new(&destination.folder, &destination.terms.sharing);
-    let place = Place::find(&folder, &destination, place.key)?;
-    place.claim(&if saves == Saves::All { names } else { place.saves_if_over(&names) });
-    place.join(Joiner::Tool, &[]).map(|_| true)
+    let address = Address::find(&folder, &destination, address.key)?;
+    address.claim(&if saves == Saves::All { names } else { address.saves_if_over(&names) });
+    address.join(Joiner::Tool, &[]).map(|_| true)
 }
 
 /// A log together with what waits beside it.
@@ -115,11 +118,11 @@ pub fn view(path: &[u8], name: &str) -> View {
     let Ok(folder) = Mounted::read_only(path, &destination.terms.sharing, name) else {
         return View::default();
     };
-    let Ok(place) = Place::find(&folder, &destination, key) else { return View::default() };
-    if !place.had_hidden {
-        return View { bytes: None, lacks_some: place.hidden != hidden_folder(key) };
+    let Ok(address) = Address::find(&folder, &destination, key) else { return View::default() };
+    if !address.had_hidden {
+        return View { bytes: None, lacks_some: address.hidden != hidden_folder(key) };
     }
-    let (total, lacks_some) = place.view();
+    let (total, lacks_some) = address.view();
     View { bytes: total.map(|total| total.profile.to_bytes()), lacks_some }
 }
 
@@ -127,8 +130,8 @@ pub fn view(path: &[u8], name: &str) -> View {
 pub fn has_data(path: &[u8], name: &str) -> bool {
     let (sharing, destination) = (Sharing::default(), &Destination::default());
     let Ok(folder) = &Mounted::read_only(path, &sharing, name) else { return false };
-    let place = Place { folder, destination, key: 0, hidden: name.into(), had_hidden: true };
+    let address = Address { folder, destination, key: 0, hidden: name.into(), had_hidden: true };
     let names = folder.list(name, usize::MAX).unwrap_or_default();
     names.iter().any(|name| [PART, NODE, SUM].iter().any(|ending| name.ends_with(ending)))
-        || !place.saves_if_over(&names).is_empty()
+        || !address.saves_if_over(&names).is_empty()
 }

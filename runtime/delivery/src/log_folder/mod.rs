@@ -2,14 +2,14 @@
 //!
 //! There are three `routes`. A reduction's log streams in through the `streaming_writer`; a job on one node
 //! creates its log; and all else is left as parts, which one `join` makes a log of. A job finds its
-//! own entries by name, in its `place`, and each of its `visits` to the log folder has a deadline.
+//! own entries by name, in its `address`, and each of its `visits` to the log folder has a deadline.
 
+mod address;
 mod failure;
 mod folder;
 mod gather;
 mod join;
 mod leftovers;
-mod place;
 mod routes;
 mod saves;
 #[cfg(test)]
@@ -17,10 +17,10 @@ mod simulation;
 mod streaming_writer;
 mod visits;
 
+pub use address::hidden_folder;
 pub use failure::Failure;
 pub use join::Joiner;
 pub use leftovers::{Saves, View, has_data, join_leftovers, key_of_hidden, view};
-pub use place::hidden_folder;
 pub use saves::Occasion;
 pub use streaming_writer::StreamingWriter;
 pub use visits::{Delivery, deliver, foresee, has_log};

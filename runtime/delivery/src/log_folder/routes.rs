@@ -8,18 +8,18 @@ use job::{FEW_NODES, Partial};
 use logfile::Job;
 use sys::dir;
 
+use super::address::Address;
 use super::failure::Setback;
 use super::folder::Entry;
 use super::gather::Log;
 use super::join::Joiner;
-use super::place::Place;
 
 /// Of a batch script's commands, one in so many joins the parts of those before it.
 pub(super) const COMMANDS_PER_JOIN: u64 = 64;
 /// So does one with more records than this, which would otherwise be a small command's burden.
 const MANY_RECORDS: usize = 2000;
 
-impl Place<'_> {
+impl Address<'_> {
     /// Delivers a node's stamped `parts`. It returns the log's name if they are in the log, and none
     /// if they wait beside it.
     pub fn deliver(&self, parts: &[Partial], sender: Joiner) -> Result<Option<String>, Setback> {

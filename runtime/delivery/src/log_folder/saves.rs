@@ -15,8 +15,8 @@ use logfile::container::{self, Block, Tag};
 use logfile::{NANOS_PER_SECOND, Part, Profile, WallTime};
 use sys::{clock, dir};
 
+use super::address::{Address, stem};
 use super::folder::{DRAFT, Entry};
-use super::place::{Place, stem};
 
 /// The section that makes a part a save.
 const SAVE: Tag = *b"SAVE";
@@ -58,7 +58,7 @@ pub(super) fn is_save(name: &str) -> bool {
     unclaimed(name).is_some() || name.ends_with(CLAIMED)
 }
 
-impl Place<'_> {
+impl Address<'_> {
     /// Leaves a stamped partial profile as its node's save. It has nothing of the parts with the ids in `apart`.
     pub fn save(
         &self,

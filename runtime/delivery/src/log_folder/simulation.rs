@@ -12,9 +12,9 @@ use logfile::{Counter, Layer, Part, Profile, Rank, RankProfile, Scheduler, WallT
 use sys::dir::{Errno, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::address::Address;
 use super::folder::{Contents, Entry, Folder, PART, SUM};
 use super::join::Joiner;
-use super::place::Place;
 
 const KEY: u64 = 7;
 const NODES: usize = 5;
@@ -369,18 +369,18 @@ impl Job {
     }
 
     /// What a node's last process does. It returns the nodes that may then empty their spools.
-    fn end(self, place: &Place<'_>, node: usize) -> Vec<usize> {
+    fn end(self, address: &Address<'_>, node: usize) -> Vec<usize> {
         if self != Job::Reduction {
             let sender = if self == Job::Script { Joiner::Command } else { Joiner::Node };
-            return place.deliver(&[self.part(node)], sender).map_or(vec![], |_| vec![node]);
+            return address.deliver(&[self.part(node)], sender).map_or(vec![], |_| vec![node]);
         } else if node > 0 {
             return vec![];
         }
         let mut log = Profile::merge_all((0..NODES).map(|node| self.part(node).profile)).unwrap();
         log.parts = [Part { id: REDUCTION, ..Part::default() }].into();
-        let draft = place.draft(REDUCTION);
-        place.folder.create(&draft, &|sink| log.write(&[], sink)).unwrap();
-        match place.deliver_reduction(&draft, REDUCTION, &log.job) {
+        let draft = address.draft(REDUCTION);
+        address.folder.create(&draft, &|sink| log.write(&[], sink)).unwrap();
+        match address.deliver_reduction(&draft, REDUCTION, &log.job) {
             Ok(Some(_)) => (0..NODES).collect(),
             _ => vec![],
         }
@@ -411,7 +411,7 @@ impl Simulation {
     fn act(&self, job: Job, number: usize) {
         let (node, destination) = (number % NODES, job.destination());
         let actor = Actor { simulation: self, number, is_mortal: number < 2 * NODES };
-        let place = || Place::find(&actor, &destination, KEY).unwrap();
+        let address = || Address::find(&actor, &destination, KEY).unwrap();
         let is_over =
             |world: &World| !world.wakes.contains_key(&node) || world.given_up.contains(&node);
         drop(self.1.wait_while(self.world(), |world| world.turn != number));
@@ -420,9 +420,9 @@ impl Simulation {
                 let delay = self.world().below(if job == Job::Script { 200 } else { 30 });
                 // An earlier process on the node has filled its cache.
                 drop(actor.wait(delay * node as u64 / 2));
-                place().view();
+                address().view();
                 drop(actor.wait(delay * node as u64 / 2));
-                let delivered = job.end(&place(), node);
+                let delivered = job.end(&address(), node);
                 let World { acknowledged, recovered, .. } = &mut *self.world();
                 acknowledged.extend(delivered.iter().filter(|node| !recovered.contains(node)));
             }
@@ -430,14 +430,14 @@ impl Simulation {
                 while !is_over(&actor.wait(20)) {}
                 let is_left = !self.world().acknowledged.contains(&node);
                 self.world().recovered.insert(node);
-                if is_left && place().deliver(&[job.part(node)], Joiner::Tool).is_ok() {
+                if is_left && address().deliver(&[job.part(node)], Joiner::Tool).is_ok() {
                     self.world().acknowledged.insert(node);
                 }
             }
             _ => {
                 for _ in 0..3 {
                     drop(actor.wait(60));
-                    let seen = place().view().0.map_or(0, |total| writes(&total.profile));
+                    let seen = address().view().0.map_or(0, |total| writes(&total.profile));
                     assert_eq!(seen & !0x11111, 0, "a reader counted a part twice");
                 }
             }
@@ -455,14 +455,14 @@ impl Simulation {
         let (actor, destination) =
             (Actor { simulation: self, number: 99, is_mortal: false }, job.destination());
         (self.world().is_calm, self.world().turn) = (true, 99);
-        let place = || Place::find(&actor, &destination, KEY).unwrap();
+        let address = || Address::find(&actor, &destination, KEY).unwrap();
         let acknowledged = self.world().acknowledged.clone();
         for node in (0..NODES).filter(|node| !acknowledged.contains(node)) {
-            place().deliver(&[job.part(node)], Joiner::Tool).unwrap();
+            address().deliver(&[job.part(node)], Joiner::Tool).unwrap();
         }
-        let seen = place().view().0.map(|total| total.profile).or_else(|| self.logs().pop());
+        let seen = address().view().0.map(|total| total.profile).or_else(|| self.logs().pop());
         assert_eq!(seen.as_ref().map(writes), Some(0x11111), "a reader's total");
-        place().join(Joiner::Tool, &[]).unwrap();
+        address().join(Joiner::Tool, &[]).unwrap();
         assert_eq!(
             self.logs().iter().map(writes).collect::<Vec<_>>(),
             [0x11111],

@@ -7,7 +7,7 @@ use logfile::{Job, Part, Profile, container};
 use sys::dir::Errno;
 
 use super::failure::Failure;
-use super::visits::{Delivery, at_place};
+use super::visits::{Delivery, at_address};
 use crate::reduce::Sink;
 
 /// So many bytes are collected for one visit to the log folder.
@@ -59,18 +59,18 @@ impl<'a> StreamingWriter<'a> {
         if offset == 0 {
             bytes[..header.len()].copy_from_slice(&header);
         }
-        let result = at_place(destination, job.identity.key, |place| {
-            let draft = place.draft(*id);
+        let result = at_address(destination, job.identity.key, |address| {
+            let draft = address.draft(*id);
             match offset {
-                0 => place.folder.create(&draft, &|sink| sink(&bytes))?,
-                _ => place.folder.write(&draft, offset, &|sink| sink(&bytes))?,
+                0 => address.folder.create(&draft, &|sink| sink(&bytes))?,
+                _ => address.folder.write(&draft, offset, &|sink| sink(&bytes))?,
             }
             // This also syncs it, which a short job on one node is spared.
             if is_last && (offset > 0 || job.ranks > 1 && destination.nodes != 1) {
-                place.folder.write(&draft, 0, &|sink| sink(&header))?;
+                address.folder.write(&draft, 0, &|sink| sink(&header))?;
             }
-            let name = if is_last { place.deliver_reduction(&draft, *id, job)? } else { None };
-            Ok(Delivery::of(place, name))
+            let name = if is_last { address.deliver_reduction(&draft, *id, job)? } else { None };
+            Ok(Delivery::of(address, name))
         });
         // A folder that hangs is not asked again. `recover` removes the draft.
         self.has_draft = !matches!(result, Err(Failure::Folder(_, Errno::TIMEDOUT)));
@@ -94,7 +94,7 @@ impl Drop for StreamingWriter<'_> {
     fn drop(&mut self) {
         let (id, key) = (self.id, self.job.identity.key);
         if self.has_draft {
-            let _ = at_place(self.destination, key, |it| Ok(it.folder.remove(&it.draft(id))?));
+            let _ = at_address(self.destination, key, |it| Ok(it.folder.remove(&it.draft(id))?));
         }
     }
 }

@@ -11,10 +11,10 @@ use sys::deadline;
 use sys::dir::{self, Errno};
 use sys::kernel::fs::{self, Access};
 
+use super::address::Address;
 use super::failure::{Failure, Setback};
 use super::folder::{Mounted, if_there};
 use super::join::Joiner;
-use super::place::Place;
 use super::saves::Occasion;
 
 /// What became of a node's parts.
@@ -30,29 +30,29 @@ pub enum Delivery {
 
 impl Delivery {
     /// That of data which is in the log with this `name`, or else waits.
-    pub(super) fn of(place: &Place<'_>, name: Option<String>) -> Delivery {
-        let path = |name: String| [&place.destination.folder[..], b"/", name.as_bytes()].concat();
+    pub(super) fn of(address: &Address<'_>, name: Option<String>) -> Delivery {
+        let path = |name: String| [&address.destination.folder[..], b"/", name.as_bytes()].concat();
         name.map(path).map_or(Delivery::Waiting, Delivery::Written)
     }
 }
 
 /// Runs `work` at the place of the job with `key`, under a deadline.
-pub(super) fn at_place<T>(
+pub(super) fn at_address<T>(
     destination: &Destination,
     key: u64,
-    work: impl FnOnce(&Place<'_>) -> Result<T, Setback> + UnwindSafe,
+    work: impl FnOnce(&Address<'_>) -> Result<T, Setback> + UnwindSafe,
 ) -> Result<T, Failure> {
     let visit = || {
         let sharing = &destination.terms.sharing;
         let folder = &Mounted::new(&destination.folder, sharing);
-        let place = Place::find(folder, destination, key)?;
+        let address = Address::find(folder, destination, key)?;
         // A dated folder that has the job's parts is the one that its processes have agreed on.
-        if place.had_hidden || !destination.provisional {
-            return Ok(work(&place).map_err(|setback| setback.in_folder(destination)));
+        if address.had_hidden || !destination.provisional {
+            return Ok(work(&address).map_err(|setback| setback.in_folder(destination)));
         }
         let destination = &destination.settled(key);
         let folder = &Mounted::new(&destination.folder, sharing);
-        Ok(work(&Place::find(folder, destination, key)?).map_err(|it| it.in_folder(destination)))
+        Ok(work(&Address::find(folder, destination, key)?).map_err(|it| it.in_folder(destination)))
     };
     deadline::run(visit).map_err(|error| Setback::System(error).in_folder(destination))?
 }
@@ -75,20 +75,22 @@ pub fn deliver(mut parts: Vec<Partial>, sender: Joiner) -> Result<Delivery, Fail
         return Ok(Delivery::Dropped);
     }
     first.profile.job.mounts.extend(job::mounts());
-    at_place(&destination, key, |place| Ok(Delivery::of(place, place.deliver(&parts, sender)?)))
+    at_address(&destination, key, |address| {
+        Ok(Delivery::of(address, address.deliver(&parts, sender)?))
+    })
 }
 
 /// Whether the job with `key` has a log by now, or parts that are waiting to become one.
 pub fn has_log(destination: &Destination, key: u64) -> Result<bool, Failure> {
-    at_place(destination, key, |place| {
-        let entry = |name: String| if_there(place.folder.entry(&name));
-        Ok(place.had_hidden || place.log_name()?.map_or(Ok(None), entry)?.is_some())
+    at_address(destination, key, |address| {
+        let entry = |name: String| if_there(address.folder.entry(&name));
+        Ok(address.had_hidden || address.log_name()?.map_or(Ok(None), entry)?.is_some())
     })
 }
 
 /// The ids of the job's delivered parts that may have data from `host`.
 pub(crate) fn delivered(destination: &Destination, key: u64, host: &str) -> BTreeSet<u64> {
-    at_place(destination, key, |place| Ok(place.delivered(host))).unwrap_or_default()
+    at_address(destination, key, |address| Ok(address.delivered(host))).unwrap_or_default()
 }
 
 /// Leaves a stamped partial profile as its node's save, and returns where. It has nothing of the parts with
@@ -98,9 +100,9 @@ pub(crate) fn save(
     apart: &BTreeSet<u64>,
     occasion: Occasion,
 ) -> Result<Destination, Failure> {
-    at_place(&partial.destination, partial.profile.job.identity.key, |place| {
-        place.save(partial, apart, occasion)?;
-        Ok(place.destination.clone())
+    at_address(&partial.destination, partial.profile.job.identity.key, |address| {
+        address.save(partial, apart, occasion)?;
+        Ok(address.destination.clone())
     })
 }
 

@@ -7,7 +7,7 @@
 use logfile::{NANOS_PER_SECOND, Nanos};
 use sys::clock::since_boot;
 
-use crate::reduce::Place;
+use crate::reduce::Position;
 
 /// How long a rank waits for answers, for each level below it. One of them may be stuck in the folder.
 const ANSWERING: Nanos = 7 * NANOS_PER_SECOND;
@@ -63,8 +63,8 @@ pub fn hold(
     gives_up: impl Fn() -> bool,
     may_be_offered: impl Fn() -> bool,
 ) -> bool {
-    let place = Place { rank, ranks };
-    let parent = place.parent();
+    let position = Position { rank, ranks };
+    let parent = position.parent();
     if !offers && listen(|| line.hear(parent?), gives_up) != Some(Word::Offer) {
         if let Some(parent) = parent.filter(|_| may_be_offered()) {
             // The offer, and the outcome.
@@ -72,8 +72,8 @@ pub fn hold(
         }
         return false;
     }
-    place.children().rev().for_each(|child| line.tell(child, Word::Offer));
-    let levels = place.children().count().div_ceil(7) as u64;
+    position.children().rev().for_each(|child| line.tell(child, Word::Offer));
+    let levels = position.children().count().div_ceil(7) as u64;
     let until = line.now() + levels * ANSWERING;
     let is_ready = |&child: &u32| {
         let answer = listen(|| line.hear(child), || line.now() > until);
@@ -81,13 +81,13 @@ pub fn hold(
         answer == Some(Word::Yes)
     };
     // Every answer is taken, so that none is left for the job to find.
-    let all = place.children().filter(|child| !is_ready(child)).count() == 0;
+    let all = position.children().filter(|child| !is_ready(child)).count() == 0;
     let mut outcome = if all { Word::Yes } else { Word::No };
     if let Some(parent) = parent {
         line.tell(parent, outcome);
         outcome = listen(|| line.hear(parent), || false).unwrap_or(Word::No);
     }
-    place.children().rev().for_each(|child| line.tell(child, outcome));
+    position.children().rev().for_each(|child| line.tell(child, outcome));
     outcome == Word::Yes
 }
 

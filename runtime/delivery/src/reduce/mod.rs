@@ -16,7 +16,7 @@ use logfile::{KWayMerge, NameSet, Profile, Record};
 use sys::isolated;
 
 use survey::{Plan, Survey};
-pub(crate) use tree::Place;
+pub(crate) use tree::Position;
 pub use tree::{Transport, Tree};
 
 /// Each round of folding lifts records by one folder, and few paths are as deep as this.

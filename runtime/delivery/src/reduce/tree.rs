@@ -36,7 +36,7 @@ pub trait Transport {
     }
 }
 
-/// One rank's place in the tree.
+/// One rank's position in the tree.
 pub struct Tree<T> {
     /// The way to the others.
     pub transport: T,
@@ -48,12 +48,12 @@ pub struct Tree<T> {
 
 /// The same without a way to the others.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct Position {
     pub rank: u32,
     pub ranks: u32,
 }
 
-impl Place {
+impl Position {
     /// The levels on which this rank has children.
     fn height(self) -> u32 {
         self.rank.trailing_zeros().min(32) / RADIX.ilog2() + u32::from(self.rank == 0)
@@ -76,11 +76,11 @@ impl Place {
 
 impl<T: Transport> Tree<T> {
     fn parent(&self) -> Option<u32> {
-        Place { rank: self.rank, ranks: self.ranks }.parent()
+        Position { rank: self.rank, ranks: self.ranks }.parent()
     }
 
     pub(super) fn children(&self) -> impl DoubleEndedIterator<Item = u32> + use<T> {
-        Place { rank: self.rank, ranks: self.ranks }.children()
+        Position { rank: self.rank, ranks: self.ranks }.children()
     }
 
     /// Gives every rank rank 0's `message`.

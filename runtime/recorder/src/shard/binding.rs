@@ -1,5 +1,5 @@
-//! What a shard remembers of each descriptor, so that a call finds its counters by one index and one
-//! comparison. A binding holds until its descriptor's tag changes.
+//! What a shard remembers of each descriptor, so that a call finds its counters by one index and
+//! one comparison. A binding holds until its descriptor's tag changes.
 
 use core::cell::Cell;
 use core::ffi::c_int;
@@ -36,7 +36,8 @@ pub struct Entry {
     pub account: Account,
     /// Its block size, or zero.
     pub block: u32,
-    /// Whether its close must look at it: its layout on Lustre may still change, or its inode is kept.
+    /// Whether its close must look at it: its layout on Lustre may still change, or its inode is
+    /// kept.
     pub wants_look: bool,
 }
 
@@ -245,7 +246,8 @@ impl Held {
     /// A copy of the way to the file's counters.
     #[inline(always)]
     pub fn copy_bound(&self) -> Bound {
-        // SAFETY: a routine binding has been filled, and each field stays valid if it is filled anew.
+        // SAFETY: a routine binding has been filled, and each field stays valid if it is filled
+        // anew.
         unsafe { self.binding.bound.get().assume_init() }
     }
 

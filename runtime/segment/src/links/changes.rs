@@ -43,8 +43,8 @@ impl Names<'_> {
         self.link_changes().fetch_add(1, Relaxed);
     }
 
-    /// Tells them that a link called `name` is about to be read. So one that removes it either finds
-    /// the name here afterwards, or has made the reading fail.
+    /// Tells them that a link called `name` is about to be read. So one that removes it either
+    /// finds the name here afterwards, or has made the reading fail.
     pub(super) fn following(self, name: &[u8]) {
         let (filter, bits) = (self.filter_for(name.len()), bits_of(name));
         if filter.load(SeqCst) & bits != bits {

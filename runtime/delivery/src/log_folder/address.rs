@@ -27,8 +27,8 @@ const SPARE_NAMES: u32 = 1000;
 /// How often a step is taken again because another has just removed what it needed.
 pub(super) const ATTEMPTS: u32 = 20;
 
-/// A job's place in a log folder.
-pub(super) struct Place<'a> {
+/// A job's address in a log folder.
+pub(super) struct Address<'a> {
     pub folder: &'a dyn Folder,
     pub destination: &'a Destination,
     pub key: u64,
@@ -48,10 +48,10 @@ pub(super) fn stem(host: &str) -> String {
     format!("{:016x}", xxh3_64(host.as_bytes()))
 }
 
-impl<'a> Place<'a> {
+impl<'a> Address<'a> {
     pub fn find(folder: &'a dyn Folder, destination: &'a Destination, key: u64) -> Result<Self> {
         let (hidden, had_hidden) = first_own(folder, &hidden_folder(key), HIDDEN, true)?;
-        Ok(Place { folder, destination, key, hidden, had_hidden })
+        Ok(Address { folder, destination, key, hidden, had_hidden })
     }
 
     /// Whether the launcher says that there are too many nodes for each to join.
@@ -86,8 +86,8 @@ impl<'a> Place<'a> {
         }
     }
 
-    /// Leaves a stamped part, and returns its name. It needs no draft, since a file says how long it
-    /// is, and nobody takes one that is shorter.
+    /// Leaves a stamped part, and returns its name. It needs no draft, since a file says how long
+    /// it is, and nobody takes one that is shorter.
     pub fn leave(&self, part: &Partial) -> Result<String> {
         let label = part.profile.parts.first().ok_or(Errno::INVAL)?;
         let name = self.part_name(label.id, &label.host);
@@ -98,7 +98,8 @@ impl<'a> Place<'a> {
                 make_own(self.folder, &self.inside(node))?;
             }
             match create() {
-                // After a kill, a part comes again with only what was not yet removed from the spool.
+                // After a kill, a part comes again with only what was not yet removed from the
+                // spool.
                 Err(Errno::EXIST) => match Partial::read(&self.folder.read(&path, usize::MAX)?) {
                     Some(_) => Ok(()),
                     None => self.folder.remove(&path).and_then(|()| create()),
@@ -123,7 +124,8 @@ impl<'a> Place<'a> {
         name.map(|name| Ok(self.unless_foreign(&name)?.0)).transpose()
     }
 
-    /// The log's name, which the first to ask makes up from the `job`, and whether the log is there.
+    /// The log's name, which the first to ask makes up from the `job`, and whether the log is
+    /// there.
     pub fn fix_name(&self, job: &Job) -> Result<(String, bool)> {
         let name = match &self.destination.name {
             Some(name) => name.clone(),
