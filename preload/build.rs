@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-/// All that the library may import, by its version in glibc for x86-64. Whatever is added must be in
-/// glibc 2.17's `libc.so.6` and in musl; for anything else there are `real!` and `weak!`.
+/// All that the library may import, by its version in glibc for x86-64. Whatever is added must be
+/// in glibc 2.17's `libc.so.6` and in musl; for anything else there are `real!` and `weak!`.
 const IMPORTS: [(&str, &str); 4] = [
     (
         "GLIBC_2.2.5",
@@ -18,7 +18,8 @@ const IMPORTS: [(&str, &str); 4] = [
     ("GLIBC_2.16", "getauxval"),
 ];
 const VARIABLES: [&str; 4] = ["environ", "stderr", "stdin", "stdout"];
-/// Parts of the names of large variables that only MPI, accelerators, queues of requests and plugins use.
+/// Parts of the names of large variables that only MPI, accelerators, queues of requests and
+/// plugins use.
 const RARE_VARIABLES: [&str; 9] = [
     "mpi_shim",
     "cuda_shim",

@@ -14,8 +14,8 @@ pub type Status = [u64; 4];
 /// `MPI_SUCCESS`.
 pub const SUCCESS: c_int = 0;
 
-/// The access modes that a log holds, which are Open MPI's and MPICH's: `MPI_MODE_CREATE`, `RDONLY`,
-/// `WRONLY`, `RDWR`, `DELETE_ON_CLOSE`, `UNIQUE_OPEN`, `EXCL`, `APPEND` and `SEQUENTIAL`.
+/// The access modes that a log holds, which are Open MPI's and MPICH's: `MPI_MODE_CREATE`,
+/// `RDONLY`, `WRONLY`, `RDWR`, `DELETE_ON_CLOSE`, `UNIQUE_OPEN`, `EXCL`, `APPEND` and `SEQUENTIAL`.
 const MODES: [c_int; 9] = [1, 2, 4, 8, 16, 32, 64, 128, 256];
 
 /// `MPI_Comm_delete_attr_function`.

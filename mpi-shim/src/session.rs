@@ -104,8 +104,9 @@ fn begin(library: &'static Library, check: Option<Check>) -> Option<()> {
     let (Library { abi, mpi }, mut key) = (library, 0);
     // SAFETY: MPI has started, and these are its own handles.
     let (rank, ranks, called_back) = unsafe {
-        // `MPI_Finalize` first deletes the attributes of `MPI_COMM_SELF`, newest first, and libraries
-        // such as HDF5 close their files then. This one is the oldest, so the reduction comes last.
+        // `MPI_Finalize` first deletes the attributes of `MPI_COMM_SELF`, newest first, and
+        // libraries such as HDF5 close their files then. This one is the oldest, so the reduction
+        // comes last.
         let called_back = mpi.PMPI_Comm_create_keyval(never_copy, on_finalize, &mut key, 0)
             == SUCCESS
             && mpi.PMPI_Comm_set_attr(abi.own, key, 0) == SUCCESS

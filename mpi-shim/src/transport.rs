@@ -19,11 +19,12 @@ const PIECE: usize = 256 << 10;
 const SPINS: u64 = 64;
 const LONGEST_NAP_MICROS: u64 = 1000;
 
-/// Where the pieces of such a message go, and words that come too late. It takes no memory until then.
+/// Where the pieces of such a message go, and words that come too late. It takes no memory until
+/// then.
 static SINK: [AtomicU8; PIECE] = [const { AtomicU8::new(0) }; PIECE];
 
-/// A message on the job's communicator is the library's if it has this length, and a tag this far below
-/// the highest. Jobs count their tags up from zero, and some use the very highest.
+/// A message on the job's communicator is the library's if it has this length, and a tag this far
+/// below the highest. Jobs count their tags up from zero, and some use the very highest.
 const WORD_TAG_BELOW_HIGHEST: c_int = 356;
 const WORD_LEN: usize = 23;
 /// Each of them, at the place of its number. A send may outlast its caller.
@@ -82,7 +83,8 @@ impl World {
         World { library, tag: highest - WORD_TAG_BELOW_HIGHEST, discards: RefCell::default() }
     }
 
-    /// The receives that wait for late words. They are older than any of the job's, and so are matched first.
+    /// The receives that wait for late words. They are older than any of the job's, and so are
+    /// matched first.
     pub fn into_discards(self) -> Vec<Handle> {
         self.discards.into_inner()
     }

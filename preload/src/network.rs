@@ -1,4 +1,5 @@
-//! Hooks of the network layer. `read`, `write` and their kin find their way there by the descriptor.
+//! Hooks of the network layer. `read`, `write` and their kin find their way there by the
+//! descriptor.
 
 use core::ffi::{c_char, c_int, c_uint, c_void};
 use core::ptr;

@@ -93,8 +93,8 @@ unsafe extern "C" fn free(memory: *mut u8) {
     }
 }
 
-/// Only work on the isolated stack allocates, so that is where a panic can come from: it ends the work in hand,
-/// whose data then stays in the spool.
+/// Only work on the isolated stack allocates, so that is where a panic can come from: it ends the
+/// work in hand, whose data then stays in the spool.
 #[cfg(feature = "freestanding")]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {

@@ -27,8 +27,8 @@ pub mod numbers {
     pub const SYS_vfork: c_long = NO_SUCH_CALL + 13;
 }
 
-/// Sends a call of `syscall` on by its number's entry in `{routes}`: to `{counted}`, to the function
-/// at `{next}`, or to the one that `{prepare}` returns.
+/// Sends a call of `syscall` on by its number's entry in `{routes}`: to `{counted}`, to the
+/// function at `{next}`, or to the one that `{prepare}` returns.
 macro_rules! asm_syscall {
     () => {
         concat!(

@@ -14,8 +14,8 @@ pub mod numbers {
     pub const SYS_io_pgetevents: c_long = 333;
 }
 
-/// Sends a call of `syscall` on by its number's entry in `{routes}`: to `{counted}`, to the function
-/// at `{next}`, or to the one that `{prepare}` returns.
+/// Sends a call of `syscall` on by its number's entry in `{routes}`: to `{counted}`, to the
+/// function at `{next}`, or to the one that `{prepare}` returns.
 macro_rules! asm_syscall {
     () => {
         concat!(

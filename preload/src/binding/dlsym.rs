@@ -34,11 +34,12 @@ detour! {
 
 static DLSYM: Real = Real::new(c"dlsym");
 static DLVSYM: Real = Real::new(c"dlvsym");
-/// The real `dlsym`, once a look-up has been answered. Its store releases the tables that this has filled.
+/// The real `dlsym`, once a look-up has been answered. Its store releases the tables that this has
+/// filled.
 static READY: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 
-/// The function that is to answer a look-up, with the arguments that it is to have. For a name that is
-/// plainly none of ours, this needs no frame.
+/// The function that is to answer a look-up, with the arguments that it is to have. For a name that
+/// is plainly none of ours, this needs no frame.
 unsafe extern "C" fn plain(arguments: &mut [usize; 3], caller: usize) -> *mut c_void {
     let (real, name) = (READY.load(Acquire), ptr::with_exposed_provenance::<c_char>(arguments[1]));
     // SAFETY: these are the arguments of that function.

@@ -1,10 +1,10 @@
 //! Learning of the objects that come and go.
 //!
 //! `dlopen` goes by its caller's `RUNPATH`, so its hook cannot have a frame, and does not see it
-//! return. Instead, each object's `_init` calls `__gmon_start__`, if anything defines that, after it
-//! is relocated and before its constructors run. musl's objects do not, nor those that were linked
-//! without the usual start files, and a program that was built for `gprof` defines the name itself.
-//! Such objects are redirected at the next `dlsym`, `dlopen` or `dlclose`.
+//! return. Instead, each object's `_init` calls `__gmon_start__`, if anything defines that, after
+//! it is relocated and before its constructors run. musl's objects do not, nor those that were
+//! linked without the usual start files, and a program that was built for `gprof` defines the name
+//! itself. Such objects are redirected at the next `dlsym`, `dlopen` or `dlclose`.
 
 use core::ffi::{c_char, c_int, c_void};
 

@@ -1,8 +1,9 @@
 //! Running code under the lock that glibc holds in `dlopen`, `dlsym` and `dlclose`.
 //!
-//! No function gives that lock, but `dlsym` holds it while it calls the resolver of an indirect function.
-//! So the library exports one, whose resolver runs what its thread has left for it. The lock is
-//! recursive, and `fork` frees it in the child. It is taken only where the job's own call takes it too.
+//! No function gives that lock, but `dlsym` holds it while it calls the resolver of an indirect
+//! function. So the library exports one, whose resolver runs what its thread has left for it. The
+//! lock is recursive, and `fork` frees it in the child. It is taken only where the job's own call
+//! takes it too.
 
 use core::ffi::{c_char, c_void};
 use core::ptr::{self, NonNull};

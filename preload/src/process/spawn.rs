@@ -1,4 +1,5 @@
-//! The calls that make a process, but for `fork`, which runs the handlers that the constructor gave it.
+//! The calls that make a process, but for `fork`, which runs the handlers that the constructor gave
+//! it.
 
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr;
@@ -25,7 +26,8 @@ type Body = Option<unsafe extern "C" fn(usize) -> c_int>;
 unsafe extern "C" fn cloned(task: usize) -> c_int {
     interpose::in_child();
     process::forked();
-    // SAFETY: the child has a copy of the hook's frame, and the body is the job's for this argument.
+    // SAFETY: the child has a copy of the hook's frame, and the body is the job's for this
+    // argument.
     let status = unsafe {
         let (body, argument) = ptr::with_exposed_provenance::<(Body, usize)>(task).read();
         body.map_or(0, |body| body(argument))
@@ -70,7 +72,8 @@ hook! {
     fn clone | __clone (
         body: Body, stack: usize, flags: c_int, argument: usize, parent_id: usize, tls: usize, child_id: usize,
     ) -> c_int {
-        // Before glibc 2.34, `pthread_create` comes this way. A thread shares no file with another process.
+        // Before glibc 2.34, `pthread_create` comes this way. A thread shares no file with another
+        // process.
         if flags & libc::CLONE_THREAD != 0 && flags & libc::CLONE_FILES != 0 {
             return real(body, stack, flags, argument, parent_id, tls, child_id);
         }
@@ -109,7 +112,8 @@ hook! {
     }
 }
 
-/// The routes of those whose oldest version also runs scripts, and of those that programs probe for.
+/// The routes of those whose oldest version also runs scripts, and of those that programs probe
+/// for.
 pub static SPAWNS: Table = typed_routes! {
     |call, real|
 

@@ -152,7 +152,8 @@ pub fn is_glibc() -> bool {
     glibcs_list().is_some()
 }
 
-/// Whether glibc is unmapping objects that are still listed. A forked child may find it so for good.
+/// Whether glibc is unmapping objects that are still listed. A forked child may find it so for
+/// good.
 pub fn is_unmapping() -> bool {
     const RT_DELETE: u32 = 2;
     glibcs_list().is_some_and(|list| list.state.load(Relaxed) == RT_DELETE)

@@ -1,4 +1,5 @@
-//! What this crate cannot do itself, since it makes no system calls and has no state for each thread.
+//! What this crate cannot do itself, since it makes no system calls and has no state for each
+//! thread.
 
 use core::ffi::c_void;
 use core::ptr;
@@ -15,7 +16,8 @@ pub struct Host {
     pub wait_for: fn(u32, &dyn Fn() -> bool),
     /// Changes the protection of a page, and tells whether it could.
     pub protect: unsafe fn(page: *mut c_void, len: usize, is_writable: bool) -> bool,
-    /// Runs work under the lock that glibc holds in `dlopen`, `dlsym` and `dlclose`. It clears `dlerror`.
+    /// Runs work under the lock that glibc holds in `dlopen`, `dlsym` and `dlclose`. It clears
+    /// `dlerror`.
     pub with_loader_lock: fn(&mut dyn FnMut()),
 }
 

@@ -1,5 +1,6 @@
-//! Slots that the loader binds at their first call. What is loaded until then may change its answer,
-//! so each gets a stub that does the loader's work at that call, and then redirects the slot.
+//! Slots that the loader binds at their first call. What is loaded until then may change its
+//! answer, so each gets a stub that does the loader's work at that call, and then redirects the
+//! slot.
 
 use core::ffi::c_void;
 use core::ptr::{self, NonNull};

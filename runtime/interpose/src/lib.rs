@@ -106,7 +106,8 @@ macro_rules! real {
                     return $crate::absent();
                 };
                 if stays {
-                    // Relaxed: the address is all that is published, and every lookup gives the same one.
+                    // Relaxed: the address is all that is published, and every lookup gives the
+                    // same one.
                     TARGET.store(address.as_ptr().cast(), Relaxed);
                 }
                 // SAFETY: the function of this name has this signature, and the caller passes what
@@ -119,8 +120,8 @@ macro_rules! real {
     )*};
 }
 
-/// Declares functions that give a C name's address, if the loader found one: `fn f = name: Pointer;`.
-/// That is how the library uses what only some libcs have.
+/// Declares functions that give a C name's address, if the loader found one:
+/// `fn f = name: Pointer;`. That is how the library uses what only some libcs have.
 #[macro_export]
 macro_rules! weak {
     ($($(#[$meta:meta])* $visibility:vis fn $function:ident = $name:ident: $pointer:ty;)*) => {$(
@@ -145,8 +146,8 @@ macro_rules! weak {
 ///
 /// In the body, `real` is the function that this spelling stands in for. The body is unsafe code:
 /// it may rely on what the C function's contract asks of its caller, except that the kernel answers
-/// a bad pointer with `EFAULT`, so a hook reads through a pointer only where libc would, or once the
-/// real call has accepted it.
+/// a bad pointer with `EFAULT`, so a hook reads through a pointer only where libc would, or once
+/// the real call has accepted it.
 ///
 /// A variadic function whose further arguments are integers or pointers is declared with the most
 /// that it takes. The Linux ABIs pass those like any others.
@@ -169,8 +170,9 @@ macro_rules! hook {
     };
 }
 
-/// Exports names that jump to a function with their registers and stack untouched: `name => target`.
-/// That is how a variadic function reaches C, where its arguments can be gathered.
+/// Exports names that jump to a function with their registers and stack untouched:
+/// `name => target`. That is how a variadic function reaches C, where its arguments can be
+/// gathered.
 #[macro_export]
 macro_rules! jump {
     ($($name:ident => $target:ident,)*) => {$(

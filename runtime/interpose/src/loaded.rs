@@ -20,8 +20,8 @@ use crate::chain::{self, LinkMap, is_ours};
 use crate::elf::{Definition, Name, Object, Version};
 use crate::unloading::while_loaded;
 
-/// The number of objects that came with the program, and of those that were relocated at the last scan.
-/// Relaxed: a thread learns of an object by the job's own ordering, after its scan.
+/// The number of objects that came with the program, and of those that were relocated at the last
+/// scan. Relaxed: a thread learns of an object by the job's own ordering, after its scan.
 static FIRST: AtomicUsize = AtomicUsize::new(0);
 static READY: AtomicUsize = AtomicUsize::new(usize::MAX);
 
@@ -41,7 +41,8 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// The object of one of glibc's link maps, in any namespace. It must stay loaded while this is used.
+    /// The object of one of glibc's link maps, in any namespace. It must stay loaded while this is
+    /// used.
     pub(crate) fn of_map(map: &LinkMap) -> Option<Loaded> {
         let (object, headers) = (map.object(), map.headers()?);
         // SAFETY: it lasts as long as the headers.
@@ -139,8 +140,8 @@ impl Listed<'_> {
     }
 }
 
-/// Calls `visit` with the objects of the program's namespace at these `places`, while it returns true.
-/// Tells whether it always did. None up to the last may be unloaded meanwhile.
+/// Calls `visit` with the objects of the program's namespace at these `places`, while it returns
+/// true. Tells whether it always did. None up to the last may be unloaded meanwhile.
 fn each(places: Range<usize>, visit: &mut dyn FnMut(Listed<'_>) -> bool) -> bool {
     match chain::program().filter(|program| program.headers().is_some()) {
         // SAFETY: the caller's promise.
@@ -222,8 +223,8 @@ fn search_until(places: Range<usize>, visit: &mut dyn FnMut(Listed<'_>) -> bool)
     }
 }
 
-/// Calls `visit` with each relocated object of the program's namespace but the first `skipped`, until
-/// it gives something.
+/// Calls `visit` with each relocated object of the program's namespace but the first `skipped`,
+/// until it gives something.
 pub(crate) fn find_from<T>(
     skipped: usize,
     mut visit: impl FnMut(Loaded) -> Option<T>,

@@ -1,7 +1,7 @@
 //! Libraries that an object has taken a function from without being linked against them.
 //!
-//! When the loader binds such a function, it keeps the lender loaded for as long as the borrower is.
-//! Where this library has done the binding, it holds a handle to the lender instead.
+//! When the loader binds such a function, it keeps the lender loaded for as long as the borrower
+//! is. Where this library has done the binding, it holds a handle to the lender instead.
 
 use core::ffi::{c_char, c_void};
 use core::ptr::{self, NonNull};
@@ -30,8 +30,8 @@ fn in_use() -> impl Iterator<Item = &'static Loan> {
     LOANS.iter().take(USED.load(Relaxed)).filter(|loan| !loan.borrower.load(Relaxed).is_null())
 }
 
-/// Notes that `borrower` is given a function of `lender`'s, and tells whether there was room for that.
-/// Nothing may be unloaded meanwhile.
+/// Notes that `borrower` is given a function of `lender`'s, and tells whether there was room for
+/// that. Nothing may be unloaded meanwhile.
 pub fn note(borrower: &LinkMap, lender: &LinkMap) -> bool {
     let is_kept = ptr::eq(borrower, lender)
         || borrower.object().needs(&lender.object())
@@ -52,8 +52,8 @@ pub fn note(borrower: &LinkMap, lender: &LinkMap) -> bool {
     number.is_some()
 }
 
-/// Takes a handle, by `open`, to each lender that needs one. Returns a handle that is no longer needed.
-/// The caller holds the loader's lock, and keeps readers out.
+/// Takes a handle, by `open`, to each lender that needs one. Returns a handle that is no longer
+/// needed. The caller holds the loader's lock, and keeps readers out.
 pub fn settle(open: impl Fn(*const c_char) -> *mut c_void) -> Option<NonNull<c_void>> {
     let mut spare = None;
     for loan in in_use() {

@@ -31,7 +31,8 @@ pub fn find_in_libdl(name: Name<'_>) -> Option<NonNull<c_void>> {
 
 const LIBDL: Name<'static> = Name::new(c"libdl.so.2");
 
-/// What an exported name stands in for, and whether that may be kept, because its object stays loaded.
+/// What an exported name stands in for, and whether that may be kept, because its object stays
+/// loaded.
 #[inline(never)]
 pub fn find_real_to_keep(name: &CStr) -> Option<(NonNull<c_void>, bool)> {
     let (object, found) = real_definition(Name::new(name))?;

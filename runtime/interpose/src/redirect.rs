@@ -1,7 +1,7 @@
 //! When the loaded objects are scanned, and what is forgotten as they are unloaded.
 //!
-//! Under glibc all of this happens under the loader's lock, which orders it. Under musl, two threads
-//! that scan at once write the same.
+//! Under glibc all of this happens under the loader's lock, which orders it. Under musl, two
+//! threads that scan at once write the same.
 
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr;
@@ -17,7 +17,8 @@ use crate::unloading::without_readers;
 use crate::{lazy, loans, stub};
 
 /// The keys of the objects that have been scanned, in the loader's order, and their number. Those
-/// that do not fit are scanned each time. The first are apart, so that a short process maps no more.
+/// that do not fit are scanned each time. The first are apart, so that a short process maps no
+/// more.
 static FIRST_KEYS: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; 16];
 static LATER_KEYS: [AtomicUsize; 1 << 14] = [const { AtomicUsize::new(0) }; 1 << 14];
 static SCANNED: AtomicUsize = AtomicUsize::new(0);
@@ -34,7 +35,8 @@ static HAS_NAMESPACES: AtomicBool = AtomicBool::new(false);
 /// Set once destructors have begun to run at exit.
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
-/// Whether there may be objects that have not been scanned, as there are until the library has started.
+/// Whether there may be objects that have not been scanned, as there are until the library has
+/// started.
 #[inline(always)]
 pub fn is_behind() -> bool {
     // SAFETY: it is a static, or a word of the loader's that is never freed.
@@ -54,8 +56,8 @@ pub fn redirect_new(occasion: Occasion) {
 /// To be called from the `_init` that has `address`.
 pub fn announced(address: usize) {
     let Some(plan) = Plan::current().filter(|_| is_behind()) else { return };
-    // Any other `_init` runs under the loader's lock. Taking that again would clear `dlerror`, which
-    // may itself be loading a module of `iconv`.
+    // Any other `_init` runs under the loader's lock. Taking that again would clear `dlerror`,
+    // which may itself be loading a module of `iconv`.
     if loaded::came_with_program(address) {
         redirect_new(Occasion::Loading);
     } else {
@@ -174,7 +176,8 @@ unsafe fn scan_namespace(plan: &Plan, handle: &LinkMap) {
     }
 }
 
-/// A hash of the objects in the namespace that was scanned last, unless anything has been closed since.
+/// A hash of the objects in the namespace that was scanned last, unless anything has been closed
+/// since.
 static LAST_NAMESPACE: AtomicUsize = AtomicUsize::new(0);
 
 /// The real `dlopen`, with the flags that load nothing, and the real `dlclose`.
@@ -185,8 +188,8 @@ pub struct Loader {
     pub close: unsafe fn(*mut c_void) -> c_int,
 }
 
-/// To be called when destructors begin to run at exit. Nothing is unloaded from then on, and opening
-/// a library again would run its constructors again.
+/// To be called when destructors begin to run at exit. Nothing is unloaded from then on, and
+/// opening a library again would run its constructors again.
 pub fn ending() {
     redirect_new(Occasion::Ending);
     IS_ENDING.store(true, Relaxed);
@@ -197,7 +200,8 @@ pub fn ending() {
 /// # Safety
 /// As for `dlclose`.
 pub unsafe fn closing(loader: &Loader, handle: *mut c_void) -> c_int {
-    // SAFETY: the caller's promise. The other handles are this library's own, for the loader's paths.
+    // SAFETY: the caller's promise. The other handles are this library's own, for the loader's
+    // paths.
     let (close, reopen) = unsafe { (|it| (loader.close)(it), |path| (loader.reopen)(path)) };
     let settle = |plan| {
         scan(plan, Occasion::Using);

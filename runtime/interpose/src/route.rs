@@ -108,8 +108,8 @@ impl Table {
     }
 
     /// The same, with the further names that `family` knows. Each row costs every process two
-    /// relocations, and these names cost none. They must start with the same three bytes as the first
-    /// row's name, and only a library that defines a row's name may define them.
+    /// relocations, and these names cost none. They must start with the same three bytes as the
+    /// first row's name, and only a library that defines a row's name may define them.
     pub const fn with_family(self, family: Family) -> Table {
         // SAFETY: a name is a C string.
         let initial = unsafe { Initial::of(self.routes[0].name.as_ptr()) };
@@ -179,7 +179,8 @@ impl Intercepted<'_> {
         type W = usize;
         type Function = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> W;
         let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = *words;
-        // SAFETY: a C function ignores the arguments beyond its own; the rest is the caller's promise.
+        // SAFETY: a C function ignores the arguments beyond its own; the rest is the caller's
+        // promise.
         unsafe {
             core::mem::transmute::<NonNull<c_void>, Function>(self.address)(
                 a, b, c, d, e, f, g, h, i, j, k, l, m, n,

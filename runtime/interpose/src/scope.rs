@@ -108,7 +108,8 @@ impl<'a> Scope<'a> {
         self.lists().next().is_some_and(|first| !Scope::is_global(first))
     }
 
-    /// The lists of the handles that keep its object loaded. Each starts with the library that was opened.
+    /// The lists of the handles that keep its object loaded. Each starts with the library that was
+    /// opened.
     fn groups(self) -> impl Iterator<Item = &'a List> {
         self.lists().filter(|list| !Scope::is_global(list))
     }
@@ -147,8 +148,8 @@ impl<'a> Scope<'a> {
         })
     }
 
-    /// The definition that `RTLD_NEXT` means to the object of `map`, whose scope this is: the next in
-    /// the list with which it was loaded.
+    /// The definition that `RTLD_NEXT` means to the object of `map`, whose scope this is: the next
+    /// in the list with which it was loaded.
     pub fn find_next(
         self,
         map: &LinkMap,

@@ -1,8 +1,8 @@
 //! Keeping `dlclose` apart from the threads that read the loader's lists without its lock.
 //!
-//! A first call of a function may come from a thread that a constructor waits for, so it cannot take
-//! the lock of `dlopen`. It counts itself as a reader instead, and `dlclose` lets the readers finish.
-//! A destructor may wait for a reader in turn, so each wait has a bound.
+//! A first call of a function may come from a thread that a constructor waits for, so it cannot
+//! take the lock of `dlopen`. It counts itself as a reader instead, and `dlclose` lets the readers
+//! finish. A destructor may wait for a reader in turn, so each wait has a bound.
 
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,7 +10,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::chain;
 use crate::host::Host;
 
-/// The number of readers, and the flags below. Each side acquires as it starts and releases as it ends.
+/// The number of readers, and the flags below. Each side acquires as it starts and releases as it
+/// ends.
 static STATE: AtomicUsize = AtomicUsize::new(0);
 const CLOSING: usize = 1 << 63;
 /// A reader has waited in vain for this `dlclose`, so no other tries.
@@ -20,8 +21,8 @@ static CLOSER: AtomicUsize = AtomicUsize::new(0);
 /// How often a reader has given up.
 static FAILURES: AtomicUsize = AtomicUsize::new(0);
 
-/// How long a reader waits for destructors, and `dlclose` for readers, in milliseconds. Readers wait
-/// for nothing, so only one that is gone takes that long.
+/// How long a reader waits for destructors, and `dlclose` for readers, in milliseconds. Readers
+/// wait for nothing, so only one that is gone takes that long.
 const FOR_DESTRUCTORS: u32 = 250;
 const FOR_READERS: u32 = 5000;
 
@@ -80,7 +81,8 @@ pub(crate) fn without_readers<T>(host: &Host, close: impl FnOnce() -> T) -> T {
     result
 }
 
-/// To be called in a new process that has a copy of its parent's memory, but none of its other threads.
+/// To be called in a new process that has a copy of its parent's memory, but none of its other
+/// threads.
 pub extern "C" fn in_child() {
     if STATE.load(Relaxed) != 0 {
         let is_closing = CLOSER.load(Relaxed) == this_thread();

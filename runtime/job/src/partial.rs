@@ -20,8 +20,8 @@ const NODES: Tag = *b"NNOD";
 const PROVISIONAL: Tag = *b"PROV";
 /// A shell makes about this many look-ups along `PATH` before it has done anything.
 const INCIDENTAL_CALLS: u64 = 32;
-/// With so many bytes, a job that used only the network is moving data, and is not `ssh` or the `curl`
-/// of a prolog.
+/// With so many bytes, a job that used only the network is moving data, and is not `ssh` or the
+/// `curl` of a prolog.
 const NETWORK_BYTES: u64 = 64 << 20;
 
 /// A profile, and what must be known to deliver it.

@@ -2,9 +2,9 @@
 //!
 //! A system call on such a file system may never return, not even for `SIGKILL`, and a thread that
 //! is stuck in one keeps its process from ending. So the work runs in a *worker*: a process that
-//! shares this one's memory, has none of its descriptors, and sends no `SIGCHLD`. An ordinary `wait`
-//! does not see it. It takes over this thread's state and allocator, which the thread leaves alone
-//! meanwhile, and it is given up only while it is inside a system call.
+//! shares this one's memory, has none of its descriptors, and sends no `SIGCHLD`. An ordinary
+//! `wait` does not see it. It takes over this thread's state and allocator, which the thread leaves
+//! alone meanwhile, and it is given up only while it is inside a system call.
 
 use core::ffi::c_long;
 use core::panic::UnwindSafe;
@@ -40,11 +40,11 @@ static IS_SUSPECT: AtomicBool = AtomicBool::new(false);
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// Runs `work`, and gives `Errno::TIMEDOUT` if one of its system calls takes 5 s. That call may yet
-/// take effect, but no later one is made. `Errno::CANCELED` means that the work ran out of memory or
-/// was killed. What it owned is leaked in both cases.
+/// take effect, but no later one is made. `Errno::CANCELED` means that the work ran out of memory
+/// or was killed. What it owned is leaked in both cases.
 ///
-/// The work can use no descriptor from outside, and can return none. It has a process id of its own.
-/// Where no process can be started, it runs in this one, with no deadline.
+/// The work can use no descriptor from outside, and can return none. It has a process id of its
+/// own. Where no process can be started, it runs in this one, with no deadline.
 pub fn run<T, F: FnOnce() -> Result<T> + UnwindSafe>(work: F) -> Result<T> {
     let isolated_work = || {
         let mut task = (Some(work), None);
@@ -130,8 +130,8 @@ fn delegate<T, F: FnOnce() -> T>(task: &mut Task<T, F>) -> Result<()> {
     // The worker's descriptors must not be taken for this process's.
     let outer = (thread.visit.replace(&visit), thread.series.replace(ptr::null()));
     thread.worker.set(worker);
-    // SAFETY: the stack below `worker` is unused. Until `watch` returns, this thread touches neither
-    // its own state nor the task, and after that the worker runs no more code that does.
+    // SAFETY: the stack below `worker` is unused. Until `watch` returns, this thread touches
+    // neither its own state nor the task, and after that the worker runs no more code that does.
     let outcome = unsafe {
         let (flags, top) = (SHARED | libc::CLONE_CHILD_CLEARTID, ptr::from_ref(worker).cast_mut());
         let (task, flag) = (ptr::from_mut(task).cast(), worker.is_alive.as_ptr());

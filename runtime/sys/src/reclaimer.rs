@@ -1,8 +1,8 @@
 //! Giving back a job's memory, which a worker that is stuck in a file system would keep for good.
 //!
 //! The *reclaimer* is a second process in that memory. It ends with the worker, unless the job's
-//! process ends first; then it unmaps all that is writable. It runs beside the job, and so may touch
-//! nothing but its own stack: no allocator, no state of a thread, and no filter's verdict.
+//! process ends first; then it unmaps all that is writable. It runs beside the job, and so may
+//! touch nothing but its own stack: no allocator, no state of a thread, and no filter's verdict.
 
 use core::mem::MaybeUninit;
 use core::ops::Range;
@@ -57,7 +57,8 @@ pub(super) unsafe fn start(worker: &Worker, stack: *mut u8) -> Option<usize> {
     }
 }
 
-/// Tells the reclaimer or the waiting thread that `worker` has ended. The kernel wakes only one of them.
+/// Tells the reclaimer or the waiting thread that `worker` has ended. The kernel wakes only one of
+/// them.
 pub(super) fn pass_on_end(worker: &Worker) {
     let word = worker.is_alive.as_ptr() as usize;
     // SAFETY: it is given a word. No filter is in use where there is a reclaimer.
@@ -79,8 +80,8 @@ extern "C" fn run(orders: *mut u8) -> ! {
             (0..*descriptors).for_each(|fd| _ = enter_kernel(SYS_close, [fd]));
         }
         while (**worker).is_alive.load(SeqCst) != 0 {
-            // A process gets another parent only when all of its parent's threads are ending. A zero
-            // stands for any parent in another namespace.
+            // A process gets another parent only when all of its parent's threads are ending. A
+            // zero stands for any parent in another namespace.
             let is_orphan = ![*parent, 0].contains(&enter_kernel(SYS_getppid, []));
             // Those threads have yet to tell others of their robust locks.
             let word = (**worker).is_alive.as_ptr() as usize;

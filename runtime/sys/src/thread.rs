@@ -34,7 +34,8 @@ pub struct Thread {
     pub last_streams: UnsafeCell<[MaybeUninit<usize>; 6]>,
     /// Set while MPI starts or stops: the files that it touches then are not the job's data.
     pub in_runtime: Cell<bool>,
-    /// Inside an MPI hook, an address in its frame, so that a call that passes two hooks counts once.
+    /// Inside an MPI hook, an address in its frame, so that a call that passes two hooks counts
+    /// once.
     pub in_mpi: Cell<usize>,
     /// What it is about to run under the loader's lock.
     pub locked_work: Cell<Option<NonNull<()>>>,

@@ -12,8 +12,8 @@ pub(super) const SHARED: i32 = libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FIL
 /// In place of the count of steps, once the worker has been given up.
 pub(super) const GIVEN_UP: u32 = u32::MAX;
 
-/// What a worker shares with the thread that waits for it. It lies at the top of the worker's stack,
-/// which is never unmapped or used again if the worker was given up.
+/// What a worker shares with the thread that waits for it. It lies at the top of the worker's
+/// stack, which is never unmapped or used again if the worker was given up.
 #[repr(C, align(16))]
 pub(super) struct Worker {
     /// Goes up by one before and after each system call, and so is odd during one.

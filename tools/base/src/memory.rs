@@ -20,7 +20,8 @@ pub(crate) fn limit() -> u64 {
 }
 
 /// To be called before threads are started. glibc reserves 64 MiB of addresses for each thread's
-/// heap. If it cannot, it tries again at every allocation, and then gives that a mapping of its own.
+/// heap. If it cannot, it tries again at every allocation, and then gives that a mapping of its
+/// own.
 pub(crate) fn share_heaps(threads: usize) {
     #[cfg(target_env = "gnu")]
     if let heaps = 1 + (limit() >> 30)

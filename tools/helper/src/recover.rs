@@ -106,7 +106,8 @@ pub fn other_owners(spool: &Spool) -> impl Iterator<Item = u32> + use<> {
     })
 }
 
-/// The groups of a user, the primary one first. A project's log folder is often open to a group only.
+/// The groups of a user, the primary one first. A project's log folder is often open to a group
+/// only.
 fn groups_of(uid: u32) -> Vec<libc::gid_t> {
     /// The group of a user whom this node does not know.
     const NOGROUP: libc::gid_t = 65534;

@@ -19,7 +19,8 @@ open_set! {
         DATASET = 5 "dataset",
         /// A PnetCDF variable, named by its file, a colon and its name in that.
         VARIABLE = 6 "variable",
-        /// A peer on the network, named by its host, a colon and its port; or a host that was only looked up.
+        /// A peer on the network, named by its host, a colon and its port; or a host that was only
+        /// looked up.
         PEER = 7 "peer",
         /// Files at or below the named folder that have no record of their own.
         POOL = 128 "pool",

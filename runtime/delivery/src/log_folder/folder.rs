@@ -38,9 +38,9 @@ pub(super) enum Entry {
     Foreign,
 }
 
-/// A log folder. Names are relative to it. Whatever changes the folder is decided by its server. All
-/// else may come from a cache: a listing, the answer that a name is not there, or a file that has
-/// since been replaced.
+/// A log folder. Names are relative to it. Whatever changes the folder is decided by its server.
+/// All else may come from a cache: a listing, the answer that a name is not there, or a file that
+/// has since been replaced.
 pub(super) trait Folder {
     fn entry(&self, name: &str) -> Result<Entry>;
     /// At most about `limit` of the names in a folder.
@@ -48,8 +48,8 @@ pub(super) trait Folder {
     /// At most `limit` bytes of a file.
     fn read(&self, name: &str, limit: usize) -> Result<Vec<u8>>;
     fn read_link(&self, name: &str) -> Result<String>;
-    /// Tries to have `name` looked up anew. It fails with `Errno::STALE` if the name still leads to a
-    /// file that the server has replaced.
+    /// Tries to have `name` looked up anew. It fails with `Errno::STALE` if the name still leads to
+    /// a file that the server has replaced.
     fn refresh(&self, name: &str) -> Result<()>;
     /// These three fail with `Errno::EXIST` if the name is taken. They make the log folder itself
     /// if that is missing.
@@ -87,7 +87,8 @@ impl<'a> Mounted<'a> {
         Mounted { path, sharing, is_readers: false, private, passes_group }
     }
 
-    /// The same for a reader, who trusts what has the owner of `model` and is no more open than that.
+    /// The same for a reader, who trusts what has the owner of `model` and is no more open than
+    /// that.
     pub fn read_only(path: &'a [u8], sharing: &'a Sharing, model: &str) -> Result<Self> {
         let folder = Mounted { is_readers: true, ..Mounted::new(path, sharing) };
         let stat = fs::lstat(folder.path_of(model))?;
@@ -187,7 +188,8 @@ impl Folder for Mounted<'_> {
     }
 
     fn refresh(&self, name: &str) -> Result<()> {
-        // NFS asks its server whenever a folder is opened, and drops what it knows of a changed one.
+        // NFS asks its server whenever a folder is opened, and drops what it knows of a changed
+        // one.
         let _ = Dir::open(&self.path_of(name.rsplit_once('/').map_or("", |(folder, _)| folder)));
         // FUSE looks a name up anew if it is to be made. No link to a folder ever is.
         let path = CString::new(self.path_of(name)).map_err(|_| Errno::INVAL)?;

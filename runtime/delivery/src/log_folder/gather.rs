@@ -57,7 +57,8 @@ impl Log {
         Err(Setback::Log(name.into(), problem))
     }
 
-    /// The name of the sum that goes with this log, and with no later one. Only a large log has one.
+    /// The name of the sum that goes with this log, and with no later one. Only a large log has
+    /// one.
     pub fn sum_name(&self) -> Option<String> {
         (self.size > SMALL_LOG).then(|| Log::sum_name_of(&self.parts))
     }
@@ -175,8 +176,8 @@ impl Address<'_> {
         Ok(summands.sum())
     }
 
-    /// The ids of the parts that have been delivered by now, and may have data from `host`: its own,
-    /// and reductions, which name no host. A save that misses one is only not used.
+    /// The ids of the parts that have been delivered by now, and may have data from `host`: its
+    /// own, and reductions, which name no host. A save that misses one is only not used.
     pub fn delivered(&self, host: &str) -> BTreeSet<u64> {
         let own = if self.has_many_nodes() { stem(host) + NODE } else { ".".into() };
         // These first, since they may move into the log meanwhile.
@@ -189,8 +190,8 @@ impl Address<'_> {
         joined.map(|part| part.id).chain(waiting.iter().filter_map(|name| id_in(name))).collect()
     }
 
-    /// The job's log with all that waits beside it, for a reader, unless nothing does. It also tells
-    /// whether some of that could not be read.
+    /// The job's log with all that waits beside it, for a reader, unless nothing does. It also
+    /// tells whether some of that could not be read.
     pub fn view(&self) -> (Option<Sum>, bool) {
         let attempt = || {
             let Some(names) = if_there(self.folder.list(&self.hidden, usize::MAX))? else {

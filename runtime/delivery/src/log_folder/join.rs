@@ -2,8 +2,9 @@
 //!
 //! One joins at a time, under a lock that anybody may break without harm. The lock is a folder with
 //! its holder's draft in it, and is taken by renaming such a folder to `lock`, which the server
-//! refuses while another draft is in there. Renaming the draft over the log lets go of it in the same
-//! step. To break the lock is to remove the draft, so that its holder has nothing left to rename.
+//! refuses while another draft is in there. Renaming the draft over the log lets go of it in the
+//! same step. To break the lock is to remove the draft, so that its holder has nothing left to
+//! rename.
 //!
 //! The holder may not trust its cache. It has the server confirm that the log and the sum which it
 //! reads are the current ones, and it learns that one is missing only by making that name itself.
@@ -53,8 +54,8 @@ pub(super) struct Joined {
 }
 
 impl Address<'_> {
-    /// Joins the parts with the names in `own`, and what else waits. It gives nothing if there is no
-    /// log, or if the work is left to another who is joining.
+    /// Joins the parts with the names in `own`, and what else waits. It gives nothing if there is
+    /// no log, or if the work is left to another who is joining.
     pub fn join(&self, joiner: Joiner, own: &[String]) -> Result<Option<Joined>, Setback> {
         let (mut may_break, mut joined) = (true, None);
         for _ in 0..ATTEMPTS {
@@ -63,7 +64,8 @@ impl Address<'_> {
             let _ = self.folder.remove(&draft);
             self.folder.prune(&self.inside(LOCK));
             match result {
-                // The lock was broken, the last holder was still clearing up, or a cache was behind.
+                // The lock was broken, the last holder was still clearing up, or a cache was
+                // behind.
                 Err(Setback::System(error)) if is_gone(error) => continue,
                 other => joined = other?,
             }
@@ -195,7 +197,8 @@ impl Address<'_> {
         }
     }
 
-    /// Makes an empty file. It fails with `Errno::STALE` if only a cache had said that there is none.
+    /// Makes an empty file. It fails with `Errno::STALE` if only a cache had said that there is
+    /// none.
     fn make_empty(&self, name: &str) -> dir::Result<()> {
         let made = self.folder.create(name, &|_| Ok(()));
         made.map_err(|error| if error == Errno::EXIST { Errno::STALE } else { error })

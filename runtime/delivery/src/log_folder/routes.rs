@@ -20,8 +20,8 @@ pub(super) const COMMANDS_PER_JOIN: u64 = 64;
 const MANY_RECORDS: usize = 2000;
 
 impl Address<'_> {
-    /// Delivers a node's stamped `parts`. It returns the log's name if they are in the log, and none
-    /// if they wait beside it.
+    /// Delivers a node's stamped `parts`. It returns the log's name if they are in the log, and
+    /// none if they wait beside it.
     pub fn deliver(&self, parts: &[Partial], sender: Joiner) -> Result<Option<String>, Setback> {
         let Some(job) = parts.first().map(|part| &part.profile.job) else { return Ok(None) };
         let joins_now = sender == Joiner::Tool;
@@ -79,9 +79,9 @@ impl Address<'_> {
         Ok(created.inspect_err(|_| _ = self.folder.remove(&draft)).ok().map(|()| name))
     }
 
-    /// Rank 0's node sees to it that there is a log, and that it has the results which many programs
-    /// write after `MPI_Finalize`. The last node to arrive joins the rest: each has made a folder,
-    /// and most file systems say how many there are without a listing.
+    /// Rank 0's node sees to it that there is a log, and that it has the results which many
+    /// programs write after `MPI_Finalize`. The last node to arrive joins the rest: each has made a
+    /// folder, and most file systems say how many there are without a listing.
     fn join_among_many(
         &self,
         names: &[String],

@@ -1,9 +1,9 @@
 //! Saves: copies of what a node has of a job that still runs there, in case it never delivers that.
 //!
-//! A node keeps its latest save in the job's hidden folder, in place of its earlier one. A save enters
-//! the log only when a command *claims* it. Counts that were added cannot be taken out again, so such
-//! a log also carries what it was made of: its true parts, and each node's save. When a node is heard
-//! from again, the log is made anew from those without that node's save.
+//! A node keeps its latest save in the job's hidden folder, in place of its earlier one. A save
+//! enters the log only when a command *claims* it. Counts that were added cannot be taken out
+//! again, so such a log also carries what it was made of: its true parts, and each node's save.
+//! When a node is heard from again, the log is made anew from those without that node's save.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
@@ -59,7 +59,8 @@ pub(super) fn is_save(name: &str) -> bool {
 }
 
 impl Address<'_> {
-    /// Leaves a stamped partial profile as its node's save. It has nothing of the parts with the ids in `apart`.
+    /// Leaves a stamped partial profile as its node's save. It has nothing of the parts with the
+    /// ids in `apart`.
     pub fn save(
         &self,
         partial: &Partial,
@@ -96,8 +97,8 @@ impl Address<'_> {
         }
     }
 
-    /// Removes the saves that a part from `host` has made useless. A reduction, which names no host,
-    /// does that to all.
+    /// Removes the saves that a part from `host` has made useless. A reduction, which names no
+    /// host, does that to all.
     pub fn discard_saves(&self, host: &str) {
         let names = match host {
             "" => self.folder.list(&self.hidden, usize::MAX).unwrap_or_default(),

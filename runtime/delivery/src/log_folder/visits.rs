@@ -93,8 +93,8 @@ pub(crate) fn delivered(destination: &Destination, key: u64, host: &str) -> BTre
     at_address(destination, key, |address| Ok(address.delivered(host))).unwrap_or_default()
 }
 
-/// Leaves a stamped partial profile as its node's save, and returns where. It has nothing of the parts with
-/// the ids in `apart`.
+/// Leaves a stamped partial profile as its node's save, and returns where. It has nothing of the
+/// parts with the ids in `apart`.
 pub(crate) fn save(
     partial: &Partial,
     apart: &BTreeSet<u64>,

@@ -1,15 +1,18 @@
-//! The verdict: an offer goes down the reduction's tree, answers come up, and the outcome comes down.
+//! The verdict: an offer goes down the reduction's tree, answers come up, and the outcome comes
+//! down.
 //!
 //! It is "yes" only if every rank has answered, and so is waiting for it. A rank waits with no
 //! deadline only for that outcome, from a parent that has made the offer and has deadlines itself.
-//! A rank that stops waiting has each word discarded that may still come, since the job must never see one.
+//! A rank that stops waiting has each word discarded that may still come, since the job must never
+//! see one.
 
 use logfile::{NANOS_PER_SECOND, Nanos};
 use sys::clock::since_boot;
 
 use crate::reduce::Position;
 
-/// How long a rank waits for answers, for each level below it. One of them may be stuck in the folder.
+/// How long a rank waits for answers, for each level below it. One of them may be stuck in the
+/// folder.
 const ANSWERING: Nanos = 7 * NANOS_PER_SECOND;
 const SPINS: u64 = 64;
 const LONGEST_NAP_MICROS: u64 = 1000;
@@ -53,8 +56,8 @@ fn listen(hear: impl Fn() -> Option<Word>, gives_up: impl Fn() -> bool) -> Optio
     None
 }
 
-/// Takes part as `rank`. Any but a rank 0 that `offers` waits for the offer until it `gives_up`, and
-/// then says whether one `may_be_offered` yet.
+/// Takes part as `rank`. Any but a rank 0 that `offers` waits for the offer until it `gives_up`,
+/// and then says whether one `may_be_offered` yet.
 pub fn hold(
     line: &impl Line,
     rank: u32,

@@ -1,5 +1,5 @@
-//! The links by which nodes tell rank 0 that their ranks are listening, and until when. Each is named
-//! after its node's lowest rank. One that rank 0 fails to see only makes the verdict a "no".
+//! The links by which nodes tell rank 0 that their ranks are listening, and until when. Each is
+//! named after its node's lowest rank. One that rank 0 fails to see only makes the verdict a "no".
 //!
 //! All of this may hang, and so is for [`deadline::run`](sys::deadline::run).
 
@@ -68,8 +68,8 @@ impl Markers<'_> {
             .map(|launch_links| launch_links.remove(&self.name(lowest)))
     }
 
-    /// For rank 0, whose `own` node listens for as long as `lasts`: how many of the `ranks` it finds
-    /// in time to make them an offer. It stops if that node has given up.
+    /// For rank 0, whose `own` node listens for as long as `lasts`: how many of the `ranks` it
+    /// finds in time to make them an offer. It stops if that node has given up.
     pub fn count(self, own: impl Fn() -> Option<Node>, ranks: u32, lasts: Nanos) -> Result<u32> {
         let mut end = (clock::wall().0 + lasts).saturating_sub(MARGIN);
         let (mut found, mut others) = (BTreeMap::<u32, Node>::new(), 0u32);
@@ -79,7 +79,8 @@ impl Markers<'_> {
             sys::sleep(nap);
             launch_links.refresh();
             let own = own().ok_or(Errno::CANCELED)?;
-            // A miss is mostly a node that is late. Only later is it taken for an irregular placement.
+            // A miss is mostly a node that is late. Only later is it taken for an irregular
+            // placement.
             let (mut lowest, mut misses) = (own.next(), 0);
             while lowest < ranks && misses < allowed && others + own.count < ranks {
                 if !found.contains_key(&lowest)

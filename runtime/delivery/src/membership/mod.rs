@@ -2,10 +2,10 @@
 //! reduction, and the others would wait for it for ever.
 //!
 //! It takes two steps, as `MPI_Init` returns. Outside MPI, rank 0 looks for *evidence* that all
-//! ranks are listening: a count in the node's shared memory, and each other node's [`Markers`]. Only
-//! with that does it send anything, since a rank without the library might take the message for one
-//! of its own. The *verdict* is then reached by a [`handshake`] among the ranks themselves. So a
-//! folder that is stale, hung or shared with another launch cannot make them disagree.
+//! ranks are listening: a count in the node's shared memory, and each other node's [`Markers`].
+//! Only with that does it send anything, since a rank without the library might take the message
+//! for one of its own. The *verdict* is then reached by a [`handshake`] among the ranks themselves.
+//! So a folder that is stale, hung or shared with another launch cannot make them disagree.
 //!
 //! On a "no" the data travels as parts, so waiting too little for a rank costs only speed.
 
@@ -102,9 +102,9 @@ impl Check {
                 .err()
                 .unwrap_or(verdict)
         };
-        // No offer can come without the marker, and rank 0 leaves one only to learn of that. A job goes
-        // on at once if the server refuses all nodes alike. Otherwise all wait, or those that went
-        // ahead would seem to lose that time in their first collective I/O.
+        // No offer can come without the marker, and rank 0 leaves one only to learn of that. A job
+        // goes on at once if the server refuses all nodes alike. Otherwise all wait, or those that
+        // went ahead would seem to lose that time in their first collective I/O.
         let mark = || {
             let (node, lasts) = (self.node(), until.saturating_sub(since_boot()));
             let left = deadline::run(|| markers.leave(node, lasts));

@@ -20,8 +20,8 @@ use super::member::STATE;
 use super::segment_file::{self, Peek, SEGMENT};
 use super::{JobState, Partial};
 
-/// How the name of a segment starts if a filter kept its process from locking it. Until it says that it has ended, or
-/// its job has, it is taken to be live.
+/// How the name of a segment starts if a filter kept its process from locking it. Until it says
+/// that it has ended, or its job has, it is taken to be live.
 pub const UNLOCKED: &str = "unlocked-";
 pub(super) const COMPACTED: &str = ".compacted";
 /// A compacted segment that is being written.

@@ -31,7 +31,8 @@ pub fn save(
         let Some(mut partial) = read(&BTreeSet::new())?.filter(|it| wanted(&it.profile.job)) else {
             return Err(Errno::NOENT);
         };
-        // A part is known to be apart from the save only if it was delivered before the reading began.
+        // A part is known to be apart from the save only if it was delivered before the reading
+        // began.
         let host = partial.profile.parts.first().map(|part| part.host.clone()).unwrap_or_default();
         let apart = log_folder::delivered(&partial.destination, key, &host);
         if !apart.is_empty() {
@@ -54,8 +55,9 @@ pub fn save(
     Ok(Some((partial.profile.job, destination)))
 }
 
-/// The job's folder and its staging folders, but for those that the log has as one of the parts `apart`.
-/// A rank that waits for the others in `MPI_Finalize` has all its data in a staging folder.
+/// The job's folder and its staging folders, but for those that the log has as one of the parts
+/// `apart`. A rank that waits for the others in `MPI_Finalize` has all its data in a staging
+/// folder.
 fn read(user: &Dir, job: &Dir, key: u64, apart: &BTreeSet<u64>) -> Result<Option<Partial>> {
     let is_wanted = |name: &str| {
         Label::parse(name).is_some_and(|label| {

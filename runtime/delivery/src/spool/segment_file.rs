@@ -41,15 +41,17 @@ pub(super) fn peek(file: &File) -> Result<Peek> {
     })
 }
 
-/// Ends the segment in a rank's `folder` of the process `pid`, which is known to have exited without
-/// doing so. It would otherwise pass for killed. One that `is_owed` gives its job a log in any case.
+/// Ends the segment in a rank's `folder` of the process `pid`, which is known to have exited
+/// without doing so. It would otherwise pass for killed. One that `is_owed` gives its job a log in
+/// any case.
 pub fn mark_exited(folder: &Dir, pid: u32, is_owed: bool) {
     for name in folder.list(|name| name.ends_with(SEGMENT)).unwrap_or_default() {
         let is_it = |file: &File| {
             peek(file).is_ok_and(|of| (of.magic, of.state, of.pid) == (MAGIC, state::RUNNING, pid))
         };
         let Some(file) = folder.file(&name, OFlags::RDWR).ok().filter(is_it) else { continue };
-        // A compaction may be trying its lock. One that stays locked is a namesake's, in another namespace.
+        // A compaction may be trying its lock. One that stays locked is a namesake's, in another
+        // namespace.
         let is_free_after = |micros| {
             sys::sleep(micros);
             Locked::alone(&file).is_some()

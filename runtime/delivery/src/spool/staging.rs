@@ -1,7 +1,7 @@
 //! Staging folders. Each holds finished data, which is bound for the log as one part.
 //!
-//! The part's id is in the folder's name. The log lists its parts, so a staging folder that was delivered
-//! but not yet wholly removed is recognised, and not added again.
+//! The part's id is in the folder's name. The log lists its parts, so a staging folder that was
+//! delivered but not yet wholly removed is recognised, and not added again.
 
 use alloc::format;
 use alloc::string::String;
@@ -148,8 +148,8 @@ impl Staging {
         Ok(None)
     }
 
-    /// Makes its data, which is `partial`, that of `member`'s job again. Each file moves by a rename,
-    /// so it needs no room, and is in just one of the two places whenever a kill strikes.
+    /// Makes its data, which is `partial`, that of `member`'s job again. Each file moves by a
+    /// rename, so it needs no room, and is in just one of the two places whenever a kill strikes.
     pub fn carry_over(self, partial: Partial, member: &Member) -> Result<()> {
         self.each_folder(|folder, _, rank| {
             let target = member.rank_folder(rank.unwrap_or(partial.profile.job.command.rank))?;
@@ -167,8 +167,8 @@ impl Staging {
         self.state_copy.clone().unwrap_or_else(|| StateCopy::at(&self.folder))
     }
 
-    /// The ranks' folders in it, one open at a time, and the staging folder itself if it has other files.
-    /// Each comes with the names of its files.
+    /// The ranks' folders in it, one open at a time, and the staging folder itself if it has other
+    /// files. Each comes with the names of its files.
     fn each_folder(
         &self,
         mut visit: impl FnMut(&Dir, Vec<String>, Option<Rank>) -> Result<()>,
@@ -185,8 +185,8 @@ impl Staging {
         if files.is_empty() { Ok(()) } else { visit(&self.folder, files, None) }
     }
 
-    /// Its data, as its part; none if it is empty. The caller's `own` segment counts if it is in the
-    /// staging folder, or has no file.
+    /// Its data, as its part; none if it is empty. The caller's `own` segment counts if it is in
+    /// the staging folder, or has no file.
     pub fn open(&self, own: Option<Own<'_>>) -> Result<Option<Partial>> {
         let mut state_copy = self.state_copy();
         if self.label.followed_by.or(self.label.offered_to).is_some() {
@@ -214,7 +214,8 @@ impl Staging {
                     partial.add_to_processes([(counter, unseen)].into_iter().collect());
                 }
                 partial.owed |= state_copy.has_save();
-                // What follows a reduction belongs in its log, whatever the settings make of it alone.
+                // What follows a reduction belongs in its log, whatever the settings make of it
+                // alone.
                 if state_copy.reduced > 0 {
                     partial.destination.terms.waive();
                 }
@@ -265,7 +266,8 @@ impl Member {
     }
 }
 
-/// Turns a job that has no process left into a staging folder. `Errno::AGAIN` means that it has one.
+/// Turns a job that has no process left into a staging folder. `Errno::AGAIN` means that it has
+/// one.
 pub(super) fn seal(user: &Dir, key: u64) -> Result<Staging> {
     let state = Locked::alone(open_state(user, key)?).ok_or(Errno::AGAIN)?;
     check_current(user, key, &state)?;

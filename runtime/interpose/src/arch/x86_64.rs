@@ -1,4 +1,5 @@
-//! x86-64. A stub's number travels in `r10`, since some linkers' PLTs tell the loader theirs in `r11`.
+//! x86-64. A stub's number travels in `r10`, since some linkers' PLTs tell the loader theirs in
+//! `r11`.
 
 use core::arch::asm;
 use core::arch::x86_64::__cpuid;

@@ -144,7 +144,8 @@ fn begin_any(fd: c_int, direction: Direction, piped: usize, known: Known) -> Unu
     }
 }
 
-/// The kernel's totals have what `read` and `write` move on a socket, though not what `recv` and `send` do.
+/// The kernel's totals have what `read` and `write` move on a socket, though not what `recv` and
+/// `send` do.
 #[cold]
 #[inline(never)]
 fn count_socket(call: Exchange, direction: Direction, result: isize, span: Span) {

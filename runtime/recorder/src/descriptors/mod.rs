@@ -26,8 +26,8 @@ pub use buffer::{Access, Buffer, Since};
 pub use stream::{File, assume_glibc, is_glibc};
 
 static TABLE: Sparse<Descriptor> = Sparse::new();
-/// The kernel gives out the lowest numbers. A file system in a preload may start at 2²⁹, so the higher
-/// ones have bounds of their own: the lowest and the highest in use.
+/// The kernel gives out the lowest numbers. A file system in a preload may start at 2²⁹, so the
+/// higher ones have bounds of their own: the lowest and the highest in use.
 const DENSE: c_int = 1 << 20;
 static HIGHEST: AtomicI32 = AtomicI32::new(-1);
 static FAR: [AtomicI32; 2] = [AtomicI32::new(c_int::MAX), AtomicI32::new(-1)];
@@ -46,8 +46,8 @@ pub struct Descriptor {
     room: CachePadded<OpenFile>,
 }
 
-// SAFETY: it consists of atomics, and zeros mean an unknown descriptor and a free room. `CachePadded`
-// only aligns them, but keeps `FromZeros` from being derived.
+// SAFETY: it consists of atomics, and zeros mean an unknown descriptor and a free room.
+// `CachePadded` only aligns them, but keeps `FromZeros` from being derived.
 unsafe impl Zeroed for Descriptor {}
 
 /// What a descriptor is, below a serial number that changes whenever it does.
@@ -407,7 +407,8 @@ impl Descriptor {
     fn make_file(&'static self, fd: c_int, opened: Opened) -> Option<(u32, &'static OpenFile)> {
         let (index, file) =
             if usually(self.room.take()) { (fd as u32, &*self.room) } else { room_after(fd)? };
-        // Pairs with the fence in `Bindings::bind`: whoever reads the new name sees the old tag gone.
+        // Pairs with the fence in `Bindings::bind`: whoever reads the new name sees the old tag
+        // gone.
         sys::atomic::fence(Release);
         let known = opened.is_new && !opened.appends;
         file.private_during.store(if known { SHARES.load(Relaxed) } else { 0 }, Relaxed);

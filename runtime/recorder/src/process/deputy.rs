@@ -1,9 +1,9 @@
 //! The deputy: a process that is forked just before a filter takes hold, and does what
 //! `iolens recover` would once the confined process has ended.
 //!
-//! The job cannot notice it. It is an orphan; it keeps none of the job's descriptors, shared mappings
-//! or large private ones; and it is in a session of its own. It is free of the filter, so it shares
-//! only a few words with the job, and takes no request but to deliver or to leave.
+//! The job cannot notice it. It is an orphan; it keeps none of the job's descriptors, shared
+//! mappings or large private ones; and it is in a session of its own. It is free of the filter, so
+//! it shares only a few words with the job, and takes no request but to deliver or to leave.
 //!
 //! An orphan would come back to a subreaper or to PID 1. There it is a child that raises no signal,
 //! and is dismissed before any wait that would see it.
@@ -26,8 +26,8 @@ use sys::{gate, ids, isolated, memory, seccomp, thread};
 use super::Context;
 use super::means::Means;
 
-/// What a process shares with its deputy. It lies in a file in the job's folder, where a later image
-/// finds it too.
+/// What a process shares with its deputy. It lies in a file in the job's folder, where a later
+/// image finds it too.
 #[repr(C)]
 struct Post {
     word: AtomicU32,
@@ -117,7 +117,8 @@ fn start(
     let (post, is_child) = (map_post(&file)?, adopts_orphans());
     let word = &post.word;
     post.owner.store(pid, SeqCst);
-    // SAFETY: the child touches nothing of libc's, and never returns: not even if its work is abandoned.
+    // SAFETY: the child touches nothing of libc's, and never returns: not even if its work is
+    // abandoned.
     match unsafe { fork() } {
         0 => {
             // SAFETY: as above.
@@ -179,7 +180,8 @@ fn may_fork() -> bool {
     !Means::NOW.are_short() && numbers.into_iter().all(|number| seccomp::allows(number, []))
 }
 
-/// Whether the next child goes into another PID namespace, whose first process is the job's to start.
+/// Whether the next child goes into another PID namespace, whose first process is the job's to
+/// start.
 fn would_found_namespace() -> bool {
     let [own, next] = [c"/proc/self/ns/pid", c"/proc/self/ns/pid_for_children"];
     fs::lstat(next).is_ok() && fs::readlink(own, [].into()) != fs::readlink(next, [].into())
@@ -224,14 +226,15 @@ fn is_sigchld_pending() -> bool {
     pending & SIGCHLD_ALONE != 0
 }
 
-/// Takes the `SIGCHLD` that `child` has raised, and that this thread holds back. One of the job's own
-/// children may have raised it at the same time, and then it is raised again.
+/// Takes the `SIGCHLD` that `child` has raised, and that this thread holds back. One of the job's
+/// own children may have raised it at the same time, and then it is raised again.
 fn take_back_sigchld(child: u32) {
     const ANY_NEWS: i32 =
         libc::WEXITED | libc::WSTOPPED | libc::WCONTINUED | libc::WNOHANG | libc::WNOWAIT;
     let (set, at_once, again) =
         (SIGCHLD_ALONE, [0u64; 2], [ids::pid() as usize, libc::SIGCHLD as usize]);
-    // SAFETY: zeros are a `siginfo_t`, which each call fills in, and the others are a set and a `timespec`.
+    // SAFETY: zeros are a `siginfo_t`, which each call fills in, and the others are a set and a
+    // `timespec`.
     unsafe {
         let [mut taken, mut news]: [libc::siginfo_t; 2] = core::mem::zeroed();
         let take = [
@@ -364,8 +367,8 @@ impl Deputy {
         self.member.release();
     }
 
-    /// Delivers the job if it has ended on this node, and tells whether it has. Otherwise it delivers
-    /// what has ended if that is wanted in the `interim`.
+    /// Delivers the job if it has ended on this node, and tells whether it has. Otherwise it
+    /// delivers what has ended if that is wanted in the `interim`.
     fn deliver(&self, interim: bool) -> bool {
         let (key, ended) = (Some(self.member.key), Some(time::wall()));
         let scope = Scope { run: None, key, ended, interim };

@@ -57,9 +57,9 @@ pub fn exit_begins() {
     IS_EXITING.store(true, Relaxed);
 }
 
-/// Many programs close standard error in an exit handler, and a copy then serves until they end. At any
-/// other time a copy would keep a reader waiting, so this is the last chance to say that the log is
-/// bound to fail, or to stay private.
+/// Many programs close standard error in an exit handler, and a copy then serves until they end. At
+/// any other time a copy would keep a reader waiting, so this is the last chance to say that the
+/// log is bound to fail, or to stay private.
 pub fn before_stderr_closes() {
     let (Some(context), Some(process)) = (context(), running()) else { return };
     if IS_EXITING.load(Relaxed)
@@ -125,7 +125,8 @@ impl Context {
     /// Lets this image know what its job has been told. For the isolated stack.
     pub(super) fn catch_up_on_troubles(&self, member: &Member, follows_root: bool) {
         let _ = FIRST_JOB.set(member.state);
-        // The image or the command before may have closed the job, and left its data behind with a word.
+        // The image or the command before may have closed the job, and left its data behind with a
+        // word.
         let follows_command = self.speaks_for_job && self.is_script();
         if (follows_root || follows_command) && member.has_stranded_part() {
             SAID.store(true, Relaxed);
@@ -151,7 +152,8 @@ impl Context {
             Some(member) => {
                 member.state.warned.swap(1, Relaxed) == 0 && !member.has_stranded_part()
             }
-            // With no spool, the process that speaks for the job has named at its start what could be foreseen.
+            // With no spool, the process that speaks for the job has named at its start what could
+            // be foreseen.
             None if self.speaks_for_job => self.origin.job.root == sys::pid(),
             None => {
                 self.origin.job.root == sys::pid()
@@ -159,7 +161,8 @@ impl Context {
                     && log_folder::foresee(&self.origin.job.destination).is_none()
             }
         };
-        // `iolens run` will try again, and speak then. Another user is not expected to reach the folder.
+        // `iolens run` will try again, and speak then. Another user is not expected to reach the
+        // folder.
         let job = &self.origin.job;
         let is_watched = job.identity.run != 0 && job.one_node && keeper.is_some();
         if is_news && !is_watched && !self.has_changed_user() {
@@ -170,7 +173,8 @@ impl Context {
         }
     }
 
-    /// Says what is wrong with the settings, if this process speaks for its job. For the isolated stack.
+    /// Says what is wrong with the settings, if this process speaks for its job. For the isolated
+    /// stack.
     pub(super) fn warn_of_settings(&self) {
         let job = &self.origin.job;
         // Each command of a batch script starts afresh, but they share a log.

@@ -21,8 +21,9 @@ const LAYERS: [Layer; 2] = [Layer::POSIX, Layer::STDIO];
 /// A call that moves no data and has lasted so many nanoseconds is taken to be waiting.
 const WAITING: u128 = 1_000_000;
 
-/// For each of those layers, whether the log was told of the calls that the shard's latest jump left.
-/// A jump's target is not known, so one that stays inside a handler shows only by their return.
+/// For each of those layers, whether the log was told of the calls that the shard's latest jump
+/// left. A jump's target is not known, so one that stays inside a handler shows only by their
+/// return.
 pub(super) type GivenUp = [AtomicBool; 2];
 
 /// Whether a call that began at `start` is waiting, as for a lock or for a FIFO's other end, and so

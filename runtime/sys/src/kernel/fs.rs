@@ -177,7 +177,8 @@ pub fn tell(fd: impl AsFd) -> Result<u64> {
     seek(fd, SeekFrom::Current(0))
 }
 
-/// The same for a hook, in few instructions, if it is past the start and no filter has to be consulted.
+/// The same for a hook, in few instructions, if it is past the start and no filter has to be
+/// consulted.
 #[inline(always)]
 pub fn tell_quickly(fd: core::ffi::c_int) -> Option<u64> {
     let position = (!crate::seccomp::is_used()).then(|| crate::arch::position(fd))?;

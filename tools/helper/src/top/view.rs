@@ -32,7 +32,8 @@ impl List {
     }
 }
 
-/// The lists, cut evenly so that they fit into `height` lines. Stuck calls come right after the jobs.
+/// The lists, cut evenly so that they fit into `height` lines. Stuck calls come right after the
+/// jobs.
 pub fn text(heading: &str, jobs: &[JobView], height: usize) -> String {
     if jobs.is_empty() {
         return format!("{heading}\n\nNo profiled job is running on this node.\n");
@@ -50,7 +51,8 @@ fn id(view: &JobView) -> String {
     text::escape(id_with_step(&view.job).as_bytes())
 }
 
-/// A list with the figures of a flow in each row, those of devices and of the network only if any was busy.
+/// A list with the figures of a flow in each row, those of devices and of the network only if any
+/// was busy.
 fn of_flows(
     (before, after): (&[Column], &[Column]),
     mut rows: Vec<(Vec<String>, &Flow, Vec<String>)>,

@@ -41,7 +41,8 @@ fn peer_of(fd: c_int, (at, len): (usize, usize), caller: usize) -> Option<Peer> 
     Some(if is_rank { Peer::RANKS } else { Peer::of(to.ip(), to.port()) })
 }
 
-/// Counts `real`, by which the code at `caller` connects `fd` to the `sockaddr` with this place and length.
+/// Counts `real`, by which the code at `caller` connects `fd` to the `sockaddr` with this place and
+/// length.
 #[inline]
 pub fn connect(
     fd: c_int,

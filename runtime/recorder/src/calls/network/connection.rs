@@ -7,8 +7,8 @@
 //!   it counts only if more came than a ping or the alert that ends a TLS session.
 //! - A thread that has sent a request and waits for that socket alone has nothing else to wait for.
 //!   So any byte counts, and until the reply begins, so do a timeout and the end of the stream.
-//! - A wait that finds nothing is *idle*. It counts after all if the thread's request was outstanding
-//!   then and is answered later, since an event loop also wakes for its timers.
+//! - A wait that finds nothing is *idle*. It counts after all if the thread's request was
+//!   outstanding then and is answered later, since an event loop also wakes for its timers.
 //!
 //! The state is kept per descriptor. All its atomics are relaxed: a race between two threads on one
 //! socket can only misjudge one wait.
@@ -35,7 +35,8 @@ const MESSAGE: u64 = 64;
 /// A wait of fewer nanoseconds counts without a closer look, which takes a system call.
 const BRIEF: u64 = 1_000_000;
 
-/// Values of [`State::stage`]. In the first, nothing is outstanding but perhaps the rest of a reply.
+/// Values of [`State::stage`]. In the first, nothing is outstanding but perhaps the rest of a
+/// reply.
 const ANSWERED: u8 = 0;
 const CONNECTING: u8 = 1;
 const ASKED: u8 = 2;
@@ -217,8 +218,8 @@ impl Connection {
         waited + claim(shard, self.take_idle(shard))
     }
 
-    /// The same for a call that found data or the end of the stream, and has `read` so many bytes. It
-    /// `is_alone` if it waited for nothing else.
+    /// The same for a call that found data or the end of the stream, and has `read` so many bytes.
+    /// It `is_alone` if it waited for nothing else.
     pub fn waited_for_data(self, shard: &Busy, span: Span, read: u64, is_alone: bool) -> u64 {
         let (waited, idle) = (self.waited(span), self.take_idle(shard));
         if is_brief(waited + idle) {

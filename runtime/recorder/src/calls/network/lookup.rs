@@ -52,9 +52,9 @@ impl Resolved {
     }
 }
 
-/// Counts `real`, by which the code at `caller`, if that is known, looks `name` up. The time goes to the port that was
-/// asked for, or else to the host. A number is no look-up, but its address then stands for itself;
-/// nor is a name that `is_numeric` by the caller's word.
+/// Counts `real`, by which the code at `caller`, if that is known, looks `name` up. The time goes
+/// to the port that was asked for, or else to the host. A number is no look-up, but its address
+/// then stands for itself; nor is a name that `is_numeric` by the caller's word.
 ///
 /// # Safety
 /// `name` must be null or a C string, and `found` must give what libc has returned.

@@ -1,4 +1,5 @@
-//! The network layer: the connections that a job makes over TCP, counted per peer. No payload is read.
+//! The network layer: the connections that a job makes over TCP, counted per peer. No payload is
+//! read.
 //!
 //! A connected socket has its peer in its descriptor's tag, which follows `dup`, `fork` and `close`
 //! as a file's does. A socket that was accepted, or is of another protocol, stays unknown here. One

@@ -1,7 +1,8 @@
-//! The names of the hosts and peers that a process knows, and the host that each address stands for.
+//! The names of the hosts and peers that a process knows, and the host that each address stands
+//! for.
 //!
-//! All of it is private memory, which a forked child inherits along with the sockets. It is bounded,
-//! and takes no lock.
+//! All of it is private memory, which a forked child inherits along with the sockets. It is
+//! bounded, and takes no lock.
 
 use core::fmt::{self, Write};
 use core::net::IpAddr;
@@ -99,8 +100,8 @@ impl Peer {
     pub fn name(self) -> Option<&'static [u8]> {
         let name = TABLE.get()?.names.get(self.0.checked_sub(Peer::FIRST_NAMED)? as usize)?;
         let bytes = name.bytes.get(..name.len.load(Relaxed) as usize)?;
-        // SAFETY: an `AtomicU8` is laid out as a byte, and these are never written again: a number is
-        // known only from `intern`, once its name is whole.
+        // SAFETY: an `AtomicU8` is laid out as a byte, and these are never written again: a number
+        // is known only from `intern`, once its name is whole.
         Some(unsafe { core::slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len()) })
     }
 }

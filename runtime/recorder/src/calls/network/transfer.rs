@@ -15,8 +15,8 @@ pub struct Exchange {
     start: Ticks,
 }
 
-/// Counts `real`, which sends or receives with these `flags`. `bytes` is asked what a result that is
-/// not negative stands for.
+/// Counts `real`, which sends or receives with these `flags`. `bytes` is asked what a result that
+/// is not negative stands for.
 #[inline(always)]
 pub fn transfer(
     fd: c_int,

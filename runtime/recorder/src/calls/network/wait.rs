@@ -62,7 +62,8 @@ pub unsafe fn select(
         let words =
             (0..(limit as usize).min(libc::FD_SETSIZE).div_ceil(64)).scan(result, |left, nth| {
                 (*left > 0).then(|| {
-                    // SAFETY: the call has succeeded, so the kernel has written these words of each set.
+                    // SAFETY: the call has succeeded, so the kernel has written these words of each
+                    // set.
                     let word =
                         |set: *const fd_set| unsafe { set.cast::<u64>().add(nth).read_unaligned() };
                     let [read, write] = sets.map(|set| if set.is_null() { 0 } else { word(set) });
@@ -144,8 +145,8 @@ fn note(only: Option<*const pollfd>, start: Ticks) -> Option<()> {
     Some(())
 }
 
-/// The entry at `at`, if that is on the thread's stack. The kernel has not vouched for it yet, so it
-/// is asked once whether the page can be read; a stack stays mapped while it is in use.
+/// The entry at `at`, if that is on the thread's stack. The kernel has not vouched for it yet, so
+/// it is asked once whether the page can be read; a stack stays mapped while it is in use.
 #[inline]
 fn read_from_stack(shard: &Shard, at: *const pollfd) -> Option<pollfd> {
     let (address, known) = (at.addr(), &shard.network.stack_page);
@@ -160,8 +161,8 @@ fn read_from_stack(shard: &Shard, at: *const pollfd) -> Option<pollfd> {
     Some(unsafe { at.read_unaligned() })
 }
 
-/// As [`credit`], for a wait of which only the descriptors that are `ready` are known. With none, it
-/// is idle if it `may_cover` the socket of the thread's last request.
+/// As [`credit`], for a wait of which only the descriptors that are `ready` are known. With none,
+/// it is idle if it `may_cover` the socket of the thread's last request.
 #[inline]
 fn credit_any(
     ready: impl Iterator<Item = (Connection, c_short)>,
