@@ -12,6 +12,8 @@ DURATION = r"[\d.]+ (?:ns|µs|ms|s)\b"
 SHARE = r"<?\d+%"
 # Each is replaced by its name, in this order, once all white space is single spaces.
 MASKS = {
+    # A busy machine adds parts to the account, and changes their order.
+    "PARTS": rf"(?<=Where the time went )(?:{SHARE} {DURATION} [a-z, ]+ )+|(?<=Its time: )[^.]+",
     "LOG": r"(?<=slow/|fast/)\S+_particles_\d+_\d{8}T\d{6}Z_[0-9a-f]+(?=\.iolens)",
     "FOLDER": r"(?<= )/\S*(?=/particles\.dat)",
     "PID": r"\d+(?= \(process id\))",

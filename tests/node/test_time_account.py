@@ -14,7 +14,7 @@ PARTS = ["compute", "gpu", "files", "page_faults", "network", "peers", "workers"
 PARTS = [f"{part}_s" for part in [*PARTS, "other"]]
 
 
-def loop(job, scene, steps=25):
+def loop(job, scene, steps=20):
     return [job.build("training_loop"), scene, str(steps)]
 
 

@@ -1,5 +1,5 @@
 /* training_loop SCENE STEPS: a lead thread that takes each step's input from a worker, and then
- * sleeps as it would while a GPU works. It prints the seconds for which it waited for input.
+ * computes a little and sleeps, as it would while a GPU works. It prints the seconds for which it waited for input.
  *
  *   decode-process, decode-thread   the worker computes for longer than a step takes
  *   hidden-reads                    the worker reads in small calls, well ahead of the steps
@@ -17,7 +17,7 @@
 
 #include "check.h"
 
-enum { STEP_MS = 10, DECODE_MS = 40, AHEAD = 4, SAMPLE = 64, SAMPLES = 4096 };
+enum { STEP_MS = 10, DECODE_MS = 60, AHEAD = 4, SAMPLE = 64, SAMPLES = 4096 };
 
 static int ready[2], wanted[2], steps;
 static const char *scene;
@@ -71,6 +71,7 @@ int main(int argc, char **argv) {
         CHECK(read(ready[0], ahead, 1) == 1);
         waited += seconds(CLOCK_MONOTONIC) - start;
         CHECK(write(wanted[1], "", 1) == 1);
+        work(STEP_MS / 2.0, -1);
         usleep(1000 * (is("hidden-reads") ? 4 * STEP_MS : STEP_MS));
     }
     if (is("decode-thread")) CHECK(pthread_join(thread, NULL) == 0);

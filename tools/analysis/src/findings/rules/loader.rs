@@ -86,7 +86,8 @@ fn loader_cpu(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
     // With all cores at work and nothing that is known to starve, the workers may be the job's purpose.
     let is_input =
         job.profile.phases.iter().any(|of| of.rank == rank && of.named(Phase::INPUT).is_some());
-    let works_itself = account.parts[Part::Compute] + account.asleep > account.total / 50;
+    let works_itself =
+        account.parts.sum(&[Part::Compute, Part::CpuQueue]) + account.asleep > account.total / 50;
     draft.firm = if has_gpu || is_input || idle > 0 || works_itself { 1.0 } else { 0.0 };
     Some(draft)
 }
