@@ -14,6 +14,7 @@ SHARE = r"<?\d+%"
 MASKS = {
     # A busy machine adds parts to the account, and changes their order.
     "PARTS": rf"(?<=Where the time went )(?:{SHARE} {DURATION} [a-z, ]+ )+|(?<=Its time: )[^.]+",
+    "ACCOUNTS": r"(?<=Where the time went A B Change).*?(?= What changed)",
     "LOG": r"(?<=slow/|fast/)\S+_particles_\d+_\d{8}T\d{6}Z_[0-9a-f]+(?=\.iolens)",
     "FOLDER": r"(?<= )/\S*(?=/particles\.dat)",
     "PID": r"\d+(?= \(process id\))",
@@ -64,6 +65,7 @@ def times_fell_as_shown(job, diff):
         times == {"balance.slowest_wait_s", "layers.posix.write_time_s"}
         and all(result["figures"][name]["b"] < result["figures"][name]["a"] for name in times)
         and result["run_time"]["explained_by_io"] == "mostly"
+        and (result["run_time"]["explained_by"] or {}).get("part") == "files"
         and not result["findings"]["new"]
     )
 

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import re
 import shlex
 import shutil
 from collections import Counter
@@ -203,6 +204,67 @@ def test_the_table_and_the_perfetto_trace_have_every_call_of_a_dxt_log(job, log)
         )
         for one in trace.slices
     ) == Counter((*row[:5], round(row[6] * 1e9), row[7]) for row in rows)
+
+
+def account_columns(time):
+    """The summary's account, under the names that it has as columns."""
+    split = {f"workers_{name}": value for name, value in time["workers"].items()}
+    return {name: value for name, value in time.items() if name.endswith("_s")} | split
+
+
+def test_summary_report_and_export_have_the_same_account_of_a_killed_job(job):
+    loop = [job.build("training_loop"), "decode-thread", "100000"]
+    # The kernel kills it when it has had a second on a core.
+    line = [tools.command(), "run", "--", "sh", "-c", 'ulimit -t 1; exec "$@"', "sh", *loop]
+    job.run(line, preload=False, may_warn=True, status=-9)
+    summary = job.summary()
+    (rank,), expected = summary["ranks"], account_columns(summary["time"])
+    assert not summary["job"]["complete"]
+    assert expected["workers_compute_s"] > 0
+
+    export(job, "-o", "out")
+    found = {name: table.to_pylist() for name, table in tables(job.data / "out").items()}
+    (row,) = found["jobs"]
+    assert (row["time_rank"], row["blind_spot"]) == (0, summary["blind_spot"])
+    assert expected.items() <= row.items()
+    (row,) = (one for one in found["ranks"] if one["compute_s"] is not None)
+    assert (expected | {"layer": "process"}).items() <= row.items()
+    assert {one["end_s"] for one in found["ranks"]} == {rank["end_s"]}
+    stretches = found["time_account"]
+    assert {name: total(stretches, name) for name in expected} == pytest.approx(expected, abs=1e-5)
+    edges = [rank["start_s"], *(one["start_s"] + one["width_s"] for one in stretches)]
+    assert edges == pytest.approx([*(one["start_s"] for one in stretches), rank["end_s"]])
+
+    job.iolens("report", "-o", "page.html")
+    page = json.loads(
+        re.search(r'id="data">(.*?)</script>', (job.data / "page.html").read_text())[1]
+    )
+    (view,) = page["account"]["views"]
+    shown = {f"{one['key']}_s": one["time_s"] for one in view["parts"]}
+    shown |= {f"workers_{one['key']}_s": one["time_s"] for one in view["workers"]}
+    parts = expected.keys() - {"sampled_s", "unexplained_s"}
+    assert shown == {name: expected[name] for name in parts if expected[name]}
+
+    export(job, "-o", "out.pftrace")
+    counters = PerfettoTrace(job.data / "out.pftrace").counters
+    areas = {
+        track[-1]: sum(share * (end - start) for (start, share), (end, _) in itertools.pairwise(of))
+        for track, of in counters.items()
+    }
+    for title, name in [
+        ("Waiting for its workers", "workers_s"),
+        ("Waiting for workers that were computing", "workers_compute_s"),
+    ]:
+        assert areas[title] / 100e9 == pytest.approx(expected[name], abs=1e-5)
+
+
+def test_a_darshan_log_has_no_account_in_any_table(job):
+    export(job, TRACED, "-o", "out", "-t", "jobs,ranks,time_account")
+    found = tables(job.data / "out")
+    assert found["time_account"].num_rows == 0
+    assert {*found["jobs"]["compute_s"].to_pylist(), *found["ranks"]["other_s"].to_pylist()} == {
+        None
+    }
 
 
 def test_the_throughput_track_of_a_trace_adds_up_to_the_bytes(job):

@@ -11,6 +11,7 @@ from support.browser import DOWN, END, ENTER, RIGHT, chromium
 from support.darshan_samples import sample
 
 HEAT, FILES = "#heat-map .plot", "#file-table tbody tr"
+ACCOUNT, LEGEND = "#account .plot", "#account .parts p"
 
 # Presses the right arrow on a chart until its tooltip stays the same, and returns the tooltips.
 SWEEP = """
@@ -86,7 +87,15 @@ def test_mpi_job_shows_the_figures_that_it_made(job, any_mpi, browser, show):
     show()
     figures = dict(browser.rows(".figures div"))
     assert (figures["Ranks"], figures["Read"], figures["Written"]) == ("3", "10.0 KiB", "3.00 MiB")
-    assert browser.texts("h2")[:3] == ["Findings", "Over time", "Time per rank"]
+    assert browser.texts("h2")[:4] == [
+        "Where the time went",
+        "Findings",
+        "Over time",
+        "Time per rank",
+    ]
+    own = browser.rows(LEGEND)
+    browser.click("#account label", "Mean of 3 ranks")
+    assert [] != browser.rows(LEGEND) != own
 
     browser.type(HEAT, RIGHT)
     for rank, moved in enumerate(["4.00 KiB", "1.01 MiB", "2.00 MiB"]):
@@ -133,6 +142,39 @@ def test_mpi_job_shows_the_figures_that_it_made(job, any_mpi, browser, show):
     assert [name for (name,) in files(job, browser)[1:]] == ["rank0", "rank1", "rank2"]
     browser.type("#file-table [type=search]", END + " nothing")
     assert browser.texts(f"{FILES}, #file-table .status") == ["No name matches."]
+
+
+@pytest.mark.parametrize("window", [{"width": 400}, {"dark": True}], ids=["narrow", "dark"])
+def test_the_page_opens_with_the_account_and_splits_the_waiting(job, browser, show, window):
+    job.iolens("run", "--", job.build("training_loop"), "decode-process", "15")
+    show(**window)
+    legend = browser.rows(LEGEND)
+    at = [label for label, *_ in legend].index("Waiting for its workers")
+    assert legend[at + 1][0] == "Computing"
+    _, time, share = legend[at]
+    assert f"{share} {time} waiting for its workers" in " ".join(
+        job.iolens("summary").stdout.split()
+    )
+    assert browser.texts("#account label") == []
+    assert not overflows(browser)
+
+    for _, *shares in browser.run(SWEEP, ACCOUNT, 0)[1:-1]:
+        assert sum(float(share.removesuffix("%")) for share in shares) == pytest.approx(100, abs=1)
+    browser.point(ACCOUNT, 0)
+    assert any(label.startswith("Workers: ") for label in tip(browser, ACCOUNT)[1])
+    assert browser.run("return !document.querySelector(arguments[0]).hidden", f"{HEAT} .marker")
+    fills = browser.run(
+        "return [...document.querySelectorAll('#account .cells')]"
+        ".map((of) => getComputedStyle(of).fill + of.classList.contains('striped'))"
+    )
+    assert len(set(fills)) == len(legend) - 1
+
+
+def test_a_page_that_is_blind_says_so_at_the_top_and_gives_no_all_clear(job, browser, show):
+    job.calls("open a; write 1", "sleep 700")
+    show()
+    assert browser.texts("header #blind-spot") == [job.summary()["blind_spot"]]
+    assert browser.texts(".good") == []
 
 
 def test_names_stay_text_and_the_policy_lets_no_other_script_run(job, browser, show):
@@ -202,7 +244,7 @@ def test_copies_and_gpu_use_share_the_time_axis_and_its_zoom(job, train, browser
     def axes():
         """The places of each chart's vertical grid lines."""
         paths = browser.run(
-            "return [...document.querySelectorAll('#over-time .plot')].map((plot) =>"
+            "return [...document.querySelectorAll('.plot.zooms')].map((plot) =>"
             "[...plot.querySelectorAll('.grid')].map((of) => of.getAttribute('d')).join())"
         )
         (axis,) = {tuple(re.findall(r"M([\d.]+) [\d.]+V", of)) for of in paths}
@@ -213,6 +255,9 @@ def test_copies_and_gpu_use_share_the_time_axis_and_its_zoom(job, train, browser
     assert axes() != whole
     browser.click(".unzoom")
     assert axes() == whole
+    browser.point(ACCOUNT, -100, drag_to=100)
+    assert axes() != whole
+    browser.click("#over-time .unzoom")
     browser.type("#tracks .plot", "+")
     assert axes() != whole
     browser.type("#tracks .plot", "0")
@@ -224,6 +269,7 @@ def test_darshan_log_of_2048_ranks_shows_its_slow_target(job, browser, show):
     show(log)
     findings = json.loads(job.iolens("diagnose", "--json", log).stdout)
     assert browser.texts(".finding code") == [finding["code"] for finding in findings]
+    assert browser.texts("#account, #blind-spot") == []
     assert "ost-imbalance" in browser.texts(".finding code")
     assert "Each row adds up 8 ranks." in browser.texts("#over-time > .caption")[0]
 

@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use logfile::{Layer, Metric, Nanos, Rank, RankProfile, Series};
+use logfile::{Layer, Metric, Nanos, Rank, RankProfile, Series, WallTime};
 
 use super::Cost;
 use super::time::{Account, Part, RankTime};
@@ -12,6 +12,8 @@ use super::time::{Account, Part, RankTime};
 pub struct RankUse {
     /// The rank.
     pub rank: Rank,
+    /// When it ended. For a killed rank, that is the last moment at which it was seen alive.
+    pub end: WallTime,
     /// Its time, summed over its threads, and its bytes.
     pub cost: Cost,
     /// The wall-clock time that it would save if its I/O took none.
@@ -37,8 +39,13 @@ impl RankUse {
         let overlap = if in_calls > 0.0 { waited / in_calls } else { 1.0 };
         let waited = (cost.time() as f64 * overlap).round() as Nanos;
         let most = rank.end.since(rank.start).min(run_time);
-        let estimate =
-            RankUse { rank: rank.rank, cost, waited: waited.min(most), ..Self::default() };
+        let estimate = RankUse {
+            rank: rank.rank,
+            end: rank.end,
+            cost,
+            waited: waited.min(most),
+            ..Self::default()
+        };
         if stretches.is_empty() {
             return estimate;
         }

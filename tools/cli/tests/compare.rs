@@ -4,11 +4,11 @@ mod support;
 
 use logfile::{
     Activity, Counter, DeviceRecord, Direction, Figure, Figures, Gauge, GpuSamples, KilledProcess,
-    Layer, NANOS_PER_SECOND as SECOND, Profile, Rank, Readings, Record, Series, WallTime,
+    Layer, NANOS_PER_SECOND as SECOND, Profile, Rank, Readings, Record, Series, Spent, WallTime,
 };
 use serde_json::{Value, json};
 
-use support::{Desk, MILLI, START, access, job};
+use support::{Desk, MILLI, START, access, job, training};
 
 /// A rank writes a gibibyte to a file in `calls` calls, which take `millis` in all.
 fn write(name: &str, rank: u32, calls: u64, millis: u64) -> Record {
@@ -67,6 +67,46 @@ fn a_slower_run_is_traced_to_its_files_and_its_new_finding() {
         "{screen}"
     );
     assert_eq!(json["findings"]["new"], json!([]));
+}
+
+#[test]
+fn the_verdict_names_the_part_of_the_account_that_changed() {
+    let quick = training(10, &[1, 0], Spent::RUNNING);
+    let (screen, json) = diff(&quick, &training(20, &[0, 11], Spent::FAULTING));
+    for part in [
+        "Waiting for its workers explains most of that: it went from 1.00 s to 11.0 s, above all \
+         while they were in page faults. Where the time went A, rank 0 B, rank 1 Change",
+        "Computing 9.00 s 9.00 s Waiting for its workers 1.00 s 11.0 s x11 that were computing \
+         1.00 s 0 s gone that were in page faults 0 s 11.0 s new",
+    ] {
+        assert!(screen.contains(part), "{part}\n{screen}");
+    }
+    let reason = json!({"part": "workers", "extent": "mostly", "workers_part": "page_faults"});
+    assert_eq!(json["run_time"]["explained_by"], reason);
+    assert_eq!(json["time"]["rank"], json!({"a": 0, "b": 1}));
+    assert_eq!(json["time"]["compute_s"]["changed"], false);
+    let faults = &json["time"]["workers"]["page_faults_s"];
+    assert_eq!((faults["b"].as_f64().unwrap().round(), &faults["changed"]), (11.0, &json!(true)));
+
+    let screen = diff(&training(30, &[1], Spent::RUNNING), &quick).0;
+    assert!(screen.contains("Computing explains most of that: it went from 29.0 s to 9.00 s."));
+    assert_eq!(diff(&quick, &quick).1["run_time"]["explained_by"], Value::Null);
+    let (screen, json) = diff(&quick, &job(2, 20_001 * MILLI, vec![]));
+    assert!(screen.contains("I/O does not explain") && !screen.contains("Where the time went"));
+    assert_eq!(json["time"], Value::Null);
+}
+
+#[test]
+fn a_run_that_waited_for_something_unknown_is_said_to_have_a_blind_spot() {
+    // The worker of the second does nothing that the lead thread could be waiting for.
+    let [seen, blind] = [(10, 1, Spent::RUNNING), (20, 11, Spent::ALIVE)]
+        .map(|(seconds, wait, doing)| training(seconds, &[wait], doing));
+    let (screen, json) = diff(&seen, &blind);
+    let verdict = "Most of that is time asleep or unexplained: it went from 0 s to 11.0 s. B has a \
+                   blind spot. 55% of the run (11.0 s) is unexplained";
+    assert!(screen.contains(verdict) && !screen.contains("A has a blind"), "{screen}");
+    assert!(json["a"]["blind_spot"].is_null() && json["b"]["blind_spot"].is_string());
+    assert!(diff(&blind, &blind).0.ends_with("seen of their I/O differs by no more than noise."));
 }
 
 fn with_copies(calls: u64) -> Profile {

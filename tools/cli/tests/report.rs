@@ -9,11 +9,11 @@ use std::fs;
 use base::logs::Log;
 use logfile::{
     Counter, Direction, Layer, Metric, NANOS_PER_SECOND, Profile, Rank, RankProfile, Record,
-    Resolution, Series, bin_width,
+    Resolution, Series, Spent, bin_width,
 };
 use serde_json::Value;
 
-use support::{Desk, MILLI, START, access, job, mixed};
+use support::{Desk, MILLI, START, access, job, mixed, training};
 
 const MOST_BYTES: usize = 5_000_000;
 const LAYERS: &[Layer] = Layer::OF_FILES;
@@ -127,6 +127,29 @@ fn hundred_thousand_ranks_are_binned_and_their_straggler_shows() {
     let slow: Vec<_> = columns.iter().filter(|of| of["values"][0] == 9.0).collect();
     assert_eq!(slow.len(), 1);
     assert_eq!(slow[0]["name"], "Rank 77,777, the slowest of 77,616–77,811");
+}
+
+#[test]
+fn account_of_many_ranks_is_that_of_the_one_that_lost_most_and_their_mean() {
+    let mut waits = [2; 400];
+    (waits[7], waits[8], waits[9], waits[10]) = (8, 0, 0, 0);
+    let (page, data) = report(training(10, &waits, Spent::FAULTING));
+    assert!(page.contains("rank 7, which lost most: waiting for its workers 80%, computing 20%."));
+    assert!(data["account"].to_string().len() < 10_000);
+    let views = list(&data["account"]["views"]);
+    assert_eq!(views[1]["label"], "Mean of 400 ranks");
+    // The bins are those of the first, the sixth and the tenth second.
+    for (view, share, expected) in [(0, "80%", [1.0, 1.0, 0.0]), (1, "20%", [0.9925, 0.0025, 0.0])]
+    {
+        let [band] = list(&views[view]["workers"]) else { panic!("{}", views[view]) };
+        assert_eq!((&band["key"], &band["share"]), (&"page_faults".into(), &share.into()));
+        let (waiting, computing) = (unpack(&band["values"]), &views[view]["parts"][0]["values"]);
+        for (bin, expected) in [5, 55, 95].into_iter().zip(expected) {
+            assert!((waiting[bin] - expected).abs() < 1e-4, "{waiting:?}");
+        }
+        assert!(waiting.iter().zip(unpack(computing)).all(|(a, b)| (a + b - 1.0).abs() < 1e-4));
+    }
+    assert!(report(mixed()).1["account"].is_null());
 }
 
 /// A thousand folders of `each` files.

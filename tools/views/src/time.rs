@@ -1,13 +1,38 @@
 //! The time account, on the screen and as JSON.
 
 use analysis::Analysis;
-use analysis::time::{Account, Part, Parts};
-use logfile::Nanos;
+use analysis::time::{Account, Part, Parts, Stretch};
+use logfile::{Nanos, Profile, Rank};
 use serde_json::{Map, Value};
 use text::{duration, percent, seconds, wrap};
 
 /// A part with less than one in so many of the time is left off the screen.
-const LEAST: u64 = 200;
+pub const LEAST: u64 = 200;
+
+/// The parts into which the waiting for workers is split, with words that follow "they were".
+pub const OF_WORKERS: [(Part, &str); 6] = [
+    (Part::Compute, "computing"),
+    (Part::Files, "in file calls"),
+    (Part::PageFaults, "in page faults"),
+    (Part::Network, "waiting for the network"),
+    (Part::CpuQueue, "waiting for a core"),
+    (Part::Other, "asleep"),
+];
+
+/// Words as they begin a sentence or a label.
+pub fn capitalised(words: &str) -> String {
+    let mut words = words.to_owned();
+    if let Some(first) = words.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    words
+}
+
+/// One rank's account over time.
+pub fn stretches_of(profile: &Profile, rank: Rank) -> Vec<Stretch> {
+    let found = analysis::time::ranks(profile).find(|of| of.rank.rank == rank);
+    found.map(|of| of.stretches).unwrap_or_default()
+}
 
 /// The parts that are worth showing, the largest first.
 fn largest(parts: Parts<Nanos>) -> Vec<(Part, Nanos)> {
@@ -56,10 +81,7 @@ pub fn fields(parts: impl Iterator<Item = (Part, Nanos)>) -> Map<String, Value> 
 /// An account's parts, with those of its workers.
 pub fn json(account: &Account) -> Map<String, Value> {
     let mut object = fields(account.parts.iter());
-    let of_workers = account
-        .workers
-        .iter()
-        .filter(|of| !matches!(of.0, Part::Workers | Part::Gpu | Part::Peers));
+    let of_workers = OF_WORKERS.into_iter().map(|(part, _)| (part, account.workers[part]));
     object.insert("workers".into(), fields(of_workers).into());
     object.insert("unexplained_s".into(), seconds(account.unexplained()).into());
     object.insert("sampled_s".into(), seconds(account.sampled).into());

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use logfile::{
     CommonValues, Counter, Direction, Job, Kind, Layer, Nanos, Profile, Rank, RankProfile, Record,
-    Resolution, Row, Scheduler, WallTime, bin_width, size_bucket,
+    Resolution, Role, Row, Scheduler, Spent, ThreadTimes, WallTime, bin_width, size_bucket,
 };
 
 pub const MILLI: Nanos = 1_000_000;
@@ -74,6 +74,30 @@ pub fn job(ranks: u32, run_time: Nanos, mut records: Vec<Record>) -> Profile {
     let mut profile = Profile { job, ranks, records, ..Profile::default() };
     profile.settle();
     profile
+}
+
+/// A job with a rank for each of `waits`, which is sampled for `seconds`. For that many of them its
+/// lead thread waits for a worker that spends its time on `doing`, and for the rest it computes.
+pub fn training(seconds: u64, waits: &[u64], doing: Spent) -> Profile {
+    let at = |seconds: u64| WallTime(START.0 + seconds * 1000 * MILLI);
+    let threads = waits.iter().zip(0..).map(|(&wait, rank)| {
+        let mut times = ThreadTimes { rank: Rank(rank), ..ThreadTimes::default() };
+        for (role, spent, from, until) in [
+            (Role::LEAD, Spent::SAMPLED, 0, seconds),
+            (Role::LEAD, Spent::WAITING, 0, wait),
+            (Role::LEAD, Spent::RUNNING, wait, seconds),
+            (Role::WORKERS, Spent::SAMPLED, 0, wait),
+            (Role::WORKERS, doing, 0, wait),
+        ] {
+            let (from, until) = (at(from), at(until));
+            times.of(role, spent).spread(from, until, until.since(from), Resolution::Rank);
+        }
+        times
+    });
+    Profile {
+        threads: threads.collect(),
+        ..job(waits.len() as u32, seconds * 1000 * MILLI, vec![])
+    }
 }
 
 /// A record with these counters alone.

@@ -25,8 +25,8 @@ impl Times {
     }
 }
 
-/// How much of a change in run time is one in the wait for I/O.
-#[derive(Clone, Copy)]
+/// How much of a change in run time is one in some part of it, such as the wait for I/O.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Cause {
     /// Half or more.
     Mostly,
@@ -37,6 +37,15 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// That of a part with this share of the change.
+    pub fn of(share: f64) -> Cause {
+        match share {
+            0.5.. => Cause::Mostly,
+            0.1.. => Cause::Partly,
+            _ => Cause::No,
+        }
+    }
+
     /// Its name in JSON.
     pub fn name(self) -> &'static str {
         match self {
@@ -62,14 +71,14 @@ impl Gap {
         (self.from.run > 0).then(|| self.to.run as f64 / self.from.run as f64)
     }
 
+    /// The share of it that a part of the run accounts for, given that part's two times.
+    pub fn share(self, [from, to]: [Nanos; 2]) -> f64 {
+        (to as f64 - from as f64) / (self.to.run as f64 - self.from.run as f64)
+    }
+
     /// Whether I/O explains it.
     pub fn cause(self) -> Cause {
-        let grown = |of: fn(Times) -> Nanos| of(self.to) as f64 - of(self.from) as f64;
-        match grown(|times| times.waited) / grown(|times| times.run) {
-            0.5.. => Cause::Mostly,
-            0.1.. => Cause::Partly,
-            _ => Cause::No,
-        }
+        Cause::of(self.share([self.from.waited, self.to.waited]))
     }
 
     /// The same, as a sentence with its evidence.

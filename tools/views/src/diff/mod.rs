@@ -1,5 +1,6 @@
 //! `iolens diff`: what changed between two runs.
 
+mod accounts;
 mod figures;
 mod gap;
 mod names;
@@ -16,6 +17,7 @@ use anyhow::Result;
 use base::console;
 use base::logs::{Log, LogArg};
 
+use accounts::{Accounts, Reason};
 use figures::Pair;
 pub use gap::{Cause, Gap, Times};
 use names::{Group, Matched};
@@ -38,6 +40,8 @@ struct Comparison<'a> {
     logs: [&'a Log; 2],
     gap: Gap,
     run_time_changed: bool,
+    accounts: Option<Accounts>,
+    blind_spots: [Option<String>; 2],
     /// Every figure, and whether it changed.
     figures: Vec<(Pair, bool)>,
     /// The warnings that only the first run has, and those that only the second has.
@@ -74,12 +78,19 @@ impl<'a> Comparison<'a> {
             logs,
             gap,
             run_time_changed: noise.is_gap(gap),
+            accounts: Accounts::of(runs, &noise),
+            blind_spots: runs.map(Analysis::blind_spot),
             figures: figures::all(profiles, runs).into_iter().map(judged).collect(),
             findings: [0, 1].map(|side| only_in(&found[side], &found[1 - side])),
             folders: changed(matched.by_folder()),
             files: changed(matched.pairs),
             run_folders: matched.folders,
         }
+    }
+
+    /// The part of the account that explains the change of run time, if there are both.
+    fn reason(&self) -> Option<Reason> {
+        self.accounts.as_ref().filter(|_| self.run_time_changed)?.reason(self.gap)
     }
 }
 

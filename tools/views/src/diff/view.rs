@@ -3,15 +3,18 @@
 use std::os::unix::ffi::OsStrExt;
 
 use analysis::findings::Finding;
+use analysis::time::Part;
 use base::logs::Log;
 use serde_json::{Value, json};
 use text::Align::{Left, Right};
 use text::{bytes, count, counted, duration, seconds, to_unicode};
 
 use super::Comparison;
+use super::accounts::{Accounts, Row};
 use super::figures::Pair;
 use super::names::Group;
 use super::noise::Unit;
+use crate::time::{LEAST, capitalised};
 
 const SIDES: [&str; 2] = ["A", "B"];
 const NAME_WIDTH: usize = 120;
@@ -27,13 +30,17 @@ pub fn text(of: &Comparison<'_>) -> String {
         groups("Files", &of.files),
     ];
     let rest = match changes.iter().all(Option::is_none) {
+        true if of.blind_spots.iter().any(Option::is_some) => {
+            vec!["What was seen of their I/O differs by no more than noise.\n".into()]
+        }
         true => vec!["Their I/O differs by no more than noise.\n".into()],
         false => changes.into_iter().flatten().collect(),
     };
     let same = |[a, b]: &[Vec<u8>; 2]| format!("{} in A is taken for {} in B.\n", name(a), name(b));
     let folders: String = of.run_folders.iter().map(same).collect();
     let runs: String = SIDES.iter().zip(of.logs).map(|(side, log)| run(side, log)).collect();
-    [vec![runs + &folders, verdict(of)], rest].concat().join("\n")
+    let accounts = Vec::from_iter(of.accounts.as_ref().map(|both| accounts(of, both)));
+    [vec![runs + &folders, verdict(of)], accounts, rest].concat().join("\n")
 }
 
 fn name(name: &[u8]) -> String {
@@ -55,12 +62,40 @@ fn run(side: &str, log: &Log) -> String {
 fn verdict(of: &Comparison<'_>) -> String {
     let times @ [a, b] = [of.gap.from.run, of.gap.to.run];
     let sentences = if of.run_time_changed {
-        let (way, why) = (if b > a { "slower" } else { "faster" }, of.gap.explanation());
+        let way = if b > a { "slower" } else { "faster" };
+        let why = of.reason().map_or_else(|| of.gap.explanation(), |it| it.explanation(of.gap));
         format!("B was {way}: {} against {} ({}). {why}", duration(b), duration(a), change(times))
     } else {
         format!("Both took about as long: A {}, and B {}.", duration(a), duration(b))
     };
-    text::wrap("", &sentences)
+    let blind = SIDES.iter().zip(&of.blind_spots).filter_map(|(side, sentence)| {
+        Some(text::wrap("", &format!("{side} has a blind spot. {}", sentence.as_ref()?)))
+    });
+    text::wrap("", &sentences) + &blind.collect::<String>()
+}
+
+/// The parts that are worth showing in either run. A change that is only noise is left blank.
+fn accounts(of: &Comparison<'_>, accounts: &Accounts) -> String {
+    let totals = [0, 1].map(|side| accounts.parts.iter().map(|row| row.times[side]).sum::<u64>());
+    let is_shown = |row: &&Row| [0, 1].iter().any(|&side| row.times[side] > totals[side] / LEAST);
+    let cells = |label, row: &Row| {
+        let [a, b] = row.times.map(duration);
+        vec![label, a, b, if row.changed { change(row.times) } else { String::new() }]
+    };
+    let mut rows = Vec::new();
+    for row in accounts.parts.iter().filter(is_shown) {
+        rows.push(cells(capitalised(row.label), row));
+        if row.part == Part::Workers {
+            let split = accounts.workers.iter().filter(is_shown);
+            rows.extend(split.map(|row| cells(format!("  that were {}", row.label), row)));
+        }
+    }
+    let [a, b] = [0, 1].map(|side| match of.logs[side].profile.job.ranks {
+        ..=1 => SIDES[side].into(),
+        _ => format!("{}, rank {}", SIDES[side], accounts.ranks[side]),
+    });
+    let columns = [("Where the time went", Left), (&a, Right), (&b, Right), ("Change", Right)];
+    text::table(&columns, rows).lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }
 
 /// `+25%`, `-80%`, `x3.5` or `/12`.
@@ -129,8 +164,22 @@ fn groups(title: &str, pairs: &[[Option<Group>; 2]]) -> Option<String> {
     (!pairs.is_empty()).then(|| text::table(&columns, pairs.iter().take(SHOWN).map(row)) + &more)
 }
 
+fn accounts_json(of: &Accounts) -> Value {
+    let fields = |rows: &[Row]| {
+        Value::from_iter(rows.iter().map(|row| {
+            let [a, b] = row.times.map(seconds);
+            (format!("{}_s", row.part.key()), json!({"a": a, "b": b, "changed": row.changed}))
+        }))
+    };
+    let mut object = fields(&of.parts);
+    object["workers"] = fields(&of.workers);
+    object["rank"] = json!({"a": of.ranks[0].0, "b": of.ranks[1].0});
+    object
+}
+
 pub fn json(of: &Comparison<'_>) -> Value {
-    let [a, b] = of.logs.map(|log| {
+    let [a, b] = [0, 1].map(|side| {
+        let log = of.logs[side];
         let job = &log.profile.job;
         json!({
             "log": to_unicode(log.path.as_os_str().as_bytes()),
@@ -139,6 +188,7 @@ pub fn json(of: &Comparison<'_>) -> Value {
             "ranks": job.ranks,
             "run_time_s": seconds(job.run_time()),
             "complete": log.profile.is_complete(),
+            "blind_spot": of.blind_spots[side],
         })
     });
     let figures = of.figures.iter().map(|(Pair { name, unit, values, .. }, changed)| {
@@ -172,7 +222,13 @@ pub fn json(of: &Comparison<'_>) -> Value {
             "changed": of.run_time_changed,
             "factor": of.gap.factor(),
             "explained_by_io": of.run_time_changed.then(|| of.gap.cause().name()),
+            "explained_by": of.reason().map(|reason| json!({
+                "part": reason.row.part.key(),
+                "extent": reason.extent.name(),
+                "workers_part": reason.of_workers.map(|row| row.part.key()),
+            })),
         },
+        "time": of.accounts.as_ref().map(accounts_json),
         "figures": Value::from_iter(figures),
         "findings": {"new": new, "gone": gone},
         "run_folders": Value::from_iter(same),

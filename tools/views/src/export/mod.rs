@@ -2,6 +2,7 @@
 //!
 //! Each log is read once, and its rows stream into all the tables.
 
+mod account;
 mod columnar;
 mod lines;
 mod node;
@@ -81,7 +82,7 @@ impl Writer {
     fn add(&mut self, log: &Source) -> io::Result<()> {
         match self {
             Writer::Table(table, sink) => table.rows(log, &mut |cells| sink.row(cells)),
-            Writer::Trace(trace) => perfetto::write(trace, &log.profile),
+            Writer::Trace(trace) => perfetto::write(trace, &log.profile, &log.analysis),
         }
     }
 
@@ -174,9 +175,7 @@ fn export<'a>(
     writers.into_iter().try_for_each(|(writer, failure)| writer.finish().context(failure))?;
     drafts.into_iter().try_for_each(Draft::commit)?;
     if plan.format == Format::Perfetto && !has_calls {
-        console::warn(
-            "the trace has only throughput: single calls need IOLENS_TRACE=1, or Darshan's DXT",
-        );
+        console::warn("the trace has no single calls: they need IOLENS_TRACE=1, or Darshan's DXT");
     }
     Ok(skipped)
 }

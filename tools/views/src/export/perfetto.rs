@@ -1,4 +1,5 @@
-//! A log as a Perfetto trace: the job's throughput, and each traced rank's throughput and calls.
+//! A log as a Perfetto trace: the job's time account and throughput, and each traced rank's
+//! throughput and calls.
 //!
 //! The tracks are of the trace's own making, and not Perfetto's processes and threads, since ids
 //! repeat from node to node.
@@ -7,11 +8,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::io::{self, Write};
 
+use analysis::Analysis;
+use analysis::time::{Part, Stretch};
 use logfile::{Event, Layer, Profile, Rank, Timeline, Trace, WallTime};
 use text::{seconds, title};
 
 use super::packets::{Interned, Packets, Track};
 use super::tables::{is_time, operation};
+use crate::time::{OF_WORKERS, capitalised, stretches_of};
 
 /// How many calls are put in order at a time, unless one thread has more.
 const BATCH: usize = 2 << 20;
@@ -24,9 +28,17 @@ fn caller(trace: &Trace) -> Caller {
 }
 
 /// Adds a job to the trace.
-pub fn write(trace: &mut Packets<impl Write>, profile: &Profile) -> io::Result<()> {
+pub fn write(
+    trace: &mut Packets<impl Write>,
+    profile: &Profile,
+    analysis: &Analysis,
+) -> io::Result<()> {
     let program = text::shorten(&text::command_line(&profile.job.command.arguments), 80, " ... ");
     let job = trace.track(None, &format!("Job {}: {program}", profile.job.id()), None)?;
+    if let Some((rank, _)) = analysis.time() {
+        let group = trace.track(Some(job), &format!("Where the time went on rank {rank}"), None)?;
+        account(trace, group, &stretches_of(profile, rank))?;
+    }
     throughput(trace, job, &profile.timeline)?;
 
     let mut sizes = BTreeMap::<Caller, usize>::new();
@@ -51,6 +63,26 @@ pub fn write(trace: &mut Packets<impl Write>, profile: &Profile) -> io::Result<(
         }
     }
     Ok(())
+}
+
+/// A counter for each part that took any time, of its share of each stretch.
+fn account(trace: &mut Packets<impl Write>, parent: Track, of: &[Stretch]) -> io::Result<()> {
+    let mut counter = |name: String, time: &dyn Fn(&Stretch) -> f64| {
+        let Some(last) = of.last().filter(|_| of.iter().any(|it| time(it) >= 1.0)) else {
+            return Ok(());
+        };
+        let track = trace.track(Some(parent), &name, Some("%"))?;
+        for stretch in of {
+            trace.count(track, stretch.start, 100.0 * time(stretch) / stretch.lived.max(1.0))?;
+        }
+        trace.count(track, WallTime(last.start.0.saturating_add(last.lived as u64)), 0.0)
+    };
+    for part in Part::ALL {
+        counter(capitalised(part.title()), &|stretch| stretch.parts[part])?;
+    }
+    OF_WORKERS.into_iter().try_for_each(|(part, doing)| {
+        counter(format!("Waiting for workers that were {doing}"), &|stretch| stretch.workers[part])
+    })
 }
 
 fn throughput(trace: &mut Packets<impl Write>, parent: Track, of: &Timeline) -> io::Result<()> {

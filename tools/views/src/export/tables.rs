@@ -5,6 +5,7 @@ use std::mem::take;
 use std::os::unix::ffi::OsStrExt;
 
 use analysis::findings::Finding;
+use analysis::time::Account;
 use analysis::{Cost, Target, TargetLoad};
 use logfile::{
     Channel, Component, Counter, Counters, DeviceRecord, Direction, Event, Figure, Gauge,
@@ -26,6 +27,7 @@ pub const ALL: &[Entry] = &[
     ("sizes", sizes),
     ("timeline", timeline),
     ("rank_timeline", rank_timeline),
+    ("time_account", super::account::over_time),
     ("devices", devices),
     ("gpus", gpus),
     ("nodes", super::node::nodes),
@@ -49,6 +51,8 @@ fn jobs() -> Table {
         complete: bool,
         cost: Cost,
         waited: Nanos,
+        time: Option<(Rank, Account)>,
+        blind_spot: Option<String>,
     }
     Columns::<Row>::new()
         .column("log", |row| row.path.clone())
@@ -71,6 +75,9 @@ fn jobs() -> Table {
         .column("bytes_written", |row| row.cost.bytes_written)
         .column("io_time_s", |row| Seconds(row.cost.time()))
         .column("io_wait_s", |row| Seconds(row.waited))
+        .column("time_rank", |row| Some(row.time?.0))
+        .account(|row| Some(&row.time.as_ref()?.1))
+        .column("blind_spot", |row| row.blind_spot.clone())
         .listing(|log| {
             Box::new(once(Row {
                 path: name(log.path.as_os_str().as_bytes()),
@@ -79,6 +86,8 @@ fn jobs() -> Table {
                 complete: log.analysis.is_complete,
                 cost: log.analysis.cost(),
                 waited: log.analysis.waited(),
+                time: log.analysis.time(),
+                blind_spot: log.analysis.blind_spot(),
             }))
         })
 }
@@ -98,21 +107,24 @@ fn layers() -> Table {
 }
 
 fn ranks() -> Table {
-    Columns::<(RankProfile, Layer, Counters)>::new()
+    Columns::<(RankProfile, Option<Account>, Layer, Counters)>::new()
         .column("rank", |(of, ..)| of.rank)
         .column("hosts", |(of, ..)| joined(&of.hosts))
         .column("start_s", |(of, ..)| Moment(of.start))
         .column("end_s", |(of, ..)| Moment(of.end))
-        .column("layer", |(_, layer, _)| *layer)
+        .column("layer", |(.., layer, _)| *layer)
         .counters(|(.., totals)| totals)
+        // Only one row of a rank has it, so that a sum over the table counts each second once.
+        .account(|(_, account, layer, _)| account.as_ref().filter(|_| *layer == Layer::PROCESS))
         .rows(|log, emit| {
-            log.profile.ranks.iter().try_for_each(|mut rank| {
+            log.profile.ranks.iter().zip(&log.analysis.ranks).try_for_each(|(mut rank, used)| {
+                rank.end = used.end;
                 let mut totals = take(&mut rank.totals);
                 // So that a rank without any I/O has a row too.
                 totals.entry(Layer::PROCESS).or_default();
-                let mut row = (rank, Layer::PROCESS, Counters::default());
+                let mut row = (rank, used.time, Layer::PROCESS, Counters::default());
                 totals.into_iter().try_for_each(|totals| {
-                    (row.1, row.2) = totals;
+                    (row.2, row.3) = totals;
                     emit(&row)
                 })
             })

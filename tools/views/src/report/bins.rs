@@ -61,9 +61,25 @@ impl Bins {
     /// Adds a series that is no coarser to `amounts`. What lies outside the job goes to its ends.
     pub fn pour(self, series: &Series, amounts: &mut [f64]) {
         for (start, amount) in series.bins() {
-            let bin = (start.0 / self.width).saturating_sub(self.first).min(self.len as u64 - 1);
-            amounts[bin as usize] += amount as f64;
+            amounts[self.at(start)] += amount as f64;
         }
+    }
+
+    /// The bins that `nanos` from `start` on reach into, each with its share of them.
+    pub fn shares(self, start: WallTime, nanos: f64) -> impl Iterator<Item = (usize, f64)> {
+        let length = nanos.max(1.0) * seconds(1);
+        let from = seconds(start.since(self.start)) - seconds(self.start.since(start));
+        let before = move |bin: usize| match bin {
+            0 => 0.0,
+            _ if bin >= self.len => 1.0,
+            _ => ((self.edge(bin) - from) / length).clamp(0.0, 1.0),
+        };
+        (self.at(start)..=self.at(WallTime(start.0.saturating_add(nanos as u64))))
+            .map(move |bin| (bin, before(bin + 1) - before(bin)))
+    }
+
+    fn at(self, time: WallTime) -> usize {
+        (time.0 / self.width).saturating_sub(self.first).min(self.len as u64 - 1) as usize
     }
 
     pub fn amounts(self, series: &Series) -> Vec<f64> {
@@ -112,6 +128,17 @@ mod tests {
         assert_eq!(millis(bins(1099, 1401, 9)), [101, 100, 101]);
         assert_eq!(millis(bins(1099, 1102, 9)), [3]);
         assert_eq!(millis(bins(1000, 1600, 3)), [200, 200, 200]);
+    }
+
+    #[test]
+    fn a_stretch_is_shared_out_among_the_bins_that_it_reaches() {
+        let shares = |start: u64, millis: u64| {
+            let all = bins(1000, 1300, 9).shares(WallTime(start * MILLI), (millis * MILLI) as f64);
+            Vec::from_iter(all.map(|(bin, share)| (bin, (share * 100.0).round() as u32)))
+        };
+        assert_eq!(shares(1050, 200), [(0, 25), (1, 50), (2, 25)]);
+        assert_eq!(shares(800, 400), [(0, 75), (1, 25), (2, 0)]);
+        assert_eq!(shares(1250, 900), [(2, 100)]);
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! from JSON in the page. Every part bounds its own size, and together they stay under 5 MB.
 
 mod about;
+mod account;
 mod bins;
 mod census;
 mod columns;
@@ -41,6 +42,7 @@ const SCRIPT: &str = concat!(
     include_str!("script/data.js"),
     include_str!("script/plot.js"),
     include_str!("script/time.js"),
+    include_str!("script/account.js"),
     include_str!("script/heatmap.js"),
     include_str!("script/tracks.js"),
     include_str!("script/columns.js"),

@@ -17,7 +17,7 @@ use super::heat::Heat;
 use super::layers::{self, Panels};
 use super::listing::Entries;
 use super::widgets::{Bars, Table};
-use super::{Figure, bins, columns, embed, rpcs, tracks};
+use super::{Figure, account, bins, columns, embed, rpcs, tracks};
 use crate::job_stats::JobStats;
 use crate::summary::{self, Block};
 
@@ -31,6 +31,8 @@ struct Page {
     nonce: String,
     run_time_s: f64,
     about: About,
+    blind_spot: Option<String>,
+    account: Option<Figure>,
     findings: Vec<Finding>,
     notes: Vec<String>,
     has_heat: bool,
@@ -69,6 +71,7 @@ pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String>
         entries.add(&file);
     }
     let (heat, tracks) = (Heat::of(profile), tracks::all(profile, &analysis));
+    let mut account = account::chart(profile, &analysis);
     let mut ranks = columns::ranks(profile, &analysis);
     let (mut targets, mut files) = (columns::targets(&analysis), entries.finish());
     let take =
@@ -77,6 +80,7 @@ pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String>
     let data = json!({
         "run_time_s": run_time_s,
         "ranks": profile.job.ranks.max(1),
+        "account": take(&mut account),
         "heat": heat.as_ref().map(Heat::json),
         "tracks": tracks,
         "rank_times": take(&mut ranks),
@@ -89,6 +93,8 @@ pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String>
         nonce: nonce(),
         run_time_s,
         about: About::of(log, &analysis),
+        blind_spot: analysis.blind_spot(),
+        account,
         findings: with_servers(findings(profile, &analysis), servers.as_ref()),
         notes: summary::notes(profile, &analysis, log.origin.as_ref()),
         has_heat: heat.is_some(),

@@ -17,11 +17,7 @@ pub const TIMES: [(&str, Colour); 3] = [("Read", READ), ("Write", WRITE), ("Meta
 
 /// `Host to device` for `host_to_device`.
 pub fn label(name: &str) -> String {
-    let mut label = name.replace('_', " ");
-    if let Some(first) = label.get_mut(..1) {
-        first.make_ascii_uppercase();
-    }
-    label
+    crate::time::capitalised(&name.replace('_', " "))
 }
 
 /// A table whose first columns are text and whose others are figures. Without rows it is nothing.

@@ -180,7 +180,6 @@ fn peer(peer: &Peer, start: WallTime) -> Value {
 
 fn rank(rank: &RankProfile, used: &RankUse, start: WallTime) -> Value {
     let none = Counters::default();
-    let lived = used.time.map_or(0, |account| rank.start.since(start) + account.total);
     let of = |layer: Layer| rank.totals.get(&layer).unwrap_or(&none);
     let brief = |layer| fields(of(layer), start, |counter| ALWAYS.contains(&counter));
     let layers =
@@ -189,7 +188,7 @@ fn rank(rank: &RankProfile, used: &RankUse, start: WallTime) -> Value {
         "rank": rank.rank.0,
         "hosts": rank.hosts,
         "start_s": seconds(rank.start.since(start)),
-        "end_s": seconds(rank.end.since(start).max(lived)),
+        "end_s": seconds(used.end.since(start)),
         "waited_s": seconds(used.waited),
         "time": used.time.as_ref().map(time::json),
         "layers": layers.map(|layer| (key(layer), brief(layer).into())).collect::<Object>(),

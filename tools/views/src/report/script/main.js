@@ -5,6 +5,7 @@ function fill(id, make) {
   if (place) make(place);
 }
 
+fill("account-chart", (place) => new AccountChart(place, DATA.account));
 fill("heat-map", (place) => new HeatMap(place, DATA.heat));
 fill("tracks", (place) => DATA.tracks.forEach((track, at) => new Track(place, track, at === DATA.tracks.length - 1)));
 fill("rank-columns", (place) => new Columns(place, DATA.rank_times));

@@ -1,4 +1,4 @@
-// The time axis that the heat map and the tracks share, with its zoom and its cursor.
+// The time axis that the account, the heat map and the tracks share, with its zoom and its cursor.
 
 const TIME = {
   from: 0,
