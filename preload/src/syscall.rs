@@ -30,7 +30,7 @@ use crate::arch::numbers::{
     SYS_sync_file_range, SYS_unlink, SYS_vfork,
 };
 use crate::posix::descriptor::{closing, closing_range, controlling, fresh, fresh_pair};
-use crate::posix::metadata::inner_mapping;
+use crate::posix::mapping::{inner_mapping, unmapping};
 use crate::posix::open::{described, opening};
 use crate::posix::stat::{stating, stating_extended};
 use crate::posix::transfer::{all_aligned, began, position};
@@ -236,8 +236,10 @@ meanings! { |real|
     SYS_getdents | SYS_getdents64(fd: c_int) => on_descriptor(fd, &[(Listings, 1)], real),
     SYS_chdir(path: Text) => change_folder(path.into(), || real() as _),
     SYS_fchdir(fd: c_int) => change_folder((fd, c".".as_ptr()).into(), || real() as _),
-    SYS_mmap(_address: usize, len: usize, _access: c_int, flags: c_int, fd: c_int, at: off_t) =>
-        inner_mapping(len, flags, fd, at, || real() as _),
+    SYS_mmap(_address: usize, len: usize, access: c_int, flags: c_int, fd: c_int, at: off_t) =>
+        inner_mapping(len, (access, flags), fd, at, || real() as _),
+    SYS_munmap(address: usize, len: usize) => unmapping(address, len, real),
+    SYS_msync(address: usize) => recorder::calls::mapped::sync(address, real),
 
     SYS_execve(path: Text, arguments: usize, environment: Strings) =>
         replacing(Program::path(path), environment, |passed| {

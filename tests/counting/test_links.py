@@ -203,7 +203,7 @@ def test_data_behind_a_link_into_a_system_folder_counts(job, folder):
         "put(create('f', dir_fd=open('scratch', O_RDONLY)), 1)",
         "close(create('/usr/src/f')); symlink('/usr/src/f', 'one'); put(create('one'), 1)",
         "symlink('scratch', 'outer'); put(create('outer/f'), 1)",
-        "symlink('.', '/usr/src/self'); symlink('/usr/src/self', 'outer'); put(create('outer/f'), 1)",
+        "symlink('.', '/usr/src/me'); symlink('/usr/src/me', 'outer'); put(create('outer/f'), 1)",
     ],
 )
 def test_every_way_through_such_a_link_counts(job, code):

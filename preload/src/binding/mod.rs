@@ -40,7 +40,7 @@ const TABLES: &[(Option<Layer>, &Table)] = &[
     (None, &crate::aio::posix::ROUTES),
     (None, &crate::posix::folder::WALKS),
     (None, &crate::posix::open::NEWEST),
-    (None, &crate::posix::metadata::UCX),
+    (None, &crate::posix::mapping::UCX),
     (None, &crate::process::SPAWNS),
 ];
 

@@ -1,59 +1,15 @@
 //! Other calls that move no data. Where several share a hook, it passes on as many words as the
 //! longest takes, and looks only at the path or the descriptor.
 
-use core::ffi::{c_char, c_int, c_uint, c_void};
+use core::ffi::{c_char, c_int, c_uint};
 
-use aio::uring;
-use interpose::{Table, hook, typed_routes};
-use libc::{off_t, size_t, ssize_t};
-use logfile::Counter::{
-    Accesses, BytesMapped, Fdatasyncs, Fsyncs, Mkdirs, Mmaps, OtherMetadata, Truncates, Unlinks,
-};
-use logfile::Layer;
+use interpose::hook;
+use libc::{off_t, ssize_t};
+use logfile::Counter::{Accesses, Fdatasyncs, Fsyncs, Mkdirs, OtherMetadata, Truncates, Unlinks};
 use recorder::calls::meta::{self, on_descriptor, on_path, sync};
-use recorder::calls::{ErrorNumber, Outcome, is_in_call};
+use recorder::calls::{ErrorNumber, mapped};
 
 type Text = *const c_char;
-
-/// Counts an `mmap`.
-#[inline]
-pub fn mapping(
-    len: size_t,
-    flags: c_int,
-    fd: c_int,
-    at: off_t,
-    real: impl FnOnce() -> *mut c_void,
-) -> *mut c_void {
-    if flags & libc::MAP_ANONYMOUS != 0 {
-        return real();
-    }
-    let address = on_descriptor(fd, &[(Mmaps, 1), (BytesMapped, len as u64)], real);
-    if !address.failed() {
-        uring::mapped(fd, at as u64, address as usize);
-    }
-    address
-}
-
-/// As [`mapping`], for a call that may be another library's part in one that is being counted. UCX,
-/// Open MPI and libfabric overwrite the C library's `mmap` with their own.
-pub fn inner_mapping(
-    len: size_t,
-    flags: c_int,
-    fd: c_int,
-    at: off_t,
-    real: impl FnOnce() -> *mut c_void,
-) -> *mut c_void {
-    if is_in_call(Layer::POSIX) { real() } else { mapping(len, flags, fd, at, real) }
-}
-
-/// The route by which mappings are seen once UCX has put its own `mmap` in every object's slot.
-pub static UCX: Table = typed_routes! {
-    |call, real|
-
-    fn ucm_mmap(address: *mut c_void, len: size_t, access: c_int, flags: c_int, fd: c_int, at: off_t) -> *mut c_void {
-        inner_mapping(len, flags, fd, at, || real(address, len, access, flags, fd, at))
-    }
-};
 
 hook! {
     fn fsync | syncfs (fd: c_int) -> c_int {
@@ -66,10 +22,6 @@ hook! {
 
     fn sync_file_range(fd: c_int, at: off_t, len: off_t, flags: c_uint) -> c_int {
         sync(fd, Fdatasyncs, || real(fd, at, len, flags))
-    }
-
-    fn mmap | mmap64 (address: *mut c_void, len: size_t, access: c_int, flags: c_int, fd: c_int, at: off_t) -> *mut c_void {
-        mapping(len, flags, fd, at, || real(address, len, access, flags, fd, at))
     }
 
     fn unlink | remove | rmdir (path: Text) -> c_int {
@@ -113,7 +65,8 @@ hook! {
     }
 
     fn posix_fadvise | posix_fadvise64 (fd: c_int, at: off_t, len: off_t, advice: c_int) -> c_int {
-        on_descriptor(fd, &[(OtherMetadata, 1)], || ErrorNumber(real(fd, at, len, advice))).0
+        let real = || ErrorNumber(real(fd, at, len, advice));
+        mapped::advise(fd, advice, || on_descriptor(fd, &[(OtherMetadata, 1)], real)).0
     }
 
     fn access | eaccess | euidaccess (path: Text, mode: c_int) -> c_int {

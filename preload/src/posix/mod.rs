@@ -3,6 +3,7 @@
 pub mod descriptor;
 mod environment;
 pub mod folder;
+pub mod mapping;
 pub mod metadata;
 pub mod open;
 pub mod stat;

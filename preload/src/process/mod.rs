@@ -136,12 +136,14 @@ pub extern "C" fn before_fork() {
     with_room(|| {
         settle_streams();
         share_all();
+        calls::mapped::forking();
     });
 }
 
 extern "C" fn in_child() {
     with_room(|| {
         process::forked();
+        calls::mapped::forked();
         crate::stdio::inherit_streams();
     });
 }

@@ -220,17 +220,17 @@ impl Lookup<'_> {
             || self.is_special() && chain::lasting().any(|map| map.has_code_at(self.caller));
         is_global
             && self.version.is_none()
-            && self.name != MMAP
+            && !PATCHED.contains(&self.name)
             && chain::next_lasting(self.name).is_some_and(|(_, real)| real.is_function)
     }
 
-    /// UCX, Open MPI and libfabric overwrite the code of the `mmap` that they find, to hear of
-    /// `malloc`'s mappings too. That must be the C library's.
+    /// UCX, Open MPI and libfabric overwrite the code of the `mmap` and `munmap` that they find, to
+    /// hear of `malloc`'s mappings too. Those must be the C library's.
     fn is_for_patching(&self, caller: &Object) -> bool {
-        self.name == MMAP
+        PATCHED.contains(&self.name)
             && self.is_special()
             && caller.imports(const { Name::new(c"mprotect") })
-            && !caller.defines(MMAP)
+            && !caller.defines(self.name)
     }
 
     /// What `find` makes of the scope of `caller`.
@@ -275,7 +275,7 @@ impl Lookup<'_> {
     }
 }
 
-const MMAP: Name<'static> = Name::new(c"mmap");
+const PATCHED: [Name<'static>; 2] = [Name::new(c"mmap"), Name::new(c"munmap")];
 
 /// The function that a stub or an exported hook stands in for. `name_at` gives the name of the export
 /// that starts at an address.

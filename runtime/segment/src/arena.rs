@@ -102,14 +102,22 @@ impl Arena {
 
     /// Another process's segment, for reading, of which `count` chunks lie in the file.
     pub fn view(file: BorrowedFd<'_>, count: usize) -> Option<Arena> {
+        Arena::view_with(file, count, ProtFlags::READ)
+    }
+
+    /// The same, for an onlooker that adds to what is there. It can make no new object.
+    pub fn writable_view(file: BorrowedFd<'_>, count: usize) -> Option<Arena> {
+        Arena::view_with(file, count, memory::READ_WRITE)
+    }
+
+    fn view_with(file: BorrowedFd<'_>, count: usize, access: ProtFlags) -> Option<Arena> {
         let len = extent(count);
         if count == 0 || count > CHUNKS || len > fs::fstat(file).ok()?.st_size as u64 {
             return None;
         }
         let (len, flags) = (len as usize, MapFlags::SHARED);
         // SAFETY: the kernel chooses the address.
-        let base =
-            unsafe { mm::mmap(ptr::null_mut(), len, ProtFlags::READ, flags, file, 0) }.ok()?;
+        let base = unsafe { mm::mmap(ptr::null_mut(), len, access, flags, file, 0) }.ok()?;
         let mut arena = Arena::empty(0, None);
         arena.view = Some((base.expose_provenance(), len));
         for (index, chunk) in arena.chunks[..count].iter().enumerate() {

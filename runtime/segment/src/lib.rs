@@ -22,6 +22,8 @@ pub mod last_folder;
 pub mod layout;
 #[forbid(unsafe_code)]
 pub mod links;
+#[forbid(unsafe_code)]
+pub mod mapped;
 pub mod name_index;
 pub mod names;
 #[forbid(unsafe_code)]

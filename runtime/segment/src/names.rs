@@ -174,7 +174,7 @@ impl<'a> Names<'a> {
     }
 
     /// The node of `place`, or the nearest above it, and then its folders.
-    pub(crate) fn lineage(self, place: Place) -> impl Iterator<Item = &'a Node> {
+    pub fn lineage(self, place: Place) -> impl Iterator<Item = &'a Node> {
         let up = move |node: &&'a Node| self.arena.follow(&node.parent);
         core::iter::successors(self.arena.get(place.node()), up)
     }

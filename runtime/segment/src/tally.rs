@@ -377,7 +377,7 @@ pub fn extras<'a>(
     let cells = core::iter::successors(arena.follow(list), |extra| arena.follow(&extra.next));
     // Acquire pairs with the store of an attachment's place, which publishes it as a link does.
     let value = |extra: &Extra| extra.value.0.load(core::sync::atomic::Ordering::Acquire);
-    cells.take(Counter::ALL.len() + 3).map(move |extra| (extra.counter.get(), value(extra)))
+    cells.take(Counter::ALL.len() + 4).map(move |extra| (extra.counter.get(), value(extra)))
 }
 
 /// The object that a record keeps under `id` among its counters.

@@ -72,6 +72,11 @@ fn is_coarse() -> bool {
     seccomp::is_used() && (IS_COARSE.load(Relaxed) || seccomp::is_strict())
 }
 
+/// The time by the monotonic clock.
+pub fn monotonic() -> Nanos {
+    read(ClockId::Monotonic)
+}
+
 /// The time by `clock`.
 #[inline(never)]
 pub fn read(clock: ClockId) -> Nanos {

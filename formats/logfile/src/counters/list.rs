@@ -180,7 +180,7 @@ counters! {
     SyncTime "sync_time" Duration,
     /// Mappings made.
     Mmaps "mmaps" Sum "MMAPS",
-    /// Their length. How much of it was touched is not seen.
+    /// Their length, however often a range was mapped and whether or not it was touched.
     BytesMapped "bytes_mapped" Sum,
     /// Renames from this name.
     RenameSources "rename_sources" Sum "RENAME_SOURCES" call "rename",
@@ -457,4 +457,16 @@ counters! {
     RoundTripTime "round_trip_time" Duration,
     /// The part of the time in calls that was not the lead thread's.
     WorkersTime "workers_time" Duration,
+    /// mmap: one more than the highest offset that was mapped, as far as the file reached.
+    MappedExtent "mapped_extent" Max,
+    /// mmap: `msync` calls.
+    Msyncs "msyncs" Sum,
+    /// mmap: the faults among its reads that no event showed, and that are a share of their process's total.
+    EstimatedFaults "estimated_faults" Sum,
+    /// mmap: those that an event showed, at an address shortly after that of their thread's last.
+    ForwardFaults "forward_faults" Sum,
+    /// mmap: those that were timed. The read time takes their mean for the others of their process.
+    TimedFaults "timed_faults" Sum,
+    /// mmap: those of processes in which none was. The read time lacks them.
+    UntimedFaults "untimed_faults" Sum,
 }

@@ -145,6 +145,13 @@ layers! {
         counters: &[Connections.through(RoundTripTime), FAILURES],
         operations: &[&[Connections, Lookups, RoundTrips]],
     }
+    /// Mapped files. Its reads are the page faults that went to storage, its written bytes are those
+    /// that were dirtied, and its write time is that of `msync`.
+    MMAP = 8 "mmap" {
+        title: "mmap",
+        counters: &[&[Mmaps, SyncTime], Msyncs.through(UntimedFaults)],
+        operations: &[&[Msyncs]],
+    }
 
     /// CUDA's copies and waits, each once, by whichever interface they came.
     CUDA = 128 "cuda" {

@@ -17,6 +17,7 @@ mod fileless;
 mod foreign;
 pub mod handle;
 mod lustre;
+pub mod mapped;
 pub mod meta;
 pub mod network;
 pub mod open;

@@ -12,6 +12,7 @@ use logfile::{Counter, Gap, Job};
 use segment::arena::Slab;
 use segment::decode::{Reader, decode};
 use segment::layout::{flag, state};
+use segment::mapped::Table;
 use sys::clock::Anchor;
 use sys::dir::{Errno, shown};
 use sys::wait_for;
@@ -87,6 +88,7 @@ fn add_totals(context: &Context, process: &Process, measures: bool, mut other: [
     process.add(&slab, Gap::ConfinedProcess.counter(), sys::seccomp::take_blinded().into());
     process.add(&slab, Counter::OtherBytesRead, other[0]);
     process.add(&slab, Counter::OtherBytesWritten, other[1]);
+    Table::of(&process.arena).inspect(|mappings| mappings.finish());
     let now = Anchor::now();
     super::lead::finish(process, &slab, now.wall);
     process.arena.header().last_anchor.set(now);

@@ -11,9 +11,10 @@ use logfile::{
 use secrets::Secrets;
 use sys::clock::Scale;
 
+use super::mapped::Shares;
 use super::{BATCH, POOL_BLOCK, Walker, record};
 use crate::arena::Arena;
-use crate::layout::{LAYOUT, Node, Ref, SPECIAL, rule};
+use crate::layout::{LAYOUT, MAPPED, Node, Ref, SPECIAL, rule};
 use crate::names::name_of;
 use crate::shapes;
 use crate::tally::{self, MEMORY_ALIGNMENT};
@@ -39,10 +40,11 @@ pub(super) fn read(
     rank: Rank,
     leads: &[u32],
     secrets: &Secrets,
+    shares: Shares,
 ) -> Files {
     let (arena, reader) = (walker.arena, record::Reader::new(walker.arena, scale, leads));
     let mut decoder =
-        FileDecoder { walker, rank, reader, drafts: Vec::new(), files: Files::default() };
+        FileDecoder { walker, rank, reader, shares, drafts: Vec::new(), files: Files::default() };
     if arena.has_chunks(MANY_CHUNKS) {
         decoder.files.records = TableBuilder::frugal();
     }
@@ -96,6 +98,7 @@ struct FileDecoder<'a> {
     walker: &'a Walker<'a>,
     rank: Rank,
     reader: record::Reader<'a>,
+    shares: Shares,
     /// The records of one name, and spare ones.
     drafts: Vec<Record>,
     files: Files,
@@ -137,6 +140,12 @@ impl FileDecoder<'_> {
             let at = self.draft(&mut count, name, kind, layer);
             if let Some(source) = self.reader.read(tally, &mut self.drafts[at]) {
                 self.drafts[at].renamed_from = self.walker.path(source);
+            }
+            if layer == Layer::MMAP
+                && let Some(file) = tally::attachment::<()>(arena, tally, MAPPED)
+                && let Some(share) = self.shares.get(&file.0.get())
+            {
+                self.drafts[at].counters.merge(share);
             }
         }
         if !layout.components.is_empty() {

@@ -4,6 +4,7 @@
 mod children;
 mod death;
 mod files;
+mod mapped;
 mod record;
 mod traces;
 
@@ -85,14 +86,14 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
 
     let leads = shards.iter().filter(|shard| shard.role(arena) == Role::LEAD);
     let leads: Vec<u32> = leads.map(|shard| shard.number.get()).collect();
-    let Files { mut totals, records, selections, layouts, has_secret } =
-        files::read(&walker, scale, rank, &leads, &secrets);
     let visible = origin.visible_devices.as_deref();
     let mut devices = device::Reading { rank, visible, records: BTreeMap::new() };
     let mut times = spent::Reading::default();
     let timeline = walker.timeline(&scale, &shards, &mut devices, &mut times);
     shards.iter().for_each(|shard| times.add_unposted(arena, shard, &scale));
     let devices = devices.finish();
+    let Files { mut totals, records, selections, layouts, has_secret } =
+        files::read(&walker, scale, rank, &leads, &secrets, mapped::read(&walker, &timeline));
 
     let mut process: Counters = tally::extras(arena, &header.counters)
         .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))

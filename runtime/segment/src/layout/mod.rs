@@ -6,6 +6,7 @@
 //! field is relaxed, since only one shard writes it.
 
 mod cells;
+pub mod mappings;
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
@@ -121,6 +122,8 @@ plain! {
         pub counters: Link<Extra>,
         /// Calls that found no memory to be counted in. Any thread adds to it, atomically.
         pub lost_calls: U64,
+        /// Its mappings of counted files.
+        pub mappings: Link<mappings::Mappings>,
         /// The blocks of all threads' traces, newest first.
         pub traces: Link<TraceBlock>,
         /// Those of the job's changes of links that this process made, and that outdate nothing it
@@ -277,7 +280,7 @@ plain! {
     pub struct Extra {
         /// The next.
         pub next: Link<Extra>,
-        /// A `Counter`'s number, or `RENAMED_FROM`, `SHAPES` or `LAYOUT`.
+        /// A `Counter`'s number, or `RENAMED_FROM`, `SHAPES`, `LAYOUT` or `MAPPED`.
         pub counter: U32,
         /// Its value; durations are in ticks.
         pub value: U64,
@@ -407,6 +410,8 @@ pub const RENAMED_FROM: u32 = u32::MAX;
 pub const SHAPES: u32 = u32::MAX - 1;
 /// The [`Extra::counter`] whose value is a [`Text`] of the file's `Component`s, in postcard.
 pub const LAYOUT: u32 = u32::MAX - 2;
+/// The [`Extra::counter`] whose value is the record's [`mappings::MappedFile`].
+pub const MAPPED: u32 = u32::MAX - 3;
 
 /// Where a node's rule is from.
 #[derive(Clone, Copy, PartialEq)]

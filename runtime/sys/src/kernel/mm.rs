@@ -54,3 +54,15 @@ pub unsafe fn madvise(at: Address, len: usize, advice: Advice) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe { call!(SYS_madvise, at, len, advice as u32) }.map(drop)
 }
+
+/// Sets the lowest bit of each of `answers` if that page from `at` on is in memory.
+pub fn mincore(at: usize, answers: &mut [u8]) -> Result<()> {
+    // SAFETY: it stores a byte for each page of the length, and touches none of the pages.
+    unsafe { call!(SYS_mincore, at, answers.len() * page_size(), answers.as_mut_ptr()) }.map(drop)
+}
+
+/// The size of the kernel's pages.
+pub fn page_size() -> usize {
+    // SAFETY: it only reads the auxiliary vector, which has this entry.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}

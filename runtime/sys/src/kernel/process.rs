@@ -57,6 +57,17 @@ pub fn getcwd(buffer: Vec<u8>) -> Result<CString> {
     })
 }
 
+/// A process's major faults, the bytes that it fetched from storage, and those that it dirtied.
+pub type Usage = [u64; 3];
+
+/// That of all this process's threads, and not of its children.
+pub fn usage() -> Option<Usage> {
+    // SAFETY: see the module.
+    let usage: libc::rusage =
+        unsafe { filled(|it| call!(SYS_getrusage, libc::RUSAGE_SELF, it)) }.ok()?;
+    Some([usage.ru_majflt, usage.ru_inblock * 512, usage.ru_oublock * 512].map(|it| it as u64))
+}
+
 /// A limit that cannot be asked for is zero.
 pub fn getrlimit(resource: Resource) -> Rlimit {
     // SAFETY: see the module.
