@@ -58,7 +58,7 @@ def test_mappings_of_files_count_their_length(job):
     code = "import mmap\na = create('a'); mmap.mmap(a, 1000); mmap.mmap(a, 10); mmap.mmap(-1, 77)"
     script(job, code)
     assert Figures(job).of("mmaps", "bytes_mapped") == {"a": (2, 1010)}
-    assert "Page faults are not seen" in " ".join(job.iolens("summary").stdout.split())
+    assert job.summary()["layers"]["mmap"]["bytes_mapped"] == 1000
 
 
 def test_failed_look_ups_count_by_name_with_their_time(job):

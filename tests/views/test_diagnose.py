@@ -74,11 +74,10 @@ def test_a_healthy_job_gets_no_warning(job, script):
     assert warnings(job.findings()) == []
 
 
-def test_a_mapped_file_is_a_note_of_unknown_cost(job):
+def test_a_mapped_file_that_took_no_fault_is_no_finding(job):
     (job.data / "a").write_bytes(bytes(2 * MIB))
     job.calls("open a", f"mmap {2 * MIB}")
-    finding = job.findings()["unseen-io"]
-    assert (finding["severity"], finding["files"]) == ("note", [str(job.data / "a")])
+    assert not {"unseen-io", "page-faults"} & set(job.findings())
 
 
 @pytest.fixture

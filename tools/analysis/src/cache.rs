@@ -16,7 +16,7 @@ const LEAST: u64 = 1 << 20;
 pub struct Cache {
     /// The bytes that the job read there.
     pub read: u64,
-    /// What storage gave for that. With read-ahead, programs and, on a server, other jobs' reads,
+    /// What storage gave, less what page faults fetched. With read-ahead, programs and, on a server, other jobs' reads,
     /// it can only be too much.
     pub fetched: u64,
 }
@@ -32,6 +32,8 @@ impl Cache {
         let all = analysis.lowest_totals()[Counter::BytesRead];
         let has_totals = has_kernel_totals(&analysis.processes, all, 0);
         let node = analysis.node.as_ref().filter(|node| saw_the_reading(profile, analysis, node));
+        let faulted =
+            analysis.layers.get(&Layer::MMAP).map_or(0, |of| of.totals[Counter::BytesRead]);
         let (mut cache, mut from_disks) = (Cache::default(), 0);
         for (mount, of) in analysis.mounts.iter().filter(|(_, of)| of.kernel.bytes_read > 0) {
             let served = node.and_then(|node| {
@@ -40,9 +42,9 @@ impl Cache {
                 meter.filter(|&&(_, hosts)| hosts == node.hosts)
             });
             if let Some(&(bytes, _)) = served {
-                cache.fetched = cache.fetched.saturating_add(bytes);
+                cache.fetched = cache.fetched.saturating_add(bytes.saturating_sub(of.faulted));
             } else if has_totals && ACCOUNTING.contains(&&*mount.fs_type) {
-                from_disks = analysis.processes[Counter::StorageBytesRead];
+                from_disks = analysis.processes[Counter::StorageBytesRead].saturating_sub(faulted);
             } else if !(has_totals && IN_MEMORY.contains(&&*mount.fs_type)) {
                 continue;
             }

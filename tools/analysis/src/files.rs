@@ -31,7 +31,7 @@ impl Cost {
     /// for their time, and the one with the most bytes for their bytes. Different bases add up.
     pub fn of<'a>(layers: impl IntoIterator<Item = (Layer, &'a Counters)>) -> Cost {
         let mut bases = [None::<[Cost; 2]>; Layer::WITH_RECORDS.len()];
-        for (layer, counters) in layers.into_iter().filter(|(layer, _)| layer.is_of_files()) {
+        for (layer, counters) in layers.into_iter().filter(|(layer, _)| layer.is_of_file_calls()) {
             let cost = Cost::of_layer(counters);
             let [slowest, fullest] = bases[layer.base().place()].get_or_insert_default();
             *slowest = if cost.time() > slowest.time() { cost } else { *slowest };
@@ -102,8 +102,10 @@ pub struct File {
     pub name: Vec<u8>,
     /// What the name stands for.
     pub kind: Kind,
-    /// One record for each layer that saw it, with its ranks added up.
+    /// One record for each layer that saw calls on it, with its ranks added up.
     pub layers: Vec<Record>,
+    /// The same for its mappings, which the rules on calls must not see.
+    pub mapped: Option<Record>,
     /// Each rank's time in each layer, where the log keeps the ranks apart.
     pub times: Vec<(Layer, Rank, Nanos)>,
     /// Its layout, if it is on Lustre.
@@ -113,7 +115,7 @@ pub struct File {
 impl File {
     /// What one layer saw of it.
     pub fn layer(&self, layer: Layer) -> Option<&Record> {
-        self.layers.iter().find(|record| record.layer == layer)
+        self.layers.iter().chain(&self.mapped).find(|record| record.layer == layer)
     }
 
     /// The layer in which it took the most time; of equals, the lowest.
@@ -147,6 +149,16 @@ impl File {
     /// One more than the highest offset that was read or written.
     pub fn extent(&self) -> u64 {
         self.most(Counter::ReadExtent).max(self.most(Counter::WriteExtent))
+    }
+
+    /// The bytes of it that were mapped, each about once.
+    pub fn mapped_bytes(&self) -> u64 {
+        let extent = self.mapped.as_ref().map_or(0, |of| of.counters[Counter::MappedExtent]);
+        match self.most(Counter::BytesMapped) {
+            lengths if self.kind.is_pooled() => lengths,
+            0 => extent,
+            lengths => lengths.min(extent),
+        }
     }
 
     /// The highest value of a counter in any layer.
@@ -186,10 +198,19 @@ pub(crate) fn files_and_peers(profile: &Profile) -> impl Iterator<Item = File> {
         while layouts.next_if(|layout| compare_paths(&layout.name, &name).is_lt()).is_some() {}
         let layout = layouts.next_if(|layout| layout.name == name && !kind.is_pooled());
         let layers = Vec::with_capacity(1);
-        let mut file = File { name, kind, layers, times: Vec::new(), layout };
+        let mut file = File { name, kind, layers, mapped: None, times: Vec::new(), layout };
         file.add(first);
         while let Some(record) = records.next_if(|next| next.same_file(&file.layers[0])) {
             file.add(record);
+        }
+        if let Some(at) = file.layers.iter().position(|record| record.layer == Layer::MMAP) {
+            let mapped = file.layers.remove(at);
+            // The calls that mapped it may have been pooled.
+            if file.layers.is_empty() {
+                let counters = Counters::default();
+                file.layers.push(Record { layer: Layer::POSIX, counters, ..mapped.clone() });
+            }
+            file.mapped = Some(mapped);
         }
         Some(file)
     })

@@ -51,11 +51,15 @@ impl LayerUse {
     }
 
     /// Bytes a second. Streams have none, since calls served from their buffers are not timed.
-    /// Nor has cuFile, if the time of some of its transfers was not seen.
+    /// Nor has cuFile, if the time of some of its transfers was not seen, nor have mapped files, whose
+    /// read-ahead and write-back take nobody's time.
     pub fn throughput(&self, layer: Layer) -> Option<f64> {
         let untimed =
             self.totals[Counter::StreamTransfers] + self.totals[Counter::UnconfirmedTransfers];
-        (layer != Layer::STDIO && untimed == 0 && self.elapsed > 0 && self.totals.bytes() > 0)
+        (![Layer::STDIO, Layer::MMAP].contains(&layer)
+            && untimed == 0
+            && self.elapsed > 0
+            && self.totals.bytes() > 0)
             .then(|| self.totals.bytes() as f64 / text::seconds(self.elapsed))
     }
 

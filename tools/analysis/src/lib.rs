@@ -12,6 +12,7 @@ mod gpu;
 mod idle;
 pub mod job_stats;
 mod layers;
+mod mapped;
 mod metadata;
 mod mounts;
 mod network;
@@ -34,6 +35,7 @@ pub use folders::{Folder, Folders};
 pub use gpu::{GpuOfRank, GpuUse};
 pub use idle::{Idle, regroup};
 pub use layers::{LayerUse, always_listed, is_approximate};
+pub use mapped::{Certainty, Mapped, MappedFile};
 pub use metadata::{metadata_calls, name_calls};
 pub use mounts::{MountUse, Mounts};
 pub use network::{Peer, bytes_per_round_trip, latency};
@@ -75,6 +77,8 @@ pub struct Analysis {
     pub folders: Vec<Folder>,
     /// The same for peers on the network.
     pub peers: Vec<Peer>,
+    /// The files that it mapped.
+    pub mapped: Mapped,
     /// The load on each Lustre target that holds a file of the job, in the targets' order.
     pub targets: Vec<TargetLoad>,
     /// Copies to, from and within devices.
@@ -120,6 +124,7 @@ impl Analysis {
 
         let (mut costliest, mut arrays) = (Top::new(COSTLIEST), Top::new(COSTLIEST));
         let mut folders = Folders::new(COSTLIEST);
+        let mut mapped = mapped::Tally::new(COSTLIEST);
         let mut targets = targets::Targets::new(profile);
         let (mounts, mut by_mount) = (Mounts::of(&profile.job), BTreeMap::<_, MountUse>::new());
         let mut peers = Top::new(COSTLIEST);
@@ -137,6 +142,7 @@ impl Analysis {
                 _ => {
                     folders.add(&file, cost);
                     targets.add(&file);
+                    mapped.add(&file);
                     if let Some(mount) = mounts.holding(&file.name) {
                         by_mount.entry(mount).or_default().add(mount, &file);
                     }
@@ -148,6 +154,7 @@ impl Analysis {
         (analysis.folders, analysis.targets) = (folders.finish(), targets.finish());
         analysis.peers = peers.finish();
         analysis.mounts = by_mount.into_iter().map(|(mount, of)| (mount.clone(), of)).collect();
+        analysis.mapped = mapped.finish();
         analysis.cache = Cache::of(profile, &analysis);
         analysis
     }
@@ -157,9 +164,9 @@ impl Analysis {
         self.layers.iter().map(|(&layer, of)| (layer, of)).filter(|(_, of)| of.spread.is_some())
     }
 
-    /// Those of them that are of files.
+    /// Those of them that are of file calls.
     pub fn used_file_layers(&self) -> impl Iterator<Item = (Layer, &LayerUse)> {
-        self.used_layers().filter(|(layer, _)| *layer != Layer::NETWORK)
+        self.used_layers().filter(|(layer, _)| layer.is_of_file_calls())
     }
 
     /// All ranks' time and bytes, with what passed through several layers counted once.
@@ -209,7 +216,7 @@ impl Analysis {
     }
 
     fn add_file(&mut self, file: &File) {
-        for record in &file.layers {
+        for record in file.layers.iter().chain(&file.mapped) {
             if file.kind == Kind::EXCLUDED {
                 self.excluded.entry(record.layer).or_default().merge(&record.counters);
                 continue;

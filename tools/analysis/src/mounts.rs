@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use logfile::{Job, Layer, Mount};
+use logfile::{Counter, Job, Layer, Mount};
 
 use super::{Cost, File};
 
@@ -13,6 +13,8 @@ pub struct MountUse {
     pub kernel: Cost,
     /// By the layer that bypasses it, if there is one.
     pub bypassing: Cost,
+    /// About the bytes that page faults fetched from it.
+    pub faulted: u64,
 }
 
 impl MountUse {
@@ -21,6 +23,8 @@ impl MountUse {
         let bypassing = Layer::bypassing(&mount.fs_type).and_then(|(layer, _)| counters(layer));
         self.kernel = self.kernel + Cost::of(Layer::reaching_kernel().filter_map(counters));
         self.bypassing = self.bypassing + Cost::of(bypassing);
+        let faulted = counters(Layer::MMAP).map_or(0, |(_, of)| of[Counter::BytesRead]);
+        self.faulted = self.faulted.saturating_add(faulted);
     }
 }
 

@@ -119,7 +119,7 @@ impl Interval {
 fn time_series(rank: &RankProfile) -> impl Iterator<Item = (Layer, Metric, &Series)> {
     let metrics = [Metric::BUSY, Metric::WRITERS_BUSY, Metric::WORKER_TIME];
     (rank.timeline.0.iter().map(|(&(layer, metric), series)| (layer, metric, series)))
-        .filter(|(layer, ..)| layer.is_of_files() || *layer == Layer::PROCESS)
+        .filter(|(layer, ..)| layer.is_of_file_calls() || *layer == Layer::PROCESS)
         .filter(move |(_, metric, _)| metrics.contains(metric))
 }
 

@@ -343,7 +343,13 @@ fn newest_with_data(folder: &Path) -> Result<Log> {
     let (paths, name) = (ours_first(folder)?, shown(folder));
     ensure!(!paths.is_empty(), "there are no logs in {name}; name a log, or set IOLENS_LOG_DIR");
     let moved_data = |log: &Log| {
-        let moved = [Counter::BytesRead, Counter::BytesWritten, Counter::BytesCloned];
+        // What a job read from a warm mapping is not seen.
+        let moved = [
+            Counter::BytesRead,
+            Counter::BytesWritten,
+            Counter::BytesCloned,
+            Counter::MappedExtent,
+        ];
         // An older log must not stand in for one that could not see its job's data.
         let may_have =
             |of: &Counters| of[Counter::UnseenPrograms] > 0 || Gap::among(of).count() > 0;

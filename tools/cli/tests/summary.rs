@@ -167,7 +167,7 @@ fn unseen_and_approximate_io_is_noted_in_a_complete_log() {
     let counters = [(Counter::KernelBytesRead, 8 << 20), (Counter::UnseenRings, 2)];
     set_process_counters(&mut profile, &counters);
     let notes = notes(&profile);
-    for part in ["8.00 MiB read that", "2 io_uring rings", "memory (2.00 KiB)", "in 1 record"] {
+    for part in ["8.00 MiB read that", "2 io_uring rings", "its 1 mapping", "in 1 record"] {
         assert!(notes.contains(part) && !notes.contains("incomplete"), "{part}: {notes}");
     }
 }

@@ -150,7 +150,6 @@ layers! {
     MMAP = 8 "mmap" {
         title: "mmap",
         counters: &[&[Mmaps, SyncTime], Msyncs.through(UntimedFaults)],
-        operations: &[&[Msyncs]],
     }
 
     /// CUDA's copies and waits, each once, by whichever interface they came.

@@ -69,6 +69,12 @@ impl Layer {
         self.0 < FIRST_OF_DEVICES && self.0 != Layer::NETWORK.0
     }
 
+    /// Whether its figures are those of file calls. A page fault is in no call, so the time of mapped
+    /// files is never added to theirs.
+    pub const fn is_of_file_calls(self) -> bool {
+        self.is_of_files() && self.0 != Layer::MMAP.0
+    }
+
     /// Whether its calls are on accelerators.
     pub const fn is_of_devices(self) -> bool {
         self.0 >= FIRST_OF_DEVICES && self.0 != Layer::PROCESS.0

@@ -125,7 +125,10 @@ fn share(files: &[Evidence], totals: Totals) -> Vec<Counters> {
             (scaled(unseen, seen, of_all), scaled(fetched, seen, of_all).max(least));
     }
     // What the files cannot have fetched went to libraries, and so did its faults.
-    let most = all(Evidence::most);
+    let visible = all(|file| file.fetched.saturating_add(file.doubt)).max(least);
+    // Fetching a file again and again leaves more than a small excess.
+    let is_visible = fetched / 2 < visible && files.iter().all(Evidence::is_seen);
+    let most = if is_visible { visible } else { all(Evidence::most) };
     if most < fetched.div_ceil(2) || most == 0 {
         unseen = scaled(unseen, most, fetched);
     }

@@ -8,6 +8,7 @@ use super::cells::{Link, Plain, U32, U64};
 pub const BUCKETS: usize = 64;
 
 /// A process's mappings of counted files.
+#[derive(zerocopy::FromBytes)]
 #[repr(C)]
 pub struct Mappings {
     /// The mappings, live and recent.
@@ -33,6 +34,7 @@ pub struct Mappings {
 }
 
 /// One call's range of addresses.
+#[derive(zerocopy::FromBytes)]
 #[repr(C)]
 pub struct Mapping {
     /// The next of its bucket.
@@ -59,6 +61,7 @@ pub struct Mapping {
 pub const LIVE: u64 = u64::MAX;
 
 /// What is known of the mappings that one shard made of one name.
+#[derive(zerocopy::FromBytes)]
 #[repr(C)]
 pub struct MappedFile {
     /// The file before.

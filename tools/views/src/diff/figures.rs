@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use analysis::{Analysis, Idle};
+use analysis::{Analysis, Certainty, Idle};
 use logfile::{Counter, Counters, Direction, Figure, Figures, Layer, Profile};
 use text::{key, title};
 
@@ -19,7 +19,7 @@ pub struct Pair {
 }
 
 /// The counters that tell of a program's habits, with their names on the screen.
-const COUNTERS: [(Counter, &str, Unit); 16] = [
+const COUNTERS: [(Counter, &str, Unit); 17] = [
     (Counter::BytesRead, "bytes read", Unit::Bytes),
     (Counter::Reads, "reads", Unit::Count),
     (Counter::CollectiveReads, "collective reads", Unit::Count),
@@ -30,6 +30,7 @@ const COUNTERS: [(Counter, &str, Unit); 16] = [
     (Counter::WriteTime, "write time", Unit::Time),
     (Counter::Fsyncs, "fsyncs", Unit::Count),
     (Counter::Fdatasyncs, "fdatasyncs", Unit::Count),
+    (Counter::Msyncs, "msyncs", Unit::Count),
     (Counter::Opens, "opens", Unit::Count),
     (Counter::Stats, "stats", Unit::Count),
     (Counter::Seeks, "seeks", Unit::Count),
@@ -99,9 +100,15 @@ impl List<'_> {
         };
         push("files", "files", Unit::Count, uses.map(|of| of.map_or(0, |of| of.files)));
         for (counter, label, unit) in COUNTERS {
-            push(counter.name(), label, unit, totals.map(|of| of[counter]));
+            let [a, b] = totals.map(|of| Certainty::of(layer, of, counter));
+            let label = match a.max(b) {
+                Certainty::Exact => label.into(),
+                Certainty::Estimate => format!("{label} (estimate)"),
+                Certainty::Unknown => continue,
+            };
+            push(counter.name(), &label, unit, totals.map(|of| of[counter]));
         }
-        for way in Direction::BOTH {
+        for way in Direction::BOTH.into_iter().filter(|_| layer != Layer::MMAP) {
             let (bytes, calls, word) = way.pick(
                 (Counter::BytesRead, Counter::Reads, "read"),
                 (Counter::BytesWritten, Counter::Writes, "write"),

@@ -3,6 +3,7 @@
 
 use std::io;
 
+use analysis::Certainty;
 use logfile::{Counter, Counters, Job, Layer, Nanos, Rank, WallTime};
 use text::seconds;
 
@@ -137,7 +138,8 @@ impl<R: 'static> Columns<R> {
                 };
                 columns.column(&in_seconds, moment)
             } else if rule.is_duration() {
-                columns.column(&in_seconds, move |row| Seconds(value(row)))
+                let is_known = move |row: &R| !Certainty::is_unknown(of(row), counter);
+                columns.column(&in_seconds, move |row| is_known(row).then(|| Seconds(value(row))))
             } else {
                 columns.column(counter.name(), value)
             }

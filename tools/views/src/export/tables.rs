@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use analysis::findings::Finding;
 use analysis::time::Account;
-use analysis::{Cost, Target, TargetLoad};
+use analysis::{Certainty, Cost, Target, TargetLoad};
 use logfile::{
     Channel, Component, Counter, Counters, DeviceRecord, Direction, Event, Figure, Gauge,
     GpuSamples, Job, Layer, Metric, NANOS_PER_SECOND, Nanos, Owner, Rank, RankProfile, Record,
@@ -98,6 +98,7 @@ fn layers() -> Table {
         .column("files", |(_, files, ..)| *files)
         .column("bytes_per_second", |(.., throughput, _)| *throughput)
         .counters(|(.., totals)| totals)
+        .column("estimated", |(layer, .., totals)| joined(Certainty::estimates(*layer, totals)))
         .listing(|log| {
             let used = log.analysis.used_layers();
             Box::new(
@@ -116,6 +117,7 @@ fn ranks() -> Table {
         .counters(|(.., totals)| totals)
         // Only one row of a rank has it, so that a sum over the table counts each second once.
         .account(|(_, account, layer, _)| account.as_ref().filter(|_| *layer == Layer::PROCESS))
+        .column("estimated", |(.., layer, totals)| joined(Certainty::estimates(*layer, totals)))
         .rows(|log, emit| {
             log.profile.ranks.iter().zip(&log.analysis.ranks).try_for_each(|(mut rank, used)| {
                 rank.end = used.end;
@@ -159,6 +161,7 @@ fn files() -> Table {
         .column("time_variance", |of| Some(merged(of)?.time_variance()))
         .column("bytes_variance", |of| Some(merged(of)?.bytes_variance()))
         .counters(|record| &record.counters)
+        .column("estimated", |of| joined(Certainty::estimates(of.layer, &of.counters)))
         .listing(|log| Box::new(log.profile.records.iter()))
 }
 

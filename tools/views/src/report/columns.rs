@@ -37,7 +37,7 @@ impl Spent {
 
 /// None for a job of one rank, or one that spent no time on I/O.
 pub fn ranks(profile: &Profile, analysis: &Analysis) -> Option<Figure> {
-    let mut layers: BTreeMap<Layer, Vec<Spent>> = (analysis.used_layers())
+    let mut layers: BTreeMap<Layer, Vec<Spent>> = (analysis.used_file_layers())
         .filter(|(layer, of)| layer.is_known() && of.totals.io_time() > 0)
         .map(|(layer, _)| (layer, Vec::new()))
         .collect();

@@ -69,7 +69,7 @@ pub fn totals(analysis: &Analysis) -> Table {
 /// The mean rank's time in each layer, on the scale of the run time.
 pub fn cost(analysis: &Analysis) -> Bars {
     let ranks = analysis.ranks.len().max(1) as u64;
-    let rows = analysis.used_layers().map(|(layer, of)| {
+    let rows = analysis.used_file_layers().map(|(layer, of)| {
         let share = percent((of.totals.io_time() / ranks) as f64, analysis.run_time as f64);
         let times = [Counter::ReadTime, Counter::WriteTime, Counter::MetaTime];
         (format!("{}, {share}", title(layer)), times.map(|counter| of.totals[counter] / ranks))
@@ -88,7 +88,7 @@ pub fn panels(analysis: &Analysis, census: &Census) -> Vec<Panels> {
         files_title: label(layer.declaration().arrays.as_ref().map_or("files", |of| of.plural)),
         files: census.uses(layer),
     };
-    analysis.used_layers().filter(|(layer, _)| layer.is_known()).map(of_layer).collect()
+    analysis.used_file_layers().filter(|(layer, _)| layer.is_known()).map(of_layer).collect()
 }
 
 fn sizes(totals: &Counters) -> Bars {

@@ -45,6 +45,7 @@ struct Page {
     layers: Vec<Panels>,
     devices: Vec<(Table, Vec<String>)>,
     peers: Option<Table>,
+    mapped: Option<(Table, Vec<String>)>,
     targets: Option<Figure>,
     servers: Vec<(Table, Vec<String>)>,
     node: Vec<(&'static str, String)>,
@@ -110,6 +111,7 @@ pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String>
             .map(table_and_remarks)
             .collect(),
         peers: summary::network_block(&analysis, COSTLIEST - 1).map(|of| table_and_remarks(of).0),
+        mapped: summary::mapped_block(&analysis, COSTLIEST - 1).map(table_and_remarks),
         targets,
         servers: blocks.map(table_and_remarks).collect(),
         node: summary::node_lines(&analysis),

@@ -92,7 +92,9 @@ pub fn all(profile: &Profile, analysis: &Analysis) -> Vec<Value> {
 /// A layer with under a hundredth of the fullest one's bytes, such as a job's log file in STDIO,
 /// would only take room. The heat map has it.
 fn throughput(profile: &Profile, analysis: &Analysis) -> Vec<Track> {
-    let most = analysis.used_layers().map(|(_, of)| of.totals.bytes()).max().unwrap_or(0);
+    // The bytes of page faults have no series.
+    let layers = || analysis.used_layers().filter(|(layer, _)| *layer != Layer::MMAP);
+    let most = layers().map(|(_, of)| of.totals.bytes()).max().unwrap_or(0);
     let track = |(layer, _)| Track {
         title: format!("{} throughput", title(layer)),
         unit: BYTES_PER_SECOND,
@@ -101,7 +103,7 @@ fn throughput(profile: &Profile, analysis: &Analysis) -> Vec<Track> {
             Line::rate("Written", WRITE, profile.timeline.get(layer, Metric::BYTES_WRITTEN)),
         ],
     };
-    analysis.used_layers().filter(|(_, of)| of.totals.bytes() >= most / 100).map(track).collect()
+    layers().filter(|(_, of)| of.totals.bytes() >= most / 100).map(track).collect()
 }
 
 /// It shows the stalls and the storms of metadata, in which no bytes move.

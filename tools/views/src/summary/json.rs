@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use analysis::findings::{Finding, findings, with_servers};
-use analysis::{Analysis, LayerUse, Peer, RankUse, always_listed, is_approximate};
+use analysis::{Analysis, Certainty, LayerUse, Peer, RankUse, always_listed, is_approximate};
 use base::logs::Log;
 use logfile::{
     Counter, Counters, Job, Layer, Owner, Profile, RankCost, RankProfile, Record, Spread, WallTime,
@@ -63,6 +63,9 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
     if let Some(network) = layers.get_mut(Layer::NETWORK.name()) {
         network["peer_count"] = analysis.layers[&Layer::NETWORK].peers.into();
         network["peers"] = analysis.peers.iter().map(|of| peer(of, start)).collect();
+    }
+    if let Some(mapped) = layers.get_mut(Layer::MMAP.name()) {
+        mapped["bytes_mapped"] = analysis.mapped.bytes.into();
     }
     let none = Counters::default();
     let excluded: Object = (always_listed().chain(analysis.excluded.keys().copied()))
@@ -159,6 +162,7 @@ fn layer(layer: Layer, of: &LayerUse, start: WallTime) -> Object {
     let arrays = layer.declaration().arrays.as_ref();
     object.extend(arrays.map(|arrays| (arrays.plural.into(), of.arrays.into())));
     object.extend(totals(layer, &of.totals, start));
+    object.extend(estimated(layer, &of.totals));
     object.insert("bytes_per_second".into(), of.throughput(layer).into());
     object.insert("sizes".into(), json!(of.common_sizes().ranked()));
     object.insert("approximate".into(), of.sizes_are_approximate().into());
@@ -181,7 +185,11 @@ fn peer(peer: &Peer, start: WallTime) -> Value {
 fn rank(rank: &RankProfile, used: &RankUse, start: WallTime) -> Value {
     let none = Counters::default();
     let of = |layer: Layer| rank.totals.get(&layer).unwrap_or(&none);
-    let brief = |layer| fields(of(layer), start, |counter| ALWAYS.contains(&counter));
+    let brief = |layer| {
+        let mut brief = fields(of(layer), start, |counter| ALWAYS.contains(&counter));
+        brief.extend(estimated(layer, of(layer)));
+        brief
+    };
     let layers =
         always_listed().chain(rank.totals.keys().copied()).filter(|&layer| layer != Layer::PROCESS);
     json!({
@@ -217,6 +225,7 @@ fn record(record: &Record, start: WallTime) -> Value {
     .into_iter()
     .map(|(key, value)| (key.into(), value))
     .collect();
+    object.extend(estimated(record.layer, &record.counters));
     if let Owner::Many(spread @ Spread { ranks: 1.., .. }) = &record.owner {
         object.insert("fastest".into(), cost(spread.fastest));
         object.insert("slowest".into(), cost(spread.slowest));
@@ -224,6 +233,12 @@ fn record(record: &Record, start: WallTime) -> Value {
         object.insert("bytes_variance".into(), spread.bytes_variance().into());
     }
     object.into()
+}
+
+/// The field that names the estimates among the counters, in the one layer that has any.
+fn estimated(layer: Layer, counters: &Counters) -> Option<(String, Value)> {
+    (layer == Layer::MMAP)
+        .then(|| ("estimated".into(), Certainty::estimates(layer, counters).collect()))
 }
 
 /// The counters that every layer has.
@@ -251,10 +266,13 @@ fn fields(counters: &Counters, start: WallTime, even_zero: impl Fn(Counter) -> b
             let since = (value != 0).then(|| seconds(WallTime(value).since(start)));
             (format!("{name}_s"), since.into())
         } else if rule.is_duration() {
-            (format!("{name}_s"), seconds(value).into())
+            let known = (!Certainty::is_unknown(counters, counter)).then(|| seconds(value));
+            (format!("{name}_s"), known.into())
         } else {
             (name.into(), value.into())
         }
     };
-    Counter::ALL.iter().copied().filter(|&c| counters[c] != 0 || even_zero(c)).map(field).collect()
+    let is_shown =
+        |&c: &Counter| counters[c] != 0 || even_zero(c) || Certainty::is_unknown(counters, c);
+    Counter::ALL.iter().copied().filter(is_shown).map(field).collect()
 }

@@ -3,6 +3,7 @@
 mod figures;
 mod gpu;
 mod json;
+mod mapped;
 mod network;
 mod node;
 mod notes;
@@ -20,6 +21,7 @@ use base::logs::LogArg;
 use logfile::Profile;
 
 use crate::job_stats::JobStatsArg;
+pub use mapped::block as mapped_block;
 pub use network::block as network_block;
 pub use node::lines as node_lines;
 pub use notes::notes;

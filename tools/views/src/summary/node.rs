@@ -30,7 +30,7 @@ fn cache(cache: Cache) -> String {
             format!("storage gave {fetched} for the {read} read, so the page cache saved nothing")
         }
         _ => format!(
-            "storage gave {fetched} for the {read} read: the rest was read ahead, mapped or others'"
+            "storage gave {fetched} for the {read} read: the rest was read ahead, or others'"
         ),
     }
 }

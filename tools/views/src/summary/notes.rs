@@ -2,7 +2,7 @@
 
 use analysis::Analysis;
 use darshan::Origin;
-use logfile::{CommonValues, Counter, KilledProcess, Losses, Profile, UnfinishedCall};
+use logfile::{CommonValues, Counter, KilledProcess, Layer, Losses, Profile, UnfinishedCall};
 use text::{bytes, counted, duration, some_of, some_of_many, title};
 
 use super::transfers;
@@ -113,12 +113,12 @@ fn unseen(analysis: &Analysis) -> Vec<String> {
         let rings = counted(rings, "io_uring ring");
         notes.push(format!("Unseen I/O: what went through {rings} is wholly or partly missing."));
     }
-    let mapped = analysis.layers.values().map(|layer| layer.totals[Counter::BytesMapped]);
-    if let mapped @ 1.. = mapped.fold(0, u64::saturating_add) {
+    let mappings = analysis.lowest_totals()[Counter::Mmaps];
+    if mappings > 0 && !analysis.layers.contains_key(&Layer::MMAP) {
         notes.push(format!(
-            "Files were mapped into memory ({}). Page faults are not seen, so that I/O is not in \
-             the bytes above.",
-            bytes(mapped)
+            "This log has no page faults for its {} of files, so I/O through them is not in the \
+             bytes above.",
+            counted(mappings, "mapping")
         ));
     }
     notes

@@ -10,7 +10,7 @@ use logfile::{Counter, Counters, Direction, Kind, Layer, Owner, Profile, Record}
 use text::Align::{self, Left, Right};
 use text::{Columns, LINE_WIDTH, bytes, count, counted, duration, local_time, percent, title};
 
-use super::{Block, gpu, network, notes, overview, servers, transfers};
+use super::{Block, gpu, mapped, network, notes, overview, servers, transfers};
 use crate::diagnose;
 use crate::job_stats::JobStats;
 
@@ -20,6 +20,7 @@ const SIZES_WIDTH: usize = 48;
 const GPUS_SHOWN: usize = 4;
 const PEERS_SHOWN: usize = 3;
 const FILES_SHOWN: usize = 5;
+const MAPPED_SHOWN: usize = 3;
 /// Of folders, and of arrays.
 const OTHERS_SHOWN: usize = 2;
 /// The screen's classes of size, each with the end of its buckets in the histogram.
@@ -38,6 +39,7 @@ pub fn render(profile: &Profile, origin: Option<&Origin>, job_stats: Option<&Job
         sizes(analysis),
         costliest(analysis),
         network::block(analysis, PEERS_SHOWN).map(Block::render),
+        mapped::block(analysis, MAPPED_SHOWN).map(Block::render),
         transfers::block(&analysis.transfers).map(Block::render),
         analysis.gpu.as_ref().map(|of| gpu::block(of, GPUS_SHOWN).render()),
         job_stats.map(|of| servers::render(&of.compare(profile, analysis))),
@@ -79,11 +81,12 @@ fn job(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Strin
 }
 
 /// The cells under [`FIGURES`].
-fn figures(counters: &Counters) -> Vec<String> {
-    let calls = [Counter::Reads, Counter::Writes].map(|c| count(counters[c]));
-    let moved = [Counter::BytesRead, Counter::BytesWritten].map(|c| bytes(counters[c]));
+fn figures(layer: Layer, counters: &Counters) -> Vec<String> {
+    let cell = |counter, show| mapped::cell(layer, counters, counter, show);
+    let calls = [Counter::Reads, Counter::Writes].map(|c| cell(c, count));
+    let moved = [Counter::BytesRead, Counter::BytesWritten].map(|c| cell(c, bytes));
     let times = [Counter::ReadTime, Counter::WriteTime, Counter::MetaTime];
-    calls.into_iter().chain(moved).chain(times.map(|c| duration(counters[c]))).collect()
+    calls.into_iter().chain(moved).chain(times.map(|c| cell(c, duration))).collect()
 }
 
 fn around_figures<'a>(
@@ -104,7 +107,7 @@ fn layers(analysis: &Analysis) -> String {
     let columns = around_figures(&[("Layer", Left), ("Files", Right)], ("Throughput", Right));
     let rows = analysis.used_file_layers().map(|(layer, of)| {
         let rate = of.throughput(layer).map_or("-".into(), |rate| bytes(rate as u64) + "/s");
-        [vec![title(layer), count(of.files)], figures(&of.totals), vec![rate]].concat()
+        [vec![title(layer), count(of.files)], figures(layer, &of.totals), vec![rate]].concat()
     });
     text::table(&columns, rows) + &excluded(analysis)
 }
@@ -203,7 +206,7 @@ pub fn write_records(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
             Owner::Many(_) => "some".into(),
         };
         let mut row = vec![title(record.layer), rank, count(record.counters[Counter::Opens])];
-        row.extend(figures(&record.counters));
+        row.extend(figures(record.layer, &record.counters));
         row.push(label(&record));
         row
     };

@@ -175,8 +175,10 @@ fn unfinished(job: &Job) -> Option<Draft> {
 
 pub const UNSEEN_IO: Rule = Rule { code: "unseen-io", claim: mapped, conclude: unseen_io };
 
-fn mapped(_: &Job, file: &File) -> Option<Claim> {
-    let record = file.layer(Layer::POSIX)?;
+/// A log of an earlier release has mappings, but not their faults.
+fn mapped(job: &Job, file: &File) -> Option<Claim> {
+    let record =
+        file.layer(Layer::POSIX).filter(|_| !job.analysis.layers.contains_key(&Layer::MMAP))?;
     let length = record.counters[Counter::BytesMapped];
     // What lies in /dev/shm is memory, as are MPI's own segments.
     (length >= 1 << 20 && !file.name.starts_with(b"/dev/shm/"))
@@ -210,9 +212,9 @@ fn unseen_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     } else if is_mapped {
         (
             format!(
-                "{} of files were mapped into memory, where reads and writes are page faults that \
-                 no hook sees.",
-                bytes(stake.bytes)
+                "The job mapped {} into memory, and this log has none of the page faults by which it \
+                 read and wrote there.",
+                how_many(stake)
             ),
             "On a network file system, page faults are small reads. Compare with a run that reads \
              the files, or ask for them ahead with madvise(MADV_WILLNEED).",
@@ -236,6 +238,8 @@ fn unseen_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
                 bytes(seen.bytes()),
                 counted(seen.calls, "call")
             )])
-            .files(stake, |_, claim| format!("{} mapped", bytes(claim.bytes)));
+            .files(stake, |_, claim| {
+                format!("{}, {} in all", counted(claim.calls, "mapping"), bytes(claim.bytes))
+            });
     Some(Draft { is_always_told: true, ..draft })
 }
