@@ -62,13 +62,15 @@ BASH_COMPLETION := share/bash-completion/completions/iolens
 ZSH_COMPLETION := share/zsh/site-functions/_iolens
 FISH_COMPLETION := share/fish/vendor_completions.d/iolens.fish
 MODULEFILE := share/modulefiles/iolens/$(VERSION)
-SHARED := $(BASH_COMPLETION) $(ZSH_COMPLETION) $(FISH_COMPLETION) $(MODULEFILE)
+HEADER := include/iolens.h
+SHARED := $(HEADER) $(BASH_COMPLETION) $(ZSH_COMPLETION) $(FISH_COMPLETION) $(MODULEFILE)
 
 # All users must be able to read it, whatever the administrator's umask.
 define install-into
 umask 022 && mkdir -p $(foreach folder,bin lib $(dir $(SHARED)),'$(1)/$(folder)')
 $(call install-by-rename,$(LIBRARY),$(1)/lib)
 $(call install-by-rename,$(COMMAND),$(1)/bin)
+install -m 644 $(HEADER) '$(1)/$(HEADER)'
 install -m 644 packaging/modulefile '$(1)/$(MODULEFILE)'
 umask 022 && '$(COMMAND)' completions bash >'$(1)/$(BASH_COMPLETION)'
 umask 022 && '$(COMMAND)' completions zsh >'$(1)/$(ZSH_COMPLETION)'
@@ -76,7 +78,7 @@ umask 022 && '$(COMMAND)' completions fish >'$(1)/$(FISH_COMPLETION)'
 umask 022 && '$(COMMAND)' man-pages '$(1)/share/man/man1'
 endef
 
-install: $(LIBRARY) $(COMMAND) ## Install into DESTDIR/PREFIX/{bin,lib,share} (PREFIX is /usr/local)
+install: $(LIBRARY) $(COMMAND) ## Install into DESTDIR/PREFIX/{bin,include,lib,share} (PREFIX is /usr/local)
 	$(call install-into,$(DESTDIR)$(PREFIX))
 
 uninstall: ## Remove what install put there

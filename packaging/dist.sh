@@ -12,7 +12,7 @@ if [[ -f $sysroot/usr/lib64/crt1.o ]]; then
     # The compiler's libgcc_s is for its own glibc, but only its oldest symbols are used.
     "${RUSTC:-rustc}" tools/cli/src/main.rs --edition 2024 -o "$tree/bin/iolens" \
         --extern "iolens=$built/libiolens.rlib" -L "dependency=$built/deps" \
-        -C panic=abort -C strip=debuginfo -L "native=$sysroot/usr/lib64" \
+        -C strip=debuginfo -L "native=$sysroot/usr/lib64" \
         -C "link-arg=--sysroot=$sysroot" -C "link-arg=-B$sysroot/usr/lib64" \
         -C link-arg=-Wl,--allow-shlib-undefined
 else

@@ -1,4 +1,4 @@
-"""pip's way to iolens (PEP 517): a wheel that holds what `make install` installs.
+"""pip's way to iolens (PEP 517): a wheel that holds what `make install` installs, and the module.
 
 As a script, `wheel_backend.py PREFIX OUT` packs an installed tree. It needs only Python 3.6, which
 is what many clusters have.
@@ -26,6 +26,8 @@ Name: iolens
 Version: {VERSION}
 Summary: An I/O profiler for HPC and AI jobs
 License: MIT
+Provides-Extra: tables
+Requires-Dist: pyarrow; extra == "tables"
 """.encode()
 
 
@@ -37,6 +39,8 @@ def pack(prefix: Path, out: Path, system: str) -> str:
         inside = path.relative_to(prefix)
         place = f"scripts/{path.name}" if inside.parts[0] == "bin" else f"data/{inside}"
         files[f"{NAME}.data/{place}"] = (path.read_bytes(), path.stat().st_mode)
+    for path in sorted((ROOT / "python" / "iolens").glob("*.*")):
+        files[f"iolens/{path.name}"] = (path.read_bytes(), 0o100644)
     about = f"Wheel-Version: 1.0\nGenerator: iolens\nRoot-Is-Purelib: false\nTag: {tag}\n"
     plain = 0o100644
     files[f"{info}/LICENSE"] = ((ROOT / "LICENSE").read_bytes(), plain)

@@ -17,6 +17,7 @@ mod binding;
 mod hdf5;
 mod network;
 mod opencl;
+mod phases;
 mod pnetcdf;
 mod posix;
 mod process;

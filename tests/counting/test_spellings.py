@@ -154,5 +154,7 @@ def test_the_library_exports_nothing_but_hooks(exports):
     # Those that some releases of glibc lack or keep elsewhere, musl's, the call from `_init`, and
     # the function by which the library takes the loader's lock.
     others = r"dl|__isoc23_|pidfd_|posix_close$|posix_getdents$|__gmon_start__$|__iolens_locked$"
-    assert [name for name in ours - glibcs if not re.match(others, name)] == []
+    marks = {f"iolens_phase_{name}" for name in ("begin", "begin_at", "end", "end_named")}
+    assert marks <= ours
+    assert [name for name in ours - glibcs - marks if not re.match(others, name)] == []
     assert ours.isdisjoint({"malloc", "calloc", "free", "memcpy", "error", "warn"})

@@ -12,7 +12,7 @@ from support.site import as_user, default_acl
 from support.tools import need
 
 ADA, STAFF = 61001, 61100
-CHECKS = ["library", "settings", "log folder", "spool", "MPI", "scheduler", "container"]
+CHECKS = ["library", "settings", "log folder", "spool", "MPI", "Python", "scheduler", "container"]
 
 
 @pytest.fixture

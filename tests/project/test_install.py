@@ -42,7 +42,8 @@ def make(job):
     for name in ("Makefile", "Cargo.toml", "Cargo.lock"):
         shutil.copy(ROOT / name, checkout)
         os.utime(checkout / name, (0, 0))
-    shutil.copytree(ROOT / "packaging", checkout / "packaging")
+    for folder in ("include", "packaging"):
+        shutil.copytree(ROOT / folder, checkout / folder)
     for product in (library(), command()):
         (checkout / "target" / product.parent.name).mkdir(parents=True)
         shutil.copy(product, checkout / "target" / product.parent.name)
@@ -64,7 +65,11 @@ def test_destdir_stages_the_files_and_uninstall_removes_them(job, make):
     stage = job.root / "a stage"
     make("install", "PREFIX=/opt/iolens", f"DESTDIR={stage}")
     programs = [name for name in files_below(stage) if not name.startswith("opt/iolens/share/")]
-    assert programs == ["opt/iolens/bin/iolens", "opt/iolens/lib/libiolens.so"]
+    assert programs == [
+        "opt/iolens/bin/iolens",
+        "opt/iolens/include/iolens.h",
+        "opt/iolens/lib/libiolens.so",
+    ]
     assert (stage / "opt/iolens/share/man/man1/iolens.1").is_file()
     make("uninstall", "PREFIX=/opt/iolens", f"DESTDIR={stage}")
     assert files_below(stage) == []

@@ -94,6 +94,12 @@ def test_the_wheel_installs_and_uninstalls(job, dist):
     (wheel,) = dist.glob("iolens-*-py3-none-manylinux_2_17_*.whl")
     installed = pip(job, "install", wheel)
     own_library = assert_profiles(job, installed)
+    reads = "import iolens; print(iolens.__file__, iolens.read().summary['job']['ranks'])"
+    module, ranks = job.run(
+        [installed.parent / "python", "-c", reads], preload=False
+    ).stdout.split()
+    assert ranks == "1"
+    assert Path(module).with_name("py.typed").is_file()
     pip(job, "uninstall", "--yes", "iolens")
     assert not installed.exists()
     assert not own_library.exists()

@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-import pyarrow  # type: ignore[import-untyped]
+import pyarrow
 
 
 def sections(log: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -267,6 +267,18 @@ impl Timeline {
         self.0.get(&(layer, metric))
     }
 
+    /// One metric of all layers of files, at a rank's resolution. Of the layers that lie on one
+    /// base, the one with the most stands for all.
+    pub fn of_files(&self, metric: Metric) -> Series {
+        let mut all = Series::default();
+        for &base in Layer::OF_FILES {
+            let layers = Layer::OF_FILES.iter().filter(|layer| layer.base() == base);
+            let fullest = layers.filter_map(|&it| self.get(it, metric)).max_by_key(|it| it.total());
+            fullest.inspect(|series| all.merge(series, Resolution::Rank));
+        }
+        all
+    }
+
     /// Adds all of `other`.
     pub fn merge(&mut self, other: &Timeline, resolution: Resolution) {
         for (&channel, series) in &other.0 {

@@ -5,6 +5,7 @@
 mod escape;
 mod gap;
 mod layer;
+mod phase;
 mod prose;
 mod quantity;
 mod table;
@@ -14,6 +15,7 @@ pub use escape::{
 };
 pub use gap::{gaps, unseen_programs};
 pub use layer::{key, title};
+pub use phase::{exact_line, line, unread};
 pub use prose::{LINE_WIDTH, percent, some_of, some_of_many, wrap};
 pub use quantity::{bytes, count, counted, duration, exact_bytes, local_time, seconds};
 pub use table::{Align, Columns, table};

@@ -54,6 +54,11 @@ impl<'a> Name<'a> {
         unsafe { Name::at(text.as_ptr()) }
     }
 
+    /// Whether it is of iolens's own interface, and so stands in for nothing.
+    pub fn is_of_iolens(self) -> bool {
+        self.text.starts_with(b"iolens_")
+    }
+
     /// The name at an address.
     ///
     /// # Safety

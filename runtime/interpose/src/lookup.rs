@@ -116,7 +116,8 @@ impl Lookup<'_> {
             fill(plan);
         }
         let route = plan.route(self.name).map(|(_, route)| route);
-        if route.is_none() && (!chain::ours().defines(self.name) || self.leads_to_hook()) {
+        let is_hook = || chain::ours().defines(self.name) && !self.name.is_of_iolens();
+        if route.is_none() && (!is_hook() || self.leads_to_hook()) {
             return Answer::Real;
         }
         // SAFETY: the caller's promise. Nothing is unloaded under the lock.

@@ -60,7 +60,7 @@ pub(crate) fn note_namesakes(object: &Object) -> bool {
 
 /// Whether an exported name is one that nothing defines which is sure to stay loaded.
 pub(crate) fn is_lacked(name: Name<'_>) -> bool {
-    chain::is_glibc() && name != ANNOUNCEMENT && chain::next_lasting(name).is_none()
+    chain::is_glibc() && stands_in(name) && chain::next_lasting(name).is_none()
 }
 
 /// Whether an object that has not announced itself has run another function in place of the usual `_init`.
@@ -170,6 +170,11 @@ pub(crate) fn redirect(plan: &Plan, loaded: &Loaded, is_foreign: bool, occasion:
     !(scan.is_missing || is_late)
 }
 
+/// Whether an export of this name is there in the place of the C library's.
+fn stands_in(name: Name<'_>) -> bool {
+    name != ANNOUNCEMENT && !name.is_of_iolens()
+}
+
 impl Scan<'_> {
     /// For a slot that leads to this library. A weak import of a function that this C library lacks
     /// must be null, and a variable that is named like a hook must be itself.
@@ -177,7 +182,7 @@ impl Scan<'_> {
         let object = &self.loaded.object;
         let may_be_variable = slot.kind != JUMP_SLOT && !object.is_for_function(slot);
         let name = (may_be_variable || object.is_weak(slot)).then(|| object.name_of(slot));
-        let Some(name) = name.filter(|&name| name != ANNOUNCEMENT && ours.defines(name)) else {
+        let Some(name) = name.filter(|&name| stands_in(name) && ours.defines(name)) else {
             return;
         };
         let own = match real_definition(name) {

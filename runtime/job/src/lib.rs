@@ -14,6 +14,8 @@ mod agent;
 mod command;
 #[forbid(unsafe_code)]
 mod handing;
+#[forbid(unsafe_code)]
+mod helper_access;
 mod launch;
 mod launch_id;
 pub mod launch_links;
@@ -43,6 +45,7 @@ use command::Role;
 pub use command::is_worker;
 pub use command::keep_arguments;
 pub use handing::{Handing, JOB_PREFIX, names_library};
+pub use helper_access::HelperAccess;
 use launch::{Launch, Naming};
 pub use launch::{scheduler, session_folders};
 use launch_name::Name;

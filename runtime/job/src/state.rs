@@ -10,6 +10,7 @@ use sys::dir::{self, Errno};
 use sys::{isolated, kernel};
 use zerocopy::FromBytes;
 
+use crate::helper_access::HelperAccess;
 use crate::settings::Settings;
 
 /// No memory limit that a job could run under gives it a smaller budget than this.
@@ -69,6 +70,8 @@ pub struct JobState {
     /// The digests of the secrets that any of its processes had, and then zeros. A script that
     /// exports a token may use it in a name, and only its children see the variable.
     pub secrets: [[AtomicU64; 32]; SHARED_SECRETS / 32],
+    /// Who may read its processes.
+    pub helper_access: HelperAccess,
     /// What tells of changed links. Every call on a path reads it, so it has cache lines to itself.
     pub links: LinkNews,
 }

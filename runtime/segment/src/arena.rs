@@ -16,7 +16,7 @@ use sys::kernel::io::Errno;
 use sys::kernel::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use sys::{arch, gate, memory};
 
-use super::layout::{Header, Link, Plain, Ref, Text, flag};
+use super::layout::{Header, Link, Plain, Ref, Text, U8, flag};
 
 const CHUNKS: usize = 256;
 /// A multiple of the kernel's page, whichever size that has.
@@ -427,6 +427,21 @@ impl Slab {
             Ref::new((free >> 32) as u32)?
         };
         Some((at, arena.get(at)?))
+    }
+
+    /// A text of `len` bytes, which `write` hands over one by one.
+    pub fn text(
+        &self,
+        arena: &Arena,
+        len: usize,
+        write: impl FnOnce(&mut dyn FnMut(u8)),
+    ) -> Option<Ref<Text>> {
+        let (at, text) = self.take::<Text>(arena, len)?;
+        let cells = arena.slice(at.cast::<U8>(), size_of::<Text>() + len)?;
+        let mut cells = cells[size_of::<Text>()..].iter();
+        write(&mut |byte| _ = cells.next().map(|cell| cell.set(byte)));
+        text.len.set(len as u32);
+        Some(at)
     }
 }
 

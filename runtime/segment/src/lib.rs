@@ -28,6 +28,8 @@ pub mod name_index;
 pub mod names;
 #[forbid(unsafe_code)]
 pub mod pages;
+#[forbid(unsafe_code)]
+pub mod phases;
 pub mod rules;
 #[forbid(unsafe_code)]
 pub mod shapes;

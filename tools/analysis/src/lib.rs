@@ -17,6 +17,7 @@ mod metadata;
 mod mounts;
 mod network;
 mod node;
+pub mod phases;
 mod ranks;
 mod stalls;
 mod striping;
@@ -91,6 +92,10 @@ pub struct Analysis {
     pub rpcs: Option<RpcUse>,
     /// How much of the reading came from the page cache, if that is known.
     pub cache: Option<Cache>,
+    /// Its phases and lines.
+    pub phases: phases::Phases,
+    /// Whether it imported Python modules.
+    pub has_imports: bool,
     /// The file systems that hold its files.
     pub mounts: BTreeMap<Mount, MountUse>,
     /// The bytes, read and written, that passed no hook, as [`Profile::unseen_bytes`] has them.
@@ -113,8 +118,10 @@ impl Analysis {
             gpu: GpuUse::of(profile),
             node: NodeUse::of(profile),
             rpcs: RpcUse::of(profile),
+            phases: phases::Phases::of(profile),
             ..Analysis::default()
         };
+        analysis.has_imports = analysis.phases.imports.is_some();
         time::ranks(profile).for_each(|rank| analysis.add_rank(rank));
         analysis.missing = profile.missing_among(analysis.ranks.iter().map(|of| of.rank));
         analysis.is_complete = profile.is_complete_given(&analysis.processes, &analysis.missing);
@@ -202,6 +209,11 @@ impl Analysis {
         accounts.max_by_key(|(_, account)| account.losses() + account.unobserved)
     }
 
+    /// Whether a file is one that Python's imports read, or met in their search.
+    pub fn is_of_imports(&self, file: &File) -> bool {
+        self.has_imports && phases::is_of_imports(file)
+    }
+
     fn add_rank(&mut self, rank: time::RankTime) {
         self.ranks.push(RankUse::of(&rank, self.run_time));
         let mut rank = rank.rank;
@@ -216,6 +228,7 @@ impl Analysis {
     }
 
     fn add_file(&mut self, file: &File) {
+        self.has_imports |= phases::shows_imports(file);
         for record in file.layers.iter().chain(&file.mapped) {
             if file.kind == Kind::EXCLUDED {
                 self.excluded.entry(record.layer).or_default().merge(&record.counters);

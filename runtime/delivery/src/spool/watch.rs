@@ -7,6 +7,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use job::settings::Settings;
+use job::{HelperAccess, JobState};
 use logfile::{Profile, Rank, WallTime};
 use segment::decode::LiveProcess;
 use sys::dir::{Errno, File, Locked, Result};
@@ -70,6 +71,13 @@ impl Watch {
             state,
             processes: Processes::default(),
         })
+    }
+
+    /// Asks the job's processes to let this one read them. They first check that it still runs.
+    pub fn ask_for_access(&self) {
+        let at = core::mem::offset_of!(JobState, helper_access) as u64;
+        let write = |request: u64| sys::dir::write_at(&self.state, &request.to_ne_bytes(), at);
+        HelperAccess::request().map(write);
     }
 
     /// How the job is.

@@ -1,4 +1,4 @@
-//! Calls by which a thread puts itself under seccomp.
+//! Calls by which a thread puts itself under seccomp, or says who may read its process.
 
 use alloc::format;
 use alloc::string::String;
@@ -20,6 +20,10 @@ pub fn prctl(option: i32, mode: usize, program: usize, real: impl FnOnce() -> c_
     match (option, u32::try_from(mode)) {
         (libc::PR_SET_SECCOMP, Ok(libc::SECCOMP_MODE_STRICT)) => confine(None, 0, real),
         (libc::PR_SET_SECCOMP, Ok(libc::SECCOMP_MODE_FILTER)) => confine(Some(program), 0, real),
+        (libc::PR_SET_PTRACER, _) => {
+            sys::keeping_errno(|| process::current().inspect(|it| it.leave_ptracer_to_job()));
+            real()
+        }
         _ => real(),
     }
 }

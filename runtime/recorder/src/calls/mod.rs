@@ -23,6 +23,7 @@ pub mod network;
 pub mod open;
 pub mod path;
 mod peers;
+pub mod phase;
 pub mod request;
 mod reuse;
 pub mod stream;

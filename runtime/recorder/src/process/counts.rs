@@ -24,6 +24,8 @@ pub struct Process {
     pub(crate) name_index: segment::name_index::NameIndex,
     /// Names that were added for calls that failed.
     pub(crate) failed_names: AtomicU32,
+    /// The last request of the helper's for access that it has dealt with.
+    pub(super) answered: core::sync::atomic::AtomicU64,
     /// The segment's name in the spool; none for one in private memory.
     pub(super) name: Option<String>,
     /// A segment with no file would vanish without a trace at a kill, so its job takes it for lost

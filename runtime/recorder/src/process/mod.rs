@@ -19,6 +19,7 @@ pub(crate) mod lead;
 mod leaving;
 mod means;
 mod notice;
+mod ptracer;
 mod room;
 mod root;
 pub(crate) mod stage;

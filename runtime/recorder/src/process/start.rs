@@ -74,6 +74,7 @@ pub(super) fn start(state: u32) -> Option<&'static Process> {
     process.arena.header().state.set(state);
     // Only now is it a segment to others, so one that lost the race never passes for a process.
     process.arena.header().magic.store(MAGIC, Release);
+    process.admit_helper();
     Some(process)
 }
 
@@ -111,6 +112,7 @@ impl Process {
             working_folder,
             name_index,
             failed_names,
+            answered: 0.into(),
             name,
             presumed_lost_in,
         })

@@ -6,6 +6,7 @@
 
 mod binding;
 mod in_flight;
+mod marks;
 mod network;
 mod spent;
 mod timing;
@@ -206,6 +207,7 @@ impl Shard {
     fn inherit(process: &'static Process, tid: u32) -> Option<&'static Shard> {
         let shard = Shard::at(process.shards.inherit(process.pid, tid)?);
         shard.take_back_resumed();
+        shard.leave_phases();
         shard.log.notes.iter().for_each(Note::clear);
         shard.log.peers_since.set(0);
         shard.log.thread.set(tid);

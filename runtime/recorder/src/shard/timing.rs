@@ -150,6 +150,7 @@ impl Busy {
         let level = (0..32).find(fits).unwrap_or(32);
         let bin = scale.wall(now).0 / bin_width(level);
         if log.bin.get() != bin << 8 | u64::from(level) {
+            self.process.admit_helper();
             self.post_spent(&scale, self.work.set_age(age), call, spent);
             self.post_loading(scale.wall(now), scale.nanos(self.review_bin()));
             for (layer, row) in log.rows().iter().enumerate() {
@@ -168,6 +169,7 @@ impl Busy {
 
     /// Adds to a bin of a layer's series. A worker's busy time is marked as such.
     fn post_metric(&self, layer: usize, metric: usize, bin: u64, amount: u64) {
+        self.log.charted[layer][metric].add(amount);
         self.post(channel(layer, metric), bin, amount);
         if metric == Metric::BUSY.0.into() && self.log.role(self.arena()) == Role::WORKERS {
             self.post(spent::workers_channel(layer), self.work.widened(bin), amount);

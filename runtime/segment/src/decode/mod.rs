@@ -17,8 +17,9 @@ use core::sync::atomic::Ordering::Acquire;
 
 use job::{Destination, JobRank, Origin, Partial};
 use logfile::{
-    Counter, Counters, DeviceRecord, Job, KilledProcess, Layer, Losses, Metric, Profile,
-    RANK_LIMIT, Rank, RankProfile, Resolution, Role, Spent, Timeline, UnfinishedCall, WallTime,
+    Counter, Counters, DeviceRecord, Direction, Job, KilledProcess, Layer, Losses, Metric,
+    Operation, Profile, RANK_LIMIT, Rank, RankPhases, RankProfile, Resolution, Role, Spent,
+    Timeline, UnfinishedCall, WallTime,
 };
 use secrets::Secrets;
 use sys::clock::{Anchor, Scale};
@@ -27,6 +28,7 @@ use self::files::Files;
 use super::arena::Arena;
 use super::layout::{Link, Node, Plain, Ref, ShardLog, flag, state};
 use super::names::{Place, name_of};
+use super::phases::Marker;
 use super::{device, spent, tally};
 
 /// What a pool's offsets are measured against: its files may have any block size.
@@ -130,6 +132,17 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
     let end = (moments.map(|(_, moment)| WallTime(moment)))
         .chain(losses.unfinished.iter().map(|call| call.start))
         .fold(latest.wall.max(start), WallTime::max);
+    // A process that was merely stopped may have ended long before its job.
+    let may_go_on = is_open && process[Counter::StoppedProcesses] == 0;
+    let mut phases = RankPhases { rank, ..RankPhases::default() };
+    for shard in &shards {
+        Marker { arena, shard }.read(&mut phases, &scale, end, may_go_on);
+    }
+    let phases = phases.has_marks().then(|| {
+        phases.bytes_of_markers = Direction::BOTH.map(|way| timeline.of_files(way.into()));
+        phases.fit();
+        phases
+    });
     totals.insert(Layer::PROCESS, process);
     let mut of_rank =
         RankProfile { rank, hosts: [origin.host].into(), start, end, totals, ..<_>::default() };
@@ -150,6 +163,7 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
         ranks,
         records: records.finish(),
         devices,
+        phases: phases.into_iter().collect(),
         threads: times.into_iter().collect(),
         layouts: layouts.finish(),
         selections: selections.finish(),
@@ -160,6 +174,7 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
     if has_news || !profile.losses.unfinished.is_empty() {
         profile.mask_head();
     }
+    profile.mask_phases();
     if has_secret {
         profile.mask_tables();
     }
@@ -257,6 +272,19 @@ impl LiveProcess {
     /// The kind of counted call that a thread is in just now, with a number that tells it from the next.
     pub fn call_of(&self, tid: u32) -> Option<(Spent, u64)> {
         self.of_thread(tid, ShardLog::call).map(|(spent, start)| (spent, start.0))
+    }
+
+    /// The innermost call on a file, a peer or a device that a thread is in just now, with the name of
+    /// what it is on. That is not masked.
+    pub fn noted_call_of(&self, tid: u32) -> Option<(Layer, Operation, Vec<u8>)> {
+        let (layer, (_, place, operation)) = self.of_thread(tid, |shard| {
+            let notes = Layer::OF_CALLS.iter().zip(&shard.notes);
+            let calls = notes.filter_map(|(&layer, note)| Some((layer, note.call()?)));
+            calls.max_by_key(|(_, (start, ..))| *start)
+        })?;
+        let arena = self.segment.upgrade()?;
+        let name = Place::from_bits(place).map(|at| Walker::new(&arena).place(at));
+        Some((layer, operation, name.unwrap_or_default()))
     }
 
     /// Whether a thread has read from any counted file or peer.

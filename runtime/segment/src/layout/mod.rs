@@ -24,7 +24,7 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
     | (Layer::OF_CALLS.len() as u64) << 56
     | (cfg!(target_arch = "aarch64") as u64) << 63;
 /// The layout's version.
-pub const VERSION: u64 = 6;
+pub const VERSION: u64 = 7;
 
 /// The number of metrics in a layer's time series, rounded up to a power of two.
 pub const METRICS: usize = 4;
@@ -340,6 +340,58 @@ plain! {
         pub posted: [U64; 3],
         /// Set once a bin that it has left had bytes read.
         pub had_read: U8,
+        /// Per layer and metric, all that has gone to pages.
+        pub charted: Amounts,
+        /// Its marked phases, once it has any.
+        pub marks: Link<Marks>,
+    }
+
+    /// The phases that a shard has marked.
+    pub struct Marks {
+        /// Their records, newest first.
+        pub tallies: Link<PhaseTally>,
+        /// How many are open. Those beyond `open` are not recorded.
+        pub depth: U32,
+        /// The open ones, outermost first.
+        pub open: [Link<PhaseTally>; 254],
+    }
+
+    /// One shard's visits to the phases of one name.
+    pub struct PhaseTally {
+        /// The shard's next.
+        pub next: Link<PhaseTally>,
+        /// The name.
+        pub name: Link<Text>,
+        /// The source file that first marked it.
+        pub file: Link<Text>,
+        /// The line there.
+        pub line: U32,
+        /// How many visits are open. The time of one within another counts once.
+        pub depth: U32,
+        /// The time of those that have ended.
+        pub bins: Link<PhaseBins>,
+        /// How many have begun.
+        pub count: U64,
+        /// When the outermost open one began, on the wall clock.
+        pub since: U64,
+        /// The thread's nanoseconds on a core until then.
+        pub cpu_before: U64,
+        /// Those during the visits that have ended.
+        pub cpu: U64,
+        /// As `cpu_before`, for the process's bytes and the shard's ticks in calls.
+        pub before: Amounts,
+        /// As `cpu`, for the same.
+        pub amounts: Amounts,
+    }
+
+    /// A phase's time over the wall clock.
+    pub struct PhaseBins {
+        /// A moment in the first bin.
+        pub start: U64,
+        /// The bins' level.
+        pub level: U8,
+        /// Nanoseconds.
+        pub time: [U64; PHASE_BINS],
     }
 
     /// Events of one thread; their bytes follow it.
@@ -396,6 +448,10 @@ plain! {
     }
 }
 
+/// An amount for each layer that has a row in [`ShardLog::amounts`], and each metric.
+pub type Amounts = [[U64; METRICS]; Layer::WITH_RECORDS.len()];
+/// The bins of a marked phase.
+pub const PHASE_BINS: usize = 256;
 /// The bins in a [`Page`].
 pub const PAGE_BINS: usize = 32;
 /// The bit that tells a [`Single`] from a [`Flow`].

@@ -116,6 +116,12 @@ pub fn thread_cpu_time() -> Option<[u64; 2]> {
     )
 }
 
+/// Lets the process `pid` read this one under Yama, in place of any that was named before.
+pub fn set_ptracer(pid: u32) -> Result<()> {
+    // SAFETY: it takes no pointer.
+    unsafe { call!(SYS_prctl, libc::PR_SET_PTRACER, pid, 0, 0, 0) }.map(drop)
+}
+
 pub fn uname() -> Result<libc::utsname> {
     // SAFETY: see the module.
     unsafe { filled(|names| call!(SYS_uname, names)) }

@@ -1,6 +1,6 @@
 //! A finding, and its JSON.
 
-use logfile::{NANOS_PER_SECOND, Nanos, Rank};
+use logfile::{CodeLine, NANOS_PER_SECOND, Nanos, Rank};
 use serde_json::{Map, Value, json};
 use text::to_unicode;
 
@@ -41,6 +41,8 @@ pub struct Evidence {
     pub lines: Vec<String>,
     /// The files and folders that those name.
     pub files: Vec<Vec<u8>>,
+    /// The line of the user's own code behind it.
+    pub line: Option<CodeLine>,
     /// The ranks that lost most.
     pub ranks: Vec<Rank>,
     /// The Lustre targets at fault.
@@ -76,7 +78,7 @@ impl Finding {
 
     /// An entry of `iolens diagnose --json`.
     pub fn json(&self) -> Value {
-        let Evidence { lines, files, ranks, targets, figures } = &self.evidence;
+        let Evidence { lines, files, line, ranks, targets, figures } = &self.evidence;
         json!({
             "code": self.code,
             "severity": self.severity.name(),
@@ -85,6 +87,7 @@ impl Finding {
             "evidence": ([std::slice::from_ref(&self.sentence), lines].concat().join("\n")),
             "advice": self.advice,
             "explained_by": self.explained_by,
+            "where": line.as_ref().map(text::exact_line),
             "files": Value::from_iter(files.iter().map(|name| to_unicode(name))),
             "ranks": Value::from_iter(ranks.iter().map(|rank| rank.0)),
             "targets": targets,

@@ -4,6 +4,7 @@
 //! seconds of the wall clock, and the rule then says in words what they come to.
 
 mod finding;
+mod lines;
 mod rules;
 pub mod servers;
 mod tally;
@@ -12,7 +13,7 @@ use logfile::{Kind, Profile};
 
 use crate::Analysis;
 pub use finding::{Evidence, Finding, Severity};
-use rules::{Found, Job, RULES};
+use rules::{Found, Job, RULES, Rule};
 pub use servers::with_servers;
 use tally::Tally;
 
@@ -25,7 +26,9 @@ pub fn findings(profile: &Profile, analysis: &Analysis) -> Vec<Finding> {
     for file in crate::files(profile).filter(|file| file.kind != Kind::EXCLUDED) {
         let tallies = if file.kind.is_array() { &mut of_arrays } else { &mut of_files };
         claims.clear();
-        claims.extend(RULES.iter().map(|rule| (rule.claim)(&job, &file)));
+        let is_of_imports = analysis.is_of_imports(&file);
+        let claim = |rule: &Rule| (rule.claim)(&job, &file).filter(|_| rule.judges(is_of_imports));
+        claims.extend(RULES.iter().map(claim));
         tally::enter(tallies, &claims, &file, profile.job.ranks);
     }
     let mut found: Vec<Found> = Vec::new();

@@ -70,6 +70,11 @@ impl Claim {
         self.times.iter().sum()
     }
 
+    /// Whether a part has a tenth of its time or more.
+    pub fn has(&self, part: Part) -> bool {
+        self.times[part as usize] >= self.time() / 10.0
+    }
+
     fn shared_with(&self, other: &Claim) -> f64 {
         self.times.iter().zip(other.times).map(|(ours, theirs)| ours.min(theirs)).sum()
     }

@@ -6,6 +6,7 @@ mod gpu;
 mod lifeline;
 mod node;
 mod nvml;
+mod python;
 mod source;
 mod threads;
 mod watched;
@@ -24,6 +25,7 @@ use job::settings::{Environment, Settings};
 
 use crate::{recover, stop};
 use lifeline::Lifeline;
+pub use python::Interpreter;
 use source::Source;
 use watched::Watched;
 
@@ -68,7 +70,20 @@ struct Helper {
     save_every: Duration,
     sources: Vec<Box<dyn Source>>,
     jobs: BTreeMap<u64, Watched>,
+    /// Whether the jobs' processes must name it before it may read them.
+    needs_access: bool,
     succeeded: bool,
+}
+
+/// Where the node's `/proc` and `/sys` are taken to lie.
+pub fn system_root() -> PathBuf {
+    env::var_os("IOLENS_SYSTEM_ROOT").filter(|root| !root.is_empty()).unwrap_or("/".into()).into()
+}
+
+/// How far Yama limits who may read a process, from 0 for not at all to 3.
+pub fn ptrace_scope(root: &Path) -> u8 {
+    let scope = std::fs::read_to_string(root.join("proc/sys/kernel/yama/ptrace_scope"));
+    scope.ok().and_then(|scope| scope.trim().parse().ok()).unwrap_or(0)
 }
 
 /// Serves the jobs until it is told to stop.
@@ -76,12 +91,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     stop::listen();
     sys::clock::start();
     let settings = Settings::read(&Environment::current());
-    let root = env::var_os("IOLENS_SYSTEM_ROOT").filter(|root| !root.is_empty()).map(PathBuf::from);
-    let root = args.root.clone().or(root).unwrap_or("/".into());
+    let root = args.root.clone().unwrap_or_else(system_root);
+    let needs_access = ptrace_scope(&root) == 1;
     let (spools, (sources, succeeded)) = (Spool::candidates(&settings), open_sources(&root));
     let (save_every, jobs) = (Duration::from_secs(args.save_every.into()), BTreeMap::new());
-    let mut helper =
-        Helper { settings, spools, run: args.run, save_every, sources, jobs, succeeded };
+    let mut helper = Helper {
+        settings,
+        spools,
+        run: args.run,
+        save_every,
+        sources,
+        jobs,
+        needs_access,
+        succeeded,
+    };
     let say = |line| args.remote.then(|| console::print(|out| writeln!(out, "{line}")));
     if args.remote && helper.settings.spool_dir.is_some() {
         // A container can mount only a folder that is there.
@@ -180,6 +203,9 @@ impl Helper {
                 if !self.jobs.contains_key(&key)
                     && let Some(watch) = Watch::begin(&spool, key, self.run)
                 {
+                    if self.needs_access {
+                        watch.ask_for_access();
+                    }
                     self.jobs.insert(key, Watched::new(watch, key, self.save_every));
                 }
             }
@@ -222,6 +248,8 @@ impl Helper {
 fn open_sources(root: &Path) -> (Vec<Box<dyn Source>>, bool) {
     let gpus = gpu::open().inspect_err(|error| console::warn(format_args!("{error:#}")));
     let are_all_open = gpus.is_ok();
-    let sources = [gpus.ok().flatten(), Some(node::open(root)), threads::open()];
+    let (threads, leads) = threads::open().unzip();
+    let stacks = leads.and_then(python::open);
+    let sources = [gpus.ok().flatten(), Some(node::open(root)), threads, stacks];
     (sources.into_iter().flatten().collect(), are_all_open)
 }

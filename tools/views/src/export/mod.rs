@@ -8,6 +8,7 @@ mod lines;
 mod node;
 mod packets;
 mod perfetto;
+mod phases;
 mod plan;
 mod protobuf;
 mod schema;

@@ -32,6 +32,8 @@ pub const ALL: &[Entry] = &[
     ("gpus", gpus),
     ("nodes", super::node::nodes),
     ("rpcs", super::node::rpcs),
+    ("phases", super::phases::phases),
+    ("phase_timeline", super::phases::phase_timeline),
     ("layouts", layouts),
     ("targets", targets),
     ("job_stats", super::servers::job_stats),
@@ -359,6 +361,7 @@ fn findings() -> Table {
         .column("title", |(_, finding)| finding.sentence.clone())
         .column("evidence", |(_, finding)| name(finding.evidence.lines.join("\n")))
         .column("advice", |(_, finding)| finding.advice.clone())
+        .column("where", |(_, finding)| finding.evidence.line.as_ref().map(text::exact_line))
         .listing(|log| {
             let findings = analysis::findings::findings(&log.profile, &log.analysis);
             Box::new((1..).zip(analysis::findings::with_servers(findings, log.servers().as_ref())))

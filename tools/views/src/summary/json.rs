@@ -12,7 +12,7 @@ use logfile::{
 use serde_json::{Map, Value, json};
 use text::{key, seconds, to_unicode};
 
-use super::{figures, gpu, node, servers, transfers};
+use super::{figures, gpu, node, phases, servers, transfers};
 use crate::job_stats::JobStats;
 use crate::time;
 
@@ -124,6 +124,7 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
         head,
         figures::fields(analysis),
         node::json(analysis),
+        phases::json(analysis, start),
         json!({"findings": findings}),
     ])
 }

@@ -8,6 +8,7 @@ mod network;
 mod node;
 mod notes;
 mod overview;
+mod phases;
 mod screen;
 mod servers;
 mod transfers;

@@ -15,6 +15,7 @@ pub fn notes(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) ->
         origin.map(Origin::notes).unwrap_or_default(),
         unseen(analysis),
         transfers::notes(profile, analysis),
+        super::phases::notes(analysis),
         coarsened(profile, analysis),
     ]
     .concat()

@@ -10,7 +10,7 @@ use logfile::{Counter, Counters, Direction, Kind, Layer, Owner, Profile, Record}
 use text::Align::{self, Left, Right};
 use text::{Columns, LINE_WIDTH, bytes, count, counted, duration, local_time, percent, title};
 
-use super::{Block, gpu, mapped, network, notes, overview, servers, transfers};
+use super::{Block, gpu, mapped, network, notes, overview, phases, servers, transfers};
 use crate::diagnose;
 use crate::job_stats::JobStats;
 
@@ -34,6 +34,7 @@ pub fn render(profile: &Profile, origin: Option<&Origin>, job_stats: Option<&Job
     let sections = [
         Some(job(profile, analysis, origin)),
         crate::time::render(analysis),
+        phases::render(analysis),
         Some(layers(analysis)),
         overview::render(analysis),
         sizes(analysis),

@@ -13,7 +13,7 @@ use core::sync::atomic::{AtomicU8, AtomicU64};
 
 use logfile::Kind;
 use once_cell::race::OnceBox;
-use segment::layout::{LAYOUT, Node, Ref, Text, U8, rule};
+use segment::layout::{LAYOUT, Node, Ref, rule};
 use segment::names::Place;
 use segment::tally::{Writer, extra};
 use sys::attributes::{self, Storage};
@@ -170,11 +170,7 @@ fn keep(Writer { arena, slab, tally }: Writer<'_>, lov: &[u8]) -> Option<()> {
         len += 1;
     });
     differs.then_some(())?;
-    let (at, text) = slab.take::<Text>(arena, len)?;
-    let mut cells =
-        arena.slice(at.cast::<U8>(), size_of::<Text>() + len)?[size_of::<Text>()..].iter();
-    encode(lov, |byte| _ = cells.next().map(|cell| cell.set(byte)));
-    text.len.set(len as u32);
+    let at = slab.text(arena, len, |put| encode(lov, put))?;
     // Release pairs with the load in `tally::extras`.
     link.0.store(at.0.get().into(), Release);
     Some(())

@@ -6,6 +6,7 @@ use text::{counted, duration, percent, seconds};
 use super::draft::Draft;
 use super::{Found, Job, Rule};
 use crate::findings::tally::Stake;
+use crate::phases::waiting_beside_input;
 use crate::time::{Account, Part};
 
 /// A lead thread that ran in fewer stretches of its waiting did not take results one after another.
@@ -31,6 +32,8 @@ fn loader_cpu(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
     let stepping = accounts.filter(|(_, account)| has_gpu || account.loaders.steps >= STEPS);
     let (rank, account) = stepping.rev().max_by_key(|(_, account)| stake(account))?;
     let (time, waited, loaders) = (stake(&account), account.parts[Part::Workers], account.loaders);
+    // Threads that save or restore a model are no loaders.
+    let time = time.min(waited.saturating_sub(waiting_beside_input(job.profile, rank)));
     let mean = |hundredths: u32| f64::from(hundredths) / 100.0;
     let workers = mean(loaders.count).round().max(1.0) as u64;
 

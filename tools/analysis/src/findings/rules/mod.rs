@@ -11,6 +11,7 @@ mod model;
 mod neighbours;
 mod order;
 mod parallel;
+mod phases;
 
 use logfile::{Bypass, Layer, Nanos, Profile};
 use text::{duration, seconds};
@@ -26,6 +27,8 @@ pub const RULES: &[Rule] = &[
     blind::STUCK_IO,
     blind::UNSEEN_IO,
     neighbours::NOISY_NEIGHBOUR,
+    phases::SLOW_IMPORTS,
+    phases::CHECKPOINT_STALL,
     parallel::INDEPENDENT_MPIIO,
     lustre::NARROW_STRIPING,
     lustre::OST_IMBALANCE,
@@ -65,6 +68,16 @@ pub struct Rule {
     pub claim: fn(&Job, &File) -> Option<Claim>,
     /// The finding, if there is one, from all claims and the earlier rules' findings.
     conclude: fn(&Job, &Stake, &[Found]) -> Option<Draft>,
+}
+
+impl Rule {
+    /// Whether it may claim a file. Those of Python's imports have a rule of their own, and only a
+    /// fault of their storage is told beside that.
+    pub fn judges(&self, is_of_imports: bool) -> bool {
+        const OF_IMPORTS: [Rule; 3] =
+            [phases::SLOW_IMPORTS, blind::STUCK_IO, neighbours::NOISY_NEIGHBOUR];
+        !is_of_imports || OF_IMPORTS.iter().any(|rule| rule.code == self.code)
+    }
 }
 
 /// What every rule may look at.
@@ -146,7 +159,7 @@ impl Found {
         if time >= LEAST_TIME && severity < Severity::of(share) {
             evidence.lines.push(MILD.into());
         }
-        let finding = Finding {
+        let mut finding = Finding {
             code: rule.code,
             severity,
             seconds_at_stake: seconds(time),
@@ -155,6 +168,7 @@ impl Found {
             advice,
             explained_by: causes,
         };
+        super::lines::place(&mut finding, &stake, &job.analysis.phases);
         Some(Found { finding, place, stake })
     }
 }

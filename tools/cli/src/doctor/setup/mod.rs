@@ -6,6 +6,7 @@ mod folder;
 mod library;
 mod mpi;
 mod probe;
+mod python;
 mod scheduler;
 mod settings;
 mod spool;
@@ -56,6 +57,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         tell("spool", findings)?;
         tell("MPI", mpi::check(probes, args.mpirun.as_deref())?)?;
     }
+    tell("Python", python::check(args.timeout()))?;
     tell("scheduler", scheduler::check(spool.as_deref()))?;
     tell("container", container::check(&settings, spool.as_deref()))?;
     ensure!(faults == 0, "found {}", text::counted(faults, "fault"));

@@ -16,6 +16,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::source::{Source, Turn};
+pub use procfs::{Cause, Task};
+pub use rank::Lead;
 use rank::RankSampler;
 
 /// The sampling pauses for so many times as long as it worked.
@@ -87,15 +89,32 @@ impl Shared {
 
 struct Threads(Arc<Shared>);
 
+/// Tells other sources which threads lead.
+pub struct Leads(Arc<Shared>);
+
+impl Leads {
+    /// Those of all jobs, and the inode and start of each segment whose process cannot be found.
+    pub fn list(&self) -> (Vec<Lead>, BTreeSet<(u64, WallTime)>) {
+        let (mut leads, mut strangers) = (Vec::new(), BTreeSet::new());
+        for (&key, job) in self.0.jobs().iter() {
+            for (&rank, sampler) in &job.ranks {
+                leads.extend(sampler.leads(key, rank, job.now()));
+                strangers.extend(&sampler.strangers);
+            }
+        }
+        (leads, strangers)
+    }
+}
+
 /// None if no thread can be started.
-pub fn open() -> Option<Box<dyn Source>> {
+pub fn open() -> Option<(Box<dyn Source>, Leads)> {
     // Each sampled thread keeps up to four files open.
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let shared = Arc::<Shared>::default();
     let served = Arc::clone(&shared);
     std::thread::Builder::new().spawn(move || served.serve()).ok()?;
-    Some(Box::new(Threads(shared)))
+    Some((Box::new(Threads(Arc::clone(&shared))), Leads(shared)))
 }
 
 impl Source for Threads {

@@ -1,7 +1,7 @@
 //! What `/proc` says of one thread. Its files stay open, since opening one costs more than reading it.
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 
 use logfile::{NANOS_PER_SECOND, Nanos};
 
@@ -153,6 +153,19 @@ impl Task {
                 }
             },
         }
+    }
+
+    /// Whether it sleeps in a read of a pipe. [`Task::cause`] must have been asked before.
+    pub fn reads_pipe(&self) -> bool {
+        let descriptor = || {
+            let room = &mut [0; 256];
+            let mut words = str::from_utf8(read(self.syscall.as_ref()?, room)?).ok()?.split(' ');
+            words.next()?.parse().ok().filter(|&number: &libc::c_long| number == libc::SYS_read)?;
+            u32::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()
+        };
+        let status =
+            descriptor().and_then(|fd| fs::metadata(format!("{}/fd/{fd}", self.folder)).ok());
+        status.is_some_and(|status| status.file_type().is_fifo())
     }
 
     /// The processes that it has started.

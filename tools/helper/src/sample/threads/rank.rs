@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use delivery::spool::LiveProcess;
-use logfile::{Nanos, Resolution, Role, Spent, ThreadTimes, WallTime};
+use logfile::{Nanos, Rank, Resolution, Role, Spent, ThreadTimes, WallTime};
 use rustix::process::Pid;
 use rustix::thread::sched_getaffinity;
 
@@ -11,11 +11,22 @@ use super::process::Process;
 use super::procfs;
 use super::thread::Step;
 
+/// A lead thread of a rank of the job with `key`.
+#[derive(Clone)]
+pub struct Lead {
+    pub key: u64,
+    pub rank: Rank,
+    pub pid: u32,
+    pub tid: u32,
+    /// What its process's segment says, if it has had one.
+    pub live: Option<LiveProcess>,
+}
+
 #[derive(Default)]
 pub struct RankSampler {
     processes: BTreeMap<u32, Process>,
     /// The segments whose process is not where their id says, as in another PID namespace.
-    strangers: BTreeSet<(u64, WallTime)>,
+    pub strangers: BTreeSet<(u64, WallTime)>,
     cores: u32,
     seen: Option<WallTime>,
     pub times: ThreadTimes,
@@ -100,6 +111,14 @@ impl RankSampler {
             }
         }
         (leaders, wrappers)
+    }
+
+    /// Its lead threads, given its own job and number.
+    pub fn leads(&self, key: u64, rank: Rank, now: WallTime) -> impl Iterator<Item = Lead> {
+        self.leaders(now).0.into_keys().filter_map(move |pid| {
+            let process = self.processes.get(&pid)?;
+            Some(Lead { key, rank, pid, tid: process.lead()?, live: process.live.clone() })
+        })
     }
 
     /// Takes a sample of all its threads.
