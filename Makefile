@@ -10,6 +10,7 @@ WORKERS ?= 3
 BENCH_ARGS ?=
 SCALE_ARGS ?=
 EXAMPLES_ARGS ?=
+TRAINING_ARGS ?=
 MINUTES ?= 30
 SEED ?= 1
 REST ?= 1
@@ -33,7 +34,7 @@ RUST_TESTS := test --locked --release --config tests/cargo.toml --workspace --ex
 MODELS := --features iolens-recorder/models --test models
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo examples test test-models test-release test-frameworks test-suites test-gpu endurance lint bench bench-gpu scale clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-models test-release test-frameworks test-training test-suites test-gpu endurance lint bench bench-gpu scale clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -122,6 +123,11 @@ test-release: all ## Test cold installs, aarch64, 120 steps on NFS, 20,000 simul
 test-frameworks: all ## Test on real PyTorch, JAX, TensorFlow and Hugging Face (slow; needs micromamba)
 	@scripts/setup.sh test frameworks
 	$(VENV)/pytest -m frameworks $(PYTEST_ARGS)
+
+test-training: all ## Set the first warning beside the own timers of seven PyTorch loops (TRAINING_ARGS='--device cuda')
+	@scripts/setup.sh test frameworks
+	$(VENV)/python tests/suites/training.py $(SUITE_ARGS) \
+		--python '$(or $(FRAMEWORKS_PYTHON),.venv/conda/frameworks/bin/python)' $(TRAINING_ARGS)
 
 test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; needs micromamba)
 	python3 tests/suites/cpython.py $(SUITE_ARGS)
