@@ -32,6 +32,12 @@ const RARE_VARIABLES: [&str; 9] = [
     "lookup*KINDS",
 ];
 
+/// The functions that a job's commonest calls run.
+const HOT: [&str; 6] = ["open", "recorder::calls::open::opened", "close", "read", "write", "pread"];
+/// Where in a page they start. Where branches share an entry of the processor's predictor with the
+/// kernel's, the same code adds twice the time to a call, so other changes must not move them.
+const HOT_OFFSET: usize = 2048;
+
 fn main() {
     let source = "src/variadic.c";
     println!("cargo::rerun-if-changed={source}");
@@ -71,6 +77,8 @@ fn order_sections() {
     let list = fs::read_to_string("startup.txt").expect("it is part of the source");
     let names = list.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let code: String = names.map(|name| format!("*({})\n", section_of(name))).collect();
+    let hot = HOT.map(|name| format!(". = ALIGN(64); *({})\n", section_of(name))).concat();
+    let code = format!(". = ALIGN(4096) + {HOT_OFFSET};\n{hot}{code}");
     let rare = RARE_VARIABLES.map(|name| format!(".bss.*{name}*")).join(" ");
     let script = out_dir().join("order.ld");
     let text = format!(

@@ -16,7 +16,7 @@ use crate::process::end::InFlight;
 use crate::process::{self, Process};
 
 /// The layers whose real calls run none of the job's code, unless a signal comes.
-const LAYERS: [Layer; 2] = [Layer::POSIX, Layer::STDIO];
+pub(super) const LAYERS: [Layer; 2] = [Layer::POSIX, Layer::STDIO];
 
 /// A call that moves no data and has lasted so many nanoseconds is taken to be waiting.
 const WAITING: u128 = 1_000_000;

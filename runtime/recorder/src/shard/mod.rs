@@ -268,11 +268,12 @@ impl Shard {
         now: impl FnOnce() -> Ticks,
     ) -> Ticks {
         let note = self.log.note(layer);
-        note.place.set(place);
-        note.operation.set(operation.0);
+        note.describe(place, operation);
         let start = now();
         note.start.set(start.0);
-        note.depth.add(1);
+        if in_flight::LAYERS.contains(&layer) {
+            note.depth.add(1);
+        }
         start
     }
 
@@ -280,7 +281,9 @@ impl Shard {
     #[inline(always)]
     pub fn returned(&self, layer: Layer) {
         let note = self.log.note(layer);
-        note.depth.add(u32::MAX);
+        if in_flight::LAYERS.contains(&layer) {
+            note.depth.add(u32::MAX);
+        }
         note.start.set(0);
     }
 }

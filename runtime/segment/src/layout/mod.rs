@@ -426,13 +426,12 @@ plain! {
     pub struct Note {
         /// Its start in ticks, or zero for none.
         pub start: U64,
-        /// Its `Place`.
-        pub place: U64,
+        /// Its `Place`, below a byte for its `Operation`.
+        subject: U64,
         /// Calls that have begun, less those that have returned. A signal handler's call takes the
-        /// other fields from the one that it interrupted, which then shows only here.
+        /// other fields from the one that it interrupted, which then shows only here. Only the
+        /// layers that reach the kernel keep it.
         pub depth: U32,
-        /// Its `Operation`.
-        pub operation: U8,
     }
 
     /// Consecutive bins of one series. Shards add to them atomically.
@@ -520,9 +519,15 @@ impl Note {
     pub fn call(&self) -> Option<(Ticks, u64, Operation)> {
         // Acquire keeps the loads in this order. The writer is on the hot path and orders nothing,
         // so a call that began this very instant may get the last one's place and operation.
-        let (start, place) = (self.start.0.load(Acquire), self.place.0.load(Acquire));
-        let operation = Operation(self.operation.0.load(Acquire));
+        let (start, subject) = (self.start.0.load(Acquire), self.subject.0.load(Acquire));
+        let (place, operation) = (subject << 8 >> 8, Operation((subject >> 56) as u8));
         (start != 0 && self.start.get() == start).then_some((Ticks(start), place, operation))
+    }
+
+    /// Says what the call that is about to start does, and where.
+    #[inline(always)]
+    pub fn describe(&self, place: u64, operation: Operation) {
+        self.subject.set(u64::from(operation.0) << 56 | place);
     }
 
     /// How many calls have begun and not returned. One that began in an earlier segment returns

@@ -65,8 +65,7 @@ impl Busy {
     pub(super) fn begin_wait(&self, peer: Peer, operation: Operation, start: Ticks) {
         if let Some((place, _)) = self.place_of_peer(peer) {
             let note = self.log.note(Layer::NETWORK);
-            note.place.set(place.bits());
-            note.operation.set(operation.0);
+            note.describe(place.bits(), operation);
             note.start.set(start.0);
         }
     }
