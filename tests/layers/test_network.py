@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from support import frameworks
 from support.clock import SLACK
 from support.peers import ALERT, REQUEST, Replies, serving
 from support.process import wait_until
@@ -231,9 +232,76 @@ def test_the_calling_library_tells_ranks_from_data(job, library, is_data):
     with serving(Replies) as server:
         scene = ["localhost", str(server.port), "plain", "poll"]
         profiled(job, sys.executable, "-ISc", call, job.root / library, *scene)
-    assert ("network" in job.summary()["layers"]) == is_data
+    summary = job.summary()
+    assert ("network" in summary["layers"]) == is_data
+    assert (summary["time"]["network_s"] > 0, summary["time"]["peers_s"] > 0) == (
+        is_data,
+        not is_data,
+    )
+
+
+@pytest.mark.frameworks
+def test_gloo_and_the_store_are_no_data(job):
+    train = """if 1:
+        import socket, torch, torch.distributed as dist
+        server = socket.create_server(("127.0.0.1", 0))
+        port, fd = server.getsockname()[1], server.detach()
+        store = dist.TCPStore("127.0.0.1", port, None, True, master_listen_fd=fd)
+        def work(rank):
+            own = dist.TCPStore("127.0.0.1", port)
+            dist.init_process_group("gloo", store=own, rank=rank, world_size=2)
+            dist.all_reduce(torch.ones(1 << 20))
+        torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")"""
+    profiled(job, frameworks.python(), "-c", train, env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert not any(peer["connections"] for peer in job.files("network").values())
 
 
 def test_mpi_s_own_traffic_is_no_data(job, mpi):
     job.calls("open out", "write 1", "barrier", "close", mpi=mpi, ranks=2)
     assert "network" not in job.summary()["layers"]
+
+
+# A loop of steps, each of which needs an object. A worker, if there is one, fetches them ahead.
+LOOP = f"""
+import multiprocessing, queue, socket, sys, threading, time
+port, worker, delay, step = int(sys.argv[1]), sys.argv[2], int(sys.argv[3]), float(sys.argv[4])
+def objects():
+    peer = socket.create_connection(("localhost", port), timeout=60)
+    for _ in range(12):
+        peer.sendall(f"1000 {{delay}} 0 0".encode().ljust({REQUEST}))
+        yield peer.makefile("rb").read(1000)
+source = objects()
+if worker != "none":
+    is_thread = worker == "thread"
+    ready = queue.Queue() if is_thread else multiprocessing.SimpleQueue()
+    start = threading.Thread if is_thread else multiprocessing.Process
+    start(target=lambda: [ready.put(one) for one in objects()]).start()
+    source = (ready.get() for _ in range(12))
+for _ in source:
+    time.sleep(step)
+"""
+
+
+def loop(job, worker, delay, step):
+    with serving(Replies) as server:
+        profiled(job, sys.executable, "-ISc", LOOP, str(server.port), worker, str(delay), str(step))
+    return f"localhost:{server.port}", job.findings().get("network-wait")
+
+
+@pytest.mark.parametrize("worker", ["none", "thread", "process"])
+def test_a_loop_that_waits_for_its_objects_is_told_so(job, worker):
+    peer, finding = loop(job, worker, delay=100, step=0)
+    assert finding["severity"] != "note"
+    assert peer in finding["title"]
+    figures = finding["figures"]
+    assert (figures["peers"], figures["connections"], figures["round_trips"]) == ([peer], 1, 12)
+    assert figures["bytes_per_round_trip"] == 1000 + REQUEST
+    assert figures["latency_s"] >= 0.1 * 0.99
+    assert (figures["through_workers_s"] > 0) == (worker != "none")
+    assert "in flight" in finding["advice"]
+
+
+@pytest.mark.parametrize("worker", ["thread", "process"])
+def test_a_download_that_a_worker_hides_raises_no_warning(job, worker):
+    _, finding = loop(job, worker, delay=40, step=0.2)
+    assert finding is None or finding["severity"] == "note"

@@ -177,17 +177,23 @@ impl<'a> Writer<'a> {
     /// Counts a read or write that succeeded, and returns the ticks that it added.
     #[inline(always)]
     pub fn transferred(&self, flow: &Flow, direction: Direction, bytes: u64, span: Span) -> u64 {
-        if self.tally.last_direction.get() != direction as u8 + 1 {
-            self.turn(direction);
-        }
-        self.moved(flow, direction, bytes, span)
+        self.moved::<true>(flow, direction, bytes, span)
     }
 
-    /// The same, where a change of direction means nothing.
+    /// The same, where a change of direction is counted only if it is `ON_FILE`.
     #[inline(always)]
-    pub fn moved(&self, flow: &Flow, direction: Direction, bytes: u64, span: Span) -> u64 {
+    pub fn moved<const ON_FILE: bool>(
+        &self,
+        flow: &Flow,
+        direction: Direction,
+        bytes: u64,
+        span: Span,
+    ) -> u64 {
         if rarely(!count_known_size(&flow.first_sizes[0], bytes)) {
             self.count_rarer_size(flow, direction, bytes);
+        }
+        if ON_FILE && self.tally.last_direction.get() != direction as u8 + 1 {
+            self.turn(direction);
         }
         #[cold]
         #[inline(never)]

@@ -21,10 +21,12 @@ fn ending(end: Ticks, ticks: u64) -> Span {
 }
 
 impl Shard {
-    /// Whether the thread is inside a call of another layer, which has this time already.
+    /// Whether the thread is inside a call of another layer or a wait of MPI's, which has
+    /// this time already.
     fn is_in_other_call(&self) -> bool {
         let mut notes = Layer::OF_CALLS.iter().zip(&self.log.notes);
-        notes.any(|(&layer, note)| note.start.get() != 0 && layer != Layer::NETWORK)
+        self.log.peers_since.get() != 0
+            || notes.any(|(&layer, note)| note.start.get() != 0 && layer != Layer::NETWORK)
     }
 
     /// Takes back the note of a wait for a peer.
@@ -73,7 +75,9 @@ impl Busy {
     /// The `ticks` up to `end` that a peer's record is to get. Each second of a thread counts once.
     fn own_time(&self, peer: Peer, end: Ticks, ticks: u64) -> Span {
         let span = ending(end, if self.is_in_other_call() { 0 } else { ticks });
-        let _ = peer;
+        if peer == Peer::RANKS {
+            self.add_peers_time(span);
+        }
         span
     }
 
@@ -96,7 +100,8 @@ impl Busy {
         let span = self.own_time(peer, end, ticks);
         let account = self.peer_record(peer)?;
         let flow = account.writer.flow(direction)?;
-        let covered = moved.map_or(0, |bytes| account.writer.moved(flow, direction, bytes, span));
+        let covered =
+            moved.map_or(0, |bytes| account.writer.moved::<false>(flow, direction, bytes, span));
         // Idle waits that count after all may lie before the last call.
         flow.effort.time.add(span.ticks() - covered);
         self.chart(account, span, span.ticks(), Metric::from(direction), moved.unwrap_or(0));

@@ -9,6 +9,7 @@ mod lustre;
 mod metadata;
 mod model;
 mod neighbours;
+mod network;
 mod order;
 mod parallel;
 mod phases;
@@ -44,6 +45,7 @@ pub const RULES: &[Rule] = &[
     gpu::SMALL_TRANSFERS,
     gpu::PAGEABLE_TRANSFERS,
     metadata::METADATA_BOUND,
+    network::NETWORK_WAIT,
     parallel::RANK_IMBALANCE,
     loader::LOADER_CPU,
     gpu::GPU_STARVED,
