@@ -114,6 +114,14 @@ def test_a_wait_may_be_cancelled_or_jumped_out_of(job, way):
     assert job.summary()["job"]["complete"]
 
 
+@pytest.mark.parametrize("way", ["recv", "read", "epoll"])
+def test_a_thread_that_talks_during_the_exit_leaves_the_log_complete(job, way):
+    play(job, "exiting", way)
+    summary = job.summary()
+    assert summary["layers"]["network"]["bytes_read"] >= REPLY
+    assert (summary["job"]["complete"], summary["gaps"]) == (True, [])
+
+
 def test_peers_past_the_limit_are_pooled(job):
     play(job, "crowd")
     peers = job.files("network")
@@ -140,7 +148,8 @@ def test_what_recv_moves_hides_no_unseen_bytes(job):
 def test_every_view_has_the_peer(job):
     server, _ = play(job, "plain", "recv")
     name = f"localhost:{server.port}"
-    (line,) = [it for it in job.iolens("summary", job.log()).stdout.splitlines() if name in it]
+    lines = job.iolens("summary", job.log()).stdout.splitlines()
+    (line,) = [it for it in lines if it.startswith(name)]
     assert line.split()[:3] == [name, "1", str(ROUNDS)]
     job.iolens("report", job.log(), "-o", job.root / "page.html")
     assert name in (job.root / "page.html").read_text()

@@ -103,8 +103,9 @@ class _Wire(io.RawIOBase):
         return data
 
     def _send(self, data: bytes) -> None:
-        self._socket.sendall(data)
-        self._server.count(bytes_read=len(data))
+        with contextlib.suppress(ConnectionError):
+            self._socket.sendall(data)
+            self._server.count(bytes_read=len(data))
 
     def readinto(self, buffer: Any) -> int:
         data = self._decrypt(self._tls, len(buffer)) if self._tls else self._receive(len(buffer))

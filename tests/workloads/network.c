@@ -274,6 +274,19 @@ static void interrupted(void) {
     exchange(fd, 0, 0, 60000);
 }
 
+static void *talk_on(void *fd) {
+    for (;;) exchange(*(int *)fd, 0, 0, 60000);
+    return NULL;
+}
+
+/* The process exits while a thread goes on talking. */
+static void exiting(void) {
+    static int fd;
+    pthread_t talker;
+    exchange(fd = dial(), 0, 0, 60000);
+    CHECK(pthread_create(&talker, NULL, talk_on, &fd) == 0 && usleep(DELAY * 1000) == 0);
+}
+
 static void stuck(void) {
     int fd = dial();
     ask(fd, HANG, 0, 0);
@@ -285,9 +298,10 @@ int main(int argc, char **argv) {
     struct {
         const char *name;
         void (*play)(void);
-    } scenes[] = {SCENE(plain),   SCENE(ticking),   SCENE(threads),     SCENE(overlapping),
-                  SCENE(idle),    SCENE(listening), SCENE(descriptors), SCENE(serving),
-                  SCENE(failures), SCENE(crowd),    SCENE(interrupted), SCENE(stuck)};
+    } scenes[] = {SCENE(plain),    SCENE(ticking),   SCENE(threads),     SCENE(overlapping),
+                  SCENE(idle),     SCENE(listening), SCENE(descriptors), SCENE(serving),
+                  SCENE(failures), SCENE(crowd),     SCENE(interrupted), SCENE(exiting),
+                  SCENE(stuck)};
     CHECK(argc >= 4);
     host = argv[1], port = argv[2], way = argc > 4 ? argv[4] : "";
     for (size_t nth = 0; nth < COUNT(scenes); nth++) {

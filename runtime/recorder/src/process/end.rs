@@ -42,6 +42,11 @@ pub struct InFlight {
     pub resumed: u64,
 }
 
+/// Whether another thread is ending the image, or has done so.
+pub fn is_under_way() -> bool {
+    root().stage.is_closed_by_another()
+}
+
 /// Whether calls that had begun may still count in `process`, which is no longer current.
 pub fn is_draining(process: &Process) -> bool {
     ptr::eq(root().ending.draining.load(SeqCst), process)

@@ -51,7 +51,7 @@ pub fn connect(
     real: impl FnOnce() -> c_int,
 ) -> c_int {
     let Some(peer) = peer_of(fd, address, caller) else { return real() };
-    let start = Shard::update().map(|shard| {
+    let start = Shard::for_network().map(|shard| {
         let start = clock::now();
         shard.begin_wait(peer, Operation::CONNECT, start);
         start
@@ -64,7 +64,7 @@ pub fn connect(
 
 #[inline(never)]
 fn finish(fd: c_int, peer: Peer, error: Option<c_int>, span: Span) -> Option<()> {
-    let shard = Shard::update()?;
+    let shard = Shard::for_network()?;
     shard.end_wait();
     shard.spend_on_peer(peer, span.end, span.ticks());
     // A program may ask how a connection is getting on by connecting again.

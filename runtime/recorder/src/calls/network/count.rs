@@ -21,6 +21,17 @@ fn ending(end: Ticks, ticks: u64) -> Span {
 }
 
 impl Shard {
+    /// Starts an update, unless another thread is ending the image. [`Shard::update`] would hold
+    /// the thread back then, which is right for a file, but here may keep the exit from its peer.
+    #[inline]
+    pub(super) fn for_network() -> Option<Busy> {
+        match Shard::ready() {
+            Some(shard) => shard.resume(),
+            None if process::end::is_under_way() => None,
+            None => Shard::update(),
+        }
+    }
+
     /// Whether the thread is inside a call of another layer or a wait of MPI's, which has
     /// this time already.
     fn is_in_other_call(&self) -> bool {

@@ -76,7 +76,7 @@ pub unsafe fn look_up<R: Copy>(
     let host = (!is_number).then(|| Peer::host(name));
     let start = clock::now();
     if let Some(host) = host {
-        Shard::update().inspect(|shard| shard.begin_wait(host, Operation::LOOK_UP, start));
+        Shard::for_network().inspect(|shard| shard.begin_wait(host, Operation::LOOK_UP, start));
     }
     let result = real();
     // SAFETY: the caller's promise.
@@ -95,7 +95,7 @@ unsafe fn finish(host: Option<Peer>, found: Resolved, span: Span) -> Option<()> 
     };
     // SAFETY: the caller's promise.
     unsafe { found.each(note) };
-    let (host, shard) = (host?, Shard::update()?);
+    let (host, shard) = (host?, Shard::for_network()?);
     shard.end_wait();
     let peer = match port {
         None | Some(0) => host,

@@ -39,7 +39,7 @@ impl Exchange {
     /// Starts one, if `fd` is a connection.
     #[inline(never)]
     pub fn begin(fd: c_int, direction: Direction) -> Option<Exchange> {
-        let (connection, shard) = (Connection::on(fd)?, Shard::update()?);
+        let (connection, shard) = (Connection::on(fd)?, Shard::for_network()?);
         let start = clock::now();
         if direction == Direction::Write {
             connection.sending(&shard, start);
@@ -62,7 +62,9 @@ impl Exchange {
     #[inline(never)]
     pub fn count(self, direction: Direction, result: isize, span: Span, only_looks: bool) {
         let outcome = u64::try_from(result).map_err(|_| sys::errno());
-        let (Exchange { connection, .. }, Some(shard)) = (self, Shard::update()) else { return };
+        let (Exchange { connection, .. }, Some(shard)) = (self, Shard::for_network()) else {
+            return;
+        };
         shard.end_wait();
         let is_unready = matches!(outcome, Err(libc::EAGAIN | libc::EINTR));
         let was_connecting = connection.is_connecting() && !is_unready;

@@ -37,7 +37,7 @@ pub unsafe fn poll(
         let all = (0..len).map(|nth| unsafe { first.add(nth as usize).read_unaligned() });
         let mut sockets = all.filter_map(|it| Some((Connection::on(it.fd)?, it))).peekable();
         let &(socket, entry) = sockets.peek()?;
-        let shard = Shard::update()?;
+        let shard = Shard::for_network()?;
         if len == 1 && entry.revents == 0 {
             return timed_out(&shard, socket, entry.events, span);
         }
@@ -171,7 +171,7 @@ fn credit_any(
 ) -> Option<()> {
     let mut ready = ready.peekable();
     let shard = match ready.peek() {
-        Some(_) => Shard::update()?,
+        Some(_) => Shard::for_network()?,
         None => Shard::ready().filter(|it| it.network.socket.get().is_some_and(may_cover))?.enter(),
     };
     credit(&shard, ready, span, false)

@@ -36,7 +36,10 @@ fn network_wait(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
     };
     let sentence = format!("{who} waited {} for {whom}.", duration(time));
     let through = (of_workers > time / 20).then(|| {
-        format!("For {} of that, it waited for workers that were waiting.", duration(of_workers))
+        format!(
+            "Of that, {} was spent waiting for workers that the network held up.",
+            duration(of_workers)
+        )
     });
     let of = &costliest.counters;
     let mut draft = Draft::new(time, sentence, advice(of))
