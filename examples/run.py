@@ -84,9 +84,10 @@ def writer(source: Path, data: Path, size: list[str]) -> Example:
 
 
 EXAMPLES = {
-    "loader": (reader, "loader.py"),
-    "checkpoint": (writer, "checkpoint.c"),
-    "kv-cache": (reader, "kv_cache.py"),
+    "loader": (reader, "loader/loader.py"),
+    "decoding": (reader, "loader/train.py"),
+    "checkpoint": (writer, "checkpoint/checkpoint.c"),
+    "kv-cache": (reader, "kv-cache/kv_cache.py"),
 }
 
 
@@ -159,7 +160,7 @@ def main() -> None:
         data.mkdir()
         try:
             prepare, source = EXAMPLES[name]
-            example = prepare(HERE / name / source, data, size)
+            example = prepare(HERE / source, data, size)
             slow, fast = (profile(example, form, arguments.iolens, data) for form in FORMS)
             if slow != fast:
                 sys.exit(f"examples: the forms of {name} disagree: {slow}, but {fast}")

@@ -60,6 +60,27 @@ def test_loader_reads_the_same_samples_from_a_few_shards_as_from_many_files(job)
     assert not faults(job, fast)
 
 
+def test_decoding_beforehand_trains_the_same_model_without_the_wait_for_the_worker(job):
+    output, result, slow, fast = both_forms(job, "decoding", 192)
+    assert result.startswith(f"{4 * 192 // 16} steps, ")
+    assert total(job, fast, "fast.bin")["bytes_read"] == 4 * 192 * (4 + 32 * 32)
+    assert next(iter(job.findings(slow))) == "loader-cpu"
+    assert "loader-cpu" not in job.findings(fast)
+
+    # A busy machine changes the figures and adds waiting for a core, but leaves these words.
+    page = (RUN.parent / "loader" / "README.md").read_text()
+    printed = output + job.iolens("summary", slow).stdout + job.iolens("diff", slow, fast).stdout
+    for words in [
+        r"Where the time went .*% [\d.]+ m?s waiting for its workers: [^.]*computing \d+%",
+        r"1\. loader-cpu \(\w+\): [\d.]+ m?s at stake, \d+% of the run The job waited [\d.]+ m?s "
+        r"for its worker, which spent \d+% of that time computing",
+        r"make each sample cheaper: decode and resize it once beforehand|Use \d+ workers or more",
+        r"Waiting for its workers [\d.]+ m?s .* that were computing .* Gone in B loader-cpu",
+    ]:
+        for text in (page, printed):
+            assert re.search(words, " ".join(text.split())), text
+
+
 def test_checkpoint_writes_the_same_file_in_one_call_a_rank_as_in_one_a_row(job, mpi):
     job.env.update(MPICC=mpi.tool("mpicc"), MPIRUN=mpi.tool("mpirun"))
     ranks, fields = runpy.run_path(str(RUN))["RANKS"], 16
