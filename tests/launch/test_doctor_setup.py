@@ -12,7 +12,17 @@ from support.site import as_user, default_acl
 from support.tools import need
 
 ADA, STAFF = 61001, 61100
-CHECKS = ["library", "settings", "log folder", "spool", "MPI", "Python", "scheduler", "container"]
+CHECKS = [
+    "library",
+    "settings",
+    "log folder",
+    "spool",
+    "MPI",
+    "Python",
+    "page faults",
+    "scheduler",
+    "container",
+]
 
 
 @pytest.fixture
@@ -46,7 +56,8 @@ def doctor(site, *options, user=(), mounts=None, env=None):
 
 def troubles(findings):
     """All but what is in order. These tests may themselves run in a container."""
-    return [f for f in findings if f[1] != "ok" and "the container's own" not in f[2]]
+    found = [f for f in findings if f[1] != "ok" and "the container's own" not in f[2]]
+    return [f for f in found if f[0] != "page faults"]
 
 
 def assert_only(findings, check, level, *words):

@@ -1,8 +1,11 @@
 """Files whose page faults are known by construction, for the tests of mapped files."""
 
+import ctypes
 import mmap
 import os
+import platform
 import resource
+import struct
 import tempfile
 from pathlib import Path
 
@@ -47,3 +50,18 @@ def spool_in_memory(job: Job) -> "tempfile.TemporaryDirectory[str]":
     job.spool = Path(folder.name)
     job.env["IOLENS_SPOOL_DIR"] = folder.name
     return folder
+
+
+def need_events() -> None:
+    """Skip the test unless this user may open page-fault events."""
+    size = 128
+    attributes = bytearray(size)
+    # A software event that counts major faults, outside the kernel.
+    struct.pack_into("IIQ", attributes, 0, 1, size, 6)
+    struct.pack_into("Q", attributes, 40, 1 << 5)
+    number = {"x86_64": 298, "aarch64": 241}[platform.machine()]
+    buffer = (ctypes.c_char * size).from_buffer(attributes)
+    descriptor = ctypes.CDLL(None).syscall(number, buffer, 0, -1, -1, 0)
+    if descriptor < 0:
+        pytest.skip("perf_event_open is forbidden here")
+    os.close(descriptor)

@@ -43,6 +43,8 @@ open_set! {
         QUEUE = 6 "queue",
         /// The life of processes that did more than wait, which tells how many led side by side.
         ALIVE = 7 "alive",
+        /// Syncing mapped files, which goes with their page faults.
+        MSYNC = 8 "msync",
 
         /// The time that samples cover. Of workers, the time of those that were loading data.
         SAMPLED = 16 "sampled",
@@ -68,12 +70,15 @@ open_set! {
         IN_GPU = 26 "in_gpu",
         /// The same for other ranks.
         IN_PEERS = 27 "in_peers",
+        /// The same for syncing a mapped file.
+        IN_MSYNC = 32 "in_msync",
     }
 }
 
 impl Spent {
     /// The kinds of call.
-    pub const CALLS: [Spent; 4] = [Spent::FILES, Spent::NETWORK, Spent::GPU, Spent::PEERS];
+    pub const CALLS: [Spent; 5] =
+        [Spent::FILES, Spent::NETWORK, Spent::GPU, Spent::PEERS, Spent::MSYNC];
 
     /// What the helper has seen of one of [`Spent::CALLS`]. The library counts a call only when it
     /// returns, so this is all that is known of one that never did.

@@ -46,7 +46,7 @@ impl Cost {
     /// The part of such a cost's time that was not the lead thread's.
     pub fn of_workers<'a>(layers: impl IntoIterator<Item = (Layer, &'a Counters)>) -> Nanos {
         let mut bases = [0; Layer::OF_CALLS.len()];
-        for (layer, counters) in layers.into_iter().filter(|(layer, _)| layer.is_of_files()) {
+        for (layer, counters) in layers.into_iter().filter(|(layer, _)| layer.is_of_file_calls()) {
             let most = &mut bases[layer.base().place()];
             *most = counters[Counter::WorkersTime].max(*most);
         }

@@ -146,6 +146,7 @@ impl Layer {
     /// What the time in its calls is spent on.
     pub fn spends(self) -> Spent {
         match self {
+            Layer::MMAP => Spent::MSYNC,
             _ if self.is_of_files() => Spent::FILES,
             _ if self.is_of_devices() => Spent::GPU,
             _ => Spent::NETWORK,

@@ -1,5 +1,6 @@
 //! A watched job's running processes. Their segments stay mapped from one look to the next, and the
-//! spool is listed only when the job has made a new one.
+//! spool is listed only when the job has made a new one. They are mapped for writing, since the helper
+//! adds page faults to them.
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -28,13 +29,13 @@ struct Held {
 
 impl Held {
     fn open(folder: &Dir, name: &str, secrets: &Secrets) -> Option<Held> {
-        let file = folder.file(name, OFlags::RDONLY).ok()?;
+        let file = folder.file(name, OFlags::RDWR).ok()?;
         let header = segment_file::peek(&file).ok()?;
         // Without its magic it is being made, and trying its lock would keep its maker out.
         if header.magic != MAGIC || header.state == state::ENDED {
             return None;
         }
-        let view = Arc::new(segment_file::sound_view(&file, header.chunks)?);
+        let view = Arc::new(segment_file::writable_view(&file, header.chunks)?);
         let process =
             LiveProcess { inode: fs::fstat(&file).ok()?.st_ino, ..describe(&view, secrets)? };
         Some(Held { file, view, process })
@@ -48,7 +49,7 @@ impl Held {
         }
         let chunks = header.shared_chunks.load(Relaxed) as usize;
         if arena::extent(chunks) > self.view.size()
-            && let Some(view) = segment_file::sound_view(&self.file, chunks)
+            && let Some(view) = segment_file::writable_view(&self.file, chunks)
         {
             self.view = Arc::new(view);
         }

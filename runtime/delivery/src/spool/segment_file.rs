@@ -86,6 +86,11 @@ pub(super) fn sound_view(file: &File, chunks: usize) -> Option<Arena> {
     Arena::view(file.as_fd(), chunks).filter(has_sound_origin)
 }
 
+/// The same, of a file that is open for writing, for an onlooker that adds to it.
+pub(super) fn writable_view(file: &File, chunks: usize) -> Option<Arena> {
+    Arena::writable_view(file.as_fd(), chunks).filter(has_sound_origin)
+}
+
 /// A segment's data; none if it is damaged.
 pub(super) fn read(folder: &Dir, name: &str, secrets: &Secrets) -> Result<Option<Partial>> {
     let file = folder.file(name, OFlags::RDONLY)?;

@@ -12,6 +12,8 @@ use crate::mapped::Table;
 
 /// A fault fetches at least this many bytes.
 const PAGE: u64 = 4096;
+/// One in a library may fetch this many, with the pages around it.
+const CODE: u64 = 4 << 20;
 
 /// Each file's counters, by the number of its [`MappedFile`]'s place. Times are in nanoseconds.
 pub(super) type Shares = BTreeMap<u32, Counters>;
@@ -111,42 +113,53 @@ pub(super) fn read(walker: &Walker<'_>, calls: &Timeline) -> Shares {
     places.into_iter().zip(share(&files, totals)).collect()
 }
 
-fn share(files: &[Evidence], totals: Totals) -> Vec<Counters> {
+/// Each file's faults that no event showed, and its fetched bytes.
+fn share_fetching(files: &[Evidence], totals: Totals) -> [Vec<u64>; 2] {
     let all = |of: fn(&Evidence) -> u64| sum(files.iter().map(of));
     let (seen, grown) = (all(|file| file.faults), all(|file| file.fetched));
-    let mut unseen = totals.faults.saturating_sub(seen.saturating_add(totals.other_faults));
-    let is_mostly_seen = seen.saturating_add(totals.other_faults) > unseen;
+    let events = seen.saturating_add(totals.other_faults);
+    let mut unseen = totals.faults.saturating_sub(events);
+    let (has_events, are_seen) = (events > unseen, files.iter().all(Evidence::is_seen));
     // Read calls that the page cache served would explain too much.
     let least = grown.max(seen.saturating_mul(PAGE)).min(totals.fetched);
     let mut fetched = totals.unexplained.max(least);
-    if is_mostly_seen {
-        let of_all = seen.saturating_add(totals.other_faults);
-        (unseen, fetched) =
-            (scaled(unseen, seen, of_all), scaled(fetched, seen, of_all).max(least));
+    if has_events {
+        let of_code = if are_seen { totals.other_faults.saturating_mul(CODE) } else { 0 };
+        unseen = scaled(unseen, seen, events);
+        fetched = scaled(fetched, seen, events).min(fetched.saturating_sub(of_code)).max(least);
     }
-    // What the files cannot have fetched went to libraries, and so did its faults.
+    // What the files cannot have fetched went to libraries, and so did its faults. Fetching a file
+    // again and again leaves more than a small excess.
     let visible = all(|file| file.fetched.saturating_add(file.doubt)).max(least);
-    // Fetching a file again and again leaves more than a small excess.
-    let is_visible = fetched / 2 < visible && files.iter().all(Evidence::is_seen);
-    let most = if is_visible { visible } else { all(Evidence::most) };
+    let most = if are_seen && fetched / 2 < visible { visible } else { all(Evidence::most) };
     if most < fetched.div_ceil(2) || most == 0 {
         unseen = scaled(unseen, most, fetched);
     }
+    let fetched = fetched.min(most);
+    if !has_events {
+        let claims = files.iter().map(|file| file.claim().max(file.faults.saturating_mul(PAGE)));
+        return [divide(unseen, claims.clone()), divide(fetched, claims)];
+    }
+
     let each = (fetched / seen.saturating_add(unseen).max(1)).max(PAGE);
-    let by_faults = |file: &Evidence| match file.faults {
-        0 => file.fetched,
-        faults => faults.saturating_mul(each),
-    };
-    let claims = |file: &Evidence| match is_mostly_seen {
-        true if grown < fetched / 2 || !file.is_seen() => by_faults(file),
+    let by_faults = |file: &Evidence| file.faults.saturating_mul(each);
+    let claim = |file: &Evidence| match file.faults > 0 && file.is_seen() && grown >= fetched / 2 {
         true => file.fetched.max(file.faults.saturating_mul(PAGE)),
-        false => file.claim().max(file.faults.saturating_mul(PAGE)),
+        false => by_faults(file),
     };
-    let bytes = divide(fetched.min(most), files.iter().map(claims));
-    let guessed = divide(
-        unseen,
-        files.iter().map(|it| if is_mostly_seen { by_faults(it) } else { claims(it) }),
-    );
+    // A file without events gets what the others leave, since other processes fill the cache too.
+    let quiet = |file: &Evidence| if file.faults == 0 { file.fetched } else { 0 };
+    let left = fetched.saturating_sub(sum(files.iter().map(claim)));
+    let rests = divide(left.min(sum(files.iter().map(quiet))), files.iter().map(quiet));
+    let with_rests = |amount, of: &dyn Fn(&Evidence) -> u64| {
+        divide(amount, files.iter().zip(&rests).map(|(file, &rest)| of(file).saturating_add(rest)))
+    };
+    [with_rests(unseen, &by_faults), with_rests(fetched, &claim)]
+}
+
+fn share(files: &[Evidence], totals: Totals) -> Vec<Counters> {
+    let all = |of: fn(&Evidence) -> u64| sum(files.iter().map(of));
+    let [guessed, bytes] = share_fetching(files, totals);
     let writing = |file: &Evidence| match file.has(mark::WRITABLE) {
         true => file.fetched.saturating_add(file.stored / 16).max(1),
         false => 0,
@@ -233,6 +246,13 @@ mod tests {
         assert_eq!(shares(&files, totals, Counter::Reads), [99, 0, 11]);
         assert_eq!(shares(&files, totals, Counter::EstimatedFaults), [9, 0, 1]);
         assert_eq!(shares(&files, totals, Counter::BytesRead), [99 * PAGE, 0, 11 * PAGE]);
+    }
+
+    #[test]
+    fn what_another_process_fetched_goes_to_no_file_of_this_ones() {
+        let own = Evidence { faults: 50, ..settled(MIB, MIB, 50 * PAGE) };
+        let files = [own, settled(MIB, MIB, MIB)];
+        assert_eq!(shares(&files, totals(50, 0, 50 * PAGE), Counter::BytesRead), [50 * PAGE, 0]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::grid::{Grid, Row};
 use super::part::{Part, Parts};
 
 /// The parts for [`Spent::CALLS`].
-pub const CALLS: [Part; 4] = [Part::Files, Part::Network, Part::Gpu, Part::Peers];
+pub const CALLS: [Part; 5] = [Part::Files, Part::Network, Part::Gpu, Part::Peers, Part::PageFaults];
 
 /// One bin of the lead thread's.
 pub struct Lead {
@@ -22,14 +22,15 @@ pub struct Lead {
 
 /// Its time on a core and in the queue, outside calls, by what the library knows alone. Waits for a
 /// GPU or for ranks spin, and calls on files and sockets run in the kernel.
-fn unsampled(grid: &Grid, row: impl Fn(Spent) -> Row, calls: &[Row; 4]) -> [Row; 2] {
+fn unsampled(grid: &Grid, row: impl Fn(Spent) -> Row, calls: &[Row; 5]) -> [Row; 2] {
     let (user, system, alive) = (row(Spent::USER), row(Spent::SYSTEM), row(Spent::ALIVE));
     let cpu: f64 = user.iter().chain(&system).sum();
     // Only the queue's total is known, and a thread queues when it runs.
     let stretch = 1.0 + row(Spent::QUEUE).iter().sum::<f64>() / cpu.max(1.0);
-    let [files, network, gpu, peers] = calls;
+    let [files, network, gpu, peers, msync] = calls;
     let in_kernel = grid.each(|bin| system[bin] * stretch);
-    let in_kernel = grid.excess(&in_kernel, &grid.each(|bin| files[bin] + network[bin]));
+    let in_kernel =
+        grid.excess(&in_kernel, &grid.each(|bin| files[bin] + network[bin] + msync[bin]));
     let awake = grid.each(|bin| user[bin] * stretch + in_kernel[bin]);
     let outside = grid.excess(&awake, &grid.each(|bin| gpu[bin] + peers[bin]));
     // A library such as HDF5 computes within its calls.
@@ -43,15 +44,18 @@ fn unsampled(grid: &Grid, row: impl Fn(Spent) -> Row, calls: &[Row; 4]) -> [Row;
 pub fn of(grid: &Grid, times: &ThreadTimes) -> Vec<Lead> {
     let row = |spent| grid.row(times.series.get(&(Role::LEAD, spent)));
     let (counted, held) = (Spent::CALLS.map(row), Spent::CALLS.map(|of| row(of.as_sampled())));
-    let calls = [0, 1, 2, 3].map(|at| grid.larger(&counted[at], &held[at]));
-    let [files, network, gpu, peers] = [0, 1, 2, 3].map(|at| grid.excess(&counted[at], &held[at]));
+    let calls = [0, 1, 2, 3, 4].map(|at| grid.larger(&counted[at], &held[at]));
+    let [files, network, gpu, peers, msync] =
+        [0, 1, 2, 3, 4].map(|at| grid.excess(&counted[at], &held[at]));
     // A wait in `poll` turns out to have been for a peer only when it ends.
     let waiting = grid.excess(&row(Spent::WAITING), &network);
     let network = grid.excess(&network, &row(Spent::WAITING));
     let (running, queued, sampled) = (row(Spent::RUNNING), row(Spent::QUEUED), row(Spent::SAMPLED));
     let awake = grid.each(|bin| running[bin] + queued[bin]);
-    let outside =
-        grid.excess(&awake, &grid.each(|bin| files[bin] + network[bin] + gpu[bin] + peers[bin]));
+    let outside = grid.excess(
+        &awake,
+        &grid.each(|bin| files[bin] + network[bin] + gpu[bin] + peers[bin] + msync[bin]),
+    );
     let (faulting, asleep) = (row(Spent::FAULTING), row(Spent::SLEEPING));
 
     // Samples miss a job's first moments and its shortest processes, which the library does not.

@@ -63,7 +63,7 @@ pub fn stretches(
         let (lived, mut parts) = (grid.lived[bin], lead.parts);
         let mut loading = Parts::<f64>::default();
         CALLS.iter().zip(&calls).for_each(|(&part, row)| loading[part] = row[bin]);
-        own.iter().for_each(|(part, row)| loading[*part] = row[bin]);
+        own.iter().for_each(|(part, row)| loading[*part] += row[bin]);
         let cpu = running[bin] + loading[Part::Compute] + assisting[bin];
         // Threads that wait for the GPU or for other ranks do that on the lead thread's behalf.
         let mut helping = Parts::<f64>::default();

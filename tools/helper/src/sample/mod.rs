@@ -2,6 +2,7 @@
 //! [`source`] for them, saves their data to the log folder now and then, and delivers those that
 //! were killed.
 
+mod faults;
 mod gpu;
 mod lifeline;
 mod node;
@@ -24,6 +25,7 @@ use delivery::spool::{self, Outcome, Scope, Spool, Watch};
 use job::settings::{Environment, Settings};
 
 use crate::{recover, stop};
+pub use faults::try_events as try_fault_events;
 use lifeline::Lifeline;
 pub use python::Interpreter;
 use source::Source;
@@ -250,6 +252,6 @@ fn open_sources(root: &Path) -> (Vec<Box<dyn Source>>, bool) {
     let are_all_open = gpus.is_ok();
     let (threads, leads) = threads::open().unzip();
     let stacks = leads.and_then(python::open);
-    let sources = [gpus.ok().flatten(), Some(node::open(root)), threads, stacks];
+    let sources = [gpus.ok().flatten(), Some(node::open(root)), threads, stacks, faults::open()];
     (sources.into_iter().flatten().collect(), are_all_open)
 }

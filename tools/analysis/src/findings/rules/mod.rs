@@ -3,6 +3,7 @@
 mod blind;
 mod calls;
 mod draft;
+mod faults;
 mod gpu;
 mod loader;
 mod lustre;
@@ -46,6 +47,7 @@ pub const RULES: &[Rule] = &[
     gpu::PAGEABLE_TRANSFERS,
     metadata::METADATA_BOUND,
     network::NETWORK_WAIT,
+    faults::PAGE_FAULTS,
     parallel::RANK_IMBALANCE,
     loader::LOADER_CPU,
     gpu::GPU_STARVED,

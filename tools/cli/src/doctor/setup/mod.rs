@@ -2,6 +2,7 @@
 //! how to mend that.
 
 mod container;
+mod faults;
 mod folder;
 mod library;
 mod mpi;
@@ -58,6 +59,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         tell("MPI", mpi::check(probes, args.mpirun.as_deref())?)?;
     }
     tell("Python", python::check(args.timeout()))?;
+    tell("page faults", faults::check())?;
     tell("scheduler", scheduler::check(spool.as_deref()))?;
     tell("container", container::check(&settings, spool.as_deref()))?;
     ensure!(faults == 0, "found {}", text::counted(faults, "fault"));

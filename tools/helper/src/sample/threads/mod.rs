@@ -2,7 +2,7 @@
 //! often than the other sources are, by a thread of their own that keeps to a share of one core.
 
 mod process;
-mod procfs;
+pub(super) mod procfs;
 mod rank;
 mod thread;
 

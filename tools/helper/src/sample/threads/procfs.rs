@@ -17,6 +17,8 @@ pub struct Stat {
     /// Whether its process has not called `exec` since it was forked.
     pub is_forked: bool,
     pub major_faults: u64,
+    /// The minor faults of the children that its process has waited for.
+    pub children_faults: u64,
     pub user: Nanos,
     pub system: Nanos,
     /// When it started, since the machine did.
@@ -35,6 +37,7 @@ impl Stat {
             parent: number(1)? as u32,
             is_forked: number(6)? & FORKED != 0,
             major_faults: number(9)?,
+            children_faults: number(8)?,
             user: number(11)? * tick,
             system: number(12)? * tick,
             start: number(19)? * tick,
@@ -186,6 +189,18 @@ pub fn threads_of(pid: u32) -> impl Iterator<Item = u32> {
     numbers_in(&format!("/proc/{pid}/task"))
 }
 
+/// The sums over all threads that a process has had.
+pub fn stat_of(pid: u32) -> Option<Stat> {
+    Stat::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+}
+
+/// The bytes that a process has fetched from storage and dirtied, with the children that it waited for.
+pub fn storage_bytes_of(pid: u32) -> Option<[u64; 2]> {
+    let text = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+    let field = |name| text.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
+    Some([field("read_bytes: ")?, field("write_bytes: ")?])
+}
+
 /// The time on a core of all threads that a process has had; none once it is gone.
 pub fn cpu_time_of(pid: u32) -> Option<Nanos> {
     /// `CPUCLOCK_SCHED`, beside which a clock's id holds the process's, inverted.
@@ -213,7 +228,16 @@ mod tests {
         let tick = NANOS_PER_SECOND / rustix::param::clock_ticks_per_second();
         let [user, system, start] = [200, 100, 900].map(|ticks| ticks * tick);
         let (state, is_forked) = (b'D', true);
-        let expected = Stat { state, parent: 3, is_forked, major_faults: 5, user, system, start };
+        let expected = Stat {
+            state,
+            parent: 3,
+            is_forked,
+            major_faults: 5,
+            children_faults: 0,
+            user,
+            system,
+            start,
+        };
         assert_eq!(Stat::parse(line), Some(expected));
     }
 
