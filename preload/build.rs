@@ -20,14 +20,15 @@ const IMPORTS: [(&str, &str); 4] = [
 const VARIABLES: [&str; 4] = ["environ", "stderr", "stdin", "stdout"];
 /// Parts of the names of large variables that only MPI, accelerators, queues of requests and
 /// plugins use.
-const RARE_VARIABLES: [&str; 9] = [
+const RARE_VARIABLES: [&str; 10] = [
     "mpi_shim",
     "cuda_shim",
     "opencl",
     "TARGETS",
     "WAITING",
     "NOTES",
-    "LOANS",
+    "MARKED",
+    "steady*MAPS",
     "LATER_KEYS",
     "lookup*KINDS",
 ];

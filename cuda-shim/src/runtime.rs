@@ -17,9 +17,9 @@ const LAYER: Layer = Layer::CUDA_RUNTIME;
 pub static RUNTIME: Table = routes! {
     "cudaMemcpy" "cudaMemcpy_ptds" => |call| relayed(call, Blocking, linear),
     "cudaMemcpyAsync" "cudaMemcpyAsync_ptsz" => |call| relayed(call, OnStream(4), linear),
-    "cudaMemcpy2D" "cudaMemcpy2D_ptds"
+    "cudaMemcpy2D"/7 "cudaMemcpy2D_ptds"/7
         => |call| by_kind(call, false, [Some(0), Some(2)], &[4, 5], 6),
-    "cudaMemcpy2DAsync" "cudaMemcpy2DAsync_ptsz"
+    "cudaMemcpy2DAsync"/8 "cudaMemcpy2DAsync_ptsz"/8
         => |call| by_kind(call, true, [Some(0), Some(2)], &[4, 5], 6),
     "cudaMemcpyToSymbol" "cudaMemcpyToSymbol_ptds"
         => |call| by_kind(call, false, [None, Some(1)], &[2], 4),
@@ -31,23 +31,23 @@ pub static RUNTIME: Table = routes! {
         => |call| by_kind(call, true, [Some(0), None], &[2], 4),
     "cudaMemcpyToArray" "cudaMemcpyToArray_ptds"
         => |call| by_kind(call, false, [None, Some(3)], &[4], 5),
-    "cudaMemcpyToArrayAsync" "cudaMemcpyToArrayAsync_ptsz"
+    "cudaMemcpyToArrayAsync"/7 "cudaMemcpyToArrayAsync_ptsz"/7
         => |call| by_kind(call, true, [None, Some(3)], &[4], 5),
     "cudaMemcpyFromArray" "cudaMemcpyFromArray_ptds"
         => |call| by_kind(call, false, [Some(0), None], &[4], 5),
-    "cudaMemcpyFromArrayAsync" "cudaMemcpyFromArrayAsync_ptsz"
+    "cudaMemcpyFromArrayAsync"/7 "cudaMemcpyFromArrayAsync_ptsz"/7
         => |call| by_kind(call, true, [Some(0), None], &[4], 5),
-    "cudaMemcpy2DToArray" "cudaMemcpy2DToArray_ptds"
+    "cudaMemcpy2DToArray"/8 "cudaMemcpy2DToArray_ptds"/8
         => |call| by_kind(call, false, [None, Some(3)], &[5, 6], 7),
-    "cudaMemcpy2DToArrayAsync" "cudaMemcpy2DToArrayAsync_ptsz"
+    "cudaMemcpy2DToArrayAsync"/9 "cudaMemcpy2DToArrayAsync_ptsz"/9
         => |call| by_kind(call, true, [None, Some(3)], &[5, 6], 7),
-    "cudaMemcpy2DFromArray" "cudaMemcpy2DFromArray_ptds"
+    "cudaMemcpy2DFromArray"/8 "cudaMemcpy2DFromArray_ptds"/8
         => |call| by_kind(call, false, [Some(0), None], &[5, 6], 7),
-    "cudaMemcpy2DFromArrayAsync" "cudaMemcpy2DFromArrayAsync_ptsz"
+    "cudaMemcpy2DFromArrayAsync"/9 "cudaMemcpy2DFromArrayAsync_ptsz"/9
         => |call| by_kind(call, true, [Some(0), None], &[5, 6], 7),
-    "cudaMemcpyArrayToArray" "cudaMemcpyArrayToArray_ptds"
+    "cudaMemcpyArrayToArray"/8 "cudaMemcpyArrayToArray_ptds"/8
         => |call| by_kind(call, false, [None, None], &[6], 7),
-    "cudaMemcpy2DArrayToArray" "cudaMemcpy2DArrayToArray_ptds"
+    "cudaMemcpy2DArrayToArray"/9 "cudaMemcpy2DArrayToArray_ptds"/9
         => |call| by_kind(call, false, [None, None], &[6, 7], 8),
     "cudaMemcpyPeer" => |call| peer(call, Blocking),
     "cudaMemcpyPeerAsync" => |call| peer(call, OnStream(5)),
@@ -61,10 +61,11 @@ pub static RUNTIME: Table = routes! {
         => |call| described(call, LAYER, OnStream(1), (0, 1), solid_peer),
     "cudaMemcpy3DWithAttributesAsync" "cudaMemcpy3DWithAttributesAsync_ptsz"
         => |call| described(call, LAYER, OnStream(2), (0, 1), Copy::of_batch),
-    // CUDA 13 dropped an argument before the stream from these two, and kept their names.
+    // CUDA 13 dropped an argument before the stream from these two, and kept their names. One
+    // word more is still in the caller's frame, which holds its return address.
     "cudaMemcpy3DBatchAsync" "cudaMemcpy3DBatchAsync_ptsz"
         => |call| described(call, LAYER, Later, (1, call.words[0]), Copy::of_batch),
-    "cudaMemcpyBatchAsync" "cudaMemcpyBatchAsync_ptsz" => |call| batch(call, LAYER, Later),
+    "cudaMemcpyBatchAsync"/9 "cudaMemcpyBatchAsync_ptsz"/9 => |call| batch(call, LAYER, Later),
     "cudaDeviceSynchronize" "cudaThreadSynchronize" "cudaEventSynchronize"
         => |call| wait(call, LAYER, None),
     "cudaStreamSynchronize" "cudaStreamSynchronize_ptsz" "cudaExecutionCtxSynchronize"

@@ -18,17 +18,18 @@ pub static WAIT_ROUTES: Table = routes! {
     "MPI_Win_fence" "PMPI_Win_fence" "MPI_Win_wait" "PMPI_Win_wait"
     "MPI_Win_complete" "PMPI_Win_complete" "MPI_Win_unlock" "PMPI_Win_unlock"
     "MPI_Win_flush" "PMPI_Win_flush" "MPI_Win_flush_all" "PMPI_Win_flush_all" => with_few_arguments,
-    "MPI_Reduce" "PMPI_Reduce" "MPI_Gather" "PMPI_Gather"
-    "MPI_Gatherv" "PMPI_Gatherv" "MPI_Scatter" "PMPI_Scatter"
-    "MPI_Scatterv" "PMPI_Scatterv" "MPI_Allgather" "PMPI_Allgather"
-    "MPI_Allgatherv" "PMPI_Allgatherv" "MPI_Alltoall" "PMPI_Alltoall"
-    "MPI_Alltoallv" "PMPI_Alltoallv" "MPI_Alltoallw" "PMPI_Alltoallw"
-    "MPI_Neighbor_allgather" "PMPI_Neighbor_allgather"
-    "MPI_Neighbor_allgatherv" "PMPI_Neighbor_allgatherv"
-    "MPI_Neighbor_alltoall" "PMPI_Neighbor_alltoall"
-    "MPI_Neighbor_alltoallv" "PMPI_Neighbor_alltoallv"
-    "MPI_Neighbor_alltoallw" "PMPI_Neighbor_alltoallw" "MPI_Recv" "PMPI_Recv"
-    "MPI_Sendrecv" "PMPI_Sendrecv" "MPI_Sendrecv_replace" "PMPI_Sendrecv_replace" => with_many_arguments,
+    "MPI_Reduce"/7 "PMPI_Reduce"/7 "MPI_Gather"/8 "PMPI_Gather"/8
+    "MPI_Gatherv"/9 "PMPI_Gatherv"/9 "MPI_Scatter"/8 "PMPI_Scatter"/8
+    "MPI_Scatterv"/9 "PMPI_Scatterv"/9 "MPI_Allgather"/7 "PMPI_Allgather"/7
+    "MPI_Allgatherv"/8 "PMPI_Allgatherv"/8 "MPI_Alltoall"/7 "PMPI_Alltoall"/7
+    "MPI_Alltoallv"/9 "PMPI_Alltoallv"/9 "MPI_Alltoallw"/9 "PMPI_Alltoallw"/9
+    "MPI_Neighbor_allgather"/7 "PMPI_Neighbor_allgather"/7
+    "MPI_Neighbor_allgatherv"/8 "PMPI_Neighbor_allgatherv"/8
+    "MPI_Neighbor_alltoall"/7 "PMPI_Neighbor_alltoall"/7
+    "MPI_Neighbor_alltoallv"/9 "PMPI_Neighbor_alltoallv"/9
+    "MPI_Neighbor_alltoallw"/9 "PMPI_Neighbor_alltoallw"/9 "MPI_Recv"/7 "PMPI_Recv"/7
+    "MPI_Sendrecv"/12 "PMPI_Sendrecv"/12
+    "MPI_Sendrecv_replace"/9 "PMPI_Sendrecv_replace"/9 => with_many_arguments,
 }
 .only_in(is_mpi);
 

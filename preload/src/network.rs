@@ -6,7 +6,8 @@ use core::ptr;
 
 use interpose::{hook, real};
 use libc::{
-    addrinfo, epoll_event, fd_set, hostent, mmsghdr, msghdr, nfds_t, pollfd, size_t, ssize_t,
+    addrinfo, cmsghdr, epoll_event, fd_set, hostent, mmsghdr, msghdr, nfds_t, pollfd, size_t,
+    ssize_t,
 };
 use logfile::Direction::{Read, Write};
 use recorder::calls::network::{self, Resolved, look_up, transfer};
@@ -115,21 +116,36 @@ unsafe fn bytes_of(first: *const mmsghdr, count: isize) -> isize {
 }
 
 /// The descriptors in a message that the kernel has accepted.
+///
+/// musl's lengths have 32 bits, beside padding that the job need not clear, and the kernel accepts
+/// no longer ones from glibc.
 unsafe fn each_passed(message: *const msghdr, mut visit: impl FnMut(c_int)) {
-    // SAFETY: the kernel has read or written the control data, which these macros walk.
+    const HEADER: usize = size_of::<cmsghdr>();
+    // SAFETY: the kernel has read or written the message and its control data, and nothing beyond
+    // their lengths is read.
     unsafe {
-        let mut header = libc::CMSG_FIRSTHDR(message);
-        while let Some(control) = header.as_ref() {
-            if (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
-                let count = control.cmsg_len.saturating_sub(libc::CMSG_LEN(0) as usize)
-                    / size_of::<c_int>();
-                (0..count).for_each(|at| {
-                    visit(libc::CMSG_DATA(header).cast::<c_int>().add(at).read_unaligned())
-                });
+        let msghdr { msg_control, msg_controllen, .. } = message.read_unaligned();
+        let (mut at, end) =
+            (0, if msg_control.is_null() { 0 } else { msg_controllen as u32 as usize });
+        while at + HEADER <= end {
+            let header = msg_control.byte_add(at).cast::<cmsghdr>();
+            let cmsghdr { cmsg_len, cmsg_level, cmsg_type } = header.read_unaligned();
+            let len = (cmsg_len as u32 as usize).min(end - at);
+            let Some(data) = len.checked_sub(HEADER) else { return };
+            if (cmsg_level, cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                let first = header.add(1).cast::<c_int>();
+                (0..data / size_of::<c_int>())
+                    .for_each(|nth| visit(first.add(nth).read_unaligned()));
             }
-            header = libc::CMSG_NXTHDR(message, header);
+            at += len.next_multiple_of(size_of::<usize>());
         }
     }
+}
+
+/// The same for the first `count` of several messages.
+unsafe fn each_passed_in(first: *const mmsghdr, count: isize, visit: impl Fn(c_int)) {
+    // SAFETY: the caller's promise. Each starts with its `msghdr`.
+    (0..count).for_each(|nth| unsafe { each_passed(first.offset(nth).cast(), &visit) });
 }
 
 hook! {
@@ -171,7 +187,9 @@ hook! {
 
     fn sendmmsg(fd: c_int, first: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int {
         let real = || real(fd, first, count, flags) as isize;
-        transfer(fd, Write, flags, real, |sent| bytes_of(first, sent)) as c_int
+        let sent = transfer(fd, Write, flags, real, |sent| bytes_of(first, sent));
+        each_passed_in(first, sent, |_| share_all());
+        sent as c_int
     }
 
     fn recv(fd: c_int, buf: *mut c_void, len: size_t, flags: c_int) -> ssize_t {
@@ -202,7 +220,9 @@ hook! {
 
     fn recvmmsg(fd: c_int, first: *mut mmsghdr, count: c_uint, flags: c_int, timeout: usize) -> c_int {
         let real = || real(fd, first, count, flags, timeout) as isize;
-        transfer(fd, Read, flags, real, |received| bytes_of(first, received)) as c_int
+        let received = transfer(fd, Read, flags, real, |received| bytes_of(first, received));
+        each_passed_in(first, received, forget);
+        received as c_int
     }
 
     fn poll | __poll (first: *mut pollfd, len: nfds_t, timeout: c_int) -> c_int {

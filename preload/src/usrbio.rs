@@ -19,7 +19,7 @@ const LAYER: Layer = Layer::USRBIO;
 pub static ROUTES: Table = routes! {
     "hf3fs_reg_fd" => register,
     "hf3fs_dereg_fd" => deregister,
-    "hf3fs_prep_io" => prepare,
+    "hf3fs_prep_io"/8 => prepare,
     "hf3fs_wait_for_ios" => wait,
     "hf3fs_iordestroy" => destroy,
 };

@@ -162,6 +162,48 @@ def test_a_library_that_was_found_by_default_goes_with_its_finder(job):
     assert runtime_calls(job) == 1
 
 
+@pytest.mark.parametrize("way", ["work", "by_default"])
+@pytest.mark.parametrize("closes", ["", "close 0", "close 0 close 1"])
+def test_a_borrowers_destructor_runs_before_its_lenders(job, way, closes):
+    script = ("open", "global", runtime(1, "-DNOISY"), "open", "lazy", user(f"-DLAST={way}"))
+    assert output(job, host(), *script, "call", 1, way, *closes.split()) == "1 1 gone "
+    assert (runtime_calls(job), gaps(job)) == (2, [])
+
+
+def test_that_holds_for_a_first_call_before_the_program_has_started(job):
+    program = built("early", "early.c", built("libearly.so", "early.c", "-DLIBRARY"))
+    assert output(job, program, runtime(1, "-DNOISY"), user("-DLAST=work")) == "1 gone "
+
+
+def test_no_call_reads_a_module_that_iconv_may_be_unloading(job):
+    mpi = built("libserial.so", "mpi.c", "-DSTUB", "-DMPI_Comm_rank=PMPI_Comm_rank")
+    argv = [built("modules", "modules.c"), built("libafter.so", "modules.c", "-DLIBRARY", mpi)]
+    assert output(job, *argv) == ""
+
+
+@pytest.mark.parametrize(
+    ("function", "count", "mark"),
+    [
+        ("MPI_Recv", 7, "PMPI_Comm_rank"),
+        ("MPI_Alltoallv", 9, "PMPI_Comm_rank"),
+        ("cuStreamQuery", 6, "unused"),
+        ("cudaMemcpy2DToArrayAsync", 9, "unused"),
+        ("clEnqueueCopyBuffer", 9, "unused"),
+    ],
+)
+def test_a_call_at_the_end_of_a_stack_gets_all_its_arguments(job, function, count, mark):
+    flags = ("-O2", f"-DFUNCTION={function}", f"-DCOUNT={count}")
+    library = built("libsum.so", "stack_end.c", *flags, "-DLIBRARY", f"-DMARKS={mark}")
+    assert output(job, built("sum", "stack_end.c", *flags, library)) == str(sum(range(count + 1)))
+
+
+@pytest.mark.parametrize("env", [{}, DISABLED], ids=["profiled", "disabled"])
+@pytest.mark.parametrize("compiler", ["cc", "musl-gcc"])
+def test_a_descriptor_is_passed_whatever_the_padding_holds(job, compiler, env):
+    job.run([built("passing", "passing.c", compiler=compiler)], env=env)
+    assert env or job.files()["passed"]["bytes_written"] == 10
+
+
 @pytest.mark.parametrize(
     ("thread", "counted", "admitted"), [(0, 1, []), (1, 0, ["unhooked_libraries"])]
 )

@@ -69,9 +69,9 @@ pub static DRIVER: Table = routes! {
         => |call| described(call, CUDA, OnStream(4), (1, call.words[0]), Copy::of_batch),
     "cuMemcpy3DBatchAsync_v2" "cuMemcpy3DBatchAsync_v2_ptsz"
         => |call| described(call, CUDA, OnStream(3), (1, call.words[0]), Copy::of_batch),
-    "cuMemcpyBatchAsync" "cuMemcpyBatchAsync_ptsz"
+    "cuMemcpyBatchAsync"/9 "cuMemcpyBatchAsync_ptsz"/9
         => |call| batch(call, CUDA, OnStream(8)),
-    "cuMemcpyBatchAsync_v2" "cuMemcpyBatchAsync_v2_ptsz"
+    "cuMemcpyBatchAsync_v2"/8 "cuMemcpyBatchAsync_v2_ptsz"/8
         => |call| batch(call, CUDA, OnStream(7)),
     "cuCtxSynchronize" "cuEventSynchronize" "cuStreamSynchronize" "cuStreamSynchronize_ptsz"
         => |call| wait(call, CUDA, None),

@@ -6,9 +6,9 @@
 //! linked without the usual start files, and a program that was built for `gprof` defines the name
 //! itself. Such objects are redirected at the next `dlsym`, `dlopen` or `dlclose`.
 
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{c_int, c_void};
 
-use interpose::{Loader, Name, Real, detour, hook, real};
+use interpose::{Name, Real, detour, hook, real};
 use libc::Dl_info;
 use sys::keeping_errno;
 
@@ -77,7 +77,6 @@ detour! {
 
 real! {
     fn describe = dladdr(address: *const c_void, info: *mut Dl_info) -> c_int;
-    fn open_again = dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     fn close = dlclose(library: *mut c_void) -> c_int;
 }
 
@@ -93,10 +92,8 @@ fn original(address: *const c_void) -> *const c_void {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
-    // SAFETY: the path is a C string.
-    let reopen = |path| unsafe { open_again(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
     // SAFETY: the caller keeps this function's contract.
-    unsafe { interpose::closing(&Loader { reopen, close }, library) }
+    unsafe { interpose::closing(close, library) }
 }
 
 hook! {

@@ -60,6 +60,8 @@ static HOST: Host = Host {
     wait_for: |millis, is_done| sys::wait_for(millis, is_done),
     protect,
     with_loader_lock: lock::with_loader_lock,
+    at_exit: crate::process::call_at_exit,
+    marks: recorder::calls::network::talks_to_ranks,
 };
 
 static PLAN: Plan = Plan { routes: &ROUTES, direct: &direct::ROUTES, host: &HOST };

@@ -27,24 +27,25 @@ const FINE_GRAIN: usize = 1 << 10;
 
 /// The routes of OpenCL's functions.
 pub static ROUTES: Table = routes! {
-    "clEnqueueReadBuffer" => |call| with_host(call, Activity::DEVICE_TO_HOST, Bytes(4), 5),
-    "clEnqueueWriteBuffer" => |call| with_host(call, Activity::HOST_TO_DEVICE, Bytes(4), 5),
-    "clEnqueueReadBufferRect" => |call| with_host(call, Activity::DEVICE_TO_HOST, Region(5), 10),
-    "clEnqueueWriteBufferRect" => |call| with_host(call, Activity::HOST_TO_DEVICE, Region(5), 10),
-    "clEnqueueCopyBuffer" => |call| between_buffers(call, Bytes(5)),
-    "clEnqueueCopyBufferRect" => |call| between_buffers(call, Region(5)),
+    "clEnqueueReadBuffer"/9 => |call| with_host(call, Activity::DEVICE_TO_HOST, Bytes(4), 5),
+    "clEnqueueWriteBuffer"/9 => |call| with_host(call, Activity::HOST_TO_DEVICE, Bytes(4), 5),
+    "clEnqueueReadBufferRect"/14 => |call| with_host(call, Activity::DEVICE_TO_HOST, Region(5), 10),
+    "clEnqueueWriteBufferRect"/14
+        => |call| with_host(call, Activity::HOST_TO_DEVICE, Region(5), 10),
+    "clEnqueueCopyBuffer"/9 => |call| between_buffers(call, Bytes(5)),
+    "clEnqueueCopyBufferRect"/13 => |call| between_buffers(call, Region(5)),
     "clEnqueueUnmapMemObject" => |call| unmap(call, call.words[1], call.words[2]),
-    "clEnqueueSVMMemcpy" => between_pointers,
-    "clEnqueueSVMMap" => map_svm,
+    "clEnqueueSVMMemcpy"/8 => between_pointers,
+    "clEnqueueSVMMap"/8 => map_svm,
     "clEnqueueSVMUnmap" => |call| unmap(call, 0, call.words[1]),
     "clSVMFree" => free,
-    "clEnqueueSVMFree" => free_later,
+    "clEnqueueSVMFree"/8 => free_later,
     "clFinish" => |call| wait(call, || query::device_of_queue(call, call.words[0])),
     "clWaitForEvents" => |call| wait(call, || query::device_of_event(call, call.read(1))),
-    "clEnqueueMemcpyINTEL" => between_pointers,
+    "clEnqueueMemcpyINTEL"/8 => between_pointers,
     "clMemFreeINTEL" "clMemBlockingFreeINTEL" => free,
     "clCreateContext" "clCreateContextFromType" => create_context,
-    "clEnqueueMapBuffer" => map_buffer,
+    "clEnqueueMapBuffer"/10 => map_buffer,
     "clSVMAlloc" => |call| {
         allocate(call, 2, if call.words[1] & FINE_GRAIN == 0 { Memory::Device } else { Memory::Shared })
     },

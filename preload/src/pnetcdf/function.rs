@@ -93,6 +93,13 @@ impl Function {
         words.next().is_none().then_some(Function { direction, form, mode, spelling, is_flexible })
     }
 
+    /// How many arguments it takes. All have a file, a variable and a buffer. `mput` and `mget`
+    /// also have the length of their lists, and a non-blocking one has a request.
+    pub fn arguments(self) -> usize {
+        let has_another = self.spelling.is_none() || self.is_nonblocking();
+        3 + self.form.arguments() + 2 * usize::from(self.is_flexible) + usize::from(has_another)
+    }
+
     /// Whether it only posts a request, which a wait carries out.
     pub fn is_nonblocking(self) -> bool {
         matches!(self.mode, NonblockingReads | NonblockingWrites)

@@ -9,7 +9,7 @@ mod library;
 mod metadata;
 mod transfers;
 
-use interpose::{Table, route, routes};
+use interpose::{Table, routes};
 use logfile::Counter::{
     CollectiveWaits, Creates, IndependentWaits, OtherMetadata, Redefinitions, Syncs,
 };
@@ -21,8 +21,13 @@ use self::metadata::{close, on_file, open, open_variable, rename_variable, wait}
 /// real ones.
 pub static ROUTES: Table = FUNCTIONS.only_in(library::is_pnetcdf).with_family(|name| {
     // A row for each of these 810 functions would cost every process ten pages of relocations.
-    static TRANSFER: interpose::Route = route!("ncmpi_put_var", transfers::transfer);
-    Function::named(name.to_bytes()).map(|_| &TRANSFER)
+    // They share one route for each number of arguments.
+    static TRANSFERS: Table = routes! {
+        "ncmpi_put_var" "ncmpi_put_var"/7 "ncmpi_put_var"/8 "ncmpi_put_var"/9 "ncmpi_put_var"/10
+            => transfers::transfer,
+    };
+    let arguments = Function::named(name.to_bytes())?.arguments();
+    TRANSFERS.routes.iter().find(|route| route.arguments >= arguments)
 });
 
 const FUNCTIONS: Table = routes! {

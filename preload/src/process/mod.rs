@@ -88,6 +88,12 @@ fn arm() {
     }
 }
 
+/// Registers a handler that ignores its argument.
+pub fn call_at_exit(handler: Handler) {
+    // SAFETY: this library's functions last as long as the process.
+    keeping_errno(|| unsafe { on_exit_call(handler, ptr::null_mut(), ptr::null_mut()) });
+}
+
 /// Has the recorder told of an exit before the handler runs that was just registered. A program
 /// registers the one that closes standard error early, and may have thousands of others.
 fn announce_exit() {
@@ -96,8 +102,7 @@ fn announce_exit() {
     }
     static LEFT: AtomicU32 = AtomicU32::new(8);
     if LEFT.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
-        // SAFETY: the handler ignores its argument, and lasts as long as the process.
-        unsafe { on_exit_call(begins, ptr::null_mut(), ptr::null_mut()) };
+        call_at_exit(begins);
     }
 }
 

@@ -24,14 +24,11 @@ const DT_INIT_ARRAYSZ: usize = 27;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
-const DT_FLAGS_1: usize = 0x6fff_fffb;
 const DT_VERDEF: usize = 0x6fff_fffc;
 const DT_VERNEED: usize = 0x6fff_fffe;
 
-const DF_1_NODELETE: usize = 8;
 const STB_LOCAL: u8 = 0;
 const STB_WEAK: u8 = 2;
-const STB_GNU_UNIQUE: u8 = 10;
 const STT_NOTYPE: u8 = 0;
 const STT_FUNC: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
@@ -225,15 +222,9 @@ impl Object {
         self.entry(DT_INIT_ARRAYSZ).is_some_and(|size| size / size_of::<usize>() > given)
     }
 
-    /// Whether it has an `_init`, or another function in its place.
-    pub fn has_init(&self) -> bool {
-        self.entry(DT_INIT).is_some()
-    }
-
-    /// Whether it asks to stay loaded, or has one of the symbols of C++ for which glibc keeps it.
-    pub fn is_never_unloaded(&self) -> bool {
-        self.entry(DT_FLAGS_1).is_some_and(|flags| flags & DF_1_NODELETE != 0)
-            || self.slots().any(|slot| self.symbol(slot.symbol).st_info >> 4 == STB_GNU_UNIQUE)
+    /// The address of its `_init`, or of another function in its place.
+    pub fn init(&self) -> Option<usize> {
+        Some(self.base.wrapping_add(self.entry(DT_INIT)?))
     }
 
     /// Whether it defines `name`, in any version.

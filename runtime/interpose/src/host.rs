@@ -1,7 +1,7 @@
 //! What this crate cannot do itself, since it makes no system calls and has no state for each
 //! thread.
 
-use core::ffi::c_void;
+use core::ffi::{CStr, c_void};
 use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
@@ -19,6 +19,10 @@ pub struct Host {
     /// Runs work under the lock that glibc holds in `dlopen`, `dlsym` and `dlclose`. It clears
     /// `dlerror`.
     pub with_loader_lock: fn(&mut dyn FnMut()),
+    /// Registers an exit handler.
+    pub at_exit: fn(extern "C" fn()),
+    /// Whether the library with this path is one whose code [`is_marked`](crate::is_marked).
+    pub marks: fn(&CStr) -> bool,
 }
 
 static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());

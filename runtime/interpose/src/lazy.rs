@@ -1,19 +1,25 @@
 //! Slots that the loader binds at their first call. What is loaded until then may change its
 //! answer, so each gets a stub that does the loader's work at that call, and then redirects the
 //! slot.
+//!
+//! A first call can neither take the loader's lock nor clear `dlerror`. So the [`dependency`] that
+//! it makes is recorded later, before anything that could tell: `dlopen`, `dlclose` and the
+//! destructors at exit.
 
 use core::ffi::c_void;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use crate::arch::{asm_bind, keeping_vectors, relocation, stubs};
 use crate::chain::LinkMap;
+use crate::dependency;
 use crate::elf::Slot;
-use crate::loans;
+use crate::host::Host;
+use crate::loaded::object_at;
 use crate::plan::{Binding, Choice, Plan};
 use crate::scope::Scope;
-use crate::unloading::while_loaded;
+use crate::unloading::{is_ending, while_loaded};
 
 const STUBS: usize = 4096;
 
@@ -28,6 +34,8 @@ struct Waiting {
     map: AtomicPtr<LinkMap>,
     /// What the slot held: the way to the loader.
     entry: AtomicPtr<c_void>,
+    /// The function that it was bound to, until the dependency is recorded; otherwise zero.
+    unrecorded: AtomicUsize,
 }
 
 // SAFETY: it consists of atomics.
@@ -36,6 +44,11 @@ static WAITING: [Waiting; STUBS] = unsafe { core::mem::zeroed() };
 static USED: AtomicUsize = AtomicUsize::new(0);
 /// No stub before this one is free.
 static FIRST_FREE: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether any dependency is unrecorded. Its store releases that.
+static HAS_UNRECORDED: AtomicBool = AtomicBool::new(false);
+/// Whether an exit handler is due to record them.
+static HAS_HANDLER: AtomicBool = AtomicBool::new(false);
 
 impl Waiting {
     fn slot(&self) -> Slot {
@@ -74,8 +87,38 @@ pub fn free_where(is_gone: impl Fn(usize) -> bool) {
     for (number, waiting) in in_use() {
         if Some(waiting.slot.load(Relaxed)).is_some_and(|slot| slot != 0 && is_gone(slot)) {
             waiting.slot.store(0, Relaxed);
+            waiting.unrecorded.store(0, Relaxed);
             FIRST_FREE.fetch_min(number, Relaxed);
         }
+    }
+}
+
+/// Records the dependencies that first calls have made.
+pub fn record_dependencies(host: &Host) {
+    // SAFETY: the lock is held, and the stubs of unloaded objects are free.
+    let record = |waiting: &Waiting| unsafe {
+        let address = Some(waiting.unrecorded.swap(0, Relaxed)).filter(|&it| it != 0)?;
+        object_at(address)?.map.map(|definer| dependency::record(waiting.map(), definer))
+    };
+    if HAS_UNRECORDED.load(Relaxed) {
+        host.locked(|| {
+            HAS_UNRECORDED.swap(false, Acquire);
+            in_use().for_each(|(_, waiting)| _ = record(waiting));
+        });
+    }
+}
+
+extern "C" fn at_exit() {
+    HAS_HANDLER.store(false, Relaxed);
+    // The destructors have begun if the handler was registered too early, or by one of them.
+    Host::current().filter(|_| !is_ending()).map(record_dependencies);
+}
+
+/// To be called from the program's own `_init`. An exit handler that was registered before that
+/// runs only after the destructors.
+pub fn renew_handler(host: &Host) {
+    if HAS_HANDLER.load(Relaxed) {
+        (host.at_exit)(at_exit);
     }
 }
 
@@ -104,13 +147,16 @@ fn bind(number: usize, waiting: &Waiting) -> Option<NonNull<c_void>> {
         let scope = unsafe { Scope::of(map) }?;
         let found = scope.find(name, caller.version_of(slot))?;
         let (address, definer) = (found.definition.address, &found.object);
-        if !loans::note(map, found.map) {
-            (plan.host.admit_gap)();
-            return None;
+        if !dependency::is_given(map, found.map) {
+            waiting.unrecorded.store(address.addr().get(), Relaxed);
+            HAS_UNRECORDED.store(true, Release);
         }
         let binding = Binding { name, address, definer, caller: Some(&caller), is_foreign: false };
         Some((address, plan.choose(&binding)))
     })?;
+    if HAS_UNRECORDED.load(Relaxed) && !HAS_HANDLER.swap(true, Relaxed) {
+        (plan.host.at_exit)(at_exit);
+    }
     let target = match choice {
         Choice::Use(stand_in) => stand_in,
         Choice::Keep => address,

@@ -14,13 +14,14 @@ extern crate alloc;
 
 mod arch;
 mod chain;
+mod dependency;
 mod elf;
 mod host;
 mod index;
 mod lazy;
 mod loaded;
-mod loans;
 mod lookup;
+mod marked;
 mod next;
 mod plan;
 mod redirect;
@@ -28,6 +29,7 @@ mod route;
 mod scan;
 mod scope;
 mod slots;
+mod steady;
 mod stub;
 mod unloading;
 
@@ -38,13 +40,12 @@ pub use chain::{LinkMap, find_in_libc, is_glibc, is_ours, lasting, own_path};
 pub use elf::{Name, Object};
 pub use host::Host;
 pub use index::Index;
-pub use loaded::{Loaded, Step, object_at, path_of_code};
+pub use loaded::{Loaded, Step, object_at};
 pub use lookup::{Answer, Lookup, may_be_ours, original, quick_answer};
+pub use marked::is_marked;
 pub use next::{Real, find_in_libdl, find_next, find_real_to_keep, is_relayed};
 pub use plan::Plan;
-pub use redirect::{
-    Loader, announced, catch_up, closing, ending, is_behind, opening, redirect_new,
-};
+pub use redirect::{announced, catch_up, closing, ending, is_behind, opening, redirect_new};
 pub use route::{Intercepted, Route, Table, Words};
 pub use scan::{Occasion, stand_in_within};
 pub use unloading::in_child;

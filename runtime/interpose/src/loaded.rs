@@ -3,7 +3,8 @@
 //! glibc's `dl_iterate_phdr` holds a lock while it calls back, for which the job's own threads may
 //! wait, and which a forked child may find held for good. So its link maps are read instead. Those
 //! that came with the program stay; the others are read [`while_loaded`], and only as far as they
-//! have been scanned, since a `dlopen` that fails removes what it has added at the end.
+//! have been scanned, since a `dlopen` that fails removes what it has added at the end. The
+//! modules that glibc unloads by itself are stepped over by [`steady`].
 //!
 //! musl holds no lock while it calls back, and unloads nothing.
 
@@ -11,17 +12,19 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use crate::arch::relocation;
 use crate::chain::{self, LinkMap, is_ours};
 use crate::elf::{Definition, Name, Object, Version};
+use crate::steady;
 use crate::unloading::while_loaded;
 
 /// The number of objects that came with the program, and of those that were relocated at the last
-/// scan. Relaxed: a thread learns of an object by the job's own ordering, after its scan.
+/// scan. A thread learns of an object by the job's own ordering, after its scan. The second
+/// releases the [`steady`] copy.
 static FIRST: AtomicUsize = AtomicUsize::new(0);
 static READY: AtomicUsize = AtomicUsize::new(usize::MAX);
 
@@ -76,7 +79,7 @@ impl Loaded {
     /// Where it defines `name`, or else a library does that it was linked against.
     pub fn find_own(&self, name: &CStr) -> Option<NonNull<c_void>> {
         let needed = |other: Loaded| other.find(name).filter(|_| self.object.needs(&other.object));
-        self.find(name).or_else(|| find_from(0, needed))
+        self.find(name).or_else(|| find(needed))
     }
 
     /// The variable that its own code means by `name`. A program may hold a copy that all use.
@@ -182,17 +185,30 @@ pub(crate) fn each_key(visit: &mut dyn FnMut(usize) -> bool) {
     each(0..usize::MAX, &mut |listed| visit(listed.key()));
 }
 
-/// Calls `visit` with each object but the first `skipped`, while it returns true, and tells whether
-/// it always did. The caller holds the loader's lock.
-pub(crate) fn each_from(skipped: usize, visit: &mut dyn FnMut(&Loaded) -> bool) -> bool {
-    each(skipped..usize::MAX, &mut |listed| listed.loaded().is_none_or(|loaded| visit(&loaded)))
+/// Calls `visit` with the objects at these `places`, while it returns true, and tells whether it
+/// always did. The caller holds the loader's lock.
+pub(crate) fn each_in(places: Range<usize>, visit: &mut dyn FnMut(&Loaded) -> bool) -> bool {
+    each(places, &mut |listed| listed.loaded().is_none_or(|loaded| visit(&loaded)))
 }
 
-/// Notes how many objects are relocated.
-pub(crate) fn note_count(count: usize) {
-    if READY.swap(count, Relaxed) == usize::MAX {
-        FIRST.store(count, Relaxed);
+/// Notes how many objects are relocated: all up to the end of those that are `new`. The caller
+/// holds the loader's lock.
+pub(crate) fn note_relocated(new: Range<usize>) {
+    if READY.load(Relaxed) == usize::MAX {
+        FIRST.store(new.end, Relaxed);
     }
+    if let Some(program) = chain::program().filter(|program| program.headers().is_some()) {
+        // SAFETY: nothing is unloaded meanwhile.
+        let maps = || unsafe { program.onwards() }.take(new.end);
+        // Only a constructor can have loaded one before the first scan, and none comes before libc.
+        let mut later = maps().enumerate().skip(new.start.max(chain::lasting().count()));
+        let module = later.find(|(_, map)| steady::is_module(map));
+        module.inspect(|&(place, _)| note_unloading(place));
+        if module.is_some() || steady::is_kept() {
+            steady::copy(maps());
+        }
+    }
+    READY.store(new.end, Release);
 }
 
 /// Notes that the object at `place` has been unloaded. A constructor may have opened it before the
@@ -206,37 +222,37 @@ pub(crate) fn came_with_program(address: usize) -> bool {
     !each(0..FIRST.load(Relaxed), &mut |listed| listed.at(address).is_none())
 }
 
-/// The first thing that `visit` gives for an object at one of these `places`.
-fn search<T>(places: Range<usize>, mut visit: impl FnMut(Listed<'_>) -> Option<T>) -> Option<T> {
+/// The first thing that `visit` gives for a relocated object, or else for a later one if it
+/// `is_anywhere`.
+fn search<T>(is_anywhere: bool, mut visit: impl FnMut(Listed<'_>) -> Option<T>) -> Option<T> {
     let mut found = None;
-    search_until(places, &mut |listed| {
+    search_until(is_anywhere, &mut |listed| {
         found = visit(listed);
         found.is_none()
     });
     found
 }
 
-fn search_until(places: Range<usize>, visit: &mut dyn FnMut(Listed<'_>) -> bool) {
-    let first = FIRST.load(Relaxed).max(places.start).min(places.end);
-    if (first == places.start || each(places.start..first, visit)) && first < places.end {
-        while_loaded(|| Some(each(first..places.end, visit)));
+fn search_until(is_anywhere: bool, visit: &mut dyn FnMut(Listed<'_>) -> bool) {
+    let end = || if is_anywhere { usize::MAX } else { READY.load(Acquire) };
+    let first = FIRST.load(Relaxed).min(end());
+    if (first == 0 || each(0..first, visit)) && first < end() {
+        while_loaded(|| {
+            let end = end();
+            if !steady::is_kept() {
+                return Some(each(first..end, visit));
+            }
+            // SAFETY: `dlclose` unloads nothing meanwhile.
+            let is_absent =
+                unsafe { steady::maps() }.skip(first).all(|map| visit(Listed::Map(map)));
+            Some(is_absent && is_anywhere && each(first..end, visit))
+        });
     }
 }
 
-/// Calls `visit` with each relocated object of the program's namespace but the first `skipped`,
-/// until it gives something.
-pub(crate) fn find_from<T>(
-    skipped: usize,
-    mut visit: impl FnMut(Loaded) -> Option<T>,
-) -> Option<T> {
-    search(skipped..READY.load(Relaxed), |listed| visit(listed.loaded()?))
-}
-
-/// The object of a link map, if that is still listed in the program's namespace.
-pub(crate) fn with_map(map: *const LinkMap) -> Option<Loaded> {
-    search(0..READY.load(Relaxed), |listed| {
-        matches!(listed, Listed::Map(it) if ptr::eq(it, map)).then(|| listed.loaded())?
-    })
+/// Calls `visit` with each relocated object of the program's namespace, until it gives something.
+pub(crate) fn find<T>(mut visit: impl FnMut(Loaded) -> Option<T>) -> Option<T> {
+    search(false, |listed| visit(listed.loaded()?))
 }
 
 /// The object of the program's namespace that has `address`.
@@ -245,22 +261,14 @@ pub(crate) fn with_map(map: *const LinkMap) -> Option<Loaded> {
 /// It must stay loaded while the result is used, as one does whose code is running. If there may be
 /// none, the caller must hold the loader's lock.
 pub unsafe fn object_at(address: usize) -> Option<Loaded> {
-    search(0..usize::MAX, |listed| listed.at(address))
-}
-
-/// The path of the library that has `address`. Code that was made at run time has none.
-///
-/// # Safety
-/// That library must stay loaded while the result is used.
-pub unsafe fn path_of_code(address: usize) -> Option<&'static CStr> {
-    search(0..READY.load(Relaxed), |listed| listed.at(address))?.path()
+    search(true, |listed| listed.at(address))
 }
 
 /// The first definition of `name` after the object that has `address`, other than this library's.
 /// Unlike `RTLD_NEXT`, it also finds one in an object that was loaded with `RTLD_LOCAL`.
 pub(crate) fn find_after(name: Name<'_>, address: usize) -> Option<(Object, Definition)> {
     let mut is_past = false;
-    search(0..READY.load(Relaxed), |listed| {
+    search(false, |listed| {
         if !is_past {
             is_past = listed.at(address).is_some();
             return None;

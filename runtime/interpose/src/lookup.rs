@@ -15,7 +15,7 @@ use crate::plan::{Binding, Choice, Plan};
 use crate::route::{INITIALS, Initial, Route};
 use crate::scan::{definer, foreign_maps, has_apart, is_lacked};
 use crate::scope::Scope;
-use crate::{loans, stub};
+use crate::{dependency, stub};
 
 type Address = Option<NonNull<c_void>>;
 
@@ -124,28 +124,27 @@ impl Lookup<'_> {
         let locked = plan.host.locked(|| unsafe {
             let caller = object_at(self.caller);
             let answer = self.decide(plan, route, caller.as_ref(), ask);
-            match answer {
-                Answer::Found(address) if !self.note_loan(caller, address) => {
-                    (plan.host.admit_gap)();
-                    Answer::Real
-                }
-                answer => answer,
+            if let Answer::Found(address) = answer {
+                self.record_dependency(caller, address);
             }
+            answer
         });
         locked.unwrap_or(Answer::Real)
     }
 
-    /// glibc keeps a library loaded for a caller that has found a function in it by `RTLD_DEFAULT`.
-    /// This does the same, and tells whether it could.
+    /// A caller depends on the library in which it has found a function by `RTLD_DEFAULT`.
     ///
     /// # Safety
     /// The loader's lock must be held.
-    unsafe fn note_loan(&self, caller: Option<Loaded>, given: NonNull<c_void>) -> bool {
-        let borrower = caller.filter(|_| self.handle == RTLD_DEFAULT).and_then(|it| it.map);
+    unsafe fn record_dependency(
+        &self,
+        caller: Option<Loaded>,
+        given: NonNull<c_void>,
+    ) -> Option<()> {
+        let caller = caller.filter(|_| self.handle == RTLD_DEFAULT)?.map?;
         let address = stub::unwrap(given.addr().get()).unwrap_or(given).addr().get();
         // SAFETY: the caller's promise.
-        let lender = || unsafe { object_at(address) }?.map;
-        borrower.is_none_or(|borrower| lender().is_none_or(|lender| loans::note(borrower, lender)))
+        unsafe { object_at(address)?.map.map(|definer| dependency::record(caller, definer)) }
     }
 
     /// # Safety

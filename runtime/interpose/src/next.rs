@@ -26,7 +26,7 @@ pub fn find_in_libdl(name: Name<'_>) -> Option<NonNull<c_void>> {
     let in_part = |Loaded { object, .. }| {
         Some(object.find(name, Version::Default).filter(|_| object.is_named(LIBDL))?.address)
     };
-    chain::find_in_libc(name).or_else(|| loaded::find_from(0, in_part))
+    chain::find_in_libc(name).or_else(|| loaded::find(in_part))
 }
 
 const LIBDL: Name<'static> = Name::new(c"libdl.so.2");

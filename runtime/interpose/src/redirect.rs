@@ -3,7 +3,7 @@
 //! Under glibc all of this happens under the loader's lock, which orders it. Under musl, two
 //! threads that scan at once write the same.
 
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{c_int, c_void};
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -13,8 +13,8 @@ use crate::loaded::{self, Loaded, object_at};
 use crate::next::Real;
 use crate::plan::Plan;
 use crate::scan::{Occasion, foreign_maps, is_relocated, note_namesakes, redirect};
-use crate::unloading::without_readers;
-use crate::{lazy, loans, stub};
+use crate::unloading::{is_ending, note_ending, without_readers};
+use crate::{lazy, marked, stub};
 
 /// The keys of the objects that have been scanned, in the loader's order, and their number. Those
 /// that do not fit are scanned each time. The first are apart, so that a short process maps no
@@ -32,8 +32,6 @@ static UNEQUAL: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// Set once the process has called `dlopen` or `dlmopen`, and once it has called the second.
 static HAS_OPENED: AtomicBool = AtomicBool::new(false);
 static HAS_NAMESPACES: AtomicBool = AtomicBool::new(false);
-/// Set once destructors have begun to run at exit.
-static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
 /// Whether there may be objects that have not been scanned, as there are until the library has
 /// started.
@@ -55,7 +53,13 @@ pub fn redirect_new(occasion: Occasion) {
 
 /// To be called from the `_init` that has `address`.
 pub fn announced(address: usize) {
-    let Some(plan) = Plan::current().filter(|_| is_behind()) else { return };
+    let Some(plan) = Plan::current() else { return };
+    if chain::program().is_some_and(|map| map.has_code_at(address)) {
+        lazy::renew_handler(plan.host);
+    }
+    if !is_behind() {
+        return;
+    }
     // Any other `_init` runs under the loader's lock. Taking that again would clear `dlerror`,
     // which may itself be loading a module of `iconv`.
     if loaded::came_with_program(address) {
@@ -69,6 +73,7 @@ pub fn announced(address: usize) {
 pub fn opening(is_for_namespace: bool) {
     redirect_new(Occasion::Using);
     HAS_OPENED.store(true, Relaxed);
+    Plan::current().filter(|_| !is_ending()).inspect(|plan| lazy::record_dependencies(plan.host));
     if is_for_namespace {
         HAS_NAMESPACES.store(true, Relaxed);
         Plan::current().map(|plan| plan.host.locked(|| scan(plan, Occasion::Using)));
@@ -106,6 +111,7 @@ fn prune() -> usize {
     if kept != known {
         SCANNED.store(kept, Relaxed);
         loaded::note_unloading(unmoved);
+        loaded::note_relocated(kept..kept);
         sweep();
     }
     kept
@@ -120,22 +126,25 @@ fn scan(plan: &Plan, occasion: Occasion) {
     let old = prune();
     // So may its `malloc`, or the resolver of an indirect function, from within `dlopen`.
     let mut count = old;
-    let is_whole = loaded::each_from(old, &mut |loaded| {
+    let is_whole = loaded::each_in(old..usize::MAX, &mut |loaded| {
         let is_ready = occasion != Occasion::Using || is_relocated(loaded);
         count += usize::from(is_ready);
         is_ready
     });
-    loaded::note_count(count);
+    loaded::note_relocated(old..count);
     // The program's own libraries are all global, in the order in which the hooks look.
     if old != 0 {
-        loaded::find_from(old, |loaded| note_namesakes(&loaded.object).then_some(()));
+        loaded::each_in(old..count, &mut |loaded| !note_namesakes(&loaded.object));
     }
     let (mut place, mut is_missing, mut last) = (old, false, None);
-    loaded::find_from(old, |loaded| {
-        is_missing |= !redirect(plan, &loaded, false, occasion);
+    loaded::each_in(old..count, &mut |loaded| {
+        is_missing |= !redirect(plan, loaded, false, occasion);
+        if plan.is_active() && loaded.path().is_some_and(plan.host.marks) {
+            is_missing |= !marked::mark(loaded);
+        }
         key(place).inspect(|key| key.store(loaded.key, Relaxed));
         (place, last) = (place + 1, Some(loaded.object));
-        None::<()>
+        true
     });
     SCANNED.store(place.min(FIRST_KEYS.len() + LATER_KEYS.len()), Relaxed);
     let watched = if chain::is_glibc() {
@@ -180,46 +189,31 @@ unsafe fn scan_namespace(plan: &Plan, handle: &LinkMap) {
 /// since.
 static LAST_NAMESPACE: AtomicUsize = AtomicUsize::new(0);
 
-/// The real `dlopen`, with the flags that load nothing, and the real `dlclose`.
-pub struct Loader {
-    /// It gives a handle to the loaded library with this path.
-    pub reopen: unsafe fn(*const c_char) -> *mut c_void,
-    /// It closes a handle.
-    pub close: unsafe fn(*mut c_void) -> c_int,
-}
-
-/// To be called when destructors begin to run at exit. Nothing is unloaded from then on, and
+/// To be called when destructors begin to run at exit. Their order is settled by then, and
 /// opening a library again would run its constructors again.
 pub fn ending() {
     redirect_new(Occasion::Ending);
-    IS_ENDING.store(true, Relaxed);
+    note_ending();
 }
 
-/// Closes `handle`, and forgets what that has unloaded.
+/// Closes `handle` by the real `dlclose`, and forgets what that has unloaded.
 ///
 /// # Safety
 /// As for `dlclose`.
-pub unsafe fn closing(loader: &Loader, handle: *mut c_void) -> c_int {
-    // SAFETY: the caller's promise. The other handles are this library's own, for the loader's
-    // paths.
-    let (close, reopen) = unsafe { (|it| (loader.close)(it), |path| (loader.reopen)(path)) };
-    let settle = |plan| {
-        scan(plan, Occasion::Using);
-        while let Some(spare) = loans::settle(reopen) {
-            close(spare.as_ptr());
-            scan(plan, Occasion::Using);
-        }
-    };
+pub unsafe fn closing(close: unsafe fn(*mut c_void) -> c_int, handle: *mut c_void) -> c_int {
+    // SAFETY: the caller's promise.
+    let close = |it| unsafe { close(it) };
     let is_closed = |plan: &'static Plan| {
         without_readers(plan.host, || {
-            settle(plan);
+            scan(plan, Occasion::Using);
+            lazy::record_dependencies(plan.host);
             let is_closed = close(handle) == 0;
             LAST_NAMESPACE.store(0, Relaxed);
-            settle(plan);
+            scan(plan, Occasion::Using);
             is_closed
         })
     };
-    match Plan::current().filter(|_| chain::is_glibc() && !IS_ENDING.load(Relaxed)) {
+    match Plan::current().filter(|_| chain::is_glibc() && !is_ending()) {
         Some(plan) if plan.host.locked(|| is_closed(plan)) == Some(true) => 0,
         // A call that has failed is made again, which leaves its reason for `dlerror`.
         _ => close(handle),
@@ -237,5 +231,6 @@ fn sweep() {
     };
     stub::free_where(is_gone);
     lazy::free_where(is_gone);
+    marked::free_where(is_gone);
     Real::forget_all();
 }

@@ -2,7 +2,8 @@
 //! reached through a stub that takes the real function's place wherever a caller was given that.
 //!
 //! All these functions take at most 14 integers or pointers and return one, so a handler sees the
-//! arguments as words, and passes all of them on whatever the function's version takes.
+//! arguments as words. Only as many are taken from the caller's stack as the route says, since that
+//! stack may end right above them.
 
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_char, c_int, c_void};
@@ -22,6 +23,8 @@ pub type Words = [usize; 14];
 pub struct Route {
     /// Its name.
     pub name: Name<'static>,
+    /// The number of its arguments. Up to six, it need not be exact.
+    pub arguments: usize,
     /// What it means. It must make the real call once, and return that call's result.
     pub handler: unsafe fn(&Intercepted<'_>) -> usize,
 }
@@ -157,8 +160,7 @@ impl Intercepted<'_> {
         unsafe { self.real_with(self.words) }
     }
 
-    /// Makes the real call of a function that has at most six arguments. That is cheaper, and reads
-    /// nothing of the caller's stack, which may end right above it.
+    /// Makes the real call of a function that has at most six arguments. That is cheaper.
     ///
     /// # Safety
     /// It must have no more.
@@ -239,20 +241,26 @@ impl Intercepted<'_> {
     }
 }
 
-/// A table of routes: `routes! { "name" "other_name" => handler, … }`.
+/// A table of routes: `routes! { "name" "other_name"/7 => handler, … }`. A function that takes more
+/// than six arguments must have their number after its name, or it is not given the others.
 #[macro_export]
 macro_rules! routes {
-    ($($($name:literal)+ => $handler:expr,)*) => {
-        $crate::Table::new(&[$($($crate::route!($name, $handler),)+)*])
+    ($($($name:literal $(/ $arguments:literal)?)+ => $handler:expr,)*) => {
+        $crate::Table::new(&[$($($crate::route!($name, $handler $(, $arguments)?),)+)*])
     };
 }
 
-/// One route. The name is a literal, or a `concat!` of some.
+/// One route, with the number of its arguments if that is above six. The name is a literal, or a
+/// `concat!` of some.
 #[macro_export]
 macro_rules! route {
     ($name:expr, $handler:expr) => {
+        $crate::route!($name, $handler, 6)
+    };
+    ($name:expr, $handler:expr, $arguments:expr) => {
         $crate::Route {
             name: $crate::Name::new($crate::c_name(concat!($name, "\0"))),
+            arguments: $arguments,
             // SAFETY: a handler is called only for the function that its row names.
             #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe)]
             handler: unsafe { $handler },
@@ -269,8 +277,15 @@ macro_rules! typed_routes {
     };
     (@rows $([$($name:ident)+] $rest:tt)*) => {
         $crate::Table::new(&[$($(
-            $crate::route!(stringify!($name), $crate::typed_routes!(@handler $rest)),
+            $crate::route!(
+                stringify!($name),
+                $crate::typed_routes!(@handler $rest),
+                $crate::typed_routes!(@count $rest)
+            ),
         )+)*])
+    };
+    (@count {$call:ident $real:ident ($($argument:ident: $type:ty),* $(,)?) $($rest:tt)*}) => {
+        <[&str]>::len(&[$(stringify!($argument)),*])
     };
     (@handler {$call:ident $real:ident ($($argument:ident: $type:ty),* $(,)?) $result:ty, $body:block}) => {
         |$call| {

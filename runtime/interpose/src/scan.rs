@@ -67,7 +67,7 @@ pub(crate) fn is_lacked(name: Name<'_>) -> bool {
 fn has_other_init(object: &Object) -> bool {
     let mut before_us = chain::lasting().take_while(|map| !chain::is_our_map(map));
     chain::is_glibc()
-        && object.has_init()
+        && object.init().is_some()
         && !before_us.any(|map| map.object().defines(ANNOUNCEMENT))
 }
 

@@ -108,23 +108,6 @@ impl<'a> Scope<'a> {
         self.lists().next().is_some_and(|first| !Scope::is_global(first))
     }
 
-    /// The lists of the handles that keep its object loaded. Each starts with the library that was
-    /// opened.
-    fn groups(self) -> impl Iterator<Item = &'a List> {
-        self.lists().filter(|list| !Scope::is_global(list))
-    }
-
-    /// Whether its object is kept loaded by handles, and each of them keeps `other` too.
-    pub fn is_always_with(self, other: &LinkMap) -> bool {
-        let has_other = |list: &List| list.maps().any(|map| ptr::eq(map, other));
-        self.groups().next().is_some() && self.groups().all(has_other)
-    }
-
-    /// Whether a handle to `other` keeps its object loaded.
-    pub fn is_opened_with(self, other: &LinkMap) -> bool {
-        self.groups().any(|list| list.maps().next().is_some_and(|map| ptr::eq(map, other)))
-    }
-
     /// The definition that the loader would bind an import to.
     pub fn find(self, name: Name<'_>, version: Version<'_>) -> Option<Found<'a>> {
         self.find_among(name, version, |_| true)

@@ -7,7 +7,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicUsize};
 
-use crate::arch::{STUB_SIZE, asm_enter, stubs};
+use crate::arch::{IN_REGISTERS, STUB_SIZE, asm_enter, stubs};
 use crate::chain::is_ours;
 use crate::route::{Intercepted, Route, Words};
 
@@ -139,13 +139,23 @@ unsafe extern "C" fn enter() {
 type Room<'a> = MaybeUninit<Intercepted<'a>>;
 const ROOM: usize = size_of::<Room<'_>>().next_multiple_of(16);
 
-extern "C" fn dispatch<'a>(number: usize, words: &'a Words, room: &mut Room<'a>) -> usize {
+extern "C" fn dispatch<'a>(
+    number: usize,
+    words: &'a mut Words,
+    room: &mut Room<'a>,
+    further: *const usize,
+) -> usize {
     let Target { address, route, note, .. } = &TARGETS[number % STUBS];
     // SAFETY: a stub is handed out only once it has an address and a route, which is a static, and
-    // keeps them while its function is loaded. The job has called that function.
+    // keeps them while its function is loaded. The job has called that function, with as many
+    // arguments as its route says.
     unsafe {
         let (route, address) =
             (&*route.load(Acquire), NonNull::new_unchecked(address.load(Relaxed)));
+        for at in IN_REGISTERS..route.arguments.min(words.len()) {
+            // Volatile, or the compiler would call `memcpy`.
+            words[at] = further.add(at - IN_REGISTERS).read_volatile();
+        }
         (route.handler)(room.write(Intercepted { words, route, address, note }))
     }
 }

@@ -4,8 +4,8 @@
 //! take the lock of `dlopen`. It counts itself as a reader instead, and `dlclose` lets the readers
 //! finish. A destructor may wait for a reader in turn, so each wait has a bound.
 
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::chain;
 use crate::host::Host;
@@ -20,6 +20,17 @@ const OVERDUE: usize = 1 << 62;
 static CLOSER: AtomicUsize = AtomicUsize::new(0);
 /// How often a reader has given up.
 static FAILURES: AtomicUsize = AtomicUsize::new(0);
+
+/// Set once destructors have begun to run at exit.
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn note_ending() {
+    IS_ENDING.store(true, Relaxed);
+}
+
+pub(crate) fn is_ending() -> bool {
+    IS_ENDING.load(Relaxed)
+}
 
 /// How long a reader waits for destructors, and `dlclose` for readers, in milliseconds. Readers
 /// wait for nothing, so only one that is gone takes that long.

@@ -74,5 +74,10 @@ __attribute__((destructor)) static void make_first_call(void) {
 }
 #endif
 
+#ifdef LAST
+/* It calls the function again, which it has got by LAST. */
+__attribute__((destructor)) static void call_again(void) { printf("%d ", LAST()); }
+#endif
+
 /* For `-Wl,-init`. */
 void other_init(void) {}

@@ -72,22 +72,25 @@ macro_rules! asm_detour {
     };
 }
 
-/// Calls `$dispatch` with the stub's number, the arguments and `$room` bytes of stack.
+/// The number of arguments that travel in registers.
+pub const IN_REGISTERS: usize = 8;
+
+/// Calls `$dispatch` with the stub's number, 14 words that start with the arguments from the
+/// registers, `$room` bytes of stack, and the address of the further arguments.
 macro_rules! asm_enter {
     ($dispatch:path, $room:expr) => {
         core::arch::naked_asm!(
             ".cfi_startproc",
-            "sub sp, sp, {room} + 80",
-            ".cfi_def_cfa_offset {room} + 80",
+            "sub sp, sp, {room} + 128",
+            ".cfi_def_cfa_offset {room} + 128",
             "stp x29, x30, [sp, {room}]",
-            ".cfi_offset x29, -80; .cfi_offset x30, -72",
+            ".cfi_offset x29, -128; .cfi_offset x30, -120",
             "add x29, sp, {room}",
-            // The registers go right below the arguments on the stack.
             "stp x0, x1, [x29, 16]; stp x2, x3, [x29, 32]; stp x4, x5, [x29, 48]; stp x6, x7, [x29, 64]",
-            "mov x0, x9; add x1, x29, 16; mov x2, sp",
+            "mov x0, x9; add x1, x29, 16; mov x2, sp; add x3, x29, 128",
             "bl {dispatch}",
             "ldp x29, x30, [sp, {room}]",
-            "add sp, sp, {room} + 80",
+            "add sp, sp, {room} + 128",
             ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
             "ret",
             ".cfi_endproc",
@@ -130,4 +133,43 @@ pub(crate) use asm_bind;
 /// Runs `work`. `asm_bind!` has saved all vector arguments of the base calling convention whole.
 pub fn keeping_vectors<T>(work: impl FnOnce() -> T) -> T {
     work()
+}
+
+/// The first place in `code` that leads back from [`call_from`]: the end of a function with the
+/// smallest frame, as `_init` is. A guarded control stack allows none.
+pub fn way_back(code: &[u8]) -> Option<&[u8]> {
+    /// `ldp x29, x30, [sp], 16`, `autiasp` and `ret`.
+    const POP: [u8; 4] = 0xa8c1_7bfd_u32.to_le_bytes();
+    const CHECK: [u8; 4] = 0xd503_23bf_u32.to_le_bytes();
+    const RETURN: [u8; 4] = 0xd65f_03c0_u32.to_le_bytes();
+    let mut is_unguarded = 1usize;
+    // SAFETY: it is `chkfeat`, which does nothing where there is no such stack.
+    unsafe { core::arch::asm!("hint 40", inout("x16") is_unguarded, options(nomem, nostack)) };
+    let (words, _) = code.get(code.as_ptr().addr().wrapping_neg() % 4..)?.as_chunks::<4>();
+    let found = words.windows(3).find_map(|words| match *words {
+        [POP, RETURN, _] => Some(&words[..2]),
+        [POP, CHECK, RETURN] => Some(words),
+        _ => None,
+    });
+    found.filter(|_| is_unguarded != 0).map(<[_]>::as_flattened)
+}
+
+/// Calls `function` with two arguments, and with a [`way_back`] as its return address.
+///
+/// # Safety
+/// The arguments must be valid for it.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_from(
+    first: usize,
+    second: usize,
+    function: usize,
+    way_back: *const u8,
+    len: usize,
+) -> usize {
+    core::arch::naked_asm!(
+        // The longer way checks the return address, so `paciasp` signs it.
+        "cmp x4, 8; b.eq 2f; hint 25",
+        "2: stp x29, x30, [sp, -16]!",
+        "mov x29, sp; mov x30, x3; mov x16, x2; br x16",
+    )
 }

@@ -64,27 +64,27 @@ macro_rules! asm_detour {
     };
 }
 
-/// Calls `$dispatch` with the stub's number, the arguments and `$room` bytes of stack.
+/// The number of arguments that travel in registers.
+pub const IN_REGISTERS: usize = 6;
+
+/// Calls `$dispatch` with the stub's number, 14 words that start with the arguments from the
+/// registers, `$room` bytes of stack, and the address of the further arguments.
 macro_rules! asm_enter {
     ($dispatch:path, $room:expr) => {
         core::arch::naked_asm!(
             ".cfi_startproc",
-            // The registers go right below the arguments on the stack, over the return address.
-            "pop r11",
-            ".cfi_adjust_cfa_offset -8",
-            ".cfi_register rip, r11",
-            ".irp word, r9, r8, rcx, rdx, rsi, rdi, r11, r11",
+            "sub rsp, 72",
+            ".cfi_adjust_cfa_offset 72",
+            ".irp word, r9, r8, rcx, rdx, rsi, rdi",
             "push \\word",
             ".cfi_adjust_cfa_offset 8",
             ".endr",
-            ".cfi_offset rip, -64",
-            "mov rdi, r10; lea rsi, [rsp + 16]",
-            "sub rsp, {room}; mov rdx, rsp",
+            "mov rdi, r10; mov rsi, rsp; lea rcx, [rsp + 128]",
+            "sub rsp, {room}",
             ".cfi_adjust_cfa_offset {room}",
+            "mov rdx, rsp",
             "call {dispatch}",
-            "mov r10, [rsp + {room}]; mov [rsp + {room} + 56], r10",
-            ".cfi_offset rip, -8",
-            "add rsp, {room} + 56",
+            "add rsp, {room} + 120",
             ".cfi_def_cfa_offset 8",
             "ret",
             ".cfi_endproc",
@@ -153,4 +153,28 @@ pub fn keeping_vectors<T>(work: impl FnOnce() -> T) -> T {
         asm!("xrstor [rdi]", in("rdi") area, in("eax") PARTS, in("edx") 0, clobber_abi("C"));
         result
     }
+}
+
+/// The first place in `code` that leads back from [`call_from`]: a `ret`. A shadow stack allows
+/// none.
+pub fn way_back(code: &[u8]) -> Option<&[u8]> {
+    let mut shadow_stack = 0usize;
+    // SAFETY: it does nothing where there is no such stack.
+    unsafe { asm!("rdsspq {}", inout(reg) shadow_stack, options(nomem, nostack)) };
+    code.chunks(1).find(|it| it[0] == 0xc3).filter(|_| shadow_stack == 0)
+}
+
+/// Calls `function` with two arguments, and with a [`way_back`] as its return address.
+///
+/// # Safety
+/// The arguments must be valid for it.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_from(
+    first: usize,
+    second: usize,
+    function: usize,
+    way_back: *const u8,
+    len: usize,
+) -> usize {
+    core::arch::naked_asm!("lea rax, [rip + 2f]; push rax; push rcx; jmp rdx", "2: ret")
 }

@@ -19,6 +19,7 @@ mod wait;
 
 pub use connect::{accept, connect};
 pub use lookup::{Resolved, look_up};
+pub use ranks::talks_to_ranks;
 pub use tokens::registered;
 pub(super) use transfer::Exchange;
 pub use transfer::transfer;

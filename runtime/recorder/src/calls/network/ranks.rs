@@ -1,9 +1,8 @@
 //! Telling the traffic between a job's ranks from its data.
 
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
+use core::ffi::CStr;
 
-use sys::{keeping_errno, thread};
+use sys::thread;
 
 use crate::process;
 
@@ -12,22 +11,15 @@ use crate::process;
 const LIBRARIES: &str = "libccl libfabric libgloo libmpi libnccl libnvshmem libopen-pal libopen-rte \
     libpmi libpsm librccl libtorch libucp libucs libuct mca_ pmix_mca_";
 
+/// Whether the library with this path is one of those. Their code is marked as they are loaded.
+pub fn talks_to_ranks(path: &CStr) -> bool {
+    let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    LIBRARIES.as_bytes().split(|&byte| byte == b' ').any(|start| name.starts_with(start))
+}
+
 /// Whether the code at `caller`, which is making a call on this thread, talks to other ranks.
 pub fn is_runtime(caller: Option<usize>) -> bool {
-    /// The last caller that does not. Relaxed: it is all that is published.
-    static ORDINARY: AtomicUsize = AtomicUsize::new(0);
-    if thread::current().in_runtime.get() {
-        return true;
-    }
-    let Some(caller) = caller.filter(|&at| at != ORDINARY.load(Relaxed)) else { return false };
-    // SAFETY: the call will return to that code, so its object stays loaded.
-    let path = keeping_errno(|| unsafe { interpose::path_of_code(caller) }).unwrap_or_default();
-    let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    let is_one = LIBRARIES.split(' ').any(|start| name.starts_with(start.as_bytes()));
-    if !is_one {
-        ORDINARY.store(caller, Relaxed);
-    }
-    is_one
+    thread::current().in_runtime.get() || caller.is_some_and(interpose::is_marked)
 }
 
 /// Whether the job's ranks meet at this port.
