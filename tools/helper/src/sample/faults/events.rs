@@ -1,6 +1,10 @@
 //! One thread's page-fault events. The kernel reports every fault at its start, and a major one
-//! again at its end. Every major fault is taken. Starts are many, and each sample costs the job, so
-//! only every so many are taken where minor faults are frequent.
+//! again at its end. Every major fault is taken, which costs other faults nothing.
+//!
+//! Starts are many. Each sample of one costs the job, so only every so many are taken. And while any
+//! event on starts is open, even a disabled one, every fault on the node takes some 4% longer. So
+//! such an event is open only while its thread takes major faults, and where minor faults are
+//! frequent, only in the windows that all threads share.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -14,10 +18,15 @@ use segment::mapped::Fault;
 const RINGS: [usize; 2] = [64 << 10, 8 << 10];
 /// The periods at which starts are sampled. They are prime, so that no loop keeps step with one.
 const PERIODS: [u64; 9] = [1, 3, 7, 17, 37, 79, 163, 331, 673];
-/// The period is chosen anew this often, or at once after so many samples too many.
-const WINDOW: Nanos = NANOS_PER_SECOND / 4;
-/// Frequent starts are not sampled at all once no fault has been major for this long.
-const CALM: Nanos = NANOS_PER_SECOND;
+/// The length of a window, after which the period is chosen anew.
+const WINDOW: Nanos = NANOS_PER_SECOND / 10;
+/// The most minor faults a second that a thread takes in open windows, on average. The ring has
+/// room for as many samples.
+const STARTS: u64 = 40_000;
+/// The period is chosen at once after more samples than [`STARTS`] allows in this time.
+const SOON: Nanos = NANOS_PER_SECOND / 25;
+/// Starts are no longer sampled once no fault has been major for this long.
+const CALM: Nanos = 5 * NANOS_PER_SECOND;
 /// A fault this many bytes after the last one, or fewer, goes forward. Read-ahead skips less.
 const FORWARD: u64 = 16 << 20;
 
@@ -27,12 +36,15 @@ const PERF_EVENT_IOC_SET_OUTPUT: libc::c_ulong = 0x2405;
 
 /// The events of one thread.
 pub struct Events {
+    thread: u32,
     /// The ends, whose ring takes the starts too.
     ends: Sampler,
-    starts: Counter,
-    /// The period of the starts, and whether they are sampled.
+    starts: Option<Counter>,
+    /// The period of the starts, and one in how many windows they are sampled.
     period: u64,
-    is_timing: bool,
+    spacing: u64,
+    /// Its minor faults a second, when they were last sampled.
+    rate: u64,
     /// The time and address of the last sample, if that was of a start.
     started: Option<(Nanos, u64)>,
     last_address: u64,
@@ -42,33 +54,47 @@ pub struct Events {
     window: (Nanos, u64),
 }
 
-fn event(kind: Software, thread: u32, fields: SampleFlag) -> io::Result<Counter> {
+fn event(kind: Software, thread: u32, fields: SampleFlag, period: u64) -> io::Result<Counter> {
     let mut builder = Builder::new(kind);
-    builder.observe_pid(thread as i32).any_cpu().clockid(Clock::MONOTONIC);
-    builder.sample(SampleFlag::TIME | SampleFlag::ADDR | fields).sample_period(1).build()
+    builder.observe_pid(thread as i32).any_cpu().clockid(Clock::MONOTONIC).enabled(true);
+    builder.sample(SampleFlag::TIME | SampleFlag::ADDR | fields).sample_period(period).build()
 }
 
 impl Events {
-    /// Opens those of a thread. It takes two descriptors.
+    /// Opens those of a thread. They take up to two descriptors.
     pub fn open(thread: u32, now: Nanos) -> io::Result<Events> {
         // The thread's id makes an end's sample longer than a start's.
-        let ring = |len| event(Software::PAGE_FAULTS_MAJ, thread, SampleFlag::TID)?.sampled(len);
-        let mut ends = ring(RINGS[0]).or_else(|_| ring(RINGS[1]))?;
-        let mut starts = event(Software::PAGE_FAULTS, thread, SampleFlag::empty())?;
-        control(&starts, PERF_EVENT_IOC_SET_OUTPUT, ends.as_raw_fd() as usize)?;
-        starts.enable()?;
-        ends.enable()?;
-        let (started, window) = (None, (now, 0));
+        let ring = |len| event(Software::PAGE_FAULTS_MAJ, thread, SampleFlag::TID, 1)?.sampled(len);
+        let ends = ring(RINGS[0]).or_else(|_| ring(RINGS[1]))?;
+        let (starts, started, rate, last_address) = Default::default();
+        let (period, spacing, last_major, window) = (1, 1, now, (now, 0));
         Ok(Events {
+            thread,
             ends,
             starts,
-            period: 1,
-            is_timing: true,
+            period,
+            spacing,
+            rate,
             started,
-            last_address: 0,
-            last_major: now,
+            last_address,
+            last_major,
             window,
         })
+    }
+
+    fn open_starts(&self) -> io::Result<Counter> {
+        let starts = event(Software::PAGE_FAULTS, self.thread, SampleFlag::empty(), self.period)?;
+        control(&starts, PERF_EVENT_IOC_SET_OUTPUT, self.ends.as_raw_fd() as usize)?;
+        Ok(starts)
+    }
+
+    fn is_calm(&self, now: Nanos) -> bool {
+        now.saturating_sub(self.last_major) > CALM
+    }
+
+    /// One in how many windows may be open, for this thread's sake.
+    pub fn spacing_wanted(&self, now: Nanos) -> u64 {
+        if self.is_calm(now) { 1 } else { self.rate.div_ceil(STARTS).max(1) }
     }
 
     /// Adds the major faults since the last call to `faults`. What a full ring dropped is missed.
@@ -88,7 +114,8 @@ impl Events {
                     self.window.1 = self.window.1.saturating_sub(own.is_some().into());
                     let step =
                         address.wrapping_sub(std::mem::replace(&mut self.last_address, address));
-                    let timing = own.map(|(start, _)| (end.saturating_sub(start), self.period));
+                    let timing = own
+                        .map(|(start, _)| (end.saturating_sub(start), self.period * self.spacing));
                     faults.push(Fault { address, end, is_forward: step <= FORWARD, timing });
                     self.last_major = end;
                 }
@@ -97,23 +124,28 @@ impl Events {
         }
     }
 
-    /// Keeps the samples of minor faults to about `allowed` a second.
-    pub fn pace(&mut self, now: Nanos, allowed: u64) {
+    /// Samples starts in one window of `spacing`, and about `allowed` minor faults a second in all.
+    pub fn pace(&mut self, now: Nanos, spacing: u64, allowed: u64) {
+        let is_wanted = (now / WINDOW).is_multiple_of(spacing) && !self.is_calm(now);
         let (elapsed, sampled) = (now.saturating_sub(self.window.0).max(1), self.window.1);
-        let is_calm = now.saturating_sub(self.last_major) > CALM;
-        if !self.is_timing {
-            self.is_timing = !is_calm && self.starts.enable().is_ok();
-        } else if elapsed < WINDOW && sampled < allowed * WINDOW / NANOS_PER_SECOND {
-            return;
-        } else {
-            let period = period_for(sampled * self.period * NANOS_PER_SECOND / elapsed, allowed);
-            let address = (&raw const period).expose_provenance();
-            if period != self.period
-                && control(&self.starts, PERF_EVENT_IOC_PERIOD, address).is_ok()
+        self.spacing = spacing;
+        match &self.starts {
+            None => self.starts = is_wanted.then(|| self.open_starts().ok()).flatten(),
+            Some(_)
+                if is_wanted && elapsed < WINDOW && sampled < STARTS * SOON / NANOS_PER_SECOND =>
             {
-                self.period = period;
+                return;
             }
-            self.is_timing = !(is_calm && period > 1 && self.starts.disable().is_ok());
+            Some(starts) => {
+                self.rate = sampled * self.period * NANOS_PER_SECOND / elapsed;
+                let period = period_for(self.rate, (allowed * spacing).min(STARTS));
+                let address = (&raw const period).expose_provenance();
+                if period != self.period && control(starts, PERF_EVENT_IOC_PERIOD, address).is_ok()
+                {
+                    self.period = period;
+                }
+                self.starts.take_if(|_| !is_wanted);
+            }
         }
         self.window = (now, 0);
     }

@@ -52,7 +52,10 @@ impl Watched {
     fn read_events(&mut self) {
         let allowed = SAMPLES[0].min(SAMPLES[1] / self.threads().max(1) as u64);
         let now = monotonic();
-        self.processes.values_mut().for_each(|it| it.read_events(&mut self.faults, now, allowed));
+        let spacing = self.processes.values().filter_map(|it| it.spacing_wanted(now)).max();
+        for process in self.processes.values_mut() {
+            process.read_events(&mut self.faults, now, spacing.unwrap_or(1), allowed);
+        }
     }
 
     fn survey(&mut self) {

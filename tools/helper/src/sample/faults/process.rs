@@ -55,13 +55,18 @@ impl Process {
         self.threads.retain(|_, events| now.saturating_sub(events.last_major) < IDLE);
     }
 
-    /// Credits the events so far to its files, with `faults` as a buffer. Each thread is `allowed` so
-    /// many samples of minor faults a second.
-    pub fn read_events(&mut self, faults: &mut Vec<Fault>, now: Nanos, allowed: u64) {
+    /// One in how many windows its threads' faults may be timed.
+    pub fn spacing_wanted(&self, now: Nanos) -> Option<u64> {
+        self.threads.values().map(|events| events.spacing_wanted(now)).max()
+    }
+
+    /// Credits the events so far to its files, with `faults` as a buffer. `spacing` and `allowed`
+    /// are as in [`Events::pace`].
+    pub fn read_events(&mut self, faults: &mut Vec<Fault>, now: Nanos, spacing: u64, allowed: u64) {
         faults.clear();
         for events in self.threads.values_mut() {
             events.read(faults);
-            events.pace(now, allowed);
+            events.pace(now, spacing, allowed);
         }
         self.seen += faults.len() as u64;
         if let Some(table) = Table::of(&self.segment).filter(|_| !faults.is_empty()) {
