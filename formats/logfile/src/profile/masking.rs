@@ -63,6 +63,9 @@ impl Profile {
 
     /// Masks the names of its phases, and of the files that they and its lines name.
     pub fn mask_phases(&mut self) {
+        if self.phases.is_empty() {
+            return;
+        }
         let masked = take(&mut self.phases).into_rows().map(|mut rank| {
             rank.mask(&self.secrets);
             rank

@@ -323,3 +323,56 @@ fn sum(bins: &[u64], range: Range<usize>) -> u64 {
     let within = bins.iter().take(range.end).skip(range.start);
     within.fold(0, |sum, &amount| sum.saturating_add(amount))
 }
+
+#[cfg(test)]
+mod tests {
+    use logfile::NANOS_PER_SECOND as SECOND;
+
+    use super::*;
+
+    const BYTES: u64 = 400 << 20;
+
+    /// Four checkpoints, one every 3 s. The lead thread copies for 0.3 s and serialises for 0.1 s,
+    /// and then the `writer` writes for 0.4 s, of which it is in calls for half.
+    fn checkpoints(writer: Role) -> Checkpoints {
+        let at = |tenths: u64| WallTime(1_800_000_000 * SECOND + tenths * SECOND / 10);
+        let mut rank = RankProfile { start: at(0), end: at(130), ..RankProfile::default() };
+        let mut threads = ThreadTimes::default();
+        let add = |series: &mut Series, from, until, amount| {
+            series.spread(at(from), at(until), amount, Resolution::Rank);
+        };
+        add(threads.of(Role::LEAD, Spent::FILES), 0, 130, 130);
+        for start in [20, 50, 80, 110] {
+            let series = &mut rank.timeline.0;
+            add(
+                series.entry((Layer::CUDA, Metric::DEVICE_TO_HOST)).or_default(),
+                start,
+                start + 3,
+                BYTES,
+            );
+            add(threads.of(Role::LEAD, Spent::GPU), start, start + 3, 3 * SECOND / 10);
+            add(
+                series.entry((Layer::POSIX, Metric::BYTES_WRITTEN)).or_default(),
+                start + 4,
+                start + 8,
+                BYTES,
+            );
+            add(threads.of(writer, Spent::FILES), start + 4, start + 8, SECOND / 5);
+        }
+        let (ranks, threads) = ([rank].into_iter().collect(), [threads].into_iter().collect());
+        Checkpoints::of(&Profile { ranks, threads, ..Profile::default() }).unwrap()
+    }
+
+    #[test]
+    fn the_stall_has_the_copies_from_the_device_that_lead_into_the_writes() {
+        let of = checkpoints(Role::LEAD);
+        assert_eq!((of.count, of.period, of.bytes), (4, 3 * SECOND, Some(BYTES)));
+        assert_eq!([of.stall, of.avoidable].map(|it| it / 1000), [3_200_000; 2]);
+    }
+
+    #[test]
+    fn of_one_that_workers_write_only_the_copies_stall_and_those_cannot_be_avoided() {
+        let of = checkpoints(Role::WORKERS);
+        assert_eq!((of.stall / 1000, of.avoidable, of.is_by_workers), (1_600_000, 0, true));
+    }
+}
