@@ -94,8 +94,10 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
     let timeline = walker.timeline(&scale, &shards, &mut devices, &mut times);
     shards.iter().for_each(|shard| times.add_unposted(arena, shard, &scale));
     let devices = devices.finish();
+    // A damaged list uses up its walker's steps, and must not cost the records too.
+    let shares = mapped::read(&Walker::new(arena), &timeline);
     let Files { mut totals, records, selections, layouts, has_secret } =
-        files::read(&walker, scale, rank, &leads, &secrets, mapped::read(&walker, &timeline));
+        files::read(&Walker::new(arena), scale, rank, &leads, &secrets, shares);
 
     let mut process: Counters = tally::extras(arena, &header.counters)
         .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))
