@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 SOURCES = Path(__file__).resolve().parents[1] / "workloads" / "training"
 CAUSES = ("loader-cpu", "page-faults", "network-wait", "checkpoint-stall", "slow-imports")
@@ -94,6 +95,6 @@ def train(
         own = json.loads(output(iolens, "run", "--", *loop, STORE_PORT=str(port)))
     summary = json.loads(output(iolens, "summary", "--json"))
     warnings = (one for one in summary["findings"] if one["severity"] != "note")
-    first = next(warnings, {"code": None, "seconds_at_stake": 0.0})
+    first: dict[str, Any] = next(warnings, {"code": None, "seconds_at_stake": 0.0})
     run_time = summary["job"]["run_time_s"]
     return Outcome(scene, run_time, own["waited_s"], first["code"], first["seconds_at_stake"])
