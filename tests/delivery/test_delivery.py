@@ -85,9 +85,15 @@ def test_recover_ends_with_a_message_wherever_its_memory_runs_out(job):
         job.run([sys.executable, "-ISc", many], env={"SLURM_JOB_ID": job_id})
         job.calls(WRITE, "raise 9", env={"SLURM_JOB_ID": job_id}, status=-9)
     said = ""
-    for kilobytes in range(1500, 4000, 250):
-        argv = ["sh", "-c", f'ulimit -d {kilobytes}; exec "$0" recover', tools.command()]
-        result = job.run(argv, preload=False, may_warn=True, status=None)
+
+    def limited(kilobytes, command):
+        argv = ["sh", "-c", f'ulimit -d {kilobytes}; exec "$0" {command}', tools.command()]
+        return job.run(argv, preload=False, may_warn=True, status=None)
+
+    # With less, the loader cannot start the command.
+    least = next(size for size in range(1000, 9000, 250) if limited(size, "-V").status == 0)
+    for kilobytes in range(least, least + 2500, 250):
+        result = limited(kilobytes, "recover")
         assert result.status in (0, 1), str(result)
         said += result.stderr
     assert "The writer ran out of memory" in said
