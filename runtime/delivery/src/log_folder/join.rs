@@ -192,8 +192,11 @@ impl Address<'_> {
         match self.folder.rename_to_free(draft, &name) {
             Ok(()) => Ok(name),
             Err(Errno::EXIST | Errno::NOENT | Errno::STALE) => Err(Errno::NOENT),
-            // Where the file system cannot refuse a rename, the next attempt replaces an empty log.
-            Err(_) => self.make_empty(&name).and(Err(Errno::NOENT)),
+            // Where the file system cannot refuse a rename, an empty log shows that the name is free.
+            Err(_) => {
+                self.make_empty(&name)?;
+                self.folder.rename(draft, &name).map(|()| name)
+            }
         }
     }
 
