@@ -91,6 +91,7 @@ extern "C" fn prepare(number: c_int, flags: c_int) -> *mut c_void {
         vforking();
         share_all();
     } else if number == SYS_clone && flags & CLONE_VM != 0 {
+        sys::reclaimer::note_clone(flags);
         share_all();
     } else if ROUTES.get(number as usize) == Some(&PREPARE) {
         before_fork();

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,15 @@ def test_a_stuck_worker_keeps_none_of_the_jobs_memory(job, server, end):
         wait_until(lambda: megabytes() < 10)
     server.iolens("recover")
     assert writes(job) == {"a": (1, 1)}
+
+
+def test_a_clone_that_outlives_a_stuck_job_keeps_their_memory(job, server):
+    # The clone waits for the test, and then needs its stack to leave a folder behind.
+    with server.hanging():
+        server.run(job.build("outliving_clone"))
+        time.sleep(0.3)
+        (job.data / "go").touch()
+        wait_until((job.data / "lived").exists)
 
 
 def test_a_stuck_worker_does_not_keep_the_job_from_changing_its_namespace(job, server):

@@ -82,6 +82,7 @@ hook! {
             settle_streams();
             return start(Some(cloned), ptr::from_ref(&(body, argument)).expose_provenance());
         }
+        sys::reclaimer::note_clone(flags);
         if flags & (libc::CLONE_VFORK | libc::CLONE_SETTLS) == libc::CLONE_VFORK {
             process::vforking();
         }

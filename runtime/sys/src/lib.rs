@@ -27,7 +27,7 @@ pub mod memory;
 pub mod model;
 pub mod peek;
 mod procfs;
-mod reclaimer;
+pub mod reclaimer;
 pub mod registry;
 pub mod seccomp;
 pub mod seccomp_env;

@@ -6,6 +6,7 @@
 
 use core::mem::MaybeUninit;
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
 use libc::{SYS_close, SYS_close_range, SYS_futex, SYS_getpid, SYS_getppid, SYS_munmap};
@@ -20,6 +21,16 @@ const NAP_NANOS: usize = 50_000_000;
 /// Linux allows no more descriptors than this, unless it is told to.
 const MOST_DESCRIPTORS: u64 = 1 << 20;
 
+static HAS_SHARER: AtomicBool = AtomicBool::new(false);
+
+/// To be called before the job clones with `flags`. If the child may outlive it in the same memory,
+/// that memory is never given back.
+pub fn note_clone(flags: i32) {
+    if flags & (libc::CLONE_VM | libc::CLONE_THREAD | libc::CLONE_VFORK) == libc::CLONE_VM {
+        HAS_SHARER.store(true, SeqCst);
+    }
+}
+
 /// What lies at the top of its stack.
 #[repr(C, align(16))]
 struct Orders {
@@ -33,7 +44,8 @@ struct Orders {
 ///
 /// # Safety
 /// The [`STACK`] bytes at `stack` are the reclaimer's, and `worker` must last, until it has ended.
-/// No other process may go on in this one's memory once this one has ended.
+/// No other process may go on in this one's memory once this one has ended, but for those of
+/// [`note_clone`].
 pub(super) unsafe fn start(worker: &Worker, stack: *mut u8) -> Option<usize> {
     if seccomp::is_used() {
         return None;
@@ -86,7 +98,7 @@ extern "C" fn run(orders: *mut u8) -> ! {
             // Those threads have yet to tell others of their robust locks.
             let word = (**worker).is_alive.as_ptr() as usize;
             enter_kernel(SYS_futex, [word, libc::FUTEX_WAIT as usize, 1, time.as_ptr() as usize]);
-            if is_orphan {
+            if is_orphan && !HAS_SHARER.load(SeqCst) {
                 unmap_all_but(stack);
                 end();
             }
