@@ -1,4 +1,4 @@
-//! Letting the job's helper, and nobody else, read the job's processes.
+//! Letting the job's helper read the job's processes.
 //!
 //! Under Yama's `ptrace_scope=1` only a process's ancestors may read its memory or its system calls,
 //! and one more process that it names. The helper asks to be that one.

@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use job::HelperAccess;
 use sys::isolated;
 
+use super::context;
 use super::counts::Process;
 use super::guest::vfork_parent;
 
@@ -29,6 +30,10 @@ impl Process {
     fn answer(&self, access: &'static HelperAccess) {
         let (request, pid) = (access.requested(), self.pid);
         if vfork_parent().is_some() || self.answered.swap(request, Relaxed) == request {
+            return;
+        }
+        // Any process of the user's can make a request, so only a job that expects a helper answers.
+        if context::made().is_none_or(|context| context.origin.job.identity.run == 0) {
             return;
         }
         let name = move || {
