@@ -5,7 +5,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicPtr, AtomicU64};
 
-use logfile::{Counter, Kind, Layer, Operation};
+use logfile::{Counter, Kind, Layer, NANOS_PER_SECOND, Operation};
 use segment::layout::mappings::mark;
 use segment::layout::rule;
 pub use segment::mapped::Request;
@@ -23,6 +23,13 @@ use crate::shard::{Busy, Shard};
 /// A forked child that inherits fewer mapped bytes makes no segment for their sake.
 const NOTABLE: u64 = 1 << 20;
 
+/// Looking at the page cache around advice takes one part in so many of the time, once the first
+/// 20 ms are spent.
+const LOOK_SHARE: u64 = 100;
+const LOOKS_ON_CREDIT: u64 = 2 * NANOS_PER_SECOND;
+
+/// When the looks so far will have taken no more than their share.
+static LOOKS_PAID: AtomicU64 = AtomicU64::new(0);
 /// The segment whose table has this process's mappings. It may be a parent's, or a retired one.
 static KEEPER: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
 /// When this process last forked, or was forked.
@@ -144,7 +151,10 @@ pub fn sync<R: Outcome>(address: usize, real: impl FnOnce() -> R) -> R {
 pub fn advise<R>(fd: c_int, advice: c_int, real: impl FnOnce() -> R) -> R {
     let look = || {
         let (shard, table) = (advice == libc::POSIX_FADV_DONTNEED).then(in_use)??;
-        table.look_at(shard.place_of_descriptor(fd)?);
+        let (place, start) = (shard.place_of_descriptor(fd)?, sys::time::monotonic());
+        let paid = LOOKS_PAID.load(Relaxed).max(start);
+        (paid - start < LOOKS_ON_CREDIT).then(|| table.look_at(place))?;
+        LOOKS_PAID.store(paid + (sys::time::monotonic() - start) * LOOK_SHARE, Relaxed);
         Some(())
     };
     look();

@@ -98,6 +98,7 @@ impl<'a> Table<'a> {
         let marks = if is_writable { mark::WRITABLE } else { 0 }
             | if cache::is_told(file, is_writable) { 0 } else { mark::BLIND };
         let look = || if marks & mark::BLIND == 0 { cache::uncached(start, stored) } else { None };
+        self.read_usage();
         self.insert(writer, place, [start, len, offset, stored], marks, look)
     }
 
@@ -111,6 +112,9 @@ impl<'a> Table<'a> {
     ) -> Option<()> {
         let range = [&theirs.start, &theirs.len, &theirs.offset, &theirs.stored].map(|it| it.get());
         let marks = of.marks.get() & (mark::WRITABLE | mark::BLIND);
+        if !self.is_in_use() {
+            self.read_usage();
+        }
         self.insert(writer, place, range, marks, || Some(theirs.uncached.get()))
     }
 
@@ -124,7 +128,6 @@ impl<'a> Table<'a> {
     ) -> Option<()> {
         let (at, file) = self.file(writer, place)?;
         let now = sys::time::monotonic();
-        self.read_usage();
         // `MAP_FIXED` replaces a mapping, and so does one that follows an unmapping that no hook saw.
         self.starting_at(start).inspect(|replaced| self.end(replaced, now));
 
