@@ -53,8 +53,9 @@ impl RankUse {
         let of_workers = Cost::of_workers(rank.totals.iter().map(|(&layer, of)| (layer, of)));
         // The account's bins are rounded, so it only tells whether several programs shared the time.
         let shared = account.parts[Part::Files] as f64 / (*in_files).max(1) as f64;
+        let is_shared = *in_files > 0 && shared < 0.995;
         let own = cost.time().saturating_sub(of_workers) as f64;
-        let own = (if shared < 0.9 { own * shared } else { own } as Nanos).min(most);
+        let own = (if is_shared { own * shared } else { own } as Nanos).min(most);
         // Where few samples say what it waited for, that may have been its workers' calls.
         let unobserved =
             if account.sampled < account.total / 4 * 3 { account.unobserved } else { 0 };
