@@ -42,7 +42,7 @@ class Photos(Endless):
 class Mapped(Endless):
     """Rows of a mapped file that are not in the page cache, as in a data set larger than memory."""
 
-    ROW = 1 << 20
+    ROW = 16 << 20
 
     def __getitem__(self, index):
         rows = np.memmap("rows", np.uint8, "r").reshape(-1, self.ROW)

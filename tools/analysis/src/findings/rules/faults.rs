@@ -15,6 +15,8 @@ const NAMED: usize = 3;
 const SMALL: u64 = 16 << 10;
 /// A fault that was not timed is taken to have lasted no longer than this.
 const SLOWEST: Nanos = 250_000_000;
+/// Read-ahead goes on in minor faults, which are not timed. A byte is taken to cost no more there.
+const READ_AHEAD_PER_BYTE: Nanos = 1;
 /// Without the helper, so many faults or bytes are worth a note, whatever they cost.
 const NOTABLE: (u64, u64) = (1000, 64 << 20);
 
@@ -125,6 +127,13 @@ fn loser(ranks: &[RankUse]) -> Option<(Rank, Nanos)> {
     losses.rev().max_by_key(|&(_, lost)| lost)
 }
 
+/// The most that the faults on files with these `totals` can have cost.
+fn most_cost(totals: &Counters) -> Nanos {
+    let untimed = totals[Counter::UntimedFaults].saturating_mul(SLOWEST);
+    let read_ahead = totals[Counter::BytesRead].saturating_mul(READ_AHEAD_PER_BYTE);
+    (totals.io_time().saturating_mul(5) / 4).saturating_add(untimed).saturating_add(read_ahead)
+}
+
 fn page_faults(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
     let analysis = job.analysis;
     let totals = analysis.layers.get(&Layer::MMAP).map(|of| of.totals.clone()).unwrap_or_default();
@@ -145,9 +154,7 @@ fn page_faults(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
 
     let (rank, lost) = loser(&analysis.ranks).unwrap_or_default();
     let is_timed = totals[Counter::UntimedFaults] == 0;
-    // The files' faults cannot have cost much more than they took.
-    let untimed = totals[Counter::UntimedFaults].saturating_mul(SLOWEST);
-    let time = lost.min((totals.io_time().saturating_mul(5) / 4).saturating_add(untimed));
+    let time = lost.min(most_cost(&totals));
     let is_sampled =
         |of: &RankUse| of.time.is_some_and(|account| account.sampled >= account.total / 2);
     let is_blind = !is_timed && !analysis.ranks.iter().any(is_sampled);
@@ -196,6 +203,15 @@ fn page_faults(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_stake_may_exceed_the_major_faults_time_by_that_of_read_ahead() {
+        use Counter::*;
+        let most =
+            |bytes| most_cost(&[(ReadTime, 800_000_000), (BytesRead, bytes)].into_iter().collect());
+        assert_eq!(most(1_000_000), 1_001_000_000);
+        assert_eq!(most(24_000_000_000), 25_000_000_000);
+    }
 
     #[test]
     fn the_pattern_follows_from_the_bytes_of_a_fault_and_the_order() {
