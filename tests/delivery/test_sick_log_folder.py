@@ -232,6 +232,13 @@ def test_a_scripts_commands_make_few_operations_on_such_a_server(job, server):
     assert job.summary()["layers"]["posix"]["bytes_written"] == 2000
 
 
+@pytest.mark.parametrize("server", ["squash", "cifs"], indirect=True)
+def test_a_scripts_only_command_leaves_a_log_on_such_a_server(job, server):
+    (job.data / "b").write_bytes(bytes(10))
+    server.run("cp", "b", "c", SLURM_JOB_ID=7)
+    assert job.summary()["layers"]["posix"]["bytes_written"] == 10
+
+
 @pytest.mark.parametrize("server", ["caching"], indirect=True)
 def test_a_node_that_has_cached_that_there_is_no_log_adds_to_it(job, server):
     server.run_elsewhere(job.build("calls"), WRITE, **as_rank(0))

@@ -26,13 +26,18 @@ impl Address<'_> {
         let Some(job) = parts.first().map(|part| &part.profile.job) else { return Ok(None) };
         let joins_now = sender == Joiner::Tool;
         let labels = || parts.iter().flat_map(|part| &part.profile.parts);
+        let mut lacks_log = false;
         if let [part] = parts
             && !self.had_hidden
             && part.offered_to.is_none()
             && (job.ranks <= 1 || self.destination.nodes == 1)
-            && let Some(name) = self.create(part)?
+            && let (name, false) = self.fix_name(job)?
         {
-            return Ok(Some(name));
+            if self.create(part, &name) {
+                return Ok(Some(name));
+            }
+            // Not every file system can refuse a rename, and no later command may come to join.
+            lacks_log = true;
         }
         if joins_now {
             // A kill may have left the drafts of these parts, or of the reduction that had them.
@@ -55,6 +60,7 @@ impl Address<'_> {
         {
             if has_rank_0() { self.join(Joiner::OneOfMany, &names)? } else { None }
         } else if sender != Joiner::Command
+            || lacks_log
             || labels().any(|label| (label.id / 2).is_multiple_of(COMMANDS_PER_JOIN))
             || parts.iter().any(|part| part.profile.records.len() > MANY_RECORDS)
         {
@@ -65,18 +71,17 @@ impl Address<'_> {
         Ok(joined.map(|joined| joined.name))
     }
 
-    /// Makes a part the log, unless there is one.
-    fn create(&self, Partial { profile, .. }: &Partial) -> dir::Result<Option<String>> {
-        let (name, is_there) = self.fix_name(&profile.job)?;
-        let Some(label) = profile.parts.first().filter(|_| !is_there) else { return Ok(None) };
+    /// Makes a part the log `name` if that is free, and says whether it did.
+    fn create(&self, Partial { profile, .. }: &Partial, name: &str) -> bool {
+        let Some(label) = profile.parts.first() else { return false };
         let (draft, mut settled) = (self.draft(label.id), None);
         if profile.job.ranks > 1 {
             settled.insert(profile.clone()).settle();
         }
         let profile = settled.as_ref().unwrap_or(profile);
         let created = (self.folder.create(&draft, &|sink| profile.write(&[], sink)))
-            .and_then(|()| self.folder.rename_to_free(&draft, &name));
-        Ok(created.inspect_err(|_| _ = self.folder.remove(&draft)).ok().map(|()| name))
+            .and_then(|()| self.folder.rename_to_free(&draft, name));
+        created.inspect_err(|_| _ = self.folder.remove(&draft)).is_ok()
     }
 
     /// Rank 0's node sees to it that there is a log, and that it has the results which many
