@@ -1,6 +1,5 @@
 """The helpers on several nodes: their saves, snapshots, and hosts that mpirun reaches by ssh."""
 
-import shutil
 import signal
 import time
 
@@ -8,7 +7,7 @@ import pytest
 
 from support.kernel import SAMPLED
 from support.mpi import need_mpi
-from support.process import wait_until
+from support.process import remove_tree, wait_until
 from support.slurm import NODES
 from support.steps import SIX, await_ranks, check, plain_srun, running_job, srun, written
 from support.tools import command, library
@@ -21,7 +20,7 @@ def test_what_a_node_saved_stands_in_for_it_if_it_is_lost(user, job):
         for name in ("USR1", "TERM"):
             user.cluster.ask("scancel", f"--signal={name}", running_job(user))
         wait_until(lambda: len(list(job.logs.glob(".*/*.last"))) == 3)
-        shutil.rmtree(user.cluster.shm("node3") / "iolens-0")
+        remove_tree(user.cluster.shm("node3") / "iolens-0")
         user.cluster.ask("scancel", f"{running_job(user)}.0")
         assert "node3" in running.wait().stderr.partition("Notes")[2]
     summary = job.summary()

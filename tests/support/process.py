@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import shlex
+import shutil
 import signal
 import subprocess
 import time
@@ -31,6 +32,16 @@ def wait_until(condition: Callable[[], T], pause: float = 0.05) -> T:
         assert time.monotonic() < deadline, "it never came true"
         time.sleep(pause)
     return value
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a folder in which other processes may still be renaming and removing things."""
+
+    def is_gone() -> bool:
+        shutil.rmtree(folder, ignore_errors=True)
+        return not folder.exists()
+
+    wait_until(is_gone)
 
 
 @dataclass(frozen=True)

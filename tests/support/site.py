@@ -50,7 +50,7 @@ class Site:
 @contextlib.contextmanager
 def open_site(build: Workloads) -> Iterator[Site]:
     """A site that all users can use; pytest's own folders are private."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         job = Job(Path(folder).resolve(), build)
         job.root.chmod(0o755)
         job.logs.mkdir()

@@ -211,7 +211,7 @@ class Cluster:
             wait_until(lambda: not self.ask("squeue", "-h"))
         self.set_epilog("")
         for folder in self.root.glob("*/shm/iolens-*"):
-            shutil.rmtree(folder)
+            process.remove_tree(folder)
 
 
 def with_pyxis(job: Job) -> Cluster:
