@@ -2,7 +2,7 @@
 //! so all that is decoded is charged against an amount that grows with the file's size.
 
 use crate::container::Block;
-use crate::{Error, Job};
+use crate::{Error, Job, Loads, wire};
 
 /// What any log may cost, and what each of its bytes adds. A real row has times in it, which do not
 /// compress, and so costs under a tenth of what it adds.
@@ -16,6 +16,8 @@ const TRACE_ROWS: u64 = 8 << 20;
 /// The largest section of one value: this, and so many times its size in the file.
 const VALUE: u64 = 8 << 20;
 const VALUE_PER_BYTE: u64 = 16;
+/// What each byte of the calls on file systems may come to in memory.
+const LOAD_PER_BYTE: u64 = 32;
 /// The longest name: a path of as many components as are recorded, each as long as can be.
 const NAME: usize = 1 << 20;
 /// The most bytes of a job's command, and of its other texts, which tables repeat in each row.
@@ -81,9 +83,18 @@ impl Allowance {
         self.charge(block.size()).and_then(|()| block.value())
     }
 
+    /// The same for the calls on file systems. A series of a few bytes takes a node of a tree.
+    pub(crate) fn loads(&mut self, block: &Block) -> Result<Loads, Error> {
+        self.charge(block.size() * LOAD_PER_BYTE)?;
+        let loads: Loads = self.value(block)?;
+        self.require(loads.0.keys().all(|it| it.path.len().max(it.fs_type.len()) <= WORD))?;
+        if loads.is_sound() { Ok(loads) } else { Err(wire::MALFORMED) }
+    }
+
     /// The same for a job.
     pub(crate) fn job(&mut self, block: &Block) -> Result<Job, Error> {
-        let job: Job = self.value(block)?;
+        let mut job: Job = self.value(block)?;
+        self.require(job.allocation.texts().iter().all(|text| text.len() <= WORD))?;
         let scheduler =
             job.identity.scheduler.iter().flat_map(|it| [&it.name, &it.cluster, &it.job_id]);
         let mut words =

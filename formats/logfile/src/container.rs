@@ -202,13 +202,13 @@ pub(crate) fn first_section(start: &[u8]) -> Result<(Tag, Block), Error> {
     take_section(&mut &start[HEADER_SIZE..])
 }
 
-/// The first section with `tag`, given the first bytes of a file as far as that section's end.
-pub(crate) fn early_section(start: &[u8], tag: Tag) -> Result<Block, Error> {
+/// The first section with one of `tags`, given the first bytes of a file as far as its end.
+pub(crate) fn early_section(start: &[u8], tags: &[Tag]) -> Result<(Tag, Block), Error> {
     declared_length(start)?;
     let mut rest = &start[HEADER_SIZE..];
     loop {
         match take_section(&mut rest)? {
-            (found, block) if found == tag => return Ok(block),
+            (tag, block) if tags.contains(&tag) => return Ok((tag, block)),
             _ => {}
         }
     }

@@ -64,6 +64,47 @@ pub struct Mount {
     pub fs_type: String,
 }
 
+/// What the scheduler gave a job. What its variables did not tell is empty or zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allocation {
+    /// The account or project that is charged.
+    pub account: String,
+    /// The partition or queue.
+    pub partition: String,
+    /// The name that its user gave it.
+    pub name: String,
+    /// Its nodes, as the scheduler lists them, such as `n[01-04]`.
+    pub node_list: String,
+    /// Their number. The logs of all its steps have the same.
+    pub nodes: u32,
+    /// The GPUs on all of them.
+    pub gpus: u32,
+    /// The nodes of the step, if the log is one's.
+    pub step_nodes: u32,
+    /// The GPUs of the step.
+    pub step_gpus: u32,
+}
+
+impl Allocation {
+    /// Its texts.
+    pub fn texts(&mut self) -> [&mut String; 4] {
+        [&mut self.account, &mut self.partition, &mut self.name, &mut self.node_list]
+    }
+
+    /// Takes the greater of each field, and so what either knows.
+    fn merge(&mut self, mut other: Allocation) {
+        for (ours, theirs) in self.texts().into_iter().zip(other.texts()) {
+            if theirs > ours {
+                core::mem::swap(ours, theirs);
+            }
+        }
+        self.nodes = self.nodes.max(other.nodes);
+        self.gpus = self.gpus.max(other.gpus);
+        self.step_nodes = self.step_nodes.max(other.step_nodes);
+        self.step_gpus = self.step_gpus.max(other.step_gpus);
+    }
+}
+
 /// The job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
@@ -79,6 +120,9 @@ pub struct Job {
     pub end: WallTime,
     /// The file systems that its nodes had mounted.
     pub mounts: BTreeSet<Mount>,
+    /// What its scheduler gave it.
+    #[serde(deserialize_with = "wire::if_present")]
+    pub allocation: Allocation,
 }
 
 impl Job {
@@ -108,6 +152,7 @@ impl Job {
         self.start = self.start.min(other.start);
         self.end = self.end.max(other.end);
         self.mounts.append(&mut other.mounts);
+        self.allocation.merge(other.allocation);
     }
 }
 

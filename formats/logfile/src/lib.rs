@@ -19,6 +19,7 @@ mod gap;
 mod job;
 mod layer;
 mod layout;
+mod load;
 mod merge;
 mod name_set;
 mod node;
@@ -44,10 +45,12 @@ pub use device::{Activity, DeviceRecord, Figure, Figures};
 pub use error::Error;
 pub use gap::Gap;
 pub use job::{
-    Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler, UnfinishedCall,
+    Allocation, Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler,
+    UnfinishedCall,
 };
 pub use layer::{Arrays, Beneath, Bypass, Declaration, Kind, Layer};
 pub use layout::{Component, Layout};
+pub use load::{CallKind, CallSeries, Calls, Latencies, Load, Loads};
 pub use merge::{KWayMerge, Progress};
 pub use name_set::NameSet;
 pub use node::{Level, Meter, NodeSamples, Rpcs};

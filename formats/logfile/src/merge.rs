@@ -86,6 +86,7 @@ impl KWayMerge {
             has_more_beside: _,
             secrets: _,
             timeline: _,
+            loads: _,
             ranks,
             records,
             devices,

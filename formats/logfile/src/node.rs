@@ -52,6 +52,8 @@ open_set! {
         CPU_PRESSURE = 21 "cpu_pressure_time",
         /// In which some task of the job's cgroup stalled for I/O.
         CGROUP_IO_PRESSURE = 22 "cgroup_io_pressure_time",
+        /// In which the counters of a Lustre mount could not be read.
+        LUSTRE_UNREAD = 23 "lustre_unread_time",
     }
 }
 

@@ -76,6 +76,8 @@ pub enum Resolution {
     RankAmong(u32),
     /// For the whole job's: 1,024 until they are 12.8 s wide, then 65,536, which last nine days.
     Job,
+    /// For a file system's calls: 256 until they are 409.6 s wide, then 4,096, which last 19 days.
+    Load,
 }
 
 impl Resolution {
@@ -86,6 +88,8 @@ impl Resolution {
             Resolution::RankAmong(ranks) => ((1 << 22) / u64::from(ranks.max(1))).clamp(16, 256),
             Resolution::Job if level < 7 => 1024,
             Resolution::Job => 65_536,
+            Resolution::Load if level < 12 => 256,
+            Resolution::Load => 4096,
         }
     }
 }
@@ -253,7 +257,7 @@ pub fn shares(
     })
 }
 
-fn is_in_range(level: u8, bin: u64) -> bool {
+pub(crate) fn is_in_range(level: u8, bin: u64) -> bool {
     level <= TOP_LEVEL && bin < u64::MAX / bin_width(level)
 }
 

@@ -135,6 +135,13 @@ pub fn at_most<'de, const MOST: usize, T: Deserialize<'de>, D: Deserializer<'de>
     input.deserialize_seq(List::<MOST, T>(Vec::new()))
 }
 
+/// Decodes a field at the end of a section, which the logs of earlier releases lack.
+pub fn if_present<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
+    input: D,
+) -> Result<T, D::Error> {
+    Ok(T::deserialize(input).unwrap_or_default())
+}
+
 /// The zigzag distance of `value` from `from`.
 #[inline]
 pub fn step(from: u64, value: u64) -> u64 {

@@ -44,6 +44,7 @@ fn version_1() -> Profile {
         start: START,
         end: WallTime(START.0 + NANOS_PER_SECOND),
         mounts: [Mount { path: b"/data".to_vec(), fs_type: "lustre".into() }].into(),
+        ..Job::default()
     };
     let rank = |rank| RankProfile {
         rank: Rank(rank),

@@ -83,7 +83,7 @@ impl Partial {
     pub fn has_calls(&self) -> bool {
         // That mostly settles it, with no record to unpack.
         let moved_bytes = |rank: RankProfile| {
-            rank.totals.iter().any(|(&layer, of)| layer != Layer::NETWORK && of.bytes() > 0)
+            rank.totals.iter().any(|(&layer, of)| !is_incidental(layer) && of.bytes() > 0)
         };
         let is_on_file =
             |call: &UnfinishedCall| call.layer != Layer::NETWORK && !call.file.is_empty();
@@ -180,6 +180,11 @@ fn tells_of_unseen_calls(process: &Counters) -> bool {
     of_gaps.chain(others).any(|counter| process[counter] > 0)
 }
 
+/// Whether any program may have calls in a layer. The kernel's has the loader's reads.
+fn is_incidental(layer: Layer) -> bool {
+    matches!(layer, Layer::NETWORK | Layer::KERNEL)
+}
+
 /// The number of a record's calls, if they are of the kind that any shell makes by itself.
 fn incidental_calls(record: &Record) -> Option<u64> {
     let counters = &record.counters;
@@ -189,7 +194,7 @@ fn incidental_calls(record: &Record) -> Option<u64> {
         matches!(counter, Stats | Accesses | MetaTime | MemoryAlignment | FileAlignment)
     });
     match record.kind {
-        _ if record.layer == Layer::NETWORK => Some(0),
+        _ if is_incidental(record.layer) => Some(0),
         Kind::EXCLUDED => Some(0),
         Kind::MISSING => Some(counters[Counter::FailedLookups] + counters[Counter::FailedOther]),
         Kind::DIRECTORY if only_looked_at => Some(looks),

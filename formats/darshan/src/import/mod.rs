@@ -62,6 +62,7 @@ pub fn profile_of(file: &[u8]) -> Result<(Profile, Origin)> {
     let process = Counters::from_iter([
         (Counter::Processes, 1),
         (Counter::PartialModules, origin.incomplete().len() as u64),
+        (Counter::SkippedModules, origin.skipped().len() as u64),
         (Counter::IncompleteSources, origin.is_of_incomplete_log().into()),
     ]);
     let ranks = ranks(&job, &files, shares, timelines, &traces.hosts, &process, file.len())?;
@@ -135,7 +136,7 @@ fn job(archive: &Archive) -> Job {
         fs_type: text::escape(fs_type),
     };
     let mounts = record.mounts.iter().map(mount).collect();
-    Job { identity, command, ranks: record.ranks, start, end, mounts }
+    Job { identity, command, ranks: record.ranks, start, end, mounts, ..Job::default() }
 }
 
 fn origin(archive: &Archive) -> Origin {

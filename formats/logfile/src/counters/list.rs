@@ -57,6 +57,7 @@ macro_rules! counters {
 
 counters! {
     /// Successful opens. As in Darshan, POSIX includes `dup` and `fileno`, and STDIO `fdopen`.
+    /// [`Counters::opens`](super::Counters::opens) leaves those out.
     Opens "opens" Sum "OPENS" call "open",
     /// Successful reads, those of no bytes included.
     Reads "reads" Sum "READS",
@@ -66,7 +67,7 @@ counters! {
     BytesRead "bytes_read" Sum "BYTES_READ",
     /// Bytes that writes accepted.
     BytesWritten "bytes_written" Sum "BYTES_WRITTEN",
-    /// Time in reads.
+    /// Time in reads, and in hints to the page cache.
     ReadTime "read_time" Duration "F_READ_TIME",
     /// Time in writes, flushes and syncs.
     WriteTime "write_time" Duration "F_WRITE_TIME",
@@ -196,7 +197,7 @@ counters! {
     Accesses "accesses" Sum call "access check",
     /// Calls that read a folder's entries.
     Listings "listings" Sum call "listing",
-    /// Links, locks, advice, extended attributes, and changes of owner, mode or times.
+    /// Links, locks, extended attributes, and changes of owner, mode or times.
     OtherMetadata "other_metadata" Sum call "other call",
     /// Clones into this file, which move no data.
     Clones "clones" Sum,
@@ -469,4 +470,10 @@ counters! {
     TimedFaults "timed_faults" Sum,
     /// mmap: those of processes in which none was. The read time lacks them.
     UntimedFaults "untimed_faults" Sum,
+    /// Hints to the page cache: `posix_fadvise`, `readahead`, and `madvise` on a mapped file.
+    Advice "advice" Sum,
+    /// The part of the read time that those took.
+    AdviceTime "advice_time" Duration,
+    /// A Darshan log's modules that iolens does not read.
+    SkippedModules "skipped_modules" Max,
 }

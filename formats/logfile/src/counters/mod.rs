@@ -179,6 +179,13 @@ impl Counters {
         self.with_slots().map(|counter| (counter, self[counter])).filter(|&(_, value)| value != 0)
     }
 
+    /// The calls that opened a file. [`Counter::Opens`] also has, as in Darshan, those that only
+    /// gave an open file another descriptor or stream.
+    pub fn opens(&self) -> u64 {
+        let copies = [Counter::Dups, Counter::Filenos, Counter::Fdopens];
+        copies.iter().fold(self[Counter::Opens], |rest, &copy| rest.saturating_sub(self[copy]))
+    }
+
     /// Whether all are zero.
     pub fn is_empty(&self) -> bool {
         self.values.iter().all(|&value| value == 0)

@@ -1,5 +1,6 @@
 //! The declaration of every layer. A layer's number is stored in logs, so it never changes: layers
-//! of files count up from 0, and those of devices from 128.
+//! of files count up from 0, and those of devices from 128. Those in which no hook counts
+//! go down from 255.
 
 use super::declaration::{Arrays, Beneath, Bypass, Declaration, Layer};
 use super::kind::Kind;
@@ -55,7 +56,7 @@ layers! {
         beneath: Beneath::Kernel,
         counters: &[
             BASICS, SLOWEST, SIZES, FAILURES, ReadExtent.through(Stats), &[Dups, Filenos],
-            Fsyncs.through(BytesCloned),
+            Fsyncs.through(BytesCloned), &[Advice, AdviceTime],
         ],
         is_always_listed: true,
         follows_offsets: true,
@@ -166,6 +167,12 @@ layers! {
         title: "OpenCL",
     }
 
+    /// Reads and writes of regular files, as the node's service counts them in the kernel. It sees
+    /// the I/O of all other layers again, and is never added to them. Its records are of mounts.
+    KERNEL = 254 "kernel" {
+        title: "Kernel",
+        counters: &[Reads.through(WriteTime)],
+    }
     /// Facts about a rank's processes. Only a rank's totals have this layer.
     PROCESS = 255 "process" {
         title: "PROCESS",

@@ -29,7 +29,7 @@ const _: () = {
 
 impl Layer {
     /// The declared layers with records, and then those of devices, each at its [`Layer::place`].
-    pub const OF_CALLS: &[Layer] = Layer::below(Layer::PROCESS.0);
+    pub const OF_CALLS: &[Layer] = Layer::below(Layer::KERNEL.0);
     /// The declared layers of files and the network, each at the index of its number. They have records.
     pub const WITH_RECORDS: &[Layer] = Layer::below(FIRST_OF_DEVICES);
     /// The declared layers of files.
@@ -77,7 +77,7 @@ impl Layer {
 
     /// Whether its calls are on accelerators.
     pub const fn is_of_devices(self) -> bool {
-        self.0 >= FIRST_OF_DEVICES && self.0 != Layer::PROCESS.0
+        self.0 >= FIRST_OF_DEVICES && self.0 < Layer::KERNEL.0
     }
 
     /// As [`Declaration::follows_offsets`]. The library asks this, and so links no declaration.
@@ -137,7 +137,7 @@ impl Layer {
             bases
         };
         match self {
-            Layer::PROCESS => self,
+            Layer::KERNEL | Layer::PROCESS => self,
             _ if self.is_known() => BASES[self.place()],
             _ => Layer::POSIX,
         }

@@ -1,6 +1,7 @@
 //! Masking the secrets in a profile. Files whose names differ only in a secret become one.
 
 use alloc::borrow::Cow;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::mem::take;
 
@@ -9,13 +10,15 @@ use secrets::Secrets;
 use super::{combine_records, merge_records};
 use crate::container::Block;
 use crate::{
-    Allowance, Error, Job, Layout, Mount, Profile, Record, Row, Selections, Table, Trace, wire,
+    Allocation, Allowance, Error, Job, Layout, Loads, Mount, Profile, Record, Row, Selections,
+    Table, Trace, wire,
 };
 
 impl Job {
-    /// Masks its command and its mounts. `secrets` learns those of the command.
+    /// Masks its command, its allocation and its mounts. `secrets` learns those of the command.
     pub fn mask(&mut self, secrets: &mut Secrets) {
         secrets.mask_arguments(&mut self.command.arguments);
+        self.allocation.mask(secrets);
         if let Cow::Owned(masked) = self.with_mounts_masked(secrets) {
             *self = masked;
         }
@@ -36,10 +39,33 @@ impl Job {
     }
 }
 
+impl Allocation {
+    /// Masks its texts. A job that was given no name has its command for one.
+    pub fn mask(&mut self, secrets: &mut Secrets) {
+        for text in self.texts().into_iter().filter(|text| !text.is_empty()) {
+            let mut words: Vec<Vec<u8>> = text.split(' ').map(Vec::from).collect();
+            secrets.mask_arguments(&mut words);
+            *text = String::from_utf8_lossy(&words.join(&b' ')).into();
+        }
+    }
+}
+
+impl Loads {
+    pub(super) fn mask(&mut self, secrets: &Secrets) {
+        if self.0.keys().any(|mount| secrets.is_in_name(&mount.path, 0)) {
+            for (mut mount, load) in take(&mut self.0) {
+                secrets.mask_name(&mut mount.path);
+                self.0.entry(mount).or_default().merge(&load);
+            }
+        }
+    }
+}
+
 impl Profile {
     /// Masks all that is in no table.
     pub fn mask_head(&mut self) {
         self.job.mask(&mut self.secrets);
+        self.loads.mask(&self.secrets);
         let programs = self.losses.killed.iter_mut().map(|process| &mut process.program);
         for name in programs.chain(self.losses.unfinished.iter_mut().map(|call| &mut call.file)) {
             self.secrets.mask_name(name);

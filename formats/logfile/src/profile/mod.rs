@@ -14,13 +14,14 @@ use self::masking::Screen;
 use crate::container::{self, Block, Tag};
 use crate::{
     Allowance, Counter, Counters, DeviceRecord, Error, Gap, GpuSamples, Job, Kind, Layer, Layout,
-    Losses, NameSet, NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankPhases, RankProfile,
+    Loads, Losses, NameSet, NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankPhases, RankProfile,
     Record, Resolution, Rpcs, Selections, TRACE_BUDGET, Table, TableBuilder, ThreadTimes, Timeline,
     Trace, WallTime, budget, compare_paths, rank, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
 const PARTS: Tag = *b"PART";
+const LOADS: Tag = *b"MNTS";
 const LOSSES: Tag = *b"LOSS";
 const TIMELINE: Tag = *b"TIME";
 const FOLDED: Tag = *b"FOLD";
@@ -48,6 +49,8 @@ pub struct Profile {
     pub losses: Losses,
     /// The I/O of all ranks over time.
     pub timeline: Timeline,
+    /// Their calls on each file system.
+    pub loads: Loads,
     /// The ranks that were heard from, in order.
     pub ranks: Table<RankProfile>,
     /// The records, by name, then layer, then rank.
@@ -108,6 +111,7 @@ impl Profile {
         self.parts.append(&mut other.parts);
         self.losses.merge(other.losses);
         self.timeline.merge(&other.timeline, Resolution::Job);
+        self.loads.merge(&other.loads);
         self.ranks.merge(other.ranks, RankProfile::merge);
         self.devices.merge(other.devices, DeviceRecord::merge);
         self.gpus.merge(other.gpus, GpuSamples::merge);
@@ -198,6 +202,7 @@ impl Profile {
             parts,
             losses,
             timeline,
+            loads: take(&mut self.loads),
             folded: take(&mut self.folded),
             secrets: self.secrets.clone(),
             ..Profile::default()
@@ -339,13 +344,14 @@ impl Profile {
     ) -> Result<(), E> {
         let values = [
             // Whoever writes a log has only just added the mounts.
-            (JOB, Block::of(&self.job.with_mounts_masked(&self.secrets))),
-            (PARTS, Block::of(&self.parts)),
-            (LOSSES, Block::of(&self.losses)),
-            (TIMELINE, Block::of(&self.timeline)),
+            Some((JOB, Block::of(&self.job.with_mounts_masked(&self.secrets)))),
+            Some((PARTS, Block::of(&self.parts))),
+            (!self.loads.0.is_empty()).then(|| (LOADS, Block::of(&self.loads))),
+            Some((LOSSES, Block::of(&self.losses))),
+            Some((TIMELINE, Block::of(&self.timeline))),
+            (!self.folded.is_empty()).then(|| (FOLDED, Block::of(&self.folded))),
         ];
-        let folded = (!self.folded.is_empty()).then(|| (FOLDED, Block::of(&self.folded)));
-        let sections: Vec<(Tag, &Block)> = (values.iter().chain(&folded))
+        let sections: Vec<(Tag, &Block)> = (values.iter().flatten())
             .map(|(tag, block)| (*tag, block))
             .chain(self.ranks.sections(RANKS))
             .chain(self.records.sections(RECORDS))
@@ -404,6 +410,7 @@ impl Profile {
             match section? {
                 (JOB, block) => job = Some(allowance.job(&block)?),
                 (PARTS, block) => profile.parts = allowance.value(&block)?,
+                (LOADS, block) => profile.loads = allowance.loads(&block)?,
                 (LOSSES, block) => profile.losses = allowance.value(&block)?,
                 (TIMELINE, block) => profile.timeline = allowance.value(&block)?,
                 (FOLDED, block) => profile.folded = allowance.value(&block)?,
@@ -443,7 +450,18 @@ impl Profile {
 
     /// Reads only a log's parts, which follow its job.
     pub fn parts_from_bytes(file: &[u8]) -> Result<BTreeSet<Part>, Error> {
-        container::early_section(file, PARTS)?.value()
+        container::early_section(file, &[PARTS])?.1.value()
+    }
+
+    /// Reads only a log's calls on file systems, which follow its parts. The log's first bytes are
+    /// enough, if they reach the end of its third section.
+    pub fn loads_from_bytes(file: &[u8]) -> Result<Loads, Error> {
+        let mut loads = match container::early_section(file, &[LOADS, LOSSES])? {
+            (LOADS, block) => Allowance::for_file(block.packed_size() as usize).loads(&block)?,
+            _ => Loads::default(),
+        };
+        loads.mask(&Secrets::default());
+        Ok(loads)
     }
 
     /// Reads only a log's job, which is quick however large the log. The log's first bytes are

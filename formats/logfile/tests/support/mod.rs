@@ -3,10 +3,10 @@
 #![allow(dead_code, reason = "each test file uses a part of it")]
 
 use logfile::{
-    Activity, Command, CommonValues, Component, Counter, Counters, DeviceRecord, Event, Figure,
-    Figures, Gauge, GpuSamples, Job, KilledProcess, Kind, Layer, Layout, Meter, Metric, Mount,
-    NodeSamples, Part, Profile, Rank, RankProfile, Record, Resolution, Row, Rpcs, Selections,
-    Series, Shape, Trace, WallTime,
+    Activity, CallKind, Calls, Command, CommonValues, Component, Counter, Counters, DeviceRecord,
+    Event, Figure, Figures, Gauge, GpuSamples, Job, KilledProcess, Kind, Layer, Layout, Loads,
+    Meter, Metric, Mount, NodeSamples, Part, Profile, Rank, RankProfile, Record, Resolution, Row,
+    Rpcs, Selections, Series, Shape, Trace, WallTime,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -125,7 +125,14 @@ fn other_rows() -> impl Strategy<Value = Profile> {
         let meters = [((Meter(small as u8), name.into()), series.clone())].into();
         let node =
             NodeSamples { host: small.to_string(), covered: series, meters, ..<_>::default() };
+        let (mount, mut loads) =
+            (Mount { path: name.into(), fs_type: "nfs".into() }, Loads::default());
+        for (at, amount) in node.covered.bins() {
+            let calls = Calls::of(amount, amount << (10 * small), small);
+            loads.add(&mount, CallKind(small as u8), WallTime(at.0 * 1000), &calls);
+        }
         Profile {
+            loads,
             layouts: [Layout { name: name.into(), components }].into_iter().collect(),
             selections: [Selections::new(name, vec![(shape, 2)])].into_iter().collect(),
             phases: [phases].into_iter().collect(),
@@ -143,6 +150,7 @@ fn other_rows() -> impl Strategy<Value = Profile> {
 pub fn delivery() -> impl Strategy<Value = Profile> {
     (files_of_a_process(), vec(device_record(), 0..2), vec(gpu_samples(), 0..2), other_rows())
         .prop_map(|(profile, devices, gpus, other)| Profile {
+            loads: other.loads,
             layouts: other.layouts,
             selections: other.selections,
             traces: other.traces,

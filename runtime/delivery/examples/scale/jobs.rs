@@ -173,7 +173,8 @@ impl Simulated {
         let mounts = [("/", "xfs"), ("/home", "nfs"), ("/scratch", "lustre"), ("/tmp", "tmpfs")];
         let identity = Identity { key: 1, user: "ada".into(), ..Identity::default() };
         let mounts = mounts.map(mount).into();
-        let job = Job { identity, command, ranks: self.ranks, start, end, mounts };
+        let job =
+            Job { identity, command, ranks: self.ranks, start, end, mounts, ..Job::default() };
         let (ranks, records) = ([own].into_iter().collect(), records.finish());
         Profile { job, timeline, ranks, records, ..Profile::default() }
     }
