@@ -56,9 +56,10 @@ def _run(*arguments: str) -> bytes:
 class Log:
     """One job's log, as `iolens.read` returns it."""
 
-    def __init__(self, path: str, summary: Dict[str, Any]) -> None:
-        #: The log's file.
+    def __init__(self, path: str, summary: Dict[str, Any], job: Optional[str] = None) -> None:
+        #: The log's file. Of a job with several, it is the largest step's.
         self.path = path
+        self._argument = job or path
         #: What `iolens summary --json` prints.
         self.summary = summary
         #: What `iolens diagnose --json` prints.
@@ -72,7 +73,7 @@ class Log:
             raise ImportError(
                 f"tables need pyarrow; install it with `{sys.executable} -m pip install pyarrow`"
             ) from error
-        data = _run("export", "--format=parquet", f"--table={name}", "--", self.path)
+        data = _run("export", "--format=parquet", f"--table={name}", "--", self._argument)
         return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read()
 
     def __repr__(self) -> str:
@@ -80,11 +81,13 @@ class Log:
 
 
 def read(log: "Optional[Union[str, int, os.PathLike[str]]]" = None) -> Log:
-    """Reads a log: a file, the newest of a job id, or by default the newest that moved data."""
+    """Reads a log: a file, all those of a job's id, or by default the newest with I/O."""
     import json
 
     named = [] if log is None else [str(log) if isinstance(log, int) else os.fspath(log)]
     summary = json.loads(_run("summary", "--json", "--", *named))
+    if named and not os.path.isfile(named[0]):
+        return Log(os.path.abspath(summary["log"]), summary, job=named[0])
     # The summary has the name as Unicode, which not every file's name is.
-    path = named[0] if named and os.path.isfile(named[0]) else summary["log"]
+    path = named[0] if named else summary["log"]
     return Log(os.path.abspath(path), summary)

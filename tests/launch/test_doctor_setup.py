@@ -145,7 +145,7 @@ def test_a_log_folder_that_cannot_be_listed(site):
 )
 def test_a_log_folder_that_would_fail_other_users(site, top, dated, level, words):
     site.configure(f"IOLENS_LOG_DIR={site.job.logs}/%Y")
-    doctor(site)
+    site.run("sh", "-c", "echo > a")
     (year,) = site.job.logs.iterdir()
     site.job.logs.chmod(top)
     year.chmod(dated)
@@ -163,6 +163,19 @@ def test_a_log_group_is_mended_step_by_step(site):
     assert_only(doctor(site, user=ada), "log folder", "note", "setfacl")
     default_acl(logs)
     assert troubles(doctor(site, user=ada)) == []
+
+
+def test_the_doctor_leaves_no_dated_folder_and_names_one_that_is_older_than_the_group(site):
+    logs = site.job.logs
+    site.configure(f"IOLENS_LOG_DIR={logs}/%Y/%m/%d", f"IOLENS_LOG_GROUP={STAFF}")
+    assert troubles(doctor(site)) == []
+    assert list(logs.iterdir()) == []
+    site.run("sh", "-c", "echo > a")
+    (year,) = logs.iterdir()
+    os.chown(logs, -1, STAFF)
+    logs.chmod(0o3777)
+    default_acl(logs)
+    assert_only(doctor(site), "log folder", "FAULT", f"chgrp -R {STAFF} {year} ")
 
 
 def test_a_log_folder_in_a_nodes_memory(site):

@@ -48,6 +48,13 @@ def test_without_an_argument_summary_reads_the_newest_log_that_moved_data(job):
     assert summary["layers"]["posix"]["bytes_written"] == 200
 
 
+def test_a_job_of_metadata_calls_alone_is_the_newest_log(job):
+    job.calls(WRITE)
+    job.run(["sh", "-c", "sleep 0.02; for n in $(seq 200); do : > $n; done"])
+    result = job.iolens("summary", "--json")
+    assert (json.loads(result.stdout)["layers"]["posix"]["opens"], result.stderr) == (200, "")
+
+
 def test_a_log_is_found_by_its_job_id(job):
     job.calls("open a; write 100; close", env={"SLURM_JOB_ID": "4242"})
     job.calls("open a; write 200; close", env={"SLURM_JOB_ID": "4243"})

@@ -80,6 +80,31 @@ impl Origin {
         format!("Darshan{library}, format {}", self.format.name())
     }
 
+    /// What must be said of the sum of two logs.
+    pub fn joined(mut self, other: Origin) -> Origin {
+        for module in other.modules {
+            match self.modules.iter_mut().find(|ours| ours.name == module.name) {
+                Some(ours) => {
+                    ours.size += module.size;
+                    ours.incomplete |= module.incomplete;
+                    ours.skipped |= module.skipped;
+                }
+                None => self.modules.push(module),
+            }
+        }
+        for (layer, source) in other.timelines {
+            let ours = self.timelines.entry(layer).or_insert(source);
+            *ours = if source == TimelineSource::Estimate { source } else { *ours };
+        }
+        let is_new = |pair: &(String, String)| !self.metadata.iter().any(|ours| ours.0 == pair.0);
+        let metadata: Vec<_> = other.metadata.into_iter().filter(is_new).collect();
+        self.metadata.extend(metadata);
+        self.whole_seconds |= other.whole_seconds;
+        self.ranks_estimated |= other.ranks_estimated;
+        self.mixed_records += other.mixed_records;
+        self
+    }
+
     /// The names of the modules that lack records.
     pub fn incomplete(&self) -> Vec<&str> {
         self.modules.iter().filter(|of| of.incomplete).map(|of| of.name.as_str()).collect()

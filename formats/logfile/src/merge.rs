@@ -84,6 +84,7 @@ impl KWayMerge {
             losses: _,
             folded: _,
             has_more_beside: _,
+            steps: _,
             secrets: _,
             timeline: _,
             loads: _,

@@ -189,7 +189,7 @@ pub fn standing_with(
         let began = began.or(launch_name.as_ref().and_then(|name| name.began));
         let folder = settings.log_folder(began.unwrap_or(start), &identity.user, &id);
         let name = is_tree.then(|| naming::log_name(&identity, &arguments, pid, start));
-        let terms = Terms::new(settings, &identity.user, &id, launch.is_none().then_some(start));
+        let terms = Terms::new(settings, &identity.user, &id, start);
         let nodes = launch.as_ref().and_then(|launch| launch.nodes(env));
         let nodes = nodes.unwrap_or(0);
         let mut destination = Destination { folder, name, terms, nodes, provisional: false };

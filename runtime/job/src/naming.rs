@@ -19,14 +19,36 @@ pub fn log_name(identity: &Identity, arguments: &[Vec<u8>], pid: u32, start: Wal
         }
         None => format!("{pid}"),
     };
-    let (year, month, day) = date(start);
-    let second = start.0 / NANOS_PER_SECOND % 86_400;
+    let user = safe(identity.user.as_bytes());
+    format!("{user}_{program}_{id}_{}{}", stamp(start), log_suffix(identity.key))
+}
+
+/// A time as a log's name has it. Earlier ones sort first.
+pub fn stamp(time: WallTime) -> String {
+    let (year, month, day) = date(time);
+    let second = time.0 / NANOS_PER_SECOND % 86_400;
     let (hour, minute, second) = (second / 3600, second / 60 % 60, second % 60);
-    format!(
-        "{}_{program}_{id}_{year}{month:02}{day:02}T{hour:02}{minute:02}{second:02}Z{}",
-        safe(identity.user.as_bytes()),
-        log_suffix(identity.key),
-    )
+    format!("{year}{month:02}{day:02}T{hour:02}{minute:02}{second:02}Z")
+}
+
+/// What a log's name says of its job. Each word is [`safe`].
+pub struct Name<'a> {
+    /// The user.
+    pub user: &'a str,
+    /// The job's id, with its step.
+    pub id: &'a str,
+    /// The [`stamp`] of its start.
+    pub start: &'a str,
+}
+
+impl Name<'_> {
+    /// The words of a name that [`log_name`] has made.
+    pub fn of(name: &str) -> Option<Name<'_>> {
+        key_of(name)?;
+        let mut words = name.split('_');
+        let (user, id, start) = (words.next()?, words.nth(1)?, words.next()?);
+        (words.count() == 1).then_some(Name { user, id, start })
+    }
 }
 
 /// How the name of the log of the job with this key ends.

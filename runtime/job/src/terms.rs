@@ -7,25 +7,23 @@ use sys::dir::Sharing;
 
 use crate::settings::Settings;
 
+/// A node's share of a launch is kept, however short, if it moved so much.
+const MISSED_BYTES: u64 = 1 << 20;
+
 /// Whether a job's log is wanted, and who may read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
     /// Who else uses its folder, or reads it.
     pub sharing: Sharing,
-    /// A tree that ends before this is too short.
+    /// A job that ends before this is too short.
     earliest_end: WallTime,
     mpi_only: bool,
 }
 
 impl Terms {
-    /// The terms of a job. `tree_start` is none for a launch, which is never too short.
-    pub(super) fn new(
-        settings: &Settings,
-        user: &str,
-        job_id: &str,
-        tree_start: Option<WallTime>,
-    ) -> Terms {
-        let start = tree_start.filter(|_| settings.min_time > 0);
+    /// The terms of a tree or a rank that began at `start`.
+    pub(super) fn new(settings: &Settings, user: &str, job_id: &str, start: WallTime) -> Terms {
+        let start = Some(start).filter(|_| settings.min_time > 0);
         let components = settings.shared_components(user, job_id);
         Terms {
             sharing: Sharing { components, group: settings.log_group },
@@ -37,9 +35,19 @@ impl Terms {
     /// Whether the job of `profile` gets a log.
     pub fn admit(&self, profile: &Profile) -> bool {
         let job = &profile.job;
+        if job.uses_mpi() || self.mpi_only {
+            return job.uses_mpi();
+        }
+        let is_launch = job.ranks > 1 || job.identity.scheduler.iter().any(|it| it.step.is_some());
         // It may have hung for days after its last call.
-        let root_was_killed = profile.losses.killed.iter().any(|one| one.pid == job.command.pid);
-        job.uses_mpi() || (!self.mpi_only && (job.end >= self.earliest_end || root_was_killed))
+        let was_killed =
+            profile.losses.killed.iter().any(|one| is_launch || one.pid == job.command.pid);
+        // Its ranks on other nodes may run for longer, and their log must not lack much.
+        let may_be_missed = || {
+            profile.missing_rank_count() > 0
+                && profile.totals().values().any(|of| of.bytes() >= MISSED_BYTES)
+        };
+        job.end >= self.earliest_end || was_killed || may_be_missed()
     }
 
     /// Makes these terms admit all that `other` does: the commands of a batch script share a log.

@@ -5,13 +5,12 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
-use std::{env, fs, thread};
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::Result;
 use base::console;
-use base::logs::{self, Log};
-use delivery::log_folder::Saves;
+use base::logs::{Log, Run};
 use delivery::spool::{Outcome, Scope};
 use helper::{recover, site_settings};
 use job::RUN_VARIABLE;
@@ -23,8 +22,6 @@ use crate::libpath;
 
 /// How long the helpers on other hosts get to deliver one more of them.
 const STRAGGLERS: Duration = Duration::from_secs(10);
-/// How far the log folder's clock may be behind this node's.
-const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 /// Names and their values.
 pub type Variables = Vec<(OsString, OsString)>;
@@ -33,9 +30,7 @@ pub type Variables = Vec<(OsString, OsString)>;
 pub struct Session {
     pub settings: Settings,
     pub library: PathBuf,
-    /// What all of its jobs carry.
-    pub tag: u64,
-    started: SystemTime,
+    pub run: Run,
 }
 
 /// Whether a variable is one of the user's settings, and not one that iolens sets for itself.
@@ -65,8 +60,7 @@ impl Session {
         Ok(Session {
             settings: Settings::read(&Environment::current()),
             library: libpath::find_library()?,
-            tag: sys::random(),
-            started: SystemTime::now(),
+            run: Run::begin(),
         })
     }
 
@@ -76,7 +70,7 @@ impl Session {
         // the site's file names is left to each node.
         let spool = self.settings.spool_dir.as_deref();
         let spool = spool.filter(|_| env::var_os("IOLENS_SPOOL_DIR").is_some());
-        let tag = format!("{:x}", self.tag);
+        let tag = format!("{:x}", self.run.tag);
         let ours = [
             (RUN_VARIABLE, Some(tag.as_bytes())),
             ("IOLENS_LOG_DIR", Some(self.settings.log_pattern())),
@@ -94,7 +88,7 @@ impl Session {
     /// all are written.
     pub fn finish(&self) -> bool {
         let ended = Some(sys::clock::wall());
-        let mut scope = Scope { run: Some(self.tag), ended, ..Scope::default() };
+        let mut scope = Scope { run: Some(self.run.tag), ended, ..Scope::default() };
         let deadline = Instant::now() + recover::GRACE;
         loop {
             let outcomes = recover::sweep(&self.settings, scope);
@@ -128,7 +122,7 @@ impl Session {
         let (mut before, mut since) = (Vec::new(), Instant::now());
         let answers = || site_settings::check_that_log_folder_answers(&self.settings).is_ok();
         while since.elapsed() < STRAGGLERS && answers() {
-            let now: Vec<_> = self.logs().unwrap_or_default().iter().map(lacks).collect();
+            let now: Vec<_> = self.run.logs().unwrap_or_default().iter().map(lacks).collect();
             if now.iter().all(|&lacks| lacks == (0, 0)) && !(now.is_empty() && is_launcher) {
                 return;
             }
@@ -137,19 +131,6 @@ impl Session {
             }
             thread::sleep(Duration::from_millis(250));
         }
-    }
-
-    /// The command's logs, the last written first.
-    fn logs(&self) -> Result<Vec<PathBuf>> {
-        let is_recent = |path: &PathBuf| {
-            fs::metadata(path)
-                .and_then(|status| status.modified())
-                .is_ok_and(|time| time + CLOCK_SKEW >= self.started)
-        };
-        let is_ours =
-            |path: &PathBuf| logs::job_of(path).is_some_and(|job| job.identity.run == self.tag);
-        let all = logs::list(&logs::log_folder())?;
-        Ok(all.into_iter().take_while(is_recent).filter(is_ours).collect())
     }
 
     /// Prints each log's summary and path, or else, if one was `expected`, why there may be none.
@@ -163,18 +144,14 @@ impl Session {
     }
 
     fn try_report(&self, expected: bool, amend: impl Fn(&Path, &Profile) -> bool) -> Result<()> {
-        // What a node saved last stands in for it, if it was not heard from again.
         if let Err(error) = site_settings::check_that_log_folder_answers(&self.settings) {
             // Data that could not be delivered has had its line.
             return if expected { Err(error) } else { Ok(()) };
         }
-        let tag = self.tag;
-        if let Err(error) =
-            logs::join(&logs::log_folder(), Saves::All, |job| job.identity.run == tag)
-        {
+        if let Err(error) = self.run.join() {
             console::warn(format_args!("{error:#}"));
         }
-        let ours = self.logs()?;
+        let ours = self.run.logs()?;
         if ours.is_empty() && expected {
             let usual = "the command touched no files but the system's, or is a static program";
             console::warn(format_args!(

@@ -33,21 +33,28 @@ fn default_is_the_newest_visible_log_that_moved_data() {
     desk.put("logs/other.tmp", &log("1", None, 4).to_bytes(), 40);
     std::fs::create_dir(desk.path("logs/folder.iolens")).unwrap();
     assert_eq!(chosen(&desk, &[]), 2);
-    assert_eq!(desk.run(&["summary"], 0).1, "");
+    let said = desk.run(&["summary"], 0).1;
+    assert!(said.contains("a newer log with next to no I/O") && said.contains("idle.iolens"));
     desk.put("logs/bad.iolens", b"", 50);
     assert!(desk.run(&["summary"], 0).1.contains("bad.iolens is empty"));
 }
 
 #[test]
-fn job_id_finds_its_newest_log_unless_a_file_has_that_name() {
+fn job_id_finds_all_its_logs_unless_a_file_has_that_name() {
     let desk = Desk::new();
-    let jobs =
-        [("123", Some(0)), ("123", Some(1)), ("1234", None), ("77.pbs", None), ("ƒ2A", None)];
+    let jobs = [
+        ("123", Some(0)),
+        ("123", Some(1)),
+        ("1234", None),
+        ("77.pbs", None),
+        ("ƒ2A", None),
+        ("123", None),
+    ];
     for (n, (id, step)) in (1..).zip(jobs) {
         desk.put(&format!("logs/{n}.iolens"), &log(id, step, n).to_bytes(), n);
     }
-    let ids = ["123.0", "123", "1234", "77", "77.pbs", "ƒ2A"];
-    assert_eq!(ids.map(|id| chosen(&desk, &[id])), [1, 2, 3, 4, 4, 5]);
+    let ids = ["123.0", "123", "1234", "77", "77.pbs", "ƒ2A", "123.batch"];
+    assert_eq!(ids.map(|id| chosen(&desk, &[id])), [1, 1 + 2 + 6, 3, 4, 4, 5, 6]);
     assert!(desk.run(&["summary", "12"], 1).1.contains("has no log of a job with that id"));
     desk.put("123", &log("9", None, 9).to_bytes(), 0);
     assert_eq!(chosen(&desk, &["123"]), 9);

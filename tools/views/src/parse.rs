@@ -26,21 +26,25 @@ pub struct Args {
 
 /// Prints a log. Nothing is printed of one that is damaged.
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let path = match args.log.named()? {
-        Some(path) => path,
-        None => args.log.open()?.path,
-    };
-    let (bytes, _) = logs::read_with_parts(&path)?;
-    let bytes = if darshan::is_darshan_log(&bytes) {
-        bytes
+    let paths = args.log.paths()?;
+    let path = &paths[0];
+    let bytes = if paths.len() > 1 {
+        converted(&logs::open(&paths)?)?
     } else {
-        let (log, mut converted) = (Log::decode(&path, &bytes)?, Cursor::new(Vec::new()));
-        base::threads::in_pool(|| darshan::write(&log.profile, &mut converted))?;
-        convert::warn_of_layers_left_out(&log.profile, Format::V3_41);
-        converted.into_inner()
+        match logs::read_with_parts(path)?.0 {
+            bytes if darshan::is_darshan_log(&bytes) => bytes,
+            bytes => converted(&Log::decode(path, &bytes)?)?,
+        }
     };
-    let listing = Listing::of(&bytes).map_err(|error| logs::invalid(&path, error))?;
+    let listing = Listing::of(&bytes).map_err(|error| logs::invalid(path, error))?;
     convert::warn_of_modules_left_out(&listing.skipped());
     console::print(|out| listing.write(out, &args.parts, io::stdout().is_terminal()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn converted(log: &Log) -> Result<Vec<u8>> {
+    let mut bytes = Cursor::new(Vec::new());
+    base::threads::in_pool(|| darshan::write(&log.profile, &mut bytes))?;
+    convert::warn_of_layers_left_out(&log.profile, Format::V3_41);
+    Ok(bytes.into_inner())
 }

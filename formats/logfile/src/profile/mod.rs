@@ -77,6 +77,9 @@ pub struct Profile {
     pub traces: Table<Trace>,
     /// Whether its reader saw data beside its log that it could not add. No log holds this.
     pub has_more_beside: bool,
+    /// The profiles that a reader has added up to this one, if its job has several logs. No log
+    /// holds this.
+    pub steps: Vec<Profile>,
     /// The secrets that its job was known to have, for text that is added later. No log holds this.
     pub secrets: Secrets,
 }
@@ -297,6 +300,7 @@ impl Profile {
             && missing.is_empty()
             && !self.has_more_beside
             && self.pending_hosts().is_empty()
+            && self.steps.iter().all(Profile::is_complete)
     }
 
     /// The bytes, read and written, that the kernel counted and no hook did, where that is much:

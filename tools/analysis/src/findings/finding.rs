@@ -68,6 +68,8 @@ pub struct Finding {
     pub advice: String,
     /// The findings before it that are about the same seconds, which must not be added to its own.
     pub explained_by: Vec<&'static str>,
+    /// Whether it is shown however little it costs.
+    pub is_always_told: bool,
 }
 
 impl Finding {

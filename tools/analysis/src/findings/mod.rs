@@ -7,6 +7,7 @@ mod finding;
 mod lines;
 mod rules;
 pub mod servers;
+mod steps;
 mod tally;
 
 use logfile::{Kind, Profile};
@@ -19,6 +20,10 @@ use tally::Tally;
 
 /// What is wrong with the job: the costliest first, but a cause before what it explains.
 pub fn findings(profile: &Profile, analysis: &Analysis) -> Vec<Finding> {
+    if !profile.steps.is_empty() {
+        let of_step = |step| (step, findings(step, &Analysis::of(step)));
+        return ranked(steps::joined(profile.steps.iter().map(of_step), analysis.run_time));
+    }
     let job = Job::new(profile, analysis);
     // An array's time holds some of its file's, so the two are tallied apart and never added.
     let tallies = || RULES.iter().map(|_| Tally::default()).collect::<Vec<_>>();

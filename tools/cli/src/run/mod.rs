@@ -49,10 +49,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if session.settings.disable {
         command.args(arguments);
     } else {
-        helper = Helper::start(session.tag);
+        helper = Helper::start(session.run.tag);
         // Slurm kills a helper in the launcher's own step along with the ranks.
-        helper_step =
-            mpirun::is_launcher(program).then(|| HelperStep::in_allocation(session.tag)).flatten();
+        helper_step = mpirun::is_launcher(program)
+            .then(|| HelperStep::in_allocation(session.run.tag))
+            .flatten();
         mpirun::reach_other_hosts(&mut command, arguments, &session, helper_step.is_none());
     }
     let kernel = KernelTotals::start(true);
@@ -64,7 +65,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let ending = unprofiled::Ending::new(pid, status, &kernel);
     // It may have left by an inline system call, and the helper would take it for killed.
     for spool in Spool::candidates(&session.settings).iter().filter(|_| status.code().is_some()) {
-        spool::note_exit(spool, session.tag, pid);
+        spool::note_exit(spool, session.run.tag, pid);
     }
     drop(helper);
     let has_agents = helper_step.map(HelperStep::dismiss).is_none() && !session.settings.disable;

@@ -63,7 +63,7 @@ pub(crate) fn launch(srun: &OsStr, arguments: &[OsString], mut dry_run: bool) ->
     }
 
     let helper_step =
-        (!session.settings.disable).then(|| hire(&mut components, session.tag)).flatten();
+        (!session.settings.disable).then(|| hire(&mut components, session.run.tag)).flatten();
     let mut command = Command::new(srun);
     command.args(options::words(&components)).envs(changes);
     let status = match child::supervise(command) {

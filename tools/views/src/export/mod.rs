@@ -130,9 +130,10 @@ fn find(arguments: &[PathBuf]) -> Result<(Vec<PathBuf>, HashSet<PathBuf>)> {
             let below = archive::below(argument)?;
             ensure!(!below.is_empty(), "there are no logs in {}", text::path(argument));
             paths.extend(below);
-        } else if let Some(path) = LogArg::from(Some(argument.clone())).named()? {
-            named.insert(path.clone());
-            paths.push(path);
+        } else {
+            let found = LogArg::from(Some(argument.clone())).paths()?;
+            named.extend(found.iter().cloned());
+            paths.extend(found);
         }
     }
     Ok((paths, named))

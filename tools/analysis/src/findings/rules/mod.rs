@@ -54,7 +54,7 @@ pub const RULES: &[Rule] = &[
 ];
 
 /// Below this share of the run time, and below this time, a finding is noise.
-const LEAST_SHARE: f64 = 0.01;
+pub(super) const LEAST_SHARE: f64 = 0.01;
 const LEAST_TIME: Nanos = 2_000_000;
 
 const MILD: &str =
@@ -139,7 +139,7 @@ impl Found {
         if !draft.is_always_told && (share < LEAST_SHARE || time < LEAST_TIME) {
             return None;
         }
-        let Draft { sentence, mut evidence, mut advice, causes, firm, .. } = draft;
+        let Draft { sentence, mut evidence, mut advice, causes, firm, is_always_told, .. } = draft;
         if WORSE_THROUGH_FUSE.iter().any(|of| of.code == rule.code)
             && let Some(bypass) = job.missed_bypass(&stake)
         {
@@ -171,6 +171,7 @@ impl Found {
             evidence,
             advice,
             explained_by: causes,
+            is_always_told,
         };
         super::lines::place(&mut finding, &stake, &job.analysis.phases);
         Some(Found { finding, place, stake })

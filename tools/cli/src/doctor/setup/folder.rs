@@ -1,5 +1,6 @@
 //! Whether a log arrives in the log folder, and whether other users' logs would.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,9 @@ use super::{
     Fault, Finding, Fine, Note, Workload, file_system, files_in, mode_of, path_of, quoted,
 };
 
+/// How the name of a folder starts that only a probe uses.
+const ASIDE: &str = ".doctor-";
+
 pub fn check(probes: &Probes, settings: &Settings, timeout: Duration) -> Result<Vec<Finding>> {
     if timeout < Duration::from_secs(5) {
         sys::deadline::expect_stall();
@@ -28,34 +32,34 @@ pub fn check(probes: &Probes, settings: &Settings, timeout: Duration) -> Result<
     }
     let (probe, user) = (probes.prepare()?, naming::user(&Environment::current()));
     let mut command = probe.command(&[], Workload::Plain);
-    command.env("IOLENS_LOG_DIR", path_of(settings.log_pattern()));
-    command.envs(settings.log_group.map(|id| (LOG_GROUP, id.to_string())));
     let before = clock::wall();
+    let aside = Aside::of(path_of(&settings.log_folder(before, &user, "")), settings, &user);
+    command.env("IOLENS_LOG_DIR", aside.moved(settings.log_pattern()));
+    command.envs(settings.log_group.map(|id| (LOG_GROUP, id.to_string())));
     let ended = probe.finish(command)?;
 
     // Midnight may have passed.
     let id = ended.pid.to_string();
-    let folders = [before, clock::wall()].map(|time| settings.log_folder(time, &user, &id));
+    let folders =
+        [before, clock::wall()].map(|time| aside.moved(&settings.log_folder(time, &user, &id)));
     let mark = format!("_{}_{id}_", probe::NAME);
     let is_ours =
         |log: &PathBuf| log.file_name().is_some_and(|n| n.to_string_lossy().contains(&mark));
-    let log = folders.iter().find_map(|folder| files_in(path_of(folder)).into_iter().find(is_ours));
-    let folder = log.as_deref().and_then(Path::parent).unwrap_or(path_of(&folders[1]));
+    let log = folders.iter().find_map(|folder| files_in(folder).into_iter().find(is_ours));
+    let folder = log.as_deref().and_then(Path::parent).unwrap_or(&folders[1]);
     // The top is the last folder that is the same for every job.
     let fields = path_of(&settings.any_log_folder("\0")).to_owned();
-    let is_fixed = |part: &&std::ffi::OsStr| !part.as_bytes().contains(&0);
+    let is_fixed = |part: &&OsStr| !part.as_bytes().contains(&0);
     let top: PathBuf = fields.iter().take_while(is_fixed).collect();
     let shared = settings.shared_components(&user, &id);
-    let dated: Vec<_> =
+    let dated: Vec<PathBuf> =
         (shared.map(|index| folder.iter().take(index as usize + 2).collect())).collect();
 
-    let mut findings = vec![arrival(log.as_deref(), folder, &top, &ended, settings)];
+    let mut findings = vec![arrival(log.as_deref(), aside.parent(folder), &top, &ended, settings)];
     if env::var_os("IOLENS_LOG_DIR").is_none() {
         findings.extend(for_all_users(folder, &dated, &user));
     }
-    findings.extend(
-        dated.first().and_then(|first: &PathBuf| group_passed_on(first.parent()?, settings)),
-    );
+    findings.extend(group_passed_on(&dated, settings).filter(|_| matches!(findings[0], Fine(_))));
     if file_system(folder).is_some_and(|kind| kind == "tmpfs") {
         findings.push(Note(
             format!(
@@ -67,13 +71,44 @@ pub fn check(probes: &Probes, settings: &Settings, timeout: Duration) -> Result<
     }
     if let Some(log) = &log {
         fs::remove_file(log)?;
-        // The folders that a `%j` made for the probe.
-        let other_job = settings.log_folder(before, &user, "another");
-        for folder in folder.ancestors().take_while(|up| !path_of(&other_job).starts_with(up)) {
-            let _ = fs::remove_dir(folder);
-        }
+    }
+    // The folders that a `%j` made for the probe go too.
+    let other_job = settings.log_folder(before, &user, "another");
+    for folder in folder.ancestors().take_while(|up| !path_of(&other_job).starts_with(up)) {
+        let _ = fs::remove_dir(folder);
     }
     Ok(findings)
+}
+
+/// Where the probe goes in place of a dated folder that is not there yet. One that it left would miss
+/// what the administrator does next, and one that it removed might be in use by then.
+struct Aside {
+    /// The place of that folder among a path's components.
+    place: Option<usize>,
+    prefix: String,
+}
+
+impl Aside {
+    fn of(today: &Path, settings: &Settings, user: &str) -> Aside {
+        let mut places = settings.shared_components(user, "").map(|index| index as usize + 1);
+        let is_missing =
+            |&place: &usize| !PathBuf::from_iter(today.iter().take(place + 1)).exists();
+        Aside { place: places.find(is_missing), prefix: format!("{ASIDE}{:x}-", sys::random()) }
+    }
+
+    fn moved(&self, path: &[u8]) -> PathBuf {
+        let part = |(place, part)| {
+            let prefix = if Some(place) == self.place { &self.prefix[..] } else { "" };
+            [OsStr::new(prefix), part].join(OsStr::new(""))
+        };
+        path_of(path).iter().enumerate().map(part).collect()
+    }
+
+    /// The last folder on the way to the probe's that stays.
+    fn parent<'a>(&self, folder: &'a Path) -> &'a Path {
+        let stays = |up: &&Path| self.place.is_none_or(|place| up.iter().count() <= place);
+        folder.ancestors().find(stays).unwrap_or(folder)
+    }
 }
 
 fn arrival(
@@ -135,11 +170,24 @@ fn for_all_users(folder: &Path, dated: &[PathBuf], user: &str) -> Option<Finding
 
 /// A user outside the group who makes a dated folder has to undo the umask, and the kernel then
 /// clears the setgid bit. A default ACL takes the umask's place.
-fn group_passed_on(top: &Path, settings: &Settings) -> Option<Finding> {
-    let status =
-        fs::metadata(top).ok().filter(|status| Some(status.gid()) == settings.log_group)?;
+fn group_passed_on(dated: &[PathBuf], settings: &Settings) -> Option<Finding> {
+    let (top, group) = (dated.first()?.parent()?, settings.log_group?);
+    let passes_on = |status: fs::Metadata| status.gid() == group && status.mode() & 0o2000 != 0;
+    let status = fs::metadata(top).ok().filter(|status| passes_on(status.clone()))?;
+    let is_probes =
+        |path: &&PathBuf| path.iter().any(|it| it.as_bytes().starts_with(ASIDE.as_bytes()));
+    let mut lasting = dated.iter().take_while(|path| !is_probes(path));
+    if let Some(older) = lasting.find(|path| fs::metadata(path).is_ok_and(|it| !passes_on(it))) {
+        let (name, older) = (text::path(older), quoted(older));
+        return Some(Fault(
+            format!("{name} does not pass group {group} on, so staff cannot read the logs in it"),
+            format!(
+                "as root, chgrp -R {group} {older} and find {older} -type d -exec chmod g+s {{}} +"
+            ),
+        ));
+    }
     let has_acl = getxattr_query(top, "system.posix_acl_default").is_ok_and(|size| size > 0);
-    (status.mode() & 0o2002 == 0o2002 && !has_acl).then(|| {
+    (status.mode() & 0o002 != 0 && !has_acl).then(|| {
         Note(
             "a dated folder that a user outside the log group makes will not pass the group on"
                 .into(),
