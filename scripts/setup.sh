@@ -114,6 +114,7 @@ survey() {
             want slurmd have_daemon slurmd
             want slurm-client have srun
             want iproute2 have_daemon ip
+            want acl have setfacl
             want e2fsprogs have_daemon mkfs.ext4
             want curl have curl
             want openssl have openssl

@@ -157,10 +157,10 @@ def test_a_log_group_is_mended_step_by_step(site):
     ada, logs = as_user(ADA), site.job.logs
     site.configure(f"IOLENS_LOG_DIR={logs}/%Y", f"IOLENS_LOG_GROUP={STAFF}")
     assert_only(doctor(site, user=ada), "log folder", "FAULT", f"chgrp {STAFF}", f"g+s {logs}")
-    for folder in (logs, *logs.iterdir()):
-        os.chown(folder, -1, STAFF)
-        folder.chmod(0o3777)
-    assert_only(doctor(site, user=ada), "log folder", "note", "setfacl")
+    os.chown(logs, -1, STAFF)
+    logs.chmod(0o3777)
+    assert_only(doctor(site, user=ada), "log folder", "FAULT", "setfacl")
+    assert_only(doctor(site), "log folder", "note", "setfacl")
     default_acl(logs)
     assert troubles(doctor(site, user=ada)) == []
 

@@ -50,7 +50,7 @@ def test_without_an_argument_summary_reads_the_newest_log_that_moved_data(job):
 
 def test_a_job_of_metadata_calls_alone_is_the_newest_log(job):
     job.calls(WRITE)
-    job.run(["sh", "-c", "sleep 0.02; for n in $(seq 200); do : > $n; done"])
+    job.calls("sleep 20", *(f"open {number}; close" for number in range(200)))
     result = job.iolens("summary", "--json")
     assert (json.loads(result.stdout)["layers"]["posix"]["opens"], result.stderr) == (200, "")
 

@@ -39,7 +39,9 @@ def test_each_reader_takes_the_whole_job(steps):
     written = [converted.record(name)["BYTES_WRITTEN"] for name in ("a", "log", "b")]
     assert written == [100, 2000, 5]
     assert "total_POSIX_BYTES_WRITTEN: 2105" in steps.iolens("parse", "--total", "77").stdout
-    assert len(steps.iolens("export", "77", "--format=csv", "--table=jobs").stdout.splitlines()) == 4
+    assert (
+        len(steps.iolens("export", "77", "--format=csv", "--table=jobs").stdout.splitlines()) == 4
+    )
 
 
 def test_darshans_logs_of_processes_are_added_up(job):

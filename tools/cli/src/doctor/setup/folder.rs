@@ -59,7 +59,11 @@ pub fn check(probes: &Probes, settings: &Settings, timeout: Duration) -> Result<
     if env::var_os("IOLENS_LOG_DIR").is_none() {
         findings.extend(for_all_users(folder, &dated, &user));
     }
-    findings.extend(group_passed_on(&dated, settings).filter(|_| matches!(findings[0], Fine(_))));
+    match (group_passed_on(&dated, settings), &mut findings[0]) {
+        // The probe has met the very thing, so that is what mends it.
+        (Some(Note(_, cure) | Fault(_, cure)), Fault(_, mend)) if log.is_some() => *mend = cure,
+        (finding, _) => findings.extend(finding),
+    }
     if file_system(folder).is_some_and(|kind| kind == "tmpfs") {
         findings.push(Note(
             format!(
