@@ -136,7 +136,11 @@ impl<'a> Stream<'a> {
     }
 
     pub fn integers(&mut self, count: u64) -> Result<Vec<i64>> {
-        (0..count).map(|_| self.integer()).collect()
+        let mut integers = Vec::with_capacity(count.min(1024) as usize);
+        for _ in 0..count {
+            integers.push(self.integer()?);
+        }
+        Ok(integers)
     }
 
     pub fn bytes(&mut self, length: usize) -> Result<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! A Darshan log as the text that `darshan-parser --show-incomplete` prints.
 
+mod field;
 mod legend;
 mod rows;
 mod totals;
@@ -171,10 +172,10 @@ fn file_module(
 ) -> io::Result<()> {
     let [total, file, perf] = [parts.total, parts.file, parts.perf].map(|flag| flag || parts.all);
     let mut totals = (has_totals && (total || file || perf)).then(|| Totals::new(of));
-    let columns = rows::columns(of);
+    let (name, columns) = (of.module.name(), rows::columns(of));
     for entry in rows::as_darshan_reads(archive, of) {
         if parts.wants_rows() {
-            out.file_record(of, &columns, &entry)?;
+            out.file_record(&name, &columns, &entry)?;
         }
         totals.iter_mut().for_each(|totals| totals.add(&entry));
     }

@@ -2,9 +2,9 @@
 //! few misreadings of old logs, which stand here and never reach the model.
 
 use std::borrow::Cow;
-use std::fmt::{self, Display};
 use std::io::{self, Write};
 
+use super::field::{Field, Float};
 use crate::decode::{Archive, Entry, FileRecord, Heatmap, Names, Striping};
 use crate::layout::{
     self, FileModule, HEATMAP, LUSTRE, LUSTRE_FIELDS, LUSTRE_PATTERNS, Module, POSIX,
@@ -15,19 +15,6 @@ const LUSTRE_FLAGS: [&str; 12] = [
     "stale", "prefrd", "prefwr", "offline", "init", "nosync", "extension", "parity", "compress",
     "partial", "nocompr", "neg",
 ];
-
-/// A number as C's `%f` prints it.
-pub struct Float(pub f64);
-
-impl Display for Float {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.0 {
-            value if value.to_bits() == 0 => f.write_str("0.000000"),
-            value if !value.is_nan() => write!(f, "{value:.6}"),
-            nan => f.write_str(if nan.is_sign_negative() { "-nan" } else { "nan" }),
-        }
-    }
-}
 
 /// A counter of a module of files.
 pub struct Column {
@@ -94,9 +81,11 @@ pub struct Printer<'a> {
     names: &'a Names,
     /// Whether names are escaped. Scripts get Darshan's bytes, but a terminal would obey them.
     escapes: bool,
-    /// What stands before and after the counter in each row of the present record.
-    around: [Vec<u8>; 2],
-    /// Room for the rows of a file.
+    /// What stands between the value of one row of the present record and the counter of the next.
+    between: Vec<u8>,
+    /// How much of that ends a row.
+    ending: usize,
+    /// The rows of the present record, and the start of one more.
     rows: Vec<u8>,
 }
 
@@ -117,7 +106,7 @@ impl<'a> Printer<'a> {
         names: &'a Names,
         escapes: bool,
     ) -> Self {
-        Printer { out, archive, names, escapes, around: Default::default(), rows: Vec::new() }
+        Printer { out, archive, names, escapes, between: Vec::new(), ending: 0, rows: Vec::new() }
     }
 
     /// Text from the log, as it is printed.
@@ -130,95 +119,113 @@ impl<'a> Printer<'a> {
         self.out.write_all(b"\n")
     }
 
-    fn begin<T>(&mut self, module: Module, entry: &Entry<T>) {
+    fn begin<T>(&mut self, module: &str, entry: &Entry<T>) {
         let name = self.names.get(&entry.id);
         let mounts = &self.archive.job.mounts;
         let mount = name.and_then(|name| mounts.iter().find(|(path, _)| name.starts_with(path)));
         let unknown = &b"UNKNOWN"[..];
         let (path, fs_type) = mount.map_or((unknown, unknown), |(path, kind)| (path, kind));
-        let mut after = Vec::new();
+        self.between.clear();
         for field in [name.map_or(&b"(null)"[..], |name| name), path, fs_type] {
-            after.push(b'\t');
-            after.extend_from_slice(&self.shown(field));
+            let field = self.shown(field);
+            ("\t", &field[..]).put(&mut self.between);
         }
-        after.push(b'\n');
-        let before = format!("{}\t{}\t{}\t", module.name(), entry.rank_number(), entry.id);
-        self.around = [before.into_bytes(), after];
+        self.between.push(b'\n');
+        self.ending = self.between.len();
+        ((module, "\t"), (entry.rank_number(), "\t"), (entry.id, "\t")).put(&mut self.between);
+        self.rows.clear();
+        self.rows.extend_from_slice(&self.between[self.ending..]);
     }
 
-    fn row(&mut self, counter: impl Display, value: impl Display) -> io::Result<()> {
-        self.out.write_all(&self.around[0])?;
-        write!(self.out, "{counter}\t{value}")?;
-        self.out.write_all(&self.around[1])
+    #[inline]
+    fn row(&mut self, counter: impl Field, value: impl Field) {
+        (counter, "\t", value).put(&mut self.rows);
+        self.rows.extend_from_slice(&self.between);
+    }
+
+    /// Writes the rows so far.
+    fn end(&mut self) -> io::Result<()> {
+        let whole = self.rows.len() - (self.between.len() - self.ending);
+        self.out.write_all(self.rows.drain(..whole).as_slice())
+    }
+
+    /// The same if they are many: a record may have thousands, each with a long name.
+    fn spill(&mut self) -> io::Result<()> {
+        if self.rows.len() < 64 << 10 { Ok(()) } else { self.end() }
     }
 
     pub fn file_record(
         &mut self,
-        of: &FileModule,
+        module: &str,
         columns: &[Column],
         entry: &Entry<FileRecord>,
     ) -> io::Result<()> {
-        self.begin(of.module, entry);
-        // A million files have 86 million rows, most of them zeros, which need no formatting.
-        let ([before, after], rows) = (&self.around, &mut self.rows);
-        rows.clear();
+        self.begin(module, entry);
         for column in columns {
-            rows.extend_from_slice(before);
-            rows.extend_from_slice(column.name.as_bytes());
+            let name = &column.name[..];
             match entry.body.values[column.place] {
-                0 if column.is_float => rows.extend_from_slice(b"\t0.000000"),
-                bits if column.is_float => write!(rows, "\t{}", Float(f64::from_bits(bits)))?,
-                digit @ 0..=9 => rows.extend([b'\t', b'0' + digit as u8]),
-                bits if column.is_id => write!(rows, "\t{bits}")?,
-                bits => write!(rows, "\t{}", bits.cast_signed())?,
+                bits if column.is_float => self.row(name, Float(f64::from_bits(bits))),
+                bits if column.is_id => self.row(name, bits),
+                bits => self.row(name, bits.cast_signed()),
             }
-            rows.extend_from_slice(after);
         }
-        self.out.write_all(rows)
+        self.end()
     }
 
     pub fn heatmaps(&mut self) -> io::Result<()> {
-        let (mut bins, mut width) = (0, 0.0);
+        let (module, mut bins, mut width) = (HEATMAP.name(), 0, 0.0);
+        let mut counters = [Vec::new(), Vec::new()];
         for mut entry in self.archive.heatmaps().map_while(Result::ok) {
-            self.begin(HEATMAP, &entry);
+            self.begin(&module, &entry);
             let map = &mut entry.body;
             bins = if bins == 0 { map.read.len() } else { bins };
             width = if width == 0.0 { map.width } else { width };
             if map.width == width {
                 fit(map, bins);
             }
-            self.row("HEATMAP_F_BIN_WIDTH_SECONDS", Float(map.width))?;
-            for (way, amounts) in [("READ", &map.read), ("WRITE", &map.written)] {
-                for (bin, amount) in amounts.iter().enumerate() {
-                    self.row(format_args!("HEATMAP_{way}_BIN_{bin}"), amount)?;
+            self.row("HEATMAP_F_BIN_WIDTH_SECONDS", Float(map.width));
+            let ways = [("READ", &map.read), ("WRITE", &map.written)];
+            for ((way, amounts), counters) in ways.into_iter().zip(&mut counters) {
+                let unnamed = counters.len()..amounts.len();
+                counters.extend(unnamed.map(|bin| format!("HEATMAP_{way}_BIN_{bin}")));
+                for (counter, &amount) in counters.iter().zip(amounts) {
+                    self.row(&counter[..], amount);
+                    self.spill()?;
                 }
             }
+            self.end()?;
         }
         Ok(())
     }
 
     pub fn stripings(&mut self) -> io::Result<()> {
+        let module = LUSTRE.name();
         for mut entry in self.archive.stripings().map_while(Result::ok) {
-            self.begin(LUSTRE, &entry);
+            self.begin(&module, &entry);
             let striping = &mut entry.body;
             let stripes = striping.targets_by_component().map(<[i64]>::len).sum();
             close_up(striping, stripes);
-            self.row("LUSTRE_NUM_COMPONENTS", striping.components.len())?;
-            self.row("LUSTRE_NUM_STRIPES", stripes)?;
+            self.row("LUSTRE_NUM_COMPONENTS", striping.components.len());
+            self.row("LUSTRE_NUM_STRIPES", stripes);
             let components = striping.components.iter().zip(striping.targets_by_component());
-            for (number, ((fields, pool), targets)) in (1..).zip(components) {
-                for (field, &value) in LUSTRE_FIELDS.iter().zip(fields) {
-                    self.row(
-                        format_args!("LUSTRE_COMP{number}_{field}"),
-                        lustre_value(field, value),
-                    )?;
+            for (number, ((fields, pool), targets)) in (1usize..).zip(components) {
+                let component = ("LUSTRE_COMP", number, "_");
+                for (&field, &value) in LUSTRE_FIELDS.iter().zip(fields) {
+                    match lustre_word(field, value) {
+                        Some(word) => self.row((component, field), &word[..]),
+                        None => self.row((component, field), value),
+                    }
                 }
-                let pool = if pool.is_empty() { "N/A".into() } else { text::escape(pool) };
-                self.row(format_args!("LUSTRE_COMP{number}_POOL_NAME"), pool)?;
-                for (stripe, target) in targets.iter().enumerate() {
-                    self.row(format_args!("LUSTRE_COMP{number}_OST_ID_{stripe}"), target)?;
+                let pool =
+                    if pool.is_empty() { Cow::from("N/A") } else { text::escape(pool).into() };
+                self.row((component, "POOL_NAME"), &pool[..]);
+                for (stripe, &target) in targets.iter().enumerate() {
+                    self.row((component, "OST_ID_", stripe), target);
+                    self.spill()?;
                 }
+                self.spill()?;
             }
+            self.end()?;
         }
         Ok(())
     }
@@ -246,8 +253,9 @@ fn close_up(striping: &mut Striping, stripes: usize) {
     }
 }
 
-fn lustre_value(field: &str, value: i64) -> String {
-    match (field, value) {
+/// The value of a field that is printed as words.
+fn lustre_word(field: &str, value: i64) -> Option<Cow<'static, str>> {
+    Some(match (field, value) {
         ("STRIPE_PATTERN", _) => {
             let listed = LUSTRE_PATTERNS.iter().find(|(number, ..)| *number == value);
             listed.map_or("N/A", |(.., name)| name).into()
@@ -256,8 +264,8 @@ fn lustre_value(field: &str, value: i64) -> String {
         ("FLAGS", _) => {
             let set = LUSTRE_FLAGS.iter().enumerate().filter(|(bit, _)| value >> bit & 1 == 1);
             let set: Vec<_> = set.map(|(_, name)| *name).collect();
-            if set.is_empty() { "0".into() } else { set.join(",") }
+            if set.is_empty() { "0".into() } else { set.join(",").into() }
         }
-        _ => value.to_string(),
-    }
+        _ => return None,
+    })
 }

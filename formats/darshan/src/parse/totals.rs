@@ -6,7 +6,8 @@ use std::io::{self, Write};
 
 use logfile::{Layer, Rank};
 
-use super::rows::{Column, Float};
+use super::field::Float;
+use super::rows::Column;
 use crate::decode::{Entry, FileRecord};
 use crate::layout::FileModule;
 
