@@ -44,7 +44,7 @@ def print_readers(arguments: argparse.Namespace, titles: Sequence[str], folder: 
             print(f"{title:<34}skipped: {race.lacking}")
             continue
         pairs = readers.measure(race.ours, race.theirs, arguments.repeats)
-        cells = [with_range(times, 0) for times in zip(*pairs, strict=True)]
+        cells = [with_range(times, 1) for times in zip(*pairs, strict=True)]
         print(row(title, "", [*cells, with_range([a / b for a, b in pairs], 3)]), flush=True)
 
 
@@ -72,6 +72,9 @@ def print_programs(
     for case in cases:
         if case.work == "images" and not bench.photo:
             print(f"{case.title:<34}skipped: {bench.python} has no Pillow")
+            continue
+        if case.work == "train" and not loading.has_torch(arguments.python):
+            print(f"{case.title:<34}skipped: {arguments.python} has no PyTorch; use --python")
             continue
         bare, added = bench.measure(case, rounds)
         print(row(case.title, f"{bare:.2f}", [with_interval(it) for it in added]), flush=True)

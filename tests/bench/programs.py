@@ -6,6 +6,7 @@ in turn while the others are stopped, and its time is the sum of its turns. One 
 bare one, which shows what the method makes of no difference at all.
 """
 
+import contextlib
 import json
 import os
 import random
@@ -17,7 +18,7 @@ import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -39,7 +40,8 @@ class Case:
     """The bytes of each of fio's calls; zero for the loader."""
     calls: int = 0
     work: str = "read"
-    """Or `mix` for fio, with as many writes as reads; or `decode` or `images` for the loader."""
+    """Or `mix` for fio, with as many writes as reads; or `decode` or `images` for the loader; or
+    `train` for PyTorch, which the helper then watches with all its samplers."""
     cached: bool = False
 
 
@@ -51,6 +53,7 @@ CASES = [
     Case("program: loader, reads only, disk"),
     Case("program: fio 4 KiB, cached", 4096, 196_608, cached=True),
     Case("program: loader, cached", work="decode", cached=True),
+    Case("program: training, with helper", work="train", cached=True),
 ]
 
 
@@ -123,7 +126,8 @@ class Programs:
     def command(self, case: Case, copy: Path) -> list[str]:
         if not case.block:
             self.set_cache(copy, self.files_of(case)[0], case.cached)
-            return [self.python, str(HERE / "epoch.py"), str(copy), case.work]
+            script = "torch_epoch.py" if case.work == "train" else "epoch.py"
+            return [self.python, str(HERE / script), str(copy), case.work]
         options = {
             "name": "bench",
             "filename": copy / "big",
@@ -171,18 +175,32 @@ class Programs:
                 "DARSHAN_LOGPATH": logs,
                 "DARSHAN_ENABLE_NONMPI": "1",
             }
-            seconds = take_turns(
-                [self.command(case, copy) for copy in copies],
-                [{**env, "PRELOAD": preload} for preload in self.preloads.values()],
-            )
+            with self.helper(env) if case.work == "train" else contextlib.nullcontext():
+                seconds = take_turns(
+                    [self.command(case, copy) for copy in copies],
+                    [{**env, "PRELOAD": preload} for preload in self.preloads.values()],
+                )
             self.verify(case, Path(logs))
         return seconds
+
+    @contextlib.contextmanager
+    def helper(self, env: dict[str, str]) -> Iterator[None]:
+        """Runs the helper for the jobs that have `env`. It keeps to a spool of their own."""
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as env["IOLENS_SPOOL_DIR"]:
+            process = subprocess.Popen([self.iolens, "sample"], env=env)
+            try:
+                yield
+            finally:
+                process.terminate()
+                process.wait()
 
     def verify(self, case: Case, logs: Path) -> None:
         """A fast library that did not count the bytes has shown nothing."""
         (log,) = logs.glob("*.iolens")
         summary = json.loads(subprocess.check_output([self.iolens, "summary", "--json", log]))
         moved = sum(summary["layers"]["posix"][way] for way in ("bytes_read", "bytes_written"))
+        if case.work == "train" and not (summary["phases"] and summary.get("node")):
+            sys.exit(f"bench: {case.title}: the helper did not sample the job")
         names, content = self.files_of(case)
         expected = case.block * case.calls or len(names) * len(content)
         if moved < expected:

@@ -5,12 +5,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 # A log of 2,048 ranks, in PyDarshan's package.
 SAMPLE = "examples/example_logs/sample-badost.darshan"
-TITLES = ["summary, darshan-parser", "report, PyDarshan"]
+TITLES = ["parse, darshan-parser", "summary, darshan-parser", "report, PyDarshan"]
 
 Command = Sequence[str | Path]
 
@@ -46,7 +46,9 @@ def races(iolens: Path, log: Path, parser: str, python: Path, folder: Path) -> d
         pydarshan if pydarshan_folder(python) else None,
         f"{python} has no PyDarshan; run `make test` once, or name another with --python",
     )
-    return dict(zip(TITLES, [summary, report], strict=True))
+    return dict(
+        zip(TITLES, [replace(summary, ours=[iolens, "parse", log]), summary, report], strict=True)
+    )
 
 
 def milliseconds(argv: Command) -> float:

@@ -18,6 +18,7 @@ CHECKS = [
     "log folder",
     "spool",
     "MPI",
+    "threads",
     "Python",
     "page faults",
     "scheduler",
@@ -57,7 +58,7 @@ def doctor(site, *options, user=(), mounts=None, env=None):
 def troubles(findings):
     """All but what is in order. These tests may themselves run in a container."""
     found = [f for f in findings if f[1] != "ok" and "the container's own" not in f[2]]
-    return [f for f in found if f[0] != "page faults"]
+    return [f for f in found if f[0] not in ("threads", "page faults")]
 
 
 def assert_only(findings, check, level, *words):
@@ -181,6 +182,15 @@ def test_the_doctor_leaves_no_dated_folder_and_names_one_that_is_older_than_the_
 def test_a_log_folder_in_a_nodes_memory(site):
     findings = doctor(site, mounts=f"mount -t tmpfs none {site.job.logs}")
     assert_only(findings, "log folder", "note", "shared file system")
+
+
+@pytest.mark.parametrize(
+    ("hidden", "words"), [("schedstat", "waiting for a core"), ("syscall wchan", "why a thread")]
+)
+def test_a_proc_that_says_too_little_of_threads(site, hidden, words):
+    mounts = f"for name in {hidden}; do mount --bind /dev/null /proc/$$/task/$$/$name; done"
+    ((_, level, text),) = (it for it in doctor(site, mounts=mounts) if it[0] == "threads")
+    assert (level, words in text) == ("note", True)
 
 
 def test_a_spool_that_cannot_be_used(site):

@@ -11,6 +11,7 @@ mod python;
 mod scheduler;
 mod settings;
 mod spool;
+mod threads;
 mod workload;
 
 use std::ffi::OsStr;
@@ -58,6 +59,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         tell("spool", findings)?;
         tell("MPI", mpi::check(probes, args.mpirun.as_deref())?)?;
     }
+    tell("threads", threads::check())?;
     tell("Python", python::check(args.timeout()))?;
     tell("page faults", faults::check())?;
     tell("scheduler", scheduler::check(spool.as_deref()))?;
