@@ -56,7 +56,7 @@ def assert_same(figures, kernel):
     assert moved
     assert figures.moved() == {name: pair for name, pair in moved.items() if any(pair)}
     # A stream makes its system calls where no hook sees them.
-    streams = figures.of("opens", "reads", "writes", layer="stdio")
+    streams = figures.of("opens", "fdopens", "reads", "writes", layer="stdio")
     for name, one in kernel.items():
         if (
             name not in streams

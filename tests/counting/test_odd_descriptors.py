@@ -38,7 +38,7 @@ def test_files_of_a_preloaded_file_system_count_with_their_offsets(job, first, i
     counters = ["opens", "bytes_written", "write_extent", "consecutive_writes", "read_extent"]
     written = {name: of for name, of in job.files().items() if of["writes"]}
     expected = {
-        "/preloaded/a": [2, 40, 120, 2, 10],
+        "/preloaded/a": [1, 40, 120, 2, 10],
         "/preloaded/d/b": [2, 20, 20, 2, 0],
         "plain": [1, 1, 1, 0, 0],
     }
@@ -55,7 +55,7 @@ def test_what_a_preload_in_front_passes_on_counts_once_and_leaves_no_gap(job):
         ctypes.CDLL("libc.so.6").write(f, b"x", 1)
     """
     with_file_system(job, code, is_ahead=True)
-    assert [job.files()["a"][one] for one in ("opens", "writes", "bytes_written")] == [2, 2, 6]
+    assert [job.files()["a"][one] for one in ("opens", "writes", "bytes_written")] == [1, 2, 6]
     assert gaps(job) == []
 
 

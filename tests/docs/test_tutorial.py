@@ -17,6 +17,7 @@ MASKS = {
     "ACCOUNTS": r"(?<=Where the time went A B Change).*?(?= What changed)",
     "LOG": r"(?<=slow/|fast/)\S+_particles_\d+_\d{8}T\d{6}Z_[0-9a-f]+(?=\.iolens)",
     "FOLDER": r"(?<= )/\S*(?=/particles\.dat)",
+    "MOUNT": r"(?<=Written Time )\S+ \(\S+\)",
     "PID": r"\d+(?= \(process id\))",
     "USER": r"(?<=, user )\S+",
     "HOST": r"(?<= process on )\S+",
@@ -27,8 +28,8 @@ MASKS = {
     "CHANGE": r"(?:(?<=TIME TIME )|(?<=against TIME \())(?:-\d+%|/[\d,]+)",
     "SEVERITY": r"(?<=\()(?:critical|warning)(?=\))",
 }
-# Only a job that ran for long enough to be sampled has this line.
-NODE = r"^Node .*\n(?: +.*\n)*"
+# Only a job that ran for long enough to be sampled has this line. Latencies differ by machine.
+NODE = r"^Node .*\n(?: +.*\n)*|^Latency, about .*\n(?:.+\n)*"
 # The lines of `iolens diff` that times decide on: the verdict, the rows of times, and new findings.
 TIMED = rf"^(?:B was |Both took |New in B )(?:.+\n)+?(?=\n|Gone)|^[A-Z].*  {DURATION} .*\n"
 

@@ -111,7 +111,7 @@ def test_glibcs_newest_entry_points_are_followed(job, flags):
     job.run([built("newest", "newest.c", "-DPROGRAM", built("libnewest.so", "newest.c", *flags))])
     counted = job.files()["out"]
     # The shell's `dup2` and the program's count as opens, by Darshan's convention.
-    assert counted["opens"] - counted["dups"] == 1
+    assert counted["opens"] == 1
     assert (counted["bytes_written"], counted["write_extent"]) == (9, 9)
 
 

@@ -71,6 +71,7 @@ class Figures:
                 name += "/<pooled files>"
             getattr(self, layer)[name.removeprefix(f"{job.data}/")] = ours
             expected = {theirs: ours[key] for key, theirs in _DARSHAN_NAMES[layer].items()}
+            expected["OPENS"] += ours["dups"] + ours["filenos"] + ours["fdopens"]
             expected |= {theirs: max(ours[key] - 1, 0) for key, theirs in _EXTENTS.items()}
             found = converted.get((layer.upper(), name))
             assert {key: found[key] if found else 0 for key in expected} == expected, name

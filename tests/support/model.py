@@ -104,7 +104,7 @@ class Model:
             new = (slot + pick.randrange(1, SLOTS)) % SLOTS
             self._call(None, "dup2" if new in slots else "dup", slot, new)
             slots[new] = file
-            self._count(file.name, "opens", "dups")
+            self._count(file.name, "dups")
         elif choice < 90 and file not in self.process.inherited:
             file.appends = not file.appends
             self._call(0, "append", slot, file.appends)

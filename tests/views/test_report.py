@@ -173,7 +173,8 @@ def test_the_page_opens_with_the_account_and_splits_the_waiting(job, browser, sh
 def test_a_page_that_is_blind_says_so_at_the_top_and_gives_no_all_clear(job, browser, show):
     job.calls("open a; write 1", "sleep 700")
     show()
-    assert browser.texts("header #blind-spot") == [job.summary()["blind_spot"]]
+    assert browser.texts("header #blind-spot") == [job.summary()["blind_spot"].replace("`", "")]
+    assert browser.texts("#blind-spot code") == ["iolens run", "iolens srun"]
     assert browser.texts(".good") == []
 
 
@@ -257,7 +258,7 @@ def test_copies_and_gpu_use_share_the_time_axis_and_its_zoom(job, train, browser
     assert axes() == whole
     browser.point(ACCOUNT, -100, drag_to=100)
     assert axes() != whole
-    browser.click("#over-time .unzoom")
+    browser.click(".unzoom")
     browser.type("#tracks .plot", "+")
     assert axes() != whole
     browser.type("#tracks .plot", "0")
@@ -268,10 +269,9 @@ def test_darshan_log_of_2048_ranks_shows_its_slow_target(job, browser, show):
     log = sample("sample-badost")
     show(log)
     findings = json.loads(job.iolens("diagnose", "--json", log).stdout)
-    assert browser.texts(".finding code") == [finding["code"] for finding in findings]
+    assert browser.texts(".finding .kind") == [finding["code"] for finding in findings]
     assert browser.texts("#account, #blind-spot") == []
-    assert "ost-imbalance" in browser.texts(".finding code")
-    assert "Each row adds up 8 ranks." in browser.texts("#over-time > .caption")[0]
+    assert "ost-imbalance" in browser.texts(".finding .kind")
 
     targets = browser.run(SWEEP, "#target-columns .plot", 0)
     assert len(targets) == 24

@@ -14,8 +14,8 @@ pub use escape::{
     command_line, escape, path, quoted, short_name, shorten, tame, tame_json, to_unicode,
 };
 pub use gap::{gaps, unseen_programs};
-pub use layer::{key, title};
+pub use layer::{key, title, titles};
 pub use phase::{exact_line, line, unread};
 pub use prose::{LINE_WIDTH, percent, some_of, some_of_many, wrap};
-pub use quantity::{bytes, count, counted, duration, exact_bytes, local_time, seconds};
+pub use quantity::{bytes, count, counted, duration, exact_bytes, local_time, rate, seconds};
 pub use table::{Align, Columns, table};

@@ -44,6 +44,11 @@ pub fn bytes(bytes: u64) -> String {
     three_digits(value, BYTE_UNITS[unit])
 }
 
+/// `1.50 GiB/s`.
+pub fn rate(bytes_per_second: f64) -> String {
+    bytes(bytes_per_second as u64) + "/s"
+}
+
 /// `4 KiB` but `4,100 B`, for an access size, where being a little off matters.
 pub fn exact_bytes(bytes: u64) -> String {
     let unit = if bytes == 0 { 0 } else { bytes.trailing_zeros() / 10 };

@@ -1,5 +1,6 @@
 //! A file as a whole, with all its ranks and layers, and what layers on top of each other cost.
 
+use std::cmp::Reverse;
 use std::iter;
 use std::ops::Add;
 
@@ -53,7 +54,8 @@ impl Cost {
         bases.into_iter().fold(0, Nanos::saturating_add)
     }
 
-    fn of_layer(counters: &Counters) -> Cost {
+    /// That of one layer.
+    pub fn of_layer(counters: &Counters) -> Cost {
         Cost {
             read_time: counters[Counter::ReadTime],
             write_time: counters[Counter::WriteTime],
@@ -129,6 +131,37 @@ impl File {
         Cost::of(self.layers.iter().map(|record| (record.layer, &record.counters)))
     }
 
+    /// Its time, and the bytes of the layers that this time is of. A layer that reads and writes
+    /// arrays has no bytes of files, so those of the layers beneath stand in.
+    pub fn cost_in_costliest_layers(&self) -> Cost {
+        let is_outdone = |record: &&Record| {
+            let weight = |of: &Record| (of.counters.io_time(), Reverse(of.layer));
+            let mut rivals = self.layers.iter().filter(|of| of.layer.base() == record.layer.base());
+            rivals.any(|of| of.counters.bytes() > 0 && weight(of) > weight(record))
+        };
+        let layers = self.layers.iter().filter(|record| !is_outdone(record));
+        Cost::of(layers.map(|record| (record.layer, &record.counters)))
+    }
+
+    /// The layers that each tell something of their own about it, the costliest first. One that only
+    /// passed on the bytes of a costlier one does not.
+    pub fn telling_layers(&self) -> Vec<&Record> {
+        let mut layers: Vec<_> = self.layers.iter().collect();
+        layers.sort_by_key(|of| Reverse((of.counters.io_time(), of.counters.bytes())));
+        let mut telling = Vec::<&Record>::new();
+        for record in layers {
+            let moved = record.counters.bytes();
+            let is_like = |of: &&Record| {
+                of.layer.base() == record.layer.base()
+                    && of.counters.bytes().abs_diff(moved) <= moved / 20
+            };
+            if telling.is_empty() || moved > 0 && !telling.iter().any(is_like) {
+                telling.push(record);
+            }
+        }
+        telling
+    }
+
     /// Its time and bytes as the file system saw them: without the layers above, unless the log has
     /// no others.
     pub fn lowest_cost(&self) -> Cost {
@@ -159,6 +192,11 @@ impl File {
             0 => extent,
             lengths => lengths.min(extent),
         }
+    }
+
+    /// How often it was opened, in the layer that did so most.
+    pub fn opens(&self) -> u64 {
+        self.layers.iter().map(|record| record.counters.opens()).max().unwrap_or(0)
     }
 
     /// The highest value of a counter in any layer.

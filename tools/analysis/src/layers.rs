@@ -1,11 +1,19 @@
 //! What a job did in each layer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use logfile::{CommonValues, Counter, Counters, Kind, Layer, Nanos, RankProfile, Record, Spread};
+use logfile::{
+    CommonValues, Counter, Counters, Direction, Kind, Layer, Nanos, Rank, RankProfile, Record,
+    Spread,
+};
+
+use crate::calls::Order;
+use crate::files::Cost;
 
 /// The most distinct sizes that a layer's tally holds at once.
 const TALLY_LIMIT: usize = 1 << 18;
+/// The moments of a large job's ranks are too coarse to measure a shorter time.
+const LEAST_SPAN: Nanos = 1_000_000;
 
 /// The layers that an analysis has whether or not the job used them.
 pub fn always_listed() -> impl Iterator<Item = Layer> {
@@ -31,6 +39,13 @@ pub struct LayerUse {
     pub repeated: [u64; 2],
     /// Over the ranks that used the layer.
     pub spread: Option<Spread>,
+    /// The rank with the most bytes, and those; of equals, the lowest.
+    pub fullest: (Rank, u64),
+    /// The order of its reads and of its writes. Only POSIX has one.
+    pub order: [Order; 2],
+    /// The slowest rank's time in reads, and that in writes. Each is capped at the time from that
+    /// rank's first such call to its last.
+    elapsed_by_way: [Nanos; 2],
     /// The slowest rank's time in the layer. Its threads' times add up, so this is capped at the
     /// time for which the rank ran.
     elapsed: Nanos,
@@ -50,22 +65,53 @@ impl LayerUse {
         self.sizes_approximate
     }
 
-    /// Bytes a second. Streams have none, since calls served from their buffers are not timed.
-    /// Nor has cuFile, if the time of some of its transfers was not seen, nor have mapped files, whose
-    /// read-ahead and write-back take nobody's time.
+    /// Bytes a second, with reads, writes and all other calls taken together.
     pub fn throughput(&self, layer: Layer) -> Option<f64> {
-        let untimed =
-            self.totals[Counter::StreamTransfers] + self.totals[Counter::UnconfirmedTransfers];
+        self.rate(layer, self.totals.bytes(), self.elapsed)
+    }
+
+    /// Bytes a second of its reads, or of its writes.
+    pub fn throughput_of(&self, layer: Layer, way: Direction) -> Option<f64> {
+        self.rate(layer, self.moved(way), self.elapsed_by_way[way as usize])
+    }
+
+    /// The bytes read, or those written.
+    pub fn moved(&self, way: Direction) -> u64 {
+        Cost::of_layer(&self.totals).moved(way).0
+    }
+
+    /// Streams have none, since calls served from their buffers are not timed. Nor has cuFile, if
+    /// the time of some of its transfers was not seen, nor have mapped files, whose read-ahead and
+    /// write-back take nobody's time.
+    fn rate(&self, layer: Layer, bytes: u64, time: Nanos) -> Option<f64> {
+        let untimed = [Counter::StreamTransfers, Counter::UnconfirmedTransfers];
         (![Layer::STDIO, Layer::MMAP].contains(&layer)
-            && untimed == 0
-            && self.elapsed > 0
-            && self.totals.bytes() > 0)
-            .then(|| self.totals.bytes() as f64 / text::seconds(self.elapsed))
+            && untimed.iter().all(|&calls| self.totals[calls] == 0)
+            && time > 0
+            && bytes > 0)
+            .then(|| bytes as f64 / text::seconds(time))
     }
 
     pub(super) fn add_rank(&mut self, rank: &RankProfile, totals: &Counters) {
+        use Counter::*;
         self.totals.merge(totals);
-        self.elapsed = self.elapsed.max(totals.io_time().min(rank.end.since(rank.start)));
+        let life = rank.end.since(rank.start);
+        self.elapsed = self.elapsed.max(totals.io_time().min(life));
+        for way in Direction::BOTH {
+            let [time, first, last] = way
+                .pick([ReadTime, FirstRead, LastRead], [WriteTime, FirstWrite, LastWrite])
+                .map(|counter| totals[counter]);
+            // Syncs are part of the time in writes, and may come after the last. Darshan does not
+            // time them apart.
+            let syncs = [Fsyncs, Fdatasyncs, Syncs, Flushes].iter().any(|&calls| totals[calls] > 0);
+            let span = last.saturating_sub(first);
+            let is_bound = first > 0 && span >= LEAST_SPAN && !way.pick(false, syncs);
+            let most = &mut self.elapsed_by_way[way as usize];
+            *most = time.min(if is_bound { span.min(life) } else { life }).max(*most);
+        }
+        if totals.bytes() > self.fullest.1 {
+            self.fullest = (rank.rank, totals.bytes());
+        }
         let alone = Spread::of(rank.rank, totals);
         match &mut self.spread {
             Some(spread) => spread.merge(&alone),
@@ -76,6 +122,9 @@ impl LayerUse {
     /// Takes all ranks' records of one file as one.
     pub(super) fn add_file(&mut self, file: &Record) {
         self.add_sizes(&file.sizes);
+        if file.layer == Layer::POSIX {
+            Direction::BOTH.into_iter().for_each(|way| self.order[way as usize].add(file, way));
+        }
         match file.kind {
             Kind::FILE | Kind::BLOCK_DEVICE => {
                 self.files += 1;
@@ -108,6 +157,19 @@ impl LayerUse {
             self.sizes_approximate = true;
         }
     }
+}
+
+/// The layers whose bytes make up the job's total, as [`Cost::of`] picks them: on each base, the one
+/// with the most.
+pub fn counted<'a>(layers: impl Iterator<Item = (Layer, &'a LayerUse)>) -> Vec<Layer> {
+    let mut bases = BTreeMap::<Layer, (Layer, u64)>::new();
+    for (layer, of) in layers.filter(|(_, of)| of.totals.bytes() > 0) {
+        let fullest = bases.entry(layer.base()).or_insert((layer, 0));
+        if of.totals.bytes() > fullest.1 {
+            *fullest = (layer, of.totals.bytes());
+        }
+    }
+    bases.into_values().map(|(layer, _)| layer).collect()
 }
 
 /// Whether the record dropped some of its sizes or strides.

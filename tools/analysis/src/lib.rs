@@ -5,6 +5,7 @@
 
 mod blind;
 mod cache;
+pub mod calls;
 mod files;
 pub mod findings;
 mod folders;
@@ -98,6 +99,8 @@ pub struct Analysis {
     pub has_imports: bool,
     /// The file systems that hold its files.
     pub mounts: BTreeMap<Mount, MountUse>,
+    /// What lies on none of those, as Darshan's `<STDOUT>` does.
+    pub elsewhere: MountUse,
     /// The bytes, read and written, that passed no hook, as [`Profile::unseen_bytes`] has them.
     pub unseen: (u64, u64),
     /// The folders with pooled files.
@@ -150,8 +153,11 @@ impl Analysis {
                     folders.add(&file, cost);
                     targets.add(&file);
                     mapped.add(&file);
-                    if let Some(mount) = mounts.holding(&file.name) {
-                        by_mount.entry(mount).or_default().add(mount, &file);
+                    match mounts.holding(&file.name) {
+                        Some(mount) => {
+                            by_mount.entry(mount).or_default().add(&mount.fs_type, &file)
+                        }
+                        None => analysis.elsewhere.add("", &file),
                     }
                     costliest.offer(weight, || file);
                 }
@@ -183,6 +189,21 @@ impl Analysis {
         let Cost { bytes_read, bytes_written, calls, .. } =
             Cost::of(self.layers.iter().map(|(&layer, of)| (layer, &of.totals)));
         Cost { bytes_read, bytes_written, calls, ..times }
+    }
+
+    /// The layers whose bytes those are, if the job used layers that differ on them by over a
+    /// hundredth.
+    pub fn layers_of_bytes(&self) -> Option<Vec<Layer>> {
+        let counted = layers::counted(self.used_file_layers());
+        let bytes = |layer: Layer| self.layers[&layer].totals.bytes();
+        let differs = |(layer, of): (Layer, &LayerUse)| {
+            let own = of.totals.bytes();
+            let mut rivals = counted.iter().filter(|rival| rival.base() == layer.base());
+            own > 0 && rivals.any(|&rival| bytes(rival) - own > own / 100)
+        };
+        let differ = self.used_file_layers().any(differs);
+        let least = self.cost().bytes() / 100;
+        differ.then(|| counted.into_iter().filter(|&layer| bytes(layer) > least).collect())
     }
 
     /// The counters of the calls that reached the kernel: POSIX's and the streams' together.

@@ -1,30 +1,64 @@
-//! Which file system a name lies on.
+//! Which file system a name lies on, and what a job did on each.
 
 use std::collections::{BTreeSet, HashMap};
 
-use logfile::{Counter, Job, Layer, Mount};
+use logfile::{Counter, Counters, Job, Kind, Mount};
 
 use super::{Cost, File};
 
-/// What a job did on one file system.
-#[derive(Clone, Copy, Default)]
+/// What a job did on one file system, by its records. Excluded files are not in it.
+#[derive(Clone, Default)]
 pub struct MountUse {
+    /// What its files cost the job, in whatever layer: the sum of their [`File::cost`].
+    pub cost: Cost,
+    /// What reached it: the sum of their [`File::lowest_cost`].
+    pub lowest: Cost,
     /// By the calls that went to the kernel.
     pub kernel: Cost,
+    /// The counters of those calls.
+    pub totals: Counters,
     /// By the layer that bypasses it, if there is one.
     pub bypassing: Cost,
     /// About the bytes that page faults fetched from it.
     pub faulted: u64,
+    /// How many files were read, and how many were written.
+    pub files: [u64; 2],
 }
 
 impl MountUse {
-    pub(super) fn add(&mut self, mount: &Mount, file: &File) {
-        let counters = |layer| Some((layer, &file.layer(layer)?.counters));
-        let bypassing = Layer::bypassing(&mount.fs_type).and_then(|(layer, _)| counters(layer));
-        self.kernel = self.kernel + Cost::of(Layer::reaching_kernel().filter_map(counters));
-        self.bypassing = self.bypassing + Cost::of(bypassing);
-        let faulted = counters(Layer::MMAP).map_or(0, |(_, of)| of[Counter::BytesRead]);
+    pub(super) fn add(&mut self, fs_type: &str, file: &File) {
+        let lowest = file.lowest_cost();
+        (self.cost, self.lowest) = (self.cost + file.cost(), self.lowest + lowest);
+        if matches!(file.kind, Kind::FILE | Kind::BLOCK_DEVICE) {
+            self.files[0] += u64::from(lowest.bytes_read > 0);
+            self.files[1] += u64::from(lowest.bytes_written > 0);
+        }
+        for record in &file.layers {
+            let declaration = record.layer.declaration();
+            if record.layer.reaches_kernel() {
+                self.kernel = self.kernel + Cost::of_layer(&record.counters);
+                self.totals.merge(&record.counters);
+            } else if declaration.bypasses.as_ref().is_some_and(|of| of.mount_type == fs_type) {
+                self.bypassing = self.bypassing + Cost::of_layer(&record.counters);
+            }
+        }
+        let faulted = file.mapped.as_ref().map_or(0, |of| of.counters[Counter::BytesRead]);
         self.faulted = self.faulted.saturating_add(faulted);
+    }
+
+    /// Adds another file system's.
+    pub fn merge(&mut self, other: &MountUse) {
+        (self.cost, self.lowest) = (self.cost + other.cost, self.lowest + other.lowest);
+        (self.kernel, self.bypassing) =
+            (self.kernel + other.kernel, self.bypassing + other.bypassing);
+        self.totals.merge(&other.totals);
+        self.faulted = self.faulted.saturating_add(other.faulted);
+        self.files = [0, 1].map(|way| self.files[way] + other.files[way]);
+    }
+
+    /// The calls that moved no data, closes apart.
+    pub fn metadata_calls(&self) -> u64 {
+        crate::metadata_calls(&self.totals)
     }
 }
 

@@ -14,15 +14,21 @@ impl<T> Top<T> {
 
     /// Offers an item, which is made only if it is kept.
     pub fn offer(&mut self, weight: (u64, u64), item: impl FnOnce() -> T) {
-        let place = self.items.partition_point(|(other, _)| *other >= weight);
-        if place < self.limit {
-            self.items.insert(place, (weight, item()));
-            self.items.truncate(self.limit);
+        if self.items.len() >= self.limit && self.items.last().is_none_or(|last| last.0 >= weight) {
+            return;
         }
+        let place = self.items.partition_point(|(other, _)| *other >= weight);
+        self.items.insert(place, (weight, item()));
+        self.items.truncate(self.limit);
     }
 
     /// The items, the heaviest first.
     pub fn finish(self) -> Vec<T> {
-        self.items.into_iter().map(|(_, item)| item).collect()
+        self.weighed().map(|(_, item)| item).collect()
+    }
+
+    /// The same, each with its weight.
+    pub fn weighed(self) -> impl Iterator<Item = ((u64, u64), T)> {
+        self.items.into_iter()
     }
 }

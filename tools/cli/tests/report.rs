@@ -104,7 +104,8 @@ fn hundred_thousand_ranks_are_binned_and_their_straggler_shows() {
                 [..if rank < 10 { 3 } else { 1 }]
             {
                 let series = of.timeline.0.entry((layer, metric)).or_default();
-                series.add(0, first_bin + u64::from(rank / 2048), 4096, Resolution::Rank);
+                let amount = if rank == 77_777 { 5000 } else { 4096 };
+                series.add(0, first_bin + u64::from(rank / 2048), amount, Resolution::Rank);
             }
         }
         of
@@ -112,15 +113,19 @@ fn hundred_thousand_ranks_are_binned_and_their_straggler_shows() {
     (profile.job.ranks, profile.ranks) = (RANKS, (0..RANKS).map(rank).collect());
     let (page, data) = report(profile);
 
-    assert!(page.contains("Each row adds up 2,048 ranks."));
+    assert!(page.contains("room for one row to 128 ranks"));
     assert_eq!(list(&data["heat"]["maps"]).len(), LAYERS.len());
-    let (cells, columns) = (unpack(&data["heat"]["maps"][0]["read"]), 250);
-    assert_eq!(cells.len(), 49 * columns);
-    for (at, &cell) in cells.iter().enumerate() {
-        let (row, column) = (at / columns, at % columns);
-        let ranks = if row == column { (RANKS as usize - 2048 * row).min(2048) } else { 0 };
-        assert_eq!(cell, 4096.0 * ranks as f64, "row {row}, column {column}");
+    let mut maps = list(&data["heat"]["maps"]).iter();
+    let grid = &maps.find(|map| map["layer"] == "POSIX").unwrap()["read"];
+    let (cells, places, columns) = (unpack(&grid["cells"]), unpack(&grid["places"]), 250);
+    assert_eq!(cells.len(), 782 * (columns + 1));
+    for (at, (cell, place)) in cells.into_iter().zip(places).enumerate() {
+        let (row, column) = (at / (columns + 1), at % (columns + 1));
+        let highest = if row == 77_777 / 128 { (5000.0, 81.0) } else { (4096.0, 0.0) };
+        let is_used = column == row / 16 || column == columns;
+        assert_eq!((cell, place), if is_used { highest } else { (0.0, 0.0) }, "{row}, {column}");
     }
+    assert_eq!(unpack(&grid["sums"])[0], 4096.0 * 2048.0);
 
     assert!(page.contains("Each column is the slowest of 196 ranks."));
     let columns = list(&data["rank_times"]["views"][0]["columns"]);

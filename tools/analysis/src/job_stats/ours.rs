@@ -68,10 +68,7 @@ impl Ours {
             }
         }
         let (cost, mut counters) = if is_on_lustre { chosen } else { others };
-        // As in Darshan, these count as opens, but ask nothing of a server.
-        for copy in [Counter::Dups, Counter::Filenos, Counter::Fdopens] {
-            counters[Counter::Opens] = counters[Counter::Opens].saturating_sub(counters[copy]);
-        }
+        counters[Counter::Opens] = counters.opens();
         // Darshan does not name the scheduler.
         let is_darshans =
             profile.job.identity.scheduler.as_ref().is_some_and(|s| s.name.is_empty());

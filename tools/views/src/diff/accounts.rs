@@ -12,9 +12,13 @@ use crate::time::{OF_WORKERS, capitalised};
 /// One part of both accounts.
 #[derive(Clone, Copy)]
 pub struct Row {
+    /// The part.
     pub part: Part,
+    /// Its name in prose.
     pub label: &'static str,
+    /// Its time in each run.
     pub times: [Nanos; 2],
+    /// Whether those differ by more than noise.
     pub changed: bool,
 }
 
@@ -28,7 +32,9 @@ pub struct Accounts {
 
 /// The part that moved furthest in the direction in which the run time did.
 pub struct Reason {
+    /// That part.
     pub row: Row,
+    /// How much of the change it is.
     pub extent: Cause,
     /// If that is the waiting for workers, the same among their parts.
     pub of_workers: Option<Row>,
@@ -38,15 +44,19 @@ impl Accounts {
     /// Nothing unless both runs have an account.
     pub fn of(runs: [&Analysis; 2], noise: &Noise) -> Option<Accounts> {
         let both = [runs[0].time()?, runs[1].time()?];
+        Some(Accounts::judged(both, |times| noise.is_change(Unit::Wall, times)))
+    }
+
+    fn judged(both: [(Rank, Account); 2], is_change: impl Fn([Nanos; 2]) -> bool) -> Accounts {
         let row = |part, label, of: &dyn Fn(&Account) -> Nanos| {
             let times = both.each_ref().map(|(_, account)| of(account));
-            Row { part, label, times, changed: noise.is_change(Unit::Wall, times) }
+            Row { part, label, times, changed: is_change(times) }
         };
-        Some(Accounts {
+        Accounts {
             ranks: both.map(|(rank, _)| rank),
             parts: Part::ALL.map(|part| row(part, part.title(), &|of| of.parts[part])),
             workers: OF_WORKERS.map(|(part, label)| row(part, label, &|of| of.workers[part])),
-        })
+        }
     }
 
     /// Nothing if no part explains much, as when the change lies before the rank's start.
@@ -63,6 +73,11 @@ impl Accounts {
 }
 
 impl Reason {
+    /// That of a `gap` between two runs with these accounts.
+    pub fn of(gap: Gap, accounts: [Account; 2]) -> Option<Reason> {
+        Accounts::judged(accounts.map(|of| (Rank(0), of)), |[a, b]| a != b).reason(gap)
+    }
+
     /// As sentences with their evidence, which name the wait for I/O too if that is behind it.
     pub fn explanation(&self, gap: Gap) -> String {
         let [from, to] = self.row.times.map(duration);

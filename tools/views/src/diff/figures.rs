@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use analysis::calls::shown;
 use analysis::{Analysis, Certainty, Idle};
 use logfile::{Counter, Counters, Direction, Figure, Figures, Layer, Profile};
 use text::{key, title};
@@ -106,7 +107,7 @@ impl List<'_> {
                 Certainty::Estimate => format!("{label} (estimate)"),
                 Certainty::Unknown => continue,
             };
-            push(counter.name(), &label, unit, totals.map(|of| of[counter]));
+            push(counter.name(), &label, unit, totals.map(|of| shown(of, counter)));
         }
         for way in Direction::BOTH.into_iter().filter(|_| layer != Layer::MMAP) {
             let (bytes, calls, word) = way.pick(

@@ -17,7 +17,8 @@ use anyhow::Result;
 use base::console;
 use base::logs::{Log, LogArg};
 
-use accounts::{Accounts, Reason};
+use accounts::Accounts;
+pub use accounts::{Reason, Row};
 use figures::Pair;
 pub use gap::{Cause, Gap, Times};
 use names::{Group, Matched};

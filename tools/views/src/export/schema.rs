@@ -131,7 +131,7 @@ impl<R: 'static> Columns<R> {
     pub fn counters(self, of: fn(&R) -> &Counters) -> Self {
         Counter::ALL.iter().fold(self, |columns, &counter| {
             let (rule, in_seconds) = (counter.rule(), format!("{}_s", counter.name()));
-            let value = move |row: &R| of(row)[counter];
+            let value = move |row: &R| analysis::calls::shown(of(row), counter);
             if rule.is_moment() {
                 let moment = move |row: &R| {
                     Some(value(row)).filter(|&at| at != 0).map(|at| Moment(WallTime(at)))

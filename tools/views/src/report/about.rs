@@ -6,7 +6,7 @@ use analysis::Analysis;
 use base::logs::{Log, id_with_step};
 use darshan::{ModuleUse, Origin};
 use logfile::{Counter, Job};
-use text::{bytes, count, counted, duration, local_time, percent, some_of, title};
+use text::{bytes, count, counted, duration, local_time, percent, some_of, title, titles};
 
 use super::name;
 use super::widgets::Table;
@@ -21,6 +21,7 @@ pub struct About {
     pub program: String,
     pub id: String,
     pub start: String,
+    pub ranks: u32,
     pub is_complete: bool,
     pub figures: Vec<Fact>,
     /// Of the job, and of the log.
@@ -38,19 +39,23 @@ impl About {
     pub fn of(log: &Log, analysis: &Analysis) -> About {
         let (job, cost) = (&log.profile.job, analysis.cost());
         let program =
-            job.command.arguments.first().and_then(|path| path.rsplit(|&b| b == b'/').next());
-        let program = program.filter(|program| !program.is_empty()).unwrap_or(b"Unknown program");
+            Some(crate::jobs::program(&job.command.arguments)).filter(|it| !it.is_empty());
+        let program = program.as_deref().unwrap_or(b"Unknown program");
+        let layers = analysis.layers_of_bytes().map(|layers| format!(" in {}", titles(&layers)));
+        let [read, written] =
+            ["Read", "Written"].map(|way| way.to_owned() + layers.as_deref().unwrap_or_default());
         let id = name(id_with_step(job).as_bytes());
         let waited = percent(analysis.waited() as f64, analysis.run_time as f64);
         About {
             program: text::shorten(&name(program), 100, "…"),
             start: local_time(job.start),
+            ranks: job.ranks,
             is_complete: analysis.is_complete,
             figures: facts([
                 ("Run time", duration(job.run_time())),
                 ("Ranks", count(job.ranks.into())),
-                ("Read", bytes(cost.bytes_read)),
-                ("Written", bytes(cost.bytes_written)),
+                (&read, bytes(cost.bytes_read)),
+                (&written, bytes(cost.bytes_written)),
                 (if job.ranks > 1 { "Slowest rank in I/O" } else { "In I/O" }, waited),
             ]),
             facts: [job_facts(job, &id, analysis), log_facts(log, analysis)],
@@ -67,7 +72,7 @@ fn job_facts(job: &Job, id: &str, analysis: &Analysis) -> Vec<Fact> {
         (user, uid) => format!("{user} (uid {uid})"),
     };
     let processes = analysis.processes[Counter::Processes];
-    facts([
+    let mut all = facts([
         ("Job", format!("{id} ({})", name(scheduler.as_bytes())).replace(" ()", "")),
         ("User", user),
         ("Ranks", counted(job.ranks.into(), if job.uses_mpi() { "MPI rank" } else { "rank" })),
@@ -77,7 +82,10 @@ fn job_facts(job: &Job, id: &str, analysis: &Analysis) -> Vec<Fact> {
         ("End", local_time(job.end)),
         ("Run time", duration(job.run_time())),
         ("Command", text::shorten(&text::command_line(&job.command.arguments), 2000, " … ")),
-    ])
+    ]);
+    let given = crate::summary::allocation_facts(&job.allocation).into_iter();
+    all.splice(1..1, given.map(|(name, fact)| (name.into(), fact)));
+    all
 }
 
 fn hosts(analysis: &Analysis) -> String {

@@ -106,7 +106,7 @@ pub fn targets(analysis: &Analysis) -> Option<Figure> {
     }
     let each = mounts.iter().map(|loads| loads.len()).max()?.div_ceil(MOST_COLUMNS / mounts.len());
     if each > 1 {
-        captions.push(format!("Each column is the busiest of {} targets.", count(each as u64)));
+        captions.push(format!("Each column is the highest of {} targets.", count(each as u64)));
     }
     if analysis.targets.iter().any(|load| load.is_estimate) {
         captions.push("A file's bytes and time are shared among its targets by its layout.".into());
@@ -130,7 +130,7 @@ fn target_column(loads: &[TargetLoad], measure: fn(&TargetLoad) -> [f64; 2]) -> 
     let (first, last) = (loads.first()?.target.index, loads.last()?.target.index);
     let mut name = format!("Target {}", busiest.target.index);
     if first != last {
-        name += &format!(", the busiest of {first}–{last}");
+        name += &format!(", the highest of {first}–{last}");
     }
     let facts = [
         ("Time in all", duration(busiest.time())),

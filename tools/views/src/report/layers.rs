@@ -1,8 +1,9 @@
 //! What the page says of each layer: its totals, its cost, its sizes and its operations.
 
+use analysis::calls::shown;
 use analysis::{Analysis, LayerUse};
 use logfile::{Counter, Counters, Direction, Layer};
-use text::{bytes, count, duration, exact_bytes, percent, title};
+use text::{bytes, count, duration, exact_bytes, percent, rate, title};
 
 use super::census::Census;
 use super::widgets::{Bars, Lie, NEUTRAL, READ, TIMES, Table, WRITE, label};
@@ -33,7 +34,7 @@ const OPERATIONS: &[Counter] = {
         Writes, IndependentWrites, CollectiveWrites, SplitWrites, NonblockingWrites,
         RegularSelections, IrregularSelections, PointSelections,
         VectoredTransfers, BatchTransfers, StreamTransfers, BufferRegistrations,
-        Opens, IndependentOpens, CollectiveOpens, Stats, Seeks, Mmaps,
+        Opens, IndependentOpens, CollectiveOpens, Dups, Filenos, Stats, Seeks, Mmaps,
         Flushes, Fsyncs, Fdatasyncs, Syncs, Views, Clones,
     ]
 };
@@ -55,14 +56,15 @@ pub struct Panels {
 pub fn totals(analysis: &Analysis) -> Table {
     use Counter::*;
     let rows = analysis.used_file_layers().map(|(layer, of)| {
-        let rate = of.throughput(layer).map_or("–".into(), |rate| bytes(rate as u64) + "/s");
+        let rates =
+            Direction::BOTH.map(|way| of.throughput_of(layer, way).map_or("–".into(), rate));
         let calls = [Reads, Writes].map(|counter| count(of.totals[counter]));
         let moved = [BytesRead, BytesWritten].map(|counter| bytes(of.totals[counter]));
         let times = [ReadTime, WriteTime, MetaTime].map(|counter| duration(of.totals[counter]));
-        [&[title(layer), count(of.files)][..], &calls, &moved, &times, &[rate]].concat()
+        [&[title(layer), count(of.files)][..], &calls, &moved, &times, &rates].concat()
     });
     let calls = ["Files", "Reads", "Writes", "Read", "Written"];
-    let times = ["Read time", "Write time", "Meta time", "Throughput"];
+    let times = ["Read time", "Write time", "Meta time", "Read throughput", "Write throughput"];
     Table::new(&["Layer"], &[&calls[..], &times].concat(), rows)
 }
 
@@ -84,7 +86,7 @@ pub fn panels(analysis: &Analysis, census: &Census) -> Vec<Panels> {
         common_sizes: common_sizes(of),
         operations: operations(layer, &of.totals, census.arrays.get(&layer)),
         pattern: pattern(layer, &of.totals),
-        pattern_facts: pattern_facts(&of.totals),
+        pattern_facts: pattern_facts(of),
         files_title: label(layer.declaration().arrays.as_ref().map_or("files", |of| of.plural)),
         files: census.uses(layer),
     };
@@ -116,13 +118,13 @@ fn operations(layer: Layer, totals: &Counters, of_arrays: Option<&Counters>) -> 
         (Counter::Opens | Counter::Flushes, Some(kind)) => {
             let (name, part) = (counter.name(), of_arrays.map_or(0, |of| of[counter]));
             vec![
-                (format!("File {name}"), totals[counter].saturating_sub(part)),
+                (format!("File {name}"), shown(totals, counter).saturating_sub(part)),
                 (format!("{} {name}", label(kind.name())), part),
             ]
         }
         (Counter::RenameSources, _) => vec![("Renames".into(), totals[counter])],
         (Counter::Accesses, _) => vec![("Access checks".into(), totals[counter])],
-        _ => vec![(label(counter.name()), totals[counter])],
+        _ => vec![(label(counter.name()), shown(totals, counter))],
     });
     let rows = rows.filter(|&(_, calls)| calls > 0).map(|(label, calls)| (label, [calls]));
     Bars::new("Operation", [("Calls", NEUTRAL)], Lie::Apart, count, rows)
@@ -141,12 +143,18 @@ fn pattern(layer: Layer, totals: &Counters) -> Bars {
     Bars::new("Order", WAYS, Lie::Apart, count, rows.into_iter().filter(|_| is_known))
 }
 
-fn pattern_facts(totals: &Counters) -> Vec<String> {
+fn pattern_facts(of: &LayerUse) -> Vec<String> {
+    let totals = &of.totals;
+    let orders = WAYS.iter().zip(of.order).filter_map(|((way, _), order)| {
+        Some(format!("{way}, leaving out the first after each open: {}.", order.words()?))
+    });
     let facts = [
         (Counter::FileUnaligned, "Not aligned in the file"),
         (Counter::MemoryUnaligned, "Not aligned in memory"),
         (Counter::Switches, "Changes between reading and writing"),
     ];
     let facts = facts.into_iter().filter(|&(counter, _)| totals[counter] > 0);
-    facts.map(|(counter, what)| format!("{what}: {}.", count(totals[counter]))).collect()
+    orders
+        .chain(facts.map(|(counter, what)| format!("{what}: {}.", count(totals[counter]))))
+        .collect()
 }

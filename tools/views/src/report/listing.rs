@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use analysis::File;
+use analysis::calls::shown;
 use logfile::{Counter, Kind, Layer};
 use serde_json::{Value, json};
 use text::{count, counted, title};
@@ -80,7 +81,7 @@ impl Entries {
             name: name.into(),
             kind: record.kind,
             ranks: record.spread().ranks,
-            sum: Sum { names: 1, figures: FIGURES.map(|counter| record.counters[counter]) },
+            sum: Sum { names: 1, figures: FIGURES.map(|counter| shown(&record.counters, counter)) },
         }));
     }
 

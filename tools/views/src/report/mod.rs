@@ -1,7 +1,8 @@
 //! `iolens report`: one HTML page that needs no network.
 //!
 //! The templates in `html/` make all that needs no script. The scripts in `script/` draw the rest
-//! from JSON in the page. Every part bounds its own size, and together they stay under 5 MB.
+//! from JSON in the page. Every part bounds its own size, and the heat maps take the room that
+//! the others leave of 5 MB.
 
 mod about;
 mod account;
@@ -11,10 +12,11 @@ mod columns;
 mod heat;
 mod layers;
 mod listing;
+mod moments;
 mod page;
 mod rpcs;
 mod tracks;
-mod widgets;
+pub mod widgets;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -26,9 +28,10 @@ use base::{console, output};
 use serde_json::Value;
 
 use crate::job_stats::JobStatsArg;
-pub use page::render;
+pub use page::{nonce, render};
 
-const STYLE: &str = concat!(
+/// The style sheet of a page.
+pub const STYLE: &str = concat!(
     include_str!("style/theme.css"),
     include_str!("style/page.css"),
     include_str!("style/charts.css"),
@@ -40,6 +43,7 @@ const SCRIPT: &str = concat!(
     include_str!("script/format.js"),
     include_str!("script/dom.js"),
     include_str!("script/data.js"),
+    include_str!("script/moments.js"),
     include_str!("script/plot.js"),
     include_str!("script/time.js"),
     include_str!("script/account.js"),

@@ -13,14 +13,16 @@ use text::{Align, duration, percent, seconds};
 
 use super::about::About;
 use super::census::Census;
-use super::heat::Heat;
 use super::layers::{self, Panels};
 use super::listing::Entries;
-use super::widgets::{Bars, Table};
-use super::{Figure, account, bins, columns, embed, rpcs, tracks};
+use super::moments::Moments;
+use super::widgets::{Bars, Prose, Table};
+use super::{Figure, account, bins, columns, embed, heat, rpcs, tracks};
 use crate::job_stats::JobStats;
 use crate::summary::{self, Block};
 
+/// The most bytes of the scripts' data.
+const DATA_ROOM: usize = 4_600_000;
 const MOST_GPUS: usize = 16;
 /// Of the servers' targets, and of the other jobs on them.
 const MOST_SHARED: usize = 20;
@@ -35,10 +37,9 @@ struct Page {
     account: Option<Figure>,
     findings: Vec<Finding>,
     notes: Vec<String>,
-    has_heat: bool,
+    heat: Option<Figure>,
     has_tracks: bool,
     is_time_estimated: bool,
-    time_caption: String,
     ranks: Option<Figure>,
     cost: Bars,
     totals: Table,
@@ -50,13 +51,16 @@ struct Page {
     servers: Vec<(Table, Vec<String>)>,
     node: Vec<(&'static str, String)>,
     rpcs: Vec<Table>,
-    file_systems: Table,
+    file_systems: Vec<(Table, Vec<String>)>,
     files: Option<Figure>,
     data: String,
 }
 
 impl Page {
     fn stake(&self, finding: &Finding) -> String {
+        if finding.time() == 0 {
+            return "cost unknown".into();
+        }
         let share = percent(finding.seconds_at_stake, self.run_time_s);
         format!("{} at stake, {share} of the run", duration(finding.time()))
     }
@@ -66,28 +70,33 @@ impl Page {
 pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String> {
     let profile = &log.profile;
     let analysis = Analysis::of(profile);
-    let (mut census, mut entries) = (Census::new(&profile.job), Entries::default());
+    let (mut census, mut entries) = (Census::default(), Entries::default());
+    let mut moments = Moments::new(profile);
     for file in analysis::files(profile).filter(|file| file.kind != Kind::EXCLUDED) {
         census.add(&file);
         entries.add(&file);
+        moments.add(&file);
     }
-    let (heat, tracks) = (Heat::of(profile), tracks::all(profile, &analysis));
+    let tracks = tracks::all(profile, &analysis);
     let mut account = account::chart(profile, &analysis);
     let mut ranks = columns::ranks(profile, &analysis);
     let (mut targets, mut files) = (columns::targets(&analysis), entries.finish());
     let take =
         |figure: &mut Option<Figure>| figure.as_mut().map_or(Value::Null, |of| of.json.take());
     let (has_tracks, run_time_s) = (!tracks.is_empty(), seconds(bins::run_time(&profile.job)));
-    let data = json!({
+    let mut data = json!({
         "run_time_s": run_time_s,
         "ranks": profile.job.ranks.max(1),
         "account": take(&mut account),
-        "heat": heat.as_ref().map(Heat::json),
+        "moments": moments.finish(profile, &analysis),
         "tracks": tracks,
         "rank_times": take(&mut ranks),
         "targets": take(&mut targets),
         "files": take(&mut files),
     });
+    let room = DATA_ROOM.saturating_sub(embed(&data).len());
+    let mut heat = heat::maps(profile, &analysis, room);
+    data["heat"] = take(&mut heat);
     let servers = job_stats.map(|of| of.compare(profile, &analysis));
     let blocks = servers.iter().flat_map(|of| Block::of_servers(of, MOST_SHARED));
     let page = Page {
@@ -98,10 +107,9 @@ pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String>
         account,
         findings: with_servers(findings(profile, &analysis), servers.as_ref()),
         notes: summary::notes(profile, &analysis, log.origin.as_ref()),
-        has_heat: heat.is_some(),
+        heat,
         has_tracks,
         is_time_estimated: log.origin.as_ref().is_some_and(is_time_estimated),
-        time_caption: heat.as_ref().map(Heat::caption).unwrap_or_default(),
         ranks,
         cost: layers::cost(&analysis),
         totals: layers::totals(&analysis),
@@ -116,7 +124,7 @@ pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String>
         servers: blocks.map(table_and_remarks).collect(),
         node: summary::node_lines(&analysis),
         rpcs: rpcs::tables(&analysis),
-        file_systems: census.file_systems(),
+        file_systems: summary::mount_blocks(profile, &analysis).map(table_and_remarks).collect(),
         files,
         data: embed(&data),
     };
@@ -134,9 +142,9 @@ fn table_and_remarks(Block { columns, rows, remarks }: Block) -> (Table, Vec<Str
     (Table { headings, text_columns, rows }, remarks)
 }
 
-/// The policy lets only the elements with this run. It is drawn after the log was written, so
+/// A page's policy lets only the elements with this run. It is drawn after the log was written, so
 /// nothing in the log can know it.
-fn nonce() -> String {
+pub fn nonce() -> String {
     let random = RandomState::new();
     format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
 }

@@ -42,19 +42,27 @@ struct Line {
     amounts: Series,
     /// The nanoseconds that the amounts are of; without them, the whole of each bin.
     covered: Option<Series>,
+    /// Whether its readings stand only for moments far apart, and so make no line.
+    is_spotty: bool,
 }
 
 impl Line {
     /// A series' amount a second.
     fn rate(label: impl Into<String>, colour: Colour, series: Option<&Series>) -> Line {
         let amounts = series.cloned().unwrap_or_default();
-        Line { label: label.into(), colour, amounts, covered: None }
+        Line { label: label.into(), colour, amounts, covered: None, is_spotty: false }
     }
 
     /// The mean of a gauge's readings, with a gap where there are none.
     fn mean(label: impl Into<String>, colour: Colour, readings: Option<&Readings>) -> Line {
         let Readings { covered, integral, .. } = readings.cloned().unwrap_or_default();
-        Line { label: label.into(), colour, amounts: integral, covered: Some(covered) }
+        Line {
+            label: label.into(),
+            colour,
+            amounts: integral,
+            covered: Some(covered),
+            is_spotty: false,
+        }
     }
 
     fn is_empty(&self) -> bool {
@@ -69,7 +77,12 @@ impl Line {
             Some(_) => f64::NAN,
         };
         let values = pack(bins.amounts(&self.amounts).into_iter().enumerate().map(value));
-        json!({"label": self.label, "colour": self.colour, "values": values})
+        let shares = covered.filter(|_| self.is_spotty).map(|nanos| {
+            pack(
+                nanos.iter().enumerate().map(|(bin, nanos)| nanos * seconds(1) / bins.seconds(bin)),
+            )
+        });
+        json!({"label": self.label, "colour": self.colour, "values": values, "covered": shares})
     }
 }
 
@@ -78,7 +91,11 @@ pub fn all(profile: &Profile, analysis: &Analysis) -> Vec<Value> {
     let mut tracks: Vec<_> = SOURCES.iter().flat_map(|source| source(profile, analysis)).collect();
     tracks.iter_mut().for_each(|track| track.lines.retain(|line| !line.is_empty()));
     tracks.retain(|track| !track.lines.is_empty());
-    let lines: usize = tracks.iter().map(|track| track.lines.len()).sum();
+    let lines: usize = tracks
+        .iter()
+        .flat_map(|track| &track.lines)
+        .map(|line| 1 + usize::from(line.is_spotty))
+        .sum();
     let json = |track: &Track| {
         let series = track.lines.iter().flat_map(|line| line.covered.iter().chain([&line.amounts]));
         let width = series.map(Series::width).max().unwrap_or(0);
@@ -150,7 +167,8 @@ fn gpus(profile: &Profile, analysis: &Analysis) -> Vec<Track> {
             many => format!("{title}, mean of {} GPUs", count(many as u64)),
         };
         let line = |(&(label, gauge), colour): (&(&str, Gauge), _)| {
-            Line::mean(label, colour, gauges.get(&gauge))
+            let is_spotty = matches!(gauge, Gauge::PCIE_RECEIVED | Gauge::PCIE_SENT);
+            Line { is_spotty, ..Line::mean(label, colour, gauges.get(&gauge)) }
         };
         Track { title, unit, lines: lines.iter().zip(COLOURS).map(line).collect() }
     };
@@ -158,7 +176,7 @@ fn gpus(profile: &Profile, analysis: &Analysis) -> Vec<Track> {
     vec![
         track("GPU use", SHARE, &[("A kernel runs", Gauge::UTILIZATION)]),
         track("GPU memory", BYTES, &[("In use", Gauge::MEMORY)]),
-        track("PCIe traffic", BYTES_PER_SECOND, &pcie),
+        track("Samples of PCIe traffic", BYTES_PER_SECOND, &pcie),
     ]
 }
 
@@ -174,7 +192,13 @@ fn nodes(_: &Profile, analysis: &Analysis) -> Vec<Track> {
     let lines = |per: Option<&Series>, lines: &[(&str, Colour, Meter)]| {
         let line = |&(label, colour, meter): &(&str, Colour, Meter)| {
             let amounts = node.meters.get(&meter).filter(|of| of.total() > 0)?.clone();
-            Some(Line { label: label.into(), colour, amounts, covered: Some(per?.clone()) })
+            Some(Line {
+                label: label.into(),
+                colour,
+                amounts,
+                covered: Some(per?.clone()),
+                is_spotty: false,
+            })
         };
         lines.iter().filter_map(line).collect::<Vec<_>>()
     };

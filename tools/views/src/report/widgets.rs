@@ -6,9 +6,13 @@ use askama::Template;
 /// A class of `style/theme.css`.
 pub type Colour = &'static str;
 
+/// That of reads.
 pub const READ: Colour = "blue";
+/// That of writes.
 pub const WRITE: Colour = "orange";
+/// That of metadata calls.
 pub const METADATA: Colour = "violet";
+/// That of a figure which stands alone.
 pub const NEUTRAL: Colour = "grey";
 /// For things that are neither reads nor writes, in the order in which to take them.
 pub const COLOURS: [Colour; 6] = ["green", "pink", METADATA, NEUTRAL, READ, WRITE];
@@ -20,16 +24,35 @@ pub fn label(name: &str) -> String {
     crate::time::capitalised(&name.replace('_', " "))
 }
 
+/// Sentences in which what stands between backticks is set as code.
+#[derive(Template)]
+#[template(path = "report/html/prose.html")]
+pub struct Prose<'a> {
+    pieces: Vec<(&'a str, bool)>,
+}
+
+impl<'a> Prose<'a> {
+    /// An odd backtick is part of a name, and then the pairs cannot be told.
+    pub fn of(text: &'a str) -> Prose<'a> {
+        let most = if text.matches('`').count().is_multiple_of(2) { usize::MAX } else { 1 };
+        Prose { pieces: text.splitn(most, '`').zip([false, true].into_iter().cycle()).collect() }
+    }
+}
+
 /// A table whose first columns are text and whose others are figures. Without rows it is nothing.
 #[derive(Default, Template)]
 #[template(path = "report/html/table.html")]
 pub struct Table {
+    /// One for each column.
     pub headings: Vec<&'static str>,
+    /// How many of the columns are text.
     pub text_columns: usize,
+    /// The cells.
     pub rows: Vec<Vec<String>>,
 }
 
 impl Table {
+    /// One with these headings of text, and then those of figures.
     pub fn new(
         texts: &[&'static str],
         figures: &[&'static str],
@@ -44,20 +67,20 @@ impl Table {
 #[derive(Template)]
 #[template(path = "report/html/bars.html")]
 pub struct Bars {
-    pub heading: &'static str,
-    pub parts: Vec<(&'static str, Colour)>,
-    pub is_stacked: bool,
-    pub rows: Vec<BarRow>,
+    heading: &'static str,
+    parts: Vec<(&'static str, Colour)>,
+    is_stacked: bool,
+    pub(super) rows: Vec<BarRow>,
 }
 
-pub struct BarRow {
+pub(super) struct BarRow {
     pub label: String,
     pub figures: Vec<String>,
     pub shapes: Vec<Shape>,
 }
 
 /// A rectangle, in percent of its row.
-pub struct Shape {
+pub(super) struct Shape {
     pub colour: Colour,
     pub x: f64,
     pub y: f64,
@@ -75,6 +98,7 @@ pub enum Lie {
 }
 
 impl Bars {
+    /// Rows of a label and each part's value, which `show` writes as a figure.
     pub fn new<const N: usize>(
         heading: &'static str,
         parts: [(&'static str, Colour); N],
@@ -112,5 +136,6 @@ impl Bars {
     }
 }
 
+impl askama::filters::HtmlSafe for Prose<'_> {}
 impl askama::filters::HtmlSafe for Table {}
 impl askama::filters::HtmlSafe for Bars {}

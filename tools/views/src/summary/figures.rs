@@ -27,7 +27,7 @@ pub fn joined<const N: usize>(objects: [Value; N]) -> Value {
     objects.into_iter().filter_map(fields).flatten().collect()
 }
 
-fn cost(cost: Cost) -> Value {
+pub fn cost(cost: Cost) -> Value {
     json!({
         "bytes_read": cost.bytes_read,
         "bytes_written": cost.bytes_written,
@@ -44,9 +44,11 @@ fn rank(of: &RankUse) -> Value {
 fn file(of: &File) -> Value {
     let (name, layer) = (to_unicode(&of.name), key(of.costliest_layer().layer));
     let ranks = (of.ranks() > 0).then(|| of.ranks());
+    let layers = of.layers.iter().map(|it| (key(it.layer), cost(Cost::of_layer(&it.counters))));
     joined([
         json!({"name": name, "kind": of.kind.name(), "layer": layer, "ranks": ranks}),
-        cost(of.cost()),
+        cost(of.cost_in_costliest_layers()),
+        json!({"layers": Value::from_iter(layers)}),
     ])
 }
 

@@ -75,7 +75,6 @@ fn time_fields(time: Option<Idle>) -> Value {
 }
 
 fn row(of: &GpuOfRank) -> Vec<String> {
-    let rate = |rate: Option<f64>| rate.map(|rate| bytes(rate as u64) + "/s");
     let cells = [
         Some(of.rank.to_string()),
         Some(text::escape(of.host.as_bytes())),
@@ -84,8 +83,8 @@ fn row(of: &GpuOfRank) -> Vec<String> {
         of.time.map(|time| duration(time.idle)),
         of.time.map(|time| duration(time.owed)),
         of.memory_peak.map(bytes),
-        rate(of.pcie[0]),
-        rate(of.pcie[1]),
+        of.pcie[0].map(text::rate),
+        of.pcie[1].map(text::rate),
     ];
     cells.map(|cell| cell.unwrap_or("-".into())).into()
 }

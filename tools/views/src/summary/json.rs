@@ -3,16 +3,18 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
+use analysis::calls::shown;
 use analysis::findings::{Finding, findings, with_servers};
 use analysis::{Analysis, Certainty, LayerUse, Peer, RankUse, always_listed, is_approximate};
 use base::logs::Log;
 use logfile::{
-    Counter, Counters, Job, Layer, Owner, Profile, RankCost, RankProfile, Record, Spread, WallTime,
+    Counter, Counters, Direction, Job, Layer, Owner, Profile, RankCost, RankProfile, Record,
+    Spread, WallTime,
 };
 use serde_json::{Map, Value, json};
 use text::{key, seconds, to_unicode};
 
-use super::{figures, gpu, node, phases, servers, transfers};
+use super::{allocation, figures, gpu, mounts, node, phases, servers, transfers};
 use crate::job_stats::JobStats;
 use crate::time;
 
@@ -92,7 +94,7 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
     });
     let mut head = json!({
         "log": to_unicode(log.path.as_os_str().as_bytes()),
-        "job": job(profile, analysis),
+        "job": figures::joined([job(profile, analysis), allocation::json(&profile.job.allocation)]),
         "time": analysis.time().map(|(rank, account)| {
             figures::joined([json!({"rank": rank.0}), time::json(&account).into()])
         }),
@@ -123,6 +125,7 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
     figures::joined([
         head,
         figures::fields(analysis),
+        mounts::json(profile, analysis),
         node::json(analysis),
         phases::json(analysis, start),
         json!({"findings": findings}),
@@ -165,6 +168,9 @@ fn layer(layer: Layer, of: &LayerUse, start: WallTime) -> Object {
     object.extend(totals(layer, &of.totals, start));
     object.extend(estimated(layer, &of.totals));
     object.insert("bytes_per_second".into(), of.throughput(layer).into());
+    for (way, name) in Direction::BOTH.into_iter().zip(["read", "write"]) {
+        object.insert(format!("{name}_bytes_per_second"), of.throughput_of(layer, way).into());
+    }
     object.insert("sizes".into(), json!(of.common_sizes().ranked()));
     object.insert("approximate".into(), of.sizes_are_approximate().into());
     object.insert("bytes_reread".into(), of.repeated[0].into());
@@ -262,7 +268,7 @@ fn totals(layer: Layer, counters: &Counters, start: WallTime) -> Object {
 /// The counters that are not zero, and those that `even_zero` picks.
 fn fields(counters: &Counters, start: WallTime, even_zero: impl Fn(Counter) -> bool) -> Object {
     let field = |counter: Counter| {
-        let (name, rule, value) = (counter.name(), counter.rule(), counters[counter]);
+        let (name, rule, value) = (counter.name(), counter.rule(), shown(counters, counter));
         if rule.is_moment() {
             let since = (value != 0).then(|| seconds(WallTime(value).since(start)));
             (format!("{name}_s"), since.into())
@@ -273,7 +279,8 @@ fn fields(counters: &Counters, start: WallTime, even_zero: impl Fn(Counter) -> b
             (name.into(), value.into())
         }
     };
-    let is_shown =
-        |&c: &Counter| counters[c] != 0 || even_zero(c) || Certainty::is_unknown(counters, c);
+    let is_shown = |&c: &Counter| {
+        shown(counters, c) != 0 || even_zero(c) || Certainty::is_unknown(counters, c)
+    };
     Counter::ALL.iter().copied().filter(is_shown).map(field).collect()
 }

@@ -1,9 +1,11 @@
 //! `iolens summary`: one screen on a job, or the same as JSON.
 
+mod allocation;
 mod figures;
 mod gpu;
 mod json;
 mod mapped;
+mod mounts;
 mod network;
 mod node;
 mod notes;
@@ -22,7 +24,9 @@ use base::logs::LogArg;
 use logfile::Profile;
 
 use crate::job_stats::JobStatsArg;
+pub use allocation::facts as allocation_facts;
 pub use mapped::block as mapped_block;
+pub use mounts::blocks as mount_blocks;
 pub use network::block as network_block;
 pub use node::lines as node_lines;
 pub use notes::notes;

@@ -1,8 +1,8 @@
 //! The screen's labelled lines: how long the job waited, on what, on which ranks and targets.
 
-use analysis::{Analysis, RankUse, TargetLoad, name_calls};
+use analysis::{Analysis, LayerUse, RankUse, TargetLoad, name_calls};
 use logfile::{Counter, Direction, Layer};
-use text::{bytes, counted, duration, percent, wrap};
+use text::{bytes, counted, duration, percent, rate, title, titles, wrap};
 
 /// The lines, unless the job did no I/O.
 pub fn render(analysis: &Analysis) -> Option<String> {
@@ -15,7 +15,13 @@ pub fn render(analysis: &Analysis) -> Option<String> {
         ("Lustre", targets(analysis)),
     ];
     let lines = lines.into_iter().filter_map(|(label, text)| Some((label, text?)));
-    let line = |(label, text): (&str, String)| wrap(&format!("{label:9}"), &text);
+    let line = |(label, text): (&str, String)| {
+        let leads = [label].into_iter().chain(std::iter::repeat(""));
+        leads
+            .zip(text.lines())
+            .map(|(lead, line)| wrap(&format!("{lead:9}"), line))
+            .collect::<String>()
+    };
     Some(lines.chain(super::node::lines(analysis)).map(line).collect())
         .filter(|all: &String| !all.is_empty())
 }
@@ -26,9 +32,10 @@ fn waited(analysis: &Analysis) -> Option<String> {
     let share = percent(waited as f64, analysis.run_time as f64);
     (waited > 0).then(|| {
         format!(
-            "{} for I/O{who}, {share} of the run; the job moved {}",
+            "{} for I/O{who}, {share} of the run; the job moved {}{}",
             duration(waited),
-            bytes(moved)
+            bytes(moved),
+            analysis.layers_of_bytes().map_or(String::new(), |of| format!(" in {}", titles(&of)))
         )
     })
 }
@@ -36,50 +43,72 @@ fn waited(analysis: &Analysis) -> Option<String> {
 fn balance(analysis: &Analysis) -> Option<String> {
     let balance =
         analysis.balance().filter(|of| analysis.ranks.len() > 1 && of.slowest.waited > 0)?;
-    let figures = |of: RankUse| format!("{}, {}", duration(of.waited), bytes(of.cost.bytes()));
-    Some(format!(
+    // Where layers pass bytes from rank to rank, a rank's bytes mean nothing without their layer.
+    let is_layered = analysis.used_file_layers().any(|(layer, _)| layer.may_be_collective());
+    let figures = |of: RankUse| match is_layered {
+        true => duration(of.waited),
+        false => format!("{}, {}", duration(of.waited), bytes(of.cost.bytes())),
+    };
+    let mut line = format!(
         "slowest rank {} ({}); median {}; fastest rank {} ({})",
         balance.slowest.rank,
         figures(balance.slowest),
         duration(balance.median.waited),
         balance.fastest.rank,
         figures(balance.fastest),
-    ))
+    );
+    for (layer, of) in analysis.used_file_layers() {
+        let ((rank, most), all) = (of.fullest, of.totals.bytes());
+        let is_uneven = most / 3 > all / analysis.ranks.len() as u64 && most > all / 10;
+        if is_uneven && all >= analysis.cost().bytes() / 10 {
+            let share = percent(most as f64, all as f64);
+            line += &format!("; rank {rank} moved {share} of {}'s bytes", title(layer));
+        }
+    }
+    Some(line)
 }
 
+/// Each layer's bytes are its own, so with several each has a line, from the top layer down.
 fn direction(analysis: &Analysis, way: Direction) -> Option<String> {
+    let share = percent(analysis.cost().moved(way).1 as f64, analysis.cost().time() as f64);
+    let most = analysis.used_file_layers().map(|(_, of)| of.moved(way)).max()?;
+    let mut layers: Vec<_> =
+        analysis.used_file_layers().filter(|(_, of)| of.moved(way) > most / 100).collect();
+    layers.sort_by_key(|(layer, _)| std::cmp::Reverse(*layer));
+    match layers[..] {
+        [] => None,
+        [(layer, of)] if analysis.used_file_layers().count() == 1 => {
+            Some(format!("{share} of I/O time for {}", traits(layer, of, way).join("; ")))
+        }
+        _ => {
+            let line = |&(layer, of): &(Layer, &LayerUse)| {
+                format!("{} {}", title(layer), traits(layer, of, way).join("; "))
+            };
+            let lines: Vec<_> = layers.iter().map(line).collect();
+            Some(format!("{share} of I/O time; {}", lines.join("\n")))
+        }
+    }
+}
+
+/// A layer's bytes and throughput in one direction, and how its calls went.
+fn traits(layer: Layer, of: &LayerUse, way: Direction) -> Vec<String> {
     use Counter::*;
-    let (all, (moved, time)) = (analysis.cost(), analysis.cost().moved(way));
-    let mut parts = vec![format!(
-        "{} of I/O time for {}",
-        percent(time as f64, all.time() as f64),
-        bytes(moved)
-    )];
-    let share = |layer, counters: &[[Counter; 2]]| {
-        let totals = &analysis.layers.get(&layer)?.totals;
-        let part: f64 = counters.iter().map(|pair| totals[pair[way as usize]] as f64).sum();
-        let calls = totals[way.pick(Reads, Writes)];
-        // A first call follows nothing, so a few calls have no order to speak of.
-        (calls >= if layer == Layer::POSIX { 10 } else { 1 }).then(|| percent(part, calls as f64))
+    let share = |counters: &[[Counter; 2]]| {
+        let part: f64 = counters.iter().map(|pair| of.totals[pair[way as usize]] as f64).sum();
+        (layer == Layer::MPIIO).then(|| percent(part, of.totals[way.pick(Reads, Writes)] as f64))
     };
-    let in_order = share(Layer::POSIX, &[[ConsecutiveReads, ConsecutiveWrites]]);
-    let forward = share(Layer::POSIX, &[[SequentialReads, SequentialWrites]]);
-    parts.extend(
-        in_order
-            .zip(forward)
-            .map(|(in_order, forward)| format!("{forward} forward, {in_order} consecutive")),
-    );
-    let collective =
-        share(Layer::MPIIO, &[[CollectiveReads, CollectiveWrites], [SplitReads, SplitWrites]]);
-    parts.extend(collective.map(|share| format!("{share} collective")));
-    let nonblocking = share(Layer::MPIIO, &[[NonblockingReads, NonblockingWrites]]);
-    parts.extend(
-        nonblocking.filter(|share| share != "0%").map(|share| format!("{share} non-blocking")),
-    );
-    let repeated =
-        analysis.layers.values().map(|layer| layer.repeated[way as usize]).max().unwrap_or(0);
-    parts.extend((repeated > moved / 100).then(|| format!("{} repeated", bytes(repeated))));
-    (moved > 0).then(|| parts.join("; "))
+    let speed = of.throughput_of(layer, way).map(|speed| format!(" at {}", rate(speed)));
+    let collective = share(&[[CollectiveReads, CollectiveWrites], [SplitReads, SplitWrites]]);
+    let nonblocking = share(&[[NonblockingReads, NonblockingWrites]]).filter(|it| it != "0%");
+    let repeated = of.repeated[way as usize];
+    let traits = [
+        Some(bytes(of.moved(way)) + &speed.unwrap_or_default()),
+        of.order[way as usize].words(),
+        collective.map(|share| format!("{share} collective")),
+        nonblocking.map(|share| format!("{share} non-blocking")),
+        (repeated > of.moved(way) / 100).then(|| format!("{} repeated", bytes(repeated))),
+    ];
+    traits.into_iter().flatten().collect()
 }
 
 fn metadata(analysis: &Analysis) -> Option<String> {
@@ -88,21 +117,33 @@ fn metadata(analysis: &Analysis) -> Option<String> {
     Some(format!("{} of I/O time; {calls}", percent(all.meta_time as f64, all.time() as f64)))
 }
 
+/// The busiest target has the most bytes, and the slowest the most time.
 fn targets(analysis: &Analysis) -> Option<String> {
-    let mut loads: Vec<_> = analysis.targets.iter().collect();
-    loads.sort_by_key(|load| load.time());
-    let figures = |of: &TargetLoad| format!("{}, {}", bytes(of.bytes()), duration(of.time()));
-    let named = |of: &TargetLoad| format!("{} ({})", of.target.index, figures(of));
+    let loads = &analysis.targets;
+    let figures = |moved, time| format!("{}, {}", bytes(moved), duration(time));
+    let of_one = |of: &TargetLoad| figures(of.bytes(), of.time());
+    let named = |of: &TargetLoad| format!("{} ({})", of.target.index, of_one(of));
     let all = counted(loads.len() as u64, "target");
-    match loads[..] {
-        [] => None,
-        [only] => Some(format!("{all}: {}", named(only))),
-        [least, .., most] if figures(least) == figures(most) => {
-            Some(format!("{all}, each with {}", figures(most)))
-        }
-        [least, .., most] => {
-            let median = figures(loads[(loads.len() - 1) / 2]);
-            Some(format!("{all}; busiest {}; median {median}; least {}", named(most), named(least)))
-        }
+    let busiest = loads.iter().rev().max_by_key(|of| (of.bytes(), of.time()))?;
+    let slowest = loads.iter().rev().max_by_key(|of| (of.time(), of.bytes()))?;
+    if loads.len() == 1 {
+        return Some(format!("{all}: {}", named(busiest)));
+    } else if loads.iter().all(|of| of_one(of) == of_one(busiest)) {
+        return Some(format!("{all}, each with {}", of_one(busiest)));
     }
+    let median = |figure: fn(&TargetLoad) -> u64| {
+        let mut all: Vec<_> = loads.iter().map(figure).collect();
+        *all.select_nth_unstable((loads.len() - 1) / 2).1
+    };
+    let median = figures(median(TargetLoad::bytes), median(TargetLoad::time));
+    Some(match busiest.target == slowest.target {
+        true => format!("{all}; busiest and slowest {}; median {median}", named(busiest)),
+        false => {
+            format!(
+                "{all}; busiest {}; slowest {}; median {median}",
+                named(busiest),
+                named(slowest)
+            )
+        }
+    })
 }

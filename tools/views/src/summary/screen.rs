@@ -10,7 +10,9 @@ use logfile::{Counter, Counters, Direction, Kind, Layer, Owner, Profile, Record}
 use text::Align::{self, Left, Right};
 use text::{Columns, LINE_WIDTH, bytes, count, counted, duration, local_time, percent, title};
 
-use super::{Block, gpu, mapped, network, notes, overview, phases, servers, transfers};
+use super::{
+    Block, allocation, gpu, mapped, mounts, network, notes, overview, phases, servers, transfers,
+};
 use crate::diagnose;
 use crate::job_stats::JobStats;
 
@@ -39,6 +41,7 @@ pub fn render(profile: &Profile, origin: Option<&Origin>, job_stats: Option<&Job
         overview::render(analysis),
         sizes(analysis),
         costliest(analysis),
+        mounts::render(profile, analysis),
         network::block(analysis, PEERS_SHOWN).map(Block::render),
         mapped::block(analysis, MAPPED_SHOWN).map(Block::render),
         transfers::block(&analysis.transfers).map(Block::render),
@@ -75,8 +78,9 @@ fn job(profile: &Profile, analysis: &Analysis, origin: Option<&Origin>) -> Strin
         many => format!(" on {} ({hosts})", counted(many as u64, "host")),
     };
     let (start, run_time) = (local_time(job.start), duration(job.run_time()));
+    let given = allocation::render(&job.allocation);
     format!(
-        "Job      {id}\nCommand  {command}\nRanks    {ranks}{processes}{hosts}\n\
+        "Job      {id}\n{given}Command  {command}\nRanks    {ranks}{processes}{hosts}\n\
          Time     ran for {run_time} from {start}\n"
     )
 }
@@ -92,9 +96,9 @@ fn figures(layer: Layer, counters: &Counters) -> Vec<String> {
 
 fn around_figures<'a>(
     before: &[(&'a str, Align)],
-    last: (&'a str, Align),
+    after: &[(&'a str, Align)],
 ) -> Vec<(&'a str, Align)> {
-    [before, &FIGURES.map(|title| (title, Right)), &[last]].concat()
+    [before, &FIGURES.map(|title| (title, Right)), after].concat()
 }
 
 fn layers(analysis: &Analysis) -> String {
@@ -105,10 +109,9 @@ fn layers(analysis: &Analysis) -> String {
             excluded(analysis)
         );
     }
-    let columns = around_figures(&[("Layer", Left), ("Files", Right)], ("Throughput", Right));
+    let columns = around_figures(&[("Layer", Left), ("Files", Right)], &[]);
     let rows = analysis.used_file_layers().map(|(layer, of)| {
-        let rate = of.throughput(layer).map_or("-".into(), |rate| bytes(rate as u64) + "/s");
-        [vec![title(layer), count(of.files)], figures(layer, &of.totals), vec![rate]].concat()
+        [vec![title(layer), count(of.files)], figures(layer, &of.totals)].concat()
     });
     text::table(&columns, rows) + &excluded(analysis)
 }
@@ -152,16 +155,16 @@ fn costliest(analysis: &Analysis) -> Option<String> {
         vec![what, duration(cost.time()), bytes(cost.bytes_read), bytes(cost.bytes_written), name]
     };
     let file = |file: &File| {
-        let record = file.costliest_layer();
-        row(title(record.layer), file.cost(), label(record))
+        let of_layer = |of: &Record| row(title(of.layer), Cost::of_layer(&of.counters), label(of));
+        file.telling_layers().into_iter().map(of_layer).collect::<Vec<_>>()
     };
     // A folder with one file would repeat that file's line.
     let folders = analysis.folders.iter().filter(|folder| folder.files > 1).map(|folder| {
         let name = format!("{}/ ({})", text::escape(&folder.name), counted(folder.files, "file"));
         row("Folder".into(), folder.cost, name)
     });
-    let rows = (analysis.files.iter().take(FILES_SHOWN).map(file))
-        .chain(analysis.arrays.iter().take(OTHERS_SHOWN).map(file))
+    let rows = (analysis.files.iter().take(FILES_SHOWN).flat_map(file))
+        .chain(analysis.arrays.iter().take(OTHERS_SHOWN).flat_map(file))
         .chain(folders.take(OTHERS_SHOWN));
     let columns = [
         ("Layer", Left),
@@ -206,13 +209,13 @@ pub fn write_records(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
             Owner::Many(spread) if spread.ranks == profile.job.ranks => "all".into(),
             Owner::Many(_) => "some".into(),
         };
-        let mut row = vec![title(record.layer), rank, count(record.counters[Counter::Opens])];
+        let mut row = vec![title(record.layer), rank, count(record.counters.opens())];
         row.extend(figures(record.layer, &record.counters));
         row.push(label(&record));
         row
     };
     let first = [("Layer", Left), ("Rank", Right), ("Opens", Right)];
-    let mut columns = Columns::new(&around_figures(&first, ("File", Left)));
+    let mut columns = Columns::new(&around_figures(&first, &[("File", Left)]));
     profile.records.iter().for_each(|record| columns.fit(&row(record)));
     write!(out, "\n{}", columns.heading())?;
     profile

@@ -66,7 +66,7 @@ fn row(layer: Layer, way: Activity, figures: &Figures) -> Vec<String> {
         duration(figures[Figure::TIME]),
         pinned,
         count(figures[Figure::FAILURES]),
-        bandwidth(figures).map_or("-".into(), |rate| bytes(rate as u64) + "/s"),
+        bandwidth(figures).map_or("-".into(), text::rate),
     ]
 }
 

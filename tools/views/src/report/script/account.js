@@ -52,6 +52,6 @@ class AccountChart extends TimePlot {
   show(bin) {
     const rows = this.bands.filter(({ values }) => values[bin] >= 0.0005).reverse();
     const row = ({ label, colour, values }) => ({ label, colour, value: `${(100 * values[bin]).toFixed(1)}%` });
-    this.tell(this.x(this.bins.middle(bin)), this.bins.label(bin), rows.length ? rows.map(row) : [{ label: "Not running", value: "" }]);
+    this.tellOf(bin, rows.length ? rows.map(row) : [{ label: "Not running", value: "" }]);
   }
 }

@@ -23,12 +23,12 @@ function legend(entries) {
   return html("span", { class: "legend" }, ...items);
 }
 
-/** Radio buttons for `labels`, of which the first is chosen. `choose` gets the index of another. */
-function choice(name, labels, choose) {
+/** Radio buttons for `labels`, of which one is `chosen`. `choose` gets the index of another. */
+function choice(name, labels, choose, chosen = 0) {
   const group = html("span", { class: "choice", role: "radiogroup", "aria-label": name });
   labels.forEach((label, index) => {
     const input = html("input", { type: "radio", name, autocomplete: "off" });
-    input.checked = index === 0;
+    input.checked = index === chosen;
     input.addEventListener("change", () => choose(index));
     group.append(html("label", {}, input, html("span", {}, label)));
   });

@@ -30,12 +30,12 @@ function fileRow([folder, name, note, layer, ranks, others, figures], folders) {
   return { ...row, time: row.readTime + row.writeTime + row.metaTime };
 }
 
-/** Layers lie on top of each other, so a folder has a row for each and none for their sum. */
-function byFolder(rows) {
+/** The rows added up by `path`. Layers lie on top of each other, so each has a sum of its own. */
+function added(rows, path) {
   const groups = new Map();
   for (const row of rows) {
-    const id = `${row.layer} ${row.folder}`;
-    if (!groups.has(id)) groups.set(id, { id, path: row.folder, layer: row.layer, members: [] });
+    const id = `${row.layer} ${path(row)}`;
+    if (!groups.has(id)) groups.set(id, { id, path: path(row), layer: row.layer, members: [] });
     groups.get(id).members.push(row);
   }
   for (const group of groups.values()) {
@@ -48,15 +48,38 @@ function names(rows) {
   return sum(rows.map((row) => row.others || 1));
 }
 
+/**
+ * What tells whether a path fits a word of the filter. A plain word may stand anywhere. One with `*`
+ * or `?` must fit the whole name, or with a slash the path's end.
+ */
+function matcher(word) {
+  if (!/[*?]/.test(word)) return (path) => path.includes(word);
+  const pattern = word.includes("/") && !word.startsWith("/") ? `*/${word}` : word;
+  return (path) => fitsPattern(word.includes("/") ? path : path.slice(path.lastIndexOf("/") + 1), pattern);
+}
+
+/** Only the last `*` is ever tried again, where a regular expression might take for ever. */
+function fitsPattern(text, pattern) {
+  let [at, next, star, taken] = [0, 0, -1, 0];
+  while (at < text.length) {
+    if (pattern[next] === "*") [star, taken, next] = [next, at, next + 1];
+    else if (pattern[next] === "?" || pattern[next] === text[at]) [at, next] = [at + 1, next + 1];
+    else if (star >= 0) [at, next] = [++taken, star + 1];
+    else return false;
+  }
+  return /^\**$/.test(pattern.slice(next));
+}
+
 class FileTable {
   constructor(parent, { folders, rows }) {
     this.rows = rows.map((row) => fileRow(row, folders));
     Object.assign(this, { sortedBy: FIGURES[0], descending: true, limit: PAGE, opened: new Set() });
-    this.filter = html("input", { type: "search", placeholder: "Filter by name", "aria-label": "Filter by name" });
+    this.filter = html("input", { type: "search", placeholder: "Filter by name, or as in *.pt", "aria-label": "Filter by name" });
     this.grouped = html("input", { type: "checkbox", autocomplete: "off" });
     this.status = html("span", { class: "status", role: "status" });
     this.more = html("button", { class: "more" }, "Show more");
     this.body = html("tbody");
+    this.foot = html("tfoot");
     this.headings = HEADINGS.map((column) => this.heading(column));
 
     for (const input of [this.filter, this.grouped]) input.addEventListener("input", () => this.restart());
@@ -70,10 +93,10 @@ class FileTable {
       this.restart();
     });
     const grouping = html("label", {}, this.grouped, " Group by folder");
-    const table = html("table", {}, html("thead", {}, html("tr", {}, ...this.headings)), this.body);
+    const table = html("table", {}, html("thead", {}, html("tr", {}, ...this.headings)), this.body, this.foot);
     parent.append(
       html("div", { class: "controls" }, this.filter, layers.length > 1 ? layer : "", grouping),
-      html("div", { class: "scrolls" }, table),
+      html("div", { class: "scrolls", tabindex: 0 }, table),
       html("div", { class: "controls" }, this.status, this.more),
     );
     this.render();
@@ -101,12 +124,17 @@ class FileTable {
   }
 
   render() {
-    const words = this.filter.value.toLowerCase().split(/\s+/);
-    const fits = (row) => words.every((word) => row.path.toLowerCase().includes(word));
+    const matchers = this.filter.value.toLowerCase().split(/\s+/).map(matcher);
+    const fits = (row) => matchers.every((matches) => matches(row.path.toLowerCase()));
     const rows = this.rows.filter((row) => (this.layer ?? row.layer) === row.layer && fits(row));
-    const top = this.sorted(this.grouped.checked ? byFolder(rows) : rows);
+    const top = this.sorted(this.grouped.checked ? added(rows, (row) => row.folder) : rows);
     const lines = top.flatMap((row) => (this.opened.has(row.id) ? [row, ...this.sorted(row.members)] : [row]));
     this.body.replaceChildren(...lines.slice(0, this.limit).map((row) => this.line(row)));
+    const totals = added(rows, () => "").sort((a, b) => b.time - a.time);
+    // The filter cannot see the names that are only added up.
+    const isPartial = this.filter.value.trim() && this.rows.some((row) => row.others && !fits(row));
+    const label = ({ members }) => `Total of ${counted(names(members), isPartial ? "listed name" : "name")}`;
+    this.foot.replaceChildren(...totals.map((total) => this.cells(total, "total", [label(total)])));
 
     const shown = Math.min(this.limit, lines.length);
     this.status.textContent = lines.length ? `${count(shown)} of ${counted(lines.length, "row")}` : "No name matches.";
@@ -118,12 +146,17 @@ class FileTable {
   }
 
   line(row) {
+    if (row.members) return this.cells(row, "group", this.folderName(row));
+    return this.cells(row, this.grouped.checked ? "member" : "", this.fileName(row));
+  }
+
+  cells(row, kind, name) {
     const figure = ({ key, show, minor }) =>
       html("td", { class: `${minor ? "minor" : ""} ${row[key] ? "" : "zero"}` }, show(row[key]));
     return html(
       "tr",
-      { class: row.members ? "group" : this.grouped.checked ? "member" : "" },
-      html("td", { class: "text name" }, ...(row.members ? this.folderName(row) : this.fileName(row))),
+      { class: kind },
+      html("td", { class: "text name" }, ...name),
       html("td", { class: "text" }, row.layer),
       html("td", {}, row.ranks ? count(row.ranks) : ""),
       ...FIGURES.map(figure),

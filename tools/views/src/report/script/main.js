@@ -12,7 +12,7 @@ fill("rank-columns", (place) => new Columns(place, DATA.rank_times));
 fill("target-columns", (place) => new Columns(place, DATA.targets));
 fill("file-table", (place) => new FileTable(place, DATA.files));
 
-for (const button of document.querySelectorAll(".unzoom")) button.addEventListener("click", () => TIME.unzoom());
+document.querySelector(".unzoom").addEventListener("click", () => TIME.unzoom());
 
 function drawPlots() {
   for (const plot of PLOTS) if (plot.node.clientWidth !== plot.width) plot.draw();

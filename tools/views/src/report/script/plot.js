@@ -4,6 +4,11 @@
 const PLOTS = [];
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
+/** Whether a key is no shortcut of the browser's. Many keyboards need AltGr for brackets. */
+function isPlainKey(event) {
+  return event.getModifierState("AltGraph") || !(event.altKey || event.ctrlKey || event.metaKey);
+}
+
 /**
  * A chart gives it `paint()`, which returns the shapes; `point(x, y)`, which shows what is there;
  * and `step(dx, dy)`, which shows a neighbour of that.
@@ -26,8 +31,7 @@ class Plot {
     this.node.addEventListener("pointerleave", (event) => event.pointerType === "touch" || this.hide());
     this.node.addEventListener("blur", () => this.hide());
     this.node.addEventListener("keydown", (event) => {
-      if (event.altKey || event.ctrlKey || event.metaKey) return;
-      if (this.press(event.key, event.shiftKey)) event.preventDefault();
+      if (isPlainKey(event) && this.press(event.key, event.shiftKey)) event.preventDefault();
     });
     PLOTS.push(this);
   }
@@ -87,14 +91,20 @@ class Plot {
     this.marker.hidden = false;
   }
 
-  /** Shows the tooltip beside `x`. Each of `rows` has a `label`, a `value` and perhaps a `colour`. */
-  tell(x, heading, rows) {
+  /**
+   * Shows the tooltip beside `x`. Each of `rows` has a `label`, a `value` and perhaps a `colour`, and
+   * each of `lists` a `label` and `names`.
+   */
+  tell(x, heading, rows, lists = []) {
     const line = ({ label, value, colour }) =>
       html("div", {}, html("span", {}, colour ? swatch(colour) : "", label), html("b", {}, value));
-    this.tip.replaceChildren(html("strong", {}, heading), ...rows.map(line));
+    const list = ({ label, names }) => html("p", {}, html("span", {}, label), ...names.map((name) => html("bdi", {}, name)));
+    this.tip.replaceChildren(html("strong", {}, heading), ...rows.map(line), ...lists.map(list));
     const width = this.tip.offsetWidth;
-    this.tip.style.left = `${Math.max(0, x + width + 16 > this.width ? x - width - 16 : x + 16)}px`;
-    this.tip.style.top = `${this.top}px`;
+    const left = x + width + 16 > this.width ? x - width - 16 : x + 16;
+    // Where it fits on neither side, it goes below the chart and leaves that in view.
+    this.tip.style.left = `${left < 0 ? clamp(x - width / 2, 0, this.width - width) : left}px`;
+    this.tip.style.top = `${left < 0 ? this.bottom + 4 : this.top}px`;
   }
 
   hide() {
