@@ -40,7 +40,7 @@ def test_dup_and_fileno_are_opens_only_in_darshans_format(job):
 @pytest.mark.parametrize(
     ("reading", "order"),
     [
-        ("read 4096; read 4096", "each file once and in order"),
+        ("read 4096 1000; read 4096 0", "each file once and in order"),
         ("read 100; read 100; read 100", "each file once and in order"),
         ("pread 10 0; pread 10 100; pread 10 200", "100% forward, 0% consecutive"),
         ("pread 10 0; pread 10 10; pread 10 0", "50% forward, 50% consecutive; 300 B repeated"),
