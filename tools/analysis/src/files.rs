@@ -228,7 +228,8 @@ pub fn files(profile: &Profile) -> impl Iterator<Item = File> {
 
 /// The same, and then its peers on the network.
 pub(crate) fn files_and_peers(profile: &Profile) -> impl Iterator<Item = File> {
-    let mut records = profile.records.iter().peekable();
+    // The kernel's counts are of whole file systems, and of the same I/O again.
+    let mut records = profile.records.iter().filter(|of| of.layer != Layer::KERNEL).peekable();
     let mut layouts = profile.layouts.iter().peekable();
     iter::from_fn(move || {
         let first = records.next()?;

@@ -1,10 +1,10 @@
 //! Which file system a name lies on, and what a job did on each.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use logfile::{Counter, Counters, Job, Kind, Mount};
+use logfile::{Counter, Counters, Job, Kind, Layer, Mount, Profile};
 
-use super::{Cost, File};
+use super::{Analysis, Cost, File};
 
 /// What a job did on one file system, by its records. Excluded files are not in it.
 #[derive(Clone, Default)]
@@ -59,6 +59,20 @@ impl MountUse {
     /// The calls that moved no data, closes apart.
     pub fn metadata_calls(&self) -> u64 {
         crate::metadata_calls(&self.totals)
+    }
+}
+
+impl Analysis {
+    /// What eBPF counted on each file system, by its mount point. That is the other layers' I/O
+    /// again, and that of programs which pass no hook.
+    pub fn kernel_counts(&self, profile: &Profile) -> BTreeMap<Vec<u8>, Counters> {
+        let mut counts = BTreeMap::<_, Counters>::new();
+        if self.layers.contains_key(&Layer::KERNEL) {
+            for record in profile.records.iter().filter(|of| of.layer == Layer::KERNEL) {
+                counts.entry(record.name).or_default().merge(&record.counters);
+            }
+        }
+        counts
     }
 }
 

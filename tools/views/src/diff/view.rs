@@ -53,7 +53,7 @@ fn run(side: &str, log: &Log) -> String {
     let gaps = if log.profile.is_complete() { "" } else { "; its log is incomplete" };
     format!(
         "{side}  {}\n   {command}\n   {} from {}{gaps}\n",
-        text::path(&log.path),
+        text::path(&log.path) + &crate::summary::other_logs(&log.profile),
         counted(job.ranks.into(), "rank"),
         text::local_time(job.start),
     )

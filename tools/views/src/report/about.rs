@@ -2,10 +2,10 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use analysis::Analysis;
+use analysis::{Analysis, Cost};
 use base::logs::{Log, id_with_step};
 use darshan::{ModuleUse, Origin};
-use logfile::{Counter, Job};
+use logfile::{Counter, Job, Layer};
 use text::{bytes, count, counted, duration, local_time, percent, some_of, title, titles};
 
 use super::name;
@@ -41,7 +41,10 @@ impl About {
         let program =
             Some(crate::jobs::program(&job.command.arguments)).filter(|it| !it.is_empty());
         let program = program.as_deref().unwrap_or(b"Unknown program");
-        let layers = analysis.layers_of_bytes().map(|layers| format!(" in {}", titles(&layers)));
+        let (cost, layers) = match analysis.layers.get(&Layer::KERNEL) {
+            Some(of) if cost.bytes() == 0 => (Cost::of_layer(&of.totals), Some(", by eBPF".into())),
+            _ => (cost, analysis.layers_of_bytes().map(|of| format!(" in {}", titles(&of)))),
+        };
         let [read, written] =
             ["Read", "Written"].map(|way| way.to_owned() + layers.as_deref().unwrap_or_default());
         let id = name(id_with_step(job).as_bytes());
@@ -97,13 +100,17 @@ fn hosts(analysis: &Analysis) -> String {
 
 fn log_facts(log: &Log, analysis: &Analysis) -> Vec<Fact> {
     let mut all = facts([
-        ("Log", name(log.path.file_name().unwrap_or_default().as_bytes())),
+        (
+            "Log",
+            name(log.path.file_name().unwrap_or_default().as_bytes())
+                + &crate::summary::other_logs(&log.profile),
+        ),
         (
             "Size",
             log.path
                 .metadata()
                 .ok()
-                .filter(|of| of.is_file())
+                .filter(|of| of.is_file() && log.profile.steps.is_empty())
                 .map_or(String::new(), |of| bytes(of.len())),
         ),
         ("Written by", log.origin.as_ref().map_or("iolens".into(), Origin::title)),

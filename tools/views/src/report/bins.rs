@@ -78,7 +78,8 @@ impl Bins {
             .map(move |bin| (bin, before(bin + 1) - before(bin)))
     }
 
-    fn at(self, time: WallTime) -> usize {
+    /// The bin that holds a moment, or the nearest.
+    pub fn at(self, time: WallTime) -> usize {
         (time.0 / self.width).saturating_sub(self.first).min(self.len as u64 - 1) as usize
     }
 

@@ -53,14 +53,16 @@ pub fn ranks(profile: &Profile, analysis: &Analysis) -> Option<Figure> {
         }
     }
     let mut layers: Vec<_> = layers.into_iter().collect();
-    layers.sort_by_key(|(layer, _)| std::cmp::Reverse(analysis.layers[layer].totals.io_time()));
+    // The page opens with the layer in which the slowest rank stands out most.
+    layers.sort_by_cached_key(|(_, spent)| {
+        let slowest = spent.iter().map(|of| of.time()).max().unwrap_or(0);
+        std::cmp::Reverse((slowest - median(spent), slowest))
+    });
     let each = analysis.ranks.len().div_ceil(MOST_COLUMNS);
-    let views = layers.into_iter().map(|(layer, mut spent)| {
+    let views = layers.into_iter().map(|(layer, spent)| {
         let mut view =
             view(&title(layer), "seconds", &TIMES, spent.chunks(each).map(rank_column).collect());
-        let middle = (spent.len() - 1) / 2;
-        let median = spent.select_nth_unstable_by_key(middle, |of| of.time()).1.time();
-        view["median"] = seconds(median).into();
+        view["median"] = seconds(median(&spent)).into();
         view
     });
     let caption = match each {
@@ -68,6 +70,11 @@ pub fn ranks(profile: &Profile, analysis: &Analysis) -> Option<Figure> {
         _ => format!("Each column is the slowest of {} ranks.", count(each as u64)),
     };
     Some(Figure { json: json!({"noun": "rank", "views": Value::from_iter(views)}), caption })
+}
+
+fn median(ranks: &[Spent]) -> u64 {
+    let mut times: Vec<_> = ranks.iter().map(|of| of.time()).collect();
+    *times.select_nth_unstable((ranks.len() - 1) / 2).1
 }
 
 fn rank_column(ranks: &[Spent]) -> Value {

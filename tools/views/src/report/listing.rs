@@ -13,7 +13,7 @@ use text::{count, counted, title};
 
 use super::{Figure, embed, name};
 
-/// In the order of `FIGURES` in `script/files.js`.
+/// In the order of `STORED` in `script/files.js`.
 const FIGURES: [Counter; 8] = {
     use Counter::*;
     [ReadTime, WriteTime, MetaTime, BytesRead, BytesWritten, Reads, Writes, Opens]

@@ -16,24 +16,62 @@ const NAMED: usize = 3;
 const NAME_WIDTH: usize = 64;
 
 /// A way to use a file: its name in the data, the series that shows when any file was used so, and
-/// a file's first moment, last moment and time.
-const USES: [(&str, Metric, [Counter; 3]); 3] = {
+/// a file's first moment, last moment, time and calls.
+const USES: [(&str, Metric, [Counter; 4]); 3] = {
     use Counter::*;
     [
-        ("read", Metric::BYTES_READ, [FirstRead, LastRead, ReadTime]),
-        ("written", Metric::BYTES_WRITTEN, [FirstWrite, LastWrite, WriteTime]),
-        ("opened", Metric::BUSY, [FirstOpen, LastOpen, MetaTime]),
+        ("read", Metric::BYTES_READ, [FirstRead, LastRead, ReadTime, Reads]),
+        ("written", Metric::BYTES_WRITTEN, [FirstWrite, LastWrite, WriteTime, Writes]),
+        ("opened", Metric::BUSY, [FirstOpen, LastOpen, MetaTime, Opens]),
     ]
 };
 
 /// The files that were used in one way during one bin.
 struct InUse {
     costliest: Top<Rc<[u8]>>,
-    files: u64,
+    /// How many names it was offered.
+    names: u64,
+    /// Of the files that may or may not have been in use, the latest ones in one folder: the first
+    /// of them, their time, and whether there are several.
+    unsure: Option<(Rc<[u8]>, f64, bool)>,
+}
+
+fn folder(name: &[u8]) -> &[u8] {
+    &name[..name.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1)]
+}
+
+impl InUse {
+    fn add(&mut self, name: &Rc<[u8]>, time: f64, is_sure: bool) {
+        match &mut self.unsure {
+            _ if is_sure => self.offer(time, || name.clone()),
+            Some((first, all, are_several)) if folder(first) == folder(name) => {
+                (*all, *are_several) = (*all + time, true);
+            }
+            _ => {
+                self.settle();
+                self.unsure = Some((name.clone(), time, false));
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        if let Some((first, time, are_several)) = self.unsure.take() {
+            self.offer(time, || match are_several {
+                true => [folder(&first), b"* (some of these)"].concat().into(),
+                false => [&first[..], b" (perhaps)"].concat().into(),
+            });
+        }
+    }
+
+    fn offer(&mut self, time: f64, name: impl FnOnce() -> Rc<[u8]>) {
+        self.names += 1;
+        self.costliest.offer((time as u64, 0), name);
+    }
 }
 
 /// Takes a job's files. A log says only when each was first and last used, so its time is taken to
-/// lie evenly between those moments, in the bins in which the job did such I/O at all.
+/// lie evenly between those moments, in the bins in which the job did such I/O at all. Files that
+/// were used only now and then, as a data set's are in each epoch, are named by their folder.
 pub struct Moments {
     bins: Bins,
     uses: [Vec<Option<InUse>>; USES.len()],
@@ -52,7 +90,7 @@ impl Moments {
             series(metric)
                 .chain(series(Metric::STALLED))
                 .for_each(|of| bins.pour(of, &mut amounts));
-            let in_use = || InUse { costliest: Top::new(NAMED), files: 0 };
+            let in_use = || InUse { costliest: Top::new(NAMED), names: 0, unsure: None };
             amounts.iter().map(|&amount| (amount > 0.0).then(in_use)).collect()
         });
         Moments { bins, uses }
@@ -62,18 +100,18 @@ impl Moments {
         if file.kind.is_array() {
             return;
         }
-        let mut name = None::<Rc<[u8]>>;
-        let pooled = if file.kind == Kind::POOL { &b"/... (pooled files)"[..] } else { &[] };
-        for (bins, (_, _, [first, last, time])) in self.uses.iter_mut().zip(USES) {
+        let pooled = if file.kind == Kind::POOL { &b"/* (pooled files)"[..] } else { &[] };
+        let name: Rc<[u8]> = [&file.name, pooled].concat().into();
+        for (bins, (_, _, [first, last, time, calls])) in self.uses.iter_mut().zip(USES) {
             let starts = file.layers.iter().map(|of| of.counters[first]).filter(|&at| at > 0);
             let Some(start) = starts.min() else { continue };
             let (span, time) = (file.most(last).saturating_sub(start), file.most(time));
+            let is_steady = time >= span / 2 || file.most(calls) > span / self.bins.width();
+            let ends = [start, start + span].map(|at| self.bins.at(WallTime(at)));
             for (bin, share) in self.bins.shares(WallTime(start), span as f64) {
-                let Some(of) = bins[bin].as_mut().filter(|_| share > 0.0) else { continue };
-                of.files += 1;
-                of.costliest.offer(((time as f64 * share) as u64, 0), || {
-                    name.get_or_insert_with(|| [&file.name, pooled].concat().into()).clone()
-                });
+                if let Some(of) = bins[bin].as_mut().filter(|_| share > 0.0) {
+                    of.add(&name, time as f64 * share, is_steady || ends.contains(&bin));
+                }
             }
         }
     }
@@ -90,10 +128,12 @@ impl Moments {
         let mut data = json!({"bins": self.bins.json()});
         for (bins, (key, ..)) in self.uses.into_iter().zip(USES) {
             let bin = |of: Option<InUse>| {
-                let Some(InUse { costliest, files }) = of else { return json!([0, []]) };
+                let Some(mut of) = of else { return json!([0, []]) };
+                of.settle();
+                let InUse { costliest, names, .. } = of;
                 let named =
                     costliest.weighed().map(|((time, _), name)| json!([number(name), time]));
-                json!([files, Value::from_iter(named)])
+                json!([names, Value::from_iter(named)])
             };
             data[key] = bins.into_iter().map(bin).collect();
         }

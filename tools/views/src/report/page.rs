@@ -7,7 +7,7 @@ use analysis::{Analysis, COSTLIEST};
 use askama::Template;
 use base::logs::Log;
 use darshan::{Origin, TimelineSource};
-use logfile::Kind;
+use logfile::{Kind, Layer};
 use serde_json::{Value, json};
 use text::{Align, duration, percent, seconds};
 
@@ -23,6 +23,7 @@ use crate::summary::{self, Block};
 
 /// The most bytes of the scripts' data.
 const DATA_ROOM: usize = 4_600_000;
+const MOST_STEPS: usize = 20;
 const MOST_GPUS: usize = 16;
 /// Of the servers' targets, and of the other jobs on them.
 const MOST_SHARED: usize = 20;
@@ -45,6 +46,8 @@ struct Page {
     totals: Table,
     layers: Vec<Panels>,
     devices: Vec<(Table, Vec<String>)>,
+    steps: Option<(Table, Vec<String>)>,
+    has_kernel_counts: bool,
     peers: Option<Table>,
     mapped: Option<(Table, Vec<String>)>,
     targets: Option<Figure>,
@@ -118,11 +121,13 @@ pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String>
             .into_iter()
             .map(table_and_remarks)
             .collect(),
+        steps: summary::steps_block(profile, MOST_STEPS).map(table_and_remarks),
+        has_kernel_counts: analysis.layers.contains_key(&Layer::KERNEL),
         peers: summary::network_block(&analysis, COSTLIEST - 1).map(|of| table_and_remarks(of).0),
         mapped: summary::mapped_block(&analysis, COSTLIEST - 1).map(table_and_remarks),
         targets,
         servers: blocks.map(table_and_remarks).collect(),
-        node: summary::node_lines(&analysis),
+        node: summary::node_lines(profile, &analysis),
         rpcs: rpcs::tables(&analysis),
         file_systems: summary::mount_blocks(profile, &analysis).map(table_and_remarks).collect(),
         files,

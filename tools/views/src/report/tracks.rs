@@ -109,8 +109,10 @@ pub fn all(profile: &Profile, analysis: &Analysis) -> Vec<Value> {
 /// A layer with under a hundredth of the fullest one's bytes, such as a job's log file in STDIO,
 /// would only take room. The heat map has it.
 fn throughput(profile: &Profile, analysis: &Analysis) -> Vec<Track> {
-    // The bytes of page faults have no series.
-    let layers = || analysis.used_layers().filter(|(layer, _)| *layer != Layer::MMAP);
+    // The bytes of page faults have no series, nor have the kernel's.
+    let layers = || {
+        analysis.used_layers().filter(|(layer, _)| ![Layer::MMAP, Layer::KERNEL].contains(layer))
+    };
     let most = layers().map(|(_, of)| of.totals.bytes()).max().unwrap_or(0);
     let track = |(layer, _)| Track {
         title: format!("{} throughput", title(layer)),

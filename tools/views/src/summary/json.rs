@@ -14,7 +14,7 @@ use logfile::{
 use serde_json::{Map, Value, json};
 use text::{key, seconds, to_unicode};
 
-use super::{allocation, figures, gpu, mounts, node, phases, servers, transfers};
+use super::{allocation, figures, gpu, mounts, node, phases, servers, steps, transfers};
 use crate::job_stats::JobStats;
 use crate::time;
 
@@ -125,6 +125,7 @@ fn head(log: &Log, analysis: &Analysis, job_stats: Option<&JobStats>) -> Value {
     figures::joined([
         head,
         figures::fields(analysis),
+        steps::json(profile),
         mounts::json(profile, analysis),
         node::json(analysis),
         phases::json(analysis, start),

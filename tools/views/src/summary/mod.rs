@@ -13,6 +13,7 @@ mod overview;
 mod phases;
 mod screen;
 mod servers;
+mod steps;
 mod transfers;
 
 use std::process::ExitCode;
@@ -30,6 +31,7 @@ pub use mounts::blocks as mount_blocks;
 pub use network::block as network_block;
 pub use node::lines as node_lines;
 pub use notes::notes;
+pub use steps::{block as steps_block, others as other_logs};
 
 /// A table with sentences below it, which the report shows too.
 pub struct Block {
@@ -78,7 +80,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             return json::write(out, &log, args.files, job_stats.as_ref());
         }
         let screen = screen::render(&log.profile, log.origin.as_ref(), job_stats.as_ref());
-        write!(out, "Log      {}\n{screen}", text::path(&log.path))?;
+        write!(out, "Log      {}{}\n{screen}", text::path(&log.path), other_logs(&log.profile))?;
         if args.files { screen::write_records(out, &log.profile) } else { Ok(()) }
     })?;
     Ok(ExitCode::SUCCESS)

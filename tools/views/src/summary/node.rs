@@ -1,21 +1,48 @@
-//! The page cache, the nodes, Lustre's requests and ways past FUSE, in lines and as JSON.
+//! The kernel's counts, the page cache, the nodes, Lustre's requests and ways past FUSE, in lines and as JSON.
 
 use analysis::{Analysis, Cache, Cost, NodeUse, Requests, RpcUse};
-use logfile::{Layer, Meter};
+use logfile::{Counter, Counters, Direction, Layer, Meter, Profile};
 use serde_json::{Map, Value, json};
-use text::{bytes, count, duration, percent, seconds, some_of, to_unicode};
+use text::{bytes, count, counted, duration, percent, seconds, some_of, to_unicode};
 
 use super::figures::joined;
 
 /// A label and a text for each of them that the log tells of.
-pub fn lines(analysis: &Analysis) -> Vec<(&'static str, String)> {
+pub fn lines(profile: &Profile, analysis: &Analysis) -> Vec<(&'static str, String)> {
     let is_one = analysis.node.as_ref().is_none_or(|node| node.hosts == 1);
-    let requests = analysis.rpcs.as_ref().map(|of| ("RPCs", rpcs(of)));
+    let unread = analysis.node.as_ref().and_then(|node| node.total(Meter::LUSTRE_UNREAD));
+    let unread = unread.filter(|&time| time > 0).map(|_| {
+        "Lustre's counters are missing, since only root may read them. The site can run `iolens \
+         sample` as a service (docs/service.md)."
+            .into()
+    });
+    let requests =
+        analysis.rpcs.as_ref().map(rpcs).into_iter().chain(unread).map(|of| ("RPCs", of));
     let bypasses = Layer::OF_FILES.iter().filter_map(|&layer| bypass(analysis, layer));
     let cache = analysis.cache.map(|of| ("Cache", cache(of)));
     let nodes = analysis.node.as_ref().and_then(node);
     let nodes = nodes.map(|line| (if is_one { "Node" } else { "Nodes" }, line));
-    requests.into_iter().chain(bypasses).chain(cache).chain(nodes).collect()
+    let counts = kernel(profile, analysis).into_iter().map(|line| ("Kernel", line));
+    counts.chain(requests).chain(bypasses).chain(cache).chain(nodes).collect()
+}
+
+/// What eBPF counted on the fullest file systems.
+fn kernel(profile: &Profile, analysis: &Analysis) -> Vec<String> {
+    const SHOWN: usize = 4;
+    let mut counts = Vec::from_iter(analysis.kernel_counts(profile));
+    counts.sort_by_key(|(_, of)| std::cmp::Reverse(of.bytes()));
+    let line = |(path, of): &(Vec<u8>, Counters)| {
+        let [read, written] = Direction::BOTH.map(|way| {
+            let calls = way.pick((of[Counter::Reads], "read"), (of[Counter::Writes], "write"));
+            format!("{} in {}", bytes(Cost::of_layer(of).moved(way).0), counted(calls.0, calls.1))
+        });
+        let least = if of[Counter::LostCalls] > 0 { "at least " } else { "" };
+        let (path, time) = (text::short_name(path, 40), duration(of.io_time()));
+        format!("{path}: {least}{read} and {written}, taking {time} (all programs, by eBPF)")
+    };
+    let more = counts.len().saturating_sub(SHOWN) as u64;
+    let more = (more > 0).then(|| format!("and {}", counted(more, "more file system")));
+    counts.iter().take(SHOWN).map(line).chain(more).collect()
 }
 
 fn cache(cache: Cache) -> String {

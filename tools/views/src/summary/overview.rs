@@ -1,11 +1,11 @@
 //! The screen's labelled lines: how long the job waited, on what, on which ranks and targets.
 
 use analysis::{Analysis, LayerUse, RankUse, TargetLoad, name_calls};
-use logfile::{Counter, Direction, Layer};
+use logfile::{Counter, Direction, Layer, Profile};
 use text::{bytes, counted, duration, percent, rate, title, titles, wrap};
 
 /// The lines, unless the job did no I/O.
-pub fn render(analysis: &Analysis) -> Option<String> {
+pub fn render(profile: &Profile, analysis: &Analysis) -> Option<String> {
     let lines = [
         ("Waited", waited(analysis)),
         ("Balance", balance(analysis)),
@@ -22,7 +22,7 @@ pub fn render(analysis: &Analysis) -> Option<String> {
             .map(|(lead, line)| wrap(&format!("{lead:9}"), line))
             .collect::<String>()
     };
-    Some(lines.chain(super::node::lines(analysis)).map(line).collect())
+    Some(lines.chain(super::node::lines(profile, analysis)).map(line).collect())
         .filter(|all: &String| !all.is_empty())
 }
 

@@ -20,6 +20,7 @@ const COMMAND_WIDTH: usize = LINE_WIDTH - 9;
 const NAME_WIDTH: usize = 60;
 const SIZES_WIDTH: usize = 48;
 const GPUS_SHOWN: usize = 4;
+const STEPS_SHOWN: usize = 6;
 const PEERS_SHOWN: usize = 3;
 const FILES_SHOWN: usize = 5;
 const MAPPED_SHOWN: usize = 3;
@@ -35,10 +36,11 @@ pub fn render(profile: &Profile, origin: Option<&Origin>, job_stats: Option<&Job
     let analysis = &Analysis::of(profile);
     let sections = [
         Some(job(profile, analysis, origin)),
+        steps::block(profile, STEPS_SHOWN).map(Block::render),
         crate::time::render(analysis),
         phases::render(analysis),
         Some(layers(analysis)),
-        overview::render(analysis),
+        overview::render(profile, analysis),
         sizes(analysis),
         costliest(analysis),
         mounts::render(profile, analysis),
@@ -103,6 +105,10 @@ fn around_figures<'a>(
 
 fn layers(analysis: &Analysis) -> String {
     if analysis.used_file_layers().next().is_none() {
+        if analysis.layers.contains_key(&Layer::KERNEL) {
+            let line = "No file I/O passed a hook, so only the kernel's counts tell of it.\n";
+            return line.to_owned() + &excluded(analysis);
+        }
         let what = if analysis.peers.is_empty() { "I/O" } else { "file I/O" };
         return format!(
             "No {what} was counted outside the excluded folders.\n{}",

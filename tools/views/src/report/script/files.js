@@ -4,18 +4,20 @@ const PAGE = 25;
 const nanos = (value) => duration(value / 1e9);
 const ORDER = new Intl.Collator("en", { numeric: true });
 
-/** The figures of a row. Those after the first are in the data, in this order. */
+/** The figures of a row. The minor ones come last, since a narrow window has them out of view. */
 const FIGURES = [
   { key: "time", title: "Time", show: nanos },
-  { key: "readTime", title: "Read time", show: nanos, minor: true },
-  { key: "writeTime", title: "Write time", show: nanos, minor: true },
-  { key: "metaTime", title: "Meta time", show: nanos, minor: true },
   { key: "read", title: "Read", show: bytes },
   { key: "written", title: "Written", show: bytes },
   { key: "reads", title: "Reads", show: count },
   { key: "writes", title: "Writes", show: count },
   { key: "opens", title: "Opens", show: count, minor: true },
+  { key: "readTime", title: "Read time", show: nanos, minor: true },
+  { key: "writeTime", title: "Write time", show: nanos, minor: true },
+  { key: "metaTime", title: "Meta time", show: nanos, minor: true },
 ];
+/** Those that the data has, in its order. */
+const STORED = ["readTime", "writeTime", "metaTime", "read", "written", "reads", "writes", "opens"];
 const HEADINGS = [
   { key: "path", title: "Name", isText: true },
   { key: "layer", title: "Layer", isText: true },
@@ -26,7 +28,7 @@ const HEADINGS = [
 /** `others` is zero for a file, and else the number of unlisted names that the row adds up. */
 function fileRow([folder, name, note, layer, ranks, others, figures], folders) {
   const row = { folder: folders[folder], name, path: folders[folder] + name, note, layer, ranks, others };
-  figures.forEach((figure, at) => (row[FIGURES[at + 1].key] = figure));
+  figures.forEach((figure, at) => (row[STORED[at]] = figure));
   return { ...row, time: row.readTime + row.writeTime + row.metaTime };
 }
 

@@ -22,7 +22,7 @@ function goingOn(from, until) {
     const all = heaviest(within(key).flatMap(([, named]) => named));
     if (!all.length || (key === "opened" && hasMoved)) continue;
     const names = all.slice(0, 3).map(([name]) => name);
-    const more = Math.max(all.length, ...within(key).map(([files]) => files)) - names.length;
+    const more = Math.max(all.length, ...within(key).map(([names]) => names)) - names.length;
     // A file may be in several of the bins, so their counts cannot be added.
     if (more) names.push(`and ${last > first ? "at least " : ""}${count(more)} more`);
     rows.push({ label: DATA.ranks > 1 ? `${label}, on any rank` : label, names });
