@@ -117,13 +117,29 @@ class Browser:
         """Focus an element and press keys."""
         self._ask(f"/element/{self._element(selector)}/value", text=keys)
 
-    def point(self, selector: str, x: int, y: int = 0, *, drag_to: int | None = None) -> None:
+    def press(self, keys: str) -> None:
+        """Press keys, and leave the focus where it is."""
+        steps = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]
+        self._ask("/actions", actions=[{"type": "key", "id": "keyboard", "actions": steps}])
+
+    def is_in_view(self, selector: str) -> bool:
+        """Whether the middle of an element is in the window, and nothing covers it."""
+        script = """
+        const { x, y, width, height } = arguments[0].getBoundingClientRect();
+        return arguments[0].contains(document.elementFromPoint(x + width / 2, y + height / 2));
+        """
+        return bool(self.run(script, {_ELEMENT: self._element(selector)}))
+
+    def point(
+        self, selector: str, x: int, y: int = 0, *, drag_to: int | None = None, drag_down: int = 0
+    ) -> None:
         """Move the mouse to this many pixels from an element's middle, and perhaps drag it."""
         origin = {_ELEMENT: self._element(selector)}
         self.run("arguments[0].scrollIntoView({block: 'center'})", origin)
         move = {"type": "pointerMove", "origin": origin, "x": x, "y": y}
         down, up = ({"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp"))
-        steps = [move] if drag_to is None else [move, down, {**move, "x": drag_to}, up]
+        dragged = {**move, "x": drag_to, "y": y + drag_down}
+        steps = [move] if drag_to is None else [move, down, dragged, up]
         self._ask("/actions", actions=[{"type": "pointer", "id": "mouse", "actions": steps}])
 
     def screenshot(self) -> bytes:

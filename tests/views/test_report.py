@@ -9,8 +9,10 @@ import pytest
 
 from support.browser import DOWN, END, ENTER, RIGHT, chromium
 from support.darshan_samples import sample
+from support.tools import ROOT
 
 HEAT, FILES = "#heat-map .plot", "#file-table tbody tr"
+TOTALS = "#file-table tfoot tr"
 ACCOUNT, LEGEND = "#account .plot", "#account .parts p"
 
 # Presses the right arrow on a chart until its tooltip stays the same, and returns the tooltips.
@@ -279,6 +281,81 @@ def test_darshan_log_of_2048_ranks_shows_its_slow_target(job, browser, show):
     assert max(hours, key=hours.get) == "Target 14"
     assert [row[0] for row in browser.rows("#job tbody tr")] == ["POSIX", "LUSTRE", "STDIO"]
     assert browser.printed().startswith(b"%PDF")
+
+
+def test_one_of_2048_ranks_can_be_found_and_read(job, browser, show):
+    log = sample("sample-badost")
+    show(log, width=800)
+    browser.point(HEAT, -290, 0)
+    heading, values = tip(browser, HEAT)
+    rank, first, last = re.match(r"Rank (\S+), the highest of (\S+)\u2013(\S+),", heading).groups()
+    rank, first, last = (int(number.replace(",", "")) for number in (rank, first, last))
+    assert first <= rank <= last == first + 15
+    # Every rank wrote the same.
+    assert list(values.values())[1] == "256 MiB"
+
+    assert not browser.is_in_view(".unzoom")
+    browser.press("]]]]")
+    assert re.match(r"Rank [\d,]+, 0:", tip(browser, HEAT)[0])
+    assert browser.is_in_view(".unzoom")
+    browser.press("0")
+    assert "the highest of" in tip(browser, HEAT)[0]
+    browser.point(HEAT, -290, 0, drag_to=-290, drag_down=14)
+    browser.point(HEAT, -290, 20)
+    assert re.match(r"Rank [\d,]+, 0:", tip(browser, HEAT)[0])
+
+    browser.type("#heat-map [type=number]", "1777")
+    assert tip(browser, HEAT)[1]["Rank 1,777, whole run"] == "256 MiB"
+    browser.run("scrollTo(0, document.body.scrollHeight)")
+    assert browser.is_in_view(".unzoom")
+
+
+def test_a_moment_names_its_phase_and_its_files(job, browser, show):
+    (job.data / "train.py").write_text(
+        "import os, time, iolens\n"
+        "for phase in ('load', 'save'):\n"
+        "    time.sleep(0.4)\n"
+        "    with iolens.phase(phase), open(f'<{phase}>.bin', 'wb', 0) as file:\n"
+        "        for _ in range(30): file.write(b'x'); time.sleep(0.01)\n"
+    )
+    job.run([sys.executable, "-B", "train.py"], env={"PYTHONPATH": str(ROOT / "python")})
+    show()
+    assert browser.texts("h1") == ["python train.py"]
+    seen, headings = set(), [None]
+    browser.type(ACCOUNT, RIGHT)
+    while (heading := tip(browser, ACCOUNT)[0]) != headings[-1]:
+        headings.append(heading)
+        lists = {label: names for label, *names in browser.rows(f"{ACCOUNT} .tip p")}
+        if "Phase" in lists and "Writing" in lists:
+            seen.add((*lists["Phase"], *(name.rpartition("/")[2] for name in lists["Writing"])))
+        browser.press(RIGHT)
+    assert seen == {("load", "<load>.bin"), ("save", "<save>.bin")}
+
+
+def test_the_file_table_takes_patterns_totals_them_and_keeps_its_headings(job, browser, show):
+    (job.data / "ckpt").mkdir()
+    job.calls(
+        "40* open ckpt/model-%i.pt; write 1024; close",
+        "5* open ckpt/model-%i.pth; write 1; close",
+        "2* open %i.pt; write 512; close",
+    )
+    show(width=800, height=500)
+    for pattern, total in [("*.pt", "42 names"), ("ckpt/*-?.pt", "10 names"), ("*.p", None)]:
+        browser.run("document.querySelector('[type=search]').value = ''")
+        browser.type("#file-table [type=search]", pattern)
+        assert [row[0] for row in browser.rows(TOTALS)] == [f"Total of {total}"] * bool(total)
+    browser.type("#file-table [type=search]", "t")
+    totals = dict(zip(browser.texts("#file-table th"), browser.rows(TOTALS)[0], strict=True))
+    assert (totals["Written"], totals["Writes"], totals["Opens"]) == ("41.0 KiB", "42", "42")
+
+    browser.run(
+        "const table = document.querySelector('#file-table .scrolls');"
+        "table.scrollIntoView(); table.scrollTo(1000, 1000)"
+    )
+    for part in ("th:last-child", "tbody tr:last-child .name", "tfoot td:last-child"):
+        assert browser.is_in_view(f"#file-table {part}")
+    assert not browser.is_in_view(f"{FILES}:first-child .name")
+    assert not overflows(browser)
 
 
 def test_hdf5_log_has_the_figures_that_pydarshan_reads(browser, show):

@@ -9,7 +9,7 @@ use std::fs;
 use base::logs::Log;
 use logfile::{
     Counter, Direction, Layer, Metric, NANOS_PER_SECOND, Profile, Rank, RankProfile, Record,
-    Resolution, Series, Spent, bin_width,
+    Resolution, Series, Spent, WallTime, bin_width,
 };
 use serde_json::Value;
 
@@ -113,6 +113,7 @@ fn hundred_thousand_ranks_are_binned_and_their_straggler_shows() {
     (profile.job.ranks, profile.ranks) = (RANKS, (0..RANKS).map(rank).collect());
     let (page, data) = report(profile);
 
+    fs::write("/tmp/pg/huge.html", &page).unwrap();
     assert!(page.contains("room for one row to 128 ranks"));
     assert_eq!(list(&data["heat"]["maps"]).len(), LAYERS.len());
     let mut maps = list(&data["heat"]["maps"]).iter();
@@ -132,6 +133,44 @@ fn hundred_thousand_ranks_are_binned_and_their_straggler_shows() {
     let slow: Vec<_> = columns.iter().filter(|of| of["values"][0] == 9.0).collect();
     assert_eq!(slow.len(), 1);
     assert_eq!(slow[0]["name"], "Rank 77,777, the slowest of 77,616–77,811");
+}
+
+#[test]
+fn thousand_ranks_keep_their_rows_and_the_page_opens_where_one_stands_out() {
+    // All ranks write alike through MPI-IO, and rank 700 passes a tenth of that on.
+    let mut records: Vec<_> =
+        (0..1000).map(|rank| access("/a", Layer::MPIIO, rank, Direction::Write, 1, 100)).collect();
+    records.push(access("/a", Layer::POSIX, 700, Direction::Write, 1, 10_000));
+    let (_, data) = report(job(1000, 25_000 * MILLI, records));
+    let [posix, mpiio] = list(&data["heat"]["maps"]) else { panic!("{}", data["heat"]) };
+    assert_eq!((&data["heat"]["ranks_per_row"], &posix["layer"]), (&1.into(), &"POSIX".into()));
+    assert_eq!(list(&posix["written"]["rows"]), [700]);
+    assert_eq!(unpack(&posix["written"]["cells"]).last(), Some(&10_000.0));
+    assert_eq!(list(&mpiio["written"]["rows"]).len(), 1000);
+}
+
+#[test]
+fn files_that_are_read_now_and_then_are_named_by_their_folder() {
+    let second = |second: u64| START.0 + second * 1000 * MILLI;
+    let read = |name: &str, calls, from, until| {
+        let mut file = access(name, Layer::POSIX, 0, Direction::Read, calls, 1);
+        (file.counters[Counter::FirstRead], file.counters[Counter::LastRead]) =
+            (second(from), second(until));
+        file
+    };
+    let files = vec![read("/set/a", 2, 0, 9), read("/set/b", 2, 1, 9), read("/stream", 500, 4, 6)];
+    let mut profile = job(1, 10_000 * MILLI, files);
+    let series = profile.timeline.0.entry((Layer::POSIX, Metric::BYTES_READ)).or_default();
+    series.spread(START, WallTime(second(8)), 1000, Resolution::Job);
+    let moments = report(profile).1["moments"].take();
+    let named = |bin: usize| {
+        let name = |of: &Value| moments["names"][of[0].as_u64().unwrap() as usize].as_str();
+        Vec::from_iter(list(&moments["read"][bin][1]).iter().filter_map(name))
+    };
+    assert_eq!(named(0), ["/set/a"]);
+    assert_eq!(named(5), ["/set/a (perhaps)"]);
+    assert_eq!(named(50), ["/stream", "/set/* (some of these)"]);
+    assert!(named(85).is_empty());
 }
 
 #[test]

@@ -3,8 +3,8 @@
 mod support;
 
 use logfile::{
-    CommonValues, Counter, Direction, KilledProcess, Kind, Layer, Operation, Part, Profile, Rank,
-    UnfinishedCall, WallTime,
+    Allocation, CallKind, Calls, CommonValues, Counter, Direction, KilledProcess, Kind, Layer,
+    Mount, Operation, Part, Profile, Rank, Record, UnfinishedCall, WallTime,
 };
 use serde_json::{Value, json};
 
@@ -101,6 +101,108 @@ fn file_of_some_ranks_counts_once_and_costs_their_sum() {
 fn screen_shows_the_job() {
     let (screen, _) = Desk::with(&mixed()).run(&["summary", "logs/job.iolens", "--files"], 0);
     assert_eq!(screen, include_str!("summary.txt"));
+}
+
+/// The screen with all its white space as single spaces.
+fn words(profile: &Profile) -> String {
+    views::summary::render(profile).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn allocation_and_latencies_are_on_the_screen_in_json_and_on_the_page() {
+    let mut profile = mixed();
+    let [account, partition, name, node_list] =
+        ["physics", "gpu", "<run>\x1b", "n[01-04]"].map(String::from);
+    profile.job.allocation = Allocation {
+        account,
+        partition,
+        name,
+        node_list,
+        nodes: 4,
+        gpus: 16,
+        step_nodes: 2,
+        step_gpus: 16,
+    };
+    let mounts =
+        ["/data", "/usr"].map(|path| Mount { path: path.into(), fs_type: "lustre".into() });
+    profile.job.mounts.extend(mounts.clone());
+    // Each lies in the middle of its bucket of the histogram.
+    for (calls, latency) in [(980, 1536), (20, 3 << 20)] {
+        profile.loads.add(&mounts[0], CallKind::WRITE, START, &Calls::of(calls, latency, calls));
+    }
+    profile.loads.add(&mounts[1], CallKind::STAT, START, &Calls::of(1, 1100, 0));
+
+    let desk = Desk::with(&profile);
+    let summary = desk.json(&[]);
+    let job =
+        json!({"account": "physics", "partition": "gpu", "nodes": 4, "gpus": 16, "step_nodes": 2});
+    assert_has(&summary["job"], &job);
+    let write = json!({"count": 1000, "bytes": 1000, "time_s": 0.06441984, "p99_s": 0.003145728});
+    let data = json!({"path": "/data", "writes": 13, "files_read": 1, "calls": {"write": write}});
+    assert_has(&summary["mounts"][0], &data);
+    assert_has(&summary["mounts"][1], &json!({"reads": 0, "calls": {"stat": {"p99_s": 1.1e-6}}}));
+    assert!(Desk::with(&mixed()).json(&[])["job"]["account"].is_null());
+
+    let screen = words(&profile);
+    let given = r"name <run>\x1b, account physics, partition gpu, allocated 4 nodes (n[01-04]) of which this step had 2; 16 GPUs";
+    assert!(screen.contains(given), "{screen}");
+    assert!(screen.contains("/data median - 1.55 µs - - - - - 99th - 3.15 ms -"), "{screen}");
+    desk.run(&["report"], 0);
+    let page = std::fs::read_to_string(desk.path("job.html")).unwrap();
+    assert!(page.contains("<td>1.55 µs</td><td>3.15 ms</td>") && page.contains("&#60;run&#62;"));
+}
+
+#[test]
+fn threads_that_read_side_by_side_have_the_throughput_of_all() {
+    let mut file = access("/a", Layer::POSIX, 0, Direction::Read, 800, 1000);
+    file.counters[Counter::FirstRead] = START.0;
+    file.counters[Counter::LastRead] = START.0 + 100 * MILLI;
+    let written = access("/b", Layer::POSIX, 0, Direction::Write, 500, 100);
+    let summary = Desk::with(&job(1, 2000 * MILLI, vec![file, written])).json(&[]);
+    let rates = json!({"read_bytes_per_second": 8e6, "write_bytes_per_second": 1e5});
+    assert_has(&summary["layers"]["posix"], &rates);
+}
+
+#[test]
+fn kernels_counts_are_shown_by_mount_and_added_to_nothing() {
+    let counted = |rank| {
+        let record = access("/data", Layer::KERNEL, rank, Direction::Read, 512, 4096);
+        Record { kind: Kind::POOL, ..record }
+    };
+    let profile = job(2, 2000 * MILLI, vec![counted(0), counted(1)]);
+    let summary = Desk::with(&profile).json(&[]);
+    let expected = json!({
+        "layers": {"kernel": {"reads": 1024}}, "io": {"bytes_read": 0}, "pooled": [], "costliest_files": [],
+    });
+    assert_has(&summary, &expected);
+    let screen = words(&profile);
+    assert!(
+        screen.contains("Kernel /data: 4.00 MiB in 1,024 reads and 0 B in 0 writes"),
+        "{screen}"
+    );
+    assert!(screen.contains("No file I/O passed a hook"), "{screen}");
+}
+
+#[test]
+fn a_job_of_several_logs_lists_its_steps() {
+    let desk = Desk::with(&mixed());
+    let mut batch =
+        job(1, 3000 * MILLI, vec![access("/in", Layer::POSIX, 0, Direction::Read, 1, 9)]);
+    (batch.job.identity.key, batch.job.start.0) = (1, START.0 - 1000 * MILLI);
+    batch.job.identity.scheduler.as_mut().unwrap().step = None;
+    batch.job.command.arguments = vec![b"/bin/bash".into(), b"/spool/job.sh".into()];
+    desk.put("logs/batch.iolens", &batch.to_bytes(), 1);
+    let steps = &desk.json(&["4711"])["steps"];
+    assert_has(&steps[0], &json!({"id": "4711.batch", "program": "bash job.sh", "bytes_read": 9}));
+    assert_has(
+        &steps[1],
+        &json!({"id": "4711.0", "ranks": 4, "start_s": 1.0, "bytes_read": 81920}),
+    );
+    let (screen, _) = desk.run(&["summary", "4711"], 0);
+    assert!(
+        screen.contains(" and 1 more, added up\n") && screen.contains("\n4711.batch  bash job.sh")
+    );
+    assert_eq!(desk.json(&["4711.0"])["steps"], json!([]));
 }
 
 #[test]

@@ -11,7 +11,8 @@ use text::Align::{self, Left, Right};
 use text::{Columns, LINE_WIDTH, bytes, count, counted, duration, local_time, percent, title};
 
 use super::{
-    Block, allocation, gpu, mapped, mounts, network, notes, overview, phases, servers, steps, transfers,
+    Block, allocation, gpu, mapped, mounts, network, notes, overview, phases, servers, steps,
+    transfers,
 };
 use crate::diagnose;
 use crate::job_stats::JobStats;
