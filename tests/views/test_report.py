@@ -350,7 +350,7 @@ def test_the_file_table_takes_patterns_totals_them_and_keeps_its_headings(job, b
 
     browser.run(
         "const table = document.querySelector('#file-table .scrolls');"
-        "table.scrollIntoView(); table.scrollTo(1000, 1000)"
+        "table.scrollIntoView(); table.scrollTo(1e5, 1e5)"
     )
     for part in ("th:last-child", "tbody tr:last-child .name", "tfoot td:last-child"):
         assert browser.is_in_view(f"#file-table {part}")

@@ -18,6 +18,8 @@ const MOST_COLUMNS: usize = 256;
 const MOST_CELLS: usize = 1 << 21;
 /// The most rows where each stands for several ranks.
 const MOST_SHARED_ROWS: usize = 1024;
+/// The bytes of a value in the data.
+const VALUE: usize = 4;
 /// What is mapped, with its name in the data.
 const METRICS: [(Metric, &str); 3] =
     [(Metric::BYTES_READ, "read"), (Metric::BYTES_WRITTEN, "written"), (Metric::BUSY, "busy")];
@@ -57,10 +59,10 @@ impl Extent {
         METRICS[..2].iter().all(|&(_, key)| self.ranks.contains_key(&(layer, key)))
     }
 
-    /// The fewest ranks to a row with which the maps take at most `room` bytes. A power of two keeps
+    /// The fewest ranks to a row with which the maps take at most `room` bytes. Shared rows leave
+    /// half of it for each rank's whole run. A power of two keeps
     /// the ranks of a node together.
     fn ranks_per_row(&self, ranks: usize, columns: usize, room: usize) -> usize {
-        const VALUE: usize = 4;
         let fits = |&per_row: &usize| {
             let rows = ranks.div_ceil(per_row);
             let used = self.ranks.iter().map(|(&(layer, key), &ranks)| {
@@ -71,7 +73,7 @@ impl Extent {
             let row = ((columns + 3) * VALUE) << usize::from(per_row > 1);
             rows * columns <= MOST_CELLS
                 && (per_row == 1 || rows <= MOST_SHARED_ROWS)
-                && used.sum::<usize>() * row <= room
+                && used.sum::<usize>() * row <= if per_row == 1 { room } else { room / 2 }
         };
         let all = ranks.next_power_of_two();
         (0..all.ilog2()).map(|power| 1 << power).find(fits).unwrap_or(all)
@@ -88,17 +90,22 @@ struct Grid {
     cells: Vec<(f64, usize)>,
     /// All ranks' sum in each column.
     sums: Vec<f64>,
+    /// Each rank's whole run, up to the last rank that has any.
+    wholes: Vec<f64>,
 }
 
 impl Grid {
     /// Ranks come in order.
-    fn add(&mut self, row: usize, place: usize, amounts: &[f64]) {
+    fn add(&mut self, rank: usize, per_row: usize, amounts: &[f64]) {
+        let (row, place, whole) = (rank / per_row, rank % per_row, amounts.iter().sum());
+        self.wholes.resize(rank, 0.0);
+        self.wholes.push(whole);
         if self.rows.last() != Some(&row) {
             self.rows.push(row);
             self.cells.resize(self.cells.len() + amounts.len() + 1, (0.0, 0));
         }
         let cells = self.cells.rchunks_mut(amounts.len() + 1).next().unwrap_or_default();
-        let all = amounts.iter().copied().chain([amounts.iter().sum()]);
+        let all = amounts.iter().copied().chain([whole]);
         for (cell, amount) in cells.iter_mut().zip(all).filter(|(cell, amount)| *amount > cell.0) {
             *cell = (amount, place);
         }
@@ -108,8 +115,7 @@ impl Grid {
 
     /// How far the highest rank lies above the mean of `ranks`, over the whole run.
     fn excess(&self, ranks: usize) -> f64 {
-        let wholes = self.cells.chunks(self.sums.len() + 1).filter_map(<[_]>::last);
-        wholes.map(|whole| whole.0).fold(0.0, f64::max) - self.total() / ranks as f64
+        self.wholes.iter().copied().fold(0.0, f64::max) - self.total() / ranks as f64
     }
 
     fn total(&self) -> f64 {
@@ -133,31 +139,36 @@ pub fn maps(profile: &Profile, analysis: &Analysis, room: usize) -> Option<Figur
         (Bins::of(&profile.job, extent.width, MOST_COLUMNS), profile.job.ranks.max(1) as usize);
     let per_row = extent.ranks_per_row(ranks, bins.len(), room);
     let mut layers = BTreeMap::<Layer, BTreeMap<&str, Grid>>::new();
-    for rank in profile.ranks.iter().filter(|of| (of.rank.0 as usize) < ranks) {
-        let (row, place) = (rank.rank.0 as usize / per_row, rank.rank.0 as usize % per_row);
+    for of in profile.ranks.iter().filter(|of| (of.rank.0 as usize) < ranks) {
+        let mut add = |layer, key, amounts: &[f64]| {
+            let grid = layers.entry(layer).or_default().entry(key).or_default();
+            grid.add(of.rank.0 as usize, per_row, amounts);
+        };
         let mut moved = BTreeMap::<Layer, Vec<f64>>::new();
-        for (layer, key, series) in mapped(&rank) {
-            layers.entry(layer).or_default().entry(key).or_default().add(
-                row,
-                place,
-                &bins.amounts(series),
-            );
+        for (layer, key, series) in mapped(&of) {
+            add(layer, key, &bins.amounts(series));
             if per_row > 1 && key != METRICS[2].1 && extent.has_both_ways(layer) {
                 bins.pour(series, moved.entry(layer).or_insert_with(|| vec![0.0; bins.len()]));
             }
         }
-        for (layer, amounts) in moved {
-            layers.entry(layer).or_default().entry(MOVED).or_default().add(row, place, &amounts);
-        }
+        moved.iter().for_each(|(&layer, amounts)| add(layer, MOVED, amounts));
     }
     let mut layers: Vec<_> = layers.into_iter().collect();
     let (first, opens_with_time) = opening(&layers, ranks, analysis);
     layers[..=first].rotate_right(1);
+    let mut left = if per_row > 1 { room / 2 } else { 0 };
     let maps = layers.iter().map(|(layer, grids)| {
-        let grids = grids.iter().map(|(&key, grid)| {
-            (key, grid.json(if key == METRICS[2].1 { seconds(1) } else { 1.0 }, per_row > 1))
-        });
-        Value::from_iter(grids.chain([("layer", title(*layer).into())]))
+        let mut map = json!({"layer": title(*layer)});
+        for (&key, grid) in grids {
+            let scale = if key == METRICS[2].1 { seconds(1) } else { 1.0 };
+            map[key] = grid.json(scale, per_row > 1);
+            if let Some(rest) = left.checked_sub(VALUE * grid.wholes.len()).filter(|_| key != MOVED)
+            {
+                map[key]["wholes"] = pack(grid.wholes.iter().map(|whole| whole * scale)).into();
+                left = rest;
+            }
+        }
+        map
     });
     let json = json!({
         "bins": bins.json(),
@@ -195,7 +206,9 @@ fn opening(
         all.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default()
     };
     let (fullest, moved) = highest(&|at| of_bytes(at, &Grid::total));
-    let (by_bytes, bytes) = highest(&|at| of_bytes(at, &|grid| grid.excess(ranks)));
+    // A layer that holds only rank 0's messages is always uneven.
+    let matters = |at| f64::from(of_bytes(at, &Grid::total) >= moved / 100.0);
+    let (by_bytes, bytes) = highest(&|at| matters(at) * of_bytes(at, &|grid| grid.excess(ranks)));
     let (by_time, time) =
         highest(&|at| layers[at].1.get(METRICS[2].1).map_or(0.0, |of| of.excess(ranks)));
     // A rank stands out by a quarter of a rank's fair share, or by a twentieth of the run.

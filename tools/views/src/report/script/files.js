@@ -135,7 +135,7 @@ class FileTable {
     const totals = added(rows, () => "").sort((a, b) => b.time - a.time);
     // The filter cannot see the names that are only added up.
     const isPartial = this.filter.value.trim() && this.rows.some((row) => row.others && !fits(row));
-    const label = ({ members }) => `Total of ${counted(names(members), isPartial ? "listed name" : "name")}`;
+    const label = ({ members, layer }) => `${totals.length > 1 ? `${layer} total` : "Total"} of ${counted(names(members), isPartial ? "listed name" : "name")}`;
     this.foot.replaceChildren(...totals.map((total) => this.cells(total, "total", [label(total)])));
 
     const shown = Math.min(this.limit, lines.length);

@@ -43,8 +43,9 @@ class HeatMap extends TimePlot {
     const attributes = { type: "number", min: 0, max: DATA.ranks - 1, placeholder: "Go to rank", "aria-label": "Go to rank" };
     const input = html("input", attributes);
     input.addEventListener("input", () => {
-      if (!input.value || !input.validity.valid) return;
-      const row = Math.floor(input.valueAsNumber / this.perRow);
+      this.sought = input.value && input.validity.valid ? input.valueAsNumber : undefined;
+      if (this.sought === undefined) return;
+      const row = Math.floor(this.sought / this.perRow);
       this.zoomRows(row - 8, row + 8);
       this.band = row - this.first;
       const cells = this.cells.subarray(row * this.stride, (row + 1) * this.stride - 1);
@@ -64,6 +65,8 @@ class HeatMap extends TimePlot {
       unpack(grid.places ?? "").forEach((value, at) => (places[place(at)] = value));
       unpack(grid.sums).forEach((value, bin) => (sums[bin] += value));
     }
+    const grids = measure.of.flatMap((key) => map[key] ?? []);
+    this.wholes = grids.every((grid) => grid.wholes) ? grids.map((grid) => unpack(grid.wholes)) : undefined;
     // The first and the last bin differ in width from the rest, so the shades go by rates.
     const widths = Array.from(sums, (_, bin) => this.bins.seconds(bin));
     const rate = (at) => cells[at] / (widths[at % stride] ?? Infinity);
@@ -229,9 +232,12 @@ class HeatMap extends TimePlot {
       if (first === last) return `Rank ${count(rank)}`;
       return cells[at] ? `Rank ${count(rank)}, the highest of ${all}` : `Ranks ${all}`;
     };
+    const { sought, wholes } = this;
+    const isHidden = wholes && first < last && first <= sought && sought <= last;
     const rows = [
       [measure.label, cells[cell]],
       [`${name(whole)}, whole run`, cells[whole]],
+      ...(isHidden ? [[`Rank ${count(sought)}, whole run`, sum(wholes.map((of) => of[sought] ?? 0))]] : []),
       ...(this.rows > 1 ? [["All ranks, this interval", this.sums[bin]]] : []),
     ];
     this.mark(this.x(bins.start(bin)), this.x(bins.start(bin + 1)), ...this.edges(band));
