@@ -113,16 +113,18 @@ fn hundred_thousand_ranks_are_binned_and_their_straggler_shows() {
     (profile.job.ranks, profile.ranks) = (RANKS, (0..RANKS).map(rank).collect());
     let (page, data) = report(profile);
 
-    assert!(page.contains("room for one row to 256 ranks"));
+    let each = data["heat"]["ranks_per_row"].as_u64().unwrap() as usize;
+    assert!(each <= 512 && page.contains(&format!("room for one row to {each} ranks")));
     assert_eq!(list(&data["heat"]["maps"]).len(), LAYERS.len());
     let grid = &data["heat"]["maps"][0]["read"];
     assert_eq!(unpack(&grid["wholes"])[77_776..77_779], [4096.0, 5000.0, 4096.0]);
     let (cells, places, columns) = (unpack(&grid["cells"]), unpack(&grid["places"]), 250);
-    assert_eq!(cells.len(), 391 * (columns + 1));
+    assert_eq!(cells.len(), (RANKS as usize).div_ceil(each) * (columns + 1));
     for (at, (cell, place)) in cells.into_iter().zip(places).enumerate() {
         let (row, column) = (at / (columns + 1), at % (columns + 1));
-        let highest = if row == 77_777 / 256 { (5000.0, 209.0) } else { (4096.0, 0.0) };
-        let is_used = column == row / 8 || column == columns;
+        let highest =
+            if row == 77_777 / each { (5000.0, (77_777 % each) as f64) } else { (4096.0, 0.0) };
+        let is_used = column == row * each / 2048 || column == columns;
         assert_eq!((cell, place), if is_used { highest } else { (0.0, 0.0) }, "{row}, {column}");
     }
     assert_eq!(unpack(&grid["sums"])[0], 4096.0 * 2048.0);

@@ -65,7 +65,9 @@ impl Page {
             return "cost unknown".into();
         }
         let share = percent(finding.seconds_at_stake, self.run_time_s);
-        format!("{} at stake, {share} of the run", duration(finding.time()))
+        let causes = finding.explained_by.join(" and ");
+        let shared = if causes.is_empty() { "" } else { ", shared with " };
+        format!("{} at stake, {share} of the run{shared}{causes}", duration(finding.time()))
     }
 }
 
