@@ -173,7 +173,7 @@ def check_layers(views):
 
 
 def check_files(views):
-    """A row that names a layer has that layer's figures, and the page's rows add up to its totals."""
+    """A row that names a layer has its figures, and the page's rows add up to its totals."""
     sums: dict[tuple[str, str], Counter[str]] = {}
     for record in views.summary["files"]:
         counters = {name: value or 0 for name, value in record["counters"].items()}
