@@ -1,6 +1,7 @@
 //! What a log cannot explain. No view may say that all is well without saying this too.
 
-use text::{bytes, duration, percent};
+use logfile::Counter;
+use text::{bytes, counted, duration, percent};
 
 use crate::Analysis;
 
@@ -9,7 +10,8 @@ const SHARE: u64 = 5;
 const LEAST: u64 = logfile::NANOS_PER_SECOND / 2;
 
 impl Analysis {
-    /// Says that much time or many bytes are unexplained, and how to see more; nothing if they are not.
+    /// Says that much time or many bytes are unexplained, and how to see more, or that a part of the
+    /// log was not read; nothing otherwise.
     pub fn blind_spot(&self) -> Option<String> {
         let accounts = self.ranks.iter().filter_map(|rank| rank.time);
         let worst = accounts.max_by_key(|account| account.unexplained());
@@ -41,6 +43,14 @@ impl Analysis {
                 bytes(unseen)
             )
         });
-        time.into_iter().chain(data).reduce(|all, more| all + " " + &more)
+        let skipped = Some(self.processes[Counter::SkippedModules]).filter(|&modules| modules > 0);
+        let skipped = skipped.map(|modules| {
+            format!(
+                "This Darshan log has {} that iolens does not read, so it may hold I/O and faults \
+                 that are not shown.",
+                counted(modules, "module")
+            )
+        });
+        time.into_iter().chain(data).chain(skipped).reduce(|all, more| all + " " + &more)
     }
 }

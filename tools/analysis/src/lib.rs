@@ -216,12 +216,34 @@ impl Analysis {
 
     /// The fastest, the median and the slowest rank; none if the log has no rank.
     pub fn balance(&self) -> Option<Balance> {
-        Balance::of(&self.ranks)
+        Balance::of(&self.ranks, |rank| rank.waited)
     }
 
-    /// The wall-clock time that the slowest rank waited for I/O.
+    /// The wall-clock time that the slowest rank waited for storage.
     pub fn waited(&self) -> Nanos {
         self.ranks.iter().map(|rank| rank.waited).max().unwrap_or(0)
+    }
+
+    /// Says what libraries such as HDF5 did in their calls besides waiting for storage, if that is a
+    /// twentieth of the run or more.
+    pub fn library_time(&self) -> Option<String> {
+        let tell = |at: usize, alone: &str, among_many: &str| {
+            let rank = self.ranks.iter().max_by_key(|rank| rank.beside_storage()[at])?;
+            let time = Some(rank.beside_storage()[at]).filter(|&it| it > self.run_time / 20)?;
+            let words = if self.ranks.len() > 1 { among_many } else { alone };
+            let words = words.replace("{layer}", &text::title(rank.libraries.layer?));
+            Some(words.replace("{time}", &text::duration(time)))
+        };
+        let computing = tell(
+            0,
+            "{layer} itself computed for {time} in its calls, as it does to compress, convert or \
+             rearrange data.",
+            "{layer} itself computed for up to {time} on a rank, as it does to compress, convert or \
+             rearrange data.",
+        );
+        let peers = "In {layer}'s collective calls, ranks spent up to {time} each waiting for other \
+                     ranks or exchanging data with them.";
+        computing.into_iter().chain(tell(1, peers, peers)).reduce(|all, more| all + " " + &more)
     }
 
     /// The rank that lost most, and its account; none for a log that has no accounts.

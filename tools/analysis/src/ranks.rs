@@ -5,7 +5,7 @@ use std::iter;
 use logfile::{Layer, Metric, Nanos, Rank, RankProfile, Series, WallTime};
 
 use super::Cost;
-use super::time::{Account, Part, RankTime};
+use super::time::{Account, InLibraries, Part, RankTime};
 
 /// One rank's I/O.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,17 +16,21 @@ pub struct RankUse {
     pub end: WallTime,
     /// Its time, summed over its threads, and its bytes.
     pub cost: Cost,
-    /// The wall-clock time that it would save if its I/O took none.
+    /// The wall-clock time that it would save if storage took none.
     pub waited: Nanos,
-    /// The part of its time in calls that was its workers', and the part of `waited` that was for that.
+    /// The wall-clock time that it lost to file calls, with all that libraries did within them.
+    pub in_calls: Nanos,
+    /// The part of its time in calls that was its workers', and the part of `in_calls` that was for that.
     pub of_workers: (Nanos, Nanos),
+    /// Its time in the calls of libraries such as HDF5 and MPI-IO.
+    pub libraries: InLibraries,
     /// Where its time went, if the log says.
     pub time: Option<Account>,
 }
 
 impl RankUse {
     pub(super) fn of(
-        RankTime { rank, stretches, in_files }: &RankTime,
+        RankTime { rank, stretches, in_files, split }: &RankTime,
         run_time: Nanos,
     ) -> RankUse {
         let cost = Cost::of(rank.totals.iter().map(|(&layer, totals)| (layer, totals)));
@@ -37,13 +41,17 @@ impl RankUse {
         }
         // Without a series of time in calls, as in Darshan's logs, threads cannot be told apart.
         let overlap = if in_calls > 0.0 { waited / in_calls } else { 1.0 };
-        let waited = (cost.time() as f64 * overlap).round() as Nanos;
         let most = rank.end.since(rank.start).min(run_time);
+        let wall = |time: Nanos| ((time as f64 * overlap).round() as Nanos).min(most);
+        let libraries = split.whole;
+        let beside_storage = libraries.computing.saturating_add(libraries.peers);
         let estimate = RankUse {
             rank: rank.rank,
             end: rank.end,
             cost,
-            waited: waited.min(most),
+            waited: wall(cost.time().saturating_sub(beside_storage)),
+            in_calls: wall(cost.time()),
+            libraries,
             ..Self::default()
         };
         if stretches.is_empty() {
@@ -52,18 +60,45 @@ impl RankUse {
         let account = Account::of(stretches);
         let of_workers = Cost::of_workers(rank.totals.iter().map(|(&layer, of)| (layer, of)));
         // The account's bins are rounded, so it only tells whether several programs shared the time.
-        let shared = account.parts[Part::Files] as f64 / (*in_files).max(1) as f64;
+        let shared = account.in_calls as f64 / (*in_files).max(1) as f64;
         let is_shared = *in_files > 0 && shared < 0.995;
-        let own = cost.time().saturating_sub(of_workers) as f64;
-        let own = (if is_shared { own * shared } else { own } as Nanos).min(most);
         // Where few samples say what it waited for, that may have been its workers' calls.
         let unobserved =
             if account.sampled < account.total / 4 * 3 { account.unobserved } else { 0 };
-        let unobserved = estimate.waited.saturating_sub(own).min(unobserved);
-        let for_workers = account.lost_through_workers(Part::Files) + unobserved;
-        let for_workers = for_workers.min(of_workers).min(most - own);
-        let of_workers = (of_workers, for_workers);
-        RankUse { waited: own + for_workers, of_workers, time: Some(account), ..estimate }
+        // The lead thread's own loss and that through workers, with `less` of the time left out.
+        let lost = |less: Nanos, estimate: Nanos, through_workers: Nanos| {
+            let less_of_workers = ((less as f64 * split.of_workers) as Nanos).min(less);
+            let own = cost.time().saturating_sub(of_workers);
+            let own = own.saturating_sub(less - less_of_workers) as f64;
+            let own = (if is_shared { own * shared } else { own } as Nanos).min(most);
+            let for_workers = through_workers + estimate.saturating_sub(own).min(unobserved);
+            (own, for_workers.min(of_workers.saturating_sub(less_of_workers)).min(most - own))
+        };
+        let all = lost(0, estimate.in_calls, account.lost_through_calls);
+        let storage =
+            lost(beside_storage, estimate.waited, account.lost_through_workers(Part::Files));
+        RankUse {
+            waited: (storage.0 + storage.1).min(all.0 + all.1),
+            in_calls: all.0 + all.1,
+            of_workers: (of_workers, all.1),
+            time: Some(account),
+            ..estimate
+        }
+    }
+
+    /// The part of the wall-clock time in its libraries' calls that went on computing, and the part
+    /// that went on other ranks.
+    pub fn beside_storage(&self) -> [Nanos; 2] {
+        let (InLibraries { computing, peers, .. }, all) =
+            (self.libraries, self.in_calls - self.waited);
+        let share = computing as f64 / computing.saturating_add(peers).max(1) as f64;
+        let computing = ((all as f64 * share) as Nanos).min(all);
+        [computing, all - computing]
+    }
+
+    /// The wall-clock time that it waited for storage, or for other ranks within calls on files.
+    pub fn held(&self) -> Nanos {
+        self.waited + self.beside_storage()[1]
     }
 }
 
@@ -79,12 +114,13 @@ pub struct Balance {
 }
 
 impl Balance {
-    pub(super) fn of(ranks: &[RankUse]) -> Option<Balance> {
-        let fastest = *ranks.iter().min_by_key(|rank| rank.waited)?;
-        let slowest = *ranks.iter().rev().max_by_key(|rank| rank.waited)?;
+    /// By some measure of their `time`.
+    pub(super) fn of(ranks: &[RankUse], time: fn(&RankUse) -> Nanos) -> Option<Balance> {
+        let fastest = *ranks.iter().min_by_key(|rank| time(rank))?;
+        let slowest = *ranks.iter().rev().max_by_key(|rank| time(rank))?;
         let mut order: Vec<_> = ranks.iter().collect();
         let middle = (ranks.len() - 1) / 2;
-        let median = **order.select_nth_unstable_by_key(middle, |of| (of.waited, of.rank)).1;
+        let median = **order.select_nth_unstable_by_key(middle, |of| (time(of), of.rank)).1;
         Some(Balance { fastest, median, slowest })
     }
 }

@@ -124,8 +124,10 @@ fn collective_sync_counts_once_and_not_for_each_rank() {
 
 #[test]
 fn only_a_job_that_reopens_files_is_told_to_keep_them_open() {
-    for (opens, advice) in [(1, "use fewer files"), (50, "Keep files open")] {
-        let finding = small_files(opens).into_iter().find(|of| of.code == "metadata-bound");
+    for (opens, code, advice) in
+        [(1, "metadata-bound", "use fewer files"), (50, "frequent-reopen", "Open the file once")]
+    {
+        let finding = small_files(opens).into_iter().find(|of| of.code == code);
         assert!(finding.unwrap().advice.contains(advice), "{opens} opens");
     }
 }

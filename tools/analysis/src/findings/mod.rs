@@ -25,7 +25,7 @@ pub fn findings(profile: &Profile, analysis: &Analysis) -> Vec<Finding> {
         return ranked(steps::joined(profile.steps.iter().map(of_step), analysis.run_time));
     }
     let job = Job::new(profile, analysis);
-    // An array's time holds some of its file's, so the two are tallied apart and never added.
+    // An array's time holds some of its file's, so the two are tallied apart.
     let tallies = || RULES.iter().map(|_| Tally::default()).collect::<Vec<_>>();
     let (mut of_files, mut of_arrays, mut claims) = (tallies(), tallies(), Vec::new());
     for file in crate::files(profile).filter(|file| file.kind != Kind::EXCLUDED) {
@@ -38,7 +38,10 @@ pub fn findings(profile: &Profile, analysis: &Analysis) -> Vec<Finding> {
     }
     let mut found: Vec<Found> = Vec::new();
     for (place, (files, arrays)) in of_files.into_iter().zip(of_arrays).enumerate() {
-        let [files, arrays] = [files, arrays].map(|tally| tally.finish(analysis));
+        let [mut files, arrays] = [files, arrays].map(|tally| tally.finish(analysis));
+        if RULES[place].adds_arrays() && files.files > 0 {
+            files.wall = files.wall.saturating_add(arrays.wall);
+        }
         let mut stakes = [files, arrays];
         stakes.sort_by_key(|stake| std::cmp::Reverse(stake.wall));
         let next = stakes.into_iter().find_map(|stake| Found::of(place, &job, stake, &found));

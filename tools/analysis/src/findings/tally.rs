@@ -115,7 +115,7 @@ impl Stake {
             (time / all.max(1) as f64).min(1.0) * waited as f64
         };
         let (spent, waited) = rank.of_workers;
-        let of_lead = (rank.cost.time().saturating_sub(spent), rank.waited - waited);
+        let of_lead = (rank.cost.time().saturating_sub(spent), rank.in_calls - waited);
         (lost(lead, of_lead) + lost(workers, rank.of_workers)).round() as Nanos
     }
 

@@ -15,6 +15,10 @@ pub struct Account {
     /// The waiting for workers, by what those did meanwhile.
     pub workers: Parts<Nanos>,
     savings: Parts<Nanos>,
+    /// The lead thread's time in file calls, with what libraries such as HDF5 did within them.
+    pub in_calls: Nanos,
+    /// The waiting that would go if the workers spent no time in such calls.
+    pub lost_through_calls: Nanos,
     /// The part of `Other` in which the lead thread slept for a set time.
     pub asleep: Nanos,
     /// The time that the helper's samples cover.
@@ -55,6 +59,8 @@ impl Account {
             all.parts.add(&parts, weight);
             all.workers.add(&stretch.workers, weight);
             all.savings.add(&stretch.savings, weight);
+            all.in_libraries += stretch.in_libraries * weight;
+            all.savings_in_calls += stretch.savings_in_calls * weight;
             all.lived += lived * weight;
             all.asleep += asleep * weight;
             all.sampled += sampled * weight;
@@ -76,6 +82,8 @@ impl Account {
             parts,
             workers: all.workers.rounded_to(waited),
             savings: Parts::of(|part| (all.savings[part] as Nanos).min(waited)),
+            in_calls: parts[Part::Files].saturating_add(all.in_libraries as Nanos),
+            lost_through_calls: (all.savings_in_calls as Nanos).min(waited),
             asleep: (all.asleep as Nanos).min(parts[Part::Other]),
             sampled: all.sampled as Nanos,
             unobserved: (unobserved as Nanos).min(parts[Part::Other]),

@@ -3,7 +3,8 @@
 use logfile::{Phase, RankPhases, RankProfile, Role, Spent, ThreadTimes, WallTime};
 
 use super::grid::Grid;
-use super::lead::{self, CALLS};
+use super::lead::{self, CALLS, Lead};
+use super::library::{Split, reassign};
 use super::part::{Part, Parts};
 
 /// Loaders hold the lead thread up if each is at work for this share of its waiting, or more.
@@ -23,6 +24,10 @@ pub struct Stretch {
     /// How much of that waiting would go if one part of the workers' time did. Since the workers
     /// also work while the lead thread does, these may add up to more than all of it.
     pub savings: Parts<f64>,
+    /// The lead thread's time in calls of libraries such as HDF5 that is not under `Files`.
+    pub in_libraries: f64,
+    /// The waiting that would go if the workers spent no time in file calls, those of libraries included.
+    pub savings_in_calls: f64,
     /// The part of `Other` in which the lead thread slept for a set time.
     pub asleep: f64,
     /// The time that the helper's samples cover.
@@ -37,11 +42,26 @@ pub struct Stretch {
     pub has_run: bool,
 }
 
+/// Whether the lead thread only sleeps and looks whether its workers are done, as fio's does. Workers
+/// that feed a lead thread rest whenever they are ahead of it, and these never do.
+fn is_polling(leads: &[Lead], at_work: &[f64]) -> bool {
+    let (mut asleep, mut covered, mut own) = (0.0, 0.0, 0.0);
+    for (lead, &at_work) in leads.iter().zip(at_work) {
+        asleep += lead.asleep;
+        covered += lead.asleep.min(at_work);
+        if lead.asleep > 0.0 && at_work > lead.asleep / 2.0 {
+            own += lead.parts.total() - lead.parts[Part::CpuQueue];
+        }
+    }
+    covered >= SATURATED * asleep && own < covered / 10.0
+}
+
 /// A rank's account over time.
 pub fn stretches(
     rank: &RankProfile,
     times: &ThreadTimes,
     phases: Option<&RankPhases>,
+    split: &Split,
 ) -> Vec<Stretch> {
     let grid = Grid::of(rank, times);
     let row = |role, spent| grid.row(times.series.get(&(role, spent)));
@@ -57,13 +77,29 @@ pub fn stretches(
     let (assisting, loaders) = (of_workers(Spent::ASSISTING), of_workers(Spent::SAMPLED));
     let (cores, running) = (row(Role::LEAD, Spent::CORES), row(Role::LEAD, Spent::RUNNING));
     let input = grid.row(phases.and_then(|of| of.named(Phase::INPUT)).map(|phase| &phase.time));
+    let libraries = split.over(&grid, rank);
 
-    let leads = lead::of(&grid, times).into_iter().enumerate();
-    let stretches = leads.map(|(bin, lead)| {
+    let mut leads = lead::of(&grid, times);
+    let at_work = grid.each(|bin| {
+        let awake = own.iter().filter(|(part, _)| *part != Part::Other).map(|(_, row)| row);
+        let all = calls.iter().chain(awake).map(|row| row[bin]).sum::<f64>() + assisting[bin];
+        all / (loaders[bin] / grid.lived[bin].max(1.0)).max(1.0)
+    });
+    if input.iter().all(|&time| time == 0.0) && is_polling(&leads, &at_work) {
+        for (lead, at_work) in leads.iter_mut().zip(at_work) {
+            let polling = lead.asleep.min(at_work / SATURATED);
+            lead.asleep -= polling;
+            lead.parts[Part::Workers] += polling;
+        }
+    }
+    let stretches = leads.into_iter().enumerate().map(|(bin, lead)| {
         let (lived, mut parts) = (grid.lived[bin], lead.parts);
         let mut loading = Parts::<f64>::default();
         CALLS.iter().zip(&calls).for_each(|(&part, row)| loading[part] = row[bin]);
         own.iter().for_each(|(part, row)| loading[*part] += row[bin]);
+        let in_libraries = reassign(&mut parts, libraries.get(bin), 1.0 - split.of_workers);
+        let in_calls = loading[Part::Files];
+        reassign(&mut loading, libraries.get(bin), split.of_workers);
         let cpu = running[bin] + loading[Part::Compute] + assisting[bin];
         // Threads that wait for the GPU or for other ranks do that on the lead thread's behalf.
         let mut helping = Parts::<f64>::default();
@@ -88,14 +124,18 @@ pub fn stretches(
         let workers = loading.scaled_to(for_loaders);
         parts[Part::Workers] = workers.total();
         parts[Part::Other] = (lived - parts.total()).max(0.0);
+        let saving = |time: f64| {
+            let share = if time > 0.0 { (time / loading.total()).min(1.0) } else { 0.0 };
+            (time / count).clamp(share * for_loaders, for_loaders)
+        };
         Stretch {
             start: grid.start_of(bin),
             lived,
             parts,
             workers,
-            savings: Parts::of(|part| {
-                (loading[part] / count).clamp(workers[part].min(for_loaders), for_loaders)
-            }),
+            savings: Parts::of(|part| saving(loading[part])),
+            in_libraries,
+            savings_in_calls: saving(in_calls),
             asleep: lead.asleep,
             sampled: lead.sampled,
             loaders: count * lived,

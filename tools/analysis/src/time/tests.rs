@@ -25,7 +25,7 @@ fn account(lead: &[(Spent, f64)], workers: &[(Spent, f64)], input: f64) -> Accou
     phase.time.spread(START, END, nanos(input), Resolution::Rank);
     phases.phases.insert((PhaseSource::SAMPLED, Phase::INPUT.into()), phase);
     let rank = RankProfile { start: START, end: END, ..RankProfile::default() };
-    let stretches = stretches(&rank, &times, Some(&phases));
+    let stretches = stretches(&rank, &times, Some(&phases), &Default::default());
     assert!(stretches.iter().all(|of| (of.parts.total() - of.lived).abs() < 1.0));
     let account = Account::of(&stretches);
     assert_eq!(account.parts.sum(&Part::ALL), 10 * SECOND);

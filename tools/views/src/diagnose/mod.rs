@@ -12,7 +12,7 @@ use base::logs::LogArg;
 use serde_json::Value;
 
 use crate::job_stats::JobStatsArg;
-pub use screen::brief;
+pub use screen::{brief, stake};
 
 /// The arguments of `iolens diagnose`.
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! The findings as text.
 
-use analysis::Analysis;
 use analysis::findings::{Finding, Severity};
+use analysis::{Analysis, RankUse};
 use base::logs::Log;
 use text::{duration, percent, wrap};
 
@@ -12,6 +12,11 @@ pub fn render(log: &Log, analysis: &Analysis, findings: &[Finding]) -> String {
         out += &wrap("   ", &finding.sentence);
         out.extend(finding.evidence.lines.iter().map(|line| wrap("   - ", line)));
         out += &wrap("   Advice: ", &finding.advice);
+    }
+    let skipped = log.origin.as_ref().map(|origin| origin.skipped()).unwrap_or_default();
+    if !skipped.is_empty() {
+        let names = text::tame(&skipped.join(", "));
+        out += &format!("\n{}", wrap("", &format!("Modules that were not judged: {names}.")));
     }
     if let Some(note) = text::unseen_programs(&analysis.processes) {
         out += &format!("\n{}", wrap("", &note));
@@ -41,6 +46,11 @@ pub fn brief(analysis: &Analysis, findings: &[Finding]) -> String {
 }
 
 fn heading(finding: &Finding, analysis: &Analysis) -> String {
+    format!("{} ({}): {}", finding.code, finding.severity.name(), stake(finding, analysis))
+}
+
+/// A finding's cost, as `12 s at stake, 5% of the run, shared with small-reads`.
+pub fn stake(finding: &Finding, analysis: &Analysis) -> String {
     let stake = match finding.time() {
         0 => "cost unknown".into(),
         time => {
@@ -52,22 +62,31 @@ fn heading(finding: &Finding, analysis: &Analysis) -> String {
         [] => String::new(),
         causes => format!(", shared with {}", causes.join(" and ")),
     };
-    format!("{} ({}): {stake}{overlap}", finding.code, finding.severity.name())
+    stake + &overlap
 }
 
 fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {
     let (run_time, waited) = (duration(analysis.run_time), analysis.waited());
     let who = if analysis.ranks.len() > 1 { "its slowest rank " } else { "" };
     let share = percent(waited as f64, analysis.run_time as f64);
+    let in_calls = analysis.ranks.iter().map(|rank| rank.cost.time()).max().unwrap_or(0);
+    let are_threads_mixed = analysis.time().is_none() && in_calls / 2 > analysis.run_time;
+    let held = analysis.ranks.iter().map(RankUse::held).max().unwrap_or(0);
     let spent = match waited {
         0 => "no time in I/O was counted".into(),
+        _ if are_threads_mixed => format!(
+            "{} threads spent up to {} in I/O calls together, of which this log does not say how \
+             much held the job up",
+            if who.is_empty() { "its" } else { "a rank's" },
+            duration(in_calls)
+        ),
         _ => format!("{who}waited {} for I/O ({share})", duration(waited)),
     };
     let blind = analysis.blind_spot();
     let outcome = match findings.iter().map(|finding| finding.severity).max() {
         _ if blind.is_some() => "",
-        None if waited > analysis.run_time / 4 => {
-            " No fault explains that time: to shorten it, move less data or overlap I/O with \
+        None if held > analysis.run_time / 4 => {
+            " No fault explains the time in I/O: to shorten it, move less data or overlap I/O with \
              computing."
         }
         None => " Nothing to mend was found.",
@@ -79,7 +98,8 @@ fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {
             if who.is_empty() { "Its time".into() } else { format!("The time of rank {rank}") };
         format!(" {whose}: {}.", crate::time::shares(account.parts))
     });
-    let (account, blind) =
-        (account.unwrap_or_default(), blind.map_or(String::new(), |it| format!(" {it}")));
-    format!("The job ran for {run_time}, and {spent}.{account}{outcome}{blind}")
+    let account = account.unwrap_or_default();
+    let [libraries, blind] =
+        [analysis.library_time(), blind].map(|of| of.map_or(String::new(), |it| format!(" {it}")));
+    format!("The job ran for {run_time}, and {spent}.{libraries}{account}{outcome}{blind}")
 }

@@ -56,13 +56,17 @@ fn stall(side: Side) -> Option<Claim> {
 const STUCK_ADVICE: &str = "A call that hangs waits for a server, a lock or the other end of a \
     named pipe. Give the administrators the file, the node and the time; `iolens top` shows such \
     calls while a job runs.";
+const IDLE_ADVICE: &str = "Several threads were in calls at once and these moved nothing, as when \
+    a thread waits for work on a named pipe. That costs the job nothing. If these are regular files, \
+    give the administrators the file, the node and the time.";
 
 fn stuck_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     let stalled = stake.worst.first().map(|(file, claim)| {
         let (time, files) = (claim.time() as Nanos, how_many(stake));
         let sentence =
             format!("Calls on {files} stalled for up to {} before they returned.", duration(time));
-        let mut draft = Draft::of(stake, sentence, STUCK_ADVICE).files(stake, |_, claim| {
+        let advice = if claim.is_mild { IDLE_ADVICE } else { STUCK_ADVICE };
+        let mut draft = Draft::of(stake, sentence, advice).files(stake, |_, claim| {
             let what = match claim.bytes {
                 0 => counted(claim.calls, "call") + " that moved no data",
                 moved => format!("one call of {}", bytes(moved)),
@@ -70,7 +74,8 @@ fn stuck_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
             format!("{} in {what}", duration(claim.time() as Nanos))
         });
         draft.evidence.ranks.push(file.costliest_layer().spread().slowest.rank);
-        Draft { time, ..draft }
+        // The log does not say whether the job waited for that thread.
+        Draft { time: if claim.is_mild { 0 } else { time }, ..draft }
     });
     let mut timed = crate::stalls(job.profile);
     timed.sort_by_key(|stall| std::cmp::Reverse(stall.length));
@@ -217,7 +222,7 @@ fn unseen_io(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
                 how_many(stake)
             ),
             "On a network file system, page faults are small reads. Compare with a run that reads \
-             the files, or ask for them ahead with madvise(MADV_WILLNEED).",
+             the files, or ask for them ahead with `madvise(MADV_WILLNEED)`.",
         )
     } else {
         return None;

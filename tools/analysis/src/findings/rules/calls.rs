@@ -1,10 +1,13 @@
 //! Reads and writes that are too small.
 
-use logfile::{Counter, Direction, Layer};
+use logfile::{Counter, Direction, Kind, Layer};
 use text::{bytes, count, counted, duration, exact_bytes, title};
 
+use super::advice::{Fault, for_worst};
 use super::draft::{Draft, how_many};
-use super::model::{GOOD_CALL, MANY, Side, costliest};
+use super::model::{GOOD_CALL, LARGE_CALL, MANY, Side, costliest};
+use super::program::Language;
+use super::reopen::is_reopened;
 use super::{Found, Job, Rule};
 use crate::File;
 use crate::findings::tally::{Claim, Stake};
@@ -17,31 +20,39 @@ const SMALL: u64 = 100 << 10;
 const STREAM_BUFFER: u64 = 4 << 10;
 /// The nanoseconds of a byte at 50 MiB/s. Buffering that is faster than this does its work.
 const BUFFERED_BYTE: f64 = 1e9 / (50 << 20) as f64;
+/// The most nanoseconds that a library such as HDF5 is taken to compute for a call's own sake.
+const LIBRARY_CALL: f64 = 50_000.0;
 
 pub const SMALL_READS: Rule = Rule {
     code: "small-reads",
-    claim: |_, file| claim(file, Direction::Read),
+    claim: |job, file| claim(job, file, Direction::Read),
     conclude: |job, stake, earlier| conclude(job, stake, earlier, Direction::Read),
 };
 
 pub const SMALL_WRITES: Rule = Rule {
     code: "small-writes",
-    claim: |_, file| claim(file, Direction::Write),
+    claim: |job, file| claim(job, file, Direction::Write),
     conclude: |job, stake, earlier| conclude(job, stake, earlier, Direction::Write),
 };
 
 /// The claim of the layer in which small calls cost most.
-fn claim(file: &File, way: Direction) -> Option<Claim> {
-    costliest(Side::all(file, way).filter_map(small_calls))
+fn claim(job: &Job, file: &File, way: Direction) -> Option<Claim> {
+    // The calls on a small HDF5 file are those of its opening.
+    let is_all_header = file.layer(Layer::HDF5).is_some() && file.extent() < LARGE_CALL;
+    if file.kind == Kind::FILE && (is_reopened(file) || is_all_header) {
+        return None;
+    }
+    costliest(Side::all(file, way).filter_map(|side| small_calls(job, side)))
 }
 
-fn small_calls(side: Side) -> Option<Claim> {
+fn small_calls(job: &Job, side: Side) -> Option<Claim> {
     let counters = &side.record.counters;
-    // The ranks' small parts of a collective call are joined beneath it.
+    // The ranks' small parts of a collective call are joined beneath it. Its time is also that of
+    // the other ranks, and cannot be told from that of the small calls beside it.
     let joined = side
         .get(Counter::CollectiveReads, Counter::CollectiveWrites)
         .saturating_add(side.get(Counter::SplitReads, Counter::SplitWrites));
-    if joined > side.calls / 2 || counters[Counter::UsesCollective] > 0 {
+    if joined > 0 || counters[Counter::UsesCollective] > 0 {
         return None;
     }
     let (small, moved) = (side.calls_up_to(SMALL), side.bytes_up_to(SMALL));
@@ -59,12 +70,20 @@ fn small_calls(side: Side) -> Option<Claim> {
         side.calls_up_to(TINY).saturating_sub(needed).max(scattered)
     };
     let firm = if side.record.layer == Layer::STDIO && unbuffered > 0 {
-        side.overhead(spare)
+        // Formatting takes as long without the flushes. Darshan does not time those apart.
+        match counters[Counter::SyncTime] as f64 {
+            0.0 => side.overhead(spare),
+            time => Side { calls: unbuffered, time, ..side }.overhead(unbuffered - needed),
+        }
     } else {
         side.overhead(unbuffered.min(spare))
     };
     let slowness = (side.time - side.bytes as f64 * BUFFERED_BYTE).max(0.0);
-    let time = firm.max(side.overhead(spare).min(slowness));
+    let mut time = firm.max(side.overhead(spare).min(slowness));
+    if side.record.layer.is_upper() {
+        // Larger calls leave as much to compress and to convert.
+        time = time.min(side.time * (1.0 - job.computing) + spare as f64 * LIBRARY_CALL);
+    }
     (time > 0.0).then(|| Claim::on(side.record, small, moved).with(side.way, time))
 }
 
@@ -83,30 +102,48 @@ fn conclude(job: &Job, stake: &Stake, earlier: &[Found], way: Direction) -> Opti
     let is_scattered = earlier.iter().any(|found| {
         found.finding.code == "random-access" && found.finding.evidence.files.contains(&worst.name)
     });
-    let general = || match claim.layer {
-        Layer::STDIO if worst.most(Counter::Flushes) >= MANY && way == Direction::Write => {
-            "Call fflush only when the data must be seen, not after each record.".into()
+    let title_verb = way.pick("Read", "Write");
+    let general = || match (claim.layer, job.language) {
+        (Layer::STDIO, language)
+            if worst.most(Counter::Flushes) >= MANY && way == Direction::Write =>
+        {
+            match language {
+                Language::R => {
+                    "R's `cat` flushes after each call. Collect the lines, and write them \
+                    with one `writeLines`."
+                }
+                _ => {
+                    "Flush (`fflush`, or the program's option for it) only when the data must be \
+                    seen, not after each record."
+                }
+            }
+            .into()
         }
-        Layer::STDIO => "Give the stream a buffer of 1 MiB or more with setvbuf, and \
+        (Layer::STDIO, _) => "Give the stream a buffer of 1 MiB or more with `setvbuf`, and \
             move bulk data in binary blocks."
             .into(),
         _ if is_shared => format!(
             "Gather 1 MiB or more for each {verb}, or let MPI-IO join the ranks' pieces \
-             with MPI_File_{verb}_all."
+             with `MPI_File_{verb}_all`."
         ),
         _ if is_scattered => format!(
             "Store together what is used together, so that one {verb} of 1 MiB or more serves it. \
              A larger buffer alone would only move unwanted bytes."
         ),
+        (_, Language::Python) => format!(
+            "{title_verb} 1 MiB or more at a time. If your own code opens the file, pass \
+             `buffering=2**20` to `open`{}. If a library does, look for its block or batch size.",
+            way.pick("", ", and flush less often")
+        ),
         _ => format!(
-            "{} 1 MiB or more at a time through a buffer: setvbuf in C, \
-             open(buffering=2**20) in Python.",
-            way.pick("Read", "Write")
+            "{title_verb} 1 MiB or more at a time: raise the program's block or buffer size, or \
+             gather the records in a buffer."
         ),
     };
-    let advice = claim.layer.declaration().small_calls_advice.map_or_else(general, |advice| {
-        advice.replace("{verb}", verb).replace("{Verb}", way.pick("Read", "Write"))
-    });
+    let advice = match claim.layer.declaration().small_calls_advice {
+        Some(own) => own.replace("{verb}", verb).replace("{Verb}", title_verb),
+        None => for_worst(Fault::SmallCalls(way), stake).map_or_else(general, String::from),
+    };
     Some(Draft::of(stake, sentence, advice).files(stake, |file, claim| {
         let record = file.layer(claim.layer).unwrap_or(file.costliest_layer());
         let commonest = record.sizes.ranked().iter().find(|&&(size, _)| size <= SMALL);

@@ -1,6 +1,6 @@
 //! A finding as a rule words it, before it is weighed against the run time and the others.
 
-use logfile::{Kind, Nanos};
+use logfile::{Kind, Layer, Nanos};
 use serde_json::Value;
 use text::counted;
 
@@ -104,4 +104,15 @@ pub fn how_many(stake: &Stake) -> String {
         }
         None => counted(stake.files, "file"),
     }
+}
+
+/// How to make the calls of the library above MPI-IO collective, if there is one or the file's name
+/// suggests that.
+pub fn collective_advice(file: &File) -> Option<&'static str> {
+    let is_named = |layer: &Layer| {
+        layer.declaration().suffixes.iter().any(|suffix| file.name.ends_with(suffix.as_bytes()))
+    };
+    let named = Layer::OF_FILES.iter().copied().filter(is_named);
+    let mut layers = file.layers.iter().map(|record| record.layer).chain(named);
+    layers.find_map(|layer| layer.declaration().collective_advice)
 }

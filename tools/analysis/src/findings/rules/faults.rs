@@ -60,36 +60,36 @@ impl Pattern {
             Pattern::Writing => (
                 "writing",
                 "Write with large write calls, and not through a mapping. Otherwise allocate the \
-                 file first (posix_fallocate), and call msync less often or with MS_ASYNC.",
+                 file first (`posix_fallocate`), and call msync less often or with `MS_ASYNC`.",
             ),
             Pattern::Evicted => (
                 "evicted",
                 "The page cache cannot hold the data, so its pages are fetched again and again. Give \
-                 the job more memory (--mem in Slurm), give each node a shard that fits, or shuffle \
-                 in large blocks. If each sample is small, use madvise(MADV_RANDOM) too.",
+                 the job more memory (`--mem` in Slurm), give each node a shard that fits, or shuffle \
+                 in large blocks. If each sample is small, use `madvise(MADV_RANDOM)` too.",
             ),
             Pattern::Small => (
                 "small_random",
                 "Each fault waits for one small read. If the data fits in memory, read it whole \
-                 first. Otherwise ask for the next batch's pages with madvise(MADV_WILLNEED), use \
+                 first. Otherwise ask for the next batch's pages with `madvise(MADV_WILLNEED)`, use \
                  more workers, or shuffle in large blocks.",
             ),
             Pattern::Random => (
                 "random",
                 "The faults jump about, and each also fetches the pages around it. If the data fits \
                  in memory, read it whole first. Otherwise turn read-ahead off with \
-                 madvise(MADV_RANDOM) (readahead=False in LMDB), and use more workers.",
+                 `madvise(MADV_RANDOM)` (`readahead=False` in LMDB), and use more workers.",
             ),
             Pattern::Sequential => (
                 "sequential",
                 "The file is read in order, and storage does not keep up. Read it whole with large \
-                 read calls, or ask for it ahead with madvise(MADV_SEQUENTIAL) or MADV_WILLNEED.",
+                 read calls, or ask for it ahead with `madvise(MADV_SEQUENTIAL)` or `MADV_WILLNEED`.",
             ),
             Pattern::Unknown => (
                 "unknown",
                 "If all of the file is used, read it whole with large read calls, or ask for it \
-                 ahead with madvise(MADV_WILLNEED). If small parts are picked from it, turn \
-                 read-ahead off with madvise(MADV_RANDOM).",
+                 ahead with `madvise(MADV_WILLNEED)`. If small parts are picked from it, turn \
+                 read-ahead off with `madvise(MADV_RANDOM)`.",
             ),
         }
     }

@@ -10,6 +10,7 @@ use super::draft::{Draft, causes, how_many};
 use super::model::{CALL_COST, MANY, both_ways};
 use super::{Found, Job, Rule};
 use crate::findings::tally::{Claim, Stake};
+use crate::time::Part;
 
 /// The share of the time that the direct way saves, where the other copies through a second buffer.
 const DETOUR: f64 = 0.5;
@@ -38,7 +39,7 @@ fn gds_fallback(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
             how_many(stake),
         );
         let advice = "Run `gdscheck -p` to see whether the driver and this file system support \
-                      it, open the files with O_DIRECT, and set allow_compat_mode to false in \
+                      it, open the files with `O_DIRECT`, and set `allow_compat_mode` to false in \
                       cufile.json to get the reason as an error.";
         let draft = Draft::of(stake, sentence, advice).files(stake, |file, claim| {
             let all = file.layer(Layer::CUFILE).map_or(0, |of| of.counters.bytes());
@@ -133,7 +134,7 @@ fn small_transfers(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
         bytes(found.0.bytes / found.0.calls),
     );
     let advice = "Gather them into one buffer and copy that: move whole batches, not samples, and \
-                  keep scalars on the device instead of fetching each (.item() in PyTorch). A \
+                  keep scalars on the device instead of fetching each (`.item()` in PyTorch). A \
                   blocking copy also waits for earlier kernels, which this cannot save.";
     Some(draft(found, sentence, advice))
 }
@@ -152,8 +153,8 @@ fn pageable_transfers(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
          and cannot overlap with kernels.",
         bytes(found.0.bytes)
     );
-    let advice = "Copy from pinned buffers that are made once (cudaMallocHost or cudaHostRegister; \
-                  pin_memory=True and non_blocking=True in PyTorch).";
+    let advice = "Copy from pinned buffers that are made once (`cudaMallocHost` or `cudaHostRegister`; \
+                  `pin_memory=True` and `non_blocking=True` in PyTorch).";
     Some(draft(found, sentence, advice))
 }
 
@@ -166,21 +167,36 @@ fn gpu_starved(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     // Where most idle time has another cause, faster I/O would hardly show.
     let starved = || timed().filter(|(_, time)| time.owed > 0 && time.owed >= time.idle / 2);
     let (gpu, time) = starved().rev().max_by_key(|(_, time)| time.owed)?;
+    let rank = job.analysis.ranks.iter().find(|of| of.rank == gpu.rank)?;
+    let lost = |part: &Part| rank.time.map_or(0, |account| account.lost(*part));
+    let cause = Part::IO.into_iter().rev().max_by_key(lost)?;
+    let (mostly, advice) = match cause {
+        Part::PageFaults => (
+            ", mostly in page faults on mapped files,",
+            "Read the mapped files ahead of the GPU, with more workers or `madvise(MADV_WILLNEED)`, \
+             and stage them on the node's local disk.",
+        ),
+        Part::Network => (
+            ", mostly on the network,",
+            "Fetch ahead of the GPU with more requests in flight, and cache the data on the node.",
+        ),
+        _ if rank.cost.write_time > rank.cost.time() / 2 => {
+            ("", "Write checkpoints in the background from a copy in host memory, or less often.")
+        }
+        _ => (
+            "",
+            "Load ahead of the GPU with more workers (`num_workers` and `prefetch_factor` in \
+             PyTorch), and stage the data on the node's local disk.",
+        ),
+    };
     let sentence = format!(
-        "GPU {} of rank {} stood idle for {} of the time, and waiting for I/O accounts for up to \
-         {} of that.",
+        "GPU {} of rank {} stood idle for {} of the time, and waiting for I/O{mostly} accounts for \
+         up to {} of that.",
         gpu.index,
         gpu.rank,
         percent(time.idle as f64, time.sampled as f64),
         percent(time.owed as f64, time.idle as f64),
     );
-    let rank = job.analysis.ranks.iter().find(|of| of.rank == gpu.rank)?;
-    let advice = if rank.cost.write_time > rank.cost.time() / 2 {
-        "Write checkpoints in the background from a copy in host memory, or less often."
-    } else {
-        "Load ahead of the GPU with more workers (num_workers and prefetch_factor in PyTorch), and \
-         stage the data on the node's local disk."
-    };
     let (idle, sampled, host) =
         (duration(time.idle), duration(time.sampled), text::escape(gpu.host.as_bytes()));
     let (hit, all) = (starved().count() as u64, timed().count() as u64);
@@ -195,6 +211,6 @@ fn gpu_starved(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     draft.evidence.ranks.push(gpu.rank);
     // Below a fifth, the blame may be that of reads which ran in the background.
     draft.firm = if time.is_starved() { 1.0 } else { 0.0 };
-    draft.causes = causes(earlier, time.owed, |found| found.stake.loss(rank));
+    draft.causes = causes(earlier, time.owed, |found| found.loss(rank));
     Some(draft)
 }

@@ -3,7 +3,7 @@
 use logfile::{Nanos, Phase};
 use text::{counted, duration, percent, seconds};
 
-use super::draft::Draft;
+use super::draft::{Draft, causes};
 use super::{Found, Job, Rule};
 use crate::findings::tally::Stake;
 use crate::phases::waiting_beside_input;
@@ -25,7 +25,7 @@ fn stake(account: &Account) -> Nanos {
     if is_main_cause { saved.min(account.parts[Part::Workers]) } else { 0 }
 }
 
-fn loader_cpu(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
+fn loader_cpu(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     let analysis = job.analysis;
     let has_gpu = analysis.gpu.is_some() || !job.profile.devices.is_empty();
     let accounts = analysis.ranks.iter().filter_map(|of| Some((of.rank, of.time?)));
@@ -47,15 +47,15 @@ fn loader_cpu(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
     let needed = (workers as f64 / (1.0 - mean(loaders.waiting)).max(0.01)).ceil() as u64;
     let needed = needed.max(workers + 1);
     let cheaper = "make each sample cheaper: decode and resize it once beforehand, or on the GPU \
-                   (DALI, torchvision's decode_jpeg)";
+                   (DALI, torchvision's `decode_jpeg`)";
     let advice = match idle {
         0 => format!("No core was free for more workers. Give the rank more cores, or {cheaper}."),
         _ if workers + idle >= needed => format!(
-            "Use {needed} workers or more (num_workers in PyTorch, num_parallel_calls in tf.data). \
+            "Use {needed} workers or more (`num_workers` in PyTorch, `num_parallel_calls` in tf.data). \
              Python threads do not compute side by side, so use processes."
         ),
         _ => format!(
-            "Use the idle cores, with {} workers (num_workers in PyTorch, num_parallel_calls in \
+            "Use the idle cores, with {} workers (`num_workers` in PyTorch, `num_parallel_calls` in \
              tf.data). That is still too few, so also {cheaper}.",
             workers + idle
         ),
@@ -86,6 +86,10 @@ fn loader_cpu(job: &Job, _: &Stake, _: &[Found]) -> Option<Draft> {
             )
         }));
     draft.evidence.ranks.push(rank);
+    // Their computing may be that of a library, in calls that another finding blames.
+    let used = analysis.ranks.iter().find(|of| of.rank == rank)?;
+    draft.causes =
+        causes(earlier, time, |found| found.stake.loss(used).min(used.beside_storage()[0]));
     // With all cores at work and nothing that is known to starve, the workers may be the job's purpose.
     let is_input =
         job.profile.phases.iter().any(|of| of.rank == rank && of.named(Phase::INPUT).is_some());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use logfile::{Direction, Layout};
+use logfile::{Direction, Layer, Layout};
 use text::{bytes, counted, duration, exact_bytes, some_of};
 
 use super::draft::{Draft, how_many, name};
@@ -58,9 +58,14 @@ fn narrow_striping(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
         how_many(stake).replace(" file", " shared file"),
     );
     let advice = format!(
-        "Before the file is created, run `lfs setstripe -c {0} FOLDER`, or pass the MPI-IO hint \
-         striping_factor={0}. `lfs migrate -c {0} FILE` restripes one that exists.",
-        wanted_width(worst)
+        "Before the file is created, run `lfs setstripe -c {0} FOLDER`{1}. `lfs migrate -c {0} FILE` \
+         restripes one that exists.",
+        wanted_width(worst),
+        match worst.layer(Layer::MPIIO) {
+            Some(_) =>
+                format!(", or pass the MPI-IO hint `striping_factor={}`", wanted_width(worst)),
+            None => String::new(),
+        }
     );
     Some(Draft::of(stake, sentence, advice).figure("advised_stripes", wanted_width(worst)).files(
         stake,

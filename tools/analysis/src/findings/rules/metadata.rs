@@ -3,9 +3,13 @@
 use logfile::{Counter, Direction, Kind, Layer, NANOS_PER_SECOND, Record};
 use text::{bytes, count, counted, duration, percent, title};
 
+use super::advice::{Fault, for_worst};
+use super::amplification::is_amplified;
 use super::blind::stalled_metadata;
 use super::draft::{Draft, how_many};
-use super::model::{LARGE_CALL, MANY, Side, costliest};
+use super::model::{LARGE_CALL, MANY, Side, costliest, metadata_time};
+use super::program::Format;
+use super::reopen::is_reopened;
 use super::{Found, Job, Rule};
 use crate::findings::tally::{Claim, Part, Stake};
 use crate::{File, metadata_calls, name_calls};
@@ -48,7 +52,14 @@ fn syncs(job: &Job, file: &File, record: &Record) -> Option<Claim> {
     written.checked_div(syncs).filter(|&each| each < RARE_SYNC)?;
     let fixed = syncs as f64 * SYNC_COST;
     let share = fixed / (fixed + written as f64);
-    let claim = Claim::on(record, syncs, written);
+    let mut claim = Claim::on(record, syncs, written);
+    if Format::of(file) == Some(Format::Database) && counters[Counter::SyncTime] > 0 {
+        // Each transaction also takes its locks, and writes its pages and its journal anew.
+        let writing = counters[Counter::WriteTime].saturating_sub(counters[Counter::SyncTime]);
+        claim = (claim.with(Part::Write, writing as f64 * share))
+            .with(Part::Read, counters[Counter::ReadTime] as f64 * share)
+            .with(Part::Meta, counters[Counter::MetaTime] as f64 * share);
+    }
     // Darshan has a sync's time within that of the writes.
     Some(match counters[Counter::SyncTime] {
         0 => claim.with(Part::Write, counters[Counter::WriteTime] as f64 * share),
@@ -69,6 +80,7 @@ fn frequent_sync(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
         );
         let advice = "Sync once for each checkpoint or before closing, not after each record. In a \
                       database such as SQLite, put many changes into one transaction.";
+        let advice = for_worst(Fault::Syncs, stake).unwrap_or(advice);
         Draft::of(stake, sentence, advice).files(stake, |_, claim| {
             format!("{} for {}", counted(claim.calls, "sync"), bytes(claim.bytes))
         })
@@ -79,12 +91,18 @@ pub const MANY_SMALL_FILES: Rule =
     Rule { code: "many-small-files", claim: small_file, conclude: many_small_files };
 
 fn small_file(_: &Job, file: &File) -> Option<Claim> {
-    let (opens, cost) = (file.most(Counter::Opens), file.lowest_cost());
+    let (opens, cost) = (file.opens(), file.lowest_cost());
     let size = match file.extent() {
         extent if extent > 0 && file.kind == Kind::FILE => extent,
+        _ if file.kind == Kind::DATASET => {
+            file.most(Counter::Elements).saturating_mul(file.most(Counter::ElementSize))
+        }
         _ => cost.bytes() / opens.max(1),
     };
-    if !matches!(file.kind, Kind::FILE | Kind::POOL) || opens == 0 || size >= LARGE_CALL {
+    if !matches!(file.kind, Kind::FILE | Kind::POOL | Kind::DATASET)
+        || opens == 0
+        || size >= LARGE_CALL
+    {
         return None;
     }
     let record = file.costliest_layer();
@@ -99,16 +117,22 @@ fn small_file(_: &Job, file: &File) -> Option<Claim> {
 }
 
 fn many_small_files(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+    let are_datasets = stake.worst.first()?.0.kind == Kind::DATASET;
     (stake.files >= MANY).then(|| {
+        let things = if are_datasets { "HDF5 datasets" } else { "files" };
         let sentence = format!(
-            "{} small files were opened {} times for {} each, so the time went on the files and \
-             not on their data.",
+            "{} small {things} were opened {} times for {} each, so the time went on the {things} \
+             and not on their data.",
             count(stake.files),
             count(stake.calls),
             bytes(stake.bytes / stake.calls.max(1)),
         );
         let advice = "Pack them into a few large files (tar or WebDataset shards, HDF5, SQLite, \
                       SquashFS), or unpack an archive of them on the node's local disk.";
+        let advice = match are_datasets {
+            true => "Store them as rows of one dataset, with an index of their names.",
+            false => for_worst(Fault::SmallFiles, stake).unwrap_or(advice),
+        };
         Draft::of(stake, sentence, advice).folders(stake, "open")
     })
 }
@@ -128,8 +152,8 @@ pub const FAILED_LOOKUPS: Rule = Rule {
 fn failed_lookups(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     (stake.calls >= MANY).then(|| {
         let sentence = format!("{} calls looked for names that do not exist.", count(stake.calls));
-        let advice = "Shorten the search paths that lead there (PYTHONPATH, LD_LIBRARY_PATH, \
-                      PATH), list a folder once instead of trying names, and do not poll for a \
+        let advice = "Shorten the search paths that lead there (`PYTHONPATH`, `LD_LIBRARY_PATH`, \
+                      `PATH`), list a folder once instead of trying names, and do not poll for a \
                       file in a tight loop.";
         let draft = Draft::of(stake, sentence, advice);
         match stake.worst.first() {
@@ -144,24 +168,28 @@ fn failed_lookups(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
 pub const METADATA_BOUND: Rule =
     Rule { code: "metadata-bound", claim: mostly_metadata, conclude: metadata_bound };
 
-fn mostly_metadata(_: &Job, file: &File) -> Option<Claim> {
-    let record = file.costliest_layer();
-    let meta = record.counters[Counter::MetaTime];
-    (meta > record.counters.io_time() / 3 && stalled_metadata(file).is_none()).then(|| {
-        let calls = file.layers.iter().map(|of| metadata_calls(&of.counters)).max().unwrap_or(0);
+fn mostly_metadata(job: &Job, file: &File) -> Option<Claim> {
+    // A library's opens and closes also compute, and wait for other ranks.
+    let lowest = file.layers.iter().filter(|of| !of.layer.is_upper());
+    let record = lowest.max_by_key(|of| of.counters.io_time())?;
+    let meta = metadata_time(file, record)?;
+    // Data sieving takes a lock for each range.
+    let has_cause =
+        || stalled_metadata(file).is_some() || is_reopened(file) || is_amplified(job, file);
+    (meta > record.counters.io_time() / 3 && !has_cause()).then(|| {
+        let calls = metadata_calls(&record.counters);
         Claim::on(record, calls, record.counters.bytes()).with(Part::Meta, meta as f64)
     })
 }
 
-const FEWER_CALLS: &str = "Keep files open instead of reopening them, remember what stat said, use \
-    pread instead of seeks, and list a folder once.";
+const FEWER_CALLS: &str = "Keep files open instead of reopening them, remember what `stat` said, use \
+    `pread` instead of seeks, and list a folder once.";
 const FEWER_FILES: &str = "Each file has few such calls, so use fewer files: pack small ones \
     together, and keep temporary ones in memory or on the node's local disk.";
 /// The metadata calls that it takes to use a file once, with a library's stats and seeks.
 const ONE_USE: u64 = 8;
 const SHARED_OPEN: &str = "Let one rank create and examine the file before the others open it, and \
-    open it once for the whole run. A collective open or close also waits for the last rank, so \
-    check that they arrive together.";
+    open it once for the whole run.";
 const SLOW_SERVER: &str = "Each call was slow, as when many ranks create files in one folder or \
     the metadata server is busy. Use fewer, shared files or a folder for each node, and tell the \
     administrators if it persists.";
@@ -170,15 +198,16 @@ fn metadata_bound(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     // A few calls are no habit, unless the file system took long over them.
     let is_habit = stake.calls >= MANY * u64::from(job.profile.job.ranks.max(1));
     (is_habit || stake.wall >= NANOS_PER_SECOND).then(|| {
+        let totals = job.analysis.lowest_totals();
         let sentence = format!(
             "Opening, closing, examining and other calls that move no data took {} of the time in \
-             I/O.",
-            percent(job.analysis.cost().meta_time as f64, job.analysis.cost().time() as f64)
+             calls to the file system.",
+            percent(stake.time, stake.time.max(totals.io_time() as f64))
         );
         let calls_each = stake.calls / stake.files.max(1);
         let advice = match stake.worst.first() {
             Some((file, _)) if is_habit && calls_each <= ONE_USE * u64::from(file.ranks()) => {
-                FEWER_FILES
+                for_worst(Fault::SmallFiles, stake).unwrap_or(FEWER_FILES)
             }
             Some((file, claim)) if is_habit || claim.calls > 20 * u64::from(file.ranks()) => {
                 FEWER_CALLS
@@ -186,13 +215,13 @@ fn metadata_bound(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
             Some((file, _)) if file.ranks() > 1 => SHARED_OPEN,
             _ => SLOW_SERVER,
         };
-        let calls = name_calls(&job.analysis.lowest_totals());
+        let calls = name_calls(&totals);
         let draft = Draft::of(stake, sentence, advice)
             .lines(calls.map(|all| format!("The job made {all}.")));
         match stake.worst.first() {
             Some((_, claim)) if claim.time() > stake.time / 10.0 => {
                 draft.files(stake, |file, claim| {
-                    let (time, opens) = (duration(claim.time() as u64), file.most(Counter::Opens));
+                    let (time, opens) = (duration(claim.time() as u64), file.opens());
                     format!(
                         "{time} in {} metadata calls, with {}",
                         title(claim.layer),

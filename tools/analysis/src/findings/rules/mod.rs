@@ -1,7 +1,10 @@
 //! The rules, one for each code. To add one, write a [`Rule`] and list it in [`RULES`].
 
+mod advice;
+mod amplification;
 mod blind;
 mod calls;
+mod collective;
 mod draft;
 mod faults;
 mod gpu;
@@ -14,15 +17,19 @@ mod network;
 mod order;
 mod parallel;
 mod phases;
+mod program;
+mod reopen;
 
 use logfile::{Bypass, Layer, Nanos, Profile};
 use text::{duration, seconds};
 
 use super::tally::{Claim, Stake};
 use super::{Finding, Severity};
-use crate::{Analysis, File, Mounts};
+use crate::time::Part;
+use crate::{Analysis, File, Mounts, RankUse};
 use draft::Draft;
 pub(super) use lustre::median;
+use program::Language;
 
 /// Every rule, each before those that it can explain.
 pub const RULES: &[Rule] = &[
@@ -31,10 +38,13 @@ pub const RULES: &[Rule] = &[
     neighbours::NOISY_NEIGHBOUR,
     phases::SLOW_IMPORTS,
     phases::CHECKPOINT_STALL,
+    amplification::AMPLIFICATION,
     parallel::INDEPENDENT_MPIIO,
     lustre::NARROW_STRIPING,
     lustre::OST_IMBALANCE,
+    collective::SINGLE_AGGREGATOR,
     metadata::FREQUENT_SYNC,
+    reopen::FREQUENT_REOPEN,
     metadata::MANY_SMALL_FILES,
     metadata::FAILED_LOOKUPS,
     order::RANDOM_ACCESS,
@@ -48,6 +58,7 @@ pub const RULES: &[Rule] = &[
     metadata::METADATA_BOUND,
     network::NETWORK_WAIT,
     faults::PAGE_FAULTS,
+    collective::LATE_RANK,
     parallel::RANK_IMBALANCE,
     loader::LOADER_CPU,
     gpu::GPU_STARVED,
@@ -75,6 +86,12 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Whether its claims on arrays come on top of those on their files. Opens of the one are not
+    /// within opens of the other.
+    pub fn adds_arrays(&self) -> bool {
+        [reopen::FREQUENT_REOPEN.code, metadata::MANY_SMALL_FILES.code].contains(&self.code)
+    }
+
     /// Whether it may claim a file. Those of Python's imports have a rule of their own, and only a
     /// fault of their storage is told beside that.
     pub fn judges(&self, is_of_imports: bool) -> bool {
@@ -91,13 +108,29 @@ pub struct Job<'a> {
     outliers: Vec<lustre::Outlier<'a>>,
     mounts: Mounts<'a>,
     crowds: neighbours::Crowds,
+    chunked: amplification::Chunked,
+    language: Language,
+    /// The share of the time in libraries' calls in which those computed.
+    computing: f64,
 }
 
 impl<'a> Job<'a> {
     pub fn new(profile: &'a Profile, analysis: &'a Analysis) -> Self {
         let (mounts, crowds) =
             (Mounts::of(&profile.job), neighbours::Crowds::of(profile, analysis));
-        Job { profile, analysis, outliers: lustre::outliers(&analysis.targets), mounts, crowds }
+        let sum = |figure: fn(&RankUse) -> Nanos| {
+            analysis.ranks.iter().map(|of| figure(of) as f64).sum::<f64>()
+        };
+        Job {
+            profile,
+            analysis,
+            outliers: lustre::outliers(&analysis.targets),
+            mounts,
+            crowds,
+            chunked: amplification::Chunked::of(profile, analysis),
+            language: Language::of(profile, analysis),
+            computing: sum(|of| of.libraries.computing) / sum(|of| of.libraries.time).max(1.0),
+        }
     }
 
     /// The way past FUSE, if the largest of the claims is on calls that could have taken one.
@@ -116,6 +149,16 @@ pub struct Found {
 }
 
 impl Found {
+    /// The wall-clock time that a rank loses to this fault.
+    fn loss(&self, rank: &RankUse) -> Nanos {
+        let of_account = |part| rank.time.map_or(0, |of| of.lost(part)).min(self.finding.time());
+        match self.finding.code {
+            "page-faults" => of_account(Part::PageFaults),
+            "network-wait" => of_account(Part::Network),
+            _ => self.stake.loss(rank),
+        }
+    }
+
     /// The finding of the rule at `place`, if it has one that is worth telling.
     ///
     /// No seconds are blamed twice unawares. If earlier findings claim half of this one's or more,

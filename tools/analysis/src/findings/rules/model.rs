@@ -1,7 +1,7 @@
 //! The one model behind the estimates: a call costs a fixed amount, and then its bytes. A file's
 //! measured time is split in that proportion, so the estimates follow the storage's real speed.
 
-use logfile::{Counter, Direction, Layer, Record, SIZE_BUCKET_LIMITS};
+use logfile::{Counter, Direction, Layer, Nanos, Record, SIZE_BUCKET_LIMITS};
 
 use crate::File;
 use crate::findings::tally::Claim;
@@ -26,6 +26,15 @@ pub fn both_ways(file: &File, claim: impl Fn(Side) -> Option<Claim>) -> Option<C
         let sides = Direction::BOTH.into_iter().filter_map(|way| Side::of(record, way));
         sides.filter_map(&claim).reduce(Claim::join)
     }))
+}
+
+/// A record's time in metadata calls. There is none to speak of
+/// beside a mapping's page faults, where those took longer or were not timed.
+pub fn metadata_time(file: &File, record: &Record) -> Option<Nanos> {
+    let time = record.counters[Counter::MetaTime];
+    let is_outweighed =
+        |of: &Record| of.counters[Counter::UntimedFaults] > 0 || of.counters.io_time() > time;
+    (!file.mapped.as_ref().is_some_and(is_outweighed)).then_some(time)
 }
 
 /// One direction of one record.
@@ -68,7 +77,7 @@ impl<'a> Side<'a> {
 
     /// The calls that its opens take however small the file: a reader's second finds the end.
     pub fn unavoidable(&self) -> u64 {
-        self.record.counters[Counter::Opens].saturating_mul(self.way.pick(2, 1))
+        self.record.counters.opens().saturating_mul(self.way.pick(2, 1))
     }
 
     pub fn mean_size(&self) -> u64 {

@@ -3,8 +3,10 @@
 use logfile::{Counter, Kind, Layer, NANOS_PER_SECOND};
 use text::{bytes, count, counted, duration, seconds, some_of_many};
 
-use super::draft::{Draft, causes, how_many, name};
+use super::advice::{Fault, for_format};
+use super::draft::{Draft, causes, collective_advice, how_many, name};
 use super::model::{LARGE_CALL, MANY, Side, both_ways};
+use super::program::Format;
 use super::{Found, Job, Rule};
 use crate::findings::tally::{Claim, Stake};
 use crate::{Balance, File, RankUse, Top};
@@ -34,16 +36,6 @@ fn uncoordinated(_: &Job, file: &File) -> Option<Claim> {
     both_ways(file, independent).filter(|_| is_joint && file.kind != Kind::POOL)
 }
 
-/// The advice of the library that made a file's MPI-IO calls, if one did or the name suggests that.
-fn own_advice(file: &File) -> Option<&'static str> {
-    let is_named = |layer: &Layer| {
-        layer.declaration().suffixes.iter().any(|suffix| file.name.ends_with(suffix.as_bytes()))
-    };
-    let named = Layer::OF_FILES.iter().copied().filter(is_named);
-    let mut layers = file.layers.iter().map(|record| record.layer).chain(named);
-    layers.find_map(|layer| layer.declaration().collective_advice)
-}
-
 fn independent_mpiio(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     (stake.calls >= MANY).then(|| {
         let sentence = format!(
@@ -53,7 +45,7 @@ fn independent_mpiio(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
             bytes(stake.bytes / stake.calls),
             how_many(stake),
         );
-        let advice = if let Some(own) = stake.worst.iter().find_map(|(file, _)| own_advice(file)) {
+        let advice = if let Some(own) = stake.worst.iter().find_map(|(file, _)| collective_advice(file)) {
             own.into()
         } else {
             let nodes = match job.analysis.hosts.len() {
@@ -61,8 +53,8 @@ fn independent_mpiio(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
                 hosts => format!("the number of nodes, {hosts}"),
             };
             format!(
-                "Use MPI_File_write_at_all and MPI_File_read_at_all, with a view that describes \
-                 all of a rank's pieces. Start with the cb_nodes hint at {nodes}."
+                "Use `MPI_File_write_at_all` and `MPI_File_read_at_all`, with a view that describes \
+                 all of a rank's pieces. Start with the `cb_nodes` hint at {nodes}."
             )
         };
         Draft::of(stake, sentence, advice).files(stake, |file, claim| {
@@ -83,60 +75,69 @@ pub const RANK_IMBALANCE: Rule =
     Rule { code: "rank-imbalance", claim: |_, _| None, conclude: rank_imbalance };
 
 fn rank_imbalance(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
-    let Balance { slowest, median, fastest } = job.analysis.balance()?;
-    let gap = slowest.waited - median.waited;
+    let Balance { slowest, median, fastest } = Balance::of(&job.analysis.ranks, RankUse::held)?;
+    // A rank that only waited longer for the others is not the one that they waited for.
+    let gap = (slowest.held() - median.held()).min(slowest.waited.saturating_sub(median.waited));
     let exceeds = |ours: u64, theirs: u64| ours as f64 > 1.5 * theirs as f64;
     let has_more_work = exceeds(slowest.cost.bytes(), median.cost.bytes().max(1 << 20))
         || exceeds(slowest.cost.calls, median.cost.calls.max(MANY));
     // With like work, ranks differ by chance as the storage and the CPUs serve them in turn. A
     // straggler is far out: Tukey's fence, and twice the median.
-    let mut times: Vec<_> = job.analysis.ranks.iter().map(|rank| rank.waited).collect();
+    let mut times: Vec<_> = job.analysis.ranks.iter().map(|rank| rank.held()).collect();
     times.sort_unstable();
     let [lower, upper] = [1, 3].map(|quarters| times[(times.len() - 1) * quarters / 4] as f64);
-    let is_straggler = gap >= NANOS_PER_SECOND.max(median.waited)
-        && slowest.waited as f64 > upper + 1.5 * (upper - lower);
-    if !(is_straggler || has_more_work && exceeds(slowest.waited, median.waited)) {
+    let is_straggler = gap >= NANOS_PER_SECOND.max(median.held())
+        && slowest.held() as f64 > upper + 1.5 * (upper - lower);
+    if !(is_straggler || has_more_work && gap > median.held() / 2) {
         return None;
     }
     let sentence = format!(
         "Rank {} spent {} in I/O and the median rank {}, so the job waited about {} for it.",
         slowest.rank,
-        duration(slowest.waited),
-        duration(median.waited),
+        duration(slowest.held()),
+        duration(median.held()),
         duration(gap),
     );
-    let advice = if has_more_work {
-        "Share the I/O out evenly: let each rank read or write its own part, as with collective \
-         MPI-IO or parallel HDF5, or overlap this rank's I/O with the others' computing."
-    } else {
-        "It had no more to do than the others, so look for what the slow ranks have in common: a \
-         node, a storage target, or a lock on a shared file."
+    let own = |file: &&File| file.costliest_layer().spread().slowest.rank == slowest.rank;
+    let file = job.analysis.files.iter().find(own);
+    let advice = match file.and_then(|file| for_format(Fault::OneRank, Format::of(file)?)) {
+        _ if !has_more_work => {
+            "It had no more to do than the others, so look for what the slow ranks have in common: a \
+             node, a storage target, or a lock on a shared file."
+        }
+        Some(advice) => advice,
+        None if job.profile.job.uses_mpi() => {
+            "Share the I/O out evenly: let each rank read or write its own part, as with collective \
+             MPI-IO or parallel HDF5, or overlap this rank's I/O with the others' computing."
+        }
+        None => {
+            "Share the I/O out evenly, so that each rank reads or writes its own part, or let this \
+             rank do it in the background."
+        }
     };
     let mut slow = Top::new(8);
-    let laggards = job.analysis.ranks.iter().filter(|rank| rank.waited > median.waited + gap / 2);
-    let many = laggards.inspect(|of| slow.offer((of.waited, 0), || of.rank)).count() as u64;
+    let laggards = job.analysis.ranks.iter().filter(|rank| rank.held() > median.held() + gap / 2);
+    let many = laggards.inspect(|of| slow.offer((of.held(), 0), || of.rank)).count() as u64;
     let slow = slow.finish();
     let work =
         |of: &RankUse| format!("{} in {}", bytes(of.cost.bytes()), counted(of.cost.calls, "call"));
     let mut draft = Draft::new(gap, sentence, advice)
-        .figure("slowest_s", seconds(slowest.waited))
-        .figure("median_s", seconds(median.waited))
-        .figure("fastest_s", seconds(fastest.waited))
+        .figure("slowest_s", seconds(slowest.held()))
+        .figure("median_s", seconds(median.held()))
+        .figure("fastest_s", seconds(fastest.held()))
         .figure("slow_ranks", many)
         .lines([format!("It moved {}, and the median rank {}.", work(&slowest), work(&median))])
         .lines((many > 1).then(|| {
             let ranks = some_of_many(slow.iter().map(ToString::to_string), many);
             format!("{} ranks were at least half as far behind: {ranks}.", count(many))
         }));
-    let own = |file: &&File| file.costliest_layer().spread().slowest.rank == slowest.rank;
-    if let Some(file) = job.analysis.files.iter().find(own) {
+    if let Some(file) = file {
         let time = duration(file.costliest_layer().spread().slowest.time);
         draft.evidence.lines.push(format!("{}: it spent {time} on this file.", name(&file.name)));
         draft.evidence.files.push(file.name.clone());
     }
     draft.evidence.ranks = slow;
-    let behind =
-        |found: &Found| found.stake.loss(&slowest).saturating_sub(found.stake.loss(&median));
+    let behind = |found: &Found| found.loss(&slowest).saturating_sub(found.loss(&median));
     draft.causes = causes(earlier, gap, behind);
     Some(draft)
 }

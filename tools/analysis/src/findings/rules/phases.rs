@@ -4,6 +4,7 @@ use logfile::{Counter, NANOS_PER_SECOND, Nanos};
 use text::{bytes, count, counted, duration, percent, seconds};
 
 use super::draft::Draft;
+use super::program::Language;
 use super::{Found, Job, Rule};
 use crate::findings::tally::{Claim, Part, Stake};
 use crate::phases::Checkpoints;
@@ -37,17 +38,20 @@ pub const CHECKPOINT_STALL: Rule = Rule {
 };
 
 const IN_BACKGROUND: &str = "Write them in the background: with \
-    torch.distributed.checkpoint.async_save in PyTorch, with Orbax's AsyncCheckpointer in JAX, and \
+    `torch.distributed.checkpoint.async_save` in PyTorch, with Orbax's `AsyncCheckpointer` in JAX, and \
     otherwise by handing a copy of the state to a thread.";
 const STILL_WAITING: &str = "Other threads write them, but the loop waits for those. Go on without \
-    waiting until the next one is due (Orbax's AsyncCheckpointer, the future of \
-    torch.distributed.checkpoint.async_save), or write to faster storage.";
+    waiting until the next one is due (Orbax's `AsyncCheckpointer`, the future of \
+    `torch.distributed.checkpoint.async_save`), or write to faster storage.";
 const COPY_IS_LEFT: &str = "They are written in the background already, and the loop stops only to \
     copy the state. Pinned memory makes a copy from a GPU faster.";
 
 fn checkpoint_stall(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     let of @ Checkpoints { rank, count, period, stall, files, copies, .. } =
         job.analysis.phases.checkpoints.as_ref()?;
+    // A log with no time series of calls, as Darshan's, shows only what the calls on their files took.
+    let is_timed = of.source != "writes" || of.is_by_workers || *files > 0;
+    let (stall, files) = if is_timed { (stall, files) } else { (&stake.wall, &stake.wall) };
     let size = of.bytes.map(|each| format!(" of {}", bytes(each))).unwrap_or_default();
     let who = if job.analysis.ranks.len() > 1 { format!("rank {rank}") } else { "the job".into() };
     // Samples may miss a short one.
@@ -60,6 +64,12 @@ fn checkpoint_stall(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     );
     let firm = (of.avoidable as f64 / *stall.max(&1) as f64).min(1.0);
     let first = match of.is_by_workers {
+        false if job.language != Language::Python => {
+            "Write them less often, or in the background from a copy of the state."
+        }
+        true if firm >= 0.5 && job.language != Language::Python => {
+            "Other threads write them, but the job waits for those. Go on until the next one is due."
+        }
         false => IN_BACKGROUND,
         true if firm >= 0.5 => STILL_WAITING,
         true => COPY_IS_LEFT,
@@ -113,7 +123,7 @@ const CACHED_CALL: f64 = 100_000.0;
 const CROWDING: f64 = 2.0;
 
 const NEARER: &str = "Keep the environment in one file (a container image or SquashFS) or on the \
-    node's local disk, shorten PYTHONPATH, and compile it ahead with `python -m compileall`.";
+    node's local disk, shorten `PYTHONPATH`, and compile it ahead with `python -m compileall`.";
 const FEWER: &str = "Faster storage would not help. Import fewer modules, or import them where they \
     are used (`python -X importtime` lists them), and do more work in each run.";
 

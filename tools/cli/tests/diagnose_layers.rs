@@ -1,0 +1,283 @@
+//! The findings that compare one layer with another, and advice that fits the job, on profiles with
+//! known figures.
+
+mod support;
+
+use analysis::Analysis;
+use analysis::findings::{Finding, Severity, findings};
+use analysis::time::Part;
+use logfile::Counter::{self, *};
+use logfile::Direction::{self, Read, Write};
+use logfile::{
+    Component, Kind, Layer, Layout, Metric, NANOS_PER_SECOND as SECOND, Nanos, Profile, Rank,
+    Record, Resolution, Role, Selections, Series, Shape, Spent, ThreadTimes,
+};
+
+use support::{Desk, MILLI, access, set_process_counters};
+
+const MIB: u64 = 1 << 20;
+
+/// A job with its own time series, which are its ranks' together.
+fn job(ranks: u32, run_time: Nanos, records: Vec<Record>) -> Profile {
+    let mut profile = support::job(ranks, run_time, records);
+    for rank in profile.ranks.iter() {
+        profile.timeline.merge(&rank.timeline, Resolution::Job);
+    }
+    profile
+}
+
+fn with(mut record: Record, counters: &[(Counter, u64)]) -> Record {
+    counters.iter().for_each(|&(counter, value)| record.counters[counter] = value);
+    record
+}
+
+/// A rank's calls in order, which take `time` together.
+fn calls(
+    name: &str,
+    (layer, rank): (Layer, u32),
+    way: Direction,
+    [calls, size, time]: [u64; 3],
+) -> Record {
+    let [spent, forward, consecutive] = way.pick(
+        [ReadTime, SequentialReads, ConsecutiveReads],
+        [WriteTime, SequentialWrites, ConsecutiveWrites],
+    );
+    let record = access(name, layer, rank, way, calls, size);
+    with(record, &[(spent, time), (forward, calls - 1), (consecutive, calls - 1)])
+}
+
+/// A rank's ten collective writes of 16 MiB each.
+fn collective(rank: u32, time: Nanos) -> Record {
+    let record = calls("/f", (Layer::MPIIO, rank), Write, [10, 16 * MIB, time]);
+    with(record, &[(IndependentWrites, 0), (CollectiveWrites, 10), (CollectiveOpens, 1)])
+}
+
+fn found(profile: &Profile) -> Vec<Finding> {
+    findings(profile, &Analysis::of(profile))
+}
+
+fn codes(profile: &Profile) -> Vec<&'static str> {
+    found(profile).iter().map(|finding| finding.code).collect()
+}
+
+#[track_caller]
+fn assert_near(seconds: f64, expected: f64) {
+    assert!((seconds / expected - 1.0).abs() < 0.02, "{seconds} is not {expected}");
+}
+
+#[test]
+fn sieved_writes_are_amplification_and_a_check_of_the_file_is_not() {
+    let beneath = |written: u64, read: u64, switches: u64| {
+        let records = (0..4).flat_map(|rank| {
+            let asked = calls("/f", (Layer::MPIIO, rank), Write, [1, 32 * MIB, 8 * SECOND]);
+            let moved = calls("/f", (Layer::POSIX, rank), Write, [written, MIB, 4 * SECOND]);
+            let reads = [(Reads, read), (BytesRead, read * MIB), (ReadTime, 3 * SECOND)];
+            [asked, with(with(moved, &reads), &[(Switches, switches)])]
+        });
+        job(4, 10 * SECOND, records.collect())
+    };
+    let finding = found(&beneath(128, 96, 192)).remove(0);
+    assert!(
+        finding.sentence.contains("128 MiB written into 512 MiB written and 384 MiB read"),
+        "{finding:#?}"
+    );
+    assert_near(finding.seconds_at_stake, 8.0 * 6.0 / 7.0);
+    assert!(finding.advice.contains("MPI_File_write_all"));
+    assert!(codes(&beneath(32, 32, 1)).is_empty());
+}
+
+/// Reads of `selection` from a dataset of 4096 × 1024 floats, for which HDF5 read `moved` MiB.
+fn chunked(chunk: [u64; 2], selection: [u64; 2], moved: u64) -> Profile {
+    let bytes = selection[0] * selection[1] * 4;
+    let dataset = calls("/f.h5:/x", (Layer::HDF5, 0), Read, [40, bytes, 4 * SECOND]);
+    let layout =
+        [(Chunk2, chunk[0]), (Chunk1, chunk[1]), (Elements, 4096 * 1024), (ElementSize, 4)];
+    let file = calls("/f.h5", (Layer::POSIX, 0), Read, [moved, MIB, SECOND / 10]);
+    let records = vec![
+        with(file, &[(ReadExtent, 16 * MIB)]),
+        with(Record::new("/f.h5", Kind::FILE, Layer::HDF5, Rank(0)), &[(Opens, 1)]),
+        // Its name sorts between the file's and the dataset's.
+        calls("/f.h5.log", (Layer::POSIX, 0), Write, [1, 10, 1000]),
+        Record { kind: Kind::DATASET, ..with(dataset, &layout) },
+    ];
+    let shape = Shape { bytes, lengths: [selection[0], selection[1], 0, 0, 0], ..Shape::default() };
+    let selections = [Selections::new("/f.h5:/x", vec![(shape, 40)])].into_iter().collect();
+    Profile { selections, ..job(1, 5 * SECOND, records) }
+}
+
+#[test]
+fn chunks_that_do_not_fit_are_told_with_the_shape_that_would() {
+    let [finding] = &found(&chunked([4096, 32], [1, 1024], 640))[..] else { panic!() };
+    assert_eq!(finding.code, "amplification");
+    assert_near(finding.seconds_at_stake, 4.0);
+    assert!(finding.advice.contains("chunks of 1 × 1024,"), "{finding:#?}");
+    assert!(finding.advice.contains("chunk cache of over 16.0 MiB"), "{finding:#?}");
+
+    let tiny = found(&chunked([64, 1024], [64, 1], 10)).remove(0);
+    assert_eq!(tiny.evidence.figures["advised_chunk"], serde_json::json!([64, 64]));
+    // Chunks that fit, and chunks that the cache held while all their rows were read.
+    assert!(codes(&chunked([64, 1024], [64, 1024], 10)).is_empty());
+    assert!(codes(&chunked([4096, 32], [102, 1024], 16)).is_empty());
+}
+
+/// Ten seconds, of which HDF5's calls take nine. POSIX's take one of those, and the thread is on a
+/// core for `running` of them.
+fn in_hdf5(running: u64) -> Profile {
+    let closing = [(Opens, 1), (MetaTime, 9 * SECOND)];
+    let records = vec![
+        calls("/f.nc", (Layer::POSIX, 0), Write, [10, MIB, SECOND]),
+        with(Record::new("/f.nc", Kind::FILE, Layer::HDF5, Rank(0)), &closing),
+    ];
+    let mut profile = job(1, 10 * SECOND, records);
+    let (start, end) = (profile.job.start, profile.job.end);
+    let evenly = |seconds: u64| {
+        let mut series = Series::default();
+        series.spread(start, end, seconds * SECOND, Resolution::Rank);
+        series
+    };
+    let mut rank = profile.ranks.iter().next().unwrap();
+    rank.timeline.0.extend(
+        [(Layer::POSIX, 1), (Layer::HDF5, 9)]
+            .map(|(layer, time)| ((layer, Metric::BUSY), evenly(time))),
+    );
+    let series = [(Spent::FILES, 9), (Spent::USER, running)]
+        .map(|(spent, time)| ((Role::LEAD, spent), evenly(time)));
+    profile.ranks = [rank].into_iter().collect();
+    profile.threads = [ThreadTimes { rank: Rank(0), series: series.into() }].into_iter().collect();
+    profile
+}
+
+#[test]
+fn a_librarys_computing_is_neither_waiting_nor_metadata() {
+    let profile = in_hdf5(9);
+    let analysis = Analysis::of(&profile);
+    let parts = analysis.time().unwrap().1.parts;
+    assert_near(analysis.waited() as f64, 1e9);
+    assert_near(parts[Part::Files] as f64, 1e9);
+    assert_near(parts[Part::Compute] as f64, 9e9);
+    assert!(codes(&profile).is_empty());
+    assert!(analysis.library_time().unwrap().starts_with("HDF5 itself computed for 8.00 s"));
+    // A library that is not on a core waits for something that no hook saw.
+    assert_near(Analysis::of(&in_hdf5(0)).waited() as f64, 9e9);
+}
+
+#[test]
+fn ranks_that_wait_in_collective_calls_name_the_late_one() {
+    let waiting = |wait: u64| {
+        let records = (0..4).flat_map(|rank| {
+            let time = SECOND + if rank == 2 { 0 } else { wait };
+            [
+                collective(rank, time),
+                calls("/f", (Layer::POSIX, rank), Write, [10, 16 * MIB, SECOND]),
+            ]
+        });
+        job(4, 10 * SECOND, records.collect())
+    };
+    let profile = waiting(6 * SECOND);
+    let [finding] = &found(&profile)[..] else { panic!("{:?}", codes(&profile)) };
+    assert_eq!((finding.code, &finding.evidence.ranks[..]), ("late-rank", &[Rank(2)][..]));
+    assert_near(finding.seconds_at_stake, 6.0);
+    assert_eq!(Analysis::of(&profile).waited(), SECOND);
+    assert!(codes(&waiting(100 * MILLI)).is_empty());
+}
+
+#[test]
+fn one_aggregator_is_named_and_several_are_no_imbalance() {
+    let through = |aggregators: u32| {
+        let each = [80 / u64::from(aggregators), 16 * MIB, 8 * SECOND];
+        let beneath = (0..aggregators).map(|rank| calls("/f", (Layer::POSIX, rank), Write, each));
+        job(
+            8,
+            10 * SECOND,
+            (0..8).map(|rank| collective(rank, 8 * SECOND)).chain(beneath).collect(),
+        )
+    };
+    let [finding] = &found(&through(1))[..] else { panic!("{:?}", codes(&through(1))) };
+    assert_eq!((finding.code, finding.severity), ("single-aggregator", Severity::Critical));
+    // The job has two nodes.
+    assert_near(finding.seconds_at_stake, 4.0);
+    assert!(finding.sentence.starts_with("Rank 0 alone") && finding.advice.contains("cb_nodes=2"));
+    assert!(codes(&through(2)).is_empty());
+}
+
+#[test]
+fn on_lustre_alignment_goes_by_the_stripe() {
+    // 1,000 calls of 1 MiB from `offset` on, of which `unaligned` were not at a multiple of 4 MiB.
+    let advice = |offset: u64, unaligned: u64| {
+        let counters = [
+            (FileAlignment, 4 * MIB),
+            (FileUnaligned, unaligned),
+            (WriteExtent, 1000 * MIB + offset),
+        ];
+        let part = |rank| {
+            with(calls("/f", (Layer::POSIX, rank), Write, [1000, MIB, 5 * SECOND]), &counters)
+        };
+        let targets = (0..16).collect();
+        let component =
+            Component { end: u64::MAX, stripe_size: MIB, targets, ..Component::default() };
+        let layouts =
+            [Layout { name: b"/f".into(), components: vec![component] }].into_iter().collect();
+        let profile = Profile { layouts, ..job(2, 10 * SECOND, (0..2).map(part).collect()) };
+        found(&profile).into_iter().find(|of| of.code == "misaligned").map(|of| of.advice)
+    };
+    assert_eq!(advice(0, 750), None);
+    assert_eq!(advice(100, 750), None, "only the last call is cut short");
+    assert!(advice(100, 1000).unwrap().contains("multiples of 1 MiB"));
+}
+
+#[test]
+fn a_log_with_a_skipped_module_is_not_cleared() {
+    let mut profile = job(1, SECOND, vec![]);
+    set_process_counters(&mut profile, &[(SkippedModules, 2)]);
+    let desk = Desk::with(&profile);
+    for view in ["diagnose", "summary"] {
+        let screen = desk.run(&[view, "4711"], 0).0.replace('\n', " ");
+        assert!(screen.contains("2 modules that iolens does not read"), "{screen}");
+        assert!(!screen.contains("Nothing to mend") && !screen.contains("Findings: none."));
+    }
+}
+
+/// The first advice to a job without MPI.
+fn advice(program: &str, ranks: u32, record: Record) -> String {
+    let mut profile = job(ranks, 2 * SECOND, vec![record]);
+    profile.job.command.without_mpi = true;
+    profile.job.command.arguments = vec![program.into()];
+    found(&profile).remove(0).advice
+}
+
+#[test]
+fn advice_goes_by_the_format_and_then_by_the_language() {
+    let small = |name| calls(name, (Layer::POSIX, 0), Read, [10_000, 512, SECOND]);
+    for (name, word) in [
+        ("/d/a.parquet", "row group"),
+        ("/d/a.zarr/0.0", "Zarr chunk"),
+        ("/d/a/c/0/12", "Zarr chunk"),
+        ("/d/a.h5", "H5Pset_chunk"),
+        ("/d/a.nc", "nccopy"),
+        ("/d/shard-0.tar", "archive"),
+        ("/d/a.duckdb", "database"),
+        ("/d/model.pt", "tensor"),
+    ] {
+        let advice = advice("python3", 1, small(name));
+        assert!(advice.contains(word) && !advice.contains("buffering="), "{name}: {advice}");
+    }
+    assert!(advice("/bin/python3.12", 1, small("/d/a")).contains("buffering="));
+    assert!(!advice("duckdb", 1, small("/d/a")).contains("buffering="));
+}
+
+#[test]
+fn a_job_without_mpi_is_not_told_to_use_mpi_io() {
+    let saved = |name| calls(name, (Layer::POSIX, 0), Write, [100, MIB, SECOND]);
+    assert!(advice("python", 4, saved("/model.pt")).contains("torch.distributed.checkpoint"));
+    assert!(!advice("python", 4, saved("/model")).contains("MPI"));
+}
+
+#[test]
+fn a_journal_that_is_made_anew_is_not_reopened() {
+    let opened = |removals| {
+        let record = calls("/a", (Layer::POSIX, 0), Write, [1000, 100, MILLI]);
+        let counters = [(Opens, 1000), (Unlinks, removals), (MetaTime, SECOND)];
+        codes(&job(1, 2 * SECOND, vec![with(record, &counters)]))
+    };
+    assert_eq!([opened(0), opened(1000)], [["frequent-reopen"], ["metadata-bound"]]);
+}
