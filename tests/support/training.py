@@ -90,9 +90,15 @@ def train(
         return done.stdout
 
     output(python, SOURCES / "prepare.py", scene)
+    slow = {}
+    if scene == "slow-imports":
+        # A local disk answers too quickly for imports to wait, and FUSE is not on every machine.
+        source, library = SOURCES.parent / "slow_names.c", folder / "slow_names.so"
+        output("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library, "-ldl")
+        slow["LD_PRELOAD"] = str(library)
     with _store() as port:
         loop = (python, SOURCES / "loop.py", scene, device, str(seconds))
-        own = json.loads(output(iolens, "run", "--", *loop, STORE_PORT=str(port)))
+        own = json.loads(output(iolens, "run", "--", *loop, STORE_PORT=str(port), **slow))
     summary = json.loads(output(iolens, "summary", "--json"))
     warnings = (one for one in summary["findings"] if one["severity"] != "note")
     first: dict[str, Any] = next(warnings, {"code": None, "seconds_at_stake": 0.0})

@@ -86,9 +86,9 @@ class Tensors(Endless):
 
 
 def import_plugins():
-    """Many modules that are not in the page cache, as on a shared file system."""
-    sys.path.insert(0, "plugins")
-    for name in sorted(os.listdir("plugins")):
+    """Many modules on a file system that is slow to open them, as a busy shared one is."""
+    sys.path.insert(0, "far")
+    for name in sorted(os.listdir("far")):
         __import__(name)
 
 

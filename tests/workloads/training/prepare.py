@@ -27,14 +27,11 @@ elif scene in ("page-faults", "healthy-prefetch"):
     if scene == "page-faults":
         evict("rows")
 elif scene == "slow-imports":
-    for package in range(100):
-        folder = Path(f"plugins/plugin_{package}")
+    for package in range(10):
+        folder = Path(f"far/plugin_{package}")
         folder.mkdir(parents=True)
         names = [f"part_{number}" for number in range(100)]
         for name in names:
             (folder / f"{name}.py").write_text(f"NAME = {name!r}\n")
         (folder / "__init__.py").write_text(f"from . import {', '.join(names)}\n")
-    compileall.compile_dir("plugins", quiet=1)
-    os.sync()
-    for path in Path("plugins").rglob("*.pyc"):
-        evict(path)
+    compileall.compile_dir("far", quiet=1)
