@@ -11,6 +11,7 @@ BENCH_ARGS ?=
 SCALE_ARGS ?=
 EXAMPLES_ARGS ?=
 TRAINING_ARGS ?=
+APPLICATIONS_ARGS ?=
 MINUTES ?= 30
 SEED ?= 1
 REST ?= 1
@@ -34,7 +35,7 @@ RUST_TESTS := test --locked --release --config tests/cargo.toml --workspace --ex
 MODELS := --features iolens-recorder/models --test models
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo examples test test-models test-release test-frameworks test-training test-suites test-gpu endurance lint bench bench-gpu scale clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-models test-release test-frameworks test-training test-applications test-suites test-gpu endurance lint bench bench-gpu scale clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -128,6 +129,10 @@ test-training: all ## Set the first warning beside the own timers of seven PyTor
 	@scripts/setup.sh test frameworks
 	$(VENV)/python tests/suites/training.py $(SUITE_ARGS) \
 		--python '$(or $(FRAMEWORKS_PYTHON),.venv/conda/frameworks/bin/python)' $(TRAINING_ARGS)
+
+test-applications: all ## Set the seconds at stake beside what a fix saves in real applications (APPLICATIONS_ARGS=ncks picks one)
+	@scripts/setup.sh applications
+	$(VENV)/python tests/suites/applications.py $(SUITE_ARGS) $(APPLICATIONS_ARGS)
 
 test-suites: all ## Run CPython's own tests and DLIO under the preload (slow; needs micromamba)
 	python3 tests/suites/cpython.py $(SUITE_ARGS)

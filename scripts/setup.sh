@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Provides what the given make targets need: scripts/setup.sh demo|examples|test|endurance|lint|bench|dist|release|frameworks...
+# Provides what the given make targets need: scripts/setup.sh demo|examples|test|endurance|lint|bench|dist|release|frameworks|applications...
 #
 # Debian packages are installed when this runs as root or sudo asks for no password; otherwise they
 # are named. Python and conda-forge packages go into .venv. With nothing missing it prints and
@@ -63,6 +63,16 @@ survey() {
             require python3 have python3
             require fio have fio
             ;;
+        applications)
+            require python3-venv have_venv
+            require_mpi
+            require cdo have cdo
+            require fio have fio
+            require lammps have lmp
+            require nco have ncks
+            require r-base-core have Rscript
+            require sqlite3 have sqlite3
+            ;;
         endurance) require python3-venv have_venv ;;
         lint)
             require_mpi_crate
@@ -120,7 +130,7 @@ survey() {
             want openssl have openssl
             ;;
         *)
-            say "unknown target '$goal'; the targets are demo, examples, test, endurance, lint, bench, dist, release and frameworks"
+            say "unknown target '$goal'; the targets are demo, examples, test, endurance, lint, bench, dist, release, frameworks and applications"
             exit 2
             ;;
         esac
@@ -260,6 +270,11 @@ provide_frameworks() {
     cp $wanted $prefix/requirements.txt
 }
 
+provide_applications() {
+    provide_venv
+    .venv/bin/pip install --quiet --requirement tests/suites/requirements-applications.txt
+}
+
 # glibc 2.17 with its loader, and a libgcc_s that runs on it.
 provide_old_glibc() {
     local platform
@@ -292,3 +307,4 @@ if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi
 if [[ " $* " == *" dist "* ]] && have micromamba; then provide_old_glibc; fi
 if [[ " $* " == *" release "* ]]; then provide_cross_rust; fi
 if [[ " $* " == *" frameworks "* ]]; then provide_frameworks; fi
+if [[ " $* " == *" applications "* ]]; then provide_applications; fi
