@@ -9,6 +9,8 @@ use super::part::{Part, Parts};
 
 /// Loaders hold the lead thread up if each is at work for this share of its waiting, or more.
 const SATURATED: f64 = 0.75;
+/// Workers that are at work for this share of the time never rest.
+const RESTLESS: f64 = 0.9;
 
 /// A stretch of a rank's life. All times are nanoseconds.
 #[derive(Clone, Debug, Default)]
@@ -44,16 +46,17 @@ pub struct Stretch {
 
 /// Whether the lead thread only sleeps and looks whether its workers are done, as fio's does. Workers
 /// that feed a lead thread rest whenever they are ahead of it, and these never do.
-fn is_polling(leads: &[Lead], at_work: &[f64]) -> bool {
-    let (mut asleep, mut covered, mut own) = (0.0, 0.0, 0.0);
-    for (lead, &at_work) in leads.iter().zip(at_work) {
-        asleep += lead.asleep;
-        covered += lead.asleep.min(at_work);
-        if lead.asleep > 0.0 && at_work > lead.asleep / 2.0 {
-            own += lead.parts.total() - lead.parts[Part::CpuQueue];
+fn is_polling(leads: &[Lead], at_work: &[f64], lived: &[f64]) -> bool {
+    let (mut covered, mut own) = (0.0, Parts::<f64>::default());
+    for (bin, lead) in leads.iter().enumerate() {
+        if lead.asleep > 0.0 && at_work[bin] >= RESTLESS * lived[bin] {
+            covered += lead.asleep;
+            own.add(&lead.parts, 1.0);
         }
     }
-    covered >= SATURATED * asleep && own < covered / 10.0
+    covered >= SATURATED * leads.iter().map(|lead| lead.asleep).sum::<f64>()
+        && own.total() - own[Part::CpuQueue] < covered / 10.0
+        && own[Part::Workers] < covered / 100.0
 }
 
 /// A rank's account over time.
@@ -85,7 +88,7 @@ pub fn stretches(
         let all = calls.iter().chain(awake).map(|row| row[bin]).sum::<f64>() + assisting[bin];
         all / (loaders[bin] / grid.lived[bin].max(1.0)).max(1.0)
     });
-    if input.iter().all(|&time| time == 0.0) && is_polling(&leads, &at_work) {
+    if input.iter().all(|&time| time == 0.0) && is_polling(&leads, &at_work, &grid.lived) {
         for (lead, at_work) in leads.iter_mut().zip(at_work) {
             let polling = lead.asleep.min(at_work / SATURATED);
             lead.asleep -= polling;

@@ -86,6 +86,16 @@ fn reads_that_a_worker_hides_lose_nothing() {
 }
 
 #[test]
+fn a_lead_that_only_polls_waits_for_a_worker_that_never_rests() {
+    let reading = [(Spent::SAMPLED, 10.0), (Spent::FILES, 8.0), (Spent::RUNNING, 2.0)];
+    let lost = |running| {
+        let lead = [SAMPLED, (Spent::SLEEPING, 10.0 - running), (Spent::RUNNING, running)];
+        (account(&lead, &reading, 0.0).lost(Files) + SECOND / 2) / SECOND
+    };
+    assert_eq!([lost(0.1), lost(3.0)], [8, 0]);
+}
+
+#[test]
 fn a_pool_of_threads_computes_for_the_lead_unless_that_waits_for_input() {
     let lead = [SAMPLED, (Spent::RUNNING, 1.0), (Spent::WAITING, 9.0)];
     let pool = [(Spent::SAMPLED, 10.0), (Spent::FILES, 1.0), (Spent::ASSISTING, 39.0)];

@@ -144,7 +144,7 @@ fn conclude(job: &Job, stake: &Stake, earlier: &[Found], way: Direction) -> Opti
         Some(own) => own.replace("{verb}", verb).replace("{Verb}", title_verb),
         None => for_worst(Fault::SmallCalls(way), stake).map_or_else(general, String::from),
     };
-    Some(Draft::of(stake, sentence, advice).files(stake, |file, claim| {
+    Some(Draft::of(stake, sentence, advice).of_pieces(job, stake).files(stake, |file, claim| {
         let record = file.layer(claim.layer).unwrap_or(file.costliest_layer());
         let commonest = record.sizes.ranked().iter().find(|&&(size, _)| size <= SMALL);
         let size = commonest.map(|&(size, _)| format!(", most often of {}", exact_bytes(size)));

@@ -4,7 +4,9 @@ use logfile::{Kind, Layer, Nanos};
 use serde_json::Value;
 use text::counted;
 
-use super::Found;
+use super::model::MANY;
+use super::program::Format;
+use super::{Found, Job};
 use crate::File;
 use crate::findings::Evidence;
 use crate::findings::tally::{Claim, Stake};
@@ -48,6 +50,21 @@ impl Draft {
     pub fn lines(mut self, lines: impl IntoIterator<Item = String>) -> Draft {
         self.evidence.lines.extend(lines);
         self
+    }
+
+    /// Says so where the fault's pieces also cost a library far more than their calls. It is then told
+    /// even if the job did not wait for those calls.
+    pub fn of_pieces(mut self, job: &Job, stake: &Stake) -> Draft {
+        let pieces = match stake.worst.first().and_then(|(file, _)| Format::of(file)) {
+            Some(Format::Parquet) => "row group",
+            Some(Format::Zarr) => "chunk",
+            _ => return self,
+        };
+        self.is_always_told =
+            stake.calls >= 10 * MANY && stake.time >= job.analysis.run_time as f64 / 200.0;
+        self.lines([format!(
+            "The library's own work for each {pieces} is not in these seconds, and may be far more."
+        )])
     }
 
     /// Names the files with the largest claims, each with what `describe` says of it. One with a

@@ -116,7 +116,7 @@ fn small_file(_: &Job, file: &File) -> Option<Claim> {
     Some(sides.fold(claim, |claim, side| claim.with(side.way, side.overhead(side.unavoidable()))))
 }
 
-fn many_small_files(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+fn many_small_files(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     let are_datasets = stake.worst.first()?.0.kind == Kind::DATASET;
     (stake.files >= MANY).then(|| {
         let things = if are_datasets { "HDF5 datasets" } else { "files" };
@@ -133,7 +133,7 @@ fn many_small_files(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
             true => "Store them as rows of one dataset, with an index of their names.",
             false => for_worst(Fault::SmallFiles, stake).unwrap_or(advice),
         };
-        Draft::of(stake, sentence, advice).folders(stake, "open")
+        Draft::of(stake, sentence, advice).folders(stake, "open").of_pieces(job, stake)
     })
 }
 
