@@ -38,7 +38,7 @@ pub unsafe fn keep_arguments(vector: *const *const c_char) {
 }
 
 /// The arguments, each ending in a NUL.
-fn line() -> Vec<u8> {
+pub fn line() -> Vec<u8> {
     let (mut next, mut line) = (VECTOR.swap(core::ptr::null_mut(), Relaxed), Vec::new());
     if next.is_null() {
         return dir::read_system_file("/proc/self/cmdline", READ);
@@ -53,10 +53,9 @@ fn line() -> Vec<u8> {
     line
 }
 
-/// This process's arguments, with secrets masked. `secrets` learns those that it did not know.
-pub fn arguments(secrets: &mut Secrets) -> Vec<Vec<u8>> {
-    let line = line();
-    let masked = secrets.mask_command(line.strip_suffix(b"\0").unwrap_or(&line), LIMIT);
+/// The arguments in a `line`, with secrets masked. `secrets` learns those that it did not know.
+pub fn arguments(line: &[u8], secrets: &mut Secrets) -> Vec<Vec<u8>> {
+    let masked = secrets.mask_command(line.strip_suffix(b"\0").unwrap_or(line), LIMIT);
     masked.split(|&byte| byte == 0).map(Vec::from).collect()
 }
 

@@ -155,9 +155,20 @@ pub fn standing_with(
     start: WallTime,
     shared_key: impl FnOnce(u64, Ask<'_>) -> Option<u64>,
 ) -> Standing {
-    let pid = sys::pid();
+    standing_of(sys::pid(), command::line(), env, settings, start, shared_key)
+}
+
+/// The same for any process of this user's on this node. Each argument in its `line` ends in a NUL.
+pub fn standing_of(
+    pid: u32,
+    line: Vec<u8>,
+    env: &Environment,
+    settings: &Settings,
+    start: WallTime,
+    shared_key: impl FnOnce(u64, Ask<'_>) -> Option<u64>,
+) -> Standing {
     let mut secrets = env.secrets();
-    let arguments = command::arguments(&mut secrets);
+    let arguments = command::arguments(&line, &mut secrets);
     let role = command::role(&arguments);
     let Place { scheduler, mut launch, worker, handing, circumstances, inherited } = Place::of(env);
     let log_setting = env.get("IOLENS_LOG_DIR");

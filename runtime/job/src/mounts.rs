@@ -29,7 +29,8 @@ fn parse(table: &[u8]) -> BTreeSet<Mount> {
     mounts
 }
 
-fn holds_data(path: &[u8], fs_type: &[u8]) -> bool {
+/// Whether the mount at `path` can hold a job's data.
+pub fn holds_data(path: &[u8], fs_type: &[u8]) -> bool {
     let below = |top: &[u8]| matches!(path.strip_prefix(top), Some([] | [b'/', ..]));
     let of_kernel = [&b"/proc"[..], b"/sys", b"/dev"].into_iter().any(below);
     (path == b"/dev/shm" || !of_kernel) && !matches!(fs_type, b"autofs" | b"nsfs" | b"rpc_pipefs")

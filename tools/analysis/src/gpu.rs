@@ -36,7 +36,7 @@ pub struct GpuUse {
 
 impl GpuUse {
     /// None if the log has no samples.
-    pub(super) fn of(profile: &Profile) -> Option<GpuUse> {
+    pub fn of(profile: &Profile) -> Option<GpuUse> {
         let gpus: Vec<GpuSamples> = profile.gpus.iter().collect();
         let sampled: BTreeSet<_> = gpus.iter().map(|gpu| &gpu.host).collect();
         // What ranks were merely given counts only on a node where none was seen to use any.

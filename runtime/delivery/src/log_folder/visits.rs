@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::panic::UnwindSafe;
 
 use job::{Destination, Partial};
-use logfile::Profile;
+use logfile::{Layer, Profile};
 use sys::deadline;
 use sys::dir::{self, Errno};
 use sys::kernel::fs::{self, Access};
@@ -108,6 +108,9 @@ pub(crate) fn save(
 
 /// What a job's log gets of a part that is not worth one: its samples, if it has any.
 fn samples_of(part: Partial) -> Option<Partial> {
+    if part.profile.records.iter().any(|record| record.layer == Layer::KERNEL) {
+        return Some(Partial { owed: true, ..part });
+    }
     let Profile { job, parts, gpus, nodes, threads, rpcs, phases, .. } = part.profile;
     let has_samples = threads.iter().any(|of| of.is_sampled())
         || !gpus.is_empty()

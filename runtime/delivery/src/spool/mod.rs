@@ -53,4 +53,4 @@ pub use segment::decode::LiveProcess;
 pub use segment_file::{SEGMENT, mark_exited, with_checksum};
 pub use staging::{Label, Staging};
 pub use sweep::sweep;
-pub use watch::{JobStatus, Watch, open_jobs};
+pub use watch::{JobStatus, Watch, deposit, open_jobs, processes};

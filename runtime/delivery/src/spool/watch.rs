@@ -103,22 +103,14 @@ impl Watch {
         more: Profile,
         settings: &Settings,
     ) -> core::result::Result<(), Failure> {
-        let mut partial = Partial {
+        let partial = Partial {
             profile: Profile { job: seen.job.clone(), ..more },
             destination: seen.destination.clone(),
             // A job on several nodes always gets a log, but it may come of another node, and later.
             owed: !seen.one_node,
             offered_to: None,
         };
-        let member = Member::join(&self.spool, self.key, seen.job.identity.run, settings);
-        let stored = member.and_then(|member| {
-            partial.profile.secrets = member.state.secrets();
-            partial.profile.mask_phases();
-            let stored = store(&member, seen.job.command.rank, partial);
-            member.release();
-            stored
-        });
-        stored.map_err(|error| Failure::Spool(self.spool.path(), error))
+        deposit(&self.spool, partial, settings)
     }
 
     /// Copies what the spool has of the job to its log folder.
@@ -141,6 +133,31 @@ impl Watch {
         let is_held = |name: &String| user.enter(name).is_ok_and(|it| Locked::alone(it).is_none());
         user.list(is_ours).is_ok_and(|names| names.iter().any(is_held))
     }
+}
+
+/// The running processes of the job with `key`, for one who does not serve it.
+pub fn processes(spool: &Spool, key: u64) -> Vec<LiveProcess> {
+    let job = spool.open().and_then(|user| user.enter(&job_name(key)));
+    job.map(|job| Processes::default().look(&job)).unwrap_or_default()
+}
+
+/// Puts `partial` with the data of its job, which is opened for that if need be.
+pub fn deposit(
+    spool: &Spool,
+    mut partial: Partial,
+    settings: &Settings,
+) -> core::result::Result<(), Failure> {
+    let job = &partial.profile.job;
+    let (member, rank) =
+        (Member::join(spool, job.identity.key, job.identity.run, settings), job.command.rank);
+    let stored = member.and_then(|member| {
+        partial.profile.secrets = member.state.secrets();
+        partial.profile.mask_phases();
+        let stored = store(&member, rank, partial);
+        member.release();
+        stored
+    });
+    stored.map_err(|error| Failure::Spool(spool.path(), error))
 }
 
 fn store(member: &Member, rank: Rank, partial: Partial) -> Result<()> {

@@ -48,6 +48,11 @@ impl Environment {
         Environment(entries.collect(), File::default())
     }
 
+    /// The same, above a settings `file`.
+    pub fn with_file(self, file: File) -> Self {
+        Environment(self.0, file)
+    }
+
     /// The same without its `IOLENS_*` variables, so that the file alone speaks.
     pub fn without_overrides(mut self) -> Self {
         self.0.retain(|entry| !entry.starts_with(b"IOLENS_"));
