@@ -56,7 +56,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Print the hook that puts the library into every enroot container
     EnrootHook(enroot::Args),
-    /// Sample and save your jobs on this node, until SIGTERM
+    /// Sample and save your jobs on this node, or as root everybody's, until SIGTERM
     Sample(sample::Args),
     /// Write the log of a job that is still running
     Snapshot(snapshot::Args),

@@ -1,9 +1,7 @@
 //! `iolens recover`: the logs of this node's dead jobs.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -16,7 +14,7 @@ use job::naming;
 use job::settings::{Environment, Settings};
 use logfile::Job;
 
-use crate::site_settings;
+use crate::{owners, site_settings};
 
 /// How long processes that outlive the command get to end. `mpirun` returns before aborted ranks
 /// have died; a daemon is not waited for.
@@ -84,55 +82,14 @@ fn as_other_users(settings: &Settings) -> Result<bool> {
     let mut succeeded = true;
     for spool in Spool::candidates(settings) {
         let base = OsStr::from_bytes(&spool.base);
-        for uid in other_owners(&spool) {
+        for uid in owners::others(&spool).into_keys() {
             // Not by its own path, which the owner may have no right to follow.
             let mut command = Command::new("/proc/self/exe");
-            become_user(command.arg0("iolens").arg("recover"), uid);
+            owners::become_user(command.arg0("iolens").arg("recover"), uid, None);
             command.env_clear().env("IOLENS_SPOOL_DIR", base).current_dir("/");
             let status = command.status().with_context(|| format!("cannot act as user {uid}"))?;
             succeeded &= status.success();
         }
     }
     Ok(succeeded)
-}
-
-/// The users, root apart, who have a spool beside this one.
-pub fn other_owners(spool: &Spool) -> impl Iterator<Item = u32> + use<> {
-    let entries = fs::read_dir(OsStr::from_bytes(&spool.base)).into_iter().flatten().flatten();
-    entries.filter_map(|entry| {
-        let owner = entry.metadata().ok()?;
-        let is_theirs = entry.file_name() == *format!("{}{}", Spool::PREFIX, owner.uid());
-        (is_theirs && owner.is_dir() && owner.uid() != 0).then_some(owner.uid())
-    })
-}
-
-/// The groups of a user, the primary one first. A project's log folder is often open to a group
-/// only.
-fn groups_of(uid: u32) -> Vec<libc::gid_t> {
-    /// The group of a user whom this node does not know.
-    const NOGROUP: libc::gid_t = 65534;
-    let mut groups = vec![0; 65536];
-    let mut count = groups.len() as libc::c_int;
-    // SAFETY: this process has one thread, so the entry stays; `count` is the list's length.
-    unsafe {
-        let Some(user) = libc::getpwuid(uid).as_ref() else { return vec![NOGROUP] };
-        let primary = user.pw_gid;
-        libc::getgrouplist(user.pw_name, primary, groups.as_mut_ptr(), &mut count);
-        groups.truncate(count as usize);
-        groups.sort_by_key(|&group| group != primary);
-    }
-    groups
-}
-
-fn become_user(command: &mut Command, uid: u32) {
-    let groups = groups_of(uid);
-    // SAFETY: the child makes only calls that are safe after a fork, on a list that it owns.
-    unsafe {
-        command.pre_exec(move || {
-            let changed = libc::setgroups(groups.len(), groups.as_ptr()) == 0
-                && libc::setgid(groups[0]) == 0
-                && libc::setuid(uid) == 0;
-            if changed { Ok(()) } else { Err(std::io::Error::last_os_error()) }
-        });
-    }
 }

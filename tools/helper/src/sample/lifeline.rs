@@ -1,6 +1,8 @@
 //! What the helper lasts as long as, and its sleep between two rounds.
 
 use std::io;
+use std::sync::atomic::AtomicBool;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -8,16 +10,18 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::stop;
 
 #[derive(Clone, Copy)]
-pub enum Lifeline {
+pub enum Lifeline<'a> {
     /// Nothing: only a signal ends it.
     None,
     /// Its standard input.
     Input,
     /// The process with this id.
     Process(u32),
+    /// The service. Its `ledger` of the kernel's counts ends with it, and tells whether it `has_jobs`.
+    Service { ledger: &'a JoinHandle<()>, has_jobs: &'a AtomicBool },
 }
 
-impl Lifeline {
+impl Lifeline<'_> {
     /// Sleeps, unless a signal comes or the input ends, and tells whether the line still holds.
     pub fn holds_after(self, pause: Duration) -> bool {
         let pause = if stop::is_requested() { Duration::ZERO } else { pause };
@@ -29,6 +33,7 @@ impl Lifeline {
         match self {
             // A zombie has an id, but no program.
             Lifeline::Process(id) => std::fs::read_link(format!("/proc/{id}/exe")).is_ok(),
+            Lifeline::Service { ledger, .. } => !ledger.is_finished(),
             _ => !has_ended,
         }
     }

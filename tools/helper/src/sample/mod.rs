@@ -1,10 +1,13 @@
-//! `iolens sample`: the per-node helper. It finds this user's jobs in the spool, samples each
-//! [`source`] for them, saves their data to the log folder now and then, and delivers those that
-//! were killed.
+//! `iolens sample`: the per-node helper of one user's jobs, and for root the service that starts
+//! one for every other user too.
 
+mod ebpf;
 mod faults;
 mod gpu;
+mod helper;
 mod lifeline;
+mod link;
+mod metrics;
 mod node;
 mod nvml;
 mod python;
@@ -12,32 +15,30 @@ mod source;
 mod threads;
 mod watched;
 
-use std::collections::BTreeMap;
 use std::env;
-use std::path::{Path, PathBuf};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::Result;
 use base::console;
-use delivery::log_folder::{Failure, Occasion};
-use delivery::spool::{self, Outcome, Scope, Spool, Watch};
+use delivery::spool::Spool;
 use job::settings::{Environment, Settings};
 
-use crate::{recover, stop};
+use crate::service::{self, Options, Service};
+use crate::stop;
+use crate::system::System;
+pub use crate::system::ptrace_scope;
+use ebpf::Ledger;
 pub use faults::try_events as try_fault_events;
+use helper::Helper;
 use lifeline::Lifeline;
+use link::Link;
 pub use python::Interpreter;
-use source::Source;
-use watched::Watched;
-
-/// The pause between two rounds: a tenth of a second while a job is young and its bins are narrow,
-/// and a second for old jobs.
-const SHORT_PAUSE: Duration = Duration::from_millis(100);
-const LONG_PAUSE: Duration = Duration::from_secs(1);
-/// For this long after `SIGTERM`, a job may be writing its last checkpoint, and is saved this often.
-const RISK: Duration = Duration::from_secs(120);
-const SAVES_AT_RISK: Duration = Duration::from_secs(5);
 
 /// The line that a remote helper prints when it has started.
 pub const READY: &str = "ready";
@@ -54,6 +55,21 @@ pub struct Args {
     /// Where the node's /proc and /sys lie [default: $IOLENS_SYSTEM_ROOT, or /]
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
+    /// Keep the running jobs' metrics in this file, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE", conflicts_with = "run")]
+    metrics_file: Option<PathBuf>,
+    /// As root: also count reads and writes in the kernel, by bpftrace, so that static and Go programs show
+    #[arg(long, conflicts_with = "run")]
+    ebpf: bool,
+    /// The service has started this helper, and is at the other end of its standard streams
+    #[arg(long, hide = true)]
+    for_service: bool,
+    /// First become this user
+    #[arg(long, hide = true, requires = "for_service")]
+    as_user: Option<u32>,
+    /// The service wants the jobs' metrics
+    #[arg(long, hide = true, requires = "for_service")]
+    report: bool,
     /// Only the jobs under the `iolens run` with this tag, and only until standard input ends
     #[arg(long, hide = true)]
     run: Option<u64>,
@@ -65,52 +81,40 @@ pub struct Args {
     parent: Option<u32>,
 }
 
-struct Helper {
-    settings: Settings,
-    spools: Vec<Spool>,
-    run: Option<u64>,
-    save_every: Duration,
-    sources: Vec<Box<dyn Source>>,
-    jobs: BTreeMap<u64, Watched>,
-    /// Whether the jobs' processes must name it before it may read them.
-    needs_access: bool,
-    succeeded: bool,
-}
-
 /// Where the node's `/proc` and `/sys` are taken to lie.
 pub fn system_root() -> PathBuf {
     env::var_os("IOLENS_SYSTEM_ROOT").filter(|root| !root.is_empty()).unwrap_or("/".into()).into()
 }
 
-/// How far Yama limits who may read a process, from 0 for not at all to 3.
-pub fn ptrace_scope(root: &Path) -> u8 {
-    let scope = std::fs::read_to_string(root.join("proc/sys/kernel/yama/ptrace_scope"));
-    scope.ok().and_then(|scope| scope.trim().parse().ok()).unwrap_or(0)
-}
-
 /// Serves the jobs until it is told to stop.
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if let Some(uid) = args.as_user {
+        return Err(service::become_helper(uid));
+    }
     stop::listen();
     sys::clock::start();
     let settings = Settings::read(&Environment::current());
-    let root = args.root.clone().unwrap_or_else(system_root);
-    let needs_access = ptrace_scope(&root) == 1;
-    let (spools, (sources, succeeded)) = (Spool::candidates(&settings), open_sources(&root));
-    let (save_every, jobs) = (Duration::from_secs(args.save_every.into()), BTreeMap::new());
-    let mut helper = Helper {
-        settings,
-        spools,
-        run: args.run,
-        save_every,
-        sources,
-        jobs,
-        needs_access,
-        succeeded,
-    };
+    let root = std::path::absolute(args.root.clone().unwrap_or_else(system_root))?;
+    let save_every = Duration::from_secs(args.save_every.into());
+    let mut helper = Helper::new(settings, root, args.run, save_every);
+    let is_service = sys::uid() == 0 || args.metrics_file.is_some() || args.ebpf;
+    if args.for_service {
+        serve_for_service(args, &mut helper)?;
+    } else if is_service && args.run.is_none() {
+        serve_all_users(args, &mut helper)?;
+    } else {
+        serve_alone(args, &mut helper);
+    }
+    Ok(if helper.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn serve_alone(args: &Args, helper: &mut Helper) {
+    helper.open_sources();
     let say = |line| args.remote.then(|| console::print(|out| writeln!(out, "{line}")));
     if args.remote && helper.settings.spool_dir.is_some() {
         // A container can mount only a folder that is there.
-        helper.spools.iter().for_each(|spool| spool.make().map_or((), |_| spool.prune()));
+        let spools = Spool::candidates(&helper.settings);
+        spools.iter().for_each(|spool| spool.make().map_or((), |_| spool.prune()));
     }
     say(READY);
     helper.serve(match (args.parent, args.run) {
@@ -120,138 +124,50 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     });
     helper.wind_up(args.remote || args.run.is_none());
     say(DONE);
-    Ok(if helper.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-impl Helper {
-    fn serve(&mut self, lifeline: Lifeline) {
-        let (mut warned, mut saved) = (None::<Instant>, Instant::now());
-        loop {
-            self.round(warned.is_some());
-            // A kill may follow at any time. Or the job may go on for long, and need its helper.
-            let is_signalled = stop::was_signalled();
-            warned = is_signalled.then(Instant::now).or(warned);
-            let is_at_risk = warned.is_some_and(|time| time.elapsed() < RISK);
-            if is_signalled || (is_at_risk && saved.elapsed() > SAVES_AT_RISK) {
-                self.save_all();
-                saved = Instant::now();
-            }
-            if warned.is_some() && (self.jobs.is_empty() || matches!(lifeline, Lifeline::None)) {
-                return;
-            }
-            let youngest = self.jobs.values().map(Watched::age).min().filter(|_| !is_at_risk);
-            let pause = (youngest.unwrap_or_default() / 256).clamp(SHORT_PAUSE, LONG_PAUSE);
-            if !lifeline.holds_after(pause) {
-                return;
-            }
-        }
-    }
-
-    /// Lets go of all jobs. If nobody else on this node will `see_to_them`, it first gives the dying
-    /// a moment, and saves the rest.
-    fn wind_up(&mut self, see_to_them: bool) {
-        let deadline = Instant::now() + recover::GRACE;
-        self.round(true);
-        while see_to_them && !self.jobs.is_empty() && Instant::now() < deadline {
-            Lifeline::None.holds_after(Duration::from_millis(25));
-            // A signal that stayed noted would cut every later pause short.
-            stop::was_signalled();
-            self.round(true);
-        }
-        if see_to_them {
-            self.save_all();
-        }
-        while let Some((key, job)) = self.jobs.pop_first() {
-            self.close(key, job);
-        }
-        if see_to_them {
-            // A process may have been killed while it delivered its job.
-            let scope = Scope { run: self.run, ..Scope::default() };
-            self.heed(recover::sweep(&self.settings, scope));
-        }
-    }
-
-    fn round(&mut self, hurry: bool) {
-        self.find_jobs();
-        for (key, mut job) in std::mem::take(&mut self.jobs) {
-            if job.is_over(hurry) {
-                self.close(key, job);
-            } else {
-                self.jobs.insert(key, job);
-            }
-        }
-        let (mut turns, mut results) = (Vec::new(), Vec::new());
-        let wants_processes = self.sources.iter().any(|source| source.wants_processes());
-        for job in self.jobs.values_mut() {
-            match job.turn(wants_processes) {
-                Some(turn) => turns.push(turn),
-                // Its last process may be about to deliver it, and so take the samples along.
-                None => results.push(job.deposit(&mut self.sources, &self.settings)),
-            }
-        }
-        self.sources.iter_mut().for_each(|source| source.sample(&turns));
-        for job in self.jobs.values_mut() {
-            if job.is_due(self.save_every) {
-                results.push(job.deposit(&mut self.sources, &self.settings));
-                results.push(job.save(Occasion::Routine));
-            }
-        }
-        results.into_iter().for_each(|result| self.check(result));
-    }
-
-    fn find_jobs(&mut self) {
-        for spool in self.spools.clone() {
-            for key in spool::open_jobs(&spool) {
-                if !self.jobs.contains_key(&key)
-                    && let Some(watch) = Watch::begin(&spool, key, self.run)
-                {
-                    if self.needs_access {
-                        watch.ask_for_access();
-                    }
-                    self.jobs.insert(key, Watched::new(watch, key, self.save_every));
-                }
-            }
-        }
-    }
-
-    fn save_all(&mut self) {
-        let mut results = Vec::new();
-        for job in self.jobs.values() {
-            results.push(job.deposit(&mut self.sources, &self.settings));
-            results.push(job.save(Occasion::Farewell));
-        }
-        results.into_iter().for_each(|result| self.check(result));
-    }
-
-    fn close(&mut self, key: u64, job: Watched) {
-        let deposited = job.deposit(&mut self.sources, &self.settings);
-        self.check(deposited);
-        self.sources.iter_mut().for_each(|source| source.forget(key));
-        self.heed(job.close(&self.settings));
-    }
-
-    fn heed(&mut self, outcomes: Vec<Outcome>) {
-        for outcome in outcomes {
-            if let Outcome::Failed(failure) = outcome {
-                self.check(Err(failure));
-            }
-        }
-    }
-
-    fn check(&mut self, result: Result<(), Failure>) {
-        if let Err(failure) = result {
-            console::warn(format_args!("on {}: {failure}", sys::host()));
-            self.succeeded = false;
-        }
-    }
+/// Runs the service, and beside it the helper of this user's own jobs.
+fn serve_all_users(args: &Args, helper: &mut Helper) -> Result<()> {
+    let mut arguments = vec![format!("--save-every={}", args.save_every).into()];
+    arguments.extend(["--root".into(), helper.root.clone()]);
+    arguments.extend(args.metrics_file.iter().map(|_| "--report".into()));
+    let (system, metrics_file) = (System(helper.root.clone()), args.metrics_file.clone());
+    let options = Options { system, arguments, metrics_file, ebpf: args.ebpf };
+    let (mut service, input, output) = Service::start(options, &helper.settings)?;
+    let (ledger, _) = attend(helper, input, output, args.metrics_file.is_some())?;
+    helper.serve(Lifeline::None);
+    service.stop();
+    let _ = ledger.join();
+    helper.wind_up(true);
+    service.wait();
+    Ok(())
 }
 
-/// The sources of the node whose `/proc` and `/sys` lie in `root`, and whether all could be opened.
-fn open_sources(root: &Path) -> (Vec<Box<dyn Source>>, bool) {
-    let gpus = gpu::open().inspect_err(|error| console::warn(format_args!("{error:#}")));
-    let are_all_open = gpus.is_ok();
-    let (threads, leads) = threads::open().unzip();
-    let stacks = leads.and_then(python::open);
-    let sources = [gpus.ok().flatten(), Some(node::open(root)), threads, stacks, faults::open()];
-    (sources.into_iter().flatten().collect(), are_all_open)
+/// Serves this user's jobs until the service hangs up, or there are none.
+fn serve_for_service(args: &Args, helper: &mut Helper) -> Result<()> {
+    // Its lines and its warnings share a pipe, and the lock of this stream keeps them apart.
+    let (ledger, has_jobs) = attend(helper, io::stdin(), io::stderr(), args.report)?;
+    helper.serve(Lifeline::Service { ledger: &ledger, has_jobs: &has_jobs });
+    helper.wind_up(true);
+    Ok(())
+}
+
+/// Connects a helper to the service. Returns the thread that takes the kernel's counts, which ends
+/// when the service hangs up, and whether that knows of jobs.
+fn attend(
+    helper: &mut Helper,
+    input: impl Read + Send + 'static,
+    output: impl Write + Send + 'static,
+    reports: bool,
+) -> Result<(JoinHandle<()>, Arc<AtomicBool>)> {
+    let (link, events) = Link::open(input, output)?;
+    let (link, settings) = (Arc::new(link), helper.settings.clone());
+    let (totals, has_jobs) = (metrics::Totals::default(), Arc::default());
+    if reports {
+        metrics::start(Spool::candidates(&settings), totals.clone(), Arc::clone(&link))?;
+    }
+    helper.service = Some(link);
+    let ledger =
+        Ledger { settings, save_every: helper.save_every, totals, has_jobs: Arc::clone(&has_jobs) };
+    Ok((thread::Builder::new().spawn(move || ledger.keep(events))?, has_jobs))
 }

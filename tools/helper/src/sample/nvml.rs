@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use logfile::{Gauge, NANOS_PER_SECOND};
+use logfile::{Gauge, NANOS_PER_SECOND, Nanos};
 use nvml_wrapper::enum_wrappers::device::PcieUtilCounter;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
@@ -14,6 +14,8 @@ const LIBRARY: &str = "libnvidia-ml.so.1";
 /// Each query of PCIe traffic blocks for 20 ms. So a round asks one GPU, and none more often than
 /// this.
 const PCIE_PERIOD: Duration = Duration::from_secs(1);
+/// The time that such a query measures.
+pub const PCIE_WINDOW: Nanos = NANOS_PER_SECOND / 50;
 
 /// The values of one round, by the GPU's number.
 pub type Round = BTreeMap<u32, Vec<(Gauge, u64)>>;
@@ -29,8 +31,8 @@ pub fn start() -> Result<Option<Nvml>> {
 struct Gpu<'a> {
     device: Device<'a>,
     uuid: String,
-    /// When it was last asked for its PCIe traffic, and what it said.
-    pcie: (Option<Instant>, Vec<(Gauge, u64)>),
+    /// When it was last asked for its PCIe traffic.
+    asked: Option<Instant>,
 }
 
 /// The GPUs that this user may see, by number.
@@ -41,7 +43,7 @@ impl<'a> Gpus<'a> {
         let gpu = |index| {
             let device = library.device_by_index(index).ok()?;
             let uuid = device.uuid().unwrap_or_default();
-            Some((index, Gpu { device, uuid, pcie: Default::default() }))
+            Some((index, Gpu { device, uuid, asked: None }))
         };
         Gpus((0..library.device_count().unwrap_or(0)).filter_map(gpu).collect())
     }
@@ -58,13 +60,15 @@ impl<'a> Gpus<'a> {
 
     /// Reads the `wanted` GPUs, and asks nothing of the others.
     pub fn read(&mut self, wanted: &BTreeSet<u32>) -> Round {
-        let mut gpus: Vec<_> = self.0.iter_mut().filter(|gpu| wanted.contains(gpu.0)).collect();
-        if let Some((_, gpu)) = gpus.iter_mut().min_by_key(|(_, gpu)| gpu.pcie.0)
-            && gpu.pcie.0.is_none_or(|asked| asked.elapsed() >= PCIE_PERIOD)
+        let gpus: Vec<_> = self.0.iter_mut().filter(|gpu| wanted.contains(gpu.0)).collect();
+        let mut round: Round = gpus.iter().map(|(index, gpu)| (**index, gpu.values())).collect();
+        if let Some((&index, gpu)) = gpus.into_iter().min_by_key(|(_, gpu)| gpu.asked)
+            && gpu.asked.is_none_or(|asked| asked.elapsed() >= PCIE_PERIOD)
         {
-            gpu.pcie = (Some(Instant::now()), gpu.traffic());
+            gpu.asked = Some(Instant::now());
+            round.entry(index).or_default().extend(gpu.traffic());
         }
-        gpus.into_iter().map(|(&index, gpu)| (index, gpu.values())).collect()
+        round
     }
 }
 
@@ -83,8 +87,6 @@ impl Gpu<'_> {
         let percent = self.device.utilization_rates().map(|rates| u64::from(rates.gpu.min(100)));
         let busy = percent.map(|percent| (Gauge::UTILIZATION, percent * NANOS_PER_SECOND / 100));
         let memory = self.device.memory_info().map(|memory| (Gauge::MEMORY, memory.used));
-        let is_fresh = self.pcie.0.is_some_and(|asked| asked.elapsed() < 30 * PCIE_PERIOD);
-        let traffic = self.pcie.1.iter().copied().filter(|_| is_fresh);
-        busy.into_iter().chain(memory).chain(traffic).collect()
+        busy.into_iter().chain(memory).collect()
     }
 }

@@ -13,6 +13,8 @@ use crate::snapshot::Listener;
 /// The longest time that one reading stands for. More has passed only if the helper was held up.
 const LONGEST: Nanos = 5 * NANOS_PER_SECOND;
 const RESPITE: Nanos = NANOS_PER_SECOND;
+/// How often the samples of a job with GPUs go to the spool, where the live metrics read them.
+const GPU_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct Watched {
     watch: Watch,
@@ -29,6 +31,8 @@ pub struct Watched {
     /// How far the samples reach; none while it has no process to sample for.
     recorded: Option<WallTime>,
     next_save: Instant,
+    /// When its samples next go to the spool; none until it is seen to have a GPU.
+    next_deposit: Option<Instant>,
     snapshots: Listener,
 }
 
@@ -47,6 +51,7 @@ impl Watched {
             gone: None,
             recorded,
             next_save,
+            next_deposit: None,
             snapshots,
         }
     }
@@ -83,6 +88,9 @@ impl Watched {
         if looks && processes.is_empty() {
             return None;
         }
+        if processes.iter().any(|of| !of.devices.is_empty() || of.visible_devices.is_some()) {
+            self.next_deposit.get_or_insert(Instant::now() + GPU_PERIOD);
+        }
         let earliest = WallTime(self.alive.0.saturating_sub(LONGEST));
         let from = recorded.map_or(self.alive, |recorded| recorded.max(earliest));
         self.recorded = Some(self.alive);
@@ -96,6 +104,11 @@ impl Watched {
             self.next_save = Instant::now() + save_every;
         }
         self.first.as_ref().is_some_and(|first| self.snapshots.has_request(first)) || is_time
+    }
+
+    /// Whether it is time to put the samples of its GPUs into the spool.
+    pub fn are_gpus_due(&mut self) -> bool {
+        self.next_deposit.take_if(|due| Instant::now() >= *due).is_some()
     }
 
     /// Puts its samples so far into the spool, where they share the fate of its own data.

@@ -1,8 +1,8 @@
 //! `iolens top`: a live view of this node's running jobs, read from their segments.
 
+mod files;
 mod flow;
 mod node;
-mod stuck;
 mod terminal;
 mod users;
 mod view;

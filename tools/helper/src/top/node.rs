@@ -1,23 +1,18 @@
 //! Looking at the node's spools, and turning two looks into rates.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use delivery::spool::{self, Running, Spool};
+use delivery::spool::{self, Spool};
 use job::settings::Settings;
-use logfile::{
-    Job, Kind, Layer, Nanos, Operation, Profile, Rank, Record, Row, Table, UnfinishedCall, WallTime,
-};
-use secrets::Secrets;
+use logfile::{Job, Nanos, Profile, Rank};
 use sys::clock::{self, Anchor};
 
+use super::files::{FileView, add_files, busiest};
 use super::flow::Flow;
-use super::stuck::Inquirer;
 use super::users;
-
-/// How many of the busiest files a job lists.
-const FILES: usize = 20;
+use crate::stuck::{self, Call, Inquirer};
 
 /// A running job, as far as it is on this node.
 pub struct JobView {
@@ -27,19 +22,17 @@ pub struct JobView {
     pub flow: Flow,
     pub ranks: BTreeMap<Rank, Flow>,
     /// The files that were in use since the last look, busiest first.
-    pub files: Vec<(Vec<u8>, Layer, Flow)>,
+    pub files: Vec<FileView>,
     /// Oldest first.
     pub calls: Vec<Call>,
 }
 
-/// A call that has not returned.
-pub struct Call {
-    pub noted: UnfinishedCall,
-    pub age: Nanos,
-    /// Its file; or several, where that many threads of its process are in such a call; or none.
-    pub files: BTreeSet<Vec<u8>>,
-    segment: String,
-    secrets: Secrets,
+/// What one look at the node found.
+pub struct Look {
+    /// The running jobs, busiest first.
+    pub jobs: Vec<JobView>,
+    /// How many other users have a spool that this one may not read.
+    pub unread: usize,
 }
 
 /// What a folder of the spool held, and when.
@@ -70,23 +63,22 @@ impl Node {
         node
     }
 
-    /// The running jobs, busiest first.
-    pub fn look(&mut self) -> Vec<JobView> {
-        let mut jobs = self.read_spools();
-        self.name_files(jobs.iter_mut().flat_map(|job| &mut job.calls));
+    pub fn look(&mut self) -> Look {
+        let Look { mut jobs, unread } = self.read_spools();
+        stuck::name_files(&mut self.inquirer, jobs.iter_mut().flat_map(|job| &mut job.calls));
         jobs.sort_by_key(|view| (Reverse(view.flow.activity()), view.job.start));
-        jobs
+        Look { jobs, unread }
     }
 
-    fn read_spools(&mut self) -> Vec<JobView> {
+    fn read_spools(&mut self) -> Look {
         let (start, mut before, mut jobs) =
             (Instant::now(), std::mem::take(&mut self.earlier), vec![]);
-        users::each_spool(&self.settings.clone(), |spool| {
+        let unread = users::each_spool(&self.settings.clone(), |spool| {
             let keys = spool::open_jobs(spool).into_iter();
             jobs.extend(keys.filter_map(|key| self.read_job(spool, key, &mut before)));
         });
         self.last_look = start;
-        jobs
+        Look { jobs, unread }
     }
 
     fn read_job(
@@ -124,72 +116,7 @@ impl Node {
         let (now, job, mut flow) = (Anchor::now().wall, jobs.job, Flow::default());
         ranks.values().for_each(|of| flow.add(of));
         let (age, processes) = (now.since(job.start), running.len());
-        let (files, calls) = (busiest(files), self.long_calls(running, now, &jobs.secrets));
+        let (files, calls) = (busiest(files), stuck::calls(running, self.long, &jobs.secrets));
         Some(JobView { job, age, processes, flow, ranks, files, calls })
     }
-
-    fn long_calls(&self, processes: Vec<Running>, now: WallTime, secrets: &Secrets) -> Vec<Call> {
-        let mut calls = Vec::new();
-        for Running { segment, calls: noted, seen } in processes {
-            for noted in noted.into_iter().filter(|call| seen.since(call.start) >= self.long) {
-                let files = [noted.file.clone()].into_iter().filter(|it| !it.is_empty()).collect();
-                calls.push(Call {
-                    age: now.since(noted.start),
-                    files,
-                    segment: segment.clone(),
-                    secrets: secrets.clone(),
-                    noted,
-                });
-            }
-        }
-        calls.sort_by_key(|call| Reverse(call.age));
-        calls
-    }
-
-    fn name_files<'a>(&mut self, calls: impl Iterator<Item = &'a mut Call>) {
-        let is_on_path = |call: &&mut Call| {
-            call.files.is_empty()
-                && matches!(call.noted.operation, Operation::OPEN | Operation::METADATA)
-        };
-        let calls: Vec<_> = calls.filter(is_on_path).collect();
-        let process = |call: &Call| (call.noted.pid, call.segment.clone());
-        let asked: BTreeSet<_> = calls.iter().map(|call| process(call)).collect();
-        let found = BTreeMap::from_iter(self.inquirer.ask(asked.into_iter().collect()));
-        for call in calls {
-            let paths = found.get(&process(call)).into_iter().flatten();
-            let fitting = paths.filter(|(operation, _)| *operation == call.noted.operation);
-            let masked = |mut path| {
-                call.secrets.mask_name(&mut path);
-                path
-            };
-            call.files = fitting.map(|(_, path)| masked(path.clone())).collect();
-        }
-    }
-}
-
-type Files = BTreeMap<(Vec<u8>, Layer), Flow>;
-
-/// Adds the rates of the records that changed. Both tables are in one order.
-fn add_files(files: &mut Files, old: &Table<Record>, new: &Table<Record>, seconds: f64) {
-    let mut old = old.iter().peekable();
-    for mut record in new.iter().filter(|record| record.kind != Kind::EXCLUDED) {
-        while old.next_if(|old| old.order(&record).is_lt()).is_some() {}
-        let before = old.next_if(|old| old.order(&record).is_eq()).map(|old| old.counters);
-        let flow = Flow::of([(record.layer, before.as_ref(), &record.counters)], seconds);
-        if flow.activity() != (0, 0) {
-            if record.kind.is_pooled() && record.layer != Layer::NETWORK {
-                record.name.extend(b"/...");
-            }
-            files.entry((record.name, record.layer)).or_default().add(&flow);
-        }
-    }
-}
-
-/// Each file in its busiest layer.
-fn busiest(files: Files) -> Vec<(Vec<u8>, Layer, Flow)> {
-    let mut files: Vec<_> =
-        files.into_iter().map(|((name, layer), of)| (name, layer, of)).collect();
-    files.sort_by_key(|(.., flow)| Reverse(flow.activity()));
-    let mut names = BTreeSet::new();
-    files.into_iter().filter(|(name, ..)| names.insert(name.clone())).take(FILES).collect()
 }

@@ -6,21 +6,23 @@ use delivery::spool::Spool;
 use job::settings::Settings;
 use rustix::thread::{Uid, set_thread_res_uid};
 
-use crate::recover;
+use crate::owners;
 
-/// Lets `look` see each spool, as its owner.
-pub fn each_spool(settings: &Settings, mut look: impl FnMut(&Spool)) {
+/// Lets `look` see each spool, as its owner. Returns how many users' it has no right to see.
+pub fn each_spool(settings: &Settings, mut look: impl FnMut(&Spool)) -> usize {
     let own = Spool::candidates(settings);
     own.iter().for_each(&mut look);
-    if sys::uid() != 0 {
-        return;
-    }
-    for uid in own.iter().flat_map(recover::other_owners).collect::<BTreeSet<_>>() {
-        if act_as(uid) {
+    let others: BTreeSet<_> = own.iter().flat_map(|it| owners::others(it).into_keys()).collect();
+    let mut unread = 0;
+    for uid in others {
+        if sys::uid() == 0 && act_as(uid) {
             Spool::candidates(settings).iter().for_each(&mut look);
             assert!(act_as(0), "root cannot take its id back");
+        } else {
+            unread += 1;
         }
     }
+    unread
 }
 
 /// Sets this thread's effective user. libc's function would wait for every thread, stuck or not.

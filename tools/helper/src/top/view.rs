@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 use text::Align::{self, Left, Right};
 use text::{bytes, count, duration, key, seconds, title, to_unicode};
 
+use super::files::FileView;
 use super::flow::Flow;
-use super::node::{Call, JobView};
+use super::node::{JobView, Look};
+use crate::stuck::Call;
 
 const NAME_WIDTH: usize = 120;
 const FIGURES: [&str; 6] = ["Read/s", "Written/s", "Calls/s", "Meta/s", "Read", "Written"];
@@ -34,17 +36,27 @@ impl List {
 
 /// The lists, cut evenly so that they fit into `height` lines. Stuck calls come right after the
 /// jobs.
-pub fn text(heading: &str, jobs: &[JobView], height: usize) -> String {
+pub fn text(heading: &str, Look { jobs, unread }: &Look, height: usize) -> String {
+    let hidden = (*unread > 0).then(|| {
+        let users = text::counted(*unread as u64, "other user");
+        format!("You have no right to see the jobs of {users} here. Run `iolens top` as root.\n")
+    });
     if jobs.is_empty() {
-        return format!("{heading}\n\nNo profiled job is running on this node.\n");
+        let hidden = hidden.map(|line| line + "None of your own is running on this node.\n");
+        let none = hidden.as_deref().unwrap_or("No profiled job is running on this node.\n");
+        return format!("{heading}\n\n{none}");
     }
+    let (height, hidden) = (height.saturating_sub(hidden.iter().len()), hidden.unwrap_or_default());
     let lists = [of_jobs(jobs), of_calls(jobs), of_ranks(jobs), of_files(jobs)];
     let lists: Vec<_> = lists.into_iter().filter(|list| !list.rows.is_empty()).collect();
     let longest = lists.iter().map(|list| list.rows.len()).max().unwrap_or(0);
     let lines =
         |limit: usize| lists.iter().map(|of| of.rows.len().min(limit) + FRAME).sum::<usize>();
     let limit = (1..=longest).rev().find(|&limit| lines(limit) < height).unwrap_or(1);
-    format!("{heading}\n{}", lists.into_iter().map(|list| list.render(limit)).collect::<String>())
+    format!(
+        "{heading}\n{hidden}{}",
+        lists.into_iter().map(|list| list.render(limit)).collect::<String>()
+    )
 }
 
 fn id(view: &JobView) -> String {
@@ -98,11 +110,17 @@ fn file_name(name: &[u8]) -> String {
     text::short_name(name, NAME_WIDTH)
 }
 
+fn row_name(file: &FileView) -> String {
+    let several = file.count.filter(|&files| files > 1);
+    let several = several.map(|files| format!(" ({} files)", count(files as u64)));
+    file_name(&file.name) + &several.unwrap_or_default()
+}
+
 fn of_files(jobs: &[JobView]) -> List {
     let rows = jobs.iter().flat_map(|view| {
-        view.files.iter().map(move |(name, _, flow)| (vec![id(view)], flow, vec![file_name(name)]))
+        view.files.iter().map(move |file| (vec![id(view)], &file.flow, vec![row_name(file)]))
     });
-    let has_peers = jobs.iter().flat_map(|view| &view.files).any(|of| of.1 == Layer::NETWORK);
+    let has_peers = jobs.iter().flat_map(|view| &view.files).any(|of| of.layer == Layer::NETWORK);
     let title = if has_peers { "Busiest files and peers" } else { "Busiest files" };
     of_flows((&[("Job", Left)], &[(title, Left)]), rows.collect())
 }
@@ -139,7 +157,7 @@ fn with_flow(mut object: Value, flow: &Flow) -> Value {
     object
 }
 
-pub fn json(host: &str, jobs: &[JobView]) -> Value {
+pub fn json(host: &str, Look { jobs, unread }: &Look) -> Value {
     let call = |Call { noted, age, files, .. }: &Call| {
         let names: Vec<_> = files.iter().map(|name| to_unicode(name)).collect();
         json!({
@@ -169,12 +187,15 @@ pub fn json(host: &str, jobs: &[JobView]) -> Value {
             .map(|(rank, flow)| with_flow(json!({"rank": rank.0}), flow))
             .collect();
         object["files"] = (view.files.iter())
-            .map(|(name, layer, of)| {
-                with_flow(json!({"name": to_unicode(name), "layer": key(*layer)}), of)
+            .map(|FileView { name, count, layer, flow }| {
+                with_flow(
+                    json!({"name": to_unicode(name), "layer": key(*layer), "files": count}),
+                    flow,
+                )
             })
             .collect();
         object["unfinished_calls"] = view.calls.iter().map(call).collect();
         object
     };
-    json!({"host": host, "jobs": Value::from_iter(jobs.iter().map(job))})
+    json!({"host": host, "unreadable_users": unread, "jobs": Value::from_iter(jobs.iter().map(job))})
 }

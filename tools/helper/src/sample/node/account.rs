@@ -45,6 +45,8 @@ impl Account {
             let before = last.meters.insert(key, value).unwrap_or(value);
             *amount = amount.saturating_add(value.saturating_sub(before));
         }
+        let unread = reading.unread_lustre.into_iter().map(|path| (Meter::LUSTRE_UNREAD, path));
+        amounts.extend(unread.map(|key| (key, until.since(from))));
         for (key, amount) in amounts {
             // A node may have many idle disks. That a server sent nothing tells of the page cache.
             if amount > 0

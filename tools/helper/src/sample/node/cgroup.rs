@@ -10,7 +10,7 @@ use logfile::{Level, Meter};
 use super::kernel;
 use super::mounts::Mounts;
 use super::reading::Reading;
-use super::system::{System, number_after};
+use crate::system::{System, number_after};
 
 /// The folders that hold a job's figures.
 pub struct Cgroup {

@@ -7,7 +7,7 @@ use logfile::{Level, Meter, NANOS_PER_SECOND};
 
 use super::mounts::Mounts;
 use super::reading::Reading;
-use super::system::{System, number_after};
+use crate::system::{System, number_after};
 
 /// `/proc/diskstats` counts in these, whatever the disk's own.
 const SECTOR: u64 = 512;

@@ -5,37 +5,36 @@ use logfile::{Meter, Rpcs};
 
 use super::mounts::Mounts;
 use super::reading::{Reading, Requests};
-use super::system::System;
+use crate::sample::link::Link;
+use crate::system::System;
 
-/// Later releases keep them in the second, which often only root may read.
-const FOLDERS: [&str; 2] = ["/proc/fs/lustre", "/sys/kernel/debug/lustre"];
-
-pub fn read(system: &System, mounts: &Mounts, reading: &mut Reading) {
+/// Reads them, or has the `service` read them. The mounts for which neither can are noted.
+pub fn read(system: &System, mounts: &Mounts, service: Option<&Link>, reading: &mut Reading) {
     let mounts: Vec<_> = mounts.of_type(|fs_type| fs_type == "lustre").collect();
-    for sort in ["osc", "mdc"].into_iter().filter(|_| !mounts.is_empty()) {
-        let of_folder = |folder| {
-            let devices = system.names(&format!("{folder}/{sort}"));
-            let read = |name| (system.text(format!("{folder}/{sort}/{name}/stats")), name);
-            devices.map(read).filter(|(text, _)| !text.is_empty()).collect::<Vec<_>>()
-        };
-        let devices = FOLDERS.into_iter().map(of_folder).find(|devices| !devices.is_empty());
-        for (text, name) in devices.into_iter().flatten() {
-            // A device is named `FILESYSTEM-OST000e-osc-INSTANCE`, with an instance for each mount.
-            let Some((target, _)) = name.rsplit_once(&format!("-{sort}-")) else { continue };
-            let file_system = target.rsplit_once('-').map_or(target, |(name, _)| name);
-            // A mount's source is `SERVERS:/FILESYSTEM`, perhaps with a folder after it.
-            let named = |source: &str| source.split('/').nth(1) == Some(file_system);
-            let mount = mounts.iter().find(|mount| named(&mount.source));
-            let path = mount.map_or(file_system.as_bytes(), |mount| &mount.path);
-            let Some(requests) = requests(&text) else { continue };
-            for (meter, operation) in
-                [(Meter::LUSTRE_READ, "ost_read"), (Meter::LUSTRE_WRITTEN, "ost_write")]
-            {
-                let bytes = requests.get(operation).map_or(0, |rpcs| rpcs.bytes);
-                reading.add_part(meter, path, &name, Some(bytes));
-            }
-            reading.rpcs.insert((target.into(), name.clone()), requests);
+    if mounts.is_empty() {
+        return;
+    }
+    let own = Some(system.lustre_stats()).filter(|devices| !devices.is_empty());
+    let devices = own.or_else(|| service?.lustre_stats()).unwrap_or_default();
+    if devices.is_empty() {
+        reading.unread_lustre = mounts.iter().map(|mount| mount.path.clone()).collect();
+    }
+    for (name, text) in devices {
+        // A device is named `FILESYSTEM-OST000e-osc-INSTANCE`, with an instance for each mount.
+        let parts = name.rsplit_once("-osc-").or_else(|| name.rsplit_once("-mdc-"));
+        let Some(((target, _), requests)) = parts.zip(requests(&text)) else { continue };
+        let file_system = target.rsplit_once('-').map_or(target, |(name, _)| name);
+        // A mount's source is `SERVERS:/FILESYSTEM`, perhaps with a folder after it.
+        let named = |source: &str| source.split('/').nth(1) == Some(file_system);
+        let mount = mounts.iter().find(|mount| named(&mount.source));
+        let path = mount.map_or(file_system.as_bytes(), |mount| &mount.path);
+        for (meter, operation) in
+            [(Meter::LUSTRE_READ, "ost_read"), (Meter::LUSTRE_WRITTEN, "ost_write")]
+        {
+            let bytes = requests.get(operation).map_or(0, |rpcs| rpcs.bytes);
+            reading.add_part(meter, path, &name, Some(bytes));
         }
+        reading.rpcs.insert((target.into(), name.clone()), requests);
     }
 }
 

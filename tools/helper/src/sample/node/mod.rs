@@ -7,24 +7,25 @@ mod account;
 mod cgroup;
 mod kernel;
 mod lustre;
-mod mounts;
+pub(super) mod mounts;
 mod reading;
-mod system;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use delivery::spool::LiveProcess;
 use logfile::Profile;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::link::Link;
 use super::source::{Source, Turn};
+use crate::system::System;
 use account::Account;
 use cgroup::Cgroup;
 use mounts::Mounts;
 use reading::Reading;
-use system::System;
 
 /// The shortest time between two readings. Cores are counted in hundredths of a second.
 const SHORTEST: Duration = Duration::from_millis(190);
@@ -44,15 +45,16 @@ struct Job {
 
 struct NodeSource {
     system: System,
+    service: Option<Arc<Link>>,
     mounts: Option<(Instant, Mounts)>,
     jobs: BTreeMap<u64, Job>,
     next: Instant,
 }
 
 /// The node whose `/proc` and `/sys` lie in `root`.
-pub fn open(root: &Path) -> Box<dyn Source> {
+pub fn open(root: &Path, service: Option<Arc<Link>>) -> Box<dyn Source> {
     let (system, next) = (System(root.into()), Instant::now());
-    Box::new(NodeSource { system, mounts: None, jobs: BTreeMap::new(), next })
+    Box::new(NodeSource { system, service, mounts: None, jobs: BTreeMap::new(), next })
 }
 
 impl NodeSource {
@@ -63,9 +65,10 @@ impl NodeSource {
     }
 
     fn read(&mut self) -> Reading {
+        let service = self.service.clone();
         let ((system, mounts), mut reading) = (self.mounts(), Reading::default());
         kernel::read(system, mounts, &mut reading);
-        lustre::read(system, mounts, &mut reading);
+        lustre::read(system, mounts, service.as_deref(), &mut reading);
         reading
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use job::mounts::unescape;
 
-use super::system::System;
+use crate::system::System;
 
 /// A line of the table.
 pub struct Mount {
@@ -29,6 +29,14 @@ pub struct Mounts {
     pub ports: Vec<String>,
 }
 
+/// A table's lines. A file system goes by its shortest path, so those come first.
+pub fn table(text: &str) -> Vec<Mount> {
+    let mut all: Vec<_> = text.lines().filter_map(parse).collect();
+    // Stable, so that the choice stays the same.
+    all.sort_by_key(|mount| mount.path.len());
+    all
+}
+
 fn parse(line: &str) -> Option<Mount> {
     let (own, of_source) = line.split_once(" - ")?;
     let (mut own, mut of_source) = (own.split(' ').skip(2), of_source.split(' '));
@@ -44,10 +52,7 @@ fn parse(line: &str) -> Option<Mount> {
 
 impl Mounts {
     pub fn read(system: &System) -> Mounts {
-        let mut all: Vec<_> =
-            system.text("/proc/self/mountinfo").lines().filter_map(parse).collect();
-        // A file system goes by its shortest path. Stable, so that the choice stays the same.
-        all.sort_by_key(|mount| mount.path.len());
+        let all = table(&system.text("/proc/self/mountinfo"));
         let is_real =
             |folder: &str, name: &str| system.path(format!("{folder}/{name}/device")).exists();
         let table = system.text("/proc/diskstats");

@@ -16,6 +16,8 @@ pub struct Reading {
     pub levels: BTreeMap<Level, u64>,
     /// By target and device.
     pub rpcs: BTreeMap<(String, String), Requests>,
+    /// The Lustre mounts whose counters could not be read.
+    pub unread_lustre: Vec<Vec<u8>>,
 }
 
 impl Reading {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 const LONGEST_FILE: u64 = 64 << 20;
 
 /// Where the kernel's files are.
+#[derive(Clone)]
 pub struct System(pub PathBuf);
 
 impl System {
@@ -31,10 +32,34 @@ impl System {
         let entries = std::fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok())
     }
+
+    /// The name and the `stats` of each `osc` and `mdc` device of the Lustre client.
+    pub fn lustre_stats(&self) -> Vec<(String, String)> {
+        /// Later releases keep them in the second, which as a rule only root may read.
+        const FOLDERS: [&str; 2] = ["/proc/fs/lustre", "/sys/kernel/debug/lustre"];
+        let of_sort = |sort| {
+            let of_folder = |folder| {
+                let read = |name| (self.text(format!("{folder}/{sort}/{name}/stats")), name);
+                let devices = self.names(&format!("{folder}/{sort}")).map(read);
+                devices
+                    .filter(|(text, _)| !text.is_empty())
+                    .map(|(text, name)| (name, text))
+                    .collect()
+            };
+            FOLDERS.into_iter().map(of_folder).find(|devices: &Vec<_>| !devices.is_empty())
+        };
+        ["osc", "mdc"].into_iter().filter_map(of_sort).flatten().collect()
+    }
 }
 
 /// The number that follows `key` as the first word of a line.
 pub fn number_after(text: &str, key: &str) -> Option<u64> {
     let mut lines = text.lines().map(str::split_whitespace);
     lines.find_map(|mut words| (words.next()? == key).then(|| words.next()?.parse().ok())?)
+}
+
+/// How far Yama limits who may read a process, from 0 for not at all to 3.
+pub fn ptrace_scope(root: &Path) -> u8 {
+    let scope = std::fs::read_to_string(root.join("proc/sys/kernel/yama/ptrace_scope"));
+    scope.ok().and_then(|scope| scope.trim().parse().ok()).unwrap_or(0)
 }
