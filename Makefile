@@ -35,7 +35,7 @@ RUST_TESTS := test --locked --release --config tests/cargo.toml --workspace --ex
 MODELS := --features iolens-recorder/models --test models
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo examples test test-models test-release test-frameworks test-training test-applications test-suites test-gpu endurance lint bench bench-gpu scale clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-models test-release test-frameworks test-training test-applications test-suites test-gpu endurance lint bench bench-gpu bench-service scale clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -166,6 +166,9 @@ bench: all ## Measure the time added per call, and the readers (PEER=path/to/lib
 	@scripts/setup.sh bench
 	python3 tests/bench/bench.py --iolens '$(COMMAND)' --dir '$(TARGET)/bench' \
 		$(if $(PEER),--peer '$(PEER)') $(BENCH_ARGS)
+
+bench-service: all ## As root: measure the service, and what --ebpf adds to each call
+	python3 tests/bench/service.py '$(COMMAND)' '$(LIBRARY)'
 
 scale: all ## Measure many files, many ranks and long jobs (slow; SCALE_ARGS=--only=NAME picks one)
 	@scripts/setup.sh bench

@@ -126,6 +126,7 @@ survey() {
             want iproute2 have_daemon ip
             want acl have setfacl
             want e2fsprogs have_daemon mkfs.ext4
+            want bpftrace have bpftrace
             want curl have curl
             want openssl have openssl
             ;;
@@ -230,6 +231,20 @@ provide_nfs() {
     touch $prefix/.installed
 }
 
+# Prometheus, promtool and the node exporter, in .venv/prometheus. They too are only unpacked.
+provide_prometheus() {
+    local prefix=.venv/prometheus archive
+    if [[ -f $prefix/.installed ]]; then return; fi
+    say "unpacking Prometheus and its node exporter into $prefix"
+    mkdir -p $prefix
+    if ! (cd $prefix && apt-get download -qq prometheus prometheus-node-exporter 2>/dev/null); then
+        say "the tests with Prometheus will be skipped"
+        return
+    fi
+    for archive in "$prefix"/*.deb; do dpkg-deb --extract "$archive" $prefix && rm "$archive"; done
+    touch $prefix/.installed
+}
+
 # provide_conda NAME PACKAGE...: an environment of conda-forge's packages in .venv/conda/NAME.
 provide_conda() {
     local packages=${*:2} prefix
@@ -303,6 +318,7 @@ if [[ " $* " == *" test "* ]]; then provide_nvidia_wheels; fi
 if [[ " $* " == *" test "* ]]; then provide_intel_mpi; fi
 if [[ " $* " == *" test "* ]]; then provide_conda_environments; fi
 if [[ " $* " == *" test "* ]]; then provide_nfs; fi
+if [[ " $* " == *" test "* ]]; then provide_prometheus; fi
 if [[ " $* " == *" lint "* ]]; then provide_rust_linters; fi
 if [[ " $* " == *" dist "* ]] && have micromamba; then provide_old_glibc; fi
 if [[ " $* " == *" release "* ]]; then provide_cross_rust; fi

@@ -11,7 +11,7 @@ import pytest
 
 from support import tools
 from support.life import writes
-from support.process import TIMEOUT
+from support.process import TIMEOUT, wait_until
 from support.terminal import Terminal
 
 RESTORED = b"\x1b[?7h\x1b[?25h\x1b[?1049l"
@@ -163,3 +163,19 @@ def test_the_live_view_ends_when_its_window_is_closed(job):
         terminal.await_output(b"q quits")
         terminal.hang_up()
         assert terminal.wait() in (0, 1)
+
+
+def test_many_like_files_are_one_row_for_their_folder(job):
+    (job.data / "set").mkdir()
+    for number in range(50):
+        (job.data / "set" / str(number)).write_bytes(bytes(100))
+    loop = "import select\nwhile not select.select([0], [], [], 0.01)[0]:\n"
+    loop += "    for n in range(50): open(f'set/{n}', 'rb').read()"
+    with job.start([sys.executable, "-IS", "-c", loop]) as process:
+        view = top_when(job, lambda one: [file["files"] for file in one["files"]] == [50])
+        assert view["files"][0]["name"] == f"{job.data}/set/..."
+        assert view["files"][0]["bytes_read_per_second"] == pytest.approx(
+            view["bytes_read_per_second"]
+        )
+        wait_until(lambda: "/set/... (50 files)\n" in job.iolens("top", "-d", "0.2").stdout)
+        process.wait()

@@ -120,7 +120,8 @@ int main(int, char **argv) {
         .rmdir = remove_folder, .statfs = space,     .create = create_file,  .open = open_file,
         .read = read_file,    .write = write_file,   .release = release,     .readdir = list,
     };
-    struct fuse_args options = FUSE_ARGS_INIT(1, argv);
+    char *words[] = {argv[0], "-oallow_other", NULL};
+    struct fuse_args options = FUSE_ARGS_INIT(geteuid() == 0 ? 2 : 1, words);
     struct fuse *server = fuse_new(&options, &operations, sizeof operations, NULL);
     if (!server || fuse_mount(server, argv[2]) != 0) return puts("refused"), 77;
     CHECK(chdir(argv[1]) == 0);
