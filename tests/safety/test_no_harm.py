@@ -244,6 +244,15 @@ def test_a_musl_program_runs_and_has_its_posix_calls_counted(job):
     assert_whole(job, {"a": (3, 111), "last": (2, 10)})
 
 
+@pytest.mark.parametrize("compiler", ["cc", "musl-gcc"])
+def test_a_program_that_valgrind_moves_by_less_than_its_size_is_counted(job, compiler):
+    (job.data / "large.c").write_text('__asm__(".section .rodata; .fill 8 << 20, 1, 0x7f");')
+    flags = ["-fPIE", "-pie", str(job.data / "large.c")]
+    program = job.build("portable", compiler=compiler, flags=flags)
+    job.run([need("valgrind"), "-q", "--tool=none", program, "family"])
+    assert job.files()["a"]["bytes_written"] == 111
+
+
 def test_a_program_runs_under_valgrind_and_is_counted(job):
     job.run([need("valgrind"), "-q", "--tool=none", "sh", "-c", "echo a >a"])
     assert job.files()["a"]["bytes_written"] == 2

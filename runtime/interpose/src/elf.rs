@@ -185,13 +185,24 @@ impl Object {
         self.entries().find(|&[tag, _]| tag == wanted).map(|[_, value]| value)
     }
 
-    /// glibc has relocated most entries, unless they are read-only; musl has not. The base does not
-    /// tell which, since an object may lie below the address that it was linked for, as old kernels'
-    /// vDSO does.
+    /// The table that an entry leads to. glibc has relocated the entries, unless they are read-only;
+    /// musl has not. The base does not tell which, since an object may lie below the address that it
+    /// was linked for, as old kernels' vDSO does.
     fn pointer<T>(&self, at: usize) -> *const T {
         let moved = self.base.wrapping_add(at);
-        let is_relocated = at.abs_diff(self.dynamic) < moved.abs_diff(self.dynamic);
+        let is_relocated = if self.base < self.dynamic.wrapping_sub(self.base).min(1 << 32) {
+            // A large program under Valgrind is moved by less than its size, so that both addresses
+            // lie in it. Its symbols come early, and so are above its base only if relocated.
+            self.entry(DT_SYMTAB) >= Some(self.base)
+        } else {
+            at.abs_diff(self.dynamic) < moved.abs_diff(self.dynamic)
+        };
         ptr::with_exposed_provenance(if is_relocated { at } else { moved })
+    }
+
+    /// The same for the tables of versions, whose entries no loader relocates.
+    fn unrelocated<T>(&self, tag: usize) -> Option<*const T> {
+        Some(ptr::with_exposed_provenance(self.base.wrapping_add(self.entry(tag)?)))
     }
 
     fn string(&self, at: u32) -> *const c_char {
@@ -299,7 +310,7 @@ impl Object {
 
     /// The name of one of its own versions, from the `Elf64_Verdef`s.
     fn defined_version(&self, number: u16) -> Option<Name<'_>> {
-        let mut all = Object::records::<5>(self.pointer(self.entry(DT_VERDEF)?));
+        let mut all = Object::records::<5>(self.unrelocated(DT_VERDEF)?);
         let (at, [.., names, _]) = all.find(|(_, words)| words[1] as u16 == number)?;
         // SAFETY: an `Elf64_Verdaux` starts with an offset into the string table.
         (number >= OLDEST)
@@ -308,7 +319,7 @@ impl Object {
 
     /// The name of a version that it imports, from the `Elf64_Verneed`s and their `Elf64_Vernaux`.
     fn needed_version(&self, number: u16) -> Option<Name<'_>> {
-        let libraries = Object::records::<4>(self.pointer(self.entry(DT_VERNEED)?));
+        let libraries = Object::records::<4>(self.unrelocated(DT_VERNEED)?);
         let mut all = libraries
             .flat_map(|(at, [.., first, _])| Object::records(at.wrapping_byte_add(first as usize)));
         let (_, [.., name, _]) =
