@@ -112,6 +112,8 @@ pub struct File {
     pub times: Vec<(Layer, Rank, Nanos)>,
     /// Its layout, if it is on Lustre.
     pub layout: Option<Layout>,
+    /// What [`File::cost`] and [`File::lowest_cost`] give, which most rules ask for.
+    costs: [Cost; 2],
 }
 
 impl File {
@@ -128,7 +130,7 @@ impl File {
 
     /// Its time and bytes.
     pub fn cost(&self) -> Cost {
-        Cost::of(self.layers.iter().map(|record| (record.layer, &record.counters)))
+        self.costs[0]
     }
 
     /// Its time, and the bytes of the layers that this time is of. A layer that reads and writes
@@ -165,9 +167,7 @@ impl File {
     /// Its time and bytes as the file system saw them: without the layers above, unless the log has
     /// no others.
     pub fn lowest_cost(&self) -> Cost {
-        let lowest = self.layers.iter().filter(|of| !of.layer.is_upper());
-        let cost = Cost::of(lowest.map(|record| (record.layer, &record.counters)));
-        if cost.bytes() > 0 { cost } else { self.cost() }
+        self.costs[1]
     }
 
     /// How many ranks used it; 0 where that is not known.
@@ -204,6 +204,18 @@ impl File {
         self.layers.iter().map(|record| record.counters[counter]).max().unwrap_or(0)
     }
 
+    fn work_out_costs(&mut self) {
+        self.costs = match &self.layers[..] {
+            [only] if only.layer.is_of_file_calls() => [Cost::of_layer(&only.counters); 2],
+            layers => {
+                let layers = || layers.iter().map(|record| (record.layer, &record.counters));
+                let (all, lowest) =
+                    (Cost::of(layers()), Cost::of(layers().filter(|of| !of.0.is_upper())));
+                [all, if lowest.bytes() > 0 { lowest } else { all }]
+            }
+        };
+    }
+
     fn add(&mut self, record: Record) {
         self.kind = self.kind.max(record.kind);
         self.times
@@ -236,11 +248,11 @@ pub(crate) fn files_and_peers(profile: &Profile) -> impl Iterator<Item = File> {
         let (name, kind) = (first.name.clone(), first.kind);
         while layouts.next_if(|layout| compare_paths(&layout.name, &name).is_lt()).is_some() {}
         let layout = layouts.next_if(|layout| layout.name == name && !kind.is_pooled());
-        let layers = Vec::with_capacity(1);
-        let mut file = File { name, kind, layers, mapped: None, times: Vec::new(), layout };
+        let (layers, costs) = (Vec::with_capacity(1), Default::default());
+        let mut file = File { name, kind, layers, mapped: None, times: Vec::new(), layout, costs };
         file.add(first);
-        while let Some(record) = records.next_if(|next| next.same_file(&file.layers[0])) {
-            file.add(record);
+        while records.peek().is_some_and(|next| next.same_file(&file.layers[0])) {
+            file.add(records.next()?);
         }
         if let Some(at) = file.layers.iter().position(|record| record.layer == Layer::MMAP) {
             let mapped = file.layers.remove(at);
@@ -251,6 +263,7 @@ pub(crate) fn files_and_peers(profile: &Profile) -> impl Iterator<Item = File> {
             }
             file.mapped = Some(mapped);
         }
+        file.work_out_costs();
         Some(file)
     })
 }

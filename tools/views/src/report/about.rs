@@ -59,7 +59,7 @@ impl About {
                 ("Ranks", count(job.ranks.into())),
                 (&read, bytes(cost.bytes_read)),
                 (&written, bytes(cost.bytes_written)),
-                (if job.ranks > 1 { "Slowest rank in I/O" } else { "In I/O" }, waited),
+                (if job.ranks > 1 { "Slowest rank’s I/O wait" } else { "I/O wait" }, waited),
             ]),
             facts: [job_facts(job, &id, analysis), log_facts(log, analysis)],
             modules: log.origin.as_ref().map(modules).unwrap_or_default(),

@@ -9,7 +9,7 @@ use base::logs::Log;
 use darshan::{Origin, TimelineSource};
 use logfile::{Kind, Layer};
 use serde_json::{Value, json};
-use text::{Align, duration, percent, seconds};
+use text::{Align, seconds};
 
 use super::about::About;
 use super::census::Census;
@@ -18,6 +18,7 @@ use super::listing::Entries;
 use super::moments::Moments;
 use super::widgets::{Bars, Prose, Table};
 use super::{Figure, account, bins, columns, embed, heat, rpcs, tracks};
+use crate::diagnose;
 use crate::job_stats::JobStats;
 use crate::summary::{self, Block};
 
@@ -32,11 +33,12 @@ const MOST_SHARED: usize = 20;
 #[template(path = "report/html/page.html")]
 struct Page {
     nonce: String,
-    run_time_s: f64,
     about: About,
     blind_spot: Option<String>,
     account: Option<Figure>,
-    findings: Vec<Finding>,
+    /// Each with what it cost, in words.
+    findings: Vec<(String, Finding)>,
+    library_time: Option<String>,
     notes: Vec<String>,
     heat: Option<Figure>,
     has_tracks: bool,
@@ -57,18 +59,6 @@ struct Page {
     file_systems: Vec<(Table, Vec<String>)>,
     files: Option<Figure>,
     data: String,
-}
-
-impl Page {
-    fn stake(&self, finding: &Finding) -> String {
-        if finding.time() == 0 {
-            return "cost unknown".into();
-        }
-        let share = percent(finding.seconds_at_stake, self.run_time_s);
-        let causes = finding.explained_by.join(" and ");
-        let shared = if causes.is_empty() { "" } else { ", shared with " };
-        format!("{} at stake, {share} of the run{shared}{causes}", duration(finding.time()))
-    }
 }
 
 /// The page of a log, with the view of Lustre's servers if there is one.
@@ -103,14 +93,15 @@ pub fn render(log: &Log, job_stats: Option<&JobStats>) -> askama::Result<String>
     let mut heat = heat::maps(profile, &analysis, room);
     data["heat"] = take(&mut heat);
     let servers = job_stats.map(|of| of.compare(profile, &analysis));
+    let findings = with_servers(findings(profile, &analysis), servers.as_ref());
     let blocks = servers.iter().flat_map(|of| Block::of_servers(of, MOST_SHARED));
     let page = Page {
         nonce: nonce(),
-        run_time_s,
         about: About::of(log, &analysis),
         blind_spot: analysis.blind_spot(),
         account,
-        findings: with_servers(findings(profile, &analysis), servers.as_ref()),
+        findings: findings.into_iter().map(|of| (diagnose::stake(&of, &analysis), of)).collect(),
+        library_time: analysis.library_time(),
         notes: summary::notes(profile, &analysis, log.origin.as_ref()),
         heat,
         has_tracks,

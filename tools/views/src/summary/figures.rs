@@ -12,7 +12,7 @@ pub fn fields(analysis: &Analysis) -> Value {
         json!({"fastest": rank(&of.fastest), "median": rank(&of.median), "slowest": rank(&of.slowest)})
     });
     json!({
-        "io": joined([cost(analysis.cost()), json!({"waited_s": seconds(analysis.waited())})]),
+        "io": joined([cost(analysis.cost()), waits(&analysis.ranks)]),
         "balance": balance,
         "costliest_files": Value::from_iter(analysis.files.iter().map(file)),
         "costliest_datasets": Value::from_iter(analysis.arrays.iter().map(file)),
@@ -38,7 +38,18 @@ pub fn cost(cost: Cost) -> Value {
 }
 
 fn rank(of: &RankUse) -> Value {
-    joined([json!({"rank": of.rank.0, "waited_s": seconds(of.waited)}), cost(of.cost)])
+    joined([json!({"rank": of.rank.0}), waits(std::slice::from_ref(of)), cost(of.cost)])
+}
+
+/// Wall-clock times, each of the one among `ranks` that has the most.
+pub fn waits(ranks: &[RankUse]) -> Value {
+    let most = |time: fn(&RankUse) -> u64| seconds(ranks.iter().map(time).max().unwrap_or(0));
+    json!({
+        "waited_s": most(|of| of.waited),
+        "in_calls_s": most(|of| of.in_calls),
+        "library_compute_s": most(|of| of.beside_storage()[0]),
+        "library_peers_s": most(|of| of.beside_storage()[1]),
+    })
 }
 
 fn file(of: &File) -> Value {

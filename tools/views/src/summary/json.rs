@@ -200,16 +200,18 @@ fn rank(rank: &RankProfile, used: &RankUse, start: WallTime) -> Value {
     };
     let layers =
         always_listed().chain(rank.totals.keys().copied()).filter(|&layer| layer != Layer::PROCESS);
-    json!({
+    let place = json!({
         "rank": rank.rank.0,
         "hosts": rank.hosts,
         "start_s": seconds(rank.start.since(start)),
         "end_s": seconds(used.end.since(start)),
-        "waited_s": seconds(used.waited),
+    });
+    let figures = json!({
         "time": used.time.as_ref().map(time::json),
         "layers": layers.map(|layer| (key(layer), brief(layer).into())).collect::<Object>(),
         "processes": fields(of(Layer::PROCESS), start, |_| false),
-    })
+    });
+    figures::joined([place, figures::waits(std::slice::from_ref(used)), figures])
 }
 
 fn cost(of: RankCost) -> Value {

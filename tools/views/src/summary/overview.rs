@@ -1,6 +1,6 @@
 //! The screen's labelled lines: how long the job waited, on what, on which ranks and targets.
 
-use analysis::{Analysis, LayerUse, RankUse, TargetLoad, name_calls};
+use analysis::{Analysis, Cost, LayerUse, RankUse, TargetLoad, name_calls};
 use logfile::{Counter, Direction, Layer, Profile};
 use text::{bytes, counted, duration, percent, rate, title, titles, wrap};
 
@@ -8,6 +8,7 @@ use text::{bytes, counted, duration, percent, rate, title, titles, wrap};
 pub fn render(profile: &Profile, analysis: &Analysis) -> Option<String> {
     let lines = [
         ("Waited", waited(analysis)),
+        ("Library", analysis.library_time()),
         ("Balance", balance(analysis)),
         ("Reads", direction(analysis, Direction::Read)),
         ("Writes", direction(analysis, Direction::Write)),
@@ -68,9 +69,18 @@ fn balance(analysis: &Analysis) -> Option<String> {
     Some(line)
 }
 
+/// The time in the calls that reached the kernel, unless the log has little of those. That in a
+/// library's calls also holds its computing, which is no kind of I/O.
+fn storage_times(analysis: &Analysis) -> Cost {
+    let lowest = analysis.used_file_layers().filter(|(layer, _)| !layer.is_upper());
+    let lowest = Cost::of(lowest.map(|(layer, of)| (layer, &of.totals)));
+    if lowest.bytes() > analysis.cost().bytes() / 100 { lowest } else { analysis.cost() }
+}
+
 /// Each layer's bytes are its own, so with several each has a line, from the top layer down.
 fn direction(analysis: &Analysis, way: Direction) -> Option<String> {
-    let share = percent(analysis.cost().moved(way).1 as f64, analysis.cost().time() as f64);
+    let times = storage_times(analysis);
+    let share = percent(times.moved(way).1 as f64, times.time() as f64);
     let most = analysis.used_file_layers().map(|(_, of)| of.moved(way)).max()?;
     let mut layers: Vec<_> =
         analysis.used_file_layers().filter(|(_, of)| of.moved(way) > most / 100).collect();
@@ -112,7 +122,7 @@ fn traits(layer: Layer, of: &LayerUse, way: Direction) -> Vec<String> {
 }
 
 fn metadata(analysis: &Analysis) -> Option<String> {
-    let all = analysis.cost();
+    let all = storage_times(analysis);
     let calls = name_calls(&analysis.lowest_totals())?;
     Some(format!("{} of I/O time; {calls}", percent(all.meta_time as f64, all.time() as f64)))
 }
