@@ -77,14 +77,13 @@ fn storage_times(analysis: &Analysis) -> Cost {
     if lowest.bytes() > analysis.cost().bytes() / 100 { lowest } else { analysis.cost() }
 }
 
-/// Each layer's bytes are its own, so with several each has a line, from the top layer down.
+/// Each layer's bytes are its own, so with several each has a line, from the lowest layer up.
 fn direction(analysis: &Analysis, way: Direction) -> Option<String> {
     let times = storage_times(analysis);
     let share = percent(times.moved(way).1 as f64, times.time() as f64);
     let most = analysis.used_file_layers().map(|(_, of)| of.moved(way)).max()?;
-    let mut layers: Vec<_> =
+    let layers: Vec<_> =
         analysis.used_file_layers().filter(|(_, of)| of.moved(way) > most / 100).collect();
-    layers.sort_by_key(|(layer, _)| std::cmp::Reverse(*layer));
     match layers[..] {
         [] => None,
         [(layer, of)] if analysis.used_file_layers().count() == 1 => {
