@@ -316,8 +316,8 @@ def test_a_stream_counts_its_results_at_the_jobs_wait(direct, wait):
         read_time_s=0,
         write_time_s=0,
     )
-    row = next(line for line in direct.iolens("summary").stdout.splitlines() if "cuFile" in line)
-    assert "/s" not in row
+    cufile = direct.summary()["layers"]["cufile"]
+    assert cufile["read_bytes_per_second"] is cufile["write_bytes_per_second"] is None
 
 
 def test_fixed_inputs_are_read_at_the_call(direct):

@@ -135,7 +135,10 @@ def check_totals(views):
         assert_shows(header[label], io[name])
     assert row["io_time_s"] == pytest.approx(sum(io[name] for name in TIMES))
     assert row["io_wait_s"] == pytest.approx(io["waited_s"])
-    if io["waited_s"]:
+    if mixed := re.search(rf"threads spent up to ({QUANTITY}) in I/O calls", views.diagnosis):
+        assert f"cannot tell: threads spent {mixed[1]} in calls" in views.line("Waited")
+        assert "not known" in header.values()
+    elif io["waited_s"]:
         pattern = rf"({QUANTITY}) for I/O.*?, (\S+%) of the run; the job moved ({QUANTITY})"
         waited, share, moved = re.match(pattern, views.line("Waited")).groups()
         assert_shows(waited, io["waited_s"])

@@ -224,6 +224,13 @@ impl Analysis {
         self.ranks.iter().map(|rank| rank.waited).max().unwrap_or(0)
     }
 
+    /// The most time that a rank's threads spent in calls together, if that is so far beyond the run
+    /// time that a log without accounts cannot tell how long the job waited.
+    pub fn time_of_mixed_threads(&self) -> Option<Nanos> {
+        let most = self.ranks.iter().map(|rank| rank.cost.time()).max()?;
+        (most / 2 > self.run_time && self.time().is_none()).then_some(most)
+    }
+
     /// Says what libraries such as HDF5 did in their calls besides waiting for storage, if that is a
     /// twentieth of the run or more.
     pub fn library_time(&self) -> Option<String> {

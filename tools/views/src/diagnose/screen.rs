@@ -69,12 +69,10 @@ fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {
     let (run_time, waited) = (duration(analysis.run_time), analysis.waited());
     let who = if analysis.ranks.len() > 1 { "its slowest rank " } else { "" };
     let share = percent(waited as f64, analysis.run_time as f64);
-    let in_calls = analysis.ranks.iter().map(|rank| rank.cost.time()).max().unwrap_or(0);
-    let are_threads_mixed = analysis.time().is_none() && in_calls / 2 > analysis.run_time;
     let held = analysis.ranks.iter().map(RankUse::held).max().unwrap_or(0);
-    let spent = match waited {
-        0 => "no time in I/O was counted".into(),
-        _ if are_threads_mixed => format!(
+    let spent = match (waited, analysis.time_of_mixed_threads()) {
+        (0, _) => "no time in I/O was counted".into(),
+        (_, Some(in_calls)) => format!(
             "{} threads spent up to {} in I/O calls together, of which this log does not say how \
              much held the job up",
             if who.is_empty() { "its" } else { "a rank's" },

@@ -48,7 +48,10 @@ impl About {
         let [read, written] =
             ["Read", "Written"].map(|way| way.to_owned() + layers.as_deref().unwrap_or_default());
         let id = name(id_with_step(job).as_bytes());
-        let waited = percent(analysis.waited() as f64, analysis.run_time as f64);
+        let waited = match analysis.time_of_mixed_threads() {
+            Some(_) => "not known".into(),
+            None => percent(analysis.waited() as f64, analysis.run_time as f64),
+        };
         About {
             program: text::shorten(&name(program), 100, "…"),
             start: local_time(job.start),

@@ -13,7 +13,7 @@ pub fn lines(profile: &Profile, analysis: &Analysis) -> Vec<(&'static str, Strin
     let unread = analysis.node.as_ref().and_then(|node| node.total(Meter::LUSTRE_UNREAD));
     let unread = unread.filter(|&time| time > 0).map(|_| {
         "Lustre's counters are missing, since only root may read them. The site can run `iolens \
-         sample` as a service (docs/service.md)."
+         sample` as a service."
             .into()
     });
     let requests =

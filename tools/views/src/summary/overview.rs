@@ -31,14 +31,16 @@ fn waited(analysis: &Analysis) -> Option<String> {
     let (waited, moved) = (analysis.waited(), analysis.cost().bytes());
     let who = if analysis.ranks.len() > 1 { " on the slowest rank" } else { "" };
     let share = percent(waited as f64, analysis.run_time as f64);
-    (waited > 0).then(|| {
-        format!(
-            "{} for I/O{who}, {share} of the run; the job moved {}{}",
-            duration(waited),
-            bytes(moved),
-            analysis.layers_of_bytes().map_or(String::new(), |of| format!(" in {}", titles(&of)))
-        )
-    })
+    let time = match analysis.time_of_mixed_threads() {
+        Some(time) => format!(
+            "for a time that this log cannot tell: threads spent {} in calls",
+            duration(time)
+        ),
+        None => format!("{} for I/O{who}, {share} of the run", duration(waited)),
+    };
+    let layers =
+        analysis.layers_of_bytes().map_or(String::new(), |of| format!(" in {}", titles(&of)));
+    (waited > 0).then(|| format!("{time}; the job moved {}{layers}", bytes(moved)))
 }
 
 fn balance(analysis: &Analysis) -> Option<String> {
