@@ -201,7 +201,7 @@ def test_3fs_is_named_and_small_reads_on_it_are_pointed_to_usrbio(job, fs_type):
     shown = [
         "3FS      /data: 977 KiB through FUSE" in job.iolens("summary", log).stdout,
         "USRBIO" in job.findings(log)["small-reads"]["advice"],
-        ">3FS</td>" in (job.data / "report.html").read_text(),
+        " (3FS)</td>" in (job.data / "report.html").read_text(),
     ]
     assert shown == [fs_type == "fuse.hf3fs"] * 3
     assert "page_cache" not in json.loads(job.iolens("summary", "--json", log).stdout)
