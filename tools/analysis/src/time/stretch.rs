@@ -10,7 +10,7 @@ use super::part::{Part, Parts};
 /// Loaders hold the lead thread up if each is at work for this share of its waiting, or more.
 const SATURATED: f64 = 0.75;
 /// Workers that are at work for this share of the time never rest.
-const RESTLESS: f64 = 0.9;
+const RESTLESS: f64 = 0.85;
 
 /// A stretch of a rank's life. All times are nanoseconds.
 #[derive(Clone, Debug, Default)]
@@ -47,14 +47,20 @@ pub struct Stretch {
 /// Whether the lead thread only sleeps and looks whether its workers are done, as fio's does. Workers
 /// that feed a lead thread rest whenever they are ahead of it, and these never do.
 fn is_polling(leads: &[Lead], at_work: &[f64], lived: &[f64]) -> bool {
+    // Samples are too few to tell that of single bins.
+    let is_busy = |&bin: &usize| at_work[bin] > lived[bin] / 2.0;
+    let mut busy = (0..leads.len()).filter(is_busy);
+    let Some(span) = busy.next().zip(busy.next_back()).map(|(first, last)| first..=last) else {
+        return false;
+    };
     let (mut covered, mut own) = (0.0, Parts::<f64>::default());
-    for (bin, lead) in leads.iter().enumerate() {
-        if lead.asleep > 0.0 && at_work[bin] >= RESTLESS * lived[bin] {
-            covered += lead.asleep;
-            own.add(&lead.parts, 1.0);
-        }
+    for lead in &leads[span.clone()] {
+        covered += lead.asleep;
+        own.add(&lead.parts, 1.0);
     }
-    covered >= SATURATED * leads.iter().map(|lead| lead.asleep).sum::<f64>()
+    let [at_work, lived] = [at_work, lived].map(|row| row[span.clone()].iter().sum::<f64>());
+    at_work >= RESTLESS * lived
+        && covered >= SATURATED * leads.iter().map(|lead| lead.asleep).sum::<f64>()
         && own.total() - own[Part::CpuQueue] < covered / 10.0
         && own[Part::Workers] < covered / 100.0
 }

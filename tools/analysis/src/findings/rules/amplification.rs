@@ -331,11 +331,11 @@ fn by_chunks(stake: &Stake, worst: &File, file: &[u8], of: &Container) -> Draft 
         false => "each call uses a small part of the chunks that it touches".into(),
     };
     let sentence = format!(
-        "HDF5 was asked for {} and moved {} in the file, since {cause}. That is about {} times the \
+        "HDF5 was asked for {} and moved {} in the file, since {cause}. That is at least {} times the \
          work.",
         bytes(of.asked),
         bytes(of.moved),
-        count(of.factor.round() as u64),
+        count(of.factor as u64),
     );
     let fitting = of.worst.fitting_chunk();
     let is_netcdf = Format::of(worst) == Some(Format::NetCdf);

@@ -21,7 +21,7 @@ const STREAM_BUFFER: u64 = 4 << 10;
 /// The nanoseconds of a byte at 50 MiB/s. Buffering that is faster than this does its work.
 const BUFFERED_BYTE: f64 = 1e9 / (50 << 20) as f64;
 /// The most nanoseconds that a library such as HDF5 is taken to compute for a call's own sake.
-const LIBRARY_CALL: f64 = 50_000.0;
+const LIBRARY_CALL: f64 = 10_000.0;
 
 pub const SMALL_READS: Rule = Rule {
     code: "small-reads",

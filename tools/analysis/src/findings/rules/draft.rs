@@ -55,11 +55,7 @@ impl Draft {
     /// Says so where the fault's pieces also cost a library far more than their calls. It is then told
     /// even if the job did not wait for those calls.
     pub fn of_pieces(mut self, job: &Job, stake: &Stake) -> Draft {
-        let pieces = match stake.worst.first().and_then(|(file, _)| Format::of(file)) {
-            Some(Format::Parquet) => "row group",
-            Some(Format::Zarr) => "chunk",
-            _ => return self,
-        };
+        let Some(pieces) = pieces(stake) else { return self };
         self.is_always_told =
             stake.calls >= 10 * MANY && stake.time >= job.analysis.run_time as f64 / 200.0;
         self.lines([format!(
@@ -106,6 +102,15 @@ pub fn causes(earlier: &[Found], time: Nanos, part: impl Fn(&Found) -> Nanos) ->
         }
     }
     codes
+}
+
+/// The word for the pieces in which the worst file's format is stored, if each is decoded apart.
+pub fn pieces(stake: &Stake) -> Option<&'static str> {
+    match Format::of(&stake.worst.first()?.0)? {
+        Format::Parquet => Some("row group"),
+        Format::Zarr => Some("chunk"),
+        _ => None,
+    }
 }
 
 /// A file's name within a sentence.

@@ -3,8 +3,10 @@
 use logfile::{Nanos, Phase};
 use text::{counted, duration, percent, seconds};
 
-use super::draft::{Draft, causes};
+use super::draft::{Draft, causes, pieces};
+use super::program::Language;
 use super::{Found, Job, Rule};
+use crate::findings::Severity;
 use crate::findings::tally::Stake;
 use crate::phases::waiting_beside_input;
 use crate::time::{Account, Part};
@@ -46,17 +48,32 @@ fn loader_cpu(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     // The workers deliver a step's input in the time of the step and of the wait.
     let needed = (workers as f64 / (1.0 - mean(loaders.waiting)).max(0.01)).ceil() as u64;
     let needed = needed.max(workers + 1);
-    let cheaper = "make each sample cheaper: decode and resize it once beforehand, or on the GPU \
-                   (DALI, torchvision's `decode_jpeg`)";
-    let advice = match idle {
-        0 => format!("No core was free for more workers. Give the rank more cores, or {cheaper}."),
-        _ if workers + idle >= needed => format!(
-            "Use {needed} workers or more (`num_workers` in PyTorch, `num_parallel_calls` in tf.data). \
-             Python threads do not compute side by side, so use processes."
+    let (cheaper, option, processes) = match job.language {
+        Language::Python => (
+            "make each sample cheaper: decode and resize it once beforehand, or on the GPU (DALI, \
+             torchvision's `decode_jpeg`)",
+            " (`num_workers` in PyTorch, `num_parallel_calls` in tf.data)",
+            " Python threads do not compute side by side, so use processes.",
         ),
+        _ => ("do their work once beforehand", "", ""),
+    };
+    // Zarr's and Parquet's own threads decode each piece that another finding blames.
+    let of_pieces = earlier
+        .iter()
+        .filter(|found| pieces(&found.stake).is_some())
+        .find(|found| found.finding.severity > Severity::Note || found.finding.is_always_told);
+    let advice = match idle {
+        _ if of_pieces.is_some() => {
+            "They may be decoding the pieces that the other finding names. \
+            Mend that before adding workers or cores."
+                .into()
+        }
+        0 => format!("No core was free for more workers. Give the rank more cores, or {cheaper}."),
+        _ if workers + idle >= needed => {
+            format!("Use {needed} workers or more{option}.{processes}")
+        }
         _ => format!(
-            "Use the idle cores, with {} workers (`num_workers` in PyTorch, `num_parallel_calls` in \
-             tf.data). That is still too few, so also {cheaper}.",
+            "Use the idle cores, with {} workers{option}. That is still too few, so also {cheaper}.",
             workers + idle
         ),
     };
@@ -90,6 +107,8 @@ fn loader_cpu(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     let used = analysis.ranks.iter().find(|of| of.rank == rank)?;
     draft.causes =
         causes(earlier, time, |found| found.stake.loss(used).min(used.beside_storage()[0]));
+    draft.causes.extend(of_pieces.map(|found| found.finding.code));
+    draft.causes.dedup();
     // With all cores at work and nothing that is known to starve, the workers may be the job's purpose.
     let is_input =
         job.profile.phases.iter().any(|of| of.rank == rank && of.named(Phase::INPUT).is_some());

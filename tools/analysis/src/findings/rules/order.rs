@@ -168,7 +168,7 @@ fn rereads(job: &Job, file: &File) -> Option<Claim> {
     })
 }
 
-fn repeated_reads(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
+fn repeated_reads(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     let (worst, _) =
         stake.worst.first().filter(|_| stake.calls >= MANY || stake.bytes >= 16 << 20)?;
     let sentence = format!(
@@ -185,7 +185,7 @@ fn repeated_reads(_: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
         "Keep the data in memory after the first pass, or stage it once to a local disk or \
          /dev/shm."
     };
-    Some(Draft::of(stake, sentence, advice).files(stake, |file, _| {
+    Some(Draft::of(stake, sentence, advice).of_pieces(job, stake).files(stake, |file, _| {
         let (read, extent) = (file.most(Counter::BytesRead), file.most(Counter::ReadExtent));
         let (times, ranks) = (read as f64 / extent as f64, counted(file.ranks().into(), "rank"));
         format!("its {} were read {times:.1} times over, by {ranks}", bytes(extent))
