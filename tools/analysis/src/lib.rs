@@ -238,7 +238,7 @@ impl Analysis {
             let rank = self.ranks.iter().max_by_key(|rank| rank.beside_storage()[at])?;
             let time = Some(rank.beside_storage()[at]).filter(|&it| it > self.run_time / 20)?;
             let words = if self.ranks.len() > 1 { among_many } else { alone };
-            let words = words.replace("{layer}", &text::title(rank.libraries.layer?));
+            let words = words.replace("{layer}", &text::title(rank.libraries.layers?[at]));
             Some(words.replace("{time}", &text::duration(time)))
         };
         let computing = tell(

@@ -4,7 +4,8 @@ mod support;
 
 use logfile::{
     Activity, Counter, DeviceRecord, Direction, Figure, Figures, Gauge, GpuSamples, Layer, Metric,
-    NANOS_PER_SECOND as SECOND, Profile, Rank, Readings, Resolution, Series, WallTime, bin_width,
+    NANOS_PER_SECOND as SECOND, Profile, Rank, Readings, Resolution, Series, Spent, WallTime,
+    bin_width,
 };
 use serde_json::json;
 
@@ -137,6 +138,18 @@ fn idle_time_is_owed_to_io_by_the_workers_share_at_any_width_of_bins() {
             );
             assert_eq!(gpu["starved_by_io"], owed >= 30.0);
         }
+    }
+}
+
+#[test]
+fn a_starved_gpu_names_page_faults_and_the_network() {
+    for (doing, words) in [(Spent::FAULTING, "in page faults"), (Spent::NETWORK, "on the network")]
+    {
+        let threads = support::training(10, &[6], doing).threads;
+        let profile = Profile { threads, ..trainer(0, &[]) };
+        let found = analysis::findings::findings(&profile, &analysis::Analysis::of(&profile));
+        let finding = found.iter().find(|of| of.code == "gpu-starved").expect("a finding");
+        assert!(finding.sentence.contains(words), "{finding:#?}");
     }
 }
 

@@ -12,8 +12,9 @@ use super::part::{Part, Parts};
 /// One rank's time in the calls of such libraries, summed over its threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct InLibraries {
-    /// The layer that took the most time for itself; none if the rank used no such library.
-    pub layer: Option<Layer>,
+    /// The layer that computed most, and the one that waited most for other ranks; none if the rank
+    /// used no such library.
+    pub layers: Option<[Layer; 2]>,
     /// The time in their calls.
     pub time: Nanos,
     /// The part of it in which they computed.
@@ -140,7 +141,9 @@ impl Libraries {
                 .chain([of[Counter::CollectiveOpens]])
         });
         split.whole = InLibraries {
-            layer: Some(if own[1] > own[0] { Layer::MPIIO } else { top }),
+            layers: Some([Part::Compute, Part::Peers].map(|part| {
+                if own[1] * shares[1][part] > own[0] * shares[0][part] { Layer::MPIIO } else { top }
+            })),
             time,
             computing: parts[Part::Compute] as Nanos,
             peers: parts[Part::Peers] as Nanos,
@@ -187,7 +190,7 @@ impl Split {
 
     /// The same for each bin, with all threads together.
     pub(super) fn over(&self, grid: &Grid, rank: &RankProfile) -> Vec<Parts<f64>> {
-        if self.whole.layer.is_none() {
+        if self.whole.layers.is_none() {
             return Vec::new();
         }
         let row = |&layer| grid.row(rank.timeline.get(layer, Metric::BUSY));

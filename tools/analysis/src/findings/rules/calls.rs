@@ -4,7 +4,7 @@ use logfile::{Counter, Direction, Kind, Layer};
 use text::{bytes, count, counted, duration, exact_bytes, title};
 
 use super::advice::{Fault, for_worst};
-use super::draft::{Draft, how_many};
+use super::draft::{Draft, collective_advice, how_many};
 use super::model::{GOOD_CALL, LARGE_CALL, MANY, Side, costliest};
 use super::program::Language;
 use super::reopen::is_reopened;
@@ -142,7 +142,11 @@ fn conclude(job: &Job, stake: &Stake, earlier: &[Found], way: Direction) -> Opti
     };
     let advice = match claim.layer.declaration().small_calls_advice {
         Some(own) => own.replace("{verb}", verb).replace("{Verb}", title_verb),
-        None => for_worst(Fault::SmallCalls(way), stake).map_or_else(general, String::from),
+        None => {
+            let joined =
+                collective_advice(worst).filter(|_| is_shared && claim.layer == Layer::MPIIO);
+            joined.or(for_worst(Fault::SmallCalls(way), stake)).map_or_else(general, String::from)
+        }
     };
     Some(Draft::of(stake, sentence, advice).of_pieces(job, stake).files(stake, |file, claim| {
         let record = file.layer(claim.layer).unwrap_or(file.costliest_layer());

@@ -23,8 +23,8 @@ fn late_rank(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     let joint = || job.analysis.ranks.iter().filter(|of| of.libraries.collective_calls > 0);
     // A rank that is served first leaves early, and then waits in its next call of MPI.
     let waiting = |of: &RankUse| {
-        let inside = of.beside_storage()[1];
-        of.time.map_or(inside, |account| account.parts[Part::Peers].max(inside))
+        let all = of.time.map_or(0, |account| account.parts[Part::Peers]);
+        of.libraries.time.saturating_add(all.saturating_sub(of.libraries.peers))
     };
     let late = joint().min_by_key(|of| of.libraries.time)?;
     let is_alike = |of: &&RankUse| of.libraries.collective_calls == late.libraries.collective_calls;
@@ -41,7 +41,7 @@ fn late_rank(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     if delay < LEAST_DELAY.max(needed / 2) {
         return None;
     }
-    let layer = title(usual.libraries.layer?);
+    let layer = title(usual.libraries.layers?[1]);
     let sentence = format!(
         "Rank {} came late to collective {layer} calls, and the other ranks waited about {} for it \
          there. That is not time on storage.",
@@ -80,6 +80,8 @@ fn late_rank(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
         .figure("late_rank_s", seconds(late.libraries.time))
         .figure("median_s", seconds(usual.libraries.time));
     draft.evidence.ranks.push(late.rank);
+    // Ranks that share cores are late by turns, and a run for a test often has too few.
+    draft.firm = if matches!(extra, Some((Part::CpuQueue, _))) { 0.0 } else { 1.0 };
     draft.causes =
         causes(earlier, delay, |found| found.loss(late).saturating_sub(found.loss(usual)));
     Some(draft)

@@ -77,7 +77,7 @@ fn checkpoint_stall(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     // Sharding helps only where few ranks do all the writing.
     let share = of.bytes.unwrap_or(0).saturating_mul(*count) as f64 / stake.bytes.max(1) as f64;
     let ranks = job.analysis.ranks.len() as f64;
-    let sharding = if ranks > 1.0 && share * ranks > 1.5 {
+    let sharding = if ranks > 1.0 && stake.bytes > 0 && share * ranks > 1.5 {
         " Shard them, so that each rank writes its own part."
     } else {
         ""

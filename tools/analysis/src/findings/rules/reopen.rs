@@ -20,9 +20,13 @@ const FEW_CALLS: u64 = 32;
 
 /// Whether the file is opened again and again, for a few calls each time.
 pub fn is_reopened(file: &File) -> bool {
-    let (opens, cost) = (file.opens(), file.lowest_cost());
+    let opens = file.opens();
+    if opens < SEVERAL {
+        return false;
+    }
+    let cost = file.lowest_cost();
     let each = opens / u64::from(file.ranks().max(1));
-    let is_for_parts = cost.bytes() / opens.max(1) <= file.extent() / 4;
+    let is_for_parts = cost.bytes() / opens <= file.extent() / 4;
     // A journal or a lock file is a new one each time.
     let replaced = [Counter::Unlinks, Counter::RenameSources, Counter::RenameTargets];
     let is_the_same = replaced.iter().all(|&calls| file.most(calls) < opens / 2);
