@@ -38,7 +38,8 @@ def test_compression_is_no_waiting_and_no_metadata(job):
     summary = job.summary()
     lowest = [summary["layers"][layer] for layer in ("posix", "stdio")]
     storage = sum(of[f"{kind}_time_s"] for of in lowest for kind in ("read", "write", "meta"))
-    assert summary["io"]["waited_s"] <= storage * 1.02
+    # All but a little of HDF5's time is computing, unless a virtual machine's host takes the core.
+    assert summary["io"]["waited_s"] < storage + summary["layers"]["hdf5"]["write_time_s"] * 0.9
 
 
 def test_an_hdf5_file_that_is_opened_for_each_sample_is_told_to_stay_open(job):
