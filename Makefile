@@ -35,7 +35,7 @@ RUST_TESTS := test --locked --release --config tests/cargo.toml --workspace --ex
 MODELS := --features iolens-recorder/models --test models
 FREESTANDING := -p iolens-preload --features freestanding
 
-.PHONY: all install uninstall dist demo examples test test-models test-release test-frameworks test-training test-applications test-suites test-gpu endurance lint bench bench-gpu bench-service scale clean help FORCE
+.PHONY: all install uninstall dist demo examples test test-models test-release test-frameworks test-spark test-training test-applications test-suites test-gpu endurance lint bench bench-gpu bench-service scale clean help FORCE
 # Cargo runs its own jobs, and the set-up script must not run twice at once.
 .NOTPARALLEL:
 
@@ -125,6 +125,10 @@ test-frameworks: all ## Test on real PyTorch, JAX, TensorFlow and Hugging Face (
 	@scripts/setup.sh test frameworks
 	$(VENV)/pytest -m frameworks $(PYTEST_ARGS)
 
+test-spark: all ## Set the queries of contrib/spark under real PySpark beside `iolens site` (slow; needs Java)
+	@scripts/setup.sh test spark
+	$(VENV)/pytest -m spark $(PYTEST_ARGS)
+
 test-training: all ## Set the first warning beside the own timers of seven PyTorch loops (TRAINING_ARGS='--device cuda')
 	@scripts/setup.sh test frameworks
 	$(VENV)/python tests/suites/training.py $(SUITE_ARGS) \
@@ -170,8 +174,8 @@ bench: all ## Measure the time added per call, and the readers (PEER=path/to/lib
 bench-service: all ## As root: measure the service, and what --ebpf adds to each call
 	python3 tests/bench/service.py '$(COMMAND)' '$(LIBRARY)'
 
-scale: all ## Measure many files, many ranks and long jobs (slow; SCALE_ARGS=--only=NAME picks one)
-	@scripts/setup.sh bench
+scale: all ## Measure many files, many ranks, long jobs and a million logs (slow; SCALE_ARGS=--only=NAME picks one)
+	@scripts/setup.sh bench endurance
 	$(CARGO) build --locked --release -p iolens -p iolens-delivery --example scale
 	python3 tests/bench/scale.py --iolens '$(COMMAND)' --dir '$(TARGET)/scale' \
 		$(if $(PEER),--peer '$(PEER)') $(SCALE_ARGS)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Provides what the given make targets need: scripts/setup.sh demo|examples|test|endurance|lint|bench|dist|release|frameworks|applications...
+# Provides what the given make targets need: scripts/setup.sh demo|examples|test|endurance|lint|bench|dist|release|frameworks|applications|spark...
 #
 # Debian packages are installed when this runs as root or sudo asks for no password; otherwise they
 # are named. Python and conda-forge packages go into .venv. With nothing missing it prints and
@@ -54,6 +54,7 @@ survey() {
             require_mpi
             ;;
         dist | frameworks) require python3 have python3 ;;
+        spark) require default-jre-headless have java ;;
         release)
             require gcc-aarch64-linux-gnu have aarch64-linux-gnu-gcc
             require libc6-dev-arm64-cross have_header stdio.h aarch64-linux-gnu-gcc
@@ -131,7 +132,7 @@ survey() {
             want openssl have openssl
             ;;
         *)
-            say "unknown target '$goal'; the targets are demo, examples, test, endurance, lint, bench, dist, release, frameworks and applications"
+            say "unknown target '$goal'; the targets are demo, examples, test, endurance, lint, bench, dist, release, frameworks, applications and spark"
             exit 2
             ;;
         esac
@@ -290,6 +291,15 @@ provide_applications() {
     .venv/bin/pip install --quiet --requirement tests/suites/requirements-applications.txt
 }
 
+provide_spark() {
+    local prefix=.venv/spark wanted=tests/requirements-spark.txt
+    if cmp -s $wanted $prefix/requirements.txt; then return; fi
+    say "installing PySpark into $prefix"
+    python3 -m venv --clear $prefix
+    $prefix/bin/pip install --quiet --requirement $wanted
+    cp $wanted $prefix/requirements.txt
+}
+
 # glibc 2.17 with its loader, and a libgcc_s that runs on it.
 provide_old_glibc() {
     local platform
@@ -324,3 +334,4 @@ if [[ " $* " == *" dist "* ]] && have micromamba; then provide_old_glibc; fi
 if [[ " $* " == *" release "* ]]; then provide_cross_rust; fi
 if [[ " $* " == *" frameworks "* ]]; then provide_frameworks; fi
 if [[ " $* " == *" applications "* ]]; then provide_applications; fi
+if [[ " $* " == *" spark "* ]]; then provide_spark; fi

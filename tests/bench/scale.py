@@ -12,6 +12,7 @@ import scale_files
 import scale_finalize
 import scale_nodes
 import scale_ranks
+import scale_site
 from scale_kit import Setup, measured
 
 SUBJECTS: dict[str, Callable[[Setup], None]] = {
@@ -21,6 +22,7 @@ SUBJECTS: dict[str, Callable[[Setup], None]] = {
     "ranks": scale_ranks.run,
     "training": scale_ranks.run_long,
     "nodes": scale_nodes.run,
+    "site": scale_site.run,
 }
 
 

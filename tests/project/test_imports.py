@@ -26,6 +26,7 @@ ROWS = [
     ["preload"],
     ["tools/analysis", "tools/base"],
     ["tools/views", "tools/helper"],
+    ["tools/site"],
     ["tools/cli"],
 ]
 CRATES = [crate for row in ROWS for crate in row]

@@ -57,6 +57,15 @@ def test_parquet_has_the_figures_of_the_run_and_every_counter_of_the_summary(job
         assert total(found[name], "writes", layer="posix") == 3
     for name in ("timeline", "rank_timeline"):
         assert total(found[name], "bytes", layer="posix", metric="bytes_written") == 207
+    (posix,) = (one for one in found["layers"] if one["layer"] == "posix")
+    for name in ("read_bytes_per_second", "write_bytes_per_second"):
+        assert posix[name] == summary["layers"]["posix"][name]
+    mount = max(
+        (one["path"] for one in summary["job"]["mounts"] if job.data.is_relative_to(one["path"])),
+        key=len,
+    )
+    for name in ("files", "mounts", "mount_load"):
+        assert total(found[name], "bytes_written", mount=mount) == 207
     sizes = {one["bytes"]: one["calls"] for one in found["sizes"] if one["measure"] == "size"}
     assert sizes == {100: 2, 50: 1, 7: 1}
 

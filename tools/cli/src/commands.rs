@@ -38,6 +38,8 @@ enum Command {
     Diff(diff::Args),
     /// List a folder's logs, and flag runs that were far slower than earlier ones
     Jobs(jobs::Args),
+    /// Say who loads each file system, what I/O costs the site, and when it was slow for all
+    Site(site::Args),
     /// Watch this node's running jobs, and their calls that have not returned
     Top(top::Args),
     /// Convert a log to Darshan's binary format
@@ -91,6 +93,7 @@ pub fn main() -> ExitCode {
         Command::Export(args) => export::run(&args),
         Command::Diff(args) => diff::run(&args),
         Command::Jobs(args) => jobs::run(&args),
+        Command::Site(args) => site::run(&args),
         Command::Top(args) => top::run(&args),
         Command::Darshan(args) => convert::run(&args),
         Command::Parse(args) => parse::run(&args),

@@ -15,7 +15,7 @@ use crate::console;
 pub use folder::{ENDINGS, folders, join, list, log_folder, not_yet_made, shown};
 pub use id::{has_id, id_with_step};
 pub use of_run::Run;
-pub use read::{Log, invalid, read_with_parts};
+pub use read::{Log, invalid, job_of, read_with_parts};
 
 /// The `LOG` argument of every command that reads a log.
 #[derive(clap::Args)]

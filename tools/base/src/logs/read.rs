@@ -120,7 +120,7 @@ fn read_start(path: &Path) -> io::Result<(File, Vec<u8>)> {
 }
 
 /// A log's job, mostly without reading the rest.
-pub(super) fn job_of(path: &Path) -> Result<Job> {
+pub fn job_of(path: &Path) -> Result<Job> {
     let job = read_start(path).ok().and_then(|(_, bytes)| match darshan::is_darshan_log(&bytes) {
         true => darshan::job_of(&bytes).ok(),
         false => Profile::job_from_bytes(&bytes).ok().map(|mut job| {

@@ -10,11 +10,13 @@ use parquet::basic::{self, Compression, LogicalType, Repetition, TimeUnit};
 use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
 use parquet::data_type::ByteArray;
 use parquet::errors::{ParquetError, Result};
-use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
+use parquet::file::reader::FileReader;
 use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::{self, ColumnDescPtr};
 
-use super::schema::{Cell, Sink, Table, Type};
+use super::schema::{Cell, Sink, Type};
+use super::stored::Stored;
 
 /// The rows of a group, unless they take more than about so many bytes of memory.
 const GROUP_ROWS: usize = 1 << 15;
@@ -140,14 +142,64 @@ pub struct Parquet<W: Write + Send> {
 }
 
 impl<W: Write + Send> Parquet<W> {
-    pub fn new(out: W, table: &Table) -> io::Result<Self> {
-        let fields = table.columns.iter().map(field).collect::<Result<_>>().map_err(cause)?;
+    pub fn new(out: W, columns: &[(String, Type)]) -> io::Result<Self> {
+        let fields = columns.iter().map(field).collect::<Result<_>>().map_err(cause)?;
         let schema = types::Type::group_type_builder("schema").with_fields(fields).build();
-        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        // A row group that is copied has no index of its pages, and all or none must have one.
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true)
+            .build();
         let writer =
             SerializedFileWriter::new(out, schema.map_err(cause)?.into(), properties.into());
-        let columns = table.columns.iter().map(|_| Column::default()).collect();
+        let columns = columns.iter().map(|_| Column::default()).collect();
         Ok(Parquet { writer: writer.map_err(cause)?, columns, rows: 0, bytes: 0 })
+    }
+
+    /// Adds the rows of `old` whose `log_id` it `keeps`. A large row group that stays whole is not
+    /// decoded. A column that `old` lacks is null.
+    pub fn copy(
+        &mut self,
+        old: &Stored,
+        columns: &[(String, Type)],
+        keeps: impl Fn(&[u8]) -> bool,
+    ) -> anyhow::Result<()> {
+        let theirs = old.reader.metadata().file_metadata().schema_descr().columns();
+        let is_alike = theirs == self.writer.schema_descr().columns();
+        for group in old.groups() {
+            let group = group?;
+            let kept: Vec<_> = group.texts("log_id")?.iter().map(|id| keeps(id.as_ref())).collect();
+            if is_alike && group.rows >= GROUP_ROWS / 4 && !kept.contains(&false) {
+                let mut out = self.writer.next_row_group().map_err(cause)?;
+                for chunk in group.reader.metadata().columns() {
+                    let closed = ColumnCloseResult {
+                        bytes_written: chunk.compressed_size() as u64,
+                        rows_written: group.rows as u64,
+                        metadata: chunk.clone(),
+                        bloom_filter: None,
+                        column_index: None,
+                        offset_index: None,
+                    };
+                    out.append_column(&old.file, closed).map_err(cause)?;
+                }
+                out.close().map_err(cause)?;
+            } else if kept.contains(&true) {
+                for (column, (name, kind)) in self.columns.iter_mut().zip(columns) {
+                    let cells = group.cells(name, *kind)?;
+                    let cells = cells.iter().zip(&kept).filter(|(_, is_kept)| **is_kept);
+                    self.bytes += cells.map(|(cell, _)| column.push(cell)).sum::<usize>();
+                }
+                self.rows += kept.iter().filter(|&&is_kept| is_kept).count();
+                self.write_if_full()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_if_full(&mut self) -> io::Result<()> {
+        let is_full = self.rows >= GROUP_ROWS || self.bytes >= GROUP_BYTES;
+        if is_full { self.write_group().map_err(cause) } else { Ok(()) }
     }
 
     fn write_group(&mut self) -> Result<()> {
@@ -169,8 +221,7 @@ impl<W: Write + Send> Sink for Parquet<W> {
             self.bytes += column.push(cell);
         }
         self.rows += 1;
-        let is_full = self.rows == GROUP_ROWS || self.bytes >= GROUP_BYTES;
-        if is_full { self.write_group().map_err(cause) } else { Ok(()) }
+        self.write_if_full()
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {

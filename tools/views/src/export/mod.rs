@@ -3,8 +3,12 @@
 //! Each log is read once, and its rows stream into all the tables.
 
 mod account;
+mod append;
 mod columnar;
+mod days;
+mod ledger;
 mod lines;
+mod mounts;
 mod node;
 mod packets;
 mod perfetto;
@@ -13,55 +17,34 @@ mod plan;
 mod protobuf;
 mod schema;
 mod servers;
+mod source;
+mod stored;
 mod tables;
 
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use analysis::Analysis;
-use analysis::job_stats::Comparison;
 use anyhow::{Context, Result, ensure};
-use base::logs::{Log, LogArg};
+use base::logs::LogArg;
 use base::output::{self, Draft};
 use base::{archive, console};
-use logfile::Profile;
+use text::counted;
 
 use crate::job_stats::JobStats;
+pub use append::{Outcome, append};
+pub use days::{Days, day_of};
+pub use mounts::SLOT;
 use packets::Packets;
 pub use plan::Args;
 use plan::{Format, Plan};
 use schema::{Sink, Table};
-
-/// A log, with what the tables need of it.
-struct Source {
-    /// The key that joins the tables. It is the same in every export, wherever the log lies.
-    id: String,
-    path: PathBuf,
-    profile: Profile,
-    analysis: Analysis,
-    job_stats: Option<Arc<JobStats>>,
-}
-
-impl Source {
-    fn of(Log { path, profile, .. }: Log, job_stats: Option<Arc<JobStats>>) -> Source {
-        let (job, name) = (&profile.job, path.file_name().unwrap_or_default());
-        let facts = [job.identity.key, job.start.0, job.end.0, job.identity.uid.into()];
-        let facts = [facts.map(u64::to_le_bytes).as_flattened(), name.as_bytes()].concat();
-        // With the prefix, no reader of CSV takes it for a number.
-        let id = format!("log-{:016x}", xxhash_rust::xxh3::xxh3_64(&facts));
-        Source { id, path, analysis: Analysis::of(&profile), profile, job_stats }
-    }
-
-    fn servers(&self) -> Option<Comparison<'_>> {
-        Some(self.job_stats.as_ref()?.compare(&self.profile, &self.analysis))
-    }
-}
+use source::Source;
+pub use stored::{Group, Stored};
 
 enum Writer {
     Table(Table, Box<dyn Sink>),
@@ -75,7 +58,7 @@ impl Writer {
         let sink: Box<dyn Sink> = match format {
             Format::Csv => Box::new(lines::Csv::new(out, &table, to_terminal)?),
             Format::Json => Box::new(lines::JsonLines::new(out, &table)),
-            _ => Box::new(columnar::Parquet::new(out, &table)?),
+            _ => Box::new(columnar::Parquet::new(out, &table.columns)?),
         };
         Ok(Writer::Table(table, sink))
     }
@@ -98,11 +81,14 @@ impl Writer {
 /// Writes the tables, and prints the paths of their files.
 pub fn run(args: &Args) -> Result<ExitCode> {
     let plan = Plan::of(args).unwrap_or_else(|why| console::wrong_usage(why));
+    if let Some(folder) = plan.folder.as_deref().filter(|_| args.append) {
+        return keep_up_to_date(args, folder);
+    }
     let is_text = matches!(plan.format, Format::Csv | Format::Json);
     if !is_text && plan.outputs[0].0.is_none() && io::stdout().is_terminal() {
         console::wrong_usage("this format is not for a terminal; name a file with -o");
     }
-    let (paths, named) = find(&args.logs)?;
+    let (paths, named) = find(&args.logs, false)?;
     let job_stats = args.job_stats.read()?.inspect(JobStats::warn).map(Arc::new);
     if let Some(folder) = &plan.folder {
         fs::create_dir_all(folder)
@@ -119,8 +105,30 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if lacks_named { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
+/// Adds the new logs to the tables by day, and says how many there were.
+fn keep_up_to_date(args: &Args, folder: &Path) -> Result<ExitCode> {
+    let (paths, named) = match &args.logs[..] {
+        [] => (crate::folder::logs_below(None)?.0, HashSet::new()),
+        logs => find(logs, true)?,
+    };
+    let wanted: Vec<_> = args.table.iter().map(String::as_str).collect();
+    let Outcome { read, known, skipped } = append(&paths, folder, &wanted, true)?;
+    ensure!(
+        read + known > 0 || skipped.is_empty(),
+        "no log could be read, so nothing was exported"
+    );
+    let [read, known] = [counted(read, "new or changed log"), text::count(known)];
+    let skipped_count = skipped.len();
+    let folder = text::path(folder);
+    console::print(|out| {
+        writeln!(out, "{folder}: {read} added, {known} there already, {skipped_count} skipped")
+    })?;
+    let is_skipped = |path| std::path::absolute(path).is_ok_and(|path| skipped.contains(&path));
+    Ok(if named.iter().any(is_skipped) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
 /// All the logs, and those of them that were named one by one.
-fn find(arguments: &[PathBuf]) -> Result<(Vec<PathBuf>, HashSet<PathBuf>)> {
+fn find(arguments: &[PathBuf], may_be_none: bool) -> Result<(Vec<PathBuf>, HashSet<PathBuf>)> {
     let (mut paths, mut named) = (Vec::new(), HashSet::new());
     if arguments.is_empty() {
         paths.push(LogArg::from(None).open()?.path);
@@ -128,7 +136,11 @@ fn find(arguments: &[PathBuf]) -> Result<(Vec<PathBuf>, HashSet<PathBuf>)> {
     for argument in arguments {
         if argument.is_dir() {
             let below = archive::below(argument)?;
-            ensure!(!below.is_empty(), "there are no logs in {}", text::path(argument));
+            ensure!(
+                may_be_none || !below.is_empty(),
+                "there are no logs in {}",
+                text::path(argument)
+            );
             paths.extend(below);
         } else {
             let found = LogArg::from(Some(argument.clone())).paths()?;
@@ -163,7 +175,9 @@ fn export<'a>(
         writers.push((writer.context(failure.clone())?, failure));
     }
     let (mut ids, mut has_calls) = (HashSet::new(), false);
-    let digest = |log| Source::of(log, job_stats.clone());
+    let judges =
+        plan.outputs.iter().any(|(_, of)| of.is_some_and(|of| Source::needs_findings(of.0)));
+    let digest = |log| Source::of(log, job_stats.clone(), judges);
     let skipped = archive::read(paths, digest, |log| {
         if !ids.insert(log.id.clone()) {
             console::warn(format_args!("skipped: {} is there twice", text::path(&log.path)));

@@ -26,7 +26,10 @@ pub struct Args {
     /// Only these tables [default: all for a folder, files for a file]
     #[arg(short, long, value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(tables::ALL.iter().map(|&(name, _)| name)))]
-    table: Vec<String>,
+    pub(super) table: Vec<String>,
+    /// Keep Parquet tables by day in the folder OUT, and read only the logs that are new to them
+    #[arg(long, requires = "output")]
+    pub(super) append: bool,
     #[command(flatten)]
     pub(super) job_stats: JobStatsArg,
 }
@@ -81,7 +84,13 @@ impl Plan {
                 "a Perfetto trace has no tables; leave --table out, or choose another --format",
             );
         }
-        let is_single = is_trace || implied.is_some() || args.table.len() == 1;
+        if args.append && (format != Format::Parquet || implied.is_some() || output.is_none()) {
+            return Err("--append keeps Parquet tables in a folder; name that with -o");
+        }
+        if args.append && !args.job_stats.paths().is_empty() {
+            return Err("--job-stats describes one moment, so it cannot go with --append");
+        }
+        let is_single = !args.append && (is_trace || implied.is_some() || args.table.len() == 1);
         let folder = output.filter(|path| {
             !is_single || path.is_dir() || path.as_os_str().as_bytes().ends_with(b"/")
         });

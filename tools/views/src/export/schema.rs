@@ -7,7 +7,7 @@ use analysis::Certainty;
 use logfile::{Counter, Counters, Job, Layer, Nanos, Rank, WallTime};
 use text::seconds;
 
-use super::Source;
+use super::source::Source;
 
 /// A column's type. Any value may be null.
 #[derive(Clone, Copy)]

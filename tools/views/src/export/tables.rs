@@ -1,12 +1,13 @@
 //! Every table and every column (`docs/data.md`). A new table is a function and a line in [`ALL`].
 
+use std::collections::BTreeSet;
 use std::iter::once;
 use std::mem::take;
 use std::os::unix::ffi::OsStrExt;
 
 use analysis::findings::Finding;
 use analysis::time::Account;
-use analysis::{Certainty, Cost, Target, TargetLoad};
+use analysis::{Certainty, Cost, Mounts, Target, TargetLoad};
 use logfile::{
     Channel, Component, Counter, Counters, DeviceRecord, Direction, Event, Figure, Gauge,
     GpuSamples, Job, Layer, Metric, NANOS_PER_SECOND, Nanos, Owner, Rank, RankProfile, Record,
@@ -28,6 +29,10 @@ pub const ALL: &[Entry] = &[
     ("timeline", timeline),
     ("rank_timeline", rank_timeline),
     ("time_account", super::account::over_time),
+    ("mounts", super::mounts::mounts),
+    ("mount_load", super::mounts::mount_load),
+    ("mount_timeline", super::mounts::mount_timeline),
+    ("mount_latencies", super::mounts::mount_latencies),
     ("devices", devices),
     ("gpus", gpus),
     ("nodes", super::node::nodes),
@@ -45,6 +50,21 @@ fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<String> {
     name(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" "))
 }
 
+/// A number for which zero means that it is not known.
+fn known(number: u32) -> Option<u32> {
+    Some(number).filter(|&number| number != 0)
+}
+
+fn gpus_used(analysis: &analysis::Analysis) -> usize {
+    let uses = analysis.gpu.iter().flat_map(|gpu| &gpu.uses);
+    uses.map(|of| (&of.host, of.index)).collect::<BTreeSet<_>>().len()
+}
+
+/// The mount that holds a file. A peer has none, nor has a device.
+fn mount_of(mounts: &Mounts<'_>, file: &[u8]) -> Option<String> {
+    name(&mounts.holding(file)?.path)
+}
+
 fn jobs() -> Table {
     struct Row {
         path: Option<String>,
@@ -55,6 +75,12 @@ fn jobs() -> Table {
         waited: Nanos,
         time: Option<(Rank, Account)>,
         blind_spot: Option<String>,
+        key: String,
+        is_darshan: bool,
+        gpus_used: usize,
+        cut_short: bool,
+        metadata_calls: u64,
+        lost: f64,
     }
     Columns::<Row>::new()
         .column("log", |row| row.path.clone())
@@ -80,6 +106,20 @@ fn jobs() -> Table {
         .column("time_rank", |row| Some(row.time?.0))
         .account(|row| Some(&row.time.as_ref()?.1))
         .column("blind_spot", |row| row.blind_spot.clone())
+        .column("job_key", |row| row.key.clone())
+        .column("format", |row| if row.is_darshan { "darshan" } else { "iolens" })
+        .column("account", |row| name(&row.job.allocation.account))
+        .column("partition", |row| name(&row.job.allocation.partition))
+        .column("job_name", |row| name(&row.job.allocation.name))
+        .column("node_list", |row| name(&row.job.allocation.node_list))
+        .column("nodes", |row| known(row.job.allocation.nodes))
+        .column("gpus", |row| known(row.job.allocation.gpus))
+        .column("step_nodes", |row| known(row.job.allocation.step_nodes))
+        .column("step_gpus", |row| known(row.job.allocation.step_gpus))
+        .column("gpus_used", |row| row.gpus_used)
+        .column("cut_short", |row| row.cut_short)
+        .column("metadata_calls", |row| row.metadata_calls)
+        .column("lost_s", |row| row.lost)
         .listing(|log| {
             Box::new(once(Row {
                 path: name(log.path.as_os_str().as_bytes()),
@@ -90,22 +130,30 @@ fn jobs() -> Table {
                 waited: log.analysis.waited(),
                 time: log.analysis.time(),
                 blind_spot: log.analysis.blind_spot(),
+                key: log.job_key(),
+                is_darshan: log.is_darshan,
+                gpus_used: gpus_used(&log.analysis),
+                cut_short: crate::jobs::was_cut_short(&log.profile, &log.analysis),
+                metadata_calls: super::mounts::calls_on_names(&log.analysis.lowest_totals()),
+                lost: log.lost.total,
             }))
         })
 }
 
 fn layers() -> Table {
-    Columns::<(Layer, u64, Option<f64>, Counters)>::new()
+    Columns::<(Layer, u64, [Option<f64>; 3], Counters)>::new()
         .column("layer", |(layer, ..)| *layer)
         .column("files", |(_, files, ..)| *files)
-        .column("bytes_per_second", |(.., throughput, _)| *throughput)
+        .column("bytes_per_second", |(.., rates, _)| rates[0])
         .counters(|(.., totals)| totals)
         .column("estimated", |(layer, .., totals)| joined(Certainty::estimates(*layer, totals)))
+        .column("read_bytes_per_second", |(.., rates, _)| rates[1])
+        .column("write_bytes_per_second", |(.., rates, _)| rates[2])
         .listing(|log| {
-            let used = log.analysis.used_layers();
-            Box::new(
-                used.map(|(layer, of)| (layer, of.files, of.throughput(layer), of.totals.clone())),
-            )
+            Box::new(log.analysis.used_layers().map(|(layer, of)| {
+                let [read, written] = Direction::BOTH.map(|way| of.throughput_of(layer, way));
+                (layer, of.files, [of.throughput(layer), read, written], of.totals.clone())
+            }))
         })
 }
 
@@ -151,34 +199,44 @@ fn files() -> Table {
             _ => None,
         }
     }
-    record_key::<Record>(|record| record)
-        .column("ranks", |of| Some(of.spread().ranks).filter(|&ranks| ranks > 0))
-        .column("renamed_from", |of| name(&of.renamed_from))
-        .column("fastest_rank", |of| Some(merged(of)?.fastest.rank))
-        .column("fastest_time_s", |of| Some(Seconds(merged(of)?.fastest.time)))
-        .column("fastest_bytes", |of| Some(merged(of)?.fastest.bytes))
-        .column("slowest_rank", |of| Some(merged(of)?.slowest.rank))
-        .column("slowest_time_s", |of| Some(Seconds(merged(of)?.slowest.time)))
-        .column("slowest_bytes", |of| Some(merged(of)?.slowest.bytes))
-        .column("time_variance", |of| Some(merged(of)?.time_variance()))
-        .column("bytes_variance", |of| Some(merged(of)?.bytes_variance()))
-        .counters(|record| &record.counters)
-        .column("estimated", |of| joined(Certainty::estimates(of.layer, &of.counters)))
-        .listing(|log| Box::new(log.profile.records.iter()))
+    record_key::<(Record, Option<String>)>(|(record, _)| record)
+        .column("ranks", |(of, _)| Some(of.spread().ranks).filter(|&ranks| ranks > 0))
+        .column("renamed_from", |(of, _)| name(&of.renamed_from))
+        .column("fastest_rank", |(of, _)| Some(merged(of)?.fastest.rank))
+        .column("fastest_time_s", |(of, _)| Some(Seconds(merged(of)?.fastest.time)))
+        .column("fastest_bytes", |(of, _)| Some(merged(of)?.fastest.bytes))
+        .column("slowest_rank", |(of, _)| Some(merged(of)?.slowest.rank))
+        .column("slowest_time_s", |(of, _)| Some(Seconds(merged(of)?.slowest.time)))
+        .column("slowest_bytes", |(of, _)| Some(merged(of)?.slowest.bytes))
+        .column("time_variance", |(of, _)| Some(merged(of)?.time_variance()))
+        .column("bytes_variance", |(of, _)| Some(merged(of)?.bytes_variance()))
+        .counters(|(of, _)| &of.counters)
+        .column("estimated", |(of, _)| joined(Certainty::estimates(of.layer, &of.counters)))
+        .column("mount", |(_, mount)| mount.clone())
+        .listing(|log| {
+            let mounts = Mounts::of(&log.profile.job);
+            Box::new(log.profile.records.iter().map(move |record| {
+                let mount = mount_of(&mounts, &record.name);
+                (record, mount)
+            }))
+        })
 }
 
 fn sizes() -> Table {
     type Common = (&'static str, u64, u64, bool);
-    record_key::<(Record, Common)>(|(record, _)| record)
-        .column("measure", |(_, (measure, ..))| *measure)
-        .column("bytes", |(_, (_, bytes, ..))| *bytes)
-        .column("calls", |(_, (.., calls, _))| *calls)
-        .column("approximate", |(_, (.., approximate))| *approximate)
+    record_key::<(Record, Common, Option<String>)>(|(record, ..)| record)
+        .column("measure", |(_, (measure, ..), _)| *measure)
+        .column("bytes", |(_, (_, bytes, ..), _)| *bytes)
+        .column("calls", |(_, (.., calls, _), _)| *calls)
+        .column("approximate", |(_, (.., approximate), _)| *approximate)
+        .column("mount", |(.., mount)| mount.clone())
         .rows(|log, emit| {
+            let mounts = Mounts::of(&log.profile.job);
             log.profile.records.iter().try_for_each(|mut record| {
                 let both =
                     [("size", take(&mut record.sizes)), ("stride", take(&mut record.strides))];
-                let mut row = (record, Common::default());
+                let mount = mount_of(&mounts, &record.name);
+                let mut row = (record, Common::default(), mount);
                 for (measure, values) in both {
                     for &(bytes, calls) in values.ranked() {
                         row.1 = (measure, bytes, calls, values.is_approximate());
@@ -353,39 +411,42 @@ fn targets() -> Table {
 }
 
 fn findings() -> Table {
-    Columns::<(usize, Finding)>::new()
+    Columns::<(usize, (Finding, f64))>::new()
         .column("place", |(place, _)| *place)
-        .column("code", |(_, finding)| finding.code)
-        .column("severity", |(_, finding)| finding.severity.name())
-        .column("seconds_at_stake", |(_, finding)| finding.seconds_at_stake)
-        .column("title", |(_, finding)| finding.sentence.clone())
-        .column("evidence", |(_, finding)| name(finding.evidence.lines.join("\n")))
-        .column("advice", |(_, finding)| finding.advice.clone())
-        .column("where", |(_, finding)| finding.evidence.line.as_ref().map(text::exact_line))
+        .column("code", |(_, (finding, _))| finding.code)
+        .column("severity", |(_, (finding, _))| finding.severity.name())
+        .column("seconds_at_stake", |(_, (finding, _))| finding.seconds_at_stake)
+        .column("title", |(_, (finding, _))| finding.sentence.clone())
+        .column("evidence", |(_, (finding, _))| name(finding.evidence.lines.join("\n")))
+        .column("advice", |(_, (finding, _))| finding.advice.clone())
+        .column("where", |(_, (finding, _))| finding.evidence.line.as_ref().map(text::exact_line))
+        .column("lost_s", |(_, (_, lost))| *lost)
         .listing(|log| {
-            let findings = analysis::findings::findings(&log.profile, &log.analysis);
-            Box::new((1..).zip(analysis::findings::with_servers(findings, log.servers().as_ref())))
+            let lost = log.lost.by_finding.iter().copied();
+            Box::new((1..).zip(log.findings.iter().cloned().zip(lost)))
         })
 }
 
 fn traces() -> Table {
-    let known = |id: u32| Some(id).filter(|&id| id != 0);
-    Columns::<(Trace, Event)>::new()
-        .column("name", |(of, _)| name(&of.name))
-        .column("layer", |(of, _)| of.layer)
-        .column("rank", |(of, _)| of.rank)
-        .column("pid", move |(of, _)| known(of.pid))
-        .column("thread", move |(of, _)| known(of.thread))
-        .column("operation", |(_, event)| operation(event.metric))
-        .column("start_s", |(_, event)| event.start)
-        .column("time_s", |(_, event)| Seconds(event.duration))
-        .column("file_offset", |(_, event)| event.offset)
-        .column("bytes", |(_, event)| event.length)
+    Columns::<(Trace, Event, Option<String>)>::new()
+        .column("name", |(of, ..)| name(&of.name))
+        .column("layer", |(of, ..)| of.layer)
+        .column("rank", |(of, ..)| of.rank)
+        .column("pid", |(of, ..)| known(of.pid))
+        .column("thread", |(of, ..)| known(of.thread))
+        .column("operation", |(_, event, _)| operation(event.metric))
+        .column("start_s", |(_, event, _)| event.start)
+        .column("time_s", |(_, event, _)| Seconds(event.duration))
+        .column("file_offset", |(_, event, _)| event.offset)
+        .column("bytes", |(_, event, _)| event.length)
+        .column("mount", |(.., mount)| mount.clone())
         .rows(|log, emit| {
+            let mounts = Mounts::of(&log.profile.job);
             log.profile.traces.iter().try_for_each(|mut trace| {
                 let events = take(&mut trace.events);
                 let Some(&first) = events.first() else { return Ok(()) };
-                let mut row = (trace, first);
+                let mount = mount_of(&mounts, &trace.name);
+                let mut row = (trace, first, mount);
                 events.into_iter().try_for_each(|event| {
                     row.1 = event;
                     emit(&row)

@@ -1,26 +1,27 @@
 //! `iolens jobs`: a table of a folder's logs, with the runs that were far slower than usual.
 
+mod choice;
 mod history;
 mod program;
+mod run;
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use analysis::findings::{Severity, findings};
-use analysis::{Analysis, Cost};
 use anyhow::{Result, ensure};
-use base::logs::{self, Log, id_with_step};
 use base::{archive, console};
-use logfile::{Counter, WallTime};
 use serde_json::{Value, json};
 use text::Align::{Left, Right};
-use text::{Columns, bytes, count, counted, duration, seconds, to_unicode};
+use text::{Columns, bytes, count, counted, duration, percent, seconds, to_unicode};
 
-use crate::diff::Times;
+use crate::folder;
+use choice::Choice;
 use history::Slowdown;
 pub use program::program;
+use run::Run;
+pub(crate) use run::was_cut_short;
 
 const PROGRAM_WIDTH: usize = 40;
 
@@ -30,78 +31,22 @@ pub struct Args {
     /// A folder of iolens and Darshan logs, with its subfolders [default: the log folder]
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
+    #[command(flatten)]
+    choice: Choice,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-/// All that is kept of a log.
-struct Run {
-    path: PathBuf,
-    id: String,
-    user: String,
-    uid: u32,
-    program: Vec<u8>,
-    command: String,
-    ranks: u32,
-    start: WallTime,
-    times: Times,
-    cost: Cost,
-    is_complete: bool,
-    was_killed: bool,
-    /// The code of its first finding that is more than a note.
-    finding: Option<&'static str>,
-}
-
-impl Run {
-    fn of(Log { path, profile, .. }: Log) -> Run {
-        let (job, analysis) = (&profile.job, Analysis::of(&profile));
-        let findings = findings(&profile, &analysis);
-        Run {
-            path,
-            id: id_with_step(job),
-            user: job.identity.user.clone(),
-            uid: job.identity.uid,
-            program: program(&job.command.arguments),
-            command: text::command_line(&job.command.arguments),
-            ranks: job.ranks,
-            start: job.start,
-            times: Times::of(&analysis),
-            cost: analysis.cost(),
-            is_complete: analysis.is_complete,
-            was_killed: was_cut_short(&profile, &analysis),
-            finding: findings.iter().find(|it| it.severity != Severity::Note).map(|it| it.code),
-        }
-    }
-}
-
-/// Whether the job's own command was killed, or is still running. Data loaders often kill workers.
-fn was_cut_short(profile: &logfile::Profile, analysis: &Analysis) -> bool {
-    let command = &profile.job.command;
-    let mut killed = profile.losses.killed.iter();
-    killed.any(|process| (process.rank, process.pid) == (command.rank, command.pid))
-        || analysis.processes[Counter::KilledProcesses]
-            >= analysis.processes[Counter::Processes].max(1)
-        || !profile.pending_hosts().is_empty()
-}
-
 /// Prints the table.
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (folders, name) = match &args.folder {
-        Some(folder) => (vec![folder.clone()], text::path(folder)),
-        None => {
-            let pattern = logs::log_folder();
-            let folders = logs::folders(&pattern)?.into_iter().filter(|folder| folder.is_dir());
-            (folders.collect(), logs::shown(&pattern))
-        }
-    };
-    let (mut paths, mut runs) = (Vec::new(), Vec::new());
-    for folder in &folders {
-        paths.extend(archive::below(folder)?);
-    }
-    if paths.is_empty() {
+    args.choice.period.check();
+    let ((mut paths, name), mut runs) = (folder::logs_below(args.folder.as_deref())?, Vec::new());
+    let has_logs = !paths.is_empty();
+    if !has_logs {
         console::warn(format_args!("there are no logs in {name}"));
     }
+    args.choice.narrow(&mut paths);
     archive::read(&paths, Run::of, |run| {
         runs.push(run);
         Ok(())
@@ -109,7 +54,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     ensure!(paths.is_empty() || !runs.is_empty(), "no log in {name} could be read");
     runs.sort_by_key(|run| run.start);
     let slowdowns = history::slowdowns(&runs);
-    let rows: Vec<_> = runs.iter().zip(slowdowns.iter().map(Option::as_ref)).collect();
+    let mut rows: Vec<_> = runs.iter().zip(slowdowns.iter().map(Option::as_ref)).collect();
+    rows.retain(|(run, _)| args.choice.has(run));
+    args.choice.sort(&mut rows);
+    if has_logs && rows.is_empty() {
+        console::warn(format_args!("no log in {name} is of that user and time"));
+    }
     console::print(|out| if args.json { write_json(out, &rows) } else { write_text(out, &rows) })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -141,7 +91,9 @@ fn cells(&(run, slowdown): &Row<'_>) -> Vec<String> {
     let notes = [
         slowdown.map(|of| of.gap.factor().map_or("SLOW".into(), |it| format!("SLOW {it:.1}x"))),
         (!run.is_complete).then(|| "incomplete".into()),
-        run.finding.map(String::from),
+        run.finding
+            .map(|code| format!("{code}, {} lost", percent(run.lost, seconds(run.times.run)))),
+        run.blind_spot.as_ref().map(|_| "blind spot".into()),
     ];
     vec![
         text::local_time(run.start).chars().take("YYYY-MM-DD hh:mm".len()).collect(),
@@ -158,21 +110,25 @@ fn cells(&(run, slowdown): &Row<'_>) -> Vec<String> {
 }
 
 fn explain(run: &Run, slowdown: &Slowdown) -> String {
-    let Slowdown { earlier_runs, same_command, usual_bytes, gap } = slowdown;
+    let Slowdown { earlier_runs, same_command, usual_bytes, gap, reason, finding, .. } = slowdown;
+    let why = reason.as_ref().map_or_else(|| gap.explanation(), |it| it.explanation(*gap));
+    let finding = finding.map_or(String::new(), |(code, [usual, own])| {
+        let [usual, own] = [usual, own].map(duration);
+        format!(" The finding {code} put {own} at stake, and in them {usual}.")
+    });
     let arguments = if *same_command { "" } else { " (not all with these arguments)" };
     let moved = match run.cost.bytes() / 3 > usual_bytes / 2 {
         true => format!(" It moved {}, and they {}.", bytes(run.cost.bytes()), bytes(*usual_bytes)),
         false => String::new(),
     };
     format!(
-        "Job {} ran for {}, where {} of {} on {}{arguments} took about {}. {}{moved}",
+        "Job {} ran for {}, where {} of {} on {}{arguments} took about {}. {why}{finding}{moved}",
         text::escape(run.id.as_bytes()),
         duration(gap.to.run),
         counted(*earlier_runs as u64, "earlier run"),
         short_program(run),
         counted(run.ranks.into(), "rank"),
         duration(gap.from.run),
-        gap.explanation(),
     )
 }
 
@@ -190,7 +146,13 @@ fn object(&(run, slowdown): &Row<'_>) -> Value {
     let slow = slowdown.map(|of| {
         json!({
             "factor": of.gap.factor(),
-            "explained_by_io": of.gap.cause().name(),
+            "explained_by_io": of.by_io.name(),
+            "explained_by": {
+                "part": of.reason.as_ref().map(|it| it.row.part.key()),
+                "extent": of.reason.as_ref().map(|it| it.extent.name()),
+                "workers_part": of.reason.as_ref().and_then(|it| Some(it.of_workers?.part.key())),
+            },
+            "finding": of.finding.map(|(code, _)| code),
             "earlier_runs": of.earlier_runs,
             "same_command": of.same_command,
             "usual_run_time_s": seconds(of.gap.from.run),
@@ -214,5 +176,7 @@ fn object(&(run, slowdown): &Row<'_>) -> Value {
         "complete": run.is_complete,
         "finding": run.finding,
         "slow": slow,
+        "lost_s": run.lost,
+        "blind_spot": run.blind_spot,
     })
 }
