@@ -11,7 +11,7 @@ use interpose::{find_next, hook, is_relayed, real};
 use job::program::Program;
 use libc::*;
 use logfile::Counter::{
-    Accesses, Fdatasyncs, Fsyncs, Listings, Mkdirs, OtherMetadata, Stats, Truncates, Unlinks,
+    Accesses, Advice, Fdatasyncs, Fsyncs, Listings, Mkdirs, Stats, Truncates, Unlinks,
 };
 use logfile::Direction::{Read, Write};
 use logfile::Layer;
@@ -30,7 +30,7 @@ use crate::arch::numbers::{
     SYS_sync_file_range, SYS_unlink, SYS_vfork,
 };
 use crate::posix::descriptor::{closing, closing_range, controlling, fresh, fresh_pair};
-use crate::posix::mapping::{inner_mapping, unmapping};
+use crate::posix::mapping::{advising, inner_mapping, unmapping};
 use crate::posix::open::{described, opening};
 use crate::posix::stat::{stating, stating_extended};
 use crate::posix::transfer::{all_aligned, began, position};
@@ -233,13 +233,14 @@ meanings! { |real|
     SYS_faccessat | SYS_faccessat2(folder: c_int, path: Text) => on_path((folder, path), Accesses, real),
     SYS_truncate(path: Text) => on_path(path, Truncates, real),
     SYS_ftruncate | SYS_fallocate(fd: c_int) => on_descriptor(fd, &[(Truncates, 1)], real),
-    SYS_fadvise64 | SYS_readahead(fd: c_int) => on_descriptor(fd, &[(OtherMetadata, 1)], real),
+    SYS_fadvise64 | SYS_readahead(fd: c_int) => on_descriptor(fd, &[(Advice, 1)], real),
     SYS_getdents | SYS_getdents64(fd: c_int) => on_descriptor(fd, &[(Listings, 1)], real),
     SYS_chdir(path: Text) => change_folder(path.into(), || real() as _),
     SYS_fchdir(fd: c_int) => change_folder((fd, c".".as_ptr()).into(), || real() as _),
     SYS_mmap(_address: usize, len: usize, access: c_int, flags: c_int, fd: c_int, at: off_t) =>
         inner_mapping(len, (access, flags), fd, at, || real() as _),
     SYS_munmap(address: usize, len: usize) => unmapping(address, len, real),
+    SYS_madvise(address: usize, _len: usize, advice: c_int) => advising(address, advice, real),
     SYS_msync(address: usize) => recorder::calls::mapped::sync(address, real),
 
     SYS_execve(path: Text, arguments: usize, environment: Strings) =>

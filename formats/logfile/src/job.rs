@@ -3,6 +3,8 @@
 use alloc::collections::BTreeSet;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::cmp::Reverse;
+use core::mem::{swap, take};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,8 +40,9 @@ pub struct Identity {
     pub run: u64,
 }
 
-/// A command line. Of a job's many, the log keeps the least in this type's order: an MPI program
-/// before its wrapper, then the lowest rank, then the earliest.
+/// A process and its command line. Of a job's many, the log keeps the least in this type's order: an
+/// MPI program before its wrapper, then the lowest rank, then the earliest. Its arguments are those of
+/// the job's [`Program`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Command {
     /// Whether the process never started MPI.
@@ -53,6 +56,25 @@ pub struct Command {
     /// Its arguments, with secrets masked.
     #[serde(deserialize_with = "wire::at_most::<{ 1 << 16 }, _, _>")]
     pub arguments: Vec<Vec<u8>>,
+}
+
+/// The process that a job is named after: an MPI program if it has one, and otherwise the one that did
+/// the most work in the lowest rank that did any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    work: u64,
+    /// Its rank, start and id, if it is not the process of the job's [`Command`].
+    process: Option<(Rank, WallTime, u32)>,
+}
+
+impl Program {
+    /// The least work of a process that has done anything.
+    pub const BUSY: u64 = 2;
+
+    /// The process of a job's command, which has done so much work.
+    pub fn with_work(work: u64) -> Program {
+        Program { work, process: None }
+    }
 }
 
 /// A mounted file system.
@@ -95,7 +117,7 @@ impl Allocation {
     fn merge(&mut self, mut other: Allocation) {
         for (ours, theirs) in self.texts().into_iter().zip(other.texts()) {
             if theirs > ours {
-                core::mem::swap(ours, theirs);
+                swap(ours, theirs);
             }
         }
         self.nodes = self.nodes.max(other.nodes);
@@ -123,6 +145,9 @@ pub struct Job {
     /// What its scheduler gave it.
     #[serde(deserialize_with = "wire::if_present")]
     pub allocation: Allocation,
+    /// Whose arguments its command has.
+    #[serde(deserialize_with = "wire::if_present")]
+    pub program: Program,
 }
 
 impl Job {
@@ -144,10 +169,28 @@ impl Job {
         !self.command.without_mpi
     }
 
+    fn process(&self) -> (Rank, WallTime, u32) {
+        (self.command.rank, self.command.start, self.command.pid)
+    }
+
+    /// The job is named after the program whose claim is the least.
+    fn claim(&self) -> impl Ord {
+        let (Command { without_mpi, arguments, .. }, work) = (&self.command, self.program.work);
+        let process = self.program.process.unwrap_or(self.process());
+        (*without_mpi, work < Program::BUSY, process.0, Reverse(work), process, arguments)
+    }
+
     pub(crate) fn merge(&mut self, mut other: Job) {
-        if (&other.command, &other.identity) < (&self.command, &self.identity) {
+        let named = if other.claim() < self.claim() { &mut other } else { &mut *self };
+        let (work, process) =
+            (named.program.work, named.program.process.unwrap_or(named.process()));
+        let arguments = take(&mut named.command.arguments);
+        let first = |job: &Job| (job.command.without_mpi, job.process());
+        if (first(&other), &other.identity) < (first(self), &self.identity) {
             (self.command, self.identity) = (other.command, other.identity);
         }
+        self.command.arguments = arguments;
+        self.program = Program { work, process: Some(process).filter(|&it| it != self.process()) };
         self.ranks = self.ranks.max(other.ranks);
         self.start = self.start.min(other.start);
         self.end = self.end.max(other.end);

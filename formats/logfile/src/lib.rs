@@ -45,7 +45,7 @@ pub use device::{Activity, DeviceRecord, Figure, Figures};
 pub use error::Error;
 pub use gap::Gap;
 pub use job::{
-    Allocation, Command, Identity, Job, KilledProcess, Losses, Mount, Part, Scheduler,
+    Allocation, Command, Identity, Job, KilledProcess, Losses, Mount, Part, Program, Scheduler,
     UnfinishedCall,
 };
 pub use layer::{Arrays, Beneath, Bypass, Declaration, Kind, Layer};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::series::is_in_range;
 use crate::units::open_set;
-use crate::{Direction, Mount, Nanos, Resolution, WallTime, bin_width, wire};
+use crate::{Counter, Direction, Mount, Nanos, Resolution, WallTime, bin_width, wire};
 
 open_set! {
     /// The calls whose latencies are kept together.
@@ -30,6 +30,17 @@ open_set! {
 }
 
 impl CallKind {
+    /// The kind of the calls that a counter of metadata calls counts, if they reach a file system.
+    #[inline]
+    pub fn of(counter: Counter) -> Option<CallKind> {
+        match counter {
+            Counter::Seeks | Counter::Mmaps | Counter::Advice => None,
+            Counter::Opens | Counter::FailedLookups => Some(CallKind::OPEN),
+            Counter::Stats | Counter::Accesses => Some(CallKind::STAT),
+            _ => Some(CallKind::METADATA),
+        }
+    }
+
     /// Whether such calls are a metadata server's work.
     pub fn is_metadata(self) -> bool {
         matches!(self, CallKind::OPEN | CallKind::CLOSE | CallKind::STAT | CallKind::METADATA)

@@ -6,7 +6,9 @@ use aio::uring;
 use interpose::{Table, hook, typed_routes};
 use libc::{off_t, size_t};
 use logfile::Layer;
-use recorder::calls::{Outcome, is_in_call, mapped};
+use recorder::calls::{ErrorNumber, Outcome, is_in_call, mapped};
+
+const MADV_POPULATE_READ: c_int = 22;
 
 /// Counts an `mmap`.
 #[inline]
@@ -46,6 +48,14 @@ pub fn unmapping<R>(address: usize, len: size_t, real: impl FnOnce() -> R) -> R 
     real()
 }
 
+/// Counts an `madvise` that says how a file will be read, unless it is another library's part in one
+/// that is being counted. Allocators give other advice all the time, which is not looked into.
+#[inline]
+pub fn advising<R: Outcome>(address: usize, advice: c_int, real: impl FnOnce() -> R) -> R {
+    let is_hint = matches!(advice, libc::MADV_NORMAL..=libc::MADV_WILLNEED | MADV_POPULATE_READ);
+    if is_hint && !is_in_call(Layer::POSIX) { mapped::advise_at(address, real) } else { real() }
+}
+
 /// The routes by which mappings are seen once UCX has put its own functions in every object's slots.
 pub static UCX: Table = typed_routes! {
     |call, real|
@@ -66,6 +76,14 @@ hook! {
 
     fn munmap(address: *mut c_void, len: size_t) -> c_int {
         unmapping(address.addr(), len, || real(address, len))
+    }
+
+    fn madvise(address: *mut c_void, len: size_t, advice: c_int) -> c_int {
+        advising(address.addr(), advice, || real(address, len, advice))
+    }
+
+    fn posix_madvise(address: *mut c_void, len: size_t, advice: c_int) -> c_int {
+        advising(address.addr(), advice, || ErrorNumber(real(address, len, advice))).0
     }
 
     fn msync(address: *mut c_void, len: size_t, flags: c_int) -> c_int {

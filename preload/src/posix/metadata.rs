@@ -5,7 +5,9 @@ use core::ffi::{c_char, c_int, c_uint};
 
 use interpose::hook;
 use libc::{off_t, ssize_t};
-use logfile::Counter::{Accesses, Fdatasyncs, Fsyncs, Mkdirs, OtherMetadata, Truncates, Unlinks};
+use logfile::Counter::{
+    Accesses, Advice, Fdatasyncs, Fsyncs, Mkdirs, OtherMetadata, Truncates, Unlinks,
+};
 use recorder::calls::meta::{self, on_descriptor, on_path, sync};
 use recorder::calls::{ErrorNumber, mapped};
 
@@ -66,7 +68,11 @@ hook! {
 
     fn posix_fadvise | posix_fadvise64 (fd: c_int, at: off_t, len: off_t, advice: c_int) -> c_int {
         let real = || ErrorNumber(real(fd, at, len, advice));
-        mapped::advise(fd, advice, || on_descriptor(fd, &[(OtherMetadata, 1)], real)).0
+        mapped::advise(fd, advice, || on_descriptor(fd, &[(Advice, 1)], real)).0
+    }
+
+    fn readahead(fd: c_int, at: off_t, len: usize) -> ssize_t {
+        on_descriptor(fd, &[(Advice, 1)], || real(fd, at, len))
     }
 
     fn access | eaccess | euidaccess (path: Text, mode: c_int) -> c_int {
@@ -113,7 +119,7 @@ hook! {
         on_descriptor(fd, &[(OtherMetadata, 1)], || real(fd, a, b, c, d))
     }
 
-    fn fgetxattr | flistxattr | readahead (fd: c_int, a: usize, b: usize, c: usize) -> ssize_t {
+    fn fgetxattr | flistxattr (fd: c_int, a: usize, b: usize, c: usize) -> ssize_t {
         on_descriptor(fd, &[(OtherMetadata, 1)], || real(fd, a, b, c))
     }
 }

@@ -90,7 +90,28 @@ fn unnamed_session_folders(env: &Environment) -> Vec<Vec<u8>> {
 /// Whether this may be srun's prolog or epilog, which has the step's id but is none of its tasks.
 pub fn is_script_of_srun(env: &Environment) -> bool {
     env.get("SLURM_SCRIPT_CONTEXT").is_some_and(|context| context.ends_with(b"_srun"))
-        && env.number("SLURM_STEP_ID").is_some_and(|step| step < SPECIAL_STEPS)
+        && is_step(env)
+}
+
+/// Whether the variables are those of a step that srun has started.
+pub fn is_step(env: &Environment) -> bool {
+    env.number("SLURM_STEP_ID").is_some_and(|step| step < SPECIAL_STEPS)
+}
+
+/// Whether the process `pid` is a task's prolog or epilog, which has all the task's variables. The task
+/// inherits the prolog's too, but while that runs, the task's process is still Slurm's daemon.
+pub fn is_script_of_task(env: &Environment, pid: u32) -> bool {
+    let is_unstarted = |task| {
+        let name = sys::dir::read_system_file(&format!("/proc/{task}/comm"), 32);
+        name.starts_with(b"slurmstepd")
+    };
+    match env.get("SLURM_SCRIPT_CONTEXT") {
+        Some(b"epilog_task") => true,
+        Some(b"prolog_task") => {
+            env.number("SLURM_TASK_PID").is_some_and(|it| it != pid && is_unstarted(it))
+        }
+        _ => false,
+    }
 }
 
 /// The variables by which a launcher tells a rank who it is.

@@ -11,6 +11,8 @@ extern crate alloc;
 extern crate std;
 
 mod agent;
+#[forbid(unsafe_code)]
+mod allocation;
 mod command;
 #[forbid(unsafe_code)]
 mod handing;
@@ -29,12 +31,14 @@ pub mod settings;
 #[forbid(unsafe_code)]
 pub mod state;
 mod terms;
+#[forbid(unsafe_code)]
+mod work;
 
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use logfile::{Command, Identity, Rank, Scheduler, WallTime};
+use logfile::{Allocation, Command, Identity, Rank, Scheduler, WallTime};
 use secrets::Digest;
 use serde::{Deserialize, Serialize};
 use sys::deadline;
@@ -54,6 +58,7 @@ pub use partial::Partial;
 pub use state::LinkNews;
 pub use state::{JobState, RankCounts};
 pub use terms::Terms;
+pub use work::work;
 
 /// Up to this many nodes add their parts to the log themselves.
 pub const FEW_NODES: usize = 32;
@@ -88,6 +93,8 @@ pub struct JobRank {
     circumstances: u64,
     /// The job.
     pub identity: Identity,
+    /// What its scheduler gave it.
+    pub allocation: Allocation,
     /// Its log.
     pub destination: Destination,
     /// The rank.
@@ -216,8 +223,10 @@ pub fn standing_of(
             let own = if joins { shared_key(claim.signature(key), &ask) } else { ask() };
             (identity.key, shares_key) = (own.unwrap_or(key), shares_key || own.is_none());
         }
+        let given = identity.scheduler.as_ref().map(|it| allocation::read(env, it, &mut secrets));
         JobRank {
             circumstances,
+            allocation: given.unwrap_or_default(),
             identity,
             destination,
             rank: launch.as_ref().map_or(Rank(0), |launch| launch.rank),
@@ -226,7 +235,8 @@ pub fn standing_of(
             one_node: launch.as_ref().is_none_or(|launch| launch.one_node),
             shares_key,
             root: pid,
-            below_launcher: launch.is_none() && launch::is_script_of_srun(env),
+            below_launcher: launch.is_none() && launch::is_script_of_srun(env)
+                || launch::is_script_of_task(env, pid),
         }
     });
 

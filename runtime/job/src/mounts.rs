@@ -7,19 +7,41 @@ use alloc::vec::Vec;
 use logfile::Mount;
 use sys::dir;
 
+/// The type of a mount below which an automounter makes others when they are first used.
+pub const AUTOMOUNT: &[u8] = b"autofs";
+/// The folders of the kernel's own file systems.
+const OF_KERNEL: [&[u8]; 3] = [b"/proc", b"/sys", b"/dev"];
+
 /// The mounts that can hold a job's data.
 pub fn mounts() -> BTreeSet<Mount> {
-    parse(&dir::read_system_file("/proc/self/mounts", 1 << 20))
+    parse(&table())
+}
+
+/// The kernel's table of mounts.
+pub fn table() -> Vec<u8> {
+    dir::read_system_file("/proc/self/mounts", 1 << 20)
+}
+
+/// The escaped path and the type of each mount. A later one hides an earlier one on the same path.
+fn entries(table: &[u8]) -> impl DoubleEndedIterator<Item = (&[u8], &[u8])> {
+    table.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.split(|&byte| byte == b' ').skip(1);
+        fields.next().zip(fields.next())
+    })
+}
+
+/// The same of the places at which one file system gives way to another: the kernel's folders, which
+/// have no type here, then the automounters and the mounts that can hold data.
+pub fn boundaries(table: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let counts =
+        |&(path, fs_type): &_| holds_data(path, if fs_type == AUTOMOUNT { b"" } else { fs_type });
+    OF_KERNEL.into_iter().map(|path| (path, &b""[..])).chain(entries(table).filter(counts))
 }
 
 fn parse(table: &[u8]) -> BTreeSet<Mount> {
     let mut mounts = BTreeSet::<Mount>::new();
-    // A later mount hides an earlier one on the same path.
-    for line in table.rsplit(|&byte| byte == b'\n') {
-        let mut fields = line.split(|&byte| byte == b' ').skip(1);
-        if let (Some(path), Some(fs_type)) = (fields.next(), fields.next())
-            && holds_data(path, fs_type)
-        {
+    for (path, fs_type) in entries(table).rev() {
+        if holds_data(path, fs_type) {
             let any = Mount { path: unescape(path), fs_type: String::new() };
             if mounts.range(&any..).next().is_none_or(|later| later.path != any.path) {
                 mounts.insert(Mount { fs_type: String::from_utf8_lossy(fs_type).into(), ..any });
@@ -32,8 +54,8 @@ fn parse(table: &[u8]) -> BTreeSet<Mount> {
 /// Whether the mount at `path` can hold a job's data.
 pub fn holds_data(path: &[u8], fs_type: &[u8]) -> bool {
     let below = |top: &[u8]| matches!(path.strip_prefix(top), Some([] | [b'/', ..]));
-    let of_kernel = [&b"/proc"[..], b"/sys", b"/dev"].into_iter().any(below);
-    (path == b"/dev/shm" || !of_kernel) && !matches!(fs_type, b"autofs" | b"nsfs" | b"rpc_pipefs")
+    let of_kernel = OF_KERNEL.into_iter().any(below);
+    (path == b"/dev/shm" || !of_kernel) && !matches!(fs_type, AUTOMOUNT | b"nsfs" | b"rpc_pipefs")
 }
 
 /// The kernel writes a space, tab, newline or backslash as three octal digits.

@@ -23,6 +23,10 @@ pub mod layout;
 #[forbid(unsafe_code)]
 pub mod links;
 #[forbid(unsafe_code)]
+pub mod loads;
+#[forbid(unsafe_code)]
+pub mod lov;
+#[forbid(unsafe_code)]
 pub mod mapped;
 pub mod name_index;
 pub mod names;

@@ -51,7 +51,8 @@ impl Allocation {
 }
 
 impl Loads {
-    pub(super) fn mask(&mut self, secrets: &Secrets) {
+    /// Masks the names of its mounts.
+    pub fn mask(&mut self, secrets: &Secrets) {
         if self.0.keys().any(|mount| secrets.is_in_name(&mount.path, 0)) {
             for (mut mount, load) in take(&mut self.0) {
                 secrets.mask_name(&mut mount.path);

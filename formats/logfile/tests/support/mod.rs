@@ -188,6 +188,8 @@ fn files_of_a_process() -> impl Strategy<Value = Profile> {
             }
             let arguments = vec![b"app".into()];
             all.job.command = Command { without_mpi: pid % 2 == 0, rank, start, pid, arguments };
+            all.job.program = logfile::Program::with_work(u64::from(pid % 7));
+            all.job.allocation.nodes = pid % 5;
             (all.job.start, all.job.end) = (start, end);
             all.job.mounts.insert(Mount { path: host.clone().into(), fs_type: "xfs".into() });
             all.parts.insert(Part { id: pid.into(), host: host.clone(), followed_by: None });

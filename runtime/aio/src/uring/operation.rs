@@ -93,7 +93,7 @@ impl Decoder {
             FSYNC if sqe.rw_flags & FSYNC_DATASYNC == 0 => plain(Work::Sync(Counter::Fsyncs)),
             FSYNC | SYNC_FILE_RANGE => plain(Work::Sync(Counter::Fdatasyncs)),
             FALLOCATE | FTRUNCATE => plain(Work::Metadata(Counter::Truncates)),
-            FADVISE => plain(Work::Metadata(Counter::OtherMetadata)),
+            FADVISE => plain(Work::Metadata(Counter::Advice)),
             OPENAT => self.open(sqe, [sqe.rw_flags.into(), sqe.len.into(), 0]),
             OPENAT2 => self.open(sqe, peek::read(sqe.off as usize).unwrap_or_default()),
             ACCEPT | SOCKET => self.install(sqe.file_index, Target::Other),

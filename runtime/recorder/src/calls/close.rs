@@ -2,7 +2,7 @@
 
 use core::ffi::c_int;
 
-use logfile::{Counter, Layer, Operation};
+use logfile::{CallKind, Counter, Layer, Operation};
 use segment::layout::Node;
 use segment::names::Place;
 use sys::clock::{Span, Ticks};
@@ -118,6 +118,6 @@ impl Busy {
             account.writer.add(Counter::FailedOther, 1);
         }
         account.writer.closed(span);
-        self.spend(account, span);
+        self.spend_on_mount(account, CallKind::CLOSE, span);
     }
 }

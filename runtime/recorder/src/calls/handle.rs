@@ -47,6 +47,8 @@ pub enum Effect<'a> {
     Waited(Direction),
     /// It synced the file, and counts in this counter.
     Synced(Counter),
+    /// It gave the page cache a hint, and counts in this counter.
+    Advised(Counter),
     /// It counts in these counters.
     Other(&'a [Counter]),
     /// It closed the file.
@@ -192,6 +194,10 @@ impl File {
                 super::transfer::failed(&shard, account, direction, span)
             }
             Effect::Failed(None) => metadata(&shard, account, span, &[Counter::FailedOther]),
+            Effect::Advised(counter) => {
+                add(&[counter]);
+                shard.spend_as(account, Counter::Advice, span);
+            }
             Effect::Other(counters) => metadata(&shard, account, span, counters),
             Effect::Opened(mode, counters) => {
                 writer.opened(span, mode);

@@ -129,21 +129,32 @@ pub fn unmapping(address: usize, len: usize) {
 
 /// Counts `real`, a sync of the mapping at `address`.
 pub fn sync<R: Outcome>(address: usize, real: impl FnOnce() -> R) -> R {
+    let effect =
+        |failed| if failed { Effect::Failed(None) } else { Effect::Synced(Counter::Msyncs) };
+    on_mapping(address, (Layer::MMAP, Operation::SYNC), real, effect)
+}
+
+/// Counts `real`, which gives advice on the memory at `address`, if that is a mapped file's.
+pub fn advise_at<R: Outcome>(address: usize, real: impl FnOnce() -> R) -> R {
+    let effect =
+        |failed| Effect::Advised(if failed { Counter::FailedOther } else { Counter::Advice });
+    on_mapping(address, (Layer::POSIX, Operation::METADATA), real, effect)
+}
+
+fn on_mapping<R: Outcome>(
+    address: usize,
+    (layer, operation): (Layer, Operation),
+    real: impl FnOnce() -> R,
+    effect: impl FnOnce(bool) -> Effect<'static>,
+) -> R {
     let file = in_use().and_then(|(shard, table)| {
         let file = table.file_at(address as u64)?;
-        file.marks.0.fetch_or(mark::SYNCED, Relaxed);
-        let place = Place::from_bits(file.place.get())?;
-        Some(File { layer: Layer::MMAP, process: shard.process, place })
+        (operation == Operation::SYNC).then(|| file.marks.0.fetch_or(mark::SYNCED, Relaxed));
+        Some(File { layer, process: shard.process, place: Place::from_bits(file.place.get())? })
     });
-    let timed = file.and_then(|file| Timed::begin(Layer::MMAP, Operation::SYNC, Some(file)));
+    let timed = file.and_then(|file| Timed::begin(layer, operation, Some(file)));
     let result = real();
-    if let Some((file, timed)) = file.zip(timed) {
-        let failed = result.failed();
-        file.count(
-            timed.stop(),
-            if failed { Effect::Failed(None) } else { Effect::Synced(Counter::Msyncs) },
-        );
-    }
+    file.zip(timed).and_then(|(file, timed)| file.count(timed.stop(), effect(result.failed())));
     result
 }
 

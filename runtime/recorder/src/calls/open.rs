@@ -2,7 +2,7 @@
 
 use core::ffi::c_int;
 
-use logfile::{Counter, Gap, Layer, Operation};
+use logfile::{CallKind, Counter, Gap, Layer, Operation};
 use segment::layout::{EXAMINED, Node, SPECIAL, rule};
 use segment::links::Standing;
 use segment::names::{Grow, Place};
@@ -80,7 +80,7 @@ pub unsafe fn open<R: Outcome>(
                 None => shard.opened::<false>(&request, descriptor(result), span),
                 Some(error) => {
                     rare();
-                    shard.failed_on(request.path, request.layer, error, span);
+                    shard.failed_on(request.path, (request.layer, Counter::Opens), error, span);
                 }
             }
         }
@@ -132,7 +132,7 @@ impl Busy {
     fn count_open(&self, account: Account, span: Span, mode: u16) {
         account.writer.add(Counter::Opens, 1);
         account.writer.opened(span, mode);
-        self.spend(account, span);
+        self.spend_on_mount(account, CallKind::OPEN, span);
     }
 
     /// The entry of a plain file that this shard has opened before.

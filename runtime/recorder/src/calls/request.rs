@@ -3,7 +3,7 @@
 
 use core::ffi::c_int;
 
-use logfile::{Counter, Direction, Kind, Layer};
+use logfile::{CallKind, Counter, Direction, Kind, Layer};
 use segment::layout::{EXAMINED, SPECIAL, flag, rule};
 use segment::names::Grow;
 use sys::{attributes, peek};
@@ -139,13 +139,14 @@ impl Request {
                 let time = (Counter::FailedLookupTime, self.call.span().ticks());
                 self.call.returned(false, &[(Counter::FailedLookups, 1), time]);
             }
-            Work::Open { .. } | Work::Close if result < 0 => self.call.returned(true, &[]),
+            Work::Open { .. } if result < 0 => self.call.returned(true, &[(Counter::Opens, 1)]),
+            Work::Close if result < 0 => self.call.returned(true, &[]),
             Work::Open { mode } => self.opened(mode),
             Work::Close => {
                 let span = self.call.span();
                 self.call.finish(|shard, _, bound| {
                     bound.account.writer.closed(span);
-                    shard.spend(bound.account, span);
+                    shard.spend_on_mount(bound.account, CallKind::CLOSE, span);
                 });
             }
         }
@@ -160,7 +161,7 @@ impl Request {
             }
             bound.account.writer.add(Counter::Opens, 1);
             bound.account.writer.opened(span, mode);
-            shard.spend(bound.account, span);
+            shard.spend_on_mount(bound.account, CallKind::OPEN, span);
         });
     }
 

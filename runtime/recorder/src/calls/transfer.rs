@@ -272,6 +272,7 @@ impl Done {
         }
         let ticks = writer.transferred(flow, direction, bytes, span);
         shard.chart(bound.account, span, ticks, direction.into(), bytes);
+        shard.add_load(bound.account, direction.into(), span, bytes);
         let located = locate(fd, bound, way, direction, position, bytes);
         if let Some((offset, last)) = located {
             let before = Before { last, stride: &way.stride };
@@ -289,6 +290,7 @@ pub(super) fn failed(shard: &Busy, account: Account, direction: Direction, span:
     account.writer.add(calls, 1);
     account.writer.add(time, span.ticks());
     shard.chart_time(account, span);
+    shard.add_load(account, direction.into(), span, 0);
 }
 
 /// The offset at which a transfer began, and the last byte of the one to compare it with.

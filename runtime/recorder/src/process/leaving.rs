@@ -89,6 +89,8 @@ fn add_totals(context: &Context, process: &Process, measures: bool, mut other: [
     process.add(&slab, Counter::OtherBytesRead, other[0]);
     process.add(&slab, Counter::OtherBytesWritten, other[1]);
     Table::of(&process.arena).inspect(|mappings| mappings.finish());
+    let children = sys::kernel::process::childrens_cpu_time().unwrap_or_default();
+    process.arena.header().childrens_time.set(children[0] + children[1]);
     let now = Anchor::now();
     super::lead::finish(process, &slab, now.wall);
     process.arena.header().last_anchor.set(now);

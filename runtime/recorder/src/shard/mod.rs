@@ -21,7 +21,8 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use logfile::{Direction, Layer, Operation};
 use segment::arena::{Arena, Slab};
 use segment::last_folder::LastFolder;
-use segment::layout::{DeviceTally, METRICS, Node, Note, ShardLog, U64, rule};
+use segment::layout::{DeviceTally, LoadTally, METRICS, Node, Note, ShardLog, U64, rule};
+use segment::loads::{MountFinder, Rate};
 use segment::names::{Names, Place};
 use segment::tally::{Writer, lose};
 use segment::trace::{Subject, Tracer};
@@ -51,6 +52,8 @@ pub struct Shard {
     /// The ticks that lie in the time bin of `log`.
     window: Cell<(Ticks, Ticks)>,
     pub(crate) bindings: Bindings,
+    /// The clock's rate, as it was known when the window last moved.
+    rate: Cell<Rate>,
     /// Whether the job is traced.
     pub(crate) is_traced: bool,
     tracer: Tracer,
@@ -59,6 +62,7 @@ pub struct Shard {
     id: u32,
     slab: Slab,
     pub(crate) last_folder: LastFolder,
+    mounts: MountFinder,
     nested: Cell<Option<&'static Shard>>,
     scratch: *mut [u8; SCRATCH],
     work: workers::Work,
@@ -236,6 +240,8 @@ impl Shard {
                 id: process.shards.next_number(),
                 slab: Slab::default(),
                 last_folder: LastFolder::default(),
+                mounts: MountFinder::default(),
+                rate: Cell::default(),
                 nested: Cell::new(None),
                 scratch: memory.add(1).cast().as_ptr(),
                 work: workers::Work::default(),
@@ -244,6 +250,7 @@ impl Shard {
             });
             memory.as_ref()
         };
+        Names { arena, slab: &shard.slab }.plant_mounts();
         log.thread.set(tid);
         log.number.set(shard.id);
         arena.header().shards.push(at, &log.next);
@@ -351,7 +358,10 @@ impl Busy {
         let rows = &self.0.log.amounts;
         let amounts = &rows[if excluded { rows.len() - 1 } else { layer.0.into() }];
         let subject = (rarely(self.is_traced) && !excluded).then(|| Subject::file(layer, at));
-        Account { writer, amounts, subject }
+        let load = in_flight::LAYERS
+            .contains(&layer)
+            .then(|| self.mounts.find(self.names(), self.log, at));
+        Account { writer, amounts, load: load.flatten(), subject }
     }
 
     /// The place here of `place` in the segment of `process`, which may be a parent.
@@ -378,6 +388,8 @@ pub struct Account {
     pub writer: Writer<'static>,
     /// Its row of the shard's current time bin.
     pub amounts: &'static [U64; METRICS],
+    /// The shard's sums for its mount, in a layer whose calls are the kernel's.
+    pub load: Option<&'static LoadTally>,
     /// What its calls are traced as, if they are.
     pub subject: Option<Subject>,
 }

@@ -3,8 +3,11 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Direction, Layer, Metric, Resolution, Role, Spent, WallTime, bin_width, is_stall};
+use logfile::{
+    CallKind, Direction, Layer, Metric, Resolution, Role, Spent, WallTime, bin_width, is_stall,
+};
 use segment::layout::{DeviceTally, METRICS, U64};
+use segment::loads::Rate;
 use segment::{pages, spent};
 use sys::clock::{Anchor, Scale, Span, Ticks};
 
@@ -19,6 +22,7 @@ impl Account {
     #[inline(always)]
     pub fn chart_untimed(&self, direction: Direction, bytes: u64) {
         self.amounts[usize::from(Metric::from(direction).0)].add(bytes);
+        self.load.inspect(|load| load.count_bytes(direction.into(), bytes));
     }
 }
 
@@ -59,6 +63,19 @@ impl Busy {
         } else {
             self.chart_across(account.amounts, span, span.ticks(), Metric::BYTES_READ, 0);
         }
+    }
+
+    /// Adds a call that has just been charted to the sums of its mount.
+    #[inline(always)]
+    pub fn add_load(&self, account: Account, kind: CallKind, span: Span, bytes: u64) {
+        if let Some(load) = account.load {
+            load.count(kind, span.ticks(), self.rate.get(), bytes);
+        }
+    }
+
+    /// The length of such a call.
+    pub fn nanos(&self, span: Span) -> u64 {
+        self.rate.get().nanos(span.ticks())
     }
 
     /// To be called for a call that has been added to one of the shard's running sums.
@@ -151,6 +168,7 @@ impl Busy {
         let bin = scale.wall(now).0 / bin_width(level);
         if log.bin.get() != bin << 8 | u64::from(level) {
             self.process.admit_helper();
+            log.turn_load_bin(self.arena(), self.slab(), scale.wall(now), age);
             self.post_spent(&scale, self.work.set_age(age), call, spent);
             self.post_loading(scale.wall(now), scale.nanos(self.review_bin()));
             for (layer, row) in log.rows().iter().enumerate() {
@@ -160,6 +178,7 @@ impl Busy {
             }
             log.bin.set(bin << 8 | u64::from(level));
         }
+        self.rate.set(Rate::of(&scale));
         // A rate is good for about as long as it was measured over.
         let trusted = Ticks(anchor.ticks.0 + anchor.ticks.0.saturating_sub(first.ticks.0));
         let edge = |bin: u64| scale.ticks(WallTime(bin * bin_width(level)));

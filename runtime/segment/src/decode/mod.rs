@@ -4,6 +4,7 @@
 mod children;
 mod death;
 mod files;
+mod loads;
 mod mapped;
 mod record;
 mod traces;
@@ -17,9 +18,9 @@ use core::sync::atomic::Ordering::Acquire;
 
 use job::{Destination, JobRank, Origin, Partial};
 use logfile::{
-    Counter, Counters, DeviceRecord, Direction, Job, KilledProcess, Layer, Losses, Metric,
-    Operation, Profile, RANK_LIMIT, Rank, RankPhases, RankProfile, Resolution, Role, Spent,
-    Timeline, UnfinishedCall, WallTime,
+    CallKind, Calls, Counter, Counters, DeviceRecord, Direction, Job, KilledProcess, Layer, Losses,
+    Metric, Mount, Operation, Profile, Program, RANK_LIMIT, Rank, RankPhases, RankProfile,
+    Resolution, Role, Spent, Timeline, UnfinishedCall, WallTime,
 };
 use secrets::Secrets;
 use sys::clock::{Anchor, Scale};
@@ -155,13 +156,21 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
     // One damaged segment must not make the whole job's log unreadable.
     let ranks =
         Some(header.world[1].get()).filter(|&ranks| ranks <= RANK_LIMIT).unwrap_or(1).max(1);
-    let job = Job { identity: origin.job.identity, command, ranks, start, end, ..<_>::default() };
+    let on_core = |spent| Some(times.as_ref()?.series.get(&(Role::LEAD, spent))?.total());
+    let own = [Spent::USER, Spent::SYSTEM].into_iter().filter_map(on_core);
+    let time = (own.fold(0, u64::saturating_add), header.childrens_time.get());
+    // Of MPI programs, the first is named.
+    let work = command.without_mpi.then(|| job::work(&command.arguments, time, &of_rank.totals));
+    let program = Program::with_work(work.unwrap_or(0));
+    let JobRank { identity, allocation, .. } = origin.job;
+    let job = Job { identity, command, ranks, start, end, allocation, program, ..<_>::default() };
     let ranks = [of_rank].into_iter().collect();
     let mut profile = Profile {
         secrets,
         job,
         losses,
         timeline,
+        loads: loads::read(&Walker::new(arena), start),
         ranks,
         records: records.finish(),
         devices,
@@ -176,6 +185,7 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
     if has_news || !profile.losses.unfinished.is_empty() {
         profile.mask_head();
     }
+    profile.loads.mask(&profile.secrets);
     profile.mask_phases();
     if has_secret {
         profile.mask_tables();
@@ -222,10 +232,11 @@ pub struct LiveProcess {
 /// Looks at a running process's segment. It reads no file's record, so it is quick.
 pub fn describe(arena: &Arc<Arena>, secrets: &Secrets) -> Option<LiveProcess> {
     let Origin { job: rank, host, visible_devices, command, .. } = origin_of(arena)?;
-    let JobRank { identity, destination, ranks, one_node, .. } = rank;
+    let JobRank { identity, allocation, destination, ranks, one_node, .. } = rank;
     let (start, pid) = (WallTime(arena.header().start.get()), arena.header().pid.get());
     let command = logfile::Command { without_mpi: true, ..command };
-    let mut job = Job { identity, command, ranks: 1, start, end: start, ..<_>::default() };
+    let mut job =
+        Job { identity, command, ranks: 1, start, end: start, allocation, ..<_>::default() };
     job.mask(&mut secrets.clone());
     let (devices, lead, is_driver, inode, segment) = Default::default();
     let mut process = LiveProcess {
@@ -287,6 +298,19 @@ impl LiveProcess {
         let arena = self.segment.upgrade()?;
         let name = Place::from_bits(place).map(|at| Walker::new(&arena).place(at));
         Some((layer, operation, name.unwrap_or_default()))
+    }
+
+    /// Its calls on each file system since its segment began. No figure ever decreases. It reads no
+    /// file's record, so it is quick.
+    pub fn loads(&self) -> BTreeMap<(Mount, CallKind), Calls> {
+        let mut masked = BTreeMap::<_, Calls>::new();
+        let Some(arena) = self.segment.upgrade() else { return masked };
+        let secrets: Secrets = origin_of(&arena).into_iter().flat_map(|it| it.secrets).collect();
+        for ((mut mount, kind), calls) in loads::totals(&Walker::new(&arena)) {
+            secrets.mask_name(&mut mount.path);
+            masked.entry((mount, kind)).or_default().merge(&calls);
+        }
+        masked
     }
 
     /// Whether a thread has read from any counted file or peer.

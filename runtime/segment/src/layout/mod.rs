@@ -10,7 +10,7 @@ pub mod mappings;
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use logfile::{Figure, Layer, Operation, Shape, WallTime};
+use logfile::{CallKind, Figure, Latencies, Layer, Operation, Shape, WallTime};
 use sys::atomic::{AtomicU32, AtomicU64};
 use sys::clock::{Anchor, Ticks};
 
@@ -24,7 +24,7 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"iolseg\0\0")
     | (Layer::OF_CALLS.len() as u64) << 56
     | (cfg!(target_arch = "aarch64") as u64) << 63;
 /// The layout's version.
-pub const VERSION: u64 = 7;
+pub const VERSION: u64 = 8;
 
 /// The number of metrics in a layer's time series, rounded up to a power of two.
 pub const METRICS: usize = 4;
@@ -142,6 +142,54 @@ plain! {
         pub is_piping: U32,
         /// The holder of the peers' names, once there are any.
         pub peers: Link<Node>,
+        /// The mounts, latest first.
+        pub mounts: Link<MountPoint>,
+        /// The highest number of a mount's node. Any thread raises it, atomically.
+        pub last_mount_point: U32,
+        /// How often the table of mounts was read. Any thread adds to it, atomically.
+        pub mount_readings: U32,
+        /// The nanoseconds on a core of the children that it has waited for, once it has ended.
+        pub childrens_time: U64,
+    }
+
+    /// A mount.
+    pub struct MountPoint {
+        /// The one before.
+        pub next: Link<MountPoint>,
+        /// Where it is mounted.
+        pub node: Link<Node>,
+        /// Its type, which is empty for one of the kernel's own.
+        pub fs_type: Link<Text>,
+    }
+
+    /// One shard's calls on one mount.
+    pub struct LoadTally {
+        /// The shard's next.
+        pub next: Link<LoadTally>,
+        /// The mount.
+        pub mount: Link<MountPoint>,
+        /// What the sums grew by in each time bin that the shard has left, latest first.
+        pub bins: Link<LoadBin>,
+        /// The sums as they were when it last left one.
+        pub posted: Link<LoadSums>,
+        /// The sums since the segment began.
+        pub sums: LoadSums,
+    }
+
+    /// What a [`LoadTally`] counts.
+    pub struct LoadSums {
+        /// Per kind of call: nanoseconds, bytes, and the calls in each bucket from [`FIRST_BUCKET`] on.
+        pub kinds: [[U64; SUMS]; CallKind::KNOWN.len()],
+    }
+
+    /// One time bin of a [`LoadTally`].
+    pub struct LoadBin {
+        /// The one before.
+        pub next: Link<LoadBin>,
+        /// The index of each sum that grew, and by how much, in postcard.
+        pub growth: Link<Text>,
+        /// The bin, as in [`ShardLog::bin`].
+        pub bin: U64,
     }
 
     /// An [`Anchor`].
@@ -344,6 +392,10 @@ plain! {
         pub charted: Amounts,
         /// Its marked phases, once it has any.
         pub marks: Link<Marks>,
+        /// Its calls on each mount.
+        pub loads: Link<LoadTally>,
+        /// The time bin that the latest of those are in, as in `bin`. It is a wider one.
+        pub load_bin: U64,
     }
 
     /// The phases that a shard has marked.
@@ -449,6 +501,10 @@ plain! {
 
 /// An amount for each layer that has a row in [`ShardLog::amounts`], and each metric.
 pub type Amounts = [[U64; METRICS]; Layer::WITH_RECORDS.len()];
+/// The first bucket of latencies that is kept. No call that reaches the kernel takes under 32 ns.
+pub const FIRST_BUCKET: usize = 5;
+/// The number of sums that [`LoadSums`] has for a kind of call.
+pub const SUMS: usize = 2 + Latencies::BUCKETS - FIRST_BUCKET;
 /// The bins of a marked phase.
 pub const PHASE_BINS: usize = 256;
 /// The bins in a [`Page`].

@@ -107,9 +107,17 @@ pub fn nanosleep(seconds: u64, nanos: u64) -> Result<()> {
 
 /// The nanoseconds for which this thread has run the program's code, and the kernel's.
 pub fn thread_cpu_time() -> Option<[u64; 2]> {
+    cpu_time(libc::RUSAGE_THREAD)
+}
+
+/// The same for the children that this process has waited for.
+pub fn childrens_cpu_time() -> Option<[u64; 2]> {
+    cpu_time(libc::RUSAGE_CHILDREN)
+}
+
+fn cpu_time(who: core::ffi::c_int) -> Option<[u64; 2]> {
     // SAFETY: see the module.
-    let usage: libc::rusage =
-        unsafe { filled(|it| call!(SYS_getrusage, libc::RUSAGE_THREAD, it)) }.ok()?;
+    let usage: libc::rusage = unsafe { filled(|it| call!(SYS_getrusage, who, it)) }.ok()?;
     Some(
         [usage.ru_utime, usage.ru_stime]
             .map(|it| (it.tv_sec * 1_000_000 + it.tv_usec) as u64 * 1000),

@@ -3,7 +3,7 @@
 //! every server, and wait for one that is down. Other remote ones might pass the question on to their
 //! server, and so are never asked.
 
-mod lov;
+use segment::lov;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;

@@ -10,16 +10,17 @@ use crate::calls::{Call, Outcome};
 
 impl Call {
     /// Counts a metadata call that has just returned, with an amount for each of `counters` if it
-    /// succeeded.
+    /// succeeded. The first of them tells what kind of call it was.
     #[inline]
     pub fn returned(self, failed: bool, counters: &[(Counter, u64)]) {
         let span = self.span();
         self.finish(|shard, _, bound| {
-            let counters = if failed { &[(Counter::FailedOther, 1)] } else { counters };
-            counters
-                .iter()
-                .for_each(|&(counter, amount)| bound.account.writer.add(counter, amount));
-            shard.spend(bound.account, span);
+            let added = if failed { &[(Counter::FailedOther, 1)] } else { counters };
+            added.iter().for_each(|&(counter, amount)| bound.account.writer.add(counter, amount));
+            match counters.first() {
+                Some(&(counter, _)) => shard.spend_as(bound.account, counter, span),
+                None => shard.spend(bound.account, span),
+            }
         });
     }
 }

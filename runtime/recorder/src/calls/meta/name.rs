@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::Ordering::Relaxed;
 
-use logfile::{Counter, Kind, Layer, Operation};
+use logfile::{CallKind, Counter, Kind, Layer, Operation};
 use segment::last_folder::split;
 use segment::layout::{EXAMINED, Node, SPECIAL, rule};
 use segment::links::{Standing, is_cached_file};
@@ -45,7 +45,7 @@ fn update_anew(stale: &Shard) -> Option<Busy> {
 }
 
 impl Busy {
-    /// Counts a call on a name that failed with `error`.
+    /// Counts a call on a name that failed with `error`, and would else have counted in `counter`.
     ///
     /// # Safety
     /// The real call must have been given `path`, as its first or only one.
@@ -53,7 +53,7 @@ impl Busy {
     pub(in crate::calls) unsafe fn failed_on(
         &self,
         path: Path,
-        layer: Layer,
+        (layer, counter): (Layer, Counter),
         error: c_int,
         span: Span,
     ) -> Option<()> {
@@ -75,7 +75,7 @@ impl Busy {
         } else {
             account.writer.add(Counter::FailedOther, 1);
         }
-        self.spend(account, span);
+        self.spend_as(account, counter, span);
         Some(())
     }
 
@@ -257,7 +257,7 @@ unsafe fn examine<R: Outcome>(
         }
         if facts.is_none_or(|facts| facts.kind() != SPECIAL) {
             // SAFETY: as above.
-            shard.spend(unsafe { shard.succeeded_on(path, name, counter) }?, span);
+            shard.spend_as(unsafe { shard.succeeded_on(path, name, counter) }?, counter, span);
         }
         Some(())
     }
@@ -266,7 +266,7 @@ unsafe fn examine<R: Outcome>(
         unsafe {
             match result.error() {
                 None => count(shard, path, counter, facts(), span),
-                Some(error) => shard.failed_on(path, Layer::POSIX, error, span),
+                Some(error) => shard.failed_on(path, (Layer::POSIX, counter), error, span),
             };
         }
     };
@@ -282,7 +282,7 @@ pub unsafe fn symlink<R: Outcome>(path: impl Into<Path>, real: impl FnOnce() -> 
     let count = |shard: &Busy, result: R, span| {
         if let Some(error) = result.error() {
             // SAFETY: the caller's promise.
-            unsafe { shard.failed_on(path, Layer::POSIX, error, span) };
+            unsafe { shard.failed_on(path, (Layer::POSIX, Counter::OtherMetadata), error, span) };
             return;
         }
         // SAFETY: the caller's promise.
@@ -295,7 +295,7 @@ pub unsafe fn symlink<R: Outcome>(path: impl Into<Path>, real: impl FnOnce() -> 
         // SAFETY: as above.
         let account =
             name.and_then(|name| unsafe { shard.succeeded_on(path, name, Counter::OtherMetadata) });
-        account.inspect(|&account| shard.spend(account, span));
+        account.inspect(|&account| shard.spend_on_mount(account, CallKind::METADATA, span));
     };
     on_name(Layer::POSIX, Operation::METADATA, real, count).0
 }
@@ -313,7 +313,7 @@ pub unsafe fn rename<R: Outcome>(
     let count = |shard: &Busy, result: R, span| {
         if let Some(error) = result.error() {
             // SAFETY: the caller's promise.
-            unsafe { shard.failed_on(old, Layer::POSIX, error, span) };
+            unsafe { shard.failed_on(old, (Layer::POSIX, Counter::RenameSources), error, span) };
             return;
         }
         // SAFETY: the caller's promise.
@@ -336,7 +336,8 @@ pub unsafe fn rename<R: Outcome>(
         let account = |path, name: Option<Named>, counter| unsafe {
             shard.succeeded_on(path, name?, counter)
         };
-        account(old, source, Counter::RenameSources).inspect(|&account| shard.spend(account, span));
+        account(old, source, Counter::RenameSources)
+            .inspect(|&account| shard.spend_on_mount(account, CallKind::METADATA, span));
         if let Some(account) = account(new, target, Counter::RenameTargets)
             && let Some((source, _)) = source.filter(|_| node(source).and(node(target)).is_some())
         {

@@ -58,6 +58,7 @@ pub unsafe fn flush(stream: *mut FILE, access: Access, real: impl FnOnce() -> c_
                 file.position(fd, false).inspect(|&end| flow.effort.reach(end));
             }
             spend(shard, binding, bound.account, Direction::Write, span, 0);
+            is_writing.then(|| shard.add_load(bound.account, Direction::Write.into(), span, 0));
         });
     }
     result

@@ -213,6 +213,7 @@ impl<'a> Begun<'a> {
             };
             if is_first || !buffered {
                 spend(shard, binding, bound.account, direction, span, bytes);
+                shard.add_load(bound.account, direction.into(), span, bytes);
             } else {
                 bound.account.chart_untimed(direction, bytes);
             }

@@ -23,6 +23,7 @@ fn number(bytes: &[u8], at: usize, len: usize) -> Option<u64> {
 pub struct Component<'a> {
     /// Its start, end, stripe size, pattern, flags and mirror.
     pub fields: [u64; 6],
+    /// The name of its pool, or nothing.
     pub pool: &'a [u8],
     objects: &'a [u8],
 }
@@ -43,6 +44,7 @@ impl<'a> Component<'a> {
         })
     }
 
+    /// The indices of its targets.
     pub fn targets(&self) -> impl ExactSizeIterator<Item = u64> {
         self.objects.chunks_exact(OBJECT).map(|object| number(object, OBJECT - 4, 4).unwrap_or(0))
     }
