@@ -222,9 +222,13 @@ meanings! { |real|
     SYS_fstat(fd: c_int) => on_descriptor(fd, &[(Stats, 1)], real),
     SYS_fsync | SYS_syncfs(fd: c_int) => meta::sync(fd, Fsyncs, real),
     SYS_fdatasync | SYS_sync_file_range(fd: c_int) => meta::sync(fd, Fdatasyncs, real),
-    SYS_rename(old: Text, new: Text) => meta::rename(old, new, real),
-    SYS_renameat | SYS_renameat2(old_folder: c_int, old: Text, new_folder: c_int, new: Text) =>
-        meta::rename((old_folder, old), (new_folder, new), real),
+    SYS_rename(old: Text, new: Text) => meta::rename(old, new, 0, real),
+    SYS_renameat(old_folder: c_int, old: Text, new_folder: c_int, new: Text) =>
+        meta::rename((old_folder, old), (new_folder, new), 0, real),
+    SYS_renameat2(old_folder: c_int, old: Text, new_folder: c_int, new: Text, flags: c_uint) =>
+        meta::rename((old_folder, old), (new_folder, new), flags, real),
+    SYS_linkat(old_folder: c_int, old: Text, new_folder: c_int, new: Text) =>
+        meta::link((old_folder, old).into(), (new_folder, new).into(), real),
     SYS_unlink | SYS_rmdir(path: Text) => on_path(path, Unlinks, real),
     SYS_unlinkat(folder: c_int, path: Text) => on_path((folder, path), Unlinks, real),
     SYS_mkdir(path: Text) => on_path(path, Mkdirs, real),

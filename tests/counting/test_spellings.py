@@ -61,7 +61,8 @@ POSIX = {
     "ftruncate ftruncate64 posix_fallocate posix_fallocate64": {**OPENED, "truncates": 1},
     "access eaccess euidaccess faccessat": {"accesses": 1},
     "chmod utimensat statfs statvfs": {"other_metadata": 1},
-    "fchmod posix_fadvise posix_fadvise64 fcntl fcntl64": {**OPENED, "other_metadata": 1},
+    "fchmod fcntl fcntl64": {**OPENED, "other_metadata": 1},
+    "posix_fadvise posix_fadvise64": {**OPENED, "advice": 1},
     "readdir readdir64 getdents64 getdirentries": {**OPENED, "listings": 1},
     "scandir scandir64 scandirat scandirat64": {"listings": 1},
 }

@@ -36,3 +36,25 @@ def varint(value: int) -> bytes:
         out.append(value & 0x7F | 0x80)
         value >>= 7
     return bytes([*out, value])
+
+
+class Values:
+    """Reads the values of a section in turn, as docs/format.md describes them."""
+
+    def __init__(self, log: bytes, tag: bytes) -> None:
+        self._bytes = iter(dict(sections(log)).get(tag, b"\0"))
+
+    def number(self) -> int:
+        """A varint, or a `u8` under 128."""
+        value = shift = 0
+        while (byte := next(self._bytes)) & 0x80:
+            value, shift = value | (byte & 0x7F) << shift, shift + 7
+        return value | byte << shift
+
+    def text(self) -> str:
+        """A `string` or `bytes`."""
+        return bytes(next(self._bytes) for _ in self.items()).decode(errors="replace")
+
+    def items(self) -> range:
+        """The places of the list that comes next."""
+        return range(self.number())

@@ -2,7 +2,7 @@
 //! so all that is decoded is charged against an amount that grows with the file's size.
 
 use crate::container::Block;
-use crate::{Error, Job, Loads, wire};
+use crate::{Error, Job, Loads, Renames, wire};
 
 /// What any log may cost, and what each of its bytes adds. A real row has times in it, which do not
 /// compress, and so costs under a tenth of what it adds.
@@ -89,6 +89,14 @@ impl Allowance {
         let loads: Loads = self.value(block)?;
         self.require(loads.0.keys().all(|it| it.path.len().max(it.fs_type.len()) <= WORD))?;
         if loads.is_sound() { Ok(loads) } else { Err(wire::MALFORMED) }
+    }
+
+    /// The same for renames.
+    pub(crate) fn renames(&mut self, block: &Block) -> Result<Renames, Error> {
+        let renames: Renames = self.value(block)?;
+        let longest = renames.0.keys().map(|it| it.from.len().max(it.to.len())).max();
+        self.require(renames.0.len() <= Renames::LIMIT && longest <= Some(WORD))?;
+        Ok(renames)
     }
 
     /// The same for a job.

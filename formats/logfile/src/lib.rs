@@ -27,6 +27,7 @@ mod phase;
 mod profile;
 mod rank;
 mod record;
+mod rename;
 mod sample;
 mod selection;
 mod series;
@@ -58,6 +59,7 @@ pub use phase::{CodeLine, Doing, Phase, PhaseSource, RankPhases, Sample, Sampled
 pub use profile::Profile;
 pub use rank::RankProfile;
 pub use record::{OTHER_PEERS, Owner, Record, compare_paths};
+pub use rename::{Rename, RenameKind, Renames};
 pub use sample::{Gauge, GpuSamples, Readings};
 pub use selection::{Selections, Shape};
 pub use series::{Channel, Metric, Resolution, Series, Timeline, bin_width, is_stall, shares};

@@ -88,6 +88,7 @@ impl KWayMerge {
             secrets: _,
             timeline: _,
             loads: _,
+            renames: _,
             ranks,
             records,
             devices,

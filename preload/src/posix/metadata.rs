@@ -35,11 +35,23 @@ hook! {
     }
 
     fn rename(old: Text, new: Text) -> c_int {
-        meta::rename(old, new, || real(old, new))
+        meta::rename(old, new, 0, || real(old, new))
     }
 
-    fn renameat | renameat2 (old_folder: c_int, old: Text, new_folder: c_int, new: Text, flags: c_uint) -> c_int {
-        meta::rename((old_folder, old), (new_folder, new), || real(old_folder, old, new_folder, new, flags))
+    fn renameat(old_folder: c_int, old: Text, new_folder: c_int, new: Text) -> c_int {
+        meta::rename((old_folder, old), (new_folder, new), 0, || real(old_folder, old, new_folder, new))
+    }
+
+    fn renameat2(old_folder: c_int, old: Text, new_folder: c_int, new: Text, flags: c_uint) -> c_int {
+        meta::rename((old_folder, old), (new_folder, new), flags, || real(old_folder, old, new_folder, new, flags))
+    }
+
+    fn link(old: Text, new: Text) -> c_int {
+        meta::link(old.into(), new.into(), || real(old, new))
+    }
+
+    fn linkat(old_folder: c_int, old: Text, new_folder: c_int, new: Text, flags: c_int) -> c_int {
+        meta::link((old_folder, old).into(), (new_folder, new).into(), || real(old_folder, old, new_folder, new, flags))
     }
 
     fn mkdir(path: Text, mode: c_uint) -> c_int {
@@ -83,7 +95,7 @@ hook! {
         on_path((folder, path), Accesses, || real(folder, path, mode, flags))
     }
 
-    fn chmod | lchmod | chown | lchown | utime | utimes | lutimes | link | statfs | statfs64 | statvfs | statvfs64
+    fn chmod | lchmod | chown | lchown | utime | utimes | lutimes | statfs | statfs64 | statvfs | statvfs64
         | setxattr | lsetxattr | removexattr | lremovexattr
         (path: Text, a: usize, b: usize, c: usize, d: usize) -> c_int
     {
@@ -96,7 +108,7 @@ hook! {
         on_path(path, OtherMetadata, || real(path, a, b, c))
     }
 
-    fn fchmodat | fchownat | utimensat | futimesat | linkat (folder: c_int, path: Text, a: usize, b: usize, c: usize) -> c_int {
+    fn fchmodat | fchownat | utimensat | futimesat (folder: c_int, path: Text, a: usize, b: usize, c: usize) -> c_int {
         on_path((folder, path), OtherMetadata, || real(folder, path, a, b, c))
     }
 

@@ -34,6 +34,8 @@ pub mod names;
 pub mod pages;
 #[forbid(unsafe_code)]
 pub mod phases;
+#[forbid(unsafe_code)]
+mod renames;
 pub mod rules;
 #[forbid(unsafe_code)]
 pub mod shapes;

@@ -476,4 +476,6 @@ counters! {
     AdviceTime "advice_time" Duration,
     /// A Darshan log's modules that iolens does not read.
     SkippedModules "skipped_modules" Max,
+    /// When the process that had written the file last renamed it to this name.
+    LastRename "last_rename" Last,
 }

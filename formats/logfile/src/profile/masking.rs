@@ -51,8 +51,7 @@ impl Allocation {
 }
 
 impl Loads {
-    /// Masks the names of its mounts.
-    pub fn mask(&mut self, secrets: &Secrets) {
+    pub(super) fn mask(&mut self, secrets: &Secrets) {
         if self.0.keys().any(|mount| secrets.is_in_name(&mount.path, 0)) {
             for (mut mount, load) in take(&mut self.0) {
                 secrets.mask_name(&mut mount.path);
@@ -66,10 +65,20 @@ impl Profile {
     /// Masks all that is in no table.
     pub fn mask_head(&mut self) {
         self.job.mask(&mut self.secrets);
-        self.loads.mask(&self.secrets);
+        self.mask_paths();
         let programs = self.losses.killed.iter_mut().map(|process| &mut process.program);
         for name in programs.chain(self.losses.unfinished.iter_mut().map(|call| &mut call.file)) {
             self.secrets.mask_name(name);
+        }
+    }
+
+    /// Masks its renames, and the mounts that it has calls on.
+    pub fn mask_paths(&mut self) {
+        self.loads.mask(&self.secrets);
+        for (mut rename, at) in take(&mut self.renames).0 {
+            self.secrets.mask_name(&mut rename.from);
+            self.secrets.mask_name(&mut rename.to);
+            self.renames.add(rename, at);
         }
     }
 
@@ -83,9 +92,13 @@ impl Profile {
             |ours, theirs| combine_records(ours, theirs, world),
             |ours, theirs| merge_records(ours, theirs, world),
         );
-        mask(&mut self.layouts, secrets, |row| &mut row.name, Layout::merge);
-        mask(&mut self.selections, secrets, |row| &mut row.name, Selections::merge);
-        mask(&mut self.traces, secrets, |row| &mut row.name, Trace::merge);
+        rename_rows(&mut self.layouts, |row| secrets.mask_name(&mut row.name), Layout::merge);
+        rename_rows(
+            &mut self.selections,
+            |row| secrets.mask_name(&mut row.name),
+            Selections::merge,
+        );
+        rename_rows(&mut self.traces, |row| secrets.mask_name(&mut row.name), Trace::merge);
     }
 
     /// Masks the names of its phases, and of the files that they and its lines name.
@@ -101,17 +114,17 @@ impl Profile {
     }
 }
 
-fn mask<R: Row>(
+/// Lets `rename` change the name of each row, and say whether it did.
+pub(super) fn rename_rows<R: Row>(
     table: &mut Table<R>,
-    secrets: &Secrets,
-    name: fn(&mut R) -> &mut Vec<u8>,
+    rename: impl Fn(&mut R) -> bool,
     combine: fn(&mut R, &R),
 ) {
     let merge = |mut ours: Table<R>, theirs| {
         ours.merge(theirs, combine);
         ours
     };
-    *table = take(table).reorder(|row| secrets.mask_name(name(row)), combine, merge);
+    *table = take(table).reorder(rename, combine, merge);
 }
 
 /// A row that has the name of a file.

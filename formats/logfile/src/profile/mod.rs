@@ -1,6 +1,7 @@
 //! A profile: the data of a thread, a process, a node or a whole job, and the one merge that joins
 //! any two of them.
 
+mod following;
 mod masking;
 
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -15,8 +16,8 @@ use crate::container::{self, Block, Tag};
 use crate::{
     Allowance, Counter, Counters, DeviceRecord, Error, Gap, GpuSamples, Job, Kind, Layer, Layout,
     Loads, Losses, NameSet, NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankPhases, RankProfile,
-    Record, Resolution, Rpcs, Selections, TRACE_BUDGET, Table, TableBuilder, ThreadTimes, Timeline,
-    Trace, WallTime, budget, compare_paths, rank, trace, wire,
+    Record, Renames, Resolution, Rpcs, Selections, TRACE_BUDGET, Table, TableBuilder, ThreadTimes,
+    Timeline, Trace, WallTime, budget, compare_paths, rank, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -24,6 +25,7 @@ const PARTS: Tag = *b"PART";
 const LOADS: Tag = *b"MNTS";
 const LOSSES: Tag = *b"LOSS";
 const TIMELINE: Tag = *b"TIME";
+const RENAMES: Tag = *b"MOVE";
 const FOLDED: Tag = *b"FOLD";
 pub(crate) const RANKS: Tag = *b"RANK";
 pub(crate) const RECORDS: Tag = *b"FILE";
@@ -57,6 +59,8 @@ pub struct Profile {
     pub records: Table<Record>,
     /// The files that were folded into pools, where all that is added of them must go too.
     pub folded: NameSet,
+    /// The names that it changed.
+    pub renames: Renames,
     /// What each rank did with its accelerators.
     pub devices: Table<DeviceRecord>,
     /// The samples of its GPUs.
@@ -115,6 +119,7 @@ impl Profile {
         self.losses.merge(other.losses);
         self.timeline.merge(&other.timeline, Resolution::Job);
         self.loads.merge(&other.loads);
+        self.renames.merge(other.renames);
         self.ranks.merge(other.ranks, RankProfile::merge);
         self.devices.merge(other.devices, DeviceRecord::merge);
         self.gpus.merge(other.gpus, GpuSamples::merge);
@@ -206,6 +211,7 @@ impl Profile {
             losses,
             timeline,
             loads: take(&mut self.loads),
+            renames: take(&mut self.renames),
             folded: take(&mut self.folded),
             secrets: self.secrets.clone(),
             ..Profile::default()
@@ -354,6 +360,7 @@ impl Profile {
             Some((LOSSES, Block::of(&self.losses))),
             Some((TIMELINE, Block::of(&self.timeline))),
             (!self.folded.is_empty()).then(|| (FOLDED, Block::of(&self.folded))),
+            (!self.renames.0.is_empty()).then(|| (RENAMES, Block::of(&self.renames))),
         ];
         let sections: Vec<(Tag, &Block)> = (values.iter().flatten())
             .map(|(tag, block)| (*tag, block))
@@ -398,9 +405,13 @@ impl Profile {
         Profile::read(file, Some(secrets), Allowance::UNLIMITED)
     }
 
-    /// The same for a log that anyone may have made. It is refused if it passes its [`Allowance`].
+    /// The same for a whole log that anyone may have made, as it is to be shown: each written file
+    /// has its final name. The log is refused if it passes its [`Allowance`].
     pub fn from_untrusted(file: &[u8]) -> Result<Profile, Error> {
-        Profile::read(file, Some(&Secrets::default()), Allowance::for_file(file.len()))
+        let allowance = Allowance::for_file(file.len());
+        let mut profile = Profile::read(file, Some(&Secrets::default()), allowance)?;
+        profile.follow_renames();
+        Ok(profile)
     }
 
     fn read(
@@ -417,6 +428,7 @@ impl Profile {
                 (LOADS, block) => profile.loads = allowance.loads(&block)?,
                 (LOSSES, block) => profile.losses = allowance.value(&block)?,
                 (TIMELINE, block) => profile.timeline = allowance.value(&block)?,
+                (RENAMES, block) => profile.renames = allowance.renames(&block)?,
                 (FOLDED, block) => profile.folded = allowance.value(&block)?,
                 (tag, block) => tables.entry(tag).or_default().push(block),
             }

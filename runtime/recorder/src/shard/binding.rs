@@ -360,7 +360,7 @@ impl Bindings {
         let binding = shard.bindings.table(layer).get(index(fd))?;
         // A signal handler that jumped out of `bind_to` has left it with no descriptor.
         let is_its = binding.place.get() == place.bits() && binding.descriptor.get().is_some();
-        Some(binding.bound().filter(|_| is_its)?.account)
+        Some(binding.bound().filter(|_| is_its && !shard.names().has_moved_records())?.account)
     }
 
     /// Binds a descriptor that has `tag`, which is not unknown.

@@ -5,12 +5,9 @@ use alloc::string::String;
 
 use logfile::{CallKind, CallSeries, Calls, Loads, Mount, WallTime};
 
-use super::Walker;
+use super::{LONGEST_NAME, Walker};
 use crate::layout::{FIRST_BUCKET, LoadTally, SUMS, ShardLog};
 use crate::loads::{BYTES, COUNTS, TIME};
-
-/// No path that the kernel takes is longer.
-const LONGEST_NAME: usize = 4096;
 
 type Sums = [[u64; SUMS]; CallKind::KNOWN.len()];
 

@@ -19,11 +19,11 @@ use core::sync::atomic::Ordering::Acquire;
 use job::{Destination, JobRank, Origin, Partial};
 use logfile::{
     CallKind, Calls, Counter, Counters, DeviceRecord, Direction, Job, KilledProcess, Layer, Losses,
-    Metric, Mount, Operation, Profile, Program, RANK_LIMIT, Rank, RankPhases, RankProfile,
-    Resolution, Role, Spent, Timeline, UnfinishedCall, WallTime,
+    Metric, Mount, Operation, Profile, Program, RANK_LIMIT, Rank, RankPhases, RankProfile, Rename,
+    RenameKind, Renames, Resolution, Role, Spent, Timeline, UnfinishedCall, WallTime,
 };
 use secrets::Secrets;
-use sys::clock::{Anchor, Scale};
+use sys::clock::{Anchor, Scale, Ticks};
 
 use self::files::Files;
 use super::arena::Arena;
@@ -34,6 +34,8 @@ use super::{device, spent, tally};
 
 /// What a pool's offsets are measured against: its files may have any block size.
 pub const POOL_BLOCK: u32 = 4096;
+/// No path that the kernel takes is longer.
+const LONGEST_NAME: usize = 4096;
 /// How many names are fetched into the cache at once.
 const BATCH: usize = 16;
 
@@ -96,9 +98,15 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
     shards.iter().for_each(|shard| times.add_unposted(arena, shard, &scale));
     let devices = devices.finish();
     // A damaged list uses up its walker's steps, and must not cost the records too.
-    let shares = mapped::read(&Walker::new(arena), &timeline);
+    let read_files = |is_last_try: bool| {
+        let (moves, shares) =
+            (header.moves.0.load(Acquire), mapped::read(&Walker::new(arena), &timeline));
+        let files = files::read(&Walker::new(arena), scale, rank, &leads, &secrets, shares);
+        // A record that a running process moves meanwhile may be seen twice, or not at all.
+        (is_last_try || header.moves.0.load(Acquire) == moves).then_some(files)
+    };
     let Files { mut totals, records, selections, layouts, has_secret } =
-        files::read(&Walker::new(arena), scale, rank, &leads, &secrets, shares);
+        [false, false, true].into_iter().find_map(read_files)?;
 
     let mut process: Counters = tally::extras(arena, &header.counters)
         .filter_map(|(id, value)| Some((*Counter::ALL.get(id as usize)?, value)))
@@ -171,6 +179,7 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
         losses,
         timeline,
         loads: loads::read(&Walker::new(arena), start),
+        renames: Walker::new(arena).renames(&scale),
         ranks,
         records: records.finish(),
         devices,
@@ -185,7 +194,7 @@ fn read(arena: &Arena, reader: Reader, secrets: &Secrets, with_traces: bool) -> 
     if has_news || !profile.losses.unfinished.is_empty() {
         profile.mask_head();
     }
-    profile.loads.mask(&profile.secrets);
+    profile.mask_paths();
     profile.mask_phases();
     if has_secret {
         profile.mask_tables();
@@ -396,6 +405,19 @@ impl<'a> Walker<'a> {
             path.extend(b"/...");
         }
         path
+    }
+
+    fn renames(&self, scale: &Scale) -> Renames {
+        let mut renames = Renames::default();
+        let path =
+            |at: &Link<Node>| Some(self.path(at.get()?)).filter(|it| it.len() <= LONGEST_NAME);
+        for noted in self.list(&self.arena.header().renames, |it| &it.next).take(Renames::LIMIT) {
+            if let Some((from, to)) = path(&noted.from).zip(path(&noted.to)) {
+                let rename = Rename { kind: RenameKind(noted.kind.get()), from, to };
+                renames.add(rename, scale.wall(Ticks(noted.at.get())));
+            }
+        }
+        renames
     }
 
     fn unfinished(

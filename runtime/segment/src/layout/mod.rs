@@ -10,7 +10,7 @@ pub mod mappings;
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use logfile::{CallKind, Figure, Latencies, Layer, Operation, Shape, WallTime};
+use logfile::{CallKind, Figure, Latencies, Layer, Operation, RenameKind, Shape, WallTime};
 use sys::atomic::{AtomicU32, AtomicU64};
 use sys::clock::{Anchor, Ticks};
 
@@ -150,6 +150,28 @@ plain! {
         pub mount_readings: U32,
         /// The nanoseconds on a core of the children that it has waited for, once it has ended.
         pub childrens_time: U64,
+        /// Its renames, latest first.
+        pub renames: Link<Rename>,
+        /// Their number of each kind. Any thread adds to them, atomically.
+        pub noted_renames: [U32; RenameKind::KNOWN.len()],
+        /// It grows before and after records go to another name. Any thread adds to it, atomically.
+        pub moves: U32,
+        /// The node that last got a hard link, above that of the link.
+        pub last_link: U64,
+    }
+
+    /// A change of name.
+    pub struct Rename {
+        /// The one before.
+        pub next: Link<Rename>,
+        /// The old name.
+        pub from: Link<Node>,
+        /// The new one.
+        pub to: Link<Node>,
+        /// A `RenameKind`.
+        pub kind: U8,
+        /// When it was last made, in ticks. Any thread raises it, atomically.
+        pub at: U64,
     }
 
     /// A mount.

@@ -104,7 +104,8 @@ fn distance_to_rule(names: Names<'_>, place: Place) -> Option<usize> {
         .then_some(height + usize::from(place.below()))
 }
 
-fn children(names: Names<'_>, folder: &Node) -> Vec<Ref<Node>> {
+/// The nodes of the names in a folder.
+pub(crate) fn children(names: Names<'_>, folder: &Node) -> Vec<Ref<Node>> {
     let mut found: Vec<_> = folder.children.get().into_iter().collect();
     let mut next = 0;
     while let Some(node) = found.get(next).and_then(|&at| names.arena.get(at)) {
@@ -174,6 +175,12 @@ fn move_records(names: Names<'_>, node: &Node, place: Place) -> Option<()> {
         0 => names.node(place).inspect(|heir| heir.kind.set(heir.kind.get().max(node.kind.get()))),
         _ => names.arena.get(names.excluded()?.node()),
     }?;
+    hand_over(names, node, heir)
+}
+
+/// The same for two nodes. The records are taken before their new place is looked for, so two threads
+/// that hand records to each other cannot make a circle of them.
+pub(crate) fn hand_over(names: Names<'_>, node: &Node, heir: &Node) -> Option<()> {
     let first = node.tallies.take()?;
     let mut link = &heir.tallies;
     while !link.claim(first) {

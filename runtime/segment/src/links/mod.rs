@@ -18,7 +18,7 @@ use sys::isolated;
 use super::layout::{EXAMINED, Node, ORIGIN, Origin, Ref, rule};
 use super::names::{Grow, Names, Place, components};
 pub use ask::{Question, Trust, is_cached_file};
-pub(super) use graft::lift;
+pub(super) use graft::{children, hand_over, lift};
 
 /// The name of the child in which a link keeps its target. No file can have it.
 const TARGET: &[u8] = b"/";

@@ -9,7 +9,7 @@ use sys::clock::Span;
 use crate::shard::{Account, Busy};
 pub use descriptor::{clone, on_descriptor, seek, sync};
 pub(super) use name::on_name;
-pub use name::{on_path, rename, stat, symlink};
+pub use name::{link, on_path, rename, stat, symlink};
 
 /// A listing of fewer nanoseconds is taken for a `readdir` that libc's buffer has served.
 const QUICKEST_LISTING: u64 = 1000;

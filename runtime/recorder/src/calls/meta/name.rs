@@ -1,6 +1,6 @@
 //! Calls on a name, and those of them that fail.
 
-use core::ffi::{CStr, c_int};
+use core::ffi::{CStr, c_int, c_uint};
 use core::sync::atomic::Ordering::Relaxed;
 
 use logfile::{CallKind, Counter, Kind, Layer, Operation};
@@ -259,6 +259,7 @@ unsafe fn examine<R: Outcome>(
             // SAFETY: as above.
             shard.spend_as(unsafe { shard.succeeded_on(path, name, counter) }?, counter, span);
         }
+        (counter == Counter::Unlinks).then(|| shard.names().unlinked(name.0, span.end));
         Some(())
     }
     let count = |shard: &Busy, result: R, span| {
@@ -300,17 +301,37 @@ pub unsafe fn symlink<R: Outcome>(path: impl Into<Path>, real: impl FnOnce() -> 
     on_name(Layer::POSIX, Operation::METADATA, real, count).0
 }
 
-/// Counts `real`, which renames `old` to `new`.
+/// Counts `real`, which makes `new` a hard link to `old`.
+///
+/// # Safety
+/// `real` must be given those paths.
+pub unsafe fn link<R: Outcome>(old: Path, new: Path, real: impl FnOnce() -> R) -> R {
+    // SAFETY: the caller's promise.
+    let result = unsafe { on_path(old, Counter::OtherMetadata, real) };
+    // SAFETY: the call has accepted both paths.
+    (!result.failed()).then(Shard::update).flatten().and_then(|shard| unsafe {
+        let number = old.text_after(None)?.strip_prefix(b"/proc/self/fd/");
+        let from = match number.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()) {
+            Some(fd) => shard.place_of_descriptor(fd)?,
+            None => shard.accepted(old)?.0,
+        };
+        shard.names().linked(from, shard.accepted(new)?.0, sys::clock::now())
+    });
+    result
+}
+
+/// Counts `real`, which renames `old` to `new`, with the `flags` of `renameat2`.
 ///
 /// # Safety
 /// `real` must be given those paths.
 pub unsafe fn rename<R: Outcome>(
     old: impl Into<Path>,
     new: impl Into<Path>,
+    flags: c_uint,
     real: impl FnOnce() -> R,
 ) -> R {
     let (old, new) = (old.into(), new.into());
-    let count = |shard: &Busy, result: R, span| {
+    let count = |shard: &Busy, result: R, span: Span| {
         if let Some(error) = result.error() {
             // SAFETY: the caller's promise.
             unsafe { shard.failed_on(old, (Layer::POSIX, Counter::RenameSources), error, span) };
@@ -343,6 +364,10 @@ pub unsafe fn rename<R: Outcome>(
         {
             account.writer.renamed_from(source.node());
         }
+        source.zip(target).and_then(|((from, _), (to, _))| match flags & libc::RENAME_EXCHANGE {
+            0 => shard.names().renamed(from, to, span.end),
+            _ => shard.names().exchanged(from, to, span.end),
+        });
         if may_be_folder {
             // It may be a link too, or have links in it.
             let moved = [source, target].map(|name| Some(name?.0));
