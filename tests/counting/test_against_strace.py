@@ -4,7 +4,9 @@ Streams read ahead, so the programs here read their inputs whole or not through 
 """
 
 import random
+import re
 import sys
+from collections import Counter
 
 import pytest
 
@@ -40,7 +42,6 @@ PROGRAMS = {
     "tar": "tar cf all.tar text tree; mkdir x; tar xf all.tar -C x",
     "gzip": "gzip -k text; gzip -dc text.gz > out",
     "sort": "sort text -o out; mkdir t; sort -S 100K -T t --parallel=2 text > merged",
-    "git": f"git init -q; git add .; {GIT} commit -qm a; rm text; git checkout -q text; git fsck",
     # Given a plain name, the shell would first peek at 16 bytes through a stream.
     "sqlite3": f"sqlite3 file:db '{SQL}'; sqlite3 file:db 'select sum(length(b)) from t' > out",
 }
@@ -67,15 +68,39 @@ def assert_same(figures, kernel):
             assert figures.posix.get(name, {}).get("writes", 0) == one["writes"], name
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_programs(job, program):
-    need(program)
+def make_inputs(job):
     numbers = random.Random(1)
     (job.data / "text").write_text("".join(f"{numbers.getrandbits(40)}\n" for _ in range(20_000)))
     (job.data / "tree").mkdir()
     for size in (0, 1, 4096, 70_000):
         (job.data / f"tree/{size}").write_bytes(numbers.randbytes(size))
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_programs(job, program):
+    need(program)
+    make_inputs(job)
     assert_same(*run_traced(job, ["sh", "-ec", PROGRAMS[program]]))
+
+
+def test_git_whose_files_get_their_names_once_they_are_written(job):
+    need("git")
+    make_inputs(job)
+    script = f"git init -q; git add .; {GIT} commit -qm a; rm text; git checkout -q text; git fsck"
+    figures, kernel = run_traced(job, ["sh", "-ec", script])
+
+    def by_final_name(moved):
+        """An object's temporary name tells only its folder."""
+        sums = Counter()
+        for name, pair in moved.items():
+            final = re.sub(r"(objects/..)/.*|\.lock$", r"\1", name)
+            sums.update({(final, way): size for way, size in enumerate(pair) if size})
+        return sums
+
+    moved = {name: (one["bytes_read"], one["bytes_written"]) for name, one in kernel.items()}
+    assert by_final_name(figures.moved()) == by_final_name(moved)
+    assert [name for name in moved if "tmp_obj" in name]
+    assert [name for name in figures.moved() if "tmp_obj" in name or name.endswith(".lock")] == []
 
 
 def test_numpy(job):

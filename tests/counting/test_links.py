@@ -67,8 +67,7 @@ def test_calls_on_names_follow_the_links_that_the_kernel_follows(job):
     assert figures.of("mkdirs", "stats", "rename_sources", "rename_targets", "unlinks") == {
         "real/deep": (0, 1, 0, 0, 0),
         "real/deep/d": (1, 2, 0, 0, 0),
-        "real/deep/a": (0, 0, 1, 0, 0),
-        "real/deep/b": (0, 1, 0, 1, 1),
+        "real/deep/b": (0, 1, 1, 1, 1),
         "link": (0, 1, 0, 0, 1),
     }
 
@@ -91,7 +90,8 @@ def test_calls_on_names_follow_the_links_that_the_kernel_follows(job):
 )
 def test_a_link_that_the_job_changes_leads_to_its_new_target(job, change, after):
     script(job, f"{write('link/f', 'link/f')}{change}\n{write('link/f')}")
-    assert Figures(job).of("writes") == {"real/deep/f": 2, after: 1}
+    before = "real/old/f" if "real/old" in change else "real/deep/f"
+    assert Figures(job).of("writes") == {before: 2, after: 1}
 
 
 def test_a_link_may_be_tried_before_its_target_exists(job):

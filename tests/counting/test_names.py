@@ -21,7 +21,7 @@ AT = "d = open('d', O_RDONLY); "
         ("chdir('d/e'); stat('.'); rename('../../d', '../../x'); f = create('f')", "x/e/f"),
         (AT + "rename('d', 'x'); f = create('f', dir_fd=d)", "x/f"),
         ("e = open('d/e', 0); rename('d', 'x'); f = create('f', dir_fd=e)", "x/e/f"),
-        ("f = create('d/f'); rename('d', 'x')", "d/f"),
+        ("f = create('d/f'); rename('d', 'x')", "x/f"),
         ("f = open(f'/dev/fd/{create(\"f\")}', O_WRONLY)", "f"),
         (AT + "f = create(f'/proc/self/fd/{d}/f')", "d/f"),
         ("f = create('f'); unlink('f')", "f"),

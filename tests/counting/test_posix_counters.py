@@ -121,12 +121,19 @@ def test_mappings_count_but_are_not_reads(job):
 
 
 def test_a_rename_links_the_new_name_to_the_old(job):
-    job.calls("open old", "write 10", "close", "rename old new")
+    (job.data / "old").touch()
+    job.calls("rename old new", "open made", "write 10", "close", "rename made final")
     log = job.darshan()
     old, new = log.record("old"), log.record("new")
-    assert old.pick("RENAME_SOURCES", "RENAME_TARGETS", "BYTES_WRITTEN") == (1, 0, 10)
+    assert old.pick("RENAME_SOURCES", "RENAME_TARGETS", "BYTES_WRITTEN") == (1, 0, 0)
     assert new.pick("RENAME_SOURCES", "RENAME_TARGETS", "BYTES_WRITTEN") == (0, 1, 0)
     assert new["RENAMED_FROM"] % 2**64 == old.id
+    assert log.record("final").pick("RENAME_SOURCES", "RENAME_TARGETS", "BYTES_WRITTEN") == (
+        1,
+        1,
+        10,
+    )
+    assert f"{job.data}/made" in job.iolens("summary", "--json", "--files", log.path).stdout
 
 
 def test_spellings_of_one_name_share_a_record(job):

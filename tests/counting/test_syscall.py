@@ -25,13 +25,10 @@ def test_transfers_count_at_their_offsets(job):
 
 def test_calls_on_names_follow_the_working_folder(job):
     play(job, "syscalls", "names")
-    assert counted(job, "stats") == {"d/a": (5,)}
-    assert job.files()["d/a"]["opens"] == 2
-    assert counted(job, "rename_sources", "rename_targets") == {
-        "d/a": (1, 0),
-        "b": (1, 1),
-        "d/c": (0, 1),
-    }
+    # The file is made as d/a, and renamed to b and then to d/c.
+    assert counted(job, "stats") == {"d/c": (5,)}
+    assert job.files()["d/c"]["opens"] == 2
+    assert counted(job, "rename_sources", "rename_targets") == {"d/c": (2, 2)}
     assert counted(job, "mkdirs", "unlinks", "listings", "failed_lookups") == {
         "d": (1, 0, 1, 0),
         "e": (1, 1, 0, 0),

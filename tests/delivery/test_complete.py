@@ -137,11 +137,11 @@ def test_a_process_joins_its_job_although_another_is_slow_to_let_go_of_the_lock(
     assert writes(job) == {"a": (1, 100), "b": (1, 10)}
 
 
-@pytest.mark.parametrize(("work", "name"), [("/bin/true", "cp"), ("echo hi >first", "sh")])
-def test_a_wrapper_names_the_job_only_if_it_has_done_something(job, work, name):
+@pytest.mark.parametrize("work", ["/bin/true", "echo hi >first"])
+def test_a_wrapper_leaves_the_naming_of_the_job_to_its_program(job, work):
     (job.data / "source").write_text("data")
     job.run(["sh", "-c", f"{work}; exec cp source copy"])
-    assert job.summary()["job"]["command"].split()[0] == name
+    assert job.summary()["job"]["command"].split()[0] == "cp"
     job.assert_tidy()
 
 
