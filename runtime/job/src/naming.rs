@@ -33,8 +33,8 @@ pub fn stamp(time: WallTime) -> String {
 
 /// What a log's name says of its job. Each word is [`safe`].
 pub struct Name<'a> {
-    /// The user.
-    pub user: &'a str,
+    /// Its user and its program, either of which may have underscores.
+    head: &'a str,
     /// The job's id, with its step.
     pub id: &'a str,
     /// The [`stamp`] of its start.
@@ -45,9 +45,14 @@ impl Name<'_> {
     /// The words of a name that [`log_name`] has made.
     pub fn of(name: &str) -> Option<Name<'_>> {
         key_of(name)?;
-        let mut words = name.split('_');
-        let (user, id, start) = (words.next()?, words.nth(1)?, words.next()?);
-        (words.count() == 1).then_some(Name { user, id, start })
+        let mut words = name.rsplitn(4, '_').skip(1);
+        let (start, id, head) = (words.next()?, words.next()?, words.next()?);
+        head.contains('_').then_some(Name { head, id, start })
+    }
+
+    /// Whether it may be that of a log of `user`, whose name is made [`safe`].
+    pub fn may_be_of(&self, user: &str) -> bool {
+        self.head.strip_prefix(user).is_some_and(|rest| rest.starts_with('_'))
     }
 }
 
@@ -76,5 +81,12 @@ mod tests {
             log_name(&identity, &[b"/bin/my app;\n".to_vec()], 9, start),
             "ada_my-app--_42.3_20261231T235959Z_00000000000000ab.iolens"
         );
+    }
+
+    #[test]
+    fn a_user_and_a_program_may_have_underscores() {
+        let name = Name::of("a_b_lmp_mpi_42.3_20261231T235959Z_00000000000000ab.iolens").unwrap();
+        assert_eq!((name.id, name.start), ("42.3", "20261231T235959Z"));
+        assert_eq!(["a_b", "a_", "b"].map(|user| name.may_be_of(user)), [true, false, false]);
     }
 }

@@ -121,7 +121,12 @@ fn write_names(
     let records = profile.records.iter().filter(|record| is_taken(codecs, record));
     let traces = profile.traces.iter().filter(|trace| is_traced(trace.layer));
     let others = profile.layouts.iter().map(|layout| layout.name).chain(traces.map(|of| of.name));
-    let all = (records.map(|record| names::of_record(&record)))
+    // A name that a file had before may have no record.
+    let with_former = |record: Record| {
+        let former = Some(&record.renamed_from).filter(|name| !name.is_empty());
+        [Some(names::of_record(&record)), former.map(|name| names::of_file(name))]
+    };
+    let all = (records.flat_map(with_former).flatten())
         .chain(others.map(|name| names::of_file(&name)))
         .chain(mapped.iter().map(|module| names::of_heatmap(module)));
     let mut written = HashSet::new();

@@ -61,7 +61,7 @@ impl Run {
         // In a container a user may go by another name, and a server may change a log's owner.
         let is_named = |path: &PathBuf| {
             let name = path.file_name().and_then(|name| Name::of(name.to_str()?));
-            name.is_none_or(|name| name.user == user)
+            name.is_none_or(|name| name.may_be_of(&user))
         };
         let is_ours = |path: &PathBuf| {
             let warn = |error| console::warn(format_args!("passing over a log: {error}"));

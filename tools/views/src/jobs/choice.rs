@@ -62,7 +62,7 @@ impl Choice {
             return false;
         };
         let name = path.file_name().and_then(|name| naming::Name::of(name.to_str()?));
-        name.is_some_and(|name| name.user != naming::safe(user.as_bytes()))
+        name.is_some_and(|name| !name.may_be_of(&naming::safe(user.as_bytes())))
     }
 
     /// Leaves the logs that may be listed, and the latest earlier ones that those are compared with.
