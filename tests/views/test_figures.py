@@ -6,6 +6,7 @@ import re
 import pytest
 
 from support.darshan_samples import sample, shared
+from support.figures import script
 
 
 def line(job, label, log=None):
@@ -62,3 +63,35 @@ def test_the_lustre_line_has_the_busiest_target_and_the_slowest(job):
 def test_a_target_that_is_slow_is_named_beside_the_one_with_most_bytes(job):
     log = sample("sample-badost")
     assert "slowest 14 (" in line(job, "Lustre", log)
+
+
+def test_a_renamed_file_has_its_final_name_in_summary_and_diff(job):
+    code = """
+        for epoch in range(3):
+            f = create(name := f".tmp{os.urandom(4).hex()}x")
+            put(f, int(environ["SIZE"])); close(f); rename(name, "model.safetensors")
+    """
+    logs = []
+    for size in (1 << 20, 4 << 20):
+        script(job, code, env={"SIZE": str(size)})
+        logs += set(job.all_logs()) - set(logs)
+    assert ".tmp" not in job.iolens("summary", logs[0]).stdout + job.iolens("diff", *logs).stdout
+    changed = json.loads(job.iolens("diff", "--json", *logs).stdout)["files"]
+    (pair,) = [of for of in changed if of["a"] and of["a"]["bytes_written"]]
+    assert [(pair[side]["name"], pair[side]["bytes_written"]) for side in "ab"] == [
+        (f"{job.data}/model.safetensors", 3 * size) for size in (1 << 20, 4 << 20)
+    ]
+
+
+def test_a_mount_has_its_calls_and_their_latency(job):
+    job.calls("open a", "200* write 100", "fsync", "close", "7* stat a")
+    mount = job.summary()["mounts"][0]
+    assert job.data.is_relative_to(mount["path"])
+    assert (mount["writes"], mount["bytes_written"], mount["metadata_calls"]) == (200, 20_000, 8)
+    counts = {kind: of["count"] for kind, of in mount["calls"].items()}
+    assert counts == {"write": 200, "open": 1, "close": 1, "stat": 7, "sync": 1}
+    assert all(0 < of["median_s"] <= of["p99_s"] <= of["time_s"] for of in mount["calls"].values())
+    screen = job.iolens("summary").stdout
+    assert re.search(
+        r"^\S+ +median +- +[\d.]+ \w+ .*\n +99th +- +[\d.]+ \w+ ", screen, re.MULTILINE
+    )

@@ -243,6 +243,11 @@ def test_copies_and_gpu_use_share_the_time_axis_and_its_zoom(job, train, browser
     use = [value for _, value in browser.run(SWEEP, "#tracks .plot", titles.index("GPU use"))]
     shares = [float(value.removesuffix("%")) for value in use if value != "not sampled"]
     assert 0 <= min(shares) < max(shares) <= 100
+    # A reading of PCIe stands for 20 ms, and is drawn no wider.
+    widths = browser.run("return document.querySelector('.samples').getAttribute('d')")
+    second = browser.run("return document.querySelector('#tracks .plot').clientWidth")
+    second /= job.summary()["job"]["run_time_s"]
+    assert 0 < max(map(float, re.findall(r"h([\d.]+)", widths))) <= max(1, 0.041 * second)
 
     def axes():
         """The places of each chart's vertical grid lines."""
