@@ -101,7 +101,7 @@ class Views:
         self.diff = json.loads(run("diff", "--json", log, log))
         run("report", log, "-o", job.root / "page.html")
         self.page = Page((job.root / "page.html").read_text()).root
-        tables = ["jobs", "layers", "findings", "targets"]
+        tables = ["jobs", "layers", "findings", "targets", "mounts"]
         run("export", log, "-f", "jsonl", "-o", job.root / "tables", *[f"-t{of}" for of in tables])
         self.tables = {
             name: list(
@@ -210,6 +210,10 @@ def check_file_systems(views):
             assert_shows(row["Written"], mount["bytes_written"])
             assert_shows(row["Meta calls"], mount["metadata_calls"])
             assert_shows(row["Time"], sum(mount[name] for name in TIMES))
+    for row in views.tables["mounts"]:
+        mount = mounts[row["mount"]]
+        for name in row.keys() & mount.keys():
+            assert row[name] == pytest.approx(mount[name], abs=1e-9), name
     # Where the table does not add up to the top of the page, it says why.
     amounts = [row[way].split() for row in rows for way in ("Read", "Written")]
     total = sum(float(number) * SCALES[unit] for number, unit in amounts)

@@ -137,7 +137,10 @@ class TimePlot extends Plot {
 
   visit(bin) {
     TIME.cursor = this.bins.middle(bin);
-    for (const plot of TIME.plots) plot.mark(this.x(this.bins.start(bin)), this.x(this.bins.start(bin + 1)));
+    for (const plot of TIME.plots) {
+      plot.tip.replaceChildren();
+      plot.mark(this.x(this.bins.start(bin)), this.x(this.bins.start(bin + 1)));
+    }
     this.show(bin);
   }
 
