@@ -212,8 +212,14 @@ def check_file_systems(views):
             assert_shows(row["Time"], sum(mount[name] for name in TIMES))
     for row in views.tables["mounts"]:
         mount = mounts[row["mount"]]
-        for name in row.keys() & mount.keys():
-            assert row[name] == pytest.approx(mount[name], abs=1e-9), name
+        expected = {name: mount[name] for name in row.keys() & mount.keys()}
+        # Where the log has them, the table counts the calls that reached the kernel.
+        if calls := mount["calls"]:
+            expected = {name: mount[name] for name in ("bytes_read", "bytes_written")}
+            for kind in calls.keys() & {"read", "write"}:
+                expected[f"{kind}s"] = calls[kind]["count"]
+                expected |= {f"{kind}_{of}": calls[kind][of] for of in ("median_s", "p99_s")}
+        assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-9)
     # Where the table does not add up to the top of the page, it says why.
     amounts = [row[way].split() for row in rows for way in ("Read", "Written")]
     total = sum(float(number) * SCALES[unit] for number, unit in amounts)

@@ -38,7 +38,7 @@ pub use gpu::{GpuOfRank, GpuUse};
 pub use idle::{Idle, regroup};
 pub use layers::{LayerUse, always_listed, is_approximate};
 pub use mapped::{Certainty, Mapped, MappedFile};
-pub use metadata::{metadata_calls, name_calls};
+pub use metadata::{calls_on_names, metadata_calls, name_calls};
 pub use mounts::{MountUse, Mounts};
 pub use network::{Peer, bytes_per_round_trip, latency};
 pub use node::{NodeUse, Requests, RpcUse};

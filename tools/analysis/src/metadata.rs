@@ -17,6 +17,11 @@ pub fn metadata_calls(counters: &Counters) -> u64 {
     KINDS.iter().map(|&(kind, _)| shown(counters, kind)).fold(0, u64::saturating_add)
 }
 
+/// Those that are a file system's work, which a seek is not.
+pub fn calls_on_names(counters: &Counters) -> u64 {
+    metadata_calls(counters).saturating_sub(counters[Counter::Seeks])
+}
+
 /// The commonest kinds, as `1,200 opens, 14 stats`; none if there were no such calls.
 pub fn name_calls(counters: &Counters) -> Option<String> {
     let mut kinds: Vec<_> =

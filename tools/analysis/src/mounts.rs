@@ -56,9 +56,9 @@ impl MountUse {
         self.files = [0, 1].map(|way| self.files[way] + other.files[way]);
     }
 
-    /// The calls that moved no data, closes apart.
+    /// The calls that moved no data, closes and seeks apart.
     pub fn metadata_calls(&self) -> u64 {
-        crate::metadata_calls(&self.totals)
+        crate::calls_on_names(&self.totals)
     }
 }
 

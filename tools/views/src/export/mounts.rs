@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use analysis::{MountUse, metadata_calls};
-use logfile::{
-    CallKind, Calls, Counter, Counters, Latencies, Load, Mount, NANOS_PER_SECOND, Nanos, WallTime,
-};
+use analysis::calls::Latency;
+use analysis::{MountUse, calls_on_names};
+use logfile::{CallKind, Calls, Counter, Load, Mount, NANOS_PER_SECOND, Nanos, WallTime};
 
 use super::schema::{Columns, Date, Seconds, Table, name};
 use super::source::Source;
@@ -32,11 +31,6 @@ fn class(kind: CallKind) -> (usize, bool) {
         CallKind::WRITE | CallKind::SYNC => (1, kind == CallKind::WRITE),
         _ => (2, kind != CallKind::CLOSE),
     }
-}
-
-/// The metadata calls that are a file system's work, which a seek is not.
-pub fn calls_on_names(totals: &Counters) -> u64 {
-    metadata_calls(totals).saturating_sub(totals[Counter::Seeks])
 }
 
 /// Bytes, calls and time, by class.
@@ -100,26 +94,27 @@ fn used(log: &Source) -> BTreeMap<&Mount, Known<'_>> {
 }
 
 pub fn mounts() -> Table {
-    let mut columns = Columns::<(Mount, Sums, [Latencies; 3])>::new()
+    let mut columns = Columns::<(Mount, Sums, [Calls; 3])>::new()
         .column("mount", |(mount, ..)| name(&mount.path))
         .column("type", |(mount, ..)| name(&mount.fs_type))
         .sums(|(_, sums, _)| sums);
     for (at, [.., class]) in CLASSES.into_iter().enumerate() {
-        for (quantile, share) in [("median", 0.5), ("p99", 0.99)] {
-            let latency =
-                move |(.., of): &(_, _, [Latencies; 3])| of[at].quantile(share).map(Seconds);
+        for (place, quantile) in ["median", "p99"].into_iter().enumerate() {
+            let latency = move |(.., of): &(_, _, [Calls; 3])| {
+                Latency::of(&of[at]).map(|of| Seconds([of.median, of.p99][place]))
+            };
             columns = columns.column(&format!("{class}_{quantile}_s"), latency);
         }
     }
     columns.rows(|log, emit| {
         used(log).into_iter().try_for_each(|(mount, known)| {
             let mut row =
-                (mount.clone(), known.rest.unwrap_or_default().1, <[Latencies; 3]>::default());
+                (mount.clone(), known.rest.unwrap_or_default().1, <[Calls; 3]>::default());
             for (&kind, series) in known.load.iter().flat_map(|load| &load.0) {
                 let (total, (at, counts)) = (series.total(), class(kind));
                 row.1.add(kind, &total);
                 if counts {
-                    row.2[at].merge(&total.latencies);
+                    row.2[at].merge(&total);
                 }
             }
             // As in the summary, without the excluded files.
