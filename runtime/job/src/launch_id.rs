@@ -64,9 +64,11 @@ impl Claim {
         let known = if self.restarts.is_some() { launch_links.numbers(&agent)? } else { None };
         let known = known.and_then(|[of, id]| (of == name).then_some(id));
         let last_use = launch_links.numbers(&position)?;
+        // Rounds may share a row, and a position that was taken in one is free in the next.
+        let use_of = |id: u64| id ^ series;
         let is_mine = |&[id, time]: &[u64; 2]| {
             let is_taken =
-                last_use.is_some_and(|[with, holder]| with == id && holder != self.holder);
+                last_use.is_some_and(|[with, holder]| with == use_of(id) && holder != self.holder);
             // Workers start only once all agents have, so no other launch has made an id link
             // since.
             let is_since = self.restarts.is_some() && time > self.began.0 + TICK;
@@ -101,9 +103,10 @@ impl Claim {
             };
         };
         // The launch has its id by now, whatever becomes of these.
-        if last_use != Some([id, self.holder]) {
+        if last_use != Some([use_of(id), self.holder]) {
             launch_links.remove(&position);
-            let _ = launch_links.offer(&position, format!("{id} {}", self.holder).as_bytes());
+            let _ =
+                launch_links.offer(&position, format!("{} {}", use_of(id), self.holder).as_bytes());
         }
         if self.restarts.is_some() && known.is_none() {
             let _ = launch_links.offer(&agent, format!("{name} {id}").as_bytes());
