@@ -3,6 +3,8 @@
 These are quick forms of tests/suites/applications.py, and assert no timing.
 """
 
+import sys
+
 import pytest
 
 from support import tools
@@ -61,6 +63,15 @@ def test_a_file_that_is_opened_for_each_record_is_not_told_to_flush_less(job, lo
     if is_reopened:
         assert "done >>" in findings["frequent-reopen"]["advice"]
         assert not {"small-writes", "metadata-bound"} & set(findings)
+
+
+def test_hints_are_no_metadata_load(job):
+    (job.data / "in").write_bytes(bytes(MIB))
+    hints = "for at in range(100_000): os.posix_fadvise(3, at, 1, os.POSIX_FADV_WILLNEED)"
+    script = f"import os\nos.dup2(os.open('in', os.O_RDONLY), 3)\nos.read(3, {MIB})\n{hints}"
+    job.run([sys.executable, "-IS", "-c", script])
+    assert job.files()["in"]["advice"] == 100_000
+    assert "metadata-bound" not in job.findings()
 
 
 def test_tiny_row_groups_are_named_as_such(job):

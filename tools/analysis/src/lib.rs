@@ -243,13 +243,11 @@ impl Analysis {
         };
         let computing = tell(
             0,
-            "{layer} itself computed for {time} in its calls, as it does to compress, convert or \
-             rearrange data.",
-            "{layer} itself computed for up to {time} on a rank, as it does to compress, convert or \
-             rearrange data.",
+            "{layer} itself computed for {time} in its calls, for example to compress data.",
+            "{layer} itself computed for up to {time} on a rank, for example to compress data.",
         );
-        let peers = "In {layer}'s collective calls, ranks spent up to {time} each waiting for other \
-                     ranks or exchanging data with them.";
+        let peers = "In {layer}'s collective calls, a rank waited up to {time} for other ranks and \
+                     their data.";
         computing.into_iter().chain(tell(1, peers, peers)).reduce(|all, more| all + " " + &more)
     }
 

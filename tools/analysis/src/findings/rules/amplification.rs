@@ -274,11 +274,8 @@ fn by_sieving(stake: &Stake, worst: &File) -> Option<Draft> {
         ("read", "it reads each whole range to pick the pieces from it"),
         ("write", "it reads each whole range, puts the pieces in and writes all of it back"),
     );
-    let sentence = format!(
-        "MPI-IO turned {} into {}, by data sieving: the pieces have gaps between them, so {how}.",
-        moved(above),
-        moved(beneath),
-    );
+    let sentence =
+        format!("MPI-IO turned {} into {}, by data sieving.", moved(above), moved(beneath),);
     let kinds =
         way.pick([CollectiveReads, IndependentReads], [CollectiveWrites, IndependentWrites]);
     let [collective, independent] = kinds.map(|calls| above.counters[calls]);
@@ -305,7 +302,9 @@ fn by_sieving(stake: &Stake, worst: &File) -> Option<Draft> {
             super::draft::collective_advice(worst).unwrap_or(&own)
         )
     };
-    let draft = Draft::of(stake, sentence, advice).figure("mechanism", "data_sieving");
+    let draft = Draft::of(stake, sentence, advice)
+        .lines([format!("The pieces have gaps between them, so {how}.")])
+        .figure("mechanism", "data_sieving");
     let draft = draft.figure("bytes_asked", above.counters.bytes());
     Some(draft.figure("bytes_moved", beneath.counters.bytes()).files(stake, |file, claim| {
         let calls = file.layer(Layer::POSIX).map(|of| [Reads, Writes].map(|it| of.counters[it]));
