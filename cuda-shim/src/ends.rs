@@ -62,13 +62,6 @@ impl End {
     fn memory(self, has_failed: bool) -> Place {
         let (named, address) = match self {
             End::Host(address) => (Some(false), address),
-            // A query costs more than all the counting.
-            End::Device(address) if query::has_one_device() => {
-                if known::is_on_device(address) {
-                    return (Some(true), None, Some(0));
-                }
-                return ask_and_note(address, has_failed);
-            }
             End::Device(address) => (Some(true), address),
             End::Anywhere(address) => (None, address),
             End::OfDevice => return (Some(true), None, None),
@@ -82,7 +75,7 @@ impl End {
 /// Where the driver has an address. `named` is whether its call takes it for a device's.
 #[inline(always)]
 fn ask(named: Option<bool>, address: usize, has_failed: bool) -> Place {
-    match query::memory_at(address) {
+    match known::memory_at(address, named == Some(true)) {
         // The driver takes a bad address for pageable memory.
         Some(Memory::Host(false)) if has_failed && named == Some(true) => (named, None, None),
         Some(Memory::Host(pinned)) => (Some(false), Some(pinned), None),
@@ -93,16 +86,6 @@ fn ask(named: Option<bool>, address: usize, has_failed: bool) -> Place {
         Some(Memory::Device(number)) => (Some(true), None, number),
         None => (named, None, None),
     }
-}
-
-/// The same for an address that its call takes for the only device's.
-#[inline(never)]
-fn ask_and_note(address: usize, has_failed: bool) -> Place {
-    let place = ask(Some(true), address, has_failed);
-    if let (Some(true), _, Some(_)) = place {
-        known::note_on_device(address);
-    }
-    place
 }
 
 impl Copy {

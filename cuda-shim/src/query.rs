@@ -4,7 +4,7 @@
 use core::ffi::{CStr, c_int, c_void};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use interpose::Real;
 use recorder::calls::device::{Device, UNKNOWN_DEVICE};
@@ -76,29 +76,6 @@ pub fn is_managed(address: usize) -> bool {
     // SAFETY: one attribute, and a place for it. Any address may be asked about.
     unsafe { QUERY.ask([1, out(&mut { IS_MANAGED }), out(&mut out(&mut answer)), address]) };
     answer != 0
-}
-
-/// Whether the process is known to have one device only. That is settled when the driver starts.
-#[inline(always)]
-pub fn has_one_device() -> bool {
-    const UNASKED: u8 = 0;
-    const ONE: u8 = 1;
-    const OTHER: u8 = 2;
-    static ANSWER: AtomicU8 = AtomicU8::new(UNASKED);
-    #[cold]
-    #[inline(never)]
-    fn learn() -> bool {
-        static QUERY: Query = Query::new(c"cuDeviceGetCount");
-        let mut count: c_int = 0;
-        // SAFETY: it stores one integer.
-        let is_one = unsafe { QUERY.ask([out(&mut count), 0, 0, 0]) } && count == 1;
-        ANSWER.store(if is_one { ONE } else { OTHER }, Relaxed);
-        is_one
-    }
-    match ANSWER.load(Relaxed) {
-        UNASKED => learn(),
-        answer => answer == ONE,
-    }
 }
 
 /// The device of this thread's context.

@@ -195,22 +195,14 @@ def test_with_one_device_every_call_counts_on_it(job, program):
     assert logged(job.summary()) == expected(at_the_driver(made))
 
 
-@pytest.mark.parametrize(("devices", "ends"), [("1", 1), ("2", 2)])
-def test_the_driver_is_asked_no_more_than_is_in_doubt(job, devices, ends):
-    trace = job.root / "trace"
-    job.env.update(STANDIN_CUDA_TRACE=str(trace), STANDIN_CUDA_DEVICES=devices)
-    job.run([driver_program(), "handle", "run"])
-    after = trace.read_text().partition("cuMemcpyHtoD_v2_ptds\n")[2].split()
-    assert after[: ends + 1] == [*["cuPointerGetAttributes"] * ends, "cuMemcpyHtoDAsync_v2"]
-
-
 def test_the_runtimes_view_of_a_common_copy_asks_nothing_again(job):
     trace = job.root / "trace"
     env = {"STANDIN_CUDA_TRACE": str(trace)}
     job.run([runtime_program(13, "shared"), "linking", "run"], env=env)
     after = trace.read_text().partition("cuMemcpyAsync\n")[2].partition("cuMemcpy")[0].split()
     asked = [name for name in after if name in QUERIES]
-    assert asked == ["cuStreamIsCapturing", *["cuPointerGetAttributes"] * 2]
+    # An earlier copy has made one of its ends known.
+    assert asked == ["cuStreamIsCapturing", "cuPointerGetAttributes"]
 
 
 @pytest.mark.parametrize("scope", ["local", "global"])

@@ -59,6 +59,10 @@ def test_the_library_has_a_route_for_each_copy_wait_and_setup_and_nothing_else(j
     # These may give an address to host memory.
     theirs |= {"cuMemAllocHost_v2", "cuMemHostAlloc", "cuMemHostRegister_v2", "cuMemMap"}
     theirs |= {"cuMemAllocFromPoolAsync", "cuMemAllocFromPoolAsync_ptsz"}
+    # These free memory.
+    theirs |= {"cuMemFree_v2", "cuMemFreeHost", "cuMemFreeAsync", "cuMemFreeAsync_ptsz"}
+    theirs |= {"cuMemHostUnregister", "cuMemUnmap", "cuIpcCloseMemHandle", "cuCtxDestroy_v2"}
+    theirs |= {"cuDevicePrimaryCtxRelease_v2", "cuDevicePrimaryCtxReset_v2"}
     for major in MAJORS:
         theirs |= driver_functions(job, major) | runtime_functions(job, major)
     assert routes("driver/mod.rs", "runtime.rs") == theirs

@@ -83,7 +83,10 @@ pub static DRIVER: Table = routes! {
     "cuCtxCreate_v3" => |call| setup(call, CUDA, Some(4)),
     "cuCtxCreate_v4" => |call| setup(call, CUDA, Some(3)),
     "cuMemAllocHost_v2" "cuMemHostAlloc" "cuMemHostRegister_v2" "cuMemMap"
-        "cuMemAllocFromPoolAsync" "cuMemAllocFromPoolAsync_ptsz" => known::forgetting,
+        "cuMemAllocFromPoolAsync" "cuMemAllocFromPoolAsync_ptsz"
+        "cuMemFree_v2" "cuMemFreeHost" "cuMemFreeAsync" "cuMemFreeAsync_ptsz" "cuMemHostUnregister"
+        "cuMemUnmap" "cuIpcCloseMemHandle" "cuCtxDestroy_v2" "cuDevicePrimaryCtxRelease_v2"
+        "cuDevicePrimaryCtxReset_v2" => known::forgetting,
     "cuGetProcAddress" "cuGetProcAddress_v2" => get_proc_address,
 };
 

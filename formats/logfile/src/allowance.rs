@@ -2,7 +2,7 @@
 //! so all that is decoded is charged against an amount that grows with the file's size.
 
 use crate::container::Block;
-use crate::{Error, Job, Loads, Renames, wire};
+use crate::{Error, Job, Loads, wire};
 
 /// What any log may cost, and what each of its bytes adds. A real row has times in it, which do not
 /// compress, and so costs under a tenth of what it adds.
@@ -87,16 +87,8 @@ impl Allowance {
     pub(crate) fn loads(&mut self, block: &Block) -> Result<Loads, Error> {
         self.charge(block.size() * LOAD_PER_BYTE)?;
         let loads: Loads = self.value(block)?;
-        self.require(loads.0.keys().all(|it| it.path.len().max(it.fs_type.len()) <= WORD))?;
+        self.require(loads.0.keys().all(|it| it.path.len().max(it.fs_type.len()) <= 2 * WORD))?;
         if loads.is_sound() { Ok(loads) } else { Err(wire::MALFORMED) }
-    }
-
-    /// The same for renames.
-    pub(crate) fn renames(&mut self, block: &Block) -> Result<Renames, Error> {
-        let renames: Renames = self.value(block)?;
-        let longest = renames.0.keys().map(|it| it.from.len().max(it.to.len())).max();
-        self.require(renames.0.len() <= Renames::LIMIT && longest <= Some(WORD))?;
-        Ok(renames)
     }
 
     /// The same for a job.

@@ -1,6 +1,7 @@
 //! What a job asked of each file system, and how long the answers took, over time.
 
 use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::Entry;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
@@ -257,8 +258,12 @@ impl Loads {
 
     /// Adds calls over time.
     pub fn add_series(&mut self, mount: &Mount, kind: CallKind, series: CallSeries) {
-        if !series.bins.is_empty() {
-            self.0.entry(mount.clone()).or_default().0.entry(kind).or_default().merge(&series);
+        if series.bins.is_empty() {
+            return;
+        }
+        match self.0.entry(mount.clone()).or_default().0.entry(kind) {
+            Entry::Vacant(free) => _ = free.insert(series),
+            Entry::Occupied(ours) => ours.into_mut().merge(&series),
         }
     }
 

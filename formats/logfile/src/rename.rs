@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::WallTime;
 use crate::units::open_set;
+use crate::{WallTime, wire};
 
 open_set! {
     /// How a file came by a new name. A log that has too many keeps the first kinds.
@@ -31,25 +31,57 @@ pub struct Rename {
     pub to: Vec<u8>,
 }
 
-/// A job's first [`Renames::LIMIT`] renames in their order, each with when it was last made.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Renames(pub(crate) BTreeMap<Rename, WallTime>);
+impl Rename {
+    fn size(&self) -> usize {
+        self.from.len() + self.to.len()
+    }
+}
+
+/// A job's renames, each with when it was last made. Of too many, it keeps the first in their order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Renames {
+    pub(crate) all: BTreeMap<Rename, WallTime>,
+    /// The bytes of their names.
+    size: usize,
+}
 
 impl Renames {
     /// The most that a log keeps.
     pub const LIMIT: usize = 1 << 14;
+    const SIZE_LIMIT: usize = 4 << 20;
 
     /// Adds one that was made `at` that moment.
     pub fn add(&mut self, rename: Rename, at: WallTime) {
-        let last = self.0.entry(rename).or_default();
+        let size = rename.size();
+        let last = self.all.entry(rename).or_insert_with(|| {
+            self.size += size;
+            at
+        });
         *last = at.max(*last);
-        if self.0.len() > Renames::LIMIT {
-            self.0.pop_last();
+        while (self.all.len() > Renames::LIMIT || self.size > Renames::SIZE_LIMIT)
+            && let Some((dropped, _)) = self.all.pop_last()
+        {
+            self.size -= dropped.size();
         }
     }
 
     /// Adds all of `other`.
     pub fn merge(&mut self, other: Renames) {
-        other.0.into_iter().for_each(|(rename, at)| self.add(rename, at));
+        other.all.into_iter().for_each(|(rename, at)| self.add(rename, at));
+    }
+}
+
+/// The form in a log.
+#[derive(Deserialize)]
+pub(crate) struct Stored(
+    #[serde(deserialize_with = "wire::at_most::<{ Renames::LIMIT }, _, _>")]
+    Vec<(Rename, WallTime)>,
+);
+
+impl From<Stored> for Renames {
+    fn from(stored: Stored) -> Renames {
+        let mut renames = Renames::default();
+        stored.0.into_iter().for_each(|(rename, at)| renames.add(rename, at));
+        renames
     }
 }

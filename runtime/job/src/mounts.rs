@@ -23,8 +23,18 @@ pub fn table() -> Vec<u8> {
 }
 
 /// The escaped path and the type of each mount. A later one hides an earlier one on the same path.
-fn entries(table: &[u8]) -> impl DoubleEndedIterator<Item = (&[u8], &[u8])> {
-    table.split(|&byte| byte == b'\n').filter_map(|line| {
+fn entries(table: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut rest = table;
+    let lines = core::iter::from_fn(move || {
+        // Options make up most of a line, and every process that counts a call passes over them.
+        let (words, _) = rest.as_chunks::<16>();
+        let has_end =
+            |word: &&[u8; 16]| word.iter().fold(false, |has, &byte| has | (byte == b'\n'));
+        let near = 16 * words.iter().take_while(|word| !has_end(word)).count();
+        let len = near + rest[near..].iter().take_while(|&&byte| byte != b'\n').count();
+        rest.split_off(..(len + 1).min(rest.len())).filter(|line| !line.is_empty())
+    });
+    lines.filter_map(|line| {
         let mut fields = line.split(|&byte| byte == b' ').skip(1);
         fields.next().zip(fields.next())
     })
@@ -40,7 +50,7 @@ pub fn boundaries(table: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 
 fn parse(table: &[u8]) -> BTreeSet<Mount> {
     let mut mounts = BTreeSet::<Mount>::new();
-    for (path, fs_type) in entries(table).rev() {
+    for (path, fs_type) in Vec::from_iter(entries(table)).into_iter().rev() {
         if holds_data(path, fs_type) {
             let any = Mount { path: unescape(path), fs_type: String::new() };
             if mounts.range(&any..).next().is_none_or(|later| later.path != any.path) {
@@ -54,13 +64,13 @@ fn parse(table: &[u8]) -> BTreeSet<Mount> {
 /// Whether the mount at `path` can hold a job's data.
 pub fn holds_data(path: &[u8], fs_type: &[u8]) -> bool {
     let below = |top: &[u8]| matches!(path.strip_prefix(top), Some([] | [b'/', ..]));
-    let of_kernel = OF_KERNEL.into_iter().any(below);
+    let of_kernel = below(OF_KERNEL[0]) || below(OF_KERNEL[1]) || below(OF_KERNEL[2]);
     (path == b"/dev/shm" || !of_kernel) && !matches!(fs_type, AUTOMOUNT | b"nsfs" | b"rpc_pipefs")
 }
 
 /// The kernel writes a space, tab, newline or backslash as three octal digits.
 pub fn unescape(mut text: &[u8]) -> Vec<u8> {
-    let mut path = Vec::new();
+    let mut path = Vec::with_capacity(text.len());
     loop {
         let (byte, rest) = match text {
             [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {

@@ -27,8 +27,9 @@ const FIRST_CHUNK: usize = (16usize << 10).next_multiple_of(PAGE);
 const LARGEST_CHUNK: usize = 128 << 20;
 /// The fewest chunks that leave some for files, beside those that [`Arena::room`] keeps back.
 const LEAST_REACH: usize = 20;
-/// Blocks start on a cache line, so that no two shards write to one.
-const LINE: usize = 64;
+/// Blocks start on a cache line, so that no two shards write to one. Processors fetch lines of 64
+/// bytes in pairs, or have longer ones.
+pub const LINE: usize = 128;
 
 /// Sizes double every 16 chunks, so at most a sixteenth of a large segment lies unused.
 const fn chunk_size(index: usize) -> usize {

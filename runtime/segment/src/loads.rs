@@ -6,7 +6,8 @@
 
 use core::cell::Cell;
 use core::panic::AssertUnwindSafe;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::compiler_fence;
 
 use job::mounts::{self, AUTOMOUNT};
 use logfile::{CallKind, CallSeries, Latencies, Nanos, Resolution, WallTime, bin_width};
@@ -111,66 +112,79 @@ impl ShardLog {
         let level = (CallSeries::FIRST_LEVEL..32).find(fits).unwrap_or(32);
         let (old, new) = (self.load_bin.get(), (now.0 / bin_width(level)) << 8 | u64::from(level));
         if old != new && old != 0 {
-            self.load_tallies(arena).for_each(|(_, tally)| _ = tally.post(arena, slab, old));
+            self.load_tallies(arena).for_each(|tally| _ = tally.post(arena, slab, old));
         }
         self.load_bin.set(new);
     }
 
-    fn load_tallies<'a>(
-        &self,
-        arena: &'a Arena,
-    ) -> impl Iterator<Item = (Ref<LoadTally>, &'a LoadTally)> {
-        let with_tally = |at| Some((at, arena.get::<LoadTally>(at)?));
-        let first = self.loads.get().and_then(with_tally);
-        core::iter::successors(first, move |(_, tally)| with_tally(tally.next.get()?))
+    fn load_tallies<'a>(&self, arena: &'a Arena) -> impl Iterator<Item = &'a LoadTally> {
+        core::iter::successors(arena.follow(&self.loads), |tally| arena.follow(&tally.next))
     }
 }
 
 /// A shard's way from a place to its sums for the mount there.
 #[derive(Default)]
-pub struct MountFinder {
-    /// Each is a node above the sums of its mount, which are zero if it has none.
-    recent: [Cell<u64>; RECENT],
+pub struct MountFinder<'a> {
+    recent: [Known<'a>; RECENT],
 }
 
-impl MountFinder {
-    /// The sums of `shard` for the mount that `place` is on, made if need be.
-    #[inline]
-    pub fn find<'a>(&self, names: Names<'a>, shard: &ShardLog, at: Place) -> Option<&'a LoadTally> {
-        let arena = names.arena;
+/// A node, and the sums for its mount if that has any.
+#[derive(Default)]
+struct Known<'a> {
+    /// Stored last, and zero while the sums are being changed.
+    node: Cell<u32>,
+    tally: Cell<Option<&'a LoadTally>>,
+}
+
+impl<'a> MountFinder<'a> {
+    /// The sums of `shard` for the mount of a place, which comes with its nearest node. They are
+    /// made if need be.
+    #[inline(always)]
+    pub fn find(
+        &self,
+        names: Names<'a>,
+        shard: &ShardLog,
+        (place, node): (Place, &Node),
+    ) -> Option<&'a LoadTally> {
         // A name that is no mount point is on the mount of its folder.
-        let key = match at.below() == 0 && !names.may_be_mount_point(at.node()) {
-            true => arena.get(at.node())?.parent.get()?,
-            false => at.node(),
+        let key = match place.below() == 0 && !names.may_be_mount_point(place.node()) {
+            true => node.parent.get()?,
+            false => place.node(),
         };
-        let known = self.slot(key).get();
-        let is_known = usually(known >> 32 == u64::from(key.0.get()));
-        arena.get(if is_known { Ref::new(known as u32) } else { self.learn(names, shard, key) }?)
+        let known = self.slot(key);
+        if usually(known.node.get() == key.0.get()) {
+            return known.tally.get();
+        }
+        self.learn(names, shard, key)
     }
 
     #[inline(always)]
-    fn slot(&self, node: Ref<Node>) -> &Cell<u64> {
+    fn slot(&self, node: Ref<Node>) -> &Known<'a> {
         &self.recent[(node.0.get().wrapping_mul(0x9e37_79b9) >> (32 - RECENT.ilog2())) as usize]
     }
 
     #[inline(never)]
-    fn learn(&self, names: Names<'_>, shard: &ShardLog, key: Ref<Node>) -> Option<Ref<LoadTally>> {
+    fn learn(&self, names: Names<'a>, shard: &ShardLog, key: Ref<Node>) -> Option<&'a LoadTally> {
         // A shuffled data set has too many folders to keep, but they have few such nodes above them.
-        let old = names.ancestors(key).find(|&at| names.may_be_mount_point(at))?;
-        let known = self.slot(old).get();
-        let tally = match known >> 32 == u64::from(old.0.get()) && known as u32 != 0 {
-            true => Ref::new(known as u32),
-            false => names.mount_of(key).and_then(|mount| names.load_tally(shard, mount)),
+        let above = || names.ancestors(key).find(|&at| names.may_be_mount_point(at));
+        let remember = |node: Ref<Node>, tally| {
+            let known = self.slot(node);
+            // A signal handler may jump out of this at any point.
+            known.node.set(0);
+            compiler_fence(SeqCst);
+            known.tally.set(tally);
+            compiler_fence(SeqCst);
+            known.node.set(node.0.get());
         };
-        let remember = |node: Ref<Node>| {
-            let tally = tally.map_or(0, |at| at.0.get());
-            self.slot(node).set(u64::from(node.0.get()) << 32 | u64::from(tally));
-        };
-        // The search may have found a new mount below that node.
-        if names.ancestors(key).find(|&at| names.may_be_mount_point(at)) == Some(old) {
-            remember(old);
-        }
-        remember(key);
+        let old = above()?;
+        let known = self.slot(old).tally.get().filter(|_| self.slot(old).node.get() == old.0.get());
+        let tally = known.or_else(|| {
+            let tally = names.mount_of(key).and_then(|mount| names.load_tally(shard, mount));
+            // The search may have found a new mount below that node.
+            above().inspect(|&node| remember(node, tally));
+            tally
+        });
+        remember(key, tally);
         tally
     }
 }
@@ -255,13 +269,13 @@ impl<'a> Names<'a> {
         Some(mount).filter(|&mount| !matches!(self.fs_type(mount), [] | AUTOMOUNT))
     }
 
-    fn load_tally(self, shard: &ShardLog, mount: Ref<MountPoint>) -> Option<Ref<LoadTally>> {
-        let known = shard.load_tallies(self.arena).find(|(_, it)| it.mount.get() == Some(mount));
-        known.map(|(at, _)| at).or_else(|| {
+    fn load_tally(self, shard: &ShardLog, mount: Ref<MountPoint>) -> Option<&'a LoadTally> {
+        let known = shard.load_tallies(self.arena).find(|it| it.mount.get() == Some(mount));
+        known.or_else(|| {
             let (at, tally) = self.slab.take::<LoadTally>(self.arena, 0)?;
             tally.mount.set(mount);
             shard.loads.push(at, &tally.next);
-            Some(at)
+            Some(tally)
         })
     }
 }
@@ -282,6 +296,11 @@ mod tests {
     const TABLE: &[u8] = b"a / ext4 rw\nb /proc proc rw\nc /data xfs rw\nd /data lustre rw\n\
         e /data/deep/er nfs rw\nf /usr/local/apps gpfs rw\ng /data/one\\040file tmpfs rw\n";
 
+    fn at(segment: &Fixture, path: &str) -> (Place, &'static Node) {
+        let place = segment.place(path);
+        (place, segment.names.arena.get(place.node()).unwrap())
+    }
+
     fn shard(segment: &Fixture) -> &'static ShardLog {
         let arena = segment.names.arena;
         segment.names.plant_table(TABLE);
@@ -299,7 +318,7 @@ mod tests {
         let paths = "/a /usr/lib/b /data /data/known/a /data/deep/c /data/deep/er/d/e \
             /usr/local/apps/f/g /proc/self/stat /dev/zero";
         for path in paths.split(' ').chain(["/data/one file"]).cycle().take(20) {
-            let tally = finder.find(segment.names, shard, segment.place(path));
+            let tally = finder.find(segment.names, shard, at(&segment, path));
             tally.inspect(|tally| tally.count(CallKind::STAT, 500, RATE, 0));
         }
         let loads = segment.profile(Reader::Owner).loads.0;
@@ -316,7 +335,7 @@ mod tests {
     fn each_call_is_in_the_bucket_of_its_latency_and_the_bin_of_its_end() {
         let (segment, finder) = (Fixture::new(), MountFinder::default());
         let (shard, Names { arena, slab }) = (shard(&segment), segment.names);
-        let tally = finder.find(segment.names, shard, segment.place("/data/a")).unwrap();
+        let tally = finder.find(segment.names, shard, at(&segment, "/data/a")).unwrap();
         let hour = 3600 * NANOS_PER_SECOND;
         let calls = [(0, 1024), (0, 2046), (100, 2048), (100, 3 * hour), (2000, 1 << 39)];
         let mut expected = CallSeries::default();
@@ -334,7 +353,7 @@ mod tests {
     fn a_week_of_a_busy_thread_takes_a_few_hundred_kilobytes() {
         let (segment, finder) = (Fixture::new(), MountFinder::default());
         let (shard, Names { arena, slab }) = (shard(&segment), segment.names);
-        let tally = finder.find(segment.names, shard, segment.place("/data/a")).unwrap();
+        let tally = finder.find(segment.names, shard, at(&segment, "/data/a")).unwrap();
         let moments = (0..7 * 86_400).step_by(60).map(|second| second * NANOS_PER_SECOND);
         for age in moments.clone() {
             shard.turn_load_bin(arena, slab, WallTime(START + age), age);

@@ -30,6 +30,7 @@ fn is_upper(layer: Layer) -> bool {
 impl<'a> Names<'a> {
     /// Follows a rename that has just succeeded, `at` that time.
     pub fn renamed(self, from: Place, to: Place, at: Ticks) -> Option<()> {
+        [from, to].into_iter().for_each(|place| _ = self.take_link(place));
         let (source, _) = self.counted_pair(from, to)?;
         let (from, to) = (from.node(), to.node());
         let kind = if source.children.get().is_some() {
@@ -70,10 +71,18 @@ impl<'a> Names<'a> {
     /// Follows the removal of a name.
     #[inline]
     pub fn unlinked(self, place: Place, at: Ticks) -> Option<()> {
+        let (old, new) = self.take_link(place)?;
+        if old == place { self.renamed(old, new, at) } else { None }
+    }
+
+    /// The two names of the last hard link, if `place` is one of them. They are then forgotten.
+    #[inline]
+    fn take_link(self, place: Place) -> Option<(Place, Place)> {
         let last_link = &self.arena.header().last_link;
-        let link = Some(last_link.get()).filter(|link| link >> 32 == place.bits())?;
-        last_link.set(0);
-        self.renamed(place, Place::at(Ref::new(link as u32)?), at)
+        let both = last_link.get();
+        let (old, new) = Place::from_bits(both >> 32).zip(Place::from_bits(both & 0xffff_ffff))?;
+        [old, new].contains(&place).then(|| last_link.set(0))?;
+        Some((old, new))
     }
 
     /// Whether any record has left its name. One that was found earlier may then be another file's.

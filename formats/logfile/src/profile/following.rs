@@ -14,6 +14,8 @@ use crate::{
 
 /// A file is followed through so many renames.
 const MOST_STEPS: usize = 16;
+/// No file is given a longer name.
+const LONGEST_NAME: usize = 8 << 10;
 /// The new names of a log may be so many bytes longer than the old ones, all together.
 const MOST_GROWTH: usize = 64 << 20;
 
@@ -53,9 +55,12 @@ struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
-    fn new(all: &'a Renames) -> Self {
+    fn new(noted: &'a Renames) -> Self {
         let mut renames = BTreeMap::<_, Vec<_>>::new();
-        all.0.iter().for_each(|(it, &at)| renames.entry(&it.from[..]).or_default().push((at, it)));
+        noted
+            .all
+            .iter()
+            .for_each(|(it, &at)| renames.entry(&it.from[..]).or_default().push((at, it)));
         renames.values_mut().for_each(|of_name| of_name.sort_unstable());
         Sources { lengths: renames.keys().map(|name| name.len()).collect(), renames }
     }
@@ -95,6 +100,9 @@ impl<'a> Sources<'a> {
         for _ in 0..MOST_STEPS {
             let Some((at, rename)) = self.next(&current, used) else { break };
             visit(rename);
+            if current.len() + rename.to.len() > rename.from.len() + LONGEST_NAME {
+                break;
+            }
             current.splice(..rename.from.len(), rename.to.iter().copied());
             used = Use { first: at, last: at, ..Use::default() };
         }
@@ -129,7 +137,7 @@ impl Profile {
     /// Gives the records, layouts, shapes and traces of each written file its final name. It is for
     /// the whole of a job's data.
     pub(super) fn follow_renames(&mut self) {
-        if self.renames.0.is_empty() {
+        if self.renames.all.is_empty() {
             return;
         }
         let (sources, world) = (Sources::new(&self.renames), self.job.ranks);

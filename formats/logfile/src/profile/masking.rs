@@ -75,7 +75,7 @@ impl Profile {
     /// Masks its renames, and the mounts that it has calls on.
     pub fn mask_paths(&mut self) {
         self.loads.mask(&self.secrets);
-        for (mut rename, at) in take(&mut self.renames).0 {
+        for (mut rename, at) in take(&mut self.renames).all {
             self.secrets.mask_name(&mut rename.from);
             self.secrets.mask_name(&mut rename.to);
             self.renames.add(rename, at);

@@ -17,7 +17,7 @@ use crate::{
     Allowance, Counter, Counters, DeviceRecord, Error, Gap, GpuSamples, Job, Kind, Layer, Layout,
     Loads, Losses, NameSet, NodeSamples, Owner, Part, RECORD_BUDGET, Rank, RankPhases, RankProfile,
     Record, Renames, Resolution, Rpcs, Selections, TRACE_BUDGET, Table, TableBuilder, ThreadTimes,
-    Timeline, Trace, WallTime, budget, compare_paths, rank, trace, wire,
+    Timeline, Trace, WallTime, budget, compare_paths, rank, rename, trace, wire,
 };
 
 const JOB: Tag = *b"JOB ";
@@ -360,7 +360,7 @@ impl Profile {
             Some((LOSSES, Block::of(&self.losses))),
             Some((TIMELINE, Block::of(&self.timeline))),
             (!self.folded.is_empty()).then(|| (FOLDED, Block::of(&self.folded))),
-            (!self.renames.0.is_empty()).then(|| (RENAMES, Block::of(&self.renames))),
+            (!self.renames.all.is_empty()).then(|| (RENAMES, Block::of(&self.renames.all))),
         ];
         let sections: Vec<(Tag, &Block)> = (values.iter().flatten())
             .map(|(tag, block)| (*tag, block))
@@ -428,7 +428,9 @@ impl Profile {
                 (LOADS, block) => profile.loads = allowance.loads(&block)?,
                 (LOSSES, block) => profile.losses = allowance.value(&block)?,
                 (TIMELINE, block) => profile.timeline = allowance.value(&block)?,
-                (RENAMES, block) => profile.renames = allowance.renames(&block)?,
+                (RENAMES, block) => {
+                    profile.renames = allowance.value::<rename::Stored>(&block)?.into()
+                }
                 (FOLDED, block) => profile.folded = allowance.value(&block)?,
                 (tag, block) => tables.entry(tag).or_default().push(block),
             }

@@ -6,6 +6,8 @@
 
 mod binding;
 mod in_flight;
+#[cfg(test)]
+mod lines;
 mod marks;
 mod network;
 mod spent;
@@ -21,7 +23,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use logfile::{Direction, Layer, Operation};
 use segment::arena::{Arena, Slab};
 use segment::last_folder::LastFolder;
-use segment::layout::{DeviceTally, LoadTally, METRICS, Node, Note, ShardLog, U64, rule};
+use segment::layout::{DeviceTally, LoadTally, METRICS, Node, Note, ShardLog, U64};
 use segment::loads::{MountFinder, Rate};
 use segment::names::{Names, Place};
 use segment::tally::{Writer, lose};
@@ -62,7 +64,7 @@ pub struct Shard {
     id: u32,
     slab: Slab,
     pub(crate) last_folder: LastFolder,
-    mounts: MountFinder,
+    mounts: MountFinder<'static>,
     nested: Cell<Option<&'static Shard>>,
     scratch: *mut [u8; SCRATCH],
     work: workers::Work,
@@ -327,7 +329,8 @@ impl Busy {
         }
         let writer =
             Writer::find(self.names(), self.id, place, layer).or_else(|| lose(self.arena()))?;
-        Some(self.account(writer, place, layer, self.names().rules(place) & rule::EXCLUDED != 0))
+        let node = self.arena().get(place.node())?;
+        Some(self.account(writer, (place, node), layer, node.is_excluded()))
     }
 
     /// The same, for a place whose node is at hand, if it has one.
@@ -341,7 +344,12 @@ impl Busy {
         match node.filter(|node| !node.is_excluded() && !process::skips(layer)) {
             Some(node) => {
                 let writer = Writer::find_at(self.names(), self.id, (place, node), layer);
-                Some(self.account(writer.or_else(|| lose(self.arena()))?, place, layer, false))
+                Some(self.account(
+                    writer.or_else(|| lose(self.arena()))?,
+                    (place, node),
+                    layer,
+                    false,
+                ))
             }
             None => self.record(place, layer),
         }
@@ -350,14 +358,25 @@ impl Busy {
     /// This shard's record of a node that is not excluded, if it has one already.
     #[inline(always)]
     pub fn known_record(&self, place: Place, node: &'static Node, layer: Layer) -> Option<Account> {
-        Some(self.account(Writer::known(self.names(), self.id, node, layer)?, place, layer, false))
+        Some(self.account(
+            Writer::known(self.names(), self.id, node, layer)?,
+            (place, node),
+            layer,
+            false,
+        ))
     }
 
     #[inline(always)]
-    fn account(&self, writer: Writer<'static>, at: Place, layer: Layer, excluded: bool) -> Account {
+    fn account(
+        &self,
+        writer: Writer<'static>,
+        at: (Place, &Node),
+        layer: Layer,
+        excluded: bool,
+    ) -> Account {
         let rows = &self.0.log.amounts;
         let amounts = &rows[if excluded { rows.len() - 1 } else { layer.0.into() }];
-        let subject = (rarely(self.is_traced) && !excluded).then(|| Subject::file(layer, at));
+        let subject = (rarely(self.is_traced) && !excluded).then(|| Subject::file(layer, at.0));
         let load = in_flight::LAYERS
             .contains(&layer)
             .then(|| self.mounts.find(self.names(), self.log, at));

@@ -17,10 +17,10 @@ pub(super) fn read(walker: &Walker<'_>, start: WallTime) -> Loads {
     for (shard, tally, mount) in tallies(walker) {
         let mut series: [CallSeries; CallKind::KNOWN.len()] = Default::default();
         let mut add = |bin: u64, sums: &Sums| {
-            for (series, calls) in series.iter_mut().zip(sums.iter().map(calls)) {
+            for (series, sums) in series.iter_mut().zip(sums).filter(|it| *it.1 != [0; SUMS]) {
                 match bin {
-                    0 => series.add(start, &calls),
-                    _ => series.add_to_bin(bin as u8, bin >> 8, &calls),
+                    0 => series.add(start, &calls(sums)),
+                    _ => series.add_to_bin(bin as u8, bin >> 8, &calls(sums)),
                 }
             }
         };
