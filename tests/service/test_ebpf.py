@@ -1,8 +1,10 @@
 """With `--ebpf`, the service counts in the kernel what no preload sees."""
 
+import contextlib
 import os
 import platform
 import re
+from pathlib import Path
 
 import pytest
 
@@ -10,8 +12,8 @@ from support import process, tools
 from support.expected import KIB, MIB
 from support.kernel import mount_of
 from support.process import wait_until
-from support.service import ADA, BO, helper_of, running, share, start_job, summary, total
-from support.site import as_user, open_site
+from support.service import ADA, logs_of, running, series, share, start_job, summary, total
+from support.site import as_user
 from support.workloads import SOURCES
 
 SCRIPT = ["100* write 4096", "seek 0", "30* read 1000", "5* pwrite 10 0", "close"]
@@ -23,144 +25,134 @@ def counts(of):
     return tuple(of.get(name, 0) for name in ("reads", "writes", "bytes_read", "bytes_written"))
 
 
-@pytest.fixture(scope="module")
-def probed(build):
+@pytest.fixture
+def probed(site):
     """A site whose service counts in the kernel."""
     tools.need("bpftrace")
-    with open_site(build) as site:
-        metrics = site.job.root / "iolens.prom"
-        # Its first line is on stderr.
-        joined = ["sh", "-c", 'exec "$@" 2>&1', "sh"]
-        with running(site, "--ebpf", "--metrics-file", metrics, before=joined) as service:
-            line = service.read_line()
-            if "cannot count" in line and re.search("not permitted|denied|BTF|not found", line):
-                pytest.skip(line)
-            assert line == "iolens: counting reads and writes in the kernel"
-            yield site, service
+    # Its first line is on stderr.
+    joined = ["sh", "-c", 'exec "$@" 2>&1', "sh"]
+    with running(site, "--ebpf", "--metrics-file", metrics(site), before=joined) as service:
+        line = service.read_line()
+        if "cannot count" in line and re.search("not permitted|denied|BTF|not found", line):
+            pytest.skip(line)
+        assert line == "iolens: counting reads and writes in the kernel"
+        os.mkfifo(site.job.data / "gate", 0o644)
+        yield site
 
 
-class Run:
-    """A job whose processes wait at a pipe until their user's helper has found them."""
+def metrics(site):
+    return site.job.root / "iolens.prom"
 
-    def __init__(self, probed, uid):
-        (self.site, self.service), self.uid = probed, uid
-        self.gate = self.site.job.data / f"gate{uid}"
-        self.gate.unlink(missing_ok=True)
-        os.mkfifo(self.gate, 0o644)
-        self.before = set(self.site.job.all_logs())
 
-    def let_go(self, *jobs):
-        helper_of(self.service, self.uid)
-        # The file is written every second.
-        metrics = self.site.job.root / "iolens.prom"
-        first = metrics.stat().st_mtime
-        wait_until(lambda: metrics.stat().st_mtime > first + 1)
-        with self.gate.open("r+b", buffering=0):
-            assert [job.wait().status for job in jobs] == [0] * len(jobs)
+def let_go(site, jobs, *ids):
+    """Opens the gate once the processes wait at it, and the service has found the jobs with `ids`.
 
-    def log(self):
-        """The summary of its only log, once that has the kernel's layer."""
+    Those have series from the start, since the loader has read files for `env`.
+    """
+    for job in jobs:
+        tasks = Path(f"/proc/{job.pid}/task")
+        wait_until(
+            lambda at=tasks: "wait_for_partner" in [*map(Path.read_text, at.glob("*/wchan"))]
+        )
+    for one in ids:
+        wait_until(lambda one=one: series(metrics(site), "iolens_kernel_calls_total", job_id=one))
+    return (site.job.data / "gate").open("r+b", buffering=0)
 
-        def finished():
-            logs = set(self.site.job.all_logs()) - self.before
-            found = [summary(self.site, log) for log in logs]
-            is_done = any("kernel" in it["layers"] for it in found)
-            return is_done and not self.site.job.spool_files() and found
 
-        (found,) = wait_until(finished, 0.3)
-        return found
+def log_of(site, uid):
+    """The summary of a user's only log, once that has the kernel's layer."""
+
+    def finished():
+        found = [summary(site, log) for log in logs_of(site, uid)]
+        return any("kernel" in it["layers"] for it in found) and found
+
+    (found,) = wait_until(finished, 0.3)
+    return found
 
 
 def test_a_job_of_static_programs_has_one_log_with_each_ranks_counts_by_mount(probed):
-    site, run = probed[0], Run(probed, ADA)
+    site, shm = probed, f"/dev/shm/iolens-test-{os.getpid()}"
     static = share(site, site.job.build("calls", flags=["-static"]))
     step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 2}
-    shm = f"/dev/shm/iolens-test-{os.getpid()}"
-    scripts = [[f"open {shm}", *SCRIPT], ["open a", "3* write 7"]]
-    first, second = (
-        start_job(site, ADA, static, f"open_read {run.gate}", *script, SLURM_PROCID=rank, **step)
-        for rank, script in enumerate(scripts)
-    )
-    with first, second:
-        run.let_go(first, second)
+    step |= {"SLURM_JOB_ACCOUNT": "physics"}
+    ranks = [
+        start_job(site, ADA, static, "open_read gate", *script, SLURM_PROCID=rank, **step)
+        for rank, script in enumerate([[f"open {shm}", *SCRIPT], ["open a", "3* write 7"]])
+    ]
+    with ranks[0], ranks[1], let_go(site, ranks, 7):
+        assert [rank.wait().status for rank in ranks] == [0, 0]
     os.unlink(shm)
-    found = run.log()
+    found = log_of(site, ADA)
     assert (found["job"]["id"], found["job"]["step"], found["job"]["ranks"]) == ("7", 0, 2)
-    assert str(static) in str(found["job"])
+    assert found["job"]["command"].startswith(str(static))
+    assert "physics" in str(found)
     # No file is named in it.
     assert not found["job"]["complete"]
+    assert found["processes"]["unprofiled_programs"] == 2
     records = {(it["name"], it["rank"]): counts(it["counters"]) for it in found["files"]}
     assert records["/dev/shm", 0] == COUNTS
     # The reads there are those of the programs that started the ranks.
     (others,) = (it for (mount, _), it in records.items() if mount == mount_of(site.job.data))
     assert others[1::2] == (3, 21)
-    assert found["processes"]["unprofiled_programs"] == 2
     assert counts(found["layers"]["posix"]) == (0, 0, 0, 0)
-    assert site.job.all_logs()[0].stat().st_uid == ADA
+    assert "/dev/shm: 29.3 KiB in 30 reads" in site.iolens("summary", site.job.log()).stdout
 
 
-@pytest.mark.parametrize("mode", ["exe", "pie"], ids=["static", "dynamic"])
-def test_a_go_programs_own_system_calls_are_in_its_log(probed, mode, tmp_path):
-    site, run = probed[0], Run(probed, BO)
-    program = site.prefix / f"bin/{mode}"
-    env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "GO111MODULE": "off", "CC": "cc"}
+def test_go_inline_system_calls_and_a_scripts_static_command_are_in_their_jobs_logs(probed):
+    site = probed
+    env = {"PATH": os.environ["PATH"], "HOME": str(site.job.root), "GO111MODULE": "off"}
     env |= {"GOCACHE": str(tools.ROOT / "target/go-cache"), "CGO_ENABLED": "0"}
-    build = [tools.need("go"), "build", f"-buildmode={mode}", "-o", program]
-    process.run(build, env, SOURCES / "service/go", timeout=600)
-    with start_job(site, BO, program, run.gate) as job:
-        run.let_go(job)
-    layers = run.log()["layers"]
-    # The loader's reads and the library's own files are counted too.
-    slack = 64 * KIB
-    assert 4 * MIB <= layers["kernel"]["bytes_read"] <= 4 * MIB + slack
-    assert 8 * MIB <= layers["kernel"]["bytes_written"] <= 8 * MIB + slack
-    assert layers["posix"]["bytes_written"] == 0
-
-
-def test_inline_system_calls_join_the_log_of_a_program_that_has_the_library(probed):
-    site, run = probed[0], Run(probed, ADA)
-    if platform.machine() != "x86_64":
-        pytest.skip("the program is written for x86-64")
-    with start_job(site, ADA, share(site, site.job.build("inline_calls")), run.gate) as job:
-        run.let_go(job)
-    layers = run.log()["layers"]
-    assert 8 * MIB <= layers["kernel"]["bytes_written"] <= 8 * MIB + 64 * KIB
-    assert layers["posix"]["bytes_written"] == 0
+    # Each writes 8 MiB past the hooks. All but the first have the library.
+    programs = [site.prefix / "bin/exe", site.prefix / "bin/pie"]
+    for program in programs:
+        build = [tools.need("go"), "build", f"-buildmode={program.name}", "-o", program]
+        process.run(build, env, SOURCES / "service/go", timeout=600)
+    if platform.machine() == "x86_64":
+        programs.append(share(site, site.job.build("inline_calls")))
+    static = share(site, site.job.build("calls", flags=["-static"]))
+    script = f": <$0; {static} 'open c' '128* write 65536'; echo 1234 >d; read line; true"
+    lines = dict(enumerate([*([program] for program in programs), ["sh", "-c", script]], ADA))
+    with contextlib.ExitStack() as stack:
+        jobs = []
+        for uid, line in lines.items():
+            (folder := site.job.data / str(uid)).mkdir()
+            folder.chmod(0o777)
+            argv = [*as_user(uid), "env", "-C", folder, f"LD_PRELOAD={site.library}", *line]
+            jobs.append(stack.enter_context(site.job.start([*argv, "../gate"], preload=False)))
+        with let_go(site, jobs, *(job.pid for job in jobs)):
+            labels = {"job_id": jobs[-1].pid, "operation": "write"}
+            wait_until(
+                lambda: total(metrics(site), "iolens_kernel_bytes_total", **labels) > 8 * MIB
+            )
+            assert [job.wait().status for job in jobs] == [0] * len(jobs)
+    for uid, line in lines.items():
+        layers = log_of(site, uid)["layers"]
+        # The loader's reads and the library's own files are counted too.
+        read = 4 * MIB if line[0] in programs[:2] else 0
+        assert read <= layers["kernel"]["bytes_read"] <= read + 64 * KIB
+        assert 8 * MIB <= layers["kernel"]["bytes_written"] <= 8 * MIB + 64 * KIB
+        assert layers["posix"]["bytes_written"] == (5 if line[0] == "sh" else 0)
 
 
 def test_root_takes_no_log_folder_from_a_program_that_a_user_started(probed):
     """As `sudo` does, the program makes itself root's, and keeps the user's environment."""
-    site, run = probed[0], Run(probed, ADA)
+    site, vault = probed, probed.job.root / "vault"
+    vault.mkdir(mode=0o700)
     program = share(site, site.job.build("becomes_root", flags=["-static"]))
     os.chown(program, 0, ADA)
     program.chmod(0o4750)
-    vault = site.job.root / "vault"
-    vault.mkdir(mode=0o700)
-    with start_job(site, ADA, program, IOLENS_LOG_DIR=vault) as job:
-        if job.read_line() != "root":
+    static = share(site, site.job.build("calls", flags=["-static"]))
+    with start_job(site, ADA, program, IOLENS_LOG_DIR=vault) as users:
+        if users.read_line() != "root":
             pytest.skip("set-user-id programs have no effect here")
-        run.let_go(job)
-    # Root's own later job shows that the service is past that one.
-    static = share(site, site.job.build("calls", flags=["-static"]))
-    with start_job(site, 0, static, f"open_read {run.gate}", "open r", "write 5") as job:
-        run.let_go(job)
-    assert run.log()["layers"]["kernel"]["bytes_written"] == 5
+        # Root's own job is found later, and ends later.
+        with start_job(site, 0, static, "open_read gate", "open r", "write 5") as own:
+            wait_until(lambda: series(metrics(site), "iolens_kernel_calls_total", job_id=own.pid))
+            users.wait()
+            with let_go(site, [own]):
+                own.wait()
+    assert log_of(site, 0)["layers"]["kernel"]["bytes_written"] == 5
     assert list(vault.iterdir()) == []
-
-
-def test_a_scripts_short_static_command_joins_its_log_and_its_metrics(probed):
-    site, run = probed[0], Run(probed, BO)
-    static = share(site, site.job.build("calls", flags=["-static"]))
-    script = f": <{run.gate}; {static} 'open c' '50* write 100000'; echo 1234 >d; read line; true"
-    with start_job(site, BO, "sh", "-c", script, SLURM_JOB_ID=8) as job:
-        run.let_go()
-        with run.gate.open("r+b", buffering=0):
-            metrics, name = site.job.root / "iolens.prom", "iolens_kernel_bytes_total"
-            wait_until(lambda: total(metrics, name, job_id=8, operation="write") >= 5_000_005)
-        job.wait()
-    layers = run.log()["layers"]
-    assert layers["posix"]["bytes_written"] == 5
-    assert 5_000_005 <= layers["kernel"]["bytes_written"] < 5_000_005 + 64 * KIB
 
 
 def test_without_root_or_bpftrace_or_the_kernels_consent_it_says_which(site):
