@@ -11,7 +11,7 @@ import pytest
 from support import process, tools
 from support.expected import KIB, MIB
 from support.kernel import mount_of
-from support.process import wait_until
+from support.process import group_members, wait_until
 from support.service import ADA, logs_of, running, series, share, start_job, summary, total
 from support.site import as_user
 from support.workloads import SOURCES
@@ -49,11 +49,13 @@ def let_go(site, jobs, *ids):
 
     Those have series from the start, since the loader has read files for `env`.
     """
-    for job in jobs:
-        tasks = Path(f"/proc/{job.pid}/task")
-        wait_until(
-            lambda at=tasks: "wait_for_partner" in [*map(Path.read_text, at.glob("*/wchan"))]
-        )
+
+    def is_waiting(job):
+        paths = (it for pid in group_members(job.pid) for it in Path(f"/proc/{pid}/task").glob("*"))
+        with contextlib.suppress(OSError):
+            return any((path / "wchan").read_text() == "wait_for_partner" for path in paths)
+
+    wait_until(lambda: all(map(is_waiting, jobs)))
     for one in ids:
         wait_until(lambda one=one: series(metrics(site), "iolens_kernel_calls_total", job_id=one))
     return (site.job.data / "gate").open("r+b", buffering=0)
@@ -110,7 +112,9 @@ def test_go_inline_system_calls_and_a_scripts_static_command_are_in_their_jobs_l
     if platform.machine() == "x86_64":
         programs.append(share(site, site.job.build("inline_calls")))
     static = share(site, site.job.build("calls", flags=["-static"]))
-    script = f": <$0; {static} 'open c' '128* write 65536'; echo 1234 >d; read line; true"
+    # The script's second command is too short to be looked at.
+    half = "'open c' '64* write 65536'"
+    script = f"{static} 'open_read ../gate' {half}; {static} {half}; echo 1234 >d; read line; true"
     lines = dict(enumerate([*([program] for program in programs), ["sh", "-c", script]], ADA))
     with contextlib.ExitStack() as stack:
         jobs = []
@@ -126,7 +130,9 @@ def test_go_inline_system_calls_and_a_scripts_static_command_are_in_their_jobs_l
             )
             assert [job.wait().status for job in jobs] == [0] * len(jobs)
     for uid, line in lines.items():
-        layers = log_of(site, uid)["layers"]
+        found = log_of(site, uid)
+        layers = found["layers"]
+        assert found["job"]["command"].startswith(str(static if line[0] == "sh" else line[0]))
         # The loader's reads and the library's own files are counted too.
         read = 4 * MIB if line[0] in programs[:2] else 0
         assert read <= layers["kernel"]["bytes_read"] <= read + 64 * KIB

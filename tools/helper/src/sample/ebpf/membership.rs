@@ -16,8 +16,8 @@ pub enum Membership {
     Unchanged,
     /// It is not to be counted.
     Outside,
-    /// It is in this job.
-    Known { origin: Box<Origin>, is_unnoticed: bool },
+    /// It is in this job. It `is_first` if no process with the library has started it.
+    Known { origin: Box<Origin>, is_static: bool, is_first: bool },
     /// It starts a job of its own, unless it is in one already, and loads no library.
     Root(Box<Origin>),
     /// Its library is choosing a key, which [`mapped_key`] will tell.
@@ -92,8 +92,7 @@ pub fn of(pid: u32, image: &Image, own: &Settings) -> Option<Membership> {
         _ if !standing.recorded => Membership::Outside,
         (true, true) => Membership::Root(origin),
         (is_root, _) if is_root || is_undecided => Membership::Undecided(origin),
-        // A process that has the library notes it in the log when it starts a static program.
-        _ => Membership::Known { origin, is_unnoticed: is_static && standing.founder },
+        _ => Membership::Known { origin, is_static, is_first: standing.founder },
     })
 }
 

@@ -18,7 +18,7 @@ use base::console;
 use delivery::spool::Spool;
 use job::Origin;
 use job::settings::Settings;
-use logfile::{Rank, WallTime};
+use logfile::{Command, Counters, Rank, WallTime};
 
 use super::metrics::Totals;
 use crate::messages::Event;
@@ -52,6 +52,8 @@ struct Process {
     /// When it ended, and the ticks since.
     end: Option<(WallTime, u8)>,
     counts: Counts,
+    /// For a static program, its command and all that it has moved.
+    work: Option<(Command, Counters)>,
 }
 
 pub struct Ledger {
@@ -159,7 +161,11 @@ impl Books {
         process.image.clone_from(&image);
         let inherited =
             self.place_of(pid).filter(|it| matches!(it, Place::In(..) | Place::Undecided(_)));
-        let mut enter = |origin: Box<Origin>, is_unnoticed| {
+        let mut work = None;
+        let mut enter = |origin: Box<Origin>, is_static: bool, is_first| {
+            work = is_static.then(|| (origin.command.clone(), Counters::default()));
+            // A process that has the library notes it in the log when it starts a static program.
+            let is_unnoticed = is_static && is_first;
             let (key, rank) = (origin.job.identity.key, origin.job.rank);
             self.jobs.entry(key).or_insert_with(|| Tally::new(pid)).describe(*origin, is_unnoticed);
             Place::In(key, rank)
@@ -167,8 +173,10 @@ impl Books {
         let place = match membership::of(pid, &image, &self.ledger.settings) {
             None | Some(Membership::Unchanged) => return,
             Some(Membership::Root(_)) if inherited.is_some() => return,
-            Some(Membership::Root(origin)) => enter(origin, true),
-            Some(Membership::Known { origin, is_unnoticed }) => enter(origin, is_unnoticed),
+            Some(Membership::Root(origin)) => enter(origin, true, true),
+            Some(Membership::Known { origin, is_static, is_first }) => {
+                enter(origin, is_static, is_first)
+            }
             Some(Membership::Outside) => Place::Outside,
             Some(Membership::Undecided(origin)) => {
                 let rank = origin.job.rank;
@@ -178,7 +186,7 @@ impl Books {
             }
         };
         let process = self.processes.entry(pid).or_default();
-        process.place = place;
+        (process.place, process.work) = (place, work);
         process.origin.take_if(|_| !matches!(place, Place::Undecided(_)));
     }
 
@@ -228,6 +236,11 @@ impl Books {
                 let end = process.end.map_or(now, |(end, _)| end);
                 tally.has_gap |= process.start.is_none();
                 tally.note_life(rank, process.start.unwrap_or(end), end);
+                if let Some((command, moved)) = process.work.as_mut().filter(|_| !counts.is_empty())
+                {
+                    counts.values().for_each(|more| moved.merge(more));
+                    tally.credit(command, moved);
+                }
                 tally.add(rank, counts, &self.ledger.totals);
                 running.extend(process.end.is_none().then_some(key));
             }

@@ -8,8 +8,8 @@ use delivery::spool::{self, Partial, Spool};
 use job::settings::Settings;
 use job::{Destination, Origin, naming};
 use logfile::{
-    CallKind, Counter, Counters, Job, Kind, Layer, NANOS_PER_SECOND, Profile, Rank, RankProfile,
-    Record, Row, WallTime,
+    CallKind, Command, Counter, Counters, Job, Kind, Layer, NANOS_PER_SECOND, Profile, Program,
+    Rank, RankProfile, Record, Row, WallTime,
 };
 
 use crate::messages::{Metric, Value};
@@ -55,13 +55,23 @@ impl Tally {
         self.blank.is_some() && !self.is_guessed
     }
 
-    /// Learns of the job from one of its processes. If no library will tell the log of that process,
-    /// its command is the better one.
+    /// Learns of the job from one of its processes, which `is_unnoticed` if no library will tell the
+    /// log of it.
     pub fn describe(&mut self, Origin { job: of, command, .. }: Origin, is_unnoticed: bool) {
-        let (identity, start) = (of.identity, command.start);
-        let job = Job { identity, command, ranks: of.ranks, start, end: start, ..Job::default() };
+        let (identity, allocation, start) = (of.identity, of.allocation, command.start);
+        let job = Job {
+            identity,
+            command,
+            ranks: of.ranks,
+            start,
+            end: start,
+            allocation,
+            ..Job::default()
+        };
         let profile = Profile { job, ..Profile::default() };
-        self.blank.take_if(|_| take(&mut self.is_guessed));
+        if let Some(blank) = self.blank.as_mut().filter(|_| take(&mut self.is_guessed)) {
+            blank.destination.clone_from(&of.destination);
+        }
         match &mut self.blank {
             Some(blank) if is_unnoticed => blank.profile.merge(profile),
             Some(_) => {}
@@ -77,9 +87,21 @@ impl Tally {
         }
     }
 
+    /// Lets a static program that has `moved` so much compete for the job's name.
+    pub fn credit(&mut self, command: &Command, moved: &Counters) {
+        let Some(Partial { profile, .. }) = &mut self.blank else { return };
+        let work = job::work(&command.arguments, (0, 0), &[(Layer::KERNEL, moved.clone())].into());
+        let (command, program) = (command.clone(), Program::with_work(work));
+        let job = Job { command, program, ..profile.job.clone() };
+        profile.merge(Profile { job, ..Profile::default() });
+    }
+
     /// Learns of it from a process whose library has chosen the `key`, and perhaps the log's name.
     pub fn guess(&mut self, mut origin: Origin, key: u64) {
-        if self.blank.is_none() {
+        if let Some(blank) = &mut self.blank {
+            let job = Job { command: origin.command, ..blank.profile.job.clone() };
+            blank.profile.merge(Profile { job, ..Profile::default() });
+        } else {
             let is_named = origin.job.destination.name.is_some();
             origin.job.identity.key = key;
             self.describe(origin, false);
@@ -90,7 +112,9 @@ impl Tally {
     /// Learns of it from a segment in the spool, if it has one by now.
     pub fn look_up(&mut self, spools: &[Spool], key: u64) {
         if let Some(process) = spools.iter().find_map(|spool| spool::processes(spool, key).pop()) {
-            let profile = Profile { job: process.job, ..Profile::default() };
+            // Without a scheduler, the job's id is that of the process that was guessed from.
+            let guessed = self.blank.take().map(|blank| blank.profile);
+            let profile = guessed.unwrap_or(Profile { job: process.job, ..Profile::default() });
             let (destination, owed) = (process.destination, !process.one_node);
             self.blank = Some(Partial { profile, destination, owed, offered_to: None });
             self.is_guessed = false;
