@@ -16,6 +16,8 @@ def put(name, size):
 def in_thread(*call):
     thread = threading.Thread(target=call[0], args=call[1:])
     thread.start(), thread.join()
+def unseen_rename(old, new):
+    subprocess.run(["mv", old, new], env={"PATH": os.environ["PATH"]}, check=True)
 def sh(line):
     subprocess.run(line, shell=True, check=True)
 """
@@ -37,6 +39,12 @@ CASES = {
     "while open": (
         "file = open('t', 'wb', 0); file.write(b'12'); os.rename('t', 'a'); file.write(b'345')",
         {"a": 5},
+    ),
+    "unseen, as safetensors does": (
+        "for n in range(12):\n"
+        " fd, name = tempfile.mkstemp(dir='.'); os.write(fd, b'12'); unseen_rename(name, 'a')\n"
+        " os.close(fd)",
+        {"a": 24},
     ),
     "twice": ("put('t', 5); os.rename('t', 'u'); os.rename('u', 'a')", {"a": 5}),
     "and back": ("put('a', 5); os.rename('a', 't'); os.rename('t', 'a')", {"a": 5}),
@@ -95,6 +103,12 @@ def test_a_written_file_has_its_final_name(job, case):
     if "t" not in expected and case != "exchange":
         assert [name for name in job.files() if name[0] in "tu#"] == []
     assert job.summary()["layers"]["posix"]["bytes_written"] == sum(expected.values())
+
+
+def test_a_temporary_file_that_is_removed_keeps_its_name(job):
+    flags = "os.O_RDWR | os.O_CREAT | os.O_EXCL"
+    run(job, f"fd = os.open('t', {flags}); os.write(fd, b'12'); os.unlink('t'); os.close(fd)")
+    assert written(job) == {"t": 2}
 
 
 def test_the_log_tells_the_earlier_name_and_counts_the_rename_once(job):

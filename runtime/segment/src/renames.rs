@@ -85,6 +85,12 @@ impl<'a> Names<'a> {
         Some((old, new))
     }
 
+    /// The last name of a place, if it has the records of a file that this process has written.
+    pub fn written_name(self, place: Place) -> Option<&'a [u8]> {
+        self.node(place).filter(|node| self.is_written(node))?;
+        name_of(self.arena, place.node())
+    }
+
     /// Whether any record has left its name. One that was found earlier may then be another file's.
     #[inline(always)]
     pub fn has_moved_records(self) -> bool {

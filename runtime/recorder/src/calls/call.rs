@@ -212,7 +212,7 @@ fn look_up(fd: c_int, layer: Layer) -> Option<(&'static Shard, Tag, Place)> {
             let (opened, mark) = path::identify(fd)?;
             let descriptor = descriptors::force(fd).or_else(|| lose(&opened?.process.arena))?;
             if let Some(learnt) = descriptor.learn(fd, tag, opened) {
-                reuse::watch(learnt, mark, false);
+                reuse::watch(learnt, mark, false, false);
             }
             descriptor
         }

@@ -75,7 +75,9 @@ impl Closing {
             if process.arena.get(place.node()).is_some_and(Node::wants_look) {
                 read_last_layout(fd, layer, process, place);
             }
-            reuse::closing(fd);
+            let is_temporary = reuse::closing(fd) && process::is_current(process);
+            let renamed = is_temporary.then(|| Shard::update()?.follow_unseen_rename(fd, place));
+            let place = renamed.flatten().unwrap_or(place);
             let shard = Shard::current()?;
             let noted = if core::ptr::eq(process, shard.process) { place.bits() } else { 0 };
             Some(Closing {

@@ -40,6 +40,12 @@ impl Request {
         Request { layer: Layer::POSIX, path: path.into(), flags, mode }
     }
 
+    /// Whether it makes a file as `mkstemp` and its like do.
+    fn is_temporary(&self) -> bool {
+        const FLAGS: c_int = libc::O_RDWR | libc::O_CREAT | libc::O_EXCL;
+        self.flags & FLAGS == FLAGS
+    }
+
     fn is_read_only(&self) -> bool {
         self.flags & libc::O_ACCMODE == libc::O_RDONLY
     }
@@ -194,7 +200,8 @@ impl Busy {
         if let Some(learnt) = descriptors::opened(fd, Some(file))
             && let Some(entry) = entry
         {
-            let is_watched = reuse::watch(learnt, mark, request.is_read_only());
+            let is_watched =
+                reuse::watch(learnt, mark, request.is_read_only(), request.is_temporary());
             let entry = Entry { wants_look: wants_layout || is_watched, ..entry };
             Bindings::bind_to(self, fd, layer, learnt, Some(entry));
         }

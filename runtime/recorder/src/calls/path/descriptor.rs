@@ -32,6 +32,22 @@ impl Busy {
         }
     }
 
+    /// The new place of the file that `fd` was opened on at `place`, if a call that passed no hook
+    /// has renamed it. Rust's `tempfile`, and so safetensors, makes such calls.
+    #[cold]
+    pub(in crate::calls) fn follow_unseen_rename(&self, fd: c_int, place: Place) -> Option<Place> {
+        let old = self.names().written_name(place)?;
+        let new = self.with_scratch(|buffer| {
+            let path = attributes::name(fd, buffer).filter(|&it| without_deleted(it) == it)?;
+            // NFS and FUSE hide a file that is removed while it is open.
+            let name = segment::last_folder::split(path).1;
+            let is_hidden = name.starts_with(b".nfs") || name.starts_with(b".fuse_hidden");
+            (name != old && !is_hidden).then(|| self.place_of_absolute(path))?
+        })?;
+        self.names().renamed(place, new, sys::clock::now());
+        Some(if self.names().written_name(place).is_none() { new } else { place })
+    }
+
     /// Asks the kernel which file a descriptor is; none if its calls are not counted.
     #[cold]
     pub(in crate::calls) fn identify(&self, fd: c_int, found: &Attributes) -> Option<Opened> {
