@@ -178,7 +178,8 @@ def test_one_users_bad_spool_costs_no_other_user_anything_and_borrows_no_right(s
         dead.kill_group()
     spool = site.job.spool / f"iolens-{CY}"
     (segment,) = spool.glob("*/*.segment")
-    sound = segment.read_bytes()
+    with segment.open("rb") as file:
+        sound = file.read(4096)
     # Spools in another's name, and one that leads elsewhere.
     (site.job.spool / "iolens-4104").symlink_to(vault)
     (site.job.spool / "iolens-4105").mkdir()

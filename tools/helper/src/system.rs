@@ -1,8 +1,9 @@
-//! The kernel's files, below a root that need not be `/`.
+//! The kernel's files, below a root that need not be `/`, and the time that reading them takes.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const LONGEST_FILE: u64 = 64 << 20;
 
@@ -56,6 +57,11 @@ impl System {
 pub fn number_after(text: &str, key: &str) -> Option<u64> {
     let mut lines = text.lines().map(str::split_whitespace);
     lines.find_map(|mut words| (words.next()? == key).then(|| words.next()?.parse().ok())?)
+}
+
+/// The time that this thread has had on a core.
+pub fn worked() -> Duration {
+    Duration::from_nanos(sys::time::of_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0))
 }
 
 /// How far Yama limits who may read a process, from 0 for not at all to 3.

@@ -15,6 +15,7 @@ use logfile::{CallKind, Calls, Job, NANOS_PER_SECOND, Nanos, Profile, Table};
 use super::link::Link;
 use crate::messages::{BUCKET_POWERS, Metric, Series, ToService, Value};
 use crate::stuck::{self, Call, Inquirer};
+use crate::system::worked;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -63,8 +64,6 @@ fn add(values: &mut Values, series: Series, value: Value) {
 pub fn start(spools: Vec<Spool>, totals: Totals, link: Arc<Link>) -> io::Result<()> {
     let mut reader =
         Reader { spools, totals, earlier: BTreeMap::new(), inquirer: Inquirer::default() };
-    let worked =
-        || Duration::from_nanos(sys::time::of_clock(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0));
     let report = move || {
         let mut before = worked();
         while link.send(&ToService::Metrics(reader.look().into_iter().collect())) {

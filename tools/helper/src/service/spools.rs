@@ -3,17 +3,18 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, io, thread};
 
 use delivery::spool::Spool;
 use job::settings::Settings;
 
 use crate::owners::{self, Stamp};
+use crate::system::worked;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A listing waits so many times as long as it took.
+/// A listing waits so many times as long as it worked.
 const THRIFT: u32 = 200;
 
 /// Calls `tell` with a folder's number and its spools whenever those have changed, until it fails.
@@ -25,7 +26,7 @@ pub fn watch(
         let (tell, mut last) = (tell.clone(), BTreeMap::new());
         thread::Builder::new().spawn(move || {
             loop {
-                let (start, mut found) = (Instant::now(), owners::others(&spool));
+                let (start, mut found) = (worked(), owners::others(&spool));
                 let has_newcomer = found.keys().any(|uid| !last.contains_key(uid));
                 if has_newcomer {
                     let lent =
@@ -36,7 +37,7 @@ pub fn watch(
                     return;
                 }
                 last = found;
-                thread::sleep((start.elapsed() * THRIFT).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+                thread::sleep(((worked() - start) * THRIFT).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
             }
         })?;
     }

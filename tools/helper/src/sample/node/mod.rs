@@ -17,11 +17,10 @@ use std::time::{Duration, Instant};
 
 use delivery::spool::LiveProcess;
 use logfile::Profile;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::link::Link;
 use super::source::{Source, Turn};
-use crate::system::System;
+use crate::system::{System, worked};
 use account::Account;
 use cgroup::Cgroup;
 use mounts::Mounts;
@@ -105,9 +104,9 @@ impl Source for NodeSource {
             }
         }
         if !turns.is_empty() && Instant::now() >= self.next {
-            let before = cpu_time();
+            let before = worked();
             self.advance(&turns.iter().map(|turn| turn.key).collect::<Vec<_>>());
-            self.next = Instant::now() + SHORTEST.max((cpu_time() - before) * THRIFT);
+            self.next = Instant::now() + SHORTEST.max((worked() - before) * THRIFT);
         }
     }
 
@@ -125,8 +124,4 @@ impl Source for NodeSource {
     fn forget(&mut self, key: u64) {
         self.jobs.remove(&key);
     }
-}
-
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

@@ -17,10 +17,10 @@ use std::time::{Duration, Instant};
 
 use delivery::spool::LiveProcess;
 use logfile::{Profile, Rank, RankPhases, Unread, WallTime};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::source::{Source, Turn};
 use super::threads::{Lead, Leads};
+use crate::system::worked;
 pub use interpreter::Interpreter;
 use lead::Follower;
 use pace::Pace;
@@ -68,7 +68,6 @@ fn identity(lead: &Lead) -> Identity {
 }
 
 fn serve(shared: &Mutex<Shared>) -> ! {
-    let worked = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
     let (mut followers, mut pace) = (BTreeMap::<Identity, Follower>::new(), Pace::new());
     let (mut before, mut next_round) = ((Instant::now(), worked()), Instant::now());
     loop {

@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use logfile::{Nanos, Profile, Rank, ThreadTimes, WallTime};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::source::{Source, Turn};
+use crate::system::worked;
 pub use procfs::{Cause, Task};
 pub use rank::Lead;
 use rank::RankSampler;
@@ -67,8 +67,6 @@ impl Shared {
     }
 
     fn serve(&self) -> ! {
-        let worked =
-            || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
         let (mut before, mut cost, mut round) = (worked(), Duration::ZERO, 0u32);
         loop {
             let jobs = self.has_job.wait_while(self.jobs(), |jobs| jobs.is_empty());
