@@ -12,7 +12,7 @@ from support.slurm import Cluster, User  # noqa: E402
 from support.workloads import Workloads  # noqa: E402
 
 # These mostly wait, so they start first, and the rest runs beside them.
-SLOW_FILES = {"test_slurm.py", "test_saves.py", "test_packages.py"}
+SLOW_FILES = {"test_slurm.py", "test_saves.py", "test_packages.py", "test_service.py"}
 
 
 def pytest_collection_modifyitems(items):

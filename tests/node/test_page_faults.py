@@ -47,7 +47,8 @@ def test_events_tell_each_files_faults_in_threads_and_forked_workers(job):
         assert (files[name]["read_time_s"] > 0) == (faults > 0)
     summary = job.summary()
     assert summary["layers"]["mmap"]["untimed_faults"] == 0
-    assert (summary["io"]["read_time_s"], summary["io"]["bytes_read"]) == (0, 0)
+    hints = summary["layers"]["posix"]["advice_time_s"]
+    assert (summary["io"]["read_time_s"], summary["io"]["bytes_read"]) == (hints, 0)
 
 
 def test_events_keep_the_faults_of_code_apart(job):

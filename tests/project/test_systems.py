@@ -110,7 +110,7 @@ def test_a_vfork_child_that_only_execs_is_counted(job):
 
 def test_calls_through_syscall_count_on_any_processor(job):
     job.run([job.build("portable"), "syscalls"])
-    assert_whole(job, {"a": (2, 11), "last": (1, 5)})
+    assert_whole(job, {"b": (2, 11), "last": (1, 5)})
     assert job.files()["b"]["rename_targets"] == 1
 
 

@@ -85,4 +85,5 @@ def test_it_may_run_under_iolens_run(job, go, kind):
 def test_one_that_is_killed_is_called_killed(job, go, kind):
     job.iolens("run", "--", go(kind), "kill", status=-9)
     assert [one["program"] for one in job.summary()["killed"]] == [str(go(kind))]
+    assert kind != "static" or job.summary()["job"]["command"] == f"{go(kind)} kill"
     assert writes(job) == CHILDREN

@@ -115,7 +115,8 @@ def compare(job: Job, ledger: Ledger) -> Iterator[tuple[str, bool]]:
     layers = {layer: job.files(layer) for layer in ("posix", "stdio")}
     certain, doubtful = Counter[str](), Counter[str]()
     for name, layer, counter, done, begun in ledger["counts"]:
-        logged = layers[layer].get(name, Counter())[counter]
+        counters = layers[layer].get(name, Counter())
+        logged = counters[counter] + (counters["dups"] if counter == "opens" else 0)
         kind = name.partition(".")[0]
         if not done <= logged <= (done if kind == "kept" else begun):
             yield f"{name}, {layer} {counter}: log {logged}, ledger {done} to {begun}", False

@@ -66,7 +66,7 @@ pub struct JobState {
     /// The identities of some programs that are known to load the library.
     pub programs: [AtomicU64; 32],
     /// See [`JobState::counting`].
-    counting: [[AtomicU32; 32]; 8],
+    counting: [[AtomicU32; 8]; 32],
     /// The digests of the secrets that any of its processes had, and then zeros. A script that
     /// exports a token may use it in a name, and only its children see the variable.
     pub secrets: [[AtomicU64; 32]; SHARED_SECRETS / 32],
@@ -141,11 +141,13 @@ impl JobState {
         let _ = self.used.fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(bytes)));
     }
 
-    /// The slot that holds `pid` while that process has a segment which it has not ended, unless
-    /// another has taken the slot since.
+    /// The slot that holds `pid` while that process has a segment which it has not ended, or else
+    /// one for it to take. That is another's only if eight processes with like ids hold one.
     pub fn counting(&self, pid: u32) -> &AtomicU32 {
-        let slots = self.counting.as_flattened();
-        &slots[pid as usize % slots.len()]
+        let slots = &self.counting[pid as usize % self.counting.len()];
+        let holding = |wanted| slots.iter().find(|slot| slot.load(Relaxed) == wanted);
+        let any = &slots[pid as usize / self.counting.len() % slots.len()];
+        holding(pid).or_else(|| holding(0)).unwrap_or(any)
     }
 
     /// The id of the part that the job's last process here will deliver.

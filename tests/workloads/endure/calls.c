@@ -76,8 +76,8 @@ static void close_file(int fd) {
     CHECK(close(fd) == 0);
 }
 
-/* Moves the open file to another number: a free one, or one that a pipe has. A copy counts as an
- * open, as in Darshan. */
+/* Moves the open file to another number: a free one, or one that a pipe has. The ledger counts a
+ * copy with the opens. */
 static int renumber(struct subject on, int fd) {
     int ends[2];
     doing("pipe");

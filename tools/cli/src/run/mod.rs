@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Err(error) => return Ok(child::cannot_run(program, &error)),
     };
     // Whatever goes wrong from here on, the command's status stands.
-    let ending = unprofiled::Ending::new(pid, status, &kernel);
+    let ending = unprofiled::Ending::new(pid, status, &kernel, &args.command);
     // It may have left by an inline system call, and the helper would take it for killed.
     for spool in Spool::candidates(&session.settings).iter().filter(|_| status.code().is_some()) {
         spool::note_exit(spool, session.run.tag, pid);

@@ -1,7 +1,7 @@
 //! A command that ends in a program which does not load the library, such as a static one. No hook
 //! sees that end, so `iolens run` adds to the log what it knows as the parent.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
@@ -22,11 +22,15 @@ use crate::child;
 /// Set for a process of this command that is to become the program which its arguments name.
 const STAND_IN: &str = "iolens_stand_in";
 
+fn is_unprofiled(program: &OsStr) -> bool {
+    let name = CString::new(program.as_bytes()).unwrap_or_default();
+    Program::Named(name.as_ptr()).inspect(Caller::OUTSIDE).is_some_and(|it| it.is_unprofiled)
+}
+
 /// The command that starts `program`. If that will not load the library, a stand-in with the same
 /// arguments does and then becomes it. So there is a job, and the program's children are all in it.
 pub fn command(program: &OsStr) -> Command {
-    let name = CString::new(program.as_bytes()).unwrap_or_default();
-    if !Program::Named(name.as_ptr()).inspect(Caller::OUTSIDE).is_some_and(|it| it.is_unprofiled) {
+    if !is_unprofiled(program) {
         return Command::new(program);
     }
     let mut command = Command::new("/proc/self/exe");
@@ -51,14 +55,18 @@ pub struct Ending {
     time: WallTime,
     /// The kernel's totals for it and the children that it waited for.
     totals: Counters,
+    /// The command's words, if its own program is the one that does not load the library.
+    words: Vec<Vec<u8>>,
 }
 
 impl Ending {
     /// That of the process `pid`, which has just been waited for. `kernel` was started before it.
-    pub fn new(pid: u32, status: ExitStatus, kernel: &KernelTotals) -> Ending {
+    pub fn new(pid: u32, status: ExitStatus, kernel: &KernelTotals, words: &[OsString]) -> Ending {
         let mut totals = Counters::default();
         kernel.advance(|counter, amount| totals.add(counter, amount));
-        Ending { pid, status, time: sys::clock::wall(), totals }
+        let words = if is_unprofiled(&words[0]) { words } else { &[] };
+        let words = words.iter().map(|word| word.as_bytes().into()).collect();
+        Ending { pid, status, time: sys::clock::wall(), totals, words }
     }
 
     /// Adds it to the log at `path`, which holds `profile`, if that is the process's log and lacks
@@ -80,6 +88,18 @@ impl Ending {
         let mut counters: Counters = rest.collect();
         // The process wrote the log before its `exec`.
         counters.add(Counter::OtherBytesWritten, fs::metadata(path).ok()?.len());
+        if !self.words.is_empty() {
+            // The log may be named after a child, since only its work was seen.
+            let moved =
+                [Counter::KernelBytesRead, Counter::KernelBytesWritten].map(|it| counters[it]);
+            let moved = Counters::from_iter(
+                [Counter::BytesRead, Counter::BytesWritten].into_iter().zip(moved),
+            );
+            let work = job::work(&self.words, (0, 0), &[(Layer::POSIX, moved)].into());
+            job.program = logfile::Program::with_work(work.max(logfile::Program::BUSY + 1));
+            job.command.arguments.clone_from(&self.words);
+            job.mask(&mut Environment::current().secrets());
+        }
         let mut part = Profile::default();
         let is_named = profile.losses.killed.iter().any(|killed| killed.pid == self.pid);
         if self.status.signal().is_some() && !is_named {

@@ -128,10 +128,9 @@ pub fn render(profile: &Profile, analysis: &Analysis) -> Option<String> {
     let kinds: Vec<_> = CallKind::KNOWN.iter().map(|kind| kind.name()).collect();
     let latency =
         (!rows.is_empty()).then(|| text::table(&columns(&["Latency, about", ""], &kinds), rows));
-    Some(
-        traffic(analysis, SCREEN)?.render()
-            + &latency.map_or(String::new(), |it| format!("\n{it}")),
-    )
+    // One row alone would only repeat the layers' figures.
+    let traffic = traffic(analysis, SCREEN).filter(|it| it.rows.len() > 1 || latency.is_some())?;
+    Some(traffic.render() + &latency.map_or(String::new(), |it| format!("\n{it}")))
 }
 
 /// The field `mounts`. It also has those on which the job used only excluded files.
