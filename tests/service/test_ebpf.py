@@ -4,6 +4,8 @@ import contextlib
 import os
 import platform
 import re
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,19 @@ from support import process, tools
 from support.expected import KIB, MIB
 from support.kernel import mount_of
 from support.process import group_members, wait_until
-from support.service import ADA, logs_of, running, series, share, start_job, summary, total
+from support.service import (
+    ADA,
+    BO,
+    children,
+    helper_of,
+    logs_of,
+    running,
+    series,
+    share,
+    start_job,
+    summary,
+    total,
+)
 from support.site import as_user
 from support.workloads import SOURCES
 
@@ -25,17 +39,24 @@ def counts(of):
     return tuple(of.get(name, 0) for name in ("reads", "writes", "bytes_read", "bytes_written"))
 
 
-@pytest.fixture
-def probed(site):
-    """A site whose service counts in the kernel."""
+@contextlib.contextmanager
+def counting(site, *before):
+    """A service that counts in the kernel."""
     tools.need("bpftrace")
     # Its first line is on stderr.
-    joined = ["sh", "-c", 'exec "$@" 2>&1', "sh"]
+    joined = [*before, "sh", "-c", 'exec "$@" 2>&1', "sh"]
     with running(site, "--ebpf", "--metrics-file", metrics(site), before=joined) as service:
         line = service.read_line()
         if "cannot count" in line and re.search("not permitted|denied|BTF|not found", line):
             pytest.skip(line)
         assert line == "iolens: counting reads and writes in the kernel"
+        yield service
+
+
+@pytest.fixture
+def probed(site):
+    """A site that has one."""
+    with counting(site):
         os.mkfifo(site.job.data / "gate", 0o644)
         yield site
 
@@ -159,6 +180,41 @@ def test_root_takes_no_log_folder_from_a_program_that_a_user_started(probed):
                 own.wait()
     assert log_of(site, 0)["layers"]["kernel"]["bytes_written"] == 5
     assert list(vault.iterdir()) == []
+
+
+def test_root_takes_no_log_folder_from_a_containers_root(probed):
+    site, vault = probed, probed.job.root / "vault"
+    vault.mkdir(mode=0o700)
+    static = shutil.copy(site.job.build("calls", flags=["-static"]), site.job.data / "static")
+    env = {"LD_PRELOAD": str(site.library), "IOLENS_LOG_DIR": str(vault)}
+    argv = ["/static", "open_read /gate", "open /contained", "write 7"]
+    enter = f"import os; os.chroot('.'); os.execve('/static', {argv}, os.environ | {env})"
+    with site.job.start([sys.executable, "-IS", "-c", enter], preload=False) as contained:
+        wait_until(lambda: Path(f"/proc/{contained.pid}/comm").read_text() == "static\n")
+        with (
+            start_job(site, 0, static, "open_read gate", "open r", "write 5") as own,
+            let_go(site, [contained, own], own.pid),
+        ):
+            assert [contained.wait().status, own.wait().status] == [0, 0]
+    assert log_of(site, 0)["layers"]["kernel"]["bytes_written"] == 5
+    assert list(vault.iterdir()) == []
+    assert not series(metrics(site), "iolens_kernel_calls_total", job_id=contained.pid)
+
+
+def test_a_program_under_an_id_that_is_lent_to_a_user_starts_no_helper(site):
+    if not Path("/etc/subuid").exists():
+        pytest.skip("this system lends no ids")
+    (table := site.job.root / "subuid").write_text("ada:3100000:65536\n")
+    lend = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/subuid && exec "$@"', table]
+    with counting(site, *lend) as service:
+        with site.job.start([*as_user(3_100_001), "cat"], preload=False) as lent:
+            wait_until(lambda: Path(f"/proc/{lent.pid}/comm").read_text() == "cat\n")
+            with site.job.start([*as_user(BO), "cat"], preload=False):
+                helper_of(service, BO)
+        for pid in children(service.pid):
+            with contextlib.suppress(OSError):
+                assert b"=3100001" not in Path(f"/proc/{pid}/cmdline").read_bytes()
+                assert Path(f"/proc/{pid}").stat().st_uid != 3_100_001
 
 
 def test_without_root_or_bpftrace_or_the_kernels_consent_it_says_which(site):

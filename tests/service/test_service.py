@@ -111,6 +111,18 @@ def test_jobs_under_a_plain_preload_get_samples_saves_and_logs_as_their_owners(s
     assert site.job.spool_files() == []
 
 
+def test_a_helper_does_not_get_roots_group_from_a_container_that_runs_in_it(site):
+    become = [word.replace(f"--regid={ADA}", "--regid=0") for word in as_user(ADA)]
+    preloaded = ["env", f"LD_PRELOAD={site.library}", PYTHON, "-IS", "-c", WAITS]
+    with site.job.start([*become, *preloaded], preload=False) as job:
+        assert job.read_line() == "ready"
+        with running(site) as service:
+            status = Path(f"/proc/{helper_of(service, ADA)}/status").read_text()
+            job.wait()
+            stop(service)
+    assert "0" not in " ".join(re.findall(r"^(?:Gid|Groups):(.*)$", status, re.M)).split()
+
+
 def test_a_gpu_is_sampled_and_its_lost_time_is_a_metric(site, job, train):
     """The stand-in NVML is told its board when it is built, since helpers get few variables."""
     board, metrics = site.job.data / "board", site.job.root / "iolens.prom"

@@ -67,12 +67,17 @@ impl Account {
 
 /// The group in which a user's processes run, by preference those with the library. Only a process
 /// in the same group may read their state.
+///
+/// It is one of the user's own groups, if this node knows those, and is otherwise not root's. A
+/// container often runs in root's group, and in a user namespace any process can seem to.
 pub fn running_group(uid: u32) -> Option<libc::gid_t> {
+    let own = Account::of(uid).map(|account| account.groups());
+    let may_use = |group| own.as_ref().map_or(group != 0, |own| own.contains(&group));
     let of_process = |entry: fs::DirEntry| {
         let pid: u32 = entry.file_name().to_str()?.parse().ok()?;
         let path = entry.path().join("environ");
-        // That of a set-group-id program is root's, so this is a group that the user may use.
-        let status = fs::metadata(&path).ok().filter(|status| status.uid() == uid)?;
+        // That of a set-group-id program is root's.
+        let status = fs::metadata(&path).ok().filter(|it| it.uid() == uid && may_use(it.gid()))?;
         Some((job::names_library(&fs::read(path).ok()?), pid, status.gid()))
     };
     fs::read_dir("/proc").ok()?.flatten().filter_map(of_process).max().map(|(.., group)| group)

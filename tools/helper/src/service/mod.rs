@@ -82,8 +82,8 @@ impl Service {
         }
         let ((input, to_helper), (from_helper, output)) = (io::pipe()?, io::pipe()?);
         let own = Peer::start(sys::uid(), to_helper, from_helper, options.system.clone())?;
-        let (users, spools) = Default::default();
-        let supervisor = Supervisor { options, own, users, spools, metrics };
+        let (users, spools, lent) = Default::default();
+        let supervisor = Supervisor { options, own, users, spools, lent, metrics };
         let thread = thread::Builder::new().spawn(move || supervisor.serve(inbox));
         let thread = thread.context("cannot start a thread")?;
         Ok((Service { notices, probes, thread }, input, output))
@@ -106,6 +106,7 @@ struct Supervisor {
     own: Peer,
     users: BTreeMap<u32, User>,
     spools: BTreeMap<usize, BTreeMap<u32, Stamp>>,
+    lent: spools::Lent,
     metrics: Option<MetricsFile>,
 }
 
@@ -143,7 +144,10 @@ impl Supervisor {
             Some(uid) if uid == sys::uid() => self.own.tell(event),
             Some(uid) => {
                 // A job of static programs has no spool by which it would be noticed.
-                if is_person(uid) && matches!(event, Event::Executed { .. } | Event::Moved { .. }) {
+                if is_person(uid)
+                    && matches!(event, Event::Executed { .. } | Event::Moved { .. })
+                    && (self.users.contains_key(&uid) || !self.lent.has(uid))
+                {
                     self.users.entry(uid).or_insert_with(|| User::new(uid)).wake(&self.options);
                 }
                 self.users.get_mut(&uid).into_iter().for_each(|user| user.tell(event.clone()));

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use delivery::spool::Spool;
@@ -23,16 +23,11 @@ pub fn watch(
     tell: impl Fn(usize, BTreeMap<u32, Stamp>) -> bool + Clone + Send + 'static,
 ) -> io::Result<()> {
     for (at, spool) in Spool::candidates(settings).into_iter().enumerate() {
-        let (tell, mut last) = (tell.clone(), BTreeMap::new());
+        let (tell, mut last, mut lent) = (tell.clone(), BTreeMap::new(), Lent::default());
         thread::Builder::new().spawn(move || {
             loop {
                 let (start, mut found) = (worked(), owners::others(&spool));
-                let has_newcomer = found.keys().any(|uid| !last.contains_key(uid));
-                if has_newcomer {
-                    let lent =
-                        subordinate_ids(&fs::read_to_string("/etc/subuid").unwrap_or_default());
-                    found.retain(|uid, _| !lent.iter().any(|ids| ids.contains(uid)));
-                }
+                found.retain(|uid, _| last.contains_key(uid) || !lent.has(*uid));
                 if found != last && !tell(at, found.clone()) {
                     return;
                 }
@@ -45,6 +40,22 @@ pub fn watch(
 }
 
 /// The ids that users have for their containers. With those, one user could pass for thousands.
+#[derive(Default)]
+pub struct Lent {
+    ids: Vec<Range<u32>>,
+    read: Option<Instant>,
+}
+
+impl Lent {
+    pub fn has(&mut self, uid: u32) -> bool {
+        if self.read.is_none_or(|at| at.elapsed() >= LONGEST_PAUSE) {
+            self.ids = subordinate_ids(&fs::read_to_string("/etc/subuid").unwrap_or_default());
+            self.read = Some(Instant::now());
+        }
+        self.ids.iter().any(|ids| ids.contains(&uid))
+    }
+}
+
 fn subordinate_ids(table: &str) -> Vec<Range<u32>> {
     let range = |line: &str| {
         let (first, count) = line.split_once(':')?.1.split_once(':')?;

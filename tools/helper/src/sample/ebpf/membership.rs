@@ -4,6 +4,7 @@
 use std::ffi::CString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 
 use delivery::spool::{self, Spool};
 use job::Origin;
@@ -32,7 +33,8 @@ fn words(pid: u32, file: &str) -> Option<Vec<u8>> {
 pub type Image = Vec<u8>;
 
 /// None unless the process is this user's, and this user started its program. Root can read any
-/// process, and must not take a log folder from the environment that a user gave to `sudo`.
+/// process, and must not take a log folder from the environment that a user gave to `sudo`, nor
+/// from a container's, whose root has no say over the node's folders.
 pub fn image_of(pid: u32) -> Option<Image> {
     let (image, uid) = (words(pid, "auxv")?, sys::uid());
     let status = words(pid, "status")?;
@@ -44,7 +46,9 @@ pub fn image_of(pid: u32) -> Option<Image> {
             .chunks(16)
             .any(|note| note == [key, value.into()].map(u64::to_ne_bytes).as_flattened())
     };
-    (is_own && has(libc::AT_UID, uid) && has(libc::AT_SECURE, 0)).then_some(image)
+    let top = |path: &str| fs::metadata(path).ok().map(|status| (status.dev(), status.ino()));
+    let is_trusted = uid != 0 || top(&format!("/proc/{pid}/root")) == top("/");
+    (is_own && is_trusted && has(libc::AT_UID, uid) && has(libc::AT_SECURE, 0)).then_some(image)
 }
 
 /// None if it has ended, may not be read, or no longer runs that `image`. A job is outside unless it
