@@ -48,6 +48,10 @@ CASES = {
     ),
     "twice": ("put('t', 5); os.rename('t', 'u'); os.rename('u', 'a')", {"a": 5}),
     "and back": ("put('a', 5); os.rename('a', 't'); os.rename('t', 'a')", {"a": 5}),
+    "and back, again and again": (
+        "put('a', 5)\nfor n in range(700): os.rename('a', 't'); os.rename('t', 'a')",
+        {"a": 5},
+    ),
     "many names to one": (
         "for n in range(1500): put(f't{n}', 2); libc.unlink(b'a'); os.rename(f't{n}', 'a')",
         {"a": 3000},

@@ -2,7 +2,6 @@
 //! once, so that a temporary name can serve again. The rename is also noted for the log's reader,
 //! who moves what other processes counted.
 
-use alloc::vec::Vec;
 use core::panic::AssertUnwindSafe;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
@@ -15,8 +14,8 @@ use crate::links::{children, hand_over};
 use crate::names::{Grow, Names, Place, name_of};
 use crate::tally::extra;
 
-/// A name takes in no more records than this, so that one which is replaced without end takes
-/// bounded memory and time.
+/// A name gets no more records than this by renames, so that one which is replaced without end, or a
+/// file that is renamed back and forth, takes bounded memory and time.
 const MOST_RECORDS: usize = 1024;
 /// A rename that is the same as one of the last so many takes its place.
 const RECENT: usize = 8;
@@ -125,8 +124,8 @@ impl<'a> Names<'a> {
     /// upper layer stay, since that file has other ranks' records or arrays that must go with it.
     fn move_records(self, from: Ref<Node>, to: Ref<Node>, at: Ticks) -> Option<()> {
         let (source, target) = self.counted_pair(Place::at(from), Place::at(to))?;
-        if self.tallies(source).any(|tally| is_upper(tally.subject().1))
-            || self.tallies(target).nth(MOST_RECORDS).is_some()
+        if self.tallies(source).chain(self.tallies(target)).nth(MOST_RECORDS).is_some()
+            || self.tallies(source).any(|tally| is_upper(tally.subject().1))
         {
             return None;
         }
@@ -155,20 +154,23 @@ impl<'a> Names<'a> {
             nodes.extend(children(self, node).into_iter().map(|child| (child, next)));
             next += 1;
         }
-        let mut twins = Vec::<Place>::new();
-        for &(node, folder) in nodes.iter().filter(|_| is_written) {
+        is_written.then_some(())?;
+        // The names that were used in an earlier folder of this name have no records left.
+        let mut leads_to_records = alloc::vec![false; nodes.len()];
+        for (index, &(node, folder)) in nodes.iter().enumerate().rev() {
+            leads_to_records[index] |= self.arena.get(node)?.tallies.get().is_some();
+            leads_to_records[folder] |= leads_to_records[index];
+        }
+        let mut twins = alloc::vec![Place::at(to); nodes.len()];
+        for (index, &(node, folder)) in nodes.iter().enumerate().filter(|it| leads_to_records[it.0])
+        {
             let source = self.arena.get(node)?;
-            // A name that was used in an earlier folder of this name has no records left.
-            let (has_records, is_last) =
-                (source.tallies.get().is_some(), source.children.get().is_none());
-            let grow = if has_records || !is_last { Grow::IfRoom } else { Grow::Never };
-            let twin = match twins.get(folder) {
-                Some(&folder) => self.step(folder, name_of(self.arena, node)?, grow, is_last),
-                None => Place::at(to),
-            };
-            twins.push(twin);
-            if has_records && twin.below() == 0 {
-                self.move_records(node, twin.node(), at);
+            if index != 0 {
+                let (name, is_last) = (name_of(self.arena, node)?, source.children.get().is_none());
+                twins[index] = self.step(twins[folder], name, Grow::IfRoom, is_last);
+            }
+            if source.tallies.get().is_some() && twins[index].below() == 0 {
+                self.move_records(node, twins[index].node(), at);
             }
         }
         Some(())
@@ -196,5 +198,50 @@ impl<'a> Names<'a> {
         rename.at.set(at.0);
         header.renames.push(new, &rename.next);
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::format;
+
+    use super::*;
+    use crate::decode::Reader;
+    use crate::fixture::{Fixture, span};
+
+    fn create(segment: &Fixture, path: &str) {
+        let writer = segment.writer(1, path);
+        writer.add(Counter::Opens, 1);
+        writer.opened(span(1, 2), 0o644);
+    }
+
+    fn rename(segment: &Fixture, from: &str, to: &str) {
+        segment.writer(1, from).add(Counter::RenameSources, 1);
+        segment.writer(1, to).add(Counter::RenameTargets, 1);
+        segment.names.renamed(segment.place(from), segment.place(to), Ticks(3));
+    }
+
+    #[test]
+    fn a_file_that_is_renamed_back_and_forth_has_a_bounded_number_of_records() {
+        let (segment, names) = (Fixture::new(), ["/data/a", "/data/b"]);
+        create(&segment, names[0]);
+        (0..3000).for_each(|n| rename(&segment, names[n % 2], names[1 - n % 2]));
+        let nodes = names.map(|name| segment.names.node(segment.place(name)).unwrap());
+        let kept = nodes.into_iter().flat_map(|node| segment.names.tallies(node));
+        assert!(kept.count() <= MOST_RECORDS + 2);
+        let records = segment.profile(Reader::Owner).records.into_rows();
+        assert_eq!(records.map(|it| it.counters[Counter::RenameSources]).sum::<u64>(), 3000);
+    }
+
+    #[test]
+    fn a_folder_whose_name_serves_again_takes_none_of_its_old_subfolders_along() {
+        let segment = Fixture::new();
+        for step in 0..3 {
+            create(&segment, &format!("/data/t/{step}/w"));
+            let name = format!("/data/{step}");
+            rename(&segment, "/data/t", &name);
+            let folder = segment.names.node(segment.place(&name)).unwrap();
+            assert_eq!(children(segment.names, folder).len(), 1);
+        }
     }
 }
