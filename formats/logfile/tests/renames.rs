@@ -58,3 +58,15 @@ fn a_log_of_very_many_renames_with_long_names_still_opens() {
     rename(&mut profile, "/a", "/b", 6);
     assert_eq!(names(&profile), ["/b"]);
 }
+
+#[test]
+fn a_small_log_cannot_make_its_reader_search_each_folder_of_a_deep_name_for_each_file() {
+    const FILES: usize = 20_000;
+    let files = (0..FILES).map(|n| opened(&format!("/a/{n:06}"), Kind::FILE, Layer::POSIX, 0));
+    let mut profile = support::profile(1, files.collect());
+    (0..1500).for_each(|depth| rename(&mut profile, &("/x".repeat(depth) + "/y"), "/z", 7));
+    rename(&mut profile, "/a", &"/x".repeat(1500), 6);
+    let names = names(&profile);
+    assert_eq!(names.len(), FILES);
+    assert!(names.iter().any(|name| name.starts_with("/a/")));
+}

@@ -3,6 +3,7 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
+use core::cell::Cell;
 use core::mem::take;
 
 use super::masking::rename_rows;
@@ -18,6 +19,10 @@ const MOST_STEPS: usize = 16;
 const LONGEST_NAME: usize = 8 << 10;
 /// The new names of a log may be so many bytes longer than the old ones, all together.
 const MOST_GROWTH: usize = 64 << 20;
+/// Searching may cost so much, roughly in bytes of names compared, and so much more for each record.
+/// Only a crafted log needs more, and the rest of its files then keep their names.
+const EFFORT: usize = 1 << 28;
+const EFFORT_PER_RECORD: usize = 1 << 15;
 
 /// When a name was in use for one file.
 #[derive(Clone, Copy, Default)]
@@ -52,6 +57,8 @@ struct Sources<'a> {
     renames: BTreeMap<&'a [u8], Vec<(WallTime, &'a Rename)>>,
     /// The lengths of those names, by which most others are ruled out.
     lengths: BTreeSet<usize>,
+    /// What searching may still cost.
+    effort: Cell<usize>,
 }
 
 impl<'a> Sources<'a> {
@@ -62,13 +69,19 @@ impl<'a> Sources<'a> {
             .iter()
             .for_each(|(it, &at)| renames.entry(&it.from[..]).or_default().push((at, it)));
         renames.values_mut().for_each(|of_name| of_name.sort_unstable());
-        Sources { lengths: renames.keys().map(|name| name.len()).collect(), renames }
+        let lengths = renames.keys().map(|name| name.len()).collect();
+        Sources { lengths, renames, effort: EFFORT.into() }
+    }
+
+    fn spend(&self, cost: usize) -> bool {
+        self.effort.replace(self.effort.get().saturating_sub(cost)) > cost
     }
 
     /// The renames of a name, and of each folder above it.
     fn of(&self, name: &[u8]) -> impl Iterator<Item = &[(WallTime, &'a Rename)]> {
         let is_end = |&&len: &&usize| name.get(len).is_none_or(|&next| next == b'/');
-        let ends = self.lengths.range(..=name.len()).filter(is_end);
+        let lengths = self.lengths.range(..=name.len()).take_while(|_| self.spend(16));
+        let ends = lengths.filter(is_end).take_while(|&&len| self.spend(len));
         ends.filter_map(|&len| Some(&self.renames.get(&name[..len])?[..]))
     }
 
@@ -113,6 +126,7 @@ impl<'a> Sources<'a> {
     /// file's renamed folder.
     fn final_names(&self, records: impl Iterator<Item = Record>) -> BTreeMap<Vec<u8>, Vec<u8>> {
         let mut uses = BTreeMap::<Vec<u8>, Use>::new();
+        let records = records.inspect(|_| self.effort.update(|left| left + EFFORT_PER_RECORD));
         for mut record in records.filter(|it| self.of(&it.name).next().is_some()) {
             uses.entry(take(&mut record.name)).or_default().add(&record);
         }
