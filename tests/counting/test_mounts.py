@@ -131,3 +131,15 @@ def test_hints_have_a_counter_and_a_time_of_their_own(job):
     counters = job.files()["a"]
     assert (counters["advice"], counters["other_metadata"], counters["reads"]) == (4, 0, 0)
     assert counters["advice_time_s"] == counters["read_time_s"] > 0
+
+
+def test_hints_inside_one_mapping_after_another_are_all_counted_among_many(job):
+    script = """if True:
+        import mmap, os
+        fd, page = os.open("a", os.O_RDONLY), mmap.PAGESIZE
+        for mapping in [mmap.mmap(fd, 0, prot=mmap.PROT_READ) for _ in range(900)]:
+            for _ in range(50):
+                mapping.madvise(mmap.MADV_WILLNEED, page, page)"""
+    (job.data / "a").write_bytes(b"x" * (1 << 17))
+    job.run([sys.executable, "-S", "-c", script])
+    assert job.files()["a"]["advice"] == 900 * 50

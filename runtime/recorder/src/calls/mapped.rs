@@ -28,6 +28,15 @@ const NOTABLE: u64 = 1 << 20;
 const LOOK_SHARE: u64 = 100;
 const LOOKS_ON_CREDIT: u64 = 2 * NANOS_PER_SECOND;
 
+/// Searches for the mapping that advice is on may pass over so many mappings, and so many more for
+/// each call. A loader may give advice for each sample, on any of thousands of files.
+const SEARCH_CREDIT: u64 = 1 << 24;
+const SEARCH_PER_CALL: u64 = 256;
+
+/// How many they may still pass over. Relaxed, as the next is: either is only an estimate.
+static SEARCHES_LEFT: AtomicU64 = AtomicU64::new(SEARCH_CREDIT);
+/// The start of the mapping that was last found by an address.
+static LAST_FOUND: AtomicU64 = AtomicU64::new(0);
 /// When the looks so far will have taken no more than their share.
 static LOOKS_PAID: AtomicU64 = AtomicU64::new(0);
 /// The segment whose table has this process's mappings. It may be a parent's, or a retired one.
@@ -148,8 +157,15 @@ fn on_mapping<R: Outcome>(
     effect: impl FnOnce(bool) -> Effect<'static>,
 ) -> R {
     let file = in_use().and_then(|(shard, table)| {
-        let file = table.file_at(address as u64)?;
-        (operation == Operation::SYNC).then(|| file.marks.0.fetch_or(mark::SYNCED, Relaxed));
+        let is_sync = operation == Operation::SYNC;
+        SEARCHES_LEFT.fetch_add(SEARCH_PER_CALL, Relaxed);
+        let may_search = |mappings: u32| {
+            let pay = |left: u64| left.checked_sub(mappings.into());
+            is_sync || SEARCHES_LEFT.fetch_update(Relaxed, Relaxed, pay).is_ok()
+        };
+        let (start, file) = table.file_at(address as u64, LAST_FOUND.load(Relaxed), may_search)?;
+        LAST_FOUND.store(start, Relaxed);
+        is_sync.then(|| file.marks.0.fetch_or(mark::SYNCED, Relaxed));
         Some(File { layer, process: shard.process, place: Place::from_bits(file.place.get())? })
     });
     let timed = file.and_then(|file| Timed::begin(layer, operation, Some(file)));

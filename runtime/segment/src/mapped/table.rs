@@ -243,11 +243,20 @@ impl<'a> Table<'a> {
         own.for_each(|(mapping, file)| _ = look_again(mapping, file));
     }
 
-    /// The file that is mapped at `address`.
-    pub fn file_at(self, address: u64) -> Option<&'a MappedFile> {
-        let holds = |of: &Mapping| address.wrapping_sub(of.start.get()) < of.len.get();
-        let exact = self.starting_at(address).and_then(|of| self.arena.follow(&of.file));
-        exact.or_else(|| Some(self.live().find(|(mapping, _)| holds(mapping))?.1))
+    /// The start and the file of the mapping that holds `address`. Unless that starts there or at the
+    /// `hint`, all must be searched, which is done if `may_search` allows it for so many.
+    pub fn file_at(
+        self,
+        address: u64,
+        hint: u64,
+        may_search: impl FnOnce(u32) -> bool,
+    ) -> Option<(u64, &'a MappedFile)> {
+        let holds = |of: &&Mapping| address.wrapping_sub(of.start.get()) < of.len.get();
+        let search =
+            || may_search(self.head.live.get()).then(|| self.live().map(|it| it.0).find(holds))?;
+        let known = self.starting_at(hint).filter(holds).or_else(|| self.starting_at(address));
+        let mapping = known.or_else(search)?;
+        Some((mapping.start.get(), self.arena.follow(&mapping.file)?))
     }
 
     fn starting_at(self, start: u64) -> Option<&'a Mapping> {
