@@ -16,7 +16,8 @@ WITH marked AS (
   FROM marked j CROSS JOIN settings s
   WHERE format <> 'darshan' OR has_ours = 0
 )
-SELECT log_id, job_key, job_id, step, ranks, cut_short, start_us, end_us, until_us, own_nodes,
+SELECT log_id, job_key, job_id, ranks, cut_short, start_us, end_us, until_us, own_nodes,
+  CASE WHEN step IS NULL THEN 0 ELSE 1 END AS is_step,
   coalesce(k.user, CAST(uid AS STRING)) AS user_name, coalesce(account, '(none)') AS account,
   coalesce(k.partition, '(none)') AS partition_name, coalesce(program, '(none)') AS program,
   bytes_read, bytes_written, metadata_calls, io_wait_s,
@@ -28,38 +29,47 @@ SELECT log_id, job_key, job_id, step, ranks, cut_short, start_us, end_us, until_
 FROM kept k
 WINDOW job AS (PARTITION BY job_key);
 
--- Each job's time is cut wherever one of its logs starts or ends. Logs that run together add up,
--- but the job never loses a greater share of its nodes than the worst of them does.
+-- Each job's time is cut wherever one of its logs starts or ends. Logs that run together each stand
+-- for their own nodes, but the job never loses a greater share than the worst of them does.
 CREATE OR REPLACE TEMPORARY VIEW job_seconds AS
 WITH edges AS (
   SELECT job_key, start_us AS from_us FROM known_logs WHERE counts
   UNION SELECT job_key, end_us FROM known_logs WHERE counts
 ), cuts AS (
   SELECT job_key, from_us, lead(from_us) OVER (PARTITION BY job_key ORDER BY from_us) AS to_us FROM edges
-), stretches AS (
-  SELECT c.job_key, (to_us - from_us) / 1e6 AS seconds, max(job_nodes) AS nodes,
-    least(sum(own_nodes * lost_s / run_s), max(job_nodes * lost_s / run_s)) AS lost_nodes
+), shares AS (
+  SELECT c.job_key, from_us, (to_us - from_us) / 1e6 AS seconds, is_step,
+    least(sum(own_nodes * lost_s / run_s) / least(sum(own_nodes), max(job_nodes)), max(lost_s / run_s)) AS share
   FROM cuts c JOIN known_logs l ON l.job_key = c.job_key AND start_us <= from_us AND from_us < end_us
-  GROUP BY c.job_key, from_us, to_us
+  GROUP BY c.job_key, from_us, to_us, is_step
+), stretches AS (
+  SELECT job_key, seconds, max(is_step) AS has_step, sum(is_step * share) AS of_steps,
+    sum((1 - is_step) * share) AS of_others
+  FROM shares GROUP BY job_key, from_us, seconds
+), sums AS (
+  SELECT job_key, sum(seconds) AS held, sum(seconds * has_step) AS in_steps,
+    sum(seconds * of_steps) AS by_steps, sum(seconds * of_others) AS of_others
+  FROM stretches GROUP BY job_key
 )
-SELECT job_key, sum(seconds * nodes) AS held, sum(seconds * lost_nodes) AS lost FROM stretches GROUP BY job_key;
+-- A script stages its data between the steps. What does not fit there may be the steps' seconds.
+SELECT job_key, held, by_steps, greatest(least(of_others, held - in_steps), of_others - by_steps, 0) AS by_others
+FROM sums;
 
 -- Each log's part of its job's hours. While a step runs, the batch script only waits for it.
 CREATE OR REPLACE TEMPORARY VIEW log_hours AS
 WITH weighed AS (
-  SELECT *, lost_s * own_nodes AS losing,
-    1e-9 + own_nodes * greatest(0, run_s - lost_s - CASE WHEN step IS NOT NULL THEN 0
-      ELSE sum(CASE WHEN step IS NULL THEN 0 ELSE run_s END) OVER (PARTITION BY job_key) END) AS working
+  SELECT *, lost_s * own_nodes AS losing, 1e-9 + own_nodes
+    * greatest(0, run_s - lost_s - (1 - is_step) * sum(is_step * run_s) OVER (PARTITION BY job_key)) AS working
   FROM known_logs WHERE counts
 ), shared AS (
-  SELECT w.*, coalesce(lost * losing / nullif(sum(losing) OVER job, 0), 0) / 3600 AS lost_node_hours,
-    greatest(held - lost, 0) * working / sum(working) OVER job / 3600 AS other_hours
+  SELECT w.*,
+    coalesce(CASE is_step WHEN 1 THEN by_steps ELSE by_others END * losing
+      / nullif(sum(losing) OVER (PARTITION BY w.job_key, is_step), 0), 0) / 3600 AS lost_hours,
+    greatest(held - by_steps - by_others, 0) * working / sum(working) OVER (PARTITION BY w.job_key) / 3600 AS other_hours
   FROM weighed w LEFT JOIN job_seconds s ON s.job_key = w.job_key
-  WINDOW job AS (PARTITION BY w.job_key)
 )
-SELECT *, lost_node_hours + other_hours AS node_hours,
-  (lost_node_hours + other_hours) * job_gpus / job_nodes AS gpu_hours,
-  lost_node_hours * job_gpus / job_nodes AS lost_gpu_hours
+SELECT *, (lost_hours + other_hours) * job_nodes AS node_hours, (lost_hours + other_hours) * job_gpus AS gpu_hours,
+  lost_hours * job_nodes AS lost_node_hours, lost_hours * job_gpus AS lost_gpu_hours
 FROM shared;
 
 -- What each log adds to each row, with the share of its lost hours that goes there.

@@ -43,6 +43,7 @@ def real(job):
         slurm = {"SLURM_JOB_ID": str(number), "SLURM_STEP_ID": str(step), "SLURM_PROCID": "0"}
         held = {"SLURM_JOB_NUM_NODES": "3", "SLURM_JOB_ACCOUNT": "physics", "SLURM_NTASKS": "1"}
         job.calls("open a", "2000* write 10", env=slurm | held)
+    job.calls("open a", "2000* write 10", env={"SLURM_JOB_ID": "1", "SLURM_JOB_NUM_NODES": "3"})
     for log in packaged():
         shutil.copy(log, job.logs)
     job.iolens("export", job.logs, "-o", "tables", "--append")
@@ -166,6 +167,23 @@ def test_spark_gives_the_same_figures(job, small, real):
         assert_agree(job, tables, options, views[: len(VIEWS)])
         counts = [rows[0]["n"] for rows in views[len(VIEWS) :]]
         assert counts == [pq.read_table(folder).num_rows for folder in folders]
+
+
+def test_real_logs_give_their_account_and_the_same_totals_by_mount(job, real):
+    (row,) = (one for one in site(job, real, "--by", "account")["rows"] if one["key"] == "physics")
+    assert (row["jobs"], row["bytes_written"]) == (2, 60_000)
+    ours = [one for one in pq.read_table(real / "jobs").to_pylist() if one["format"] == "iolens"]
+    assert {one["nodes"] for one in ours} == {3}
+    answers = site(
+        job,
+        real,
+        "--by",
+        "mount",
+        "--since",
+        str(int(min(one["start_time"] for one in ours).timestamp())),
+    )
+    for name in ("bytes_written", "metadata_calls"):
+        assert sum(row[name] for row in answers["rows"]) == answers["total"][name] > 0
 
 
 def test_the_page_has_the_answers_and_keeps_names_as_text(job, small, tmp_path):

@@ -32,37 +32,48 @@ impl Hours {
     }
 }
 
-/// The seconds in which any of a job's logs ran, and the node-seconds that it lost.
+/// The seconds in which any of these logs of a job ran, and those of them that the job lost.
 ///
-/// A log loses an even share of its time on each of its nodes. Logs that run together add up, but
-/// the job never loses a greater share of its `nodes` than the worst of them does: they may be on
-/// the same nodes.
-fn held_and_lost(job: &[Log], nodes: f64) -> (f64, f64) {
-    if let [log] = job {
-        return (log.run_time(), log.lost * f64::from(log.nodes));
-    }
-    let running = job.iter().filter(|log| log.end > log.start);
+/// A log loses an even share of its time. Logs that run together each stand for their own nodes, but
+/// the job never loses a greater share than the worst of them does: they may be on the same nodes.
+fn ran_and_lost<'a>(logs: impl Iterator<Item = &'a Log>, nodes: f64) -> (f64, f64) {
+    let running = logs.filter(|log| log.end > log.start);
     let mut events: Vec<_> =
         running.flat_map(|log| [(log.start, true, log), (log.end, false, log)]).collect();
     events.sort_unstable_by_key(|&(time, starts, _)| (time, starts));
     // The bits of floats that are not negative are in the floats' order.
     let mut worst = BinaryHeap::<(u64, _)>::new();
-    let (mut held, mut lost, mut sum, mut last) = (0.0, 0.0, 0.0_f64, 0);
+    let (mut ran, mut lost, mut last) = (0.0, 0.0, 0);
+    let (mut in_use, mut losing) = (0.0_f64, 0.0_f64);
     for (time, starts, log) in events {
         while worst.peek().is_some_and(|&(_, end)| end <= last) {
             worst.pop();
         }
         if let Some(&(share, _)) = worst.peek() {
             let seconds = (time - last) as f64 / SECOND as f64;
-            held += seconds;
-            lost += seconds * sum.max(0.0).min(nodes * f64::from_bits(share));
+            ran += seconds;
+            lost += seconds * (losing.max(0.0) / in_use.min(nodes)).min(f64::from_bits(share));
         }
         let share = (log.lost / log.run_time()).abs();
-        sum += share * f64::from(log.nodes) * if starts { 1.0 } else { -1.0 };
+        let change = f64::from(log.nodes) * if starts { 1.0 } else { -1.0 };
+        (in_use, losing) = (in_use + change, losing + share * change);
         worst.extend(starts.then_some((share.to_bits(), log.end)));
         last = time;
     }
-    (held, lost)
+    (ran, lost)
+}
+
+/// The seconds for which a job held its nodes, and those that its other logs and its steps lost.
+fn held_and_lost(job: &[Log], nodes: f64) -> (f64, [f64; 2]) {
+    if let [log] = job {
+        return (log.run_time(), if log.is_step { [0.0, log.lost] } else { [log.lost, 0.0] });
+    }
+    let (held, _) = ran_and_lost(job.iter(), nodes);
+    let (in_steps, by_steps) = ran_and_lost(job.iter().filter(|log| log.is_step), nodes);
+    let (_, by_others) = ran_and_lost(job.iter().filter(|log| !log.is_step), nodes);
+    // A script stages its data between the steps. What does not fit there may be the steps' seconds.
+    let by_others = by_others.min(held - in_steps).max(by_others - by_steps).max(0.0);
+    (held, [by_others, by_steps])
 }
 
 /// The hours of each of a job's logs, which sum to the job's.
@@ -77,12 +88,16 @@ pub fn of_job(job: &[Log]) -> impl Iterator<Item = Hours> {
         let own = log.run_time() - log.lost - if log.is_step { 0.0 } else { in_steps };
         own.max(0.0) * f64::from(log.nodes) + LEAST_WEIGHT
     };
-    let (all_losing, all_working) =
-        (job.iter().map(losing).sum::<f64>(), job.iter().map(working).sum::<f64>());
+    let all_losing = [false, true]
+        .map(|is_step| job.iter().filter(|log| log.is_step == is_step).map(losing).sum::<f64>());
+    let all_working: f64 = job.iter().map(working).sum();
     job.iter().map(move |log| {
-        let lost_node = if all_losing > 0.0 { lost * losing(log) / all_losing / HOUR } else { 0.0 };
-        let node = lost_node + (held * nodes - lost).max(0.0) * working(log) / all_working / HOUR;
-        Hours { node, gpu: node * gpus / nodes, lost_node, lost_gpu: lost_node * gpus / nodes }
+        let [lost_by_kind, all_losing] = [lost, all_losing].map(|it| it[usize::from(log.is_step)]);
+        let own_lost = if all_losing > 0.0 { lost_by_kind * losing(log) / all_losing } else { 0.0 };
+        let own = own_lost + (held - lost[0] - lost[1]).max(0.0) * working(log) / all_working;
+        let [[node, gpu], [lost_node, lost_gpu]] =
+            [own, own_lost].map(|it| [it * nodes / HOUR, it * gpus / HOUR]);
+        Hours { node, gpu, lost_node, lost_gpu }
     })
 }
 
@@ -115,6 +130,19 @@ mod tests {
     fn a_script_gets_only_the_hours_in_which_no_step_ran() {
         let script = Log { is_step: false, ..step(1, 0, 2, 0.0) };
         assert_eq!(node_hours(&[script, step(4, 0, 2, 1.0)]), [(0.0, 0.0), (8.0, 4.0)]);
+    }
+
+    #[test]
+    fn a_script_that_stages_data_keeps_all_nodes_waiting() {
+        let script = |lost| Log { is_step: false, ..step(1, 0, 3, lost) };
+        assert_eq!(node_hours(&[script(1.0), step(4, 1, 3, 1.0)]), [(4.0, 4.0), (8.0, 4.0)]);
+        // Beside a step, its lost time may be the same as the step's.
+        assert_eq!(node_hours(&[script(2.0), step(4, 0, 3, 1.0)]), [(4.0, 4.0), (8.0, 4.0)]);
+    }
+
+    #[test]
+    fn a_step_beside_a_sound_one_loses_only_its_own_nodes() {
+        assert_eq!(node_hours(&[step(1, 0, 1, 1.0), step(3, 0, 1, 0.0)]), [(1.0, 1.0), (3.0, 0.0)]);
     }
 
     #[test]

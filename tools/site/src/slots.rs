@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use base::threads;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use views::export::Group;
 
 use crate::baseline::{Baselines, median};
@@ -52,6 +52,7 @@ pub enum Sign {
 #[derive(Clone, Copy)]
 pub struct Probe {
     pub log: u32,
+    user: Name,
     is_wide: bool,
     pub signs: [Sign; 3],
     /// Each class's latency over its usual one.
@@ -125,8 +126,14 @@ impl Judge<'_> {
                 let load = [loads[at].bytes(), loads[at].metadata_calls]
                     .map(|it| it as f32 / count as f32);
                 let is_wide = end - start > WIDE;
-                let mut probe =
-                    Probe { log: place, is_wide, signs: <_>::default(), factors: [0.0; 3], load };
+                let mut probe = Probe {
+                    log: place,
+                    user: log.user,
+                    is_wide,
+                    signs: <_>::default(),
+                    factors: [0.0; 3],
+                    load,
+                };
                 for (class, (own, usual)) in latencies[at].0.into_iter().zip(usual).enumerate() {
                     if own > 0.0 && usual > 0.0 {
                         probe.factors[class] = own / usual;
@@ -153,25 +160,23 @@ impl Judge<'_> {
         }
         let telling = || probes.iter().filter(|it| it.signs[class] != Sign::Nothing);
         let has_narrow = telling().filter(|it| !it.is_wide).count() >= LEAST_JOBS;
-        let (mut users, mut jobs, mut factors) =
-            (BTreeMap::<Name, [f32; 2]>::new(), Vec::new(), Vec::new());
-        for probe in telling().filter(|it| !(has_narrow && it.is_wide)) {
-            let (log, sign) = (self.logs.at(probe.log), probe.signs[class]);
-            let [slow, all] = users.entry(log.user).or_default();
-            *all += if sign == Sign::Cached { CACHED_WEIGHT } else { 1.0 };
-            if sign >= least {
-                *slow += 1.0;
-                jobs.push(log.job);
-                factors.push(probe.factors[class]);
-            }
+        let voting = || telling().filter(|it| !(has_narrow && it.is_wide));
+        let mut users = FxHashMap::<Name, [f32; 2]>::default();
+        for probe in voting() {
+            let [slow, all] = users.entry(probe.user).or_default();
+            *all += if probe.signs[class] == Sign::Cached { CACHED_WEIGHT } else { 1.0 };
+            *slow += f32::from(probe.signs[class] >= least);
         }
-        jobs.sort_unstable();
-        jobs.dedup();
         let slow_users = users.values().filter(|[slow, all]| 2.0 * slow >= *all).count();
         let votes: f32 = users.values().map(|[_, all]| all.min(1.0)).sum();
         let slow_votes: f32 = users.values().map(|[slow, all]| slow / all.max(1.0)).sum();
-        let is_slow = jobs.len() >= LEAST_JOBS && slow_users >= self.least_users(mount);
-        median(&mut factors).filter(|_| is_slow && slow_votes >= LEAST_SHARE * votes)
+        if slow_users < self.least_users(mount) || slow_votes < LEAST_SHARE * votes {
+            return None;
+        }
+        let slow = || voting().filter(|it| it.signs[class] >= least);
+        let jobs: FxHashSet<_> = slow().map(|it| self.logs.at(it.log).job).collect();
+        let mut factors: Vec<_> = slow().map(|it| it.factors[class]).collect();
+        median(&mut factors).filter(|_| jobs.len() >= LEAST_JOBS)
     }
 
     /// How many users it takes to speak for everybody.
@@ -204,8 +209,9 @@ impl Judge<'_> {
             let load =
                 [0, 1].map(|it| probes.iter().map(|probe| f64::from(probe.load[it])).sum::<f64>());
             let factors = [0, 1, 2].map(|class| self.factor(mount, &probes, class, Sign::Raised));
-            let is_slow =
-                [0, 1, 2].map(|class| self.factor(mount, &probes, class, Sign::Slow).is_some());
+            let is_slow = [0, 1, 2].map(|class| {
+                factors[class].is_some() && self.factor(mount, &probes, class, Sign::Slow).is_some()
+            });
             let background = [0, 1, 2].map(|class| {
                 LEVELS.map(|level| {
                     let probes = probes.iter().filter(|_| !is_slow[class]);

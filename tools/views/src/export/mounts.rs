@@ -93,6 +93,18 @@ fn used(log: &Source) -> BTreeMap<&Mount, Known<'_>> {
     used
 }
 
+/// Those of the whole log, as its rows of `mounts` count them.
+pub fn all_metadata_calls(log: &Source) -> u64 {
+    if log.profile.loads.0.is_empty() {
+        return calls_on_names(&log.analysis.lowest_totals());
+    }
+    let of = |known: Known<'_>| match known.load {
+        Some(load) => load.total(|kind| class(kind) == (2, true)).count(),
+        None => known.rest.unwrap_or_default().1.calls[2],
+    };
+    used(log).into_values().map(of).fold(0, u64::saturating_add)
+}
+
 pub fn mounts() -> Table {
     let mut columns = Columns::<(Mount, Sums, [Calls; 3])>::new()
         .column("mount", |(mount, ..)| name(&mount.path))

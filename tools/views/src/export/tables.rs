@@ -134,7 +134,7 @@ fn jobs() -> Table {
                 is_darshan: log.is_darshan,
                 gpus_used: gpus_used(&log.analysis),
                 cut_short: crate::jobs::was_cut_short(&log.profile, &log.analysis),
-                metadata_calls: analysis::calls_on_names(&log.analysis.lowest_totals()),
+                metadata_calls: super::mounts::all_metadata_calls(log),
                 lost: log.lost.total,
             }))
         })
