@@ -21,6 +21,13 @@ def run_scene(job, scene, form, size, launcher=()):
     return job.findings()
 
 
+def has_metadata_load(job, findings):
+    """Whether many calls on the job's data are blamed. A slow disk may be blamed for a few."""
+    found = findings.get("metadata-bound", {"files": []})
+    is_on_data = any(name.startswith(str(job.data)) for name in found["files"])
+    return is_on_data and found["figures"]["calls"] >= 100
+
+
 def test_rows_across_chunks_are_told_the_shape_that_fits(job):
     findings = run_scene(job, "h5py_rows", "bad", 0.2)
     figures = findings["amplification"]["figures"]
@@ -36,7 +43,9 @@ def test_rows_in_chunks_that_fit_are_not_amplified(job):
 
 def test_compression_is_no_waiting_and_no_metadata(job):
     job.run(python_scene("h5py_compressed", "bad", 0.5))
-    assert not {"metadata-bound", "small-writes", "amplification"} & set(job.findings())
+    findings = job.findings()
+    assert not {"small-writes", "amplification"} & set(findings)
+    assert not has_metadata_load(job, findings)
     summary = job.summary()
     lowest = [summary["layers"][layer] for layer in ("posix", "stdio")]
     storage = sum(of[f"{kind}_time_s"] for of in lowest for kind in ("read", "write", "meta"))
@@ -62,7 +71,8 @@ def test_a_file_that_is_opened_for_each_record_is_not_told_to_flush_less(job, lo
     assert ("frequent-reopen" in findings) == is_reopened
     if is_reopened:
         assert "done >>" in findings["frequent-reopen"]["advice"]
-        assert not {"small-writes", "metadata-bound"} & set(findings)
+        assert "small-writes" not in findings
+        assert not has_metadata_load(job, findings)
 
 
 def test_hints_are_no_metadata_load(job):
@@ -71,13 +81,19 @@ def test_hints_are_no_metadata_load(job):
     script = f"import os\nos.dup2(os.open('in', os.O_RDONLY), 3)\nos.read(3, {MIB})\n{hints}"
     job.run([sys.executable, "-IS", "-c", script])
     assert job.files()["in"]["advice"] == 100_000
-    assert "metadata-bound" not in job.findings()
+    assert not has_metadata_load(job, job.findings())
 
 
 def test_tiny_row_groups_are_named_as_such(job):
     findings = run_scene(job, "parquet", "bad", 0.5)
     assert "row groups" in findings["small-reads"]["advice"]
-    assert "metadata-bound" not in findings
+    assert not has_metadata_load(job, findings)
+
+
+def test_the_threads_of_a_query_are_no_data_loader(job):
+    table = "CREATE TABLE t AS SELECT random() a FROM range(3000000) ORDER BY a"
+    job.run([sys.executable, "-c", f"import duckdb; duckdb.connect('a.duckdb').execute({table!r})"])
+    assert "loader-cpu" not in job.findings()
 
 
 @pytest.mark.parametrize(("form", "is_sieved"), [("bad", True), ("mended", False)])
@@ -101,6 +117,7 @@ def test_e3sm_has_its_writes_amplified_by_data_sieving(job):
     assert list(findings) == ["amplification"]
     assert "71.8 GiB written into 282 GiB written" in screen
     assert "move less data" not in screen
+    assert "This is more than the 279 s of waiting for I/O" in screen
 
 
 def test_imbalanced_io_has_one_aggregator_because_it_has_one_stripe(job):

@@ -115,9 +115,26 @@ fn chunks_that_do_not_fit_are_told_with_the_shape_that_would() {
 
     let tiny = found(&chunked([64, 1024], [64, 1], 10)).remove(0);
     assert_eq!(tiny.evidence.figures["advised_chunk"], serde_json::json!([64, 64]));
+    assert!(
+        finding.evidence.lines.iter().any(|line| line.contains("3.90 s computing in the library"))
+    );
     // Chunks that fit, and chunks that the cache held while all their rows were read.
     assert!(codes(&chunked([64, 1024], [64, 1024], 10)).is_empty());
     assert!(codes(&chunked([4096, 32], [102, 1024], 16)).is_empty());
+}
+
+#[test]
+fn chunks_that_compress_well_are_amplified_by_what_is_unpacked() {
+    // Each of the 40 calls unpacks all 16 MiB, which are 100 KiB in the file.
+    let mut profile = chunked([4096, 32], [1, 1024], 4);
+    let shrunk = |of: Record| match of.layer == Layer::POSIX && of.name == b"/f.h5" {
+        true => with(of, &[(ReadExtent, 4 * MIB / 40)]),
+        false => of,
+    };
+    profile.records = profile.records.iter().map(shrunk).collect();
+    let finding = found(&profile).remove(0);
+    assert_near(finding.evidence.figures["factor"].as_f64().unwrap(), 4096.0);
+    assert!(finding.sentence.contains("(about 640 MiB unpacked)"), "{finding:#?}");
 }
 
 /// Ten seconds, of which HDF5's calls take nine. POSIX's take one of those, and the thread is on a
@@ -179,6 +196,20 @@ fn ranks_that_wait_in_collective_calls_name_the_late_one() {
     assert_near(finding.seconds_at_stake, 6.0);
     assert_eq!(Analysis::of(&profile).waited(), SECOND);
     assert!(codes(&waiting(100 * MILLI)).is_empty());
+}
+
+#[test]
+fn ranks_that_are_late_by_turns_all_wait_for_longer_than_storage_explains() {
+    // Four ranks have a second each on storage, and 160 MiB whose exchange may take 3.37 s.
+    let waiting = |wait: u64| {
+        let beneath = |rank| calls("/f", (Layer::POSIX, rank), Write, [10, 16 * MIB, SECOND]);
+        let records = (0..4).flat_map(|rank| [collective(rank, SECOND + wait), beneath(rank)]);
+        job(4, 100 * SECOND, records.collect())
+    };
+    let [finding] = &found(&waiting(60 * SECOND))[..] else { panic!() };
+    assert_eq!(finding.code, "late-rank");
+    assert_near(finding.seconds_at_stake, 60.0 - 4.0 - 3.37);
+    assert!(codes(&waiting(7 * SECOND)).is_empty());
 }
 
 #[test]
@@ -247,13 +278,19 @@ fn advice(program: &str, ranks: u32, record: Record) -> String {
 
 #[test]
 fn advice_goes_by_the_format_and_then_by_the_language() {
-    let small = |name| calls(name, (Layer::POSIX, 0), Read, [10_000, 512, SECOND]);
+    // A format's library reads an index, and then goes back to the data.
+    let small = |name| {
+        with(
+            calls(name, (Layer::POSIX, 0), Read, [10_000, 512, SECOND]),
+            &[(ConsecutiveReads, 9_998)],
+        )
+    };
     for (name, word) in [
         ("/d/a.parquet", "row group"),
         ("/d/a.zarr/0.0", "Zarr chunk"),
         ("/d/a/c/0/12", "Zarr chunk"),
         ("/d/a.h5", "H5Pset_chunk"),
-        ("/d/a.nc", "nccopy"),
+        ("/d/a.nc", "nc__open"),
         ("/d/shard-0.tar", "archive"),
         ("/d/a.duckdb", "database"),
         ("/d/model.pt", "tensor"),
@@ -263,6 +300,70 @@ fn advice_goes_by_the_format_and_then_by_the_language() {
     }
     assert!(advice("/bin/python3.12", 1, small("/d/a")).contains("buffering="));
     assert!(!advice("duckdb", 1, small("/d/a")).contains("buffering="));
+}
+
+#[test]
+fn a_file_that_is_only_copied_gets_no_advice_about_its_format_or_its_alignment() {
+    for name in ["/d/a.parquet", "/d/a.h5", "/d/a.sqlite"] {
+        let record = calls(name, (Layer::POSIX, 0), Read, [10_000, 10_240, SECOND]);
+        let record = with(record, &[(FileAlignment, 4096), (FileUnaligned, 5_000)]);
+        assert_eq!(codes(&job(1, 2 * SECOND, vec![record.clone()])), ["small-reads"]);
+        assert!(advice("tar", 1, record).contains("block or buffer size"), "{name}");
+    }
+}
+
+#[test]
+fn a_database_is_told_of_transactions_only_if_it_writes_its_pages_again() {
+    let written = |extent| {
+        let record = calls("/a.sqlite", (Layer::POSIX, 0), Write, [10_000, 4096, SECOND]);
+        advice("sqlite3", 1, with(record, &[(ConsecutiveWrites, 9_000), (WriteExtent, extent)]))
+    };
+    assert!(written(10_000 * 4096).contains("page_size"));
+    assert!(written(100 * 4096).contains("COMMIT"));
+}
+
+#[test]
+fn an_hdf5_file_that_is_flushed_for_each_record_is_told_so() {
+    let first_advice = |flushes| {
+        let file = Record::new("/f.h5", Kind::FILE, Layer::HDF5, Rank(0));
+        let records = vec![
+            calls("/f.h5", (Layer::POSIX, 0), Write, [10_000, 512, SECOND]),
+            with(file, &[(Opens, 1), (Flushes, flushes)]),
+        ];
+        found(&job(1, 2 * SECOND, records)).remove(0).advice
+    };
+    assert!(first_advice(3000).contains("H5Fflush") && !first_advice(1).contains("H5Fflush"));
+}
+
+#[test]
+fn tiny_parquet_files_are_too_many_and_have_no_fault_of_row_groups() {
+    let file =
+        |at| calls(&format!("/d/k={at}/0.parquet"), (Layer::POSIX, 0), Write, [20, 100, MILLI]);
+    let [finding] = &found(&job(1, 2 * SECOND, (0..1000).map(file).collect()))[..] else {
+        panic!()
+    };
+    assert_eq!(finding.code, "many-small-files");
+    assert_near(finding.seconds_at_stake, 1.0);
+}
+
+#[test]
+fn few_calls_that_fall_into_many_are_told_what_they_do_not_do_yet() {
+    let first = |above: fn(u32) -> Record| {
+        let beneath = |rank| calls("/f", (Layer::POSIX, rank), Write, [40_960, 4096, SECOND]);
+        found(&job(2, 2 * SECOND, (0..2).flat_map(|rank| [above(rank), beneath(rank)]).collect()))
+            .remove(0)
+    };
+    let finding = first(|rank| calls("/f", (Layer::MPIIO, rank), Write, [10, 16 * MIB, SECOND]));
+    assert_eq!(finding.code, "independent-mpiio");
+    assert!(finding.sentence.contains("pieces of 4.00 KiB"), "{finding:#?}");
+    assert!(first(|rank| collective(rank, SECOND)).advice.contains("collective already"));
+}
+
+#[test]
+fn an_aggregators_small_writes_are_to_be_mended_before_its_being_the_only_one() {
+    let beneath = calls("/f", (Layer::POSIX, 0), Write, [81_920, 4096, SECOND]);
+    let profile = job(2, 2 * SECOND, vec![collective(0, SECOND), collective(1, SECOND), beneath]);
+    assert_eq!(codes(&profile), ["small-writes", "single-aggregator"]);
 }
 
 #[test]

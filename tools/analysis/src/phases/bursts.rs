@@ -29,8 +29,18 @@ pub fn background(bins: &[u64]) -> u64 {
 /// longer pauses are bridged until a period shows.
 pub fn repeated(bins: &[u64]) -> Option<Vec<Burst>> {
     let floor = background(bins);
-    let pauses = [0, 1, 2, 4, 8, 16].into_iter();
-    pauses.map(|pause| alike(split(bins, floor, pause))).find(|bursts| has_period(bursts))
+    let pauses = [0, 1, 2, 4, 8, 16];
+    pauses.into_iter().find_map(|pause| {
+        let bursts = alike(split(bins, floor, pause));
+        (has_period(&bursts) && stand_apart(&bursts, pause)).then_some(bursts)
+    })
+}
+
+/// Whether the pauses between them are clearly longer than those that were bridged. Steady writes
+/// that do not keep step with the bins also leave a longer pause now and then, but by one bin only.
+fn stand_apart(bursts: &[Burst], pause: usize) -> bool {
+    let is_long = |it: &&[Burst]| it[1].bins.start - it[0].bins.end >= 2 * (pause + 1);
+    2 * bursts.windows(2).filter(is_long).count() >= bursts.len()
 }
 
 fn split(bins: &[u64], floor: u64, pause: usize) -> Vec<Burst> {
@@ -99,6 +109,13 @@ mod tests {
     fn two_files_with_a_pause_between_them_are_one_burst() {
         assert_eq!(starts("..2.2.........2.2.........2.2.........2.2"), [2, 14, 26, 38]);
         assert_eq!(starts("..1..4.........1..4.........1..4...."), [2, 15, 28]);
+    }
+
+    #[test]
+    fn steady_writes_that_skip_a_bin_now_and_then_are_not_joined_into_checkpoints() {
+        for picture in ["11111.11111.11111.11111", "1.1.1..1.1.1..1.1.1..1.1.1"] {
+            assert_eq!(starts(picture), [0; 0], "{picture}");
+        }
     }
 
     #[test]

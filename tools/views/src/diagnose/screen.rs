@@ -1,7 +1,8 @@
 //! The findings as text.
 
 use analysis::findings::{Finding, Severity};
-use analysis::{Analysis, RankUse};
+use analysis::time::Part;
+use analysis::{Analysis, Cost, RankUse};
 use base::logs::Log;
 use text::{duration, percent, wrap};
 
@@ -83,6 +84,10 @@ fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {
     let blind = analysis.blind_spot();
     let outcome = match findings.iter().map(|finding| finding.severity).max() {
         _ if blind.is_some() => "",
+        None if held > analysis.run_time / 4 && waited < held / 2 => {
+            " No fault explains the waiting for other ranks. An `MPI_Barrier` before each collective \
+             call tells late ranks from a slow exchange of data."
+        }
         None if held > analysis.run_time / 4 => {
             " No fault explains the time in I/O: to shorten it, move less data or overlap I/O with \
              computing."
@@ -94,7 +99,11 @@ fn verdict(analysis: &Analysis, findings: &[Finding]) -> String {
     let account = analysis.time().filter(|(_, of)| of.total > 0).map(|(rank, account)| {
         let whose =
             if who.is_empty() { "Its time".into() } else { format!("The time of rank {rank}") };
-        format!(" {whose}: {}.", crate::time::shares(account.parts))
+        let excluded = Cost::of(analysis.excluded.iter().map(|(&layer, of)| (layer, of))).time();
+        let is_more =
+            account.parts[Part::Files].saturating_sub(waited).min(excluded) > account.total / 20;
+        let why = if is_more { " The file calls include those on excluded files." } else { "" };
+        format!(" {whose}: {}.{why}", crate::time::shares(account.parts))
     });
     let account = account.unwrap_or_default();
     let [libraries, blind] =

@@ -1,7 +1,9 @@
 //! The cure for a fault in a file of a known format.
 
 use logfile::Direction::{self, Read, Write};
+use logfile::{Counter, Layer};
 
+use super::model::MANY;
 use super::program::Format::{self, *};
 use crate::findings::tally::Stake;
 
@@ -23,7 +25,28 @@ use Fault::*;
 
 /// The advice for the file with the largest claim, if its format has any of its own.
 pub fn for_worst(fault: Fault, stake: &Stake) -> Option<&'static str> {
-    for_format(fault, Format::of(&stake.worst.first()?.0)?)
+    let (file, _) = stake.worst.first()?;
+    let is_flushed =
+        file.layer(Layer::HDF5).is_some_and(|of| of.counters[Counter::Flushes] >= MANY);
+    let is_journal = [&b"wal"[..], b"journal"].iter().any(|ending| file.name.ends_with(ending));
+    let is_written_once = !is_journal && file.most(Counter::BytesWritten) / 2 < file.extent();
+    let in_order = file.most(Counter::ConsecutiveReads).max(file.most(Counter::ConsecutiveWrites));
+    let is_streamed = file.layers.len() == 1 && in_order > file.lowest_cost().calls / 2;
+    match (Format::of(file)?, fault) {
+        (NetCdf, SmallCalls(_)) if is_streamed && file.layer(Layer::POSIX).is_some() => Some(
+            "A classic NetCDF file passes through a small buffer, however large the slab. Ask for \
+             1 MiB or more (`nc__open`, `nc__create`, `--bfr` in NCO), or use NetCDF-4.",
+        ),
+        (Hdf5 | NetCdf, SmallCalls(Write) | Jumps) if is_flushed => Some(
+            "Each flush writes HDF5's metadata anew. Flush once for each checkpoint, not after each \
+             record (`H5Fflush`, `flush` in h5py, `nc_sync`), and write many records at a time.",
+        ),
+        (Database, SmallCalls(Write)) if is_written_once => Some(
+            "A database writes one page at a time. Create it with larger pages (`PRAGMA page_size = \
+             65536` in SQLite).",
+        ),
+        (format, _) => for_format(fault, format),
+    }
 }
 
 pub fn for_format(fault: Fault, format: Format) -> Option<&'static str> {

@@ -73,7 +73,7 @@ fn sieving(file: &File) -> Option<f64> {
     let rewrites = above[BytesWritten] > 0
         && (beneath[BytesWritten] / 3 >= above[BytesWritten] / 2
             || beneath[Switches] >= beneath[Writes].max(8));
-    let overreads = above[BytesRead] > 0 && beneath[BytesRead] / 2 >= above[BytesRead];
+    let overreads = above[BytesRead] > 0 && beneath[BytesRead] / 3 >= above[BytesRead] / 2;
     let is_large = moved >= 0.95 * FACTOR * asked && moved - asked >= LEAST_EXTRA;
     (is_within && (rewrites || overreads) && is_large).then(|| moved / asked)
 }
@@ -187,7 +187,9 @@ impl Container {
         // Compressed chunks may be smaller than what was asked of them, but are still moved again and
         // again.
         let passes = moved / self.extent.max(1) as f64 / (asked / self.held.max(1) as f64).max(1.0);
-        let unpacked = passes * self.held.min(self.asked) as f64;
+        // A pass unpacks what was asked for, and at least the chunks of one call.
+        let of_call = if self.worst.chunk.is_empty() { 0.0 } else { self.worst.each };
+        let unpacked = passes * asked.max(of_call).min(self.held as f64);
         let factor = (moved.max(unpacked) / asked).min(self.touched / asked);
         (factor >= FACTOR && (factor - 1.0) * asked >= LEAST_EXTRA)
             .then_some(Container { factor, ..self })
@@ -330,10 +332,15 @@ fn by_chunks(stake: &Stake, worst: &File, file: &[u8], of: &Container) -> Draft 
         false => "each call uses a small part of the chunks that it touches".into(),
     };
     let sentence = format!(
-        "HDF5 was asked for {} and moved {} in the file, since {cause}. That is at least {} times the \
-         work.",
+        "HDF5 was asked for {} and moved {} in the file{}, since {cause}. That is at least {} times \
+         the work.",
         bytes(of.asked),
         bytes(of.moved),
+        match (of.factor * of.asked as f64) as u64 {
+            unpacked if unpacked / 3 > of.moved / 2 =>
+                format!(" (about {} unpacked)", bytes(unpacked)),
+            _ => String::new(),
+        },
         count(of.factor as u64),
     );
     let fitting = of.worst.fitting_chunk();

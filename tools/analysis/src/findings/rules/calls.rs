@@ -4,9 +4,10 @@ use logfile::{Counter, Direction, Kind, Layer};
 use text::{bytes, count, counted, duration, exact_bytes, title};
 
 use super::advice::{Fault, for_worst};
+use super::amplification::is_amplified;
 use super::draft::{Draft, collective_advice, how_many};
-use super::model::{GOOD_CALL, LARGE_CALL, MANY, Side, costliest};
-use super::program::Language;
+use super::model::{GOOD_CALL, MANY, Side, costliest};
+use super::program::{Language, is_all_header};
 use super::reopen::is_reopened;
 use super::{Found, Job, Rule};
 use crate::File;
@@ -37,12 +38,12 @@ pub const SMALL_WRITES: Rule = Rule {
 
 /// The claim of the layer in which small calls cost most.
 fn claim(job: &Job, file: &File, way: Direction) -> Option<Claim> {
-    // The calls on a small HDF5 file are those of its opening.
-    let is_all_header = file.layer(Layer::HDF5).is_some() && file.extent() < LARGE_CALL;
-    if file.kind == Kind::FILE && (is_reopened(file) || is_all_header) {
+    if file.kind == Kind::FILE && is_reopened(file) || is_all_header(file) {
         return None;
     }
-    costliest(Side::all(file, way).filter_map(|side| small_calls(job, side)))
+    let own =
+        Side::all(file, way).filter(|of| of.record.layer.is_upper() || !is_amplified(job, file));
+    costliest(own.filter_map(|side| small_calls(job, side)))
 }
 
 fn small_calls(job: &Job, side: Side) -> Option<Claim> {
@@ -99,6 +100,10 @@ fn conclude(job: &Job, stake: &Stake, earlier: &[Found], way: Direction) -> Opti
         bytes(stake.bytes / stake.calls),
     );
     let is_shared = worst.ranks() > 1 && job.profile.job.uses_mpi();
+    let is_collective =
+        worst.layer(Layer::MPIIO).and_then(|of| Side::of(of, way)).is_some_and(|of| {
+            of.get(Counter::CollectiveReads, Counter::CollectiveWrites) > of.calls / 2
+        });
     let is_scattered = earlier.iter().any(|found| {
         found.finding.code == "random-access" && found.finding.evidence.files.contains(&worst.name)
     });
@@ -122,6 +127,11 @@ fn conclude(job: &Job, stake: &Stake, earlier: &[Found], way: Direction) -> Opti
         (Layer::STDIO, _) => "Give the stream a buffer of 1 MiB or more with `setvbuf`, and \
             move bulk data in binary blocks."
             .into(),
+        _ if is_shared && is_collective => format!(
+            "The MPI-IO calls are collective already, but their pieces were not joined. Lay the \
+             data out so that all ranks' pieces together leave no gaps. If they leave none, try the \
+             hint `romio_cb_{verb}=enable` under ROMIO, or `--mca fcoll vulcan` under OMPIO."
+        ),
         _ if is_shared => format!(
             "Gather 1 MiB or more for each {verb}, or let MPI-IO join the ranks' pieces \
              with `MPI_File_{verb}_all`."

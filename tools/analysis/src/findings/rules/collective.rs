@@ -12,14 +12,71 @@ use crate::{File, RankUse};
 
 /// Ranks drift apart by less than this without any fault.
 const LEAST_DELAY: Nanos = NANOS_PER_SECOND / 4;
+/// The most that the exchange of data is taken to cost: for a byte, at 50 MiB/s, and for a call.
+const EXCHANGED_BYTE: Nanos = 20;
+const EXCHANGE: Nanos = NANOS_PER_SECOND / 1000;
 /// A file gains from a further aggregator for each so many bytes, up to so many aggregators.
 const BYTES_PER_AGGREGATOR: u64 = 8 << 20;
 const MOST_AGGREGATORS: u64 = 16;
 
 pub const LATE_RANK: Rule = Rule { code: "late-rank", claim: |_, _| None, conclude: late_rank };
 
-/// The rank that comes last waits for nobody, and so has the least time in collective calls.
 fn late_rank(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
+    one_late(job, earlier).into_iter().chain(late_by_turns(job)).max_by_key(|draft| draft.time)
+}
+
+/// The time that ranks spent in collective calls only because others had not come yet.
+pub fn lateness(job: &Job) -> Nanos {
+    let drafts = one_late(job, &[]).into_iter().chain(late_by_turns(job));
+    drafts.fold(0, |all, draft| all.saturating_add(draft.time))
+}
+
+fn in_storage(of: &RankUse) -> Nanos {
+    of.libraries.time.saturating_sub(of.libraries.computing.saturating_add(of.libraries.peers))
+}
+
+/// Where each rank is late at times, all of them wait. That shows once they wait for longer than all
+/// ranks' storage calls would take one after another, and a slow exchange of their data.
+fn late_by_turns(job: &Job) -> Option<Draft> {
+    let joint = || job.analysis.ranks.iter().filter(|of| of.libraries.collective_calls > 0);
+    joint().nth(1)?;
+    let least = joint().min_by_key(|of| of.libraries.peers)?;
+    let storage = joint().map(in_storage).fold(0, u64::saturating_add);
+    let exchange = joint().map(|of| {
+        let for_calls = of.libraries.collective_calls.saturating_mul(EXCHANGE);
+        of.cost.bytes().saturating_mul(EXCHANGED_BYTE).saturating_add(for_calls)
+    });
+    let computing = joint().map(|of| of.libraries.computing).max()?;
+    let needed = storage.saturating_add(exchange.max()?).saturating_add(computing);
+    let delay = least.libraries.peers.saturating_sub(needed);
+    if delay < LEAST_DELAY.max(needed / 2) {
+        return None;
+    }
+    let sentence = format!(
+        "Every rank waited {} or more for the others in collective {} calls, and all their time on \
+         storage was {}. Most likely they take turns at coming late.",
+        duration(least.libraries.peers),
+        title(least.libraries.layers?[1]),
+        duration(storage),
+    );
+    let is_crowded = |of: &RankUse| of.time.is_some_and(|it| it.parts[Part::CpuQueue] > delay / 4);
+    let is_crowded = joint().any(is_crowded);
+    let advice = match is_crowded {
+        true => "They also waited for cores, so first give each rank a core of its own.",
+        false => {
+            "Balance the work within each step, or make the calls less often. An `MPI_Barrier` just \
+             before the call takes this wait out of it; if not, MPI is slow to exchange the pieces."
+        }
+    };
+    let draft = Draft::new(delay, sentence, advice)
+        .figure("least_wait_s", seconds(least.libraries.peers))
+        .figure("storage_s", seconds(storage));
+    // Darshan does not time the locks for which a collective call may wait.
+    Some(Draft { firm: if is_crowded || least.time.is_none() { 0.0 } else { 1.0 }, ..draft })
+}
+
+/// The rank that comes last waits for nobody, and so has the least time in collective calls.
+fn one_late(job: &Job, earlier: &[Found]) -> Option<Draft> {
     let joint = || job.analysis.ranks.iter().filter(|of| of.libraries.collective_calls > 0);
     // A rank that is served first leaves early, and then waits in its next call of MPI.
     let waiting = |of: &RankUse| {
@@ -32,9 +89,6 @@ fn late_rank(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     others.sort_by_key(|of| of.libraries.time);
     let usual = *others.get(others.len() / 2)?;
     // They wait for the busiest aggregator's storage calls in any case.
-    let in_storage = |of: &RankUse| {
-        of.libraries.time.saturating_sub(of.libraries.computing.saturating_add(of.libraries.peers))
-    };
     let needed = joint().map(in_storage).max()?.max(late.libraries.time);
     let delay = usual.libraries.time.saturating_sub(needed);
     let delay = delay.min(waiting(usual).saturating_sub(waiting(late)));
@@ -145,7 +199,8 @@ fn single_aggregator(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
         ),
         1 => format!(
             "One aggregator for each node is the usual default. If the storage is faster than one \
-             process, try ROMIO's hints `cb_config_list=*:{wanted}` and `cb_nodes={wanted}`."
+             process, try ROMIO's hints `cb_config_list=*:{wanted}` and `cb_nodes={wanted}`, or \
+             `--mca io_ompio_num_aggregators {wanted}` under Open MPI's OMPIO."
         ),
         _ => format!("Ask for more aggregators, with the hint `cb_nodes={wanted}`."),
     };

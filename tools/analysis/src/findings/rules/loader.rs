@@ -4,7 +4,7 @@ use logfile::{Nanos, Phase};
 use text::{counted, duration, percent, seconds};
 
 use super::draft::{Draft, causes, pieces};
-use super::program::Language;
+use super::program::{Format, Language};
 use super::{Found, Job, Rule};
 use crate::findings::Severity;
 use crate::findings::tally::Stake;
@@ -48,10 +48,17 @@ fn loader_cpu(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     // The workers deliver a step's input in the time of the step and of the wait.
     let needed = (workers as f64 / (1.0 - mean(loaders.waiting)).max(0.01)).ceil() as u64;
     let needed = needed.max(workers + 1);
+    let is_input =
+        job.profile.phases.iter().any(|of| of.rank == rank && of.named(Phase::INPUT).is_some());
     let (cheaper, option, processes) = match job.language {
         Language::Python => (
-            "make each sample cheaper: decode and resize it once beforehand, or on the GPU (DALI, \
-             torchvision's `decode_jpeg`)",
+            match has_gpu || is_input {
+                true => {
+                    "make each sample cheaper: decode and resize it once beforehand, or on the \
+                    GPU (DALI, torchvision's `decode_jpeg`)"
+                }
+                false => "do their work once beforehand",
+            },
             " (`num_workers` in PyTorch, `num_parallel_calls` in tf.data)",
             " Python threads do not compute side by side, so use processes.",
         ),
@@ -62,6 +69,13 @@ fn loader_cpu(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
         .iter()
         .filter(|found| pieces(&found.stake).is_some())
         .find(|found| found.finding.severity > Severity::Note || found.finding.is_always_told);
+    // The threads of an engine such as DuckDB or Arrow do the job's work, and load nothing for it.
+    let data = analysis.files.iter().filter(|file| !analysis.is_of_imports(file));
+    let format = data.max_by_key(|file| file.lowest_cost().bytes()).and_then(Format::of);
+    let is_query = matches!(format, Some(Format::Database | Format::Parquet));
+    if is_query && !has_gpu && !is_input && of_pieces.is_none() {
+        return None;
+    }
     let advice = match idle {
         _ if of_pieces.is_some() => {
             "They may be decoding the pieces that the other finding names. \
@@ -110,8 +124,6 @@ fn loader_cpu(job: &Job, _: &Stake, earlier: &[Found]) -> Option<Draft> {
     draft.causes.extend(of_pieces.map(|found| found.finding.code));
     draft.causes.dedup();
     // With all cores at work and nothing that is known to starve, the workers may be the job's purpose.
-    let is_input =
-        job.profile.phases.iter().any(|of| of.rank == rank && of.named(Phase::INPUT).is_some());
     let works_itself =
         account.parts.sum(&[Part::Compute, Part::CpuQueue]) + account.asleep > account.total / 50;
     draft.firm = if has_gpu || is_input || idle > 0 || works_itself { 1.0 } else { 0.0 };

@@ -8,7 +8,7 @@ use super::amplification::is_amplified;
 use super::blind::stalled_metadata;
 use super::draft::{Draft, how_many};
 use super::model::{LARGE_CALL, MANY, Side, costliest, metadata_time};
-use super::program::Format;
+use super::program::{Format, is_all_header};
 use super::reopen::is_reopened;
 use super::{Found, Job, Rule};
 use crate::findings::tally::{Claim, Part, Stake};
@@ -113,7 +113,8 @@ fn small_file(_: &Job, file: &File) -> Option<Claim> {
     let claim = Claim::on(record, opens, cost.bytes()).with(Part::Meta, meta as f64);
     // Packing would also save each file's first call, and the read that finds its end.
     let sides = Direction::BOTH.into_iter().filter_map(|way| Side::of(record, way));
-    Some(sides.fold(claim, |claim, side| claim.with(side.way, side.overhead(side.unavoidable()))))
+    let saved = |side: Side| if is_all_header(file) { side.calls } else { side.unavoidable() };
+    Some(sides.fold(claim, |claim, side| claim.with(side.way, side.overhead(saved(side)))))
 }
 
 fn many_small_files(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {

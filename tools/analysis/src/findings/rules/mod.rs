@@ -42,7 +42,6 @@ pub const RULES: &[Rule] = &[
     parallel::INDEPENDENT_MPIIO,
     lustre::NARROW_STRIPING,
     lustre::OST_IMBALANCE,
-    collective::SINGLE_AGGREGATOR,
     metadata::FREQUENT_SYNC,
     reopen::FREQUENT_REOPEN,
     metadata::MANY_SMALL_FILES,
@@ -50,6 +49,7 @@ pub const RULES: &[Rule] = &[
     order::RANDOM_ACCESS,
     calls::SMALL_READS,
     calls::SMALL_WRITES,
+    collective::SINGLE_AGGREGATOR,
     order::MISALIGNED,
     order::REPEATED_READS,
     gpu::GDS_FALLBACK,
@@ -141,6 +141,31 @@ impl<'a> Job<'a> {
     }
 }
 
+/// Says how more `time` can be at stake in a rank's calls than the job waited for I/O.
+fn beyond_storage(job: &Job, rank: &RankUse, time: Nanos) -> Option<String> {
+    let [computing, peers] = rank.beside_storage();
+    let waited = job.analysis.waited();
+    (time / 11 * 10 > waited && time <= rank.in_calls).then(|| {
+        let parts = [
+            (rank.waited, "on storage"),
+            (computing, "computing in the library"),
+            (peers, "waiting for other ranks"),
+        ];
+        let parts = parts.iter().filter(|part| part.0 > rank.in_calls / 200);
+        let parts: Vec<_> = parts.map(|(time, what)| format!("{} {what}", duration(*time))).collect();
+        format!(
+            "This is more than the {} of waiting for I/O, since it is a part of all {} in {} calls: {}.",
+            duration(waited),
+            duration(rank.in_calls),
+            match job.analysis.ranks.len() {
+                1 => "the job's".into(),
+                _ => format!("rank {}'s", rank.rank),
+            },
+            parts.join(", ")
+        )
+    })
+}
+
 /// A finding with the claims behind it.
 pub struct Found {
     pub finding: Finding,
@@ -196,6 +221,8 @@ impl Found {
                 evidence.lines.push(format!("Rank {rank} lost most, {most}; the mean is {mean}."));
             }
         }
+        let loser = job.analysis.ranks.iter().find(|of| stake.wall > 0 && of.rank == stake.rank);
+        evidence.lines.extend(loser.and_then(|rank| beyond_storage(job, rank, time)));
         if !causes.is_empty() {
             let causes = causes.join(" and ");
             evidence

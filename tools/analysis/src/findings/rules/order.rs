@@ -112,12 +112,14 @@ fn straddles(job: &Job, file: &File) -> Option<Claim> {
     let (calls, small) = (sum(&|side| side.calls), sum(&|side| side.calls_up_to(lesser)));
     let unaligned = off_boundary(record, calls, block).saturating_sub(small);
     let mean = record.counters.bytes() / (calls - small).max(1);
-    if block < 2 || unaligned == 0 || mean < least || is_amplified(job, file) {
+    let in_order = sum(&|side| side.get(Counter::ConsecutiveReads, Counter::ConsecutiveWrites));
+    // The cure for a stream of small blocks is larger ones, wherever they begin.
+    let is_stream = in_order > calls / 2 && mean < LARGE_CALL / 4;
+    if block < 2 || is_stream || unaligned == 0 || mean < least || is_amplified(job, file) {
         return None;
     }
     let extra = unaligned as f64 * CALL_COST.max(block.min(mean) as f64);
     let share = extra / (extra + record.counters.bytes() as f64 + calls as f64 * CALL_COST);
-    let in_order = sum(&|side| side.get(Counter::ConsecutiveReads, Counter::ConsecutiveWrites));
     // A client's cache joins consecutive calls, and so realigns them.
     let claim = Claim::on(record, unaligned, unaligned.saturating_mul(mean))
         .mild_if(in_order > calls / 2 || record.counters[Counter::Writes] == 0);

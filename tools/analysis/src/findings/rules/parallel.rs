@@ -37,12 +37,21 @@ fn uncoordinated(_: &Job, file: &File) -> Option<Claim> {
 }
 
 fn independent_mpiio(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
-    (stake.calls >= MANY).then(|| {
+    let (worst, claim) = stake.worst.first()?;
+    let beneath = worst.lowest_cost();
+    let falls_apart = !claim.is_mild && beneath.calls >= MANY.max(claim.calls.saturating_mul(2));
+    (stake.calls >= MANY || falls_apart).then(|| {
+        let outcome = match falls_apart {
+            true => format!(
+                "and MPI split them into pieces of {}, which it could not join with other ranks'",
+                bytes(beneath.bytes() / beneath.calls)
+            ),
+            false => "so MPI could not join them into large ones".into(),
+        };
         let sentence = format!(
-            "The ranks made {} independent MPI-IO calls of {} each on {} that they share, so MPI \
-             could not join them into large ones.",
+            "The ranks made {} independent MPI-IO calls of {} each on {} that they share, {outcome}.",
             count(stake.calls),
-            bytes(stake.bytes / stake.calls),
+            bytes(stake.bytes / stake.calls.max(1)),
             how_many(stake),
         );
         let advice = if let Some(own) = stake.worst.iter().find_map(|(file, _)| collective_advice(file)) {

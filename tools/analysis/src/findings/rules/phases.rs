@@ -3,6 +3,7 @@
 use logfile::{Counter, NANOS_PER_SECOND, Nanos};
 use text::{bytes, count, counted, duration, percent, seconds};
 
+use super::collective::lateness;
 use super::draft::Draft;
 use super::program::Language;
 use super::{Found, Job, Rule};
@@ -52,6 +53,9 @@ fn checkpoint_stall(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     // A log with no time series of calls, as Darshan's, shows only what the calls on their files took.
     let is_timed = of.source != "writes" || of.is_by_workers || *files > 0;
     let (stall, files) = if is_timed { (stall, files) } else { (&stake.wall, &stake.wall) };
+    // A collective write also lasts for as long as it waits for a late rank.
+    let late = if of.source == "writes" { lateness(job).min(*files) } else { 0 };
+    let (stall, files) = (&stall.saturating_sub(late), &(files - late));
     let size = of.bytes.map(|each| format!(" of {}", bytes(each))).unwrap_or_default();
     let who = if job.analysis.ranks.len() > 1 { format!("rank {rank}") } else { "the job".into() };
     // Samples may miss a short one.
@@ -98,6 +102,10 @@ fn checkpoint_stall(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     };
     let mut draft = Draft::new(*stall, sentence, advice)
         .lines([format!("The lead thread spent {}.", parts.join(", ")), basis.into()])
+        .lines(
+            (late > 0)
+                .then(|| format!("{} of waiting for late ranks is left out.", duration(late))),
+        )
         .files(stake, |_, claim| bytes(claim.bytes))
         .figure("checkpoints", *count)
         .figure("period_s", seconds(*period))
@@ -124,7 +132,7 @@ const CROWDING: f64 = 2.0;
 
 const NEARER: &str = "Keep the environment in one file (a container image or SquashFS) or on the \
     node's local disk, shorten `PYTHONPATH`, and compile it ahead with `python -m compileall`.";
-const FEWER: &str = "Faster storage would not help. Import fewer modules, or import them where they \
+const FEWER: &str = "Import fewer modules, or import them where they \
     are used (`python -X importtime` lists them), and do more work in each run.";
 
 fn slow_imports(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
@@ -162,7 +170,12 @@ fn slow_imports(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
     let calls = format!("They made {} calls on {} names.", count(stake.calls), count(stake.files));
     let draft = draft.lines((stake.files > 0).then_some(calls)).folders(stake, "call");
     let draft = draft.figure("files", stake.files).figure("calls", stake.calls);
-    let (firm, advice) =
-        (u8::from(waited >= LONG_WAIT).into(), if waited > 0 { NEARER } else { FEWER });
-    Some(Draft { firm, advice: advice.into(), ..draft })
+    let advice = match job.analysis.phases.imports {
+        _ if waited > 0 => NEARER.into(),
+        Some(of) if draft.time < of.time / 4 => {
+            format!("Faster storage would help little. {FEWER}")
+        }
+        _ => FEWER.into(),
+    };
+    Some(Draft { firm: u8::from(waited >= LONG_WAIT).into(), advice, ..draft })
 }

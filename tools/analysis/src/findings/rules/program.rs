@@ -1,7 +1,8 @@
 //! What a log tells of the program's language and of a file's format. Advice goes by these.
 
-use logfile::{Kind, Layer, Profile};
+use logfile::{Counter, Kind, Layer, Profile};
 
+use super::model::{LARGE_CALL, MANY};
 use crate::{Analysis, File};
 
 /// The language in which the user's own code is written.
@@ -66,12 +67,37 @@ impl Format {
         let is_hdf5 =
             file.layer(Layer::HDF5).is_some() || has_any(Layer::HDF5.declaration().suffixes);
         match ENDINGS.iter().find(|(_, endings)| has_any(endings)) {
+            // These libraries may well move nothing but blocks of one size, in order.
+            Some(&(format @ (Format::Shard | Format::Checkpoint), _)) => Some(format),
+            _ if is_copied(file) => None,
             Some(&(format, _)) => Some(format),
             None if is_hdf5 => Some(Format::Hdf5),
             None if file.layer(Layer::PNETCDF).is_some() => Some(Format::NetCdf),
             None => is_of_zarr(name, file.kind).then_some(Format::Zarr),
         }
     }
+}
+
+/// Whether a file only passed from start to end in blocks of one size, as through `dd`, `tar` or a
+/// checksum. A format's own library goes by the file's structure.
+fn is_copied(file: &File) -> bool {
+    use Counter::*;
+    let [record] = &file.layers[..] else { return false };
+    let sum = |read, write| record.counters[read].saturating_add(record.counters[write]);
+    let (calls, in_order) = (sum(Reads, Writes), sum(ConsecutiveReads, ConsecutiveWrites));
+    record.layer == Layer::POSIX
+        && calls >= MANY
+        && in_order.saturating_add(file.opens()) >= calls
+        && record.sizes.ranked().first().is_some_and(|&(_, alike)| alike >= calls / 10 * 9)
+}
+
+/// Whether a file is all header: the few calls on it are those that its format needs for any file.
+pub fn is_all_header(file: &File) -> bool {
+    let has_few_calls = || file.lowest_cost().calls / file.opens().max(1) < MANY;
+    file.kind == Kind::FILE
+        && file.extent() < LARGE_CALL
+        && (file.layer(Layer::HDF5).is_some()
+            || has_few_calls() && Format::of(file) == Some(Format::Parquet))
 }
 
 /// A chunk is named by its indices: as `0.3.1` in Zarr 2, and as `c/0/3/1` in Zarr 3.
