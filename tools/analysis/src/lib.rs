@@ -238,13 +238,15 @@ impl Analysis {
             let rank = self.ranks.iter().max_by_key(|rank| rank.beside_storage()[at])?;
             let time = Some(rank.beside_storage()[at]).filter(|&it| it > self.run_time / 20)?;
             let words = if self.ranks.len() > 1 { among_many } else { alone };
-            let words = words.replace("{layer}", &text::title(rank.libraries.layers?[at]));
+            let layer = rank.libraries.layers?[at];
+            let work = if layer == Layer::MPIIO { "pack" } else { "compress" };
+            let words = words.replace("{layer}", &text::title(layer)).replace("{work}", work);
             Some(words.replace("{time}", &text::duration(time)))
         };
         let computing = tell(
             0,
-            "{layer} itself computed for {time} in its calls, for example to compress data.",
-            "{layer} itself computed for up to {time} on a rank, for example to compress data.",
+            "{layer} itself computed for {time} in its calls, for example to {work} data.",
+            "{layer} itself computed for up to {time} on a rank, for example to {work} data.",
         );
         let peers = "In {layer}'s collective calls, a rank waited up to {time} for other ranks and \
                      their data.";
