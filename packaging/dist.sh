@@ -22,7 +22,7 @@ fi
 
 python3 packaging/wheel_backend.py "$tree" "$out"
 mkdir -p "$tree/share/doc/iolens"
-cp -R README.md LICENSE docs "$tree/share/doc/iolens"
+cp -R README.md LICENSE contrib docs "$tree/share/doc/iolens"
 tarball=$out/$name-linux-$(uname -m).tar.gz
 tar -C "$out" --owner=0 --group=0 --mode=u+w,go-w,a+rX -czf "$tarball" "$name"
 echo "$tarball"
