@@ -290,7 +290,7 @@ fn advice_goes_by_the_format_and_then_by_the_language() {
         ("/d/a.zarr/0.0", "Zarr chunk"),
         ("/d/a/c/0/12", "Zarr chunk"),
         ("/d/a.h5", "H5Pset_chunk"),
-        ("/d/a.nc", "nc__open"),
+        ("/d/a.nc", "nccopy"),
         ("/d/shard-0.tar", "archive"),
         ("/d/a.duckdb", "database"),
         ("/d/model.pt", "tensor"),
@@ -310,6 +310,16 @@ fn a_file_that_is_only_copied_gets_no_advice_about_its_format_or_its_alignment()
         assert_eq!(codes(&job(1, 2 * SECOND, vec![record.clone()])), ["small-reads"]);
         assert!(advice("tar", 1, record).contains("block or buffer size"), "{name}");
     }
+}
+
+#[test]
+fn a_classic_netcdf_file_that_is_read_in_order_is_told_of_its_buffer() {
+    let blocks = calls("/a.nc", (Layer::POSIX, 0), Read, [10_000, 8192, SECOND]);
+    // The library looks at the file's first bytes through a stream.
+    let records = vec![blocks, calls("/a.nc", (Layer::STDIO, 0), Read, [1, 8, 1000])];
+    assert!(found(&job(1, 2 * SECOND, records))[0].advice.contains("nc__open"));
+    let written = calls("/a.nc", (Layer::POSIX, 0), Write, [10_000, 8192, SECOND]);
+    assert!(advice("ncks", 1, with(written, &[(Reads, 10_000)])).contains("nc__create"));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use logfile::{Counter, Layer};
 
 use super::model::MANY;
 use super::program::Format::{self, *};
+use crate::File;
 use crate::findings::tally::Stake;
 
 /// The faults whose cure depends on the format.
@@ -30,10 +31,8 @@ pub fn for_worst(fault: Fault, stake: &Stake) -> Option<&'static str> {
         file.layer(Layer::HDF5).is_some_and(|of| of.counters[Counter::Flushes] >= MANY);
     let is_journal = [&b"wal"[..], b"journal"].iter().any(|ending| file.name.ends_with(ending));
     let is_written_once = !is_journal && file.most(Counter::BytesWritten) / 2 < file.extent();
-    let in_order = file.most(Counter::ConsecutiveReads).max(file.most(Counter::ConsecutiveWrites));
-    let is_streamed = file.layers.len() == 1 && in_order > file.lowest_cost().calls / 2;
     match (Format::of(file)?, fault) {
-        (NetCdf, SmallCalls(_)) if is_streamed && file.layer(Layer::POSIX).is_some() => Some(
+        (NetCdf, SmallCalls(_)) if is_buffered(file) => Some(
             "A classic NetCDF file passes through a small buffer, however large the slab. Ask for \
              1 MiB or more (`nc__open`, `nc__create`, `--bfr` in NCO), or use NetCDF-4.",
         ),
@@ -47,6 +46,16 @@ pub fn for_worst(fault: Fault, stake: &Stake) -> Option<&'static str> {
         ),
         (format, _) => for_format(fault, format),
     }
+}
+
+/// Whether most of a file's calls are in order and of one number of pages, with no library seen above.
+fn is_buffered(file: &File) -> bool {
+    // NetCDF tries to read each block before it writes it, so the directions are not added up.
+    let half = file.most(Counter::Reads).max(file.most(Counter::Writes)) / 2;
+    let commonest = file.layer(Layer::POSIX).and_then(|of| of.sizes.ranked().first());
+    !file.layers.iter().any(|of| of.layer.is_upper())
+        && commonest.is_some_and(|&(size, calls)| size % 4096 == 0 && calls > half)
+        && file.most(Counter::ConsecutiveReads).max(file.most(Counter::ConsecutiveWrites)) > half
 }
 
 pub fn for_format(fault: Fault, format: Format) -> Option<&'static str> {
