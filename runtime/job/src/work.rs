@@ -4,7 +4,7 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use logfile::{Counter, Counters, Layer, Nanos, Program};
+use logfile::{Counter, Counters, Gap, Layer, Nanos, Program};
 
 use crate::command::{base_name, is_shell, is_worker};
 
@@ -35,6 +35,9 @@ pub fn work(
             .fold(counters.bytes() / BYTES, |sum, it| sum.saturating_add(it.1.saturating_mul(CALL)))
     };
     let work = totals.values().map(of_layer).fold(time, u64::saturating_add);
+    let is_unseen = |process: &Counters| {
+        Gap::UnprofiledProgram.count(process) > 0 || process[UnseenPrograms] > 0
+    };
     match work {
         _ if is_worker(arguments) => 0,
         // A shell reads its script, searches its path and opens files for its commands.
@@ -42,6 +45,8 @@ pub fn work(
             let has_written = totals.values().any(|counters| counters[BytesWritten] > 0);
             if has_written { Program::BUSY } else { 0 }
         }
+        // What passes no hook is not known, and must not count for less than a small helper's work.
+        _ if totals.get(&Layer::PROCESS).is_some_and(is_unseen) => work.max(NOTABLE),
         // A program that has done nothing still comes before the shell that ran it.
         _ => work.max(1),
     }
