@@ -6,7 +6,7 @@ use sys::model::race;
 
 use crate::{check, update};
 
-const BLOCK: usize = 64;
+const BLOCK: usize = segment::arena::LINE;
 
 /// A segment whose last chunk has room for `blocks` more.
 fn nearly_full(blocks: usize) -> &'static Arena {
