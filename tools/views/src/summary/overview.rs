@@ -147,14 +147,10 @@ fn targets(analysis: &Analysis) -> Option<String> {
         *all.select_nth_unstable((loads.len() - 1) / 2).1
     };
     let median = figures(median(TargetLoad::bytes), median(TargetLoad::time));
-    Some(match busiest.target == slowest.target {
-        true => format!("{all}; busiest and slowest {}; median {median}", named(busiest)),
-        false => {
-            format!(
-                "{all}; busiest {}; slowest {}; median {median}",
-                named(busiest),
-                named(slowest)
-            )
-        }
-    })
+    let extremes = match busiest.target == slowest.target {
+        true => format!("busiest and slowest {}", named(busiest)),
+        false => format!("busiest {}; slowest {}", named(busiest), named(slowest)),
+    };
+    let sums = if slowest.time() > analysis.run_time { "; times summed over ranks" } else { "" };
+    Some(format!("{all}; {extremes}; median {median}{sums}"))
 }
