@@ -122,6 +122,12 @@ impl Phase {
     pub const INPUT: &[u8] = b"input";
     /// The saving of a checkpoint.
     pub const CHECKPOINT: &[u8] = b"checkpoint";
+    /// Reading or writing through Parquet's library, outside those phases.
+    pub const PARQUET: &[u8] = b"parquet";
+    /// The same for Zarr's.
+    pub const ZARR: &[u8] = b"zarr";
+    /// Opening and closing HDF5's files and datasets, likewise.
+    pub const HDF5_OPENING: &[u8] = b"hdf5 opening";
     /// Stands for the marked phases that there was no room for.
     pub const OTHERS: &[u8] = b"(other phases)";
 

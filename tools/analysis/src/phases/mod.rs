@@ -159,7 +159,8 @@ fn each_phase<'a>(
 pub fn waiting_beside_input(profile: &Profile, rank: Rank) -> Nanos {
     let lines = profile.phases.iter().find(|of| of.rank == rank).unwrap_or_default().lines;
     let is_it = |of: &Sample| {
-        of.doing == Doing::WAITING && ![&b""[..], Phase::INPUT].contains(&&of.phase[..])
+        of.doing == Doing::WAITING
+            && ![&b""[..], Phase::INPUT, Phase::PARQUET, Phase::ZARR].contains(&&of.phase[..])
     };
     lines
         .iter()

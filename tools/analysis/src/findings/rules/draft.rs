@@ -1,15 +1,16 @@
 //! A finding as a rule words it, before it is weighed against the run time and the others.
 
-use logfile::{Kind, Layer, Nanos};
+use logfile::{Kind, Layer, Nanos, Phase, PhaseSource};
 use serde_json::Value;
 use text::counted;
 
-use super::model::MANY;
+use super::model::{CALL_COST, MANY};
 use super::program::Format;
 use super::{Found, Job};
 use crate::File;
 use crate::findings::Evidence;
 use crate::findings::tally::{Claim, Stake};
+use crate::phases::PhaseUse;
 
 /// The most of a name that a sentence holds.
 const NAME_WIDTH: usize = 300;
@@ -52,14 +53,45 @@ impl Draft {
         self
     }
 
-    /// Says so where the fault's pieces also cost a library far more than their calls. It is then told
-    /// even if the job did not wait for those calls.
+    /// Adds what the fault's pieces cost their library besides its calls, which is split as a call's
+    /// time is. Without samples of that it says so, and is told even if nobody waited for the calls.
     pub fn of_pieces(mut self, job: &Job, stake: &Stake) -> Draft {
-        let Some(pieces) = pieces(stake) else { return self };
+        let Some((pieces, phase)) = pieces(stake) else { return self };
+        let fixed = CALL_COST / (CALL_COST + stake.bytes as f64 / stake.calls.max(1) as f64);
+        let format = stake.worst.first().and_then(|(file, _)| Format::of(file));
+        let bytes = |file: &File| if Format::of(file) == format { file.cost().bytes() } else { 0 };
+        let (before, share) = (self.time, || fixed * job.share_of(stake.bytes, bytes));
+        self = self.with_library(job, phase, share, pieces);
+        if self.time > before {
+            return self;
+        }
         self.is_always_told =
             stake.calls >= 10 * MANY && stake.time >= job.analysis.run_time as f64 / 200.0;
         self.lines([format!(
             "The library's own work for each {pieces} is not in these seconds, and may be far more."
+        )])
+    }
+
+    /// Puts a `share` of a library's sampled `phase` at stake, if that is more than its calls are.
+    pub fn with_library(
+        mut self,
+        job: &Job,
+        phase: &[u8],
+        share: impl FnOnce() -> f64,
+        piece: &str,
+    ) -> Draft {
+        let mut phases = job.analysis.phases.all.iter().map(|of| &of.longest);
+        let is_it = |of: &&PhaseUse| of.name == phase && of.source == PhaseSource::SAMPLED.name();
+        let Some(sampled) = phases.find(is_it) else { return self };
+        let time = (sampled.time as f64 * share()) as Nanos;
+        if time <= self.time {
+            return self;
+        }
+        self.time = time;
+        self.lines([format!(
+            "These seconds include the library's own work for each {piece}. Samples of the Python \
+             stack show {} in it.",
+            text::duration(sampled.time)
         )])
     }
 
@@ -104,11 +136,12 @@ pub fn causes(earlier: &[Found], time: Nanos, part: impl Fn(&Found) -> Nanos) ->
     codes
 }
 
-/// The word for the pieces in which the worst file's format is stored, if each is decoded apart.
-pub fn pieces(stake: &Stake) -> Option<&'static str> {
+/// The word for the pieces in which the worst file's format is stored, if each is decoded apart, and
+/// the phase of the library that does so.
+pub fn pieces(stake: &Stake) -> Option<(&'static str, &'static [u8])> {
     match Format::of(&stake.worst.first()?.0)? {
-        Format::Parquet => Some("row group"),
-        Format::Zarr => Some("chunk"),
+        Format::Parquet => Some(("row group", Phase::PARQUET)),
+        Format::Zarr => Some(("chunk", Phase::ZARR)),
         _ => None,
     }
 }

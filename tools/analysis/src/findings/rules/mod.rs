@@ -133,6 +133,12 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// How much `part` is of a figure's sum over all files.
+    fn share_of(&self, part: u64, figure: impl Fn(&File) -> u64) -> f64 {
+        let all: f64 = crate::files(self.profile).map(|file| figure(&file) as f64).sum();
+        part as f64 / all.max(part as f64).max(1.0)
+    }
+
     /// The way past FUSE, if the largest of the claims is on calls that could have taken one.
     fn missed_bypass(&self, stake: &Stake) -> Option<&'static Bypass> {
         let (file, _) = stake.worst.first()?;

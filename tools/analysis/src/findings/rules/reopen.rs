@@ -1,6 +1,6 @@
 //! A file that is opened again for each record.
 
-use logfile::{Counter, Direction, Kind};
+use logfile::{Counter, Direction, Kind, Layer, Phase};
 use text::{bytes, count, counted};
 
 use super::advice::{Fault, for_worst};
@@ -74,7 +74,14 @@ fn conclude(job: &Job, stake: &Stake, _: &[Found]) -> Option<Draft> {
         }
     };
     let advice = for_worst(Fault::Reopens, stake).unwrap_or(general);
-    Some(Draft::of(stake, sentence, advice).files(stake, |file, claim| {
+    let mut draft = Draft::of(stake, sentence, advice);
+    if worst.layer(Layer::HDF5).is_some() {
+        let is_like = |file: &File| file.kind == worst.kind && file.layer(Layer::HDF5).is_some();
+        let share =
+            || job.share_of(stake.calls, |file| if is_like(file) { file.opens() } else { 0 });
+        draft = draft.with_library(job, Phase::HDF5_OPENING, share, "open");
+    }
+    Some(draft.files(stake, |file, claim| {
         let calls = counted(file.lowest_cost().calls, "read or write call");
         format!("{} for {calls}", counted(claim.calls, "open"))
     }))

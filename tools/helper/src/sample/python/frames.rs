@@ -50,6 +50,16 @@ const LIBRARIES: &[Entry] = &[
     (Phase::MODEL_LOADING, "/keras/", &["load_model", "load_weights"]),
 ];
 
+/// The libraries of file formats, whose own work for each piece passes no hook. These count only
+/// outside the other phases, and not while they call the user's code.
+#[rustfmt::skip]
+const FORMATS: &[Entry] = &[
+    (Phase::PARQUET, "/pyarrow/parquet/", &["read", "read_table", "read_row_group", "read_row_groups", "write_table"]),
+    (Phase::ZARR, "/zarr/", &["__getitem__", "__setitem__"]),
+    (Phase::HDF5_OPENING, "/h5py/_hl/files.py", &["__init__", "close"]),
+    (Phase::HDF5_OPENING, "/h5py/_hl/group.py", &["__getitem__"]),
+];
+
 /// How a hand-written loader waits. Libraries wait like this for all kinds of things, so these
 /// count only where the user's code calls them.
 const WAITS: &[Entry] = &[
@@ -87,7 +97,8 @@ impl Place {
         let is_importing = called.iter().any(|it| it.filename.starts_with("<frozen importlib"));
         let phase = (is_importing.then_some(Phase::IMPORTS))
             .or_else(|| frames.iter().rev().find_map(phase_of))
-            .or_else(|| listed(WAITS, called.last()?));
+            .or_else(|| listed(WAITS, called.last()?))
+            .or_else(|| called.iter().rev().find_map(|frame| listed(FORMATS, frame)));
         let line = own.map(|at| CodeLine {
             file: frames[at].filename.clone().into(),
             number: frames[at].line.max(0) as u32,
@@ -170,6 +181,14 @@ mod tests {
         assert_eq!(place("a.py:<module> IMP:_find_and_load b.py:<module>"), (None, 3));
         let lazily = "a.py:f PKG/torch/serialization.py:save IMP:_find_and_load STD/re.py:<module>";
         assert_eq!(place(lazily), (Some(Phase::IMPORTS), 1));
+    }
+
+    #[test]
+    fn a_formats_library_is_a_phase_only_where_there_is_no_other() {
+        let (read, loader) = ("PKG/zarr/core/array.py:__getitem__", "PKG/grain/a.py:__next__");
+        assert_eq!(place(&format!("a.py:f {read}")), (Some(Phase::ZARR), 1));
+        assert_eq!(place(&format!("a.py:f {loader} a.py:g {read}")), (Some(Phase::INPUT), 3));
+        assert_eq!(place(&format!("a.py:f {read} a.py:codec")), (None, 3));
     }
 
     #[test]
