@@ -75,8 +75,9 @@ fn records_have_the_sizes_of_darshans_structures() {
 #[test]
 fn counters_arrive_under_darshans_names() {
     let log = Converted::of(&mixed());
-    let files = [r"/data/in\xff\x0a\x1b", "/data/log", "/data/shared"];
-    assert_eq!(log.names(), [files, ["heatmap:POSIX", "heatmap:MPIIO", "heatmap:STDIO"]].concat());
+    let files = [r"/data/in\xff\x0a\x1b", "/tmp/test/macsio-log.log", "/data/log", "/data/shared"];
+    let heatmaps = ["heatmap:POSIX", "heatmap:MPIIO", "heatmap:STDIO"];
+    assert_eq!(log.names(), [&files[..], &heatmaps].concat());
     let (posix, mpiio, stdio) = (log.records(&POSIX), log.records(&MPIIO), log.records(&STDIO));
     assert_eq!([posix.len(), mpiio.len(), stdio.len()], [2, 1, 1]);
     for (record, name, value) in [
