@@ -11,7 +11,7 @@ use logfile::{
 
 use support::{START, access, job};
 
-/// A job of 100 s that makes 10,000 reads of 64 B from a Parquet file, in 10 s, and `more` of 64 kB
+/// A job of 100 s that makes 10,000 reads of 64 B from a Parquet file, in 10 s, and `more` of 640 kB
 /// from another.
 fn reader(more: u64) -> Profile {
     let mut small = access("/a.parquet", Layer::POSIX, 0, Direction::Read, 10_000, 64);
@@ -21,7 +21,7 @@ fn reader(more: u64) -> Profile {
     job(
         1,
         100 * SECOND,
-        vec![small, access("/b.parquet", Layer::POSIX, 0, Direction::Read, more, 64_000)],
+        vec![small, access("/b.parquet", Layer::POSIX, 0, Direction::Read, more, 640_000)],
     )
 }
 
@@ -37,7 +37,7 @@ fn at_stake(mut profile: Profile, source: PhaseSource) -> f64 {
 #[test]
 fn the_librarys_time_is_shared_among_its_files_by_their_bytes() {
     assert_eq!(at_stake(reader(0), PhaseSource::SAMPLED), 40.0);
-    assert_eq!(at_stake(reader(10), PhaseSource::SAMPLED), 20.0);
+    assert_eq!(at_stake(reader(1), PhaseSource::SAMPLED), 20.0);
 }
 
 #[test]
