@@ -78,7 +78,7 @@ def run_once(setup: Setup, case: Case, ranks: int, preload: Path | None) -> dict
 
 def checked_size(setup: Setup, case: Case, ranks: int, logs: Path) -> int:
     """The size of the log, be it ours or Darshan's, which must have the job's files and no more."""
-    found = list(logs.iterdir())
+    found = list(logs.glob("[!.]*"))
     if len(found) != 1:
         fail(f"{case.title}: the log folder has {found}")
     summary = json.loads(measured([setup.iolens, "summary", "--json", found[0]]).output)

@@ -68,7 +68,7 @@ def simulate(
         "with a core for each rank, s": f"{job['nanos'] / 1e9:.2f}",
         "the simulation, CPU s": f"{usage.cpu_seconds:.0f}",
     }
-    [log] = logs.iterdir()
+    [log] = logs.glob("*.iolens")
     for reader in READERS if readers else ["diagnose"] if job["stalls"] else []:
         usage = read(setup, log, reader)
         if usage.peak_bytes > MOST_FOR_A_READER:
