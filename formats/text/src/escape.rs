@@ -113,6 +113,11 @@ pub fn short_name(name: &[u8], limit: usize) -> String {
     shorten(&escape(name), limit, "...")
 }
 
+/// The last component of a path.
+pub fn base_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;

@@ -11,7 +11,7 @@ mod quantity;
 mod table;
 
 pub use escape::{
-    command_line, escape, path, quoted, short_name, shorten, tame, tame_json, to_unicode,
+    base_name, command_line, escape, path, quoted, short_name, shorten, tame, tame_json, to_unicode,
 };
 pub use gap::{gaps, unseen_programs};
 pub use layer::{key, title, titles};

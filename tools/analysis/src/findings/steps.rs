@@ -59,7 +59,7 @@ fn side_by_side(like: &[(&Job, Finding)]) -> f64 {
 }
 
 fn name(job: &Job) -> String {
-    let program = job.command.arguments.first().and_then(|it| it.rsplit(|&b| b == b'/').next());
+    let program = job.command.arguments.first().map(|path| text::base_name(path));
     let program = text::escape(program.unwrap_or_default());
     match job.identity.scheduler.as_ref().and_then(|it| it.step) {
         Some(step) => format!("`{program}` in step {}.{step}", text::escape(job.id().as_bytes())),

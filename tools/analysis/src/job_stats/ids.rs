@@ -82,7 +82,7 @@ fn begins(id: &[u8], start: &[u8]) -> bool {
 }
 
 fn program_and_user(job: &Job) -> Option<Vec<u8>> {
-    let program = job.command.arguments.first()?.rsplit(|&byte| byte == b'/').next()?;
+    let program = text::base_name(job.command.arguments.first()?);
     let program = &program[..program.len().min(LONGEST_PROGRAM)];
     Some([program, format!(".{}", job.identity.uid).as_bytes()].concat())
 }

@@ -10,18 +10,14 @@ const INTERPRETERS: [(&[&str], &[&str]); 6] = [
     (&["Rscript", "R", "node", "lua", "octave"], &[]),
 ];
 
-fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
-}
-
 /// The program without its folder, such as `lmp`, `python train.py` or `python -m pkg.train`. For
 /// code on the command line, it is the interpreter and that code.
 pub fn program(arguments: &[Vec<u8>]) -> Vec<u8> {
     let mut words = arguments.iter().map(Vec::as_slice);
-    let mut first = base_name(words.next().unwrap_or_default());
+    let mut first = text::base_name(words.next().unwrap_or_default());
     if first == b"env" {
         let is_program = |word: &&[u8]| !word.starts_with(b"-") && !word.contains(&b'=');
-        first = words.find(is_program).map_or(first, base_name);
+        first = words.find(is_program).map_or(first, text::base_name);
     }
     let family = String::from_utf8_lossy(first);
     let family = family.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
@@ -44,7 +40,7 @@ pub fn program(arguments: &[Vec<u8>]) -> Vec<u8> {
             program.extend([word].into_iter().chain(words.next()));
             break;
         } else if !word.starts_with(b"-") {
-            program.push(base_name(word));
+            program.push(text::base_name(word));
             break;
         }
     }

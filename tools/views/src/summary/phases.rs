@@ -67,7 +67,7 @@ pub fn render(analysis: &Analysis) -> Option<String> {
             cells.push(of.slice.as_ref().map_or("-".into(), |slice| largest_part(&slice.time)));
         }
         cells.push(of.line.as_ref().map_or("-".into(), |line| {
-            let name = line.file.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+            let name = text::base_name(&line.file);
             format!("{}:{}", text::short_name(name, LINE_WIDTH), line.number)
         }));
         cells

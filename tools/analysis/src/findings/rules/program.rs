@@ -18,7 +18,7 @@ pub enum Language {
 impl Language {
     pub fn of(profile: &Profile, analysis: &Analysis) -> Language {
         let arguments = &profile.job.command.arguments;
-        let word = |at: usize| arguments.get(at).map_or(&[][..], |path| last_component(path));
+        let word = |at: usize| arguments.get(at).map_or(&[][..], |path| text::base_name(path));
         match word(0) {
             _ if analysis.has_imports => Language::Python,
             name if name.starts_with(b"python") || name == b"torchrun" => Language::Python,
@@ -104,13 +104,9 @@ pub fn is_all_header(file: &File) -> bool {
 fn is_of_zarr(name: &[u8], kind: Kind) -> bool {
     let is_index = |part: &&[u8]| !part.is_empty() && part.iter().all(u8::is_ascii_digit);
     let components = || name.rsplit(|&byte| byte == b'/');
-    let dotted = || last_component(name).split(|&byte| byte == b'.');
+    let dotted = || text::base_name(name).split(|&byte| byte == b'.');
     let indices = components().take_while(is_index).count();
     components().any(|part| part.ends_with(b".zarr"))
         || kind == Kind::FILE && dotted().count() > 2 && dotted().all(|part| is_index(&part))
         || kind == Kind::FILE && indices > 0 && components().nth(indices) == Some(b"c")
-}
-
-fn last_component(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }

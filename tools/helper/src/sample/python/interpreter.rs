@@ -10,7 +10,7 @@ use py_spy::{Config, Frame, PythonSpy};
 
 /// Whether a program's name or path is that of a Python.
 pub fn is_named_python(path: &[u8]) -> bool {
-    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let name = text::base_name(path);
     name.strip_prefix(b"lib").unwrap_or(name).starts_with(b"python")
 }
 
